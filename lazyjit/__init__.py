@@ -1,0 +1,1 @@
+"""A JIT for NumPy: put `@lazyjit.trace` on a function and change nothing else."""

@@ -1,0 +1,1 @@
+"""The intermediate forms: array nodes, scalar formulas, loop kernels and plans."""

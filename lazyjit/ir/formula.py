@@ -1,0 +1,104 @@
+"""What map and reduce nodes compute: formulas and reducers over NumPy's dtypes.
+
+Kernels hold an element as *parts* of machine type: a complex number is two floats, and a float16
+is its uint16 bits. A body sees a `Complex` for the former and a float32 for the latter, whose
+result is rounded back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from lazyjit.ir import half
+from lazyjit.ir.complex import Complex
+from lazyjit.ir.routine import Routine
+from lazyjit.ir.scalar import DType, Scalar
+
+Value = Scalar | Complex
+
+
+@cache
+def part_types(dtype: DType) -> tuple[DType, ...]:
+    if dtype.kind == "c":
+        return (np.dtype(f"f{dtype.itemsize // 2}"),) * 2
+    return (np.dtype(np.uint16 if dtype == np.float16 else dtype.str),)
+
+
+def _join(parts: Sequence[Scalar], dtypes: Sequence[DType]) -> list[Value]:
+    remaining = iter(parts)
+    values: list[Value] = []
+    for dtype in dtypes:
+        part = next(remaining)
+        if dtype.kind == "c":
+            values.append(Complex(part, next(remaining)))
+        else:
+            values.append(half.unpack(part) if dtype == np.float16 else part)
+    return values
+
+
+def _split(value: Value, dtype: DType) -> tuple[Scalar, ...]:
+    if isinstance(value, Complex):
+        return value.real, value.imag
+    return (half.pack(value) if dtype == np.float16 else value,)
+
+
+def _routine(
+    name: str, inputs: Sequence[DType], outputs: Sequence[DType], body: Callable[..., Any]
+) -> Routine:
+    def expand(parts: Sequence[Scalar]) -> list[Scalar]:
+        result = body(*_join(parts, inputs))
+        values = result if isinstance(result, tuple) else (result,)
+        return [p for v, dtype in zip(values, outputs, strict=True) for p in _split(v, dtype)]
+
+    def parts_of(dtypes: Sequence[DType]) -> tuple[DType, ...]:
+        return tuple(part for dtype in dtypes for part in part_types(dtype))
+
+    signature = ">".join(",".join(d.str[1:] for d in side) for side in (inputs, outputs))
+    return Routine(f"{name}[{signature}]", parts_of(inputs), parts_of(outputs), expand)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """An elementwise function. Formulas compare by identity, so their makers are cached.
+
+    The name and the dtypes must determine `body`: they key the kernel caches.
+    """
+
+    name: str
+    inputs: tuple[DType, ...]
+    output: DType
+    body: Callable[..., Value]
+    reference: Callable[..., Any]  # the same function on NumPy arrays
+
+    @cached_property
+    def routine(self) -> Routine:
+        return _routine(self.name, self.inputs, (self.output,), self.body)
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """An associative and commutative operation on a state of one or more values.
+
+    `body` takes the values of the earlier state, then those of the later one, and returns the
+    combined value or a tuple of them. Like formulas, reducers come from cached makers.
+    """
+
+    name: str
+    dtypes: tuple[DType, ...]
+    identity: tuple[Any, ...]  # combining with it changes nothing, so a float sum's is -0.0
+    body: Callable[..., Any]
+    reference: Callable[..., Any]  # (arrays, axes) -> one array for each value, axes kept
+    ufunc: np.ufunc | None = None  # the equivalent ufunc, which scans and scatters need
+
+    @cached_property
+    def routine(self) -> Routine:
+        return _routine(self.name, self.dtypes * 2, self.dtypes, self.body)
+
+    @property
+    def is_float_sum(self) -> bool:
+        return self.ufunc is np.add and self.dtypes[0].kind in "fc" and self.dtypes[0].itemsize > 2

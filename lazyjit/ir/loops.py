@@ -1,0 +1,170 @@
+"""The loop IR: kernels that any backend can render, free of lengths and addresses.
+
+Values are numbered, have a machine type, and are visible from their statement to the end of its
+block. A kernel's text, its `repr`, determines its code.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
+
+from lazyjit.ir.routine import Routine
+from lazyjit.ir.scalar import DType
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    """The launch's `sizes[number]`: an extent, a stride or an offset."""
+
+    number: int
+
+
+Amount = int | Size
+Terms = tuple[tuple[int, Amount], ...]  # the sum of each axis's position times its amount
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """A place, counted in elements of the accessed type from the launch's `pointers[pointer]`."""
+
+    pointer: int
+    terms: Terms
+    offset: int = 0
+    lookups: tuple[tuple[int, Amount], ...] = ()  # adds each int64 value times its amount
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    out: int
+    dtype: DType
+    bits: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """The launch's `scalars[number]`."""
+
+    out: int
+    dtype: DType
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """An int64 made from the loop positions."""
+
+    out: int
+    terms: Terms
+    offset: Amount
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """Read memory. Any non-zero byte is a true bool."""
+
+    out: int
+    dtype: DType
+    address: Address
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    outs: tuple[int, ...]
+    routine: Routine
+    operands: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Write an element's parts to consecutive places, or combine them with what is there.
+
+    Only a store with `lookups` combines, and only such a store can meet a place twice.
+    """
+
+    address: Address
+    values: tuple[int, ...]
+    combine: Routine | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Keep:
+    """Save a value at the enclosing loop's position, for a later loop over the same axis."""
+
+    row: int
+    value: int
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    """The value that `Keep` saved at this position."""
+
+    out: int
+    dtype: DType
+    row: int
+
+
+@dataclass(frozen=True, slots=True)
+class Carry:
+    """A scan along the enclosing loop: its first `operands` as they are, then each combined in."""
+
+    outs: tuple[int, ...]
+    combine: Routine
+    operands: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """Combine values of a loop's body, in any fixed order, into values that follow the loop.
+
+    A float sum adds part by part, and must be at least as accurate as pairwise summation.
+    """
+
+    outs: tuple[int, ...]
+    combine: Routine
+    operands: tuple[int, ...]
+    identity: tuple[bytes, ...]
+    is_float_sum: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """Run the body for each position of an axis, of which there may be none.
+
+    With `block = (outer, length)`, only for those from `outer * length` up to the next block.
+    A `vector` loop holds no loop, and its positions suit SIMD lanes or the threads of a block.
+    """
+
+    axis: int
+    extent: Size
+    body: tuple[Statement, ...]
+    folds: tuple[Fold, ...] = ()
+    block: tuple[int, Size] | None = None
+    vector: bool = False
+
+
+Statement = Constant | Argument | Position | Load | Apply | Store | Keep | Recall | Carry | Loop
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A body to run at each point of a grid, whose axes are numbered from 0.
+
+    `levels[d]` holds the statements that depend on the first `d` axes only; all but the last
+    level are free of loops and stores. If `vector`, the last grid axis suits SIMD lanes and no
+    loop is a vector loop. Points are independent, unless `ordered`: then stores happen in C order.
+    Within a point, statements keep their order, for a store may overwrite what was loaded.
+    """
+
+    grid: tuple[Size, ...]
+    levels: tuple[tuple[Statement, ...], ...]
+    vector: bool
+    ordered: bool
+    pointers: tuple[DType, ...]
+    sizes: int
+    scalars: tuple[DType, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        return blake2b(repr(self).encode(), digest_size=16).hexdigest()

@@ -1,0 +1,147 @@
+"""The array-level IR: immutable nodes, and the kinds of operation that they apply.
+
+A node is a value, with a shape and a dtype but no layout. Whatever the compiler stores is in C
+order, so the frontend gives a node its axes in memory order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from lazyjit.ir.formula import Formula, Reducer
+from lazyjit.ir.scalar import DType
+
+Shape = tuple[int, ...]
+
+
+class Site(NamedTuple):
+    """The NumPy operation, and the user's line, that made a node."""
+
+    operation: str
+    filename: str
+    line: int
+
+
+class IndexMap(NamedTuple):
+    """An affine map: source index `a` is `offsets[a] + sum(steps[a][k] * index[k])`."""
+
+    offsets: tuple[int, ...]
+    steps: tuple[tuple[int, ...], ...]
+
+
+class Data(NamedTuple):
+    """An aligned, native-endian array in memory: the node's `value`. Strides count elements."""
+
+    strides: tuple[int, ...]
+
+
+class Param(NamedTuple):
+    """A scalar passed at run time: the node's `value`, a number that its dtype holds."""
+
+
+class Const(NamedTuple):
+    """A scalar compiled into the kernel."""
+
+    bits: bytes
+
+
+class Iota(NamedTuple):
+    """The int64 position along a single axis."""
+
+
+class Map(NamedTuple):
+    """A formula applied to operands that have the node's shape, or none."""
+
+    formula: Formula
+
+
+class View(NamedTuple):
+    """The operand, read through an index map."""
+
+    index: IndexMap
+
+
+class Reshape(NamedTuple):
+    """The operand's elements, in C order, under another shape."""
+
+
+class Concat(NamedTuple):
+    """Non-empty operands, joined along an axis."""
+
+    axis: int
+
+
+class Reduce(NamedTuple):
+    """Value `which` of the state that results from combining the operands over `axes`.
+
+    The axes stay, with extent 1. The scheduler alone sets `block`, to reduce the first of them
+    in runs of that length and keep one result for each.
+    """
+
+    reducer: Reducer
+    axes: tuple[int, ...]
+    which: int = 0
+    block: int = 0
+
+
+class Scan(NamedTuple):
+    """The running results of a single-valued reducer along an axis."""
+
+    reducer: Reducer
+    axis: int
+
+
+class Gather(NamedTuple):
+    """Operands `(source, *indices)`: `source[indices]`, with one index for each leading axis.
+
+    The indices are int64, in range and of one shape. The source's other axes follow theirs.
+    """
+
+
+class Update(NamedTuple):
+    """Operands `(base, value)`: the base, with the value at the places that `region` maps it to."""
+
+    region: IndexMap
+
+
+class Scatter(NamedTuple):
+    """Operands `(base, value, *indices)`: the base, with the value at the places of a `Gather`.
+
+    Elements are assigned, or combined by `reducer`, in C order.
+    """
+
+    reducer: Reducer | None
+
+
+class Call(NamedTuple):
+    """A pure library call, `function(out, *operands, *settings)`, which fills C-ordered `out`."""
+
+    name: str
+    function: Callable[..., None]
+    settings: tuple[Any, ...] = ()
+
+
+Op = (
+    Data | Param | Const | Iota | Map | View | Reshape | Concat
+    | Reduce | Scan | Gather | Update | Scatter | Call
+)  # fmt: skip
+
+
+class Node(NamedTuple):
+    """An operation on other nodes. Nodes compare by identity; `Graph` compares by structure."""
+
+    op: Op
+    operands: tuple[Node, ...]
+    shape: Shape
+    dtype: DType
+    serial: int  # grows with each node made, so it gives the program's order
+    site: Site | None
+    value: Any = None
+
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+    __ne__ = object.__ne__
+
+    def __repr__(self) -> str:
+        return f"<{type(self.op).__name__} {self.dtype}{list(self.shape)}>"

@@ -1,0 +1,86 @@
+"""A plan: the flat list of kernel launches and library calls that computes a graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lazyjit.ir.loops import Kernel
+from lazyjit.ir.nodes import Call, Shape
+from lazyjit.ir.scalar import DType
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the scheduler needs to know of a backend."""
+
+    longest_kept_row: int  # `Keep` is used in loops up to this extent; 0 for never
+    block_elements: int  # a long reduction is split into blocks of about this many elements
+    busy_grid: int  # a reduction with fewer results than this is split, to occupy the device
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """Memory that a run allocates before `first_step`, and may free after `last_step`.
+
+    One that holds a result has that result's shape, dtype and byte strides, and no last step.
+    """
+
+    shape: Shape
+    dtype: DType
+    strides: tuple[int, ...]
+    first_step: int
+    last_step: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """A strided array, in bytes from the first element of a slot."""
+
+    slot: int
+    offset: int
+    shape: Shape
+    strides: tuple[int, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    kernel: Kernel
+    pointers: tuple[tuple[int, int], ...]  # a slot, and bytes from its first element
+    sizes: tuple[int, ...]
+    scalars: tuple[tuple[int, int], ...]  # a graph parameter's number, and which of its parts
+    work: int  # roughly, in additions of one element
+    traffic: int  # bytes read and written
+    origins: tuple[int, ...]  # positions of the graph entries that it computes
+    continues: bool = False  # the next step is part of the same write: do not stop in between
+
+
+@dataclass(frozen=True, slots=True)
+class LibraryCall:
+    call: Call
+    out: Window
+    operands: tuple[Window, ...]
+    origins: tuple[int, ...]
+
+
+Step = Launch | LibraryCall
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why the entry at a position of the graph was stored instead of fused into its readers."""
+
+    position: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Slots number the graph's `inputs` data arrays, and then the `buffers`."""
+
+    inputs: int
+    parameters: tuple[DType, ...]
+    buffers: tuple[Buffer, ...]
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]  # the slot of each; a result with a target is in that input's
+    refusals: tuple[Refusal, ...]

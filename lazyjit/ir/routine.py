@@ -1,0 +1,61 @@
+"""Scalar expressions flattened into straight-line code, the form that backends render."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from lazyjit.ir.scalar import DType, Scalar
+
+# Rough time of a primitive, in additions. The others cost one.
+_COSTS = {"input": 0, "const": 0, "bitcast": 0, "div": 8, "rem": 8, "sqrt": 10, "lookup": 6,
+          "libm": 100}  # fmt: skip
+
+
+class Instruction(NamedTuple):
+    """A primitive whose operands are the positions of earlier instructions."""
+
+    op: str
+    dtype: DType
+    operands: tuple[int, ...]
+    detail: int | str | bytes | None
+
+
+class Code(NamedTuple):
+    instructions: tuple[Instruction, ...]
+    results: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function between machine types. Its name says everything that shapes its code."""
+
+    name: str
+    inputs: tuple[DType, ...] = field(repr=False, compare=False)
+    outputs: tuple[DType, ...] = field(repr=False, compare=False)
+    expand: Callable[[Sequence[Scalar]], Sequence[Scalar]] = field(repr=False, compare=False)
+
+    @cached_property
+    def code(self) -> Code:
+        arguments = [Scalar("input", dtype, detail=i) for i, dtype in enumerate(self.inputs)]
+        results = self.expand(arguments)
+        if tuple(r.dtype for r in results) != self.outputs:
+            raise TypeError(f"{self.name} gives {[r.dtype.name for r in results]}")
+        numbers: dict[Instruction, int] = {}
+        visited: dict[int, int] = {}
+
+        def number(scalar: Scalar) -> int:
+            if id(scalar) not in visited:
+                operands = tuple(map(number, scalar.operands))
+                instruction = Instruction(scalar.op, scalar.dtype, operands, scalar.detail)
+                visited[id(scalar)] = numbers.setdefault(instruction, len(numbers))
+            return visited[id(scalar)]
+
+        positions = tuple(map(number, results))
+        return Code(tuple(numbers), positions)
+
+    @cached_property
+    def cost(self) -> int:
+        return sum(_COSTS.get(instruction.op, 1) for instruction in self.code.instructions)
