@@ -1,0 +1,1 @@
+"""Benchmarks of lazyjit beside NumPy and its peers: `python -m bench`."""
