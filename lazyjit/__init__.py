@@ -1,3 +1,9 @@
 """A JIT for NumPy: put `@lazyjit.trace` on a function and change nothing else."""
 
+from lazyjit import metrics as metrics
+from lazyjit.settings import describe_options as describe_options
+from lazyjit.settings import get_option as get_option
+from lazyjit.settings import options as options
+from lazyjit.settings import set_option as set_option
+
 __version__ = "0.1.0"

@@ -1,0 +1,169 @@
+"""What the compiler reports as it works, for `explain`, the profiler and the `log` option.
+
+An emitter asks first, so that nothing is built when nobody listens:
+`if events.wanted(): events.emit(...)`. Events that are too frequent to log ask only
+`if events.listeners`. Times are `perf_counter_ns`. No event holds an array.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from lazyjit import settings
+
+Site = tuple[str, str, int]  # an operation or a function, its file and its line
+
+
+def place(site: Site | None) -> str:
+    return f"{site[1]}:{site[2]}" if site and site[1] else "an unknown line"
+
+
+class Event:
+    """Something that happened on the emitting thread."""
+
+    def message(self) -> str | None:
+        """The line that the `log` option writes, if any."""
+        return None
+
+
+@dataclass(frozen=True)
+class Called(Event):
+    """A call of a traced function ended. The site is its name and its `def`."""
+
+    site: Site
+    mode: Literal["traced", "replayed", "eager"]
+    start: int
+    end: int
+
+    def message(self) -> str:
+        return f"call of {self.site[0]} at {place(self.site)}: {self.mode}"
+
+
+@dataclass(frozen=True)
+class Recorded(Event):
+    """An operation joined the graph. Its nodes, and no others, have this very `site` object."""
+
+    site: Site
+
+
+@dataclass(frozen=True)
+class Fallback(Event):
+    """An operation ran in NumPy. The times leave out the sync of its operands."""
+
+    site: Site
+    reason: str
+    start: int
+    end: int
+
+    def message(self) -> str:
+        return f"fallback: {self.site[0]} at {place(self.site)}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Synced(Event):
+    """Pending work is about to run, because the site needs it."""
+
+    site: Site | None
+    reason: str
+    final: bool = False  # the function is returning, so this is no graph break
+
+    def message(self) -> str:
+        return f"sync at {place(self.site)}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Retraced(Event):
+    """No stored replay fits this call. The reason says what changed, from what, to what."""
+
+    reason: str
+
+    def message(self) -> str:
+        return f"traced again: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Unreplayable(Event):
+    """The next such call will have to run the function's body again."""
+
+    site: Site | None
+    reason: str
+    remedy: str = ""
+
+    def message(self) -> str:
+        return f"cannot be replayed: {place(self.site)}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class GaveUp(Event):
+    """The call, or the rest of it, is left to NumPy. Later eager calls repeat the event."""
+
+    site: Site | None
+    reason: str
+    remedy: str = ""
+
+    def message(self) -> str:
+        return f"left to NumPy: {place(self.site)}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class KernelBuilt(Event):
+    """A kernel that was not in memory got its machine code."""
+
+    digest: str
+    source: Literal["compiled", "disk"]
+    start: int
+    end: int
+
+    def message(self) -> str:
+        how = "compiled" if self.source == "compiled" else "loaded from disk"
+        return f"kernel {self.digest[:8]} {how} in {(self.end - self.start) / 1e6:.1f} ms"
+
+
+@dataclass(frozen=True)
+class StepRan(Event):
+    """The running plan's `steps[number]` was handed over at `launched`, and has finished."""
+
+    number: int
+    launched: int
+    start: int
+    end: int
+
+
+Listener = Callable[[Event], None]
+listeners: list[Listener] = []  # each hears every thread
+
+_logger = logging.getLogger("lazyjit")
+
+
+def wanted() -> bool:
+    return bool(listeners) or settings.current().log
+
+
+def emit(event: Event) -> None:
+    for listener in tuple(listeners):
+        listener(event)
+    if settings.current().log and (message := event.message()):
+        _log(message)
+
+
+def _log(message: str) -> None:
+    # Turning the option on must be enough to see something, however logging is set up.
+    if _logger.level == logging.NOTSET:
+        _logger.setLevel(logging.INFO)
+    if _logger.hasHandlers():
+        _logger.info("%s", message)
+    elif _logger.isEnabledFor(logging.INFO):
+        logging.StreamHandler().emit(logging.makeLogRecord({"msg": f"lazyjit: {message}"}))
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    listeners.append(listener)
+    try:
+        yield
+    finally:
+        listeners.remove(listener)

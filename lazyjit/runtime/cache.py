@@ -1,0 +1,138 @@
+"""The graph cache: from a backend and a graph to the program that runs it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from dataclasses import dataclass
+from importlib import import_module
+from operator import attrgetter
+from time import perf_counter_ns
+
+from lazyjit import events, metrics
+from lazyjit.backends.interface import Backend, CompileError, Program
+from lazyjit.ir.graph import Graph
+from lazyjit.ir.plan import Machine, Plan
+from lazyjit.runtime.records import Planned, Sites, last_site
+from lazyjit.settings import Options
+
+# A node and its share of a plan take about a kilobyte, so this caps the cache near 500 MB
+# where `cache_size` alone would admit a thousand unrolled time loops.
+MOST_NODES = 500_000
+
+_HITS = metrics.counter("CachedCompile")
+_MISSES = metrics.counter("UncachedCompile")
+_EVICTIONS = metrics.counter("CacheEviction")
+_FAILURES = metrics.counter("CompileFailure")
+_COMPILE_TIME = metrics.metric("CompileTime", "ns")
+_GRAPH_SIZE = metrics.metric("GraphSize")
+
+
+class CompileWarning(UserWarning):
+    """A graph could not be compiled for the CPU, and runs in NumPy instead."""
+
+
+@dataclass(eq=False, slots=True)
+class Cached:
+    """A program, shared by equal graphs whatever lines they came from."""
+
+    backend: str
+    graph: Graph
+    sites: Sites  # of the capture that missed, to say later what changed
+    program: Program
+    failure: str | None
+    used: int  # when it last ran
+    evicted: bool = False
+
+
+_programs: dict[tuple[str, Graph], Cached] = {}
+
+# Hits take no lock. Misses take turns, so that threads on one cold graph compile it once. A fork
+# waits its turn too: the child must not inherit a compiler stopped halfway, with its locks held.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
+
+
+def backend(name: str) -> Backend:
+    found: Backend = import_module(f"lazyjit.backends.{name}").BACKEND
+    return found
+
+
+def schedule(graph: Graph, machine: Machine) -> Plan:
+    from lazyjit.schedule import plan  # kept out of `import lazyjit`
+
+    return plan(graph, machine)
+
+
+def lookup(graph: Graph, sites: Sites, options: Options) -> Cached:
+    key = options.backend, graph
+    cached = _programs.get(key)
+    if cached is None:
+        with _compiling:
+            cached = _programs.get(key)
+            if cached is None:
+                return _miss(graph, sites, options)
+    if cached.failure and options.strict:
+        raise CompileError(cached.failure)
+    _HITS.value += 1
+    return cached
+
+
+def _miss(graph: Graph, sites: Sites, options: Options) -> Cached:
+    _MISSES.add()
+    start = perf_counter_ns()
+    program, failure = _prepare(graph, options)
+    end = perf_counter_ns()
+    _COMPILE_TIME.add(end - start)
+    _GRAPH_SIZE.add(len(graph.entries))
+    cached = Cached(options.backend, graph, sites, program, failure, end)
+    if events.wanted():
+        events.emit(Planned(sites, None, start, end))
+    _programs[options.backend, graph] = cached
+    _trim(options.cache_size)
+    if failure:
+        _warn(failure, sites)
+    return cached
+
+
+def _prepare(graph: Graph, options: Options) -> tuple[Program, str | None]:
+    try:
+        return backend(options.backend).prepare(graph, schedule), None
+    except MemoryError:
+        raise
+    except Exception as error:
+        _FAILURES.add()
+        if options.strict or options.backend != "cpu":
+            raise
+        failure = f"compiling for the CPU failed with {type(error).__name__}: {error}"
+    return backend("numpy").prepare(graph, schedule), failure
+
+
+def _warn(failure: str, sites: Sites) -> None:
+    _, filename, line = last_site(sites) or ("", __file__, 0)
+    message = f"lazyjit runs this code in NumPy, because {failure}"
+    warnings.warn_explicit(message, CompileWarning, filename, line)
+
+
+def _trim(most_graphs: int) -> None:
+    nodes = sum(len(cached.sites) for cached in _programs.values())
+    while len(_programs) > most_graphs or (nodes > MOST_NODES and len(_programs) > 1):
+        oldest = min(_programs.values(), key=attrgetter("used"))
+        del _programs[oldest.backend, oldest.graph]
+        oldest.evicted = True
+        nodes -= len(oldest.sites)
+        _EVICTIONS.add()
+
+
+def clear() -> None:
+    """Forget every graph. The backends keep their kernels."""
+    with _compiling:
+        for cached in _programs.values():
+            cached.evicted = True
+        _programs.clear()

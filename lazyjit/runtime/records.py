@@ -1,0 +1,46 @@
+"""The events that speak of graphs and plans."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lazyjit.events import Event, place
+from lazyjit.ir.graph import Graph
+from lazyjit.ir.nodes import Site
+from lazyjit.ir.plan import Plan
+
+Sites = Sequence[Site | None]  # one for each entry of a graph
+
+
+def last_site(sites: Sites) -> Site | None:
+    return next(filter(None, reversed(sites)), None)
+
+
+@dataclass(frozen=True)
+class Planned(Event):
+    """A graph missed the cache. `change` says why, if the same lines were compiled before."""
+
+    sites: Sites
+    change: str | None
+    start: int
+    end: int
+
+    def message(self) -> str:
+        return (
+            f"compiled a graph of {len(self.sites)} nodes ending at {place(last_site(self.sites))} "
+            f"in {(self.end - self.start) / 1e6:.1f} ms: {self.change or 'first time'}"
+        )
+
+
+@dataclass(frozen=True)
+class Executed(Event):
+    """A graph ran. The `StepRan` events of its plan came just before."""
+
+    backend: str
+    graph: Graph
+    sites: Sites
+    plan: Plan | None
+    failure: str | None  # why it could not be compiled, and so ran in NumPy
+    start: int
+    end: int
