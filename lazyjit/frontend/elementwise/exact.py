@@ -1,0 +1,126 @@
+"""The ufuncs that give NumPy's very bits: arithmetic, comparison, logic and rounding."""
+
+from __future__ import annotations
+
+import operator
+from math import pi
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend.elementwise.registry import define, defines, pick
+from lazyjit.ir import half
+from lazyjit.ir.complex import Complex
+from lazyjit.ir.maths import division, floats, integers, order
+from lazyjit.ir.maths.order import truth
+from lazyjit.ir.scalar import BOOL, Scalar, const, primitive, where
+
+ALL = "biufc"
+
+
+def _unchanged(x: Any) -> Any:
+    return x
+
+
+# Arithmetic
+define(np.add, "b", operator.or_)
+define(np.add, "iufc", operator.add)
+define(np.subtract, "iufc", operator.sub)
+define(np.multiply, "b", operator.and_)
+define(np.multiply, "iuf", operator.mul)
+define(np.divide, "f", operator.truediv)
+define(np.negative, "iufc", operator.neg)
+define(np.positive, "iufc", _unchanged)
+define(np.conjugate, "iuf", _unchanged)
+define(np.conjugate, "c", Complex.conjugate)
+define(np.absolute, "bu", _unchanged)
+define(np.absolute, "if", abs)
+define(np.fabs, "f", abs)
+define(np.square, "iuf", lambda x: x * x)
+define(np.sqrt, "f", floats.sqrt)
+define(np.reciprocal, "f", lambda x: 1 / x)
+define(np.reciprocal, "iu", lambda x: where(integers.magnitude(x) == 1, x, 0))
+define(np.sign, "u", lambda x: floats.at_most(x, 1))
+define(np.sign, "i", lambda x: floats.clamp(x, -1, 1))
+define(np.sign, "f", lambda x: where(x > 0, 1, where(x < 0, -1, x + 0.0)))
+define(
+    np.heaviside,
+    "f",
+    lambda x, at_zero: where(x == 0, at_zero, where(x > 0, 1, where(x < 0, 0, x))),
+)
+define(np.gcd, "iu", integers.gcd)
+define(np.lcm, "iu", integers.lcm)
+define(np.power, "iu", integers.power, reference=lambda a, b: np.power(a, np.maximum(b, 0)))
+
+
+@defines(np.radians, "f")
+@defines(np.deg2rad, "f")
+def _radians(x: Scalar) -> Scalar:
+    return x * (const(pi, x.dtype) / 180)
+
+
+@defines(np.degrees, "f")
+@defines(np.rad2deg, "f")
+def _degrees(x: Scalar) -> Scalar:
+    return x * (180 / const(pi, x.dtype))
+
+
+# Division
+for kinds, both in (("iu", division.integer_divmod), ("f", division.float_divmod)):
+    define(np.divmod, kinds, both)
+    define(np.floor_divide, kinds, pick(both, 0))
+    define(np.remainder, kinds, pick(both, 1))
+define(np.fmod, "iu", division.integer_fmod)
+define(np.fmod, "f", division.fmod)
+
+# Order
+define(np.equal, ALL, order.equal)
+define(np.not_equal, ALL, lambda a, b: ~order.equal(a, b))
+define(np.less, ALL, order.less)
+define(np.less_equal, ALL, order.less_equal)
+define(np.greater, ALL, lambda a, b: order.less(b, a))
+define(np.greater_equal, ALL, lambda a, b: order.less_equal(b, a))
+define(np.maximum, ALL, order.maximum)
+define(np.minimum, ALL, order.minimum)
+define(np.fmax, ALL, order.fmax)
+define(np.fmin, ALL, order.fmin)
+
+# Logic and bits
+define(np.logical_and, ALL, lambda a, b: truth(a) & truth(b))
+define(np.logical_or, ALL, lambda a, b: truth(a) | truth(b))
+define(np.logical_xor, ALL, lambda a, b: truth(a) ^ truth(b))
+define(np.logical_not, ALL, lambda x: ~truth(x))
+define(np.bitwise_and, "biu", operator.and_)
+define(np.bitwise_or, "biu", operator.or_)
+define(np.bitwise_xor, "biu", operator.xor)
+define(np.invert, "biu", operator.invert)
+define(np.left_shift, "iu", integers.left_shift)
+define(np.right_shift, "iu", integers.right_shift)
+define(
+    np.bitwise_count, "iu", lambda x: primitive("popcount", integers.magnitude(x)).cast(np.uint8)
+)
+
+# Rounding
+for ufunc, rounding in ((np.floor, floats.floor), (np.ceil, floats.ceil), (np.trunc, floats.trunc)):
+    define(ufunc, "biu", _unchanged)
+    define(ufunc, "f", rounding)
+define(np.rint, "f", floats.rint)
+define(np.rint, "c", lambda z: Complex(floats.rint(z.real), floats.rint(z.imag)))
+define(np.modf, "f", floats.modf)
+
+# The anatomy of floats
+define(np.isnan, ALL, order.isnan)
+define(np.isinf, "biu", lambda _: const(False, BOOL))
+define(np.isinf, "f", floats.isinf)
+define(np.isinf, "c", lambda z: floats.isinf(z.real) | floats.isinf(z.imag))
+define(np.isfinite, "biu", lambda _: const(True, BOOL))
+define(np.isfinite, "f", floats.isfinite)
+define(np.isfinite, "c", lambda z: floats.isfinite(z.real) & floats.isfinite(z.imag))
+define(np.signbit, "f", floats.signbit)
+define(np.copysign, "f", floats.copysign)
+define(np.frexp, "f", floats.frexp)
+define(np.ldexp, "f", floats.ldexp)
+define(np.nextafter, "e", half.nextafter)
+define(np.nextafter, "f", floats.nextafter)
+define(np.spacing, "e", half.spacing)
+define(np.spacing, "f", floats.spacing)

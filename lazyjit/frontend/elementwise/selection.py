@@ -1,0 +1,56 @@
+"""The elementwise operations that are not ufuncs: choosing, clipping and complex parts."""
+
+from __future__ import annotations
+
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from lazyjit.ir import half
+from lazyjit.ir.complex import Complex, choose
+from lazyjit.ir.formula import Formula, part_types
+from lazyjit.ir.maths import order
+from lazyjit.ir.scalar import BOOL, DType, Scalar
+
+
+def _choose_half(condition: Scalar, yes: half.Half, no: half.Half) -> Scalar:
+    return half.unpack(choose(condition, yes.bits, no.bits))
+
+
+@cache
+def where(dtype: DType) -> Formula:
+    """Operands `(condition, yes, no)`."""
+    body = _choose_half if dtype == np.float16 else choose
+    return Formula("where", (BOOL, dtype, dtype), dtype, body, np.where)
+
+
+@cache
+def clip(dtype: DType) -> Formula:
+    """Operands `(x, low, high)`."""
+    return Formula("clip", (dtype,) * 3, dtype, order.clip, np.clip)
+
+
+@cache
+def real(dtype: DType) -> Formula:
+    """The real part of a value of this complex dtype."""
+    return Formula("real", (dtype,), part_types(dtype)[0], attrgetter("real"), np.real)
+
+
+@cache
+def imag(dtype: DType) -> Formula:
+    """The imaginary part of a value of this complex dtype."""
+    return Formula("imag", (dtype,), part_types(dtype)[0], attrgetter("imag"), np.imag)
+
+
+@cache
+def make_complex(dtype: DType) -> Formula:
+    """A value of this complex dtype, from the operands `(real, imag)`."""
+
+    def reference(real: Any, imag: Any) -> Any:
+        result = np.empty(np.broadcast(real, imag).shape, dtype)
+        result.real, result.imag = real, imag
+        return result
+
+    return Formula("complex", part_types(dtype), dtype, Complex, reference)
