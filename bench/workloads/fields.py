@@ -92,8 +92,7 @@ def render_spheres(
     diffuse = np.clip(np.sum(normals * to_light, axis=-1), 0, 1)
     specular = np.clip(np.sum(normals * _normalise(to_light - rays), axis=-1), 0, 1) ** 50
     image = colours[nearest] * (0.1 + 0.9 * diffuse[..., None]) + specular[..., None]
-    image[~hit] = 0.05
-    return np.clip(image, 0, 1) ** (1 / 2.2)
+    return np.clip(np.where(hit[..., None], image, 0.05), 0, 1) ** (1 / 2.2)
 
 
 def _render_spheres_args(rng: Rng, scale: float) -> Args:

@@ -1,0 +1,95 @@
+"""Runs a NumPy function under jax.jit: arrays resident, in-place statements made functional."""
+
+import ast
+import inspect
+from typing import Any
+
+import numpy as np
+
+from bench.engines.porting import Function, Prepared, port
+
+
+class _Functional(ast.NodeTransformer):
+    """Rewrite NumPy's in-place statements in jax's functional style."""
+
+    def __init__(self, parameters: list[str]) -> None:
+        self.parameters = parameters
+        self.written: set[str] = set()
+
+    def _write(self, target: ast.expr, value: ast.expr) -> ast.stmt:
+        if isinstance(target, ast.Subscript):
+            at = ast.Subscript(ast.Attribute(target.value, "at"), target.slice)
+            return self._write(target.value, ast.Call(ast.Attribute(at, "set"), [value], []))
+        self.written.add(ast.unparse(target))
+        return ast.parse(f"{ast.unparse(target)} = {ast.unparse(value)}").body[0]
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        if not isinstance(node.targets[0], ast.Subscript):
+            return node
+        return [self._write(target, node.value) for target in node.targets]
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        return self._write(node.target, ast.BinOp(node.target, node.op, node.value))
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        for keyword in getattr(node.value, "keywords", []):
+            if keyword.arg == "out":
+                node.value.keywords.remove(keyword)
+                return self._write(keyword.value, node.value)
+        match node.value:
+            case ast.Call(ast.Attribute(attr="fill_diagonal"), [array, _], keywords):
+                keywords.append(ast.keyword("inplace", ast.Constant(False)))
+                return self._write(array, node.value)
+            case ast.Call(ast.Attribute(ast.Attribute(attr="add"), "at"), [array, index, value]):
+                at = ast.Subscript(ast.Attribute(array, "at"), index)
+                return self._write(array, ast.Call(ast.Attribute(at, "add"), [value], []))
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        for keyword in node.keywords:
+            keyword.arg = {"minlength": "length"}.get(keyword.arg, keyword.arg)
+        return node.args[0] if ast.unparse(node.func) in ("float", "int") else node
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        self.generic_visit(node)
+        if not self.parameters:
+            return node
+        written = ", ".join(f"{p!r}: {p}" for p in self.parameters if p in self.written)
+        value = ast.unparse(node.value) if node.value else None
+        return ast.parse(f"return ({value}), {{{written}}}").body[0]
+
+
+def _is_static(value: Any) -> bool:
+    return isinstance(value, (int, str)) or (
+        isinstance(value, tuple) and all(isinstance(item, int) for item in value)
+    )
+
+
+def prepare(fn: Function, args: tuple[Any, ...]) -> Prepared:
+    import jax
+    import jax.scipy.special
+
+    jax.config.update("jax_enable_x64", True)
+    scope = fn.__globals__ | {"np": jax.numpy}
+    for name, value in fn.__globals__.items():
+        if isinstance(value, np.ndarray):
+            scope[name] = jax.numpy.asarray(value)
+        elif isinstance(value, np.ufunc):
+            scope[name] = getattr(jax.scipy.special, value.__name__, value)
+    names = list(inspect.signature(fn).parameters)
+
+    def rewrite(definition: ast.FunctionDef) -> ast.AST:
+        definition.body.append(ast.Return(None))
+        return _Functional(names if definition.name == fn.__name__ else []).visit(definition)
+
+    static = [i for i, a in enumerate(args) if _is_static(a)]
+    compiled = jax.jit(port(fn, scope, rewrite), static_argnums=static)
+    resident = [a if i in static else jax.device_put(a) for i, a in enumerate(args)]
+
+    def observe(pair: Any) -> Any:
+        result, written = pair
+        return result, tuple(written.get(n, a) for n, a in zip(names, args, strict=False))
+
+    return Prepared(lambda: jax.block_until_ready(compiled(*resident)), observe)

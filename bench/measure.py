@@ -1,0 +1,119 @@
+"""Times engines side by side on one workload, after checking each one's result."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import lazyjit
+from bench.agreement import differences, leaves
+from bench.engines import ENGINES, OURS
+from bench.workloads.spec import Workload
+
+ROUNDS = 3
+ROUND_S = 0.06
+BATCH_S = 1e-3  # quick calls are timed in batches this long, to drown the clock's own cost
+SETTLE_S = 0.1  # lets the previous engine's worker threads stop spinning
+
+
+class WrongResultError(Exception):
+    """An engine's result is not NumPy's."""
+
+
+@dataclass
+class Measurement:
+    name: str
+    kind: str
+    seconds: dict[str, float] = field(default_factory=dict)
+    first_call: dict[str, float] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)  # why a peer has no time
+    counters: dict[str, int] = field(default_factory=dict)  # lazyjit's, over one steady call
+
+    def speedup(self, *engines: str) -> float:
+        """The best of these engines over NumPy. One that has no time counts as NumPy."""
+        base = self.seconds["numpy"]
+        return max(base / self.seconds.get(engine, base) for engine in engines)
+
+
+def timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = run()
+    return time.perf_counter() - start, result
+
+
+def race(runs: dict[str, Callable[[], Any]]) -> dict[str, float]:
+    """The least seconds that each takes, over interleaved rounds."""
+    best = dict.fromkeys(runs, np.inf)
+    for _ in range(ROUNDS):
+        for name, run in runs.items():
+            time.sleep(SETTLE_S)
+            best[name] = min(best[name], _round(run))
+    return best
+
+
+def _round(run: Callable[[], Any]) -> float:
+    best = timed(run)[0]
+    deadline = time.perf_counter() + ROUND_S - best
+    while (start := time.perf_counter()) < deadline:
+        batch = 1 + int(BATCH_S / best)
+        for _ in range(batch):
+            run()
+        best = min(best, (time.perf_counter() - start) / batch)
+    return best
+
+
+def check(name: str, got: Any, want: Any) -> None:
+    if difference := next(differences(got, want), None):
+        raise WrongResultError(f"{name}: {difference}")
+
+
+def _check_values(name: str, got: Any, want: Any) -> None:
+    """A peer need only match the result's values, or the arguments' if there is no result."""
+    got, want = (leaves(result) or leaves(args) for result, args in (got, want))
+    check(name, got, [w.astype(g.dtype) for g, w in zip(got, want, strict=True)])
+
+
+def measure(workload: Workload, engines: Iterable[str], scale: float = 1.0) -> Measurement:
+    """A peer's failure is recorded; lazyjit's is raised."""
+    row = Measurement(workload.name, workload.kind)
+    want = _outcome("numpy", workload, scale, seed=0)
+    runs = {}
+    for engine in ("numpy", *engines):
+        try:
+            run, observe = ENGINES[engine](workload.fn, workload.arguments(scale))
+            first_call, result = timed(run)
+            (check if engine in OURS else _check_values)(workload.name, observe(result), want)
+        except Exception as error:
+            if engine in OURS:
+                raise
+            row.faults[engine] = f"{type(error).__name__}: {error}"[:200]
+        else:
+            runs[engine], row.first_call[engine] = run, first_call
+    row.seconds = race(runs)
+    row.counters = _counters(runs["lazyjit"])
+    # The path that was timed must be right too, on data and scalars that it has not seen.
+    check(workload.name, *(_outcome(e, workload, scale, seed=1) for e in ("lazyjit", "numpy")))
+    return row
+
+
+def _outcome(engine: str, workload: Workload, scale: float, seed: int) -> tuple[Any, Any]:
+    run, observe = ENGINES[engine](workload.fn, workload.arguments(scale, seed))
+    return observe(run())
+
+
+def _counters(run: Callable[[], Any]) -> dict[str, int]:
+    lazyjit.metrics.clear_all()
+    run()
+    return {name: lazyjit.metrics.counter_value(name) for name in lazyjit.metrics.counter_names()}
+
+
+def _two_steps(x: np.ndarray) -> np.ndarray:
+    return np.sqrt(x) + x
+
+
+def load(engines: Iterable[str]) -> None:
+    """Compile something small, so that no workload's first call pays for loading a compiler."""
+    for engine in engines:
+        ENGINES[engine](_two_steps, (np.ones(100_000),)).run()

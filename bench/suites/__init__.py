@@ -1,0 +1,18 @@
+"""The suites: each measures one side of performance, and can run alone."""
+
+from collections.abc import Callable
+
+from bench.report import Report, Settings
+from bench.suites import batches, calls, memory, speed, start
+
+SUITES: dict[str, Callable[[Settings], Report]] = {
+    "everyday": speed.everyday_workloads,
+    "fields": speed.field_workloads,
+    "sizes": speed.sizes,
+    "small": speed.small_workloads,
+    "loops": speed.loop_workloads,
+    "scalars": calls.changing_scalars,
+    "memory": memory.peaks,
+    "start": start.second_process,
+    "units": batches.unit_against_loop,
+}

@@ -1,0 +1,115 @@
+"""Steady time and first call, beside NumPy and the peers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from statistics import geometric_mean, median
+
+import numpy as np
+
+from bench.engines import OURS
+from bench.measure import Measurement, WrongResultError, load, measure
+from bench.report import Report, Settings, duration, ratio, table
+from bench.workloads import everyday, fields, loops
+from bench.workloads.spec import Args, Array, Rng, Workload
+
+SIZES = [10**power for power in range(1, 9)]
+# torch.compile and njit-par would spend seconds on each size, compiling.
+SIZE_PEERS = ("jax", "njit", "numexpr")
+
+
+def everyday_workloads(settings: Settings) -> Report:
+    """The 18 large everyday workloads."""
+    large = [w for w in everyday.WORKLOADS if w.kind != "small"]
+    return _compare(large, settings, OURS, settings.peers)
+
+
+def field_workloads(settings: Settings) -> Report:
+    """Ten programs from ten more fields."""
+    return _compare(fields.WORKLOADS, settings, OURS, settings.peers)
+
+
+def small_workloads(settings: Settings) -> Report:
+    """Functions of a few dozen elements."""
+    small = [w for w in everyday.WORKLOADS if w.kind == "small"]
+    return _compare(small, settings, ["lazyjit"], settings.peers)
+
+
+def loop_workloads(settings: Settings) -> Report:
+    """Loop-heavy and BLAS-bound programs."""
+    return _compare(loops.WORKLOADS, settings, ["lazyjit"], [])
+
+
+def damped_wave(t: Array, decay: float) -> Array:
+    return np.exp(-decay * t) * np.cos(3 * t) + 0.5 * t
+
+
+def mean_square_step(t: Array, decay: float) -> float:
+    return ((t[1:] - decay * t[:-1]) ** 2).mean()
+
+
+def sizes(settings: Settings) -> Report:
+    """A compute-bound and a memory-bound float32 function, from 10 to 100 million elements."""
+
+    def at(fn, size: int) -> Workload:
+        def make_args(rng: Rng, scale: float) -> Args:
+            return rng.random(size, dtype=np.float32), 0.3
+
+        return Workload(f"{fn.__name__}, {size:,}", "sizes", fn, make_args)
+
+    reached = [size for size in SIZES if size <= SIZES[-1] * settings.scale]
+    workloads = [at(fn, size) for fn in (damped_wave, mean_square_step) for size in reached]
+    return _compare(workloads, settings, OURS, [p for p in settings.peers if p in SIZE_PEERS])
+
+
+def _compare(
+    workloads: Iterable[Workload], settings: Settings, ours: Sequence[str], peers: Sequence[str]
+) -> Report:
+    engines = [*ours, *peers]
+    load(engines)
+    rows = [measure(w, engines, settings.scale) for w in settings.chosen(workloads)]
+    markdown = _speedups(rows, engines, peers) + _details(rows, peers) if rows else ""
+    return Report(markdown, [asdict(row) for row in rows])
+
+
+def _speedups(rows: list[Measurement], engines: list[str], peers: Sequence[str]) -> str:
+    def cell(row: Measurement, engine: str) -> str:
+        if engine not in row.faults:
+            return ratio(row.speedup(engine))
+        return "wrong" if row.faults[engine].startswith(WrongResultError.__name__) else "-"
+
+    header = ["workload", "NumPy", *engines]
+    lines = [[r.name, duration(r.seconds["numpy"]), *(cell(r, e) for e in engines)] for r in rows]
+    means = (geometric_mean(row.speedup(engine) for row in rows) for engine in engines)
+    lines.append(["**geometric mean**", "", *map(ratio, means)])
+    caption = "Speed-up over NumPy."
+    if peers:
+        leads = [row.speedup("lazyjit") / row.speedup("numpy", *peers) for row in rows]
+        header.append("lazyjit over the best other")
+        for line, lead in zip(lines, [*leads, geometric_mean(leads)], strict=True):
+            line.append(ratio(lead))
+        caption += " A peer that cannot run a workload (-), or gets it wrong, counts as NumPy."
+    return table(caption, header, lines)
+
+
+def _details(rows: list[Measurement], peers: Sequence[str]) -> str:
+    def fallbacks(row: Measurement) -> str:
+        if row.counters.get("EagerCall"):
+            return "the whole call"
+        prefix = "numpy::"
+        return ", ".join(n.removeprefix(prefix) for n in row.counters if n.startswith(prefix))
+
+    compilers = ["lazyjit", *(peer for peer in peers if peer != "numexpr")]
+    lines = [
+        [
+            row.name,
+            *(duration(row.first_call[e]) if e in row.first_call else "-" for e in compilers),
+            row.counters.get("Sync", 0),
+            row.counters.get("KernelLaunch", 0),
+            fallbacks(row),
+        ]
+        for row in rows
+    ]
+    firsts = ([r.first_call[e] for r in rows if e in r.first_call] for e in compilers)
+    lines.append(["**median**", *(duration(median(f)) if f else "-" for f in firsts), "", "", ""])
+    caption = "First call, with the compiler loaded and an empty cache; then lazyjit's steady call."
+    return table(caption, ["workload", *compilers, "graphs", "launches", "left to NumPy"], lines)
