@@ -3,11 +3,11 @@
 import os
 import tempfile
 
+import pytest
 from hypothesis import HealthCheck, settings
 
-# Set in the environment, so that the processes that tests start share the folder.
-_cache = tempfile.TemporaryDirectory(prefix="lazyjit-tests-")
-os.environ["LAZYJIT_CACHE_DIR"] = _cache.name
+import lazyjit
+from lazyjit.settings import current
 
 # An example may compile kernels, so it has no deadline.
 _patient = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -16,5 +16,19 @@ settings.register_profile("long", _patient, max_examples=1000, derandomize=False
 settings.load_profile("quick")
 
 
-def pytest_unconfigure():
-    _cache.cleanup()
+def pytest_configure(config):
+    cache = tempfile.TemporaryDirectory(prefix="lazyjit-tests-")
+    config.add_cleanup(cache.cleanup)
+    lazyjit.set_option("cache_dir", cache.name)
+    os.environ["LAZYJIT_CACHE_DIR"] = cache.name  # for the processes that tests start
+    # Finishing on NumPy gives the right answer, so it would hide a broken compiler.
+    config.addinivalue_line("filterwarnings", "error::lazyjit.runtime.cache.CompileWarning")
+
+
+@pytest.fixture(autouse=True)
+def _clean_slate():
+    options = current()
+    lazyjit.metrics.clear_all()
+    yield
+    for name, value in options._asdict().items():
+        lazyjit.set_option(name, value)
