@@ -1,0 +1,1 @@
+"""The decorator: hooks on the user's code, guards and replay."""

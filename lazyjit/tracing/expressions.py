@@ -1,0 +1,280 @@
+"""Rewrite expressions so that each load, operator and call goes through a hook.
+
+The functions here make new nodes and leave the parsed tree, which is cached, as it is. Inner
+functions are not rewritten: whoever else calls one runs plain Python.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from lazyjit.tracing.names import Home, Names, bound
+
+HOOKS = "_lazyjit_hooks"
+GLOBALS = "_lazyjit_globals"
+
+# Calls that use up their first argument, and calls that iterate over all of theirs as they are
+# iterated themselves. An iterator in such a place cannot outlive the trace, so it may stay hooked.
+_DRAINS = {"all", "any", "dict", "extend", "list", "max", "min", "prod", "sorted", "sum", "tuple"}
+_ADAPTERS = {"enumerate", "map", "zip"}
+# pandas and numexpr look up the names in a string among their caller's variables.
+_FRAME_READERS = {"eval", "evaluate", "query"}
+
+Node = TypeVar("Node", bound=ast.AST)
+Pattern = tuple[Any, ...]  # of a tuple target: for each item None, `...` if starred, or a pattern
+
+
+def replaced(node: Node, **fields: Any) -> Node:
+    new = copy.copy(node)
+    vars(new).update(fields)
+    return new
+
+
+def variable(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def hook(at: ast.AST, name: str, *args: Any) -> ast.Call:
+    """A call of a hook, at a node's position. Arguments that are not nodes become constants."""
+    nodes = [arg if isinstance(arg, ast.expr) else ast.Constant(arg) for arg in args]
+    call = ast.Call(ast.Attribute(variable(HOOKS), name, ast.Load()), nodes, [])
+    ast.copy_location(call, at)
+    if isinstance(at, ast.stmt | ast.ExceptHandler):  # on its first line, not on its last
+        call.end_lineno, call.end_col_offset = at.lineno, at.col_offset
+    # Python reports a method call on the line where the method's name ends.
+    ast.copy_location(call.func, call)
+    call.func.end_lineno, call.func.end_col_offset = call.lineno, call.col_offset
+    return call
+
+
+def closure_over(names: Iterable[str]) -> ast.Lambda:
+    """A lambda whose `__closure__` gives a hook the variables themselves."""
+    values = ast.Tuple([variable(name) for name in names], ast.Load())
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), values)
+
+
+def pattern_of(target: ast.expr | None) -> Any:
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(pattern_of(item) for item in target.elts)
+    return ... if isinstance(target, ast.Starred) else None
+
+
+def is_number(node: ast.expr) -> bool:
+    if isinstance(node, ast.UnaryOp):
+        node = node.operand
+    return isinstance(node, ast.Constant) and isinstance(node.value, int | float | complex)
+
+
+def _last_name(node: ast.expr) -> str | None:
+    return getattr(node, "id", None) or getattr(node, "attr", None)
+
+
+class Expressions:
+    def __init__(self, names: Names) -> None:
+        self.names = names
+
+    def value(self, node: ast.expr) -> ast.expr:
+        value = self.value
+        match node:
+            case ast.Name():
+                return self._name(node)
+            case ast.Attribute():
+                return hook(node, "attribute", value(node.value), self.names.mangled(node.attr))
+            case ast.Subscript():
+                return hook(node, "item", value(node.value), value(node.slice))
+            case ast.Call():
+                return self._call(node, "call")
+            case ast.BinOp():
+                operands = value(node.left), value(node.right)
+                name = "binary_literal" if is_number(node.right) else "binary"
+                return hook(node, name, type(node.op).__name__, *operands)
+            case ast.UnaryOp(op=ast.Not()):
+                return replaced(node, operand=self.condition(node.operand))
+            case ast.UnaryOp() if not is_number(node):
+                return hook(node, "unary", type(node.op).__name__, value(node.operand))
+            case ast.Compare():
+                return self._comparison(node, value(node.left), 0)
+            case ast.BoolOp():
+                return self._short_circuit(node)
+            case ast.IfExp():
+                test = self.condition(node.test)
+                return replaced(node, test=test, body=value(node.body), orelse=value(node.orelse))
+            case ast.NamedExpr():
+                name = node.target.id
+                assignment = replaced(node, value=self.assigned(value(node.value), [name]))
+                notices = self.notices(node, [name])
+                return hook(node, "first", assignment, *notices) if notices else assignment
+            case ast.Lambda():
+                return replaced(node, args=self.signature(node.args))
+            case ast.GeneratorExp():
+                shared = closure_over(self.names.mentioned(node))
+                return hook(node, "result", hook(node, "after_sharing", shared, "a generator", node))
+        return self._display(node)
+
+    def _display(self, node: ast.expr) -> ast.expr:
+        match node:
+            case ast.Starred():
+                return replaced(node, value=self.iterable(node.value))
+            case ast.Tuple() | ast.List():
+                return replaced(node, elts=[self.value(item) for item in node.elts])
+            case ast.Set():
+                return hook(node, "make_set", self.value(ast.Tuple(node.elts, ast.Load())))
+            case ast.Dict():
+                keys = [key and self._key(key) for key in node.keys]
+                values = [
+                    self.value(item) if key else hook(item, "mapping", self.value(item))
+                    for key, item in zip(node.keys, node.values, strict=True)
+                ]
+                return replaced(node, keys=keys, values=values)
+            case ast.Slice():
+                ends = node.lower, node.upper, node.step
+                if all(end is None or is_number(end) for end in ends):
+                    return node
+                return hook(node, "make_slice", *(end and self.value(end) for end in ends))
+            case ast.ListComp() | ast.SetComp() | ast.DictComp():
+                return self._comprehension(node)
+            case ast.JoinedStr():
+                return replaced(node, values=[self.value(part) for part in node.values])
+            case ast.FormattedValue():
+                spec = node.format_spec and self.value(node.format_spec)
+                shown = hook(node.value, "concrete", self.value(node.value))
+                return replaced(node, value=shown, format_spec=spec)
+            case ast.Constant() | ast.UnaryOp():
+                return node
+        raise NotImplementedError(f"it has a {type(node).__name__} expression")
+
+    def _name(self, node: ast.Name) -> ast.expr:
+        home = self.names.home(node.id)
+        if home is Home.GLOBAL:
+            return hook(node, "from_global", node, variable(GLOBALS), self.names.mangled(node.id))
+        if home is Home.LOCAL:
+            return node
+        return hook(node, "from_cell", node, closure_over([node.id]))
+
+    def _key(self, node: ast.expr) -> ast.expr:
+        return node if isinstance(node, ast.Constant) else hook(node, "concrete", self.value(node))
+
+    def _call(self, node: ast.Call, kind: str) -> ast.expr:
+        """The hook returns something to call, so that the callee's caller is the user's frame."""
+        name = _last_name(node.func)
+        iterated = 0
+        if kind == "stream" and name in _ADAPTERS:
+            iterated = len(node.args)
+        elif name in _DRAINS and (len(node.args) == 1 or name == "sum"):
+            iterated = 1
+        args = [self._source(arg) for arg in node.args[:iterated]]
+        args += [self.value(arg) for arg in node.args[iterated:]]
+        callee = self.value(node.func)
+        if name in _FRAME_READERS and node.args and isinstance(args[0], ast.Constant | ast.JoinedStr):
+            everything = closure_over(sorted(self.names.own))
+            callee = hook(node, "first", callee, hook(node, "share", everything, f"{name}()"))
+        prepared = hook(node, kind, callee, *args)
+        for keyword in node.keywords:
+            given = self.value(keyword.value)
+            given = given if keyword.arg else hook(keyword, "mapping", given)
+            prepared.keywords.append(replaced(keyword, value=given))
+        return hook(node, "result", replaced(node, func=prepared, args=[], keywords=[]))
+
+    def _source(self, node: ast.expr) -> ast.expr:
+        """A value that is about to be iterated, and has no other use."""
+        if isinstance(node, ast.GeneratorExp):
+            return hook(node, "Stream", self._comprehension(node))
+        return self._call(node, "stream") if isinstance(node, ast.Call) else self.value(node)
+
+    def iterable(self, node: ast.expr, target: ast.expr | None = None) -> ast.expr:
+        """The items of `node`, each ready to be assigned to the target."""
+        return hook(node, "iterate", self._source(node), pattern_of(target))
+
+    def unpacked(self, node: ast.expr, target: ast.expr) -> ast.expr:
+        """The value of `node`, ready to be assigned to the target."""
+        if pattern := pattern_of(target):
+            return hook(node, "unpack", self._source(node), pattern)
+        return self.value(node)
+
+    def target(self, node: ast.expr) -> ast.expr:
+        match node:
+            case ast.Attribute():
+                holder = hook(node, "attributes", self.value(node.value))
+                name = ast.Constant(self.names.mangled(node.attr))
+                return ast.copy_location(ast.Subscript(holder, name, node.ctx), node)
+            case ast.Subscript():
+                holder = hook(node, "items", self.value(node.value))
+                return replaced(node, value=holder, slice=self.value(node.slice))
+            case ast.Tuple() | ast.List():
+                return replaced(node, elts=[self.target(item) for item in node.elts])
+            case ast.Starred():
+                return replaced(node, value=self.target(node.value))
+        return node
+
+    def assigned(self, value: ast.expr, names: Iterable[str]) -> ast.expr:
+        """Deferred errors come before an assignment that the outside can see."""
+        visible = any(self.names.home(name) in (Home.GLOBAL, Home.FREE) for name in names)
+        return hook(value, "settled", value) if visible else value
+
+    def notices(self, at: ast.AST, names: Iterable[str]) -> list[ast.expr]:
+        """The hooks to call once these names have been bound or deleted."""
+        notices: list[ast.expr] = []
+        for name in names:
+            home = self.names.home(name)
+            if home is Home.GLOBAL:
+                notices.append(hook(at, "to_global", variable(GLOBALS), self.names.mangled(name)))
+            elif home is not Home.LOCAL:
+                notices.append(hook(at, "to_cell", closure_over([name])))
+        return notices
+
+    def signature(self, node: ast.arguments) -> ast.arguments:
+        defaults = [self.value(default) for default in node.defaults]
+        keywords = [default and self.value(default) for default in node.kw_defaults]
+        return replaced(node, defaults=defaults, kw_defaults=keywords)
+
+    def condition(self, node: ast.expr) -> ast.expr:
+        match node:
+            case ast.BoolOp():
+                return replaced(node, values=[self.condition(part) for part in node.values])
+            case ast.UnaryOp(op=ast.Not()) | ast.Constant():
+                return self.value(node)
+        return hook(node, "truth", self.value(node))
+
+    def _short_circuit(self, node: ast.BoolOp) -> ast.expr:
+        """`a and b` is `b if hold(a) else held()`: no temporary is allowed in every scope."""
+        result = self.value(node.values[-1])
+        for part in reversed(node.values[:-1]):
+            test, held = hook(part, "hold", self.value(part)), hook(part, "held")
+            branches = (result, held) if isinstance(node.op, ast.And) else (held, result)
+            result = ast.copy_location(ast.IfExp(test, *branches), node)
+        return result
+
+    def _comparison(self, node: ast.Compare, left: ast.expr, link: int) -> ast.expr:
+        operation = type(node.ops[link]).__name__, left, self.value(node.comparators[link])
+        if link == len(node.ops) - 1:
+            return hook(node, "compare", *operation)
+        rest = self._comparison(node, hook(node, "held"), link + 1)
+        chain = ast.IfExp(hook(node, "compare_and_hold", *operation), rest, hook(node, "held"))
+        return ast.copy_location(chain, node)
+
+    def _comprehension(
+        self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+    ) -> ast.expr:
+        first = node.generators[0]
+        sources = [self.iterable(first.iter, first.target)]  # evaluated in the enclosing scope
+        outer = self.names.loop_variables
+        self.names.loop_variables = outer + bound(*(loop.target for loop in node.generators))
+        sources += [self.iterable(loop.iter, loop.target) for loop in node.generators[1:]]
+        loops = [
+            replaced(
+                loop,
+                target=self.target(loop.target),
+                iter=source,
+                ifs=[hook(loop.iter, "tick"), *map(self.condition, loop.ifs)],
+            )
+            for loop, source in zip(node.generators, sources, strict=True)
+        ]
+        if isinstance(node, ast.DictComp):
+            fields = {"key": self._key(node.key), "value": self.value(node.value)}
+        else:
+            fields = {"elt": (self._key if isinstance(node, ast.SetComp) else self.value)(node.elt)}
+        self.names.loop_variables = outer
+        return replaced(node, generators=loops, **fields)

@@ -1,0 +1,93 @@
+"""Say which names a piece of syntax binds, and where each name of a function lives."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+
+from lazyjit.tracing.source import Definition
+
+
+class Home(Enum):
+    LOCAL = auto()
+    CELL = auto()  # a local that an inner function uses
+    FREE = auto()  # a cell of an enclosing function
+    GLOBAL = auto()
+
+
+def in_scope(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes at and under the roots, less inner scopes and comprehensions' targets."""
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        yield node
+        children: Iterable[ast.AST]
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                children = [*node.decorator_list, node.args]
+            case ast.Lambda():
+                children = [node.args]
+            case ast.ClassDef():
+                children = [*node.decorator_list, *node.bases, *node.keywords]
+            case ast.comprehension():
+                children = [node.iter, *node.ifs]
+            case _:
+                children = ast.iter_child_nodes(node)
+        stack.extend(children)
+
+
+def bound(*roots: ast.AST) -> list[str]:
+    """The names that these nodes assign or delete in their own scope."""
+    names = set()
+    for node in in_scope(roots):
+        match node:
+            case ast.Name(id=name, ctx=ast.Store() | ast.Del()):
+                names.add(name)
+            case ast.alias():
+                names.add(node.asname or node.name.partition(".")[0])
+            case ast.MatchMapping(rest=str(name)):
+                names.add(name)
+            case ast.stmt() | ast.ExceptHandler() | ast.pattern():
+                if isinstance(own := getattr(node, "name", None), str):
+                    names.add(own)
+    return sorted(names)
+
+
+def body_of(definition: Definition) -> list[ast.AST]:
+    body = definition.node.body
+    return list(body) if isinstance(body, list) else [body]
+
+
+class Names:
+    """The variables of one function, by the names that its source gives them."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._code = definition.code
+        self._class = (definition.class_name or "").lstrip("_")
+        body, signature = body_of(definition), definition.node.args
+        parameters = [signature.vararg, signature.kwarg, *signature.kwonlyargs]
+        parameters += signature.posonlyargs + signature.args
+        self.own = {*bound(*body), *(parameter.arg for parameter in parameters if parameter)}
+        for node in in_scope(body):
+            if isinstance(node, ast.Global):
+                self.own -= set(node.names)
+        self.loop_variables: list[str] = []  # of the comprehensions being rewritten
+
+    def mangled(self, name: str) -> str:
+        is_private = self._class and name.startswith("__") and not name.endswith("__")
+        return f"_{self._class}{name}" if is_private else name
+
+    def home(self, name: str) -> Home:
+        if name in self.loop_variables:
+            return Home.LOCAL
+        if self.mangled(name) in self._code.co_freevars:
+            return Home.FREE
+        if name not in self.own:
+            return Home.GLOBAL
+        return Home.CELL if self.mangled(name) in self._code.co_cellvars else Home.LOCAL
+
+    def mentioned(self, node: ast.AST) -> list[str]:
+        """The variables, other than globals, that code at or under the node may use."""
+        names = {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
+        return sorted(name for name in names if self.home(name) is not Home.GLOBAL)

@@ -1,0 +1,282 @@
+"""Recompile a function with hooks, statement by statement, or say why that cannot be done."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import count
+from types import CodeType
+from typing import NamedTuple
+
+from lazyjit.tracing import source
+from lazyjit.tracing.expressions import (
+    GLOBALS,
+    HOOKS,
+    Expressions,
+    closure_over,
+    hook,
+    is_number,
+    pattern_of,
+    replaced,
+    variable,
+)
+from lazyjit.tracing.names import Home, Names, body_of, bound, in_scope
+
+_KEPT_FUNCTIONS = 2048  # traced functions and their helpers; each costs a few kilobytes
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# These would see the hooks' variables, and lazy values in place of the user's.
+_FRAME_BUILTINS = {"breakpoint", "eval", "exec", "locals"}
+_FRAME_BUILTINS_IF_BARE = {"dir", "vars"}
+_FRAME_FUNCTIONS = {"_getframe", "currentframe", "set_trace"}
+
+
+class Refusal(NamedTuple):
+    """Why a function has no hooked form, and whether it may still be given lazy arrays."""
+
+    reason: str
+    remedy: str = ""
+    takes_lazy_arrays: bool = False
+
+
+_NO_SOURCE = Refusal(
+    "its source is missing, or is not what Python is running",
+    "define it in a file or a notebook cell, and keep pytest's assert statements out of it",
+    takes_lazy_arrays=True,
+)
+
+
+def hooked(code: CodeType) -> CodeType | Refusal:
+    """The code with hooks. It has two more keyword-only parameters, `HOOKS` and `GLOBALS`."""
+    return _hooked(code, code.co_filename, code.co_qualname)  # equality ignores these two
+
+
+@lru_cache(_KEPT_FUNCTIONS)
+def _hooked(code: CodeType, *_: str) -> CodeType | Refusal:
+    if code.co_flags & _SUSPENDS:
+        return Refusal("it is a generator or a coroutine", "decorate the functions that it calls")
+    try:
+        definition = source.find(code)
+        if definition is None:
+            return _NO_SOURCE
+        return definition.compile(_Statements(definition).function())
+    except NotImplementedError as error:
+        return Refusal(str(error), "move that part out of the function")
+    except (RecursionError, SyntaxError):  # hooks add to both kinds of nesting
+        return Refusal("it is nested too deeply", "split it up", takes_lazy_arrays=True)
+
+
+def _assign(at: ast.AST, name: str, value: ast.expr) -> ast.stmt:
+    return _located(ast.Assign([ast.Name(name, ast.Store())], value), at)
+
+
+def _located(statement: ast.stmt, at: ast.AST) -> ast.stmt:
+    return ast.copy_location(statement, hook(at, "position"))
+
+
+def _run(calls: Iterable[ast.expr]) -> list[ast.stmt]:
+    return [ast.copy_location(ast.Expr(call), call) for call in calls]
+
+
+def _is_literal(pattern: ast.pattern) -> bool:
+    """Whether matching looks at nothing but the subject."""
+    return not any(isinstance(node, ast.Name) for node in ast.walk(pattern))
+
+
+class _Statements(Expressions):
+    def __init__(self, definition: source.Definition) -> None:
+        super().__init__(Names(definition))
+        self._definition = definition
+        self._temporaries = (f"_lazyjit_{number}" for number in count())
+
+    def function(self) -> source.Function:
+        self._refuse_frame_access()
+        node = self._definition.node
+        signature = replaced(
+            node.args,
+            kwonlyargs=[*node.args.kwonlyargs, ast.arg(HOOKS), ast.arg(GLOBALS)],
+            kw_defaults=[*node.args.kw_defaults, None, None],
+        )
+        if isinstance(node, ast.Lambda):
+            return replaced(node, args=signature, body=self.value(node.body))
+        # A loop's body appears twice, and a name cannot be declared after its use.
+        declarations = [n for n in in_scope(node.body) if isinstance(n, ast.Global | ast.Nonlocal)]
+        body = [*declarations, *self.block(node.body)]
+        return replaced(node, args=signature, body=body)
+
+    def _refuse_frame_access(self) -> None:
+        for node in in_scope(body_of(self._definition)):
+            match node:
+                case ast.Call(func=ast.Name(id=name)) if self.names.home(name) is Home.GLOBAL:
+                    reads_frame = name in _FRAME_BUILTINS or name in _FRAME_FUNCTIONS
+                    if reads_frame or (name in _FRAME_BUILTINS_IF_BARE and not node.args):
+                        raise NotImplementedError(f"it calls {name}()")
+                case ast.Call(func=ast.Attribute(attr=name)) if name in _FRAME_FUNCTIONS:
+                    raise NotImplementedError(f"it calls {name}()")
+
+    def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        return [new for node in body for new in self._statement(node)]
+
+    def _noticed(self, at: ast.AST, *binders: ast.AST) -> list[ast.stmt]:
+        return _run(self.notices(at, bound(*binders)))
+
+    def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        match node:
+            case ast.Expr() | ast.Return():
+                return [replaced(node, value=node.value and self.value(node.value))]
+            case ast.Assign():
+                return self._assignment(node, node.targets, node.value)
+            case ast.AnnAssign():
+                return self._assignment(node, [node.target], node.value) if node.value else [node]
+            case ast.AugAssign():
+                return self._augmented(node)
+            case ast.Delete():
+                targets = [self.target(target) for target in node.targets]
+                return [replaced(node, targets=targets), *self._noticed(node, node)]
+            case ast.If():
+                body, orelse = self.block(node.body), self.block(node.orelse)
+                return [replaced(node, test=self.condition(node.test), body=body, orelse=orelse)]
+            case ast.For() | ast.While():
+                return self._loop(node)
+            case ast.With():
+                return [self._with(node)]
+            case ast.Try() | ast.TryStar():
+                return [self._try(node)]
+            case ast.Raise():
+                error, cause = (part and self.value(part) for part in (node.exc, node.cause))
+                return [replaced(node, exc=error, cause=cause)]
+            case ast.Assert():
+                message = node.msg and hook(node.msg, "concrete", self.value(node.msg))
+                return [replaced(node, test=self.condition(node.test), msg=message)]
+            case ast.Match():
+                return [self._match(node)]
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                decorators = [hook(d, "decorator", self.value(d)) for d in node.decorator_list]
+                new = replaced(node, decorator_list=decorators, args=self.signature(node.args))
+                return [new, *_run(self.notices(node, [node.name]))]
+            case ast.Import() | ast.ImportFrom(level=0):
+                return self._import(node)
+            case ast.Global() | ast.Nonlocal():
+                return [_located(ast.Pass(), node)]
+            case ast.Pass() | ast.Break() | ast.Continue():
+                return [node]
+        shared = closure_over(self.names.mentioned(node))
+        sharing = hook(node, "share", shared, f"a {type(node).__name__} statement")
+        return [*_run([sharing]), node, *self._arrivals(node, node)]
+
+    def _arrivals(self, at: ast.AST, binder: ast.AST) -> list[ast.stmt]:
+        """Tell the hooks of names that plain Python has bound."""
+        arrivals = [_assign(at, name, hook(at, "arrive", variable(name))) for name in bound(binder)]
+        return arrivals + self._noticed(at, binder)
+
+    def _assignment(self, at: ast.stmt, targets: list[ast.expr], value: ast.expr) -> list[ast.stmt]:
+        if len(targets) == 1:
+            given = self.unpacked(value, targets[0])
+        elif not any(map(pattern_of, targets)):
+            given = self.value(value)
+        else:
+            name = next(self._temporaries)
+            self.names.own.add(name)
+            held = ast.copy_location(variable(name), value)
+            each = [new for target in targets for new in self._assignment(at, [target], held)]
+            return [_assign(at, name, self.value(value)), *each, _assign(at, name, ast.Constant(0))]
+        given = self.assigned(given, bound(*targets))
+        assignment = ast.Assign([self.target(target) for target in targets], given)
+        return [ast.copy_location(assignment, at), *self._noticed(at, *targets)]
+
+    def _augmented(self, node: ast.AugAssign) -> list[ast.stmt]:
+        operation = type(node.op).__name__, self.value(node.value), is_number(node.value)
+        if isinstance(node.target, ast.Name):
+            name, current = node.target.id, self.value(replaced(node.target, ctx=ast.Load()))
+            result = self.assigned(hook(node, "in_place", current, *operation), [name])
+            return [_assign(node, name, result), *self._noticed(node, node.target)]
+        target = self.target(node.target)
+        assert isinstance(target, ast.Subscript)
+        fetched = hook(node, "fetch", target.value, target.slice)
+        return _run([hook(node, "update", fetched, *operation)])
+
+    def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
+        """The loop keeps its plain body too, and switches to it if the trace gives up."""
+        flag = next(self._temporaries)
+        step = hook(node, "step", closure_over(self.names.mentioned(node)))
+        switch = ast.NamedExpr(ast.Name(flag, ast.Store()), step)
+        is_plain = ast.BoolOp(ast.Or(), [variable(flag), switch])
+        plain = [_Undeclare().visit(statement) for statement in node.body]
+        body = [_located(ast.If(is_plain, plain, self.block(node.body)), node)]
+        loop = replaced(node, body=body, orelse=self.block(node.orelse))
+        if isinstance(loop, ast.For):
+            body[:0] = self._noticed(node, loop.target)
+            loop.iter, loop.target = self.iterable(loop.iter, loop.target), self.target(loop.target)
+        else:
+            test = ast.IfExp(variable(flag), loop.test, self.condition(loop.test))
+            loop.test = ast.copy_location(test, loop.test)
+        return [_assign(node, flag, ast.Constant(False)), loop]
+
+    def _with(self, node: ast.With) -> ast.stmt:
+        items, targets = [], []
+        for item in node.items:
+            target = item.optional_vars
+            manager = self.value(item.context_expr)
+            manager = hook(item.context_expr, "manager", manager, pattern_of(target))
+            items.append(ast.withitem(manager, target and self.target(target)))
+            targets += [target] if target else []
+        body = self._noticed(node, *targets) + self.block(node.body)
+        return replaced(node, items=items, body=body)
+
+    def _try(self, node: ast.Try | ast.TryStar) -> ast.stmt:
+        def careful(body: list[ast.stmt]) -> list[ast.stmt]:
+            item = ast.withitem(hook(body[0], "careful"))
+            return [_located(ast.With([item], self.block(body)), body[0])]
+
+        # `finally` must see the errors of the other clauses in time, too.
+        def clause(body: list[ast.stmt]) -> list[ast.stmt]:
+            return careful(body) if body and node.finalbody else self.block(body)
+
+        handlers = []
+        for handler in node.handlers:
+            caught = handler.type and hook(handler.type, "concrete", self.value(handler.type))
+            handlers.append(replaced(handler, type=caught, body=clause(handler.body)))
+        return replaced(
+            node,
+            body=careful(node.body),
+            handlers=handlers,
+            orelse=clause(node.orelse),
+            finalbody=self.block(node.finalbody),
+        )
+
+    def _match(self, node: ast.Match) -> ast.stmt:
+        is_literal = all(_is_literal(case.pattern) for case in node.cases)
+        subject = hook(node.subject, "subject", self.value(node.subject), is_literal)
+        cases = [
+            replaced(
+                case,
+                guard=case.guard and self.condition(case.guard),
+                body=self._arrivals(case.pattern, case.pattern) + self.block(case.body),
+            )
+            for case in node.cases
+        ]
+        return replaced(node, subject=subject, cases=cases)
+
+    def _import(self, node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
+        if isinstance(node, ast.Import):
+            before = [hook(node, "importing", alias.name) for alias in node.names]
+            return [*_run(before), node, *self._noticed(node, node)]
+        before = [hook(node, "importing", node.module, *(alias.name for alias in node.names))]
+        loads = [
+            _assign(node, alias.asname or alias.name, hook(node, "imported", node.module, alias.name))
+            for alias in node.names
+        ]
+        return [*_run(before), node, *loads, *self._noticed(node, node)]
+
+
+class _Undeclare(ast.NodeTransformer):
+    """Copy a statement, less the function's own `global` and `nonlocal` declarations."""
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            return ast.copy_location(ast.Pass(), node)
+        if isinstance(node, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            return node
+        lists = {name: list(old) for name, old in ast.iter_fields(node) if isinstance(old, list)}
+        return self.generic_visit(replaced(node, **lists))
