@@ -8,9 +8,11 @@ An emitter asks first, so that nothing is built when nobody listens:
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from time import perf_counter_ns
 from typing import Literal
 
 from lazyjit import settings
@@ -19,7 +21,7 @@ Site = tuple[str, str, int]  # an operation or a function, its file and its line
 
 
 def place(site: Site | None) -> str:
-    return f"{site[1]}:{site[2]}" if site and site[1] else "an unknown line"
+    return f"{os.path.basename(site[1])}:{site[2]}" if site and site[1] else "an unknown line"
 
 
 class Event:
@@ -48,6 +50,7 @@ class Recorded(Event):
     """An operation joined the graph. Its nodes, and no others, have this very `site` object."""
 
     site: Site
+    time: int = field(default_factory=perf_counter_ns)
 
 
 @dataclass(frozen=True)

@@ -234,7 +234,7 @@ def options(**values: Any) -> Iterator[None]:
 
 def set_option(name: str, value: Any) -> None:
     """Set an option for the whole process. The value may be a string."""
-    global _process_wide
+    global _process_wide  # noqa: PLW0603
     change = {name: _parse(name, value)}
     _process_wide = _process_wide | change
 

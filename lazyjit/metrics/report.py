@@ -38,21 +38,35 @@ def executed_fallback_ops() -> list[str]:
     return [name for name in registry.counter_names() if name.startswith(FALLBACK_PREFIX)]
 
 
+class _Reading(NamedTuple):
+    counters: dict[str, int]
+    metrics: dict[str, tuple[int, float]]
+
+    @classmethod
+    def now(cls) -> _Reading:
+        return cls(
+            {name: registry.counter_value(name) for name in registry.counter_names()},
+            {name: (METRICS[name].count, METRICS[name].total) for name in registry.metric_names()},
+        )
+
+
 class Scope(Mapping[str, int]):
     """How much each counter has changed in a block, on all threads. Others read 0."""
 
     def __init__(self) -> None:
-        self._start = self._read()
-        self._end: dict[str, int] | None = None
-
-    @staticmethod
-    def _read() -> dict[str, int]:
-        return {name: registry.counter_value(name) for name in registry.counter_names()}
+        self._start = _Reading.now()
+        self._end: _Reading | None = None
 
     def _changes(self) -> dict[str, int]:
-        end = self._read() if self._end is None else self._end
-        changes = {name: value - self._start.get(name, 0) for name, value in end.items()}
+        before, after = self._start.counters, (self._end or _Reading.now()).counters
+        changes = {name: value - before.get(name, 0) for name, value in after.items()}
         return {name: change for name, change in changes.items() if change}
+
+    def metric_totals(self, name: str) -> tuple[int, float]:
+        """How many samples a metric gained, and their sum."""
+        before = self._start.metrics.get(name, (0, 0))
+        after = (self._end or _Reading.now()).metrics.get(name, before)
+        return after[0] - before[0], after[1] - before[1]
 
     def __getitem__(self, name: str) -> int:
         return self._changes().get(name, 0)
@@ -79,7 +93,7 @@ def scope() -> Iterator[Scope]:
     try:
         yield change
     finally:
-        change._end = change._read()
+        change._end = _Reading.now()
 
 
 def percentiles(series: Metric) -> dict[int, float]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import warnings
+from collections import deque
 from dataclasses import dataclass
 from importlib import import_module
 from operator import attrgetter
@@ -14,12 +15,14 @@ from lazyjit import events, metrics
 from lazyjit.backends.interface import Backend, CompileError, Program
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.plan import Machine, Plan
-from lazyjit.runtime.records import Planned, Sites, last_site
+from lazyjit.runtime.records import Change, Planned, Sites, last_site
 from lazyjit.settings import Options
 
 # A node and its share of a plan take about a kilobyte, so this caps the cache near 500 MB
 # where `cache_size` alone would admit a thousand unrolled time loops.
 MOST_NODES = 500_000
+_SAME_CODE = 1 / 3  # the share of lines in common, low enough for the two sides of a branch
+_REMEMBERED_EVICTIONS = 4096  # by hash alone, to tell a user that the cache is too small
 
 _HITS = metrics.counter("CachedCompile")
 _MISSES = metrics.counter("UncachedCompile")
@@ -40,6 +43,7 @@ class Cached:
     backend: str
     graph: Graph
     sites: Sites  # of the capture that missed, to say later what changed
+    lines: frozenset[tuple[str, int]]
     program: Program
     failure: str | None
     used: int  # when it last ran
@@ -47,6 +51,7 @@ class Cached:
 
 
 _programs: dict[tuple[str, Graph], Cached] = {}
+_evicted: deque[int] = deque(maxlen=_REMEMBERED_EVICTIONS)
 
 # Hits take no lock. Misses take turns, so that threads on one cold graph compile it once. A fork
 # waits its turn too: the child must not inherit a compiler stopped halfway, with its locks held.
@@ -91,12 +96,15 @@ def _miss(graph: Graph, sites: Sites, options: Options) -> Cached:
     end = perf_counter_ns()
     _COMPILE_TIME.add(end - start)
     _GRAPH_SIZE.add(len(graph.entries))
-    cached = Cached(options.backend, graph, sites, program, failure, end)
+    cached = Cached(options.backend, graph, sites, _lines(sites), program, failure, end)
     if events.wanted():
-        events.emit(Planned(sites, None, start, end))
+        events.emit(Planned(sites, _why_missed(cached), start, end))
+    news = failure and not any(
+        old.failure == failure and old.lines == cached.lines for old in _programs.values()
+    )
     _programs[options.backend, graph] = cached
     _trim(options.cache_size)
-    if failure:
+    if failure and news:
         _warn(failure, sites)
     return cached
 
@@ -124,15 +132,55 @@ def _trim(most_graphs: int) -> None:
     nodes = sum(len(cached.sites) for cached in _programs.values())
     while len(_programs) > most_graphs or (nodes > MOST_NODES and len(_programs) > 1):
         oldest = min(_programs.values(), key=attrgetter("used"))
-        del _programs[oldest.backend, oldest.graph]
-        oldest.evicted = True
+        forget(oldest)
+        _evicted.append(hash((oldest.backend, oldest.graph)))
         nodes -= len(oldest.sites)
         _EVICTIONS.add()
 
 
-def clear() -> None:
-    """Forget every graph. The backends keep their kernels."""
+def forget(cached: Cached) -> None:
+    """Drop a graph. The backends keep their kernels."""
     with _compiling:
-        for cached in _programs.values():
+        if not cached.evicted:
             cached.evicted = True
-        _programs.clear()
+            del _programs[cached.backend, cached.graph]
+
+
+def clear() -> None:
+    with _compiling:
+        for cached in list(_programs.values()):
+            forget(cached)
+        _evicted.clear()
+
+
+def _lines(sites: Sites) -> frozenset[tuple[str, int]]:
+    return frozenset(site[1:] for site in sites if site)
+
+
+def _why_missed(new: Cached) -> Change | None:
+    if hash((new.backend, new.graph)) in _evicted:
+        what = "nothing, but it was evicted from the graph cache"
+        return Change(last_site(new.sites), what, "Raise the cache_size option.")
+
+    def likeness(old: Cached) -> float:
+        return len(old.lines & new.lines) / max(len(old.lines | new.lines), 1)
+
+    old = max(_programs.values(), key=lambda old: (likeness(old), old.used), default=None)
+    if old is None or likeness(old) < _SAME_CODE:
+        return None
+    return difference(old, new.backend, new.graph, new.sites)
+
+
+def on_same_lines(sites: Sites) -> list[Cached]:
+    """The cached graphs that came from exactly these lines, the latest used first."""
+    lines = _lines(sites)
+    found = [cached for cached in _programs.copy().values() if cached.lines == lines]
+    return sorted(found, key=attrgetter("used"), reverse=True)
+
+
+def difference(old: Cached, backend: str, graph: Graph, sites: Sites) -> Change:
+    from lazyjit.runtime.changes import what_changed  # kept out of `import lazyjit`
+
+    if old.backend != backend:
+        return Change(last_site(sites), f"the backend was {old.backend}, now {backend}")
+    return what_changed(old.graph, old.sites, graph, sites)

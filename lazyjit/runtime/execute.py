@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter_ns
 from typing import Any
 
@@ -20,7 +21,7 @@ _EXECUTE_TIME = metrics.metric("ExecuteTime", "ns")
 class Compiled:
     """A cached program and the lines of one capture, under the options of that moment.
 
-    It holds no array. Whoever keeps one drops it when the options change or it is `evicted`.
+    It holds no array. Whoever keeps one drops it when the options change or it is evicted.
     """
 
     __slots__ = ("_run", "cached", "sites")
@@ -28,7 +29,11 @@ class Compiled:
     def __init__(self, cached: Cached, sites: Sites, verify: bool) -> None:
         self.cached = cached
         self.sites = sites
-        self._run = cached.program.run
+        self._run: Callable[[Sequence[Any], Sequence[Any]], list[Any]] = cached.program.run
+        if verify:
+            from lazyjit.runtime.verify import run_verified  # kept out of `import lazyjit`
+
+            self._run = partial(run_verified, cached, sites)
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
         """One array for each result of the graph: its target, or a new one."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lazyjit.events import Event, place
 from lazyjit.ir.graph import Graph
@@ -17,19 +18,30 @@ def last_site(sites: Sites) -> Site | None:
     return next(filter(None, reversed(sites)), None)
 
 
+def named(site: Site | None) -> str:
+    return f"{site.operation} at {place(site)}" if site else "an operation"
+
+
+class Change(NamedTuple):
+    site: Site | None
+    what: str
+    remedy: str = ""
+
+
 @dataclass(frozen=True)
 class Planned(Event):
     """A graph missed the cache. `change` says why, if the same lines were compiled before."""
 
     sites: Sites
-    change: str | None
+    change: Change | None
     start: int
     end: int
 
     def message(self) -> str:
+        why = self.change.what if self.change else "first time"
         return (
             f"compiled a graph of {len(self.sites)} nodes ending at {place(last_site(self.sites))} "
-            f"in {(self.end - self.start) / 1e6:.1f} ms: {self.change or 'first time'}"
+            f"in {(self.end - self.start) / 1e6:.1f} ms: {why}"
         )
 
 

@@ -1,0 +1,21 @@
+"""Small graphs made without the frontend, and backends that misbehave on purpose."""
+
+from types import SimpleNamespace
+
+from lazyjit.frontend import elementwise
+from lazyjit.ir import builder
+from lazyjit.ir.nodes import Map, Site
+from lazyjit.runtime import cache
+
+
+def apply(ufunc, *operands, line=1):
+    dtype = operands[0].dtype
+    formula = elementwise.formula(ufunc, (dtype,) * (len(operands) + 1))
+    node = builder.node(Map(formula), operands, operands[0].shape, dtype)
+    return node._replace(site=Site(ufunc.__name__, "user.py", line))
+
+
+def replace_backend(monkeypatch, name, prepare):
+    real = cache.backend
+    fake = SimpleNamespace(prepare=prepare)
+    monkeypatch.setattr(cache, "backend", lambda wanted: fake if wanted == name else real(wanted))
