@@ -45,16 +45,16 @@ class Routine:
             raise TypeError(f"{self.name} gives {[r.dtype.name for r in results]}")
         numbers: dict[Instruction, int] = {}
         visited: dict[int, int] = {}
-
-        def number(scalar: Scalar) -> int:
-            if id(scalar) not in visited:
-                operands = tuple(map(number, scalar.operands))
-                instruction = Instruction(scalar.op, scalar.dtype, operands, scalar.detail)
-                visited[id(scalar)] = numbers.setdefault(instruction, len(numbers))
-            return visited[id(scalar)]
-
-        positions = tuple(map(number, results))
-        return Code(tuple(numbers), positions)
+        stack = list(reversed(results))
+        while stack:
+            scalar = stack[-1]
+            if waiting := [x for x in reversed(scalar.operands) if id(x) not in visited]:
+                stack += waiting
+                continue
+            operands = tuple(visited[id(x)] for x in stack.pop().operands)
+            instruction = Instruction(scalar.op, scalar.dtype, operands, scalar.detail)
+            visited[id(scalar)] = numbers.setdefault(instruction, len(numbers))
+        return Code(tuple(numbers), tuple(visited[id(x)] for x in results))
 
     @cached_property
     def cost(self) -> int:

@@ -1,0 +1,86 @@
+"""Indices as affine functions of a loop nest's axes, so that a view costs nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from lazyjit.ir.nodes import IndexMap, Shape
+
+T = TypeVar("T")
+
+
+class Affine(NamedTuple):
+    """`offset`, plus each axis's position times its step. Terms are in the order of their axes."""
+
+    offset: int = 0
+    terms: tuple[tuple[int, int], ...] = ()
+
+    def shifted(self, by: int) -> Affine:
+        return Affine(self.offset + by, self.terms)
+
+    def step(self, axis: int) -> int:
+        return next((step for other, step in self.terms if other == axis), 0)
+
+    def bounds(self, extents: Sequence[int]) -> tuple[int, int]:
+        """The least and the greatest value."""
+        reaches = [step * (extents[axis] - 1) for axis, step in self.terms]
+        low = sum(reach for reach in reaches if reach < 0)
+        return self.offset + low, self.offset + sum(reaches) - low
+
+    @property
+    def plain_axis(self) -> int | None:
+        """The axis whose position this simply is, if any."""
+        if not self.offset and len(self.terms) == 1 and self.terms[0][1] == 1:
+            return self.terms[0][0]
+        return None
+
+
+Index = tuple[Affine, ...]
+ZERO = Affine()
+
+
+def along(axis: int) -> Affine:
+    return Affine(0, ((axis, 1),))
+
+
+def dot(index: Iterable[Affine], weights: Iterable[int], offset: int = 0) -> Affine:
+    steps: dict[int, int] = {}
+    for place, weight in zip(index, weights, strict=True):
+        if weight:
+            offset += place.offset * weight
+            for axis, step in place.terms:
+                steps[axis] = steps.get(axis, 0) + step * weight
+    return Affine(offset, tuple(sorted(term for term in steps.items() if term[1])))
+
+
+@lru_cache(maxsize=4096)  # a time loop applies the same few maps at every step
+def through(view: IndexMap, index: Index) -> Index:
+    return tuple(dot(index, *row) for row in zip(view.steps, view.offsets, strict=True))
+
+
+def replaced(items: tuple[T, ...], position: int, item: T) -> tuple[T, ...]:
+    return (*items[:position], item, *items[position + 1 :])
+
+
+def axes_of(index: Index) -> set[int]:
+    return {axis for place in index for axis, _ in place.terms}
+
+
+def identity(shape: Shape) -> Index:
+    """The index whose axis `k` runs along dimension `k`."""
+    return tuple(along(k) if extent != 1 else ZERO for k, extent in enumerate(shape))
+
+
+def dense_strides(shape: Shape) -> tuple[int, ...]:
+    strides, stride = [], 1
+    for extent in reversed(shape):
+        strides.append(stride)
+        stride *= max(extent, 1)
+    return tuple(reversed(strides))
+
+
+def is_dense(shape: Shape, strides: Sequence[int]) -> bool:
+    pairs = zip(shape, strides, dense_strides(shape), strict=True)
+    return all(stride == dense for extent, stride, dense in pairs if extent > 1)

@@ -1,0 +1,216 @@
+"""Decide which values are stored and which kernel computes each, from the results backwards.
+
+When a node's turn comes, all its readers have a group and an index. It is inlined into them
+unless that is impossible or wasteful. Otherwise it is stored: by a group that runs no later than
+its first reader, or by a new one that runs before all the others, so no cycle can arise.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from lazyjit.ir.nodes import Call, Data, Node, Reshape, Scan, Scatter, Update
+from lazyjit.ir.plan import Machine, Refusal
+from lazyjit.schedule import limits, roots
+from lazyjit.schedule.affine import Index, axes_of
+from lazyjit.schedule.estimates import estimate, is_worth_storing
+from lazyjit.schedule.group import TOO_LARGE, Group, Root, Use
+from lazyjit.schedule.nest import Nest
+from lazyjit.schedule.prepare import FREE, IN_MEMORY, WRITES, Program, owner, size, viewed
+from lazyjit.schedule.regions import are_disjoint, written_box
+
+# How far back a stored node looks for a kernel to share.
+_NEIGHBOURS = 6
+
+Shares = dict[Index, float]
+
+
+class Fusion(NamedTuple):
+    groups: list[Group]  # in the order that they run
+    refusals: tuple[Refusal, ...]
+
+
+def fuse(program: Program, machine: Machine) -> Fusion:
+    fuser = _Fuser(program, machine)
+    for node in reversed(program.nodes):
+        fuser.visit(node)
+    return Fusion(fuser.groups[::-1], tuple(reversed(fuser.refusals)))
+
+
+class _Fuser:
+    def __init__(self, program: Program, machine: Machine) -> None:
+        self.program, self.machine = program, machine
+        self.estimates = estimate(program)
+        self.results = {owner(node) for node, _ in program.results}
+        self.overwrites = {owner(node) for node, target in program.results if target is not None}
+        self.groups: list[Group] = []
+        self.refusals: list[Refusal] = []
+        self.uses: dict[Node, dict[Group, Shares]] = defaultdict(dict)
+        self.needed_by: dict[Node, int] = {}  # the first group that reads all of it from memory
+        self.writers: dict[Node, list[Group]] = defaultdict(list)  # those that update a base
+        # Joining a group that runs after a write would keep the old contents alive across it.
+        self.fence = 0
+
+    def visit(self, node: Node) -> None:
+        uses = self.uses.pop(node, {})
+        pinned = node in self.results or node in self.needed_by or node in self.writers
+        if not uses and not pinned:
+            return
+        if isinstance(node.op, Data | Reshape):
+            self.load(node, uses)
+            if isinstance(node.op, Reshape):
+                readers = [group.number for group in (*uses, *self.writers.get(node, ()))]
+                self.need(node.operands[0], max([self.needed_by.get(node, -1), *readers]))
+            return
+        reason = self.program.stored.get(node)
+        if not pinned and not isinstance(node.op, IN_MEMORY) and node not in self.program.stored:
+            reason = None if isinstance(node.op, FREE) else self.reason_to_store(node, uses)
+            if reason is None:
+                for group, shares in uses.items():
+                    self.inline(node, group, shares)
+                return
+        self.store(node, uses, reason)
+
+    def need(self, node: Node, by: int) -> None:
+        self.needed_by[node] = max(by, self.needed_by.get(node, -1))
+
+    def load(self, node: Node, uses: dict[Group, Shares]) -> None:
+        for group, shares in uses.items():
+            group.reads.extend((node, index) for index in shares)
+
+    def inline(self, node: Node, group: Group, shares: Shares) -> None:
+        if not isinstance(node.op, FREE):
+            group.size += group.growth(node, group.distinct(node, shares)[1])
+        gathers = len(group.reads)
+        for index, share in shares.items():
+            for use in group.inline(node, index):
+                self.use(group, use, share)
+        for source, _ in group.reads[gathers:]:
+            self.need(source, group.number)
+
+    def use(self, group: Group, use: Use, share: float = 1.0) -> None:
+        shares = self.uses[use.node].setdefault(group, {})
+        shares[use.index] = max(shares.get(use.index, 0.0), share * use.share)
+
+    def reason_to_store(self, node: Node, uses: dict[Group, Shares]) -> str | None:
+        evaluations = 0.0
+        for group, shares in uses.items():
+            elements, statements = group.distinct(node, shares)
+            evaluations += elements
+            if group.size + group.growth(node, statements) > limits.LARGEST_KERNEL:
+                return TOO_LARGE
+            if obstacle := group.obstacle(node, list(shares), self.machine):
+                return obstacle
+            if self.estimates[node].merges_pieces and any(_accumulates(group, i) for i in shares):
+                return "a reduction reads it, and its edges must be peeled"
+        if is_worth_storing(node, self.estimates[node], evaluations):
+            if len(uses) > 1:
+                return f"{len(uses)} kernels read it, and it costs too much to compute in each"
+            return f"each element is read about {evaluations / size(node):.0f} times"
+        if min(group.number for group in uses) < self.deadline(node):
+            return "an array that it reads is written before it is used"
+        return None
+
+    def deadline(self, node: Node) -> int:
+        """The last group that can compute this node and spare a copy of a larger array."""
+        deadline = 0
+        for operand in node.operands:
+            source = viewed(operand)
+            if size(node) < size(source):
+                for writer in self.writers.get(source, ()):
+                    deadline = max(deadline, writer.number + writer.closed)
+        return deadline
+
+    def store(self, node: Node, uses: dict[Group, Shares], reason: str | None) -> None:
+        if not size(node):
+            self.load(node, uses)
+            return
+        if reason is not None:
+            self.refusals.append(Refusal(node.serial, reason))
+        group, index = self.home(node, uses) or self.new_home(node)
+        group.roots.append(Root(node, index))
+        group.piecewise |= self.is_piecewise(node)
+        if isinstance(node.op, WRITES) or node in self.overwrites:
+            self.fence = max(self.fence, group.number)
+        if isinstance(node.op, Call):
+            for operand in node.operands:
+                group.reads.append((viewed(operand), None))
+                self.need(viewed(operand), group.number)
+        elif isinstance(node.op, WRITES):
+            self.writers[node.operands[0]].append(group)
+            if size(node.operands[1]):
+                for operand in node.operands[1:]:
+                    self.use(group, Use(operand, index[: len(operand.shape)]))
+        else:
+            self.inline(node, group, uses.pop(group, {}) | {index: 1.0})
+        self.load(node, uses)
+
+    def is_piecewise(self, node: Node) -> bool:
+        computed = node.operands[1] if isinstance(node.op, WRITES) else node
+        return self.estimates[computed].pieces is not None
+
+    def new_home(self, node: Node) -> tuple[Group, Index]:
+        group = Group(len(self.groups), closed=isinstance(node.op, Call | Scatter))
+        self.groups.append(group)
+        if isinstance(node.op, Call) or 0 in roots.domain(node):
+            group.closed = True
+            return group, ()
+        return group, roots.in_new_nest(group.nest, node)
+
+    def home(self, node: Node, uses: dict[Group, Shares]) -> tuple[Group, Index] | None:
+        """An existing group that can store the node, and the index at which it does."""
+        if isinstance(node.op, Call | Scatter) or 0 in roots.domain(node):
+            return None
+        last = max(self.fence, self.deadline(node), self.needed_by.get(node, -1) + 1)
+        # What a write computes is not what its readers see, so they cannot share its kernel.
+        last = max([last, *(group.number + isinstance(node.op, WRITES) for group in uses)])
+        for writer in self.writers.get(node, ()):
+            last = max(last, writer.number + (bool(uses) or not self.continues(node, writer)))
+        for group in self.groups[max(last, len(self.groups) - _NEIGHBOURS) :]:
+            if group.closed or len(group.roots) >= limits.MOST_STORES:
+                continue
+            before = list(group.nest.axes)
+            read = list(uses.get(group, ()))
+            if read:
+                index = roots.as_read(group, node, read)
+            else:
+                index = roots.beside(group, node, self.machine)
+            if index is not None and self.fits(node, group, index, read):
+                return group, index
+            group.nest = Nest(before)
+        return None
+
+    def continues(self, node: Node, writer: Group) -> bool:
+        """Whether the node is a write that the writer's own, to other places, directly follow."""
+        if not isinstance(node.op, Update) or len(self.writers[node]) > 1 or node in self.results:
+            return False
+        if node in self.needed_by or writer.closed:
+            return False
+        box = written_box(node)
+        return all(are_disjoint(box, written_box(x)) for x, _ in writer.updates_after(node))
+
+    def fits(self, node: Node, group: Group, index: Index, read: list[Index]) -> bool:
+        nest, axes = group.nest, axes_of(index)
+        # A newcomer that the group does not read must leave room for what it inlines in turn.
+        room = limits.LARGEST_KERNEL // (1 if read else 2)
+        statements = group.distinct(node, dict.fromkeys(read, 1.0))[1] if read else 0
+        if group.size + group.growth(node, max(statements, nest.copies(index))) > room:
+            return False
+        if any(axis.cuts and k not in axes for k, axis in enumerate(nest.axes)):
+            return False  # each peeled launch would store it again
+        scope = nest.scope(index)
+        if nest.children(scope) and (group.piecewise or self.is_piecewise(node)):
+            if not all(nest[k].whole for k in nest.children(scope)):
+                return False
+        if self.is_piecewise(node) and _accumulates(group, index):
+            return False
+        if not group.can_be_serial(scope, self.machine) and nest.children(scope):
+            return False
+        if isinstance(node.op, Scan) and not read and not _accumulates(group, index):
+            return False  # it would make the others serial
+        return group.obstacle(node, [*read, index], self.machine) is None
+
+
+def _accumulates(group: Group, index: Index) -> bool:
+    return any(group.nest[axis].whole for axis in axes_of(index))

@@ -1,0 +1,31 @@
+"""Whether a kernel can store into memory that it also reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lazyjit.ir.nodes import Node, Shape
+from lazyjit.schedule.affine import Index
+from lazyjit.schedule.group import Group
+from lazyjit.schedule.prepare import owner
+from lazyjit.schedule.regions import are_disjoint, bounding_box
+
+
+def can_overwrite(group: Group, old: Node, shape: Shape, places: Sequence[Index]) -> bool:
+    """Whether each read of `old` misses the places, in `shape`, or is by the trip that writes."""
+    extents = group.nest.extents
+    for node, index in group.reads:
+        if owner(node) is not owner(old):
+            continue
+        if index is None or node.shape != shape:
+            return False
+        for place in places:
+            same_trip = index == place or (
+                # A trip loads everything before it stores anything, unrolled copies included.
+                group.needs_unrolling
+                and group.without_tiny(node, index) == group.without_tiny(node, place)
+            )
+            if not same_trip:
+                if not are_disjoint(bounding_box(index, extents), bounding_box(place, extents)):
+                    return False
+    return True

@@ -1,0 +1,33 @@
+"""The scheduler's thresholds. Costs are in additions of one element."""
+
+# An extent up to this may be unrolled, and a stride up to it is compiled in. Kernels specialise
+# on no other length.
+TINY = 16
+
+# Copies of a statement that unrolling may make for a stored value, and with its reductions.
+MOST_UNROLLED_STORES = 64
+MOST_UNROLLED = 128
+
+# A last axis this long fills enough lanes to be vectorised itself instead of unrolled.
+SHORTEST_VECTOR = 8
+
+# Primitives in one kernel. LLVM's time grows faster than this does.
+LARGEST_KERNEL = 1500
+MOST_STORES = 16
+
+# Launches that peeling may make of one kernel: a periodic stencil in three dimensions takes 27.
+MOST_BOXES = 64
+
+# Reading an element, and what storing a value and reading it back is worth in recomputation.
+LOAD_COST = 2
+ROUND_TRIP_COST = 24
+
+# Blocks of a column reduction: enough rows to repay a partial result, which all fit in cache.
+FEWEST_BLOCK_ROWS = 32
+MOST_PARTIAL_RESULTS = 1 << 17
+
+# A strip of columns this tall stays in cache from one pass over it to the next.
+TALLEST_STRIP = 2048
+
+# Columns of a transposed operand to read together, so that their cache lines are used up.
+TILE = 64
