@@ -1,0 +1,160 @@
+"""Move vectors between memory and registers, at any stride, touching nothing outside an array.
+
+Each lane has a *row* in memory, and the places at one offset from every row form a *column*.
+Neighbouring columns (the parts of a complex number, the channels of a pixel) move together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from lazyjit.backends.cpu.builder import BYTES, Value
+from lazyjit.backends.cpu.target import Target
+
+# Up to this stride, a shuffle of whole registers beats moving each row by itself.
+LONGEST_SHUFFLED_STRIDE = 4
+# Every vector unit shuffles cheaply within groups of this many bytes.
+_SHUFFLE_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The positions of an axis that run together. In a tail, only the first `count` exist."""
+
+    axis: int | None = None
+    width: int = 1
+    count: Value | None = None
+
+    @property
+    def valid(self) -> Value | int:
+        return self.count or self.width
+
+    def exist(self, element: str) -> Value:
+        """Which lanes exist, found by comparing integers as wide as `element`."""
+        assert self.count is not None
+        code, integer = self.count.code, f"i{8 * BYTES[element]}"
+        numbers = code.sequence(range(self.width), integer)
+        return numbers < code.splat(code.convert("trunc", self.count, integer), numbers.lanes)
+
+
+def _transpose(vectors: Sequence[Value]) -> list[Value]:
+    """Transpose each square that is formed by the same group of lanes in all the vectors."""
+    side, result = len(vectors), list(vectors)
+    code, width, half = vectors[0].code, vectors[0].lanes, side // 2
+    for _ in range(side.bit_length() - 1):
+        result = [
+            code.shuffle(
+                (n - n % side + start + n % side // 2 + n % 2 * width for n in range(width)), a, b
+            )
+            for a, b in zip(result[:half], result[half:], strict=True)
+            for start in (0, half)
+        ]
+    return result
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows that start at `first` and lie `stride` elements apart."""
+
+    first: Value
+    stride: Value | int
+    element: str
+    lanes: Lanes
+    target: Target
+
+    def _at(self, offset: int) -> Value:
+        return self.first.at(offset, self.element)
+
+    def _row(self, lane: int, offset: int) -> Value:
+        """A lane that does not exist gets the last one's row."""
+        code, count = self.first.code, self.lanes.count
+        number = code.minimum(count - 1, lane) if count and lane else code.constant(lane)
+        distance = lane * self.stride if count is None and lane else number * self.stride
+        return self.first.at(distance if lane else 0, self.element).at(offset, self.element)
+
+    def _dense_stride(self) -> int:
+        """The stride, if whole registers can be moved, and otherwise 0."""
+        if not isinstance(self.stride, int) or abs(self.stride) > LONGEST_SHUFFLED_STRIDE:
+            return 0
+        if self.lanes.count is None:
+            return self.stride
+        return 1 if self.stride == 1 and self.target.can_mask(BYTES[self.element]) else 0
+
+    def _runs(self, offsets: Collection[int]) -> list[range]:
+        """Split offsets into runs of neighbours that can be transposed."""
+        longest = min(_SHUFFLE_BYTES // BYTES[self.element], self.lanes.width, 4)
+        runs: list[range] = []
+        for start in sorted(offsets):
+            if not runs or start >= runs[-1].stop:
+                length = longest
+                while any(start + k not in offsets for k in range(length)):
+                    length //= 2
+                runs.append(range(start, start + length))
+        return runs
+
+    def load(self, offset: int, wanted: Collection[int]) -> dict[int, Value]:
+        """The column at `offset`, and those of the `wanted` ones that come with it."""
+        if stride := self._dense_stride():
+            start = offset - (offset - min(wanted)) % abs(stride)
+            return self._load_dense(stride, [k for k in wanted if 0 <= k - start < abs(stride)])
+        run = next(run for run in self._runs(wanted) if offset in run)
+        code, side = self.first.code, len(run)
+        rows = [self._row(n, run.start).load(self.element, side) for n in range(self.lanes.width)]
+        columns = _transpose([code.concatenate(rows[k::side]) for k in range(side)])
+        return dict(zip(run, columns, strict=True))
+
+    def _load_dense(self, stride: int, offsets: list[int]) -> dict[int, Value]:
+        code, width, element = self.first.code, self.lanes.width, self.element
+        if stride == 1:
+            (offset,) = offsets
+            if self.lanes.count is None:
+                return {offset: self._at(offset).load(element, width)}
+            zero = code.constant(0, element, width)
+            arguments = self._at(offset), code.constant(1, "i32"), self.lanes.exist(element), zero
+            return {offset: code.read(f"llvm.masked.load.{zero.suffix}.p0", *arguments)}
+        places = {k: [k + lane * stride for lane in range(width)] for k in offsets}
+        lowest, highest = min(map(min, places.values())), max(map(max, places.values()))
+        # Two halves that may overlap, so that the second ends at the last element needed.
+        half = abs(stride) * width // 2
+        second = highest + 1 - half
+        low, high = (self._at(start).load(element, half) for start in (lowest, second))
+
+        def lane_of(place: int) -> int:
+            return place - lowest if place < lowest + half else place - second + half
+
+        if half == 1:
+            return {k: code.vector([(low, high)[lane_of(p)] for p in places[k]]) for k in offsets}
+        return {k: code.shuffle(map(lane_of, places[k]), low, high) for k in offsets}
+
+    def store(self, columns: Mapping[int, Value]) -> None:
+        remaining = dict(columns)
+        if stride := self._dense_stride():
+            for start in sorted(columns):
+                offsets = range(start, start + abs(stride))
+                if all(offset in remaining for offset in offsets):
+                    self._store_dense(stride, start, [remaining.pop(k) for k in offsets])
+        code = self.first.code
+        for run in self._runs(remaining):
+            side = len(run)
+            rows = _transpose([remaining[offset] for offset in run])
+            # Backwards, so that the last lane overwrites what the missing ones put in its row.
+            for lane in reversed(range(self.lanes.width)):
+                start = lane - lane % side
+                row = code.shuffle(range(start, start + side), rows[lane % side])
+                self._row(lane, run.start).store(row)
+
+    def _store_dense(self, stride: int, start: int, columns: list[Value]) -> None:
+        code, width = self.first.code, self.lanes.width
+        value = columns[0]
+        if stride != 1:
+            padded = columns + columns[:1] * (len(columns) == 3)
+            order = range(width) if stride > 0 else range(width - 1, -1, -1)
+            chosen = (k * width + lane for lane in order for k in range(len(columns)))
+            value = code.shuffle(chosen, code.concatenate(padded))
+        place = self._at(start + min(0, stride * (width - 1)))
+        if self.lanes.count is None:
+            place.store(value)
+        else:
+            mask, align = self.lanes.exist(self.element), code.constant(1, "i32")
+            code.call(f"llvm.masked.store.{value.suffix}.p0", "void", value, place, align, mask)

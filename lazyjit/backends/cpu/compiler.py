@@ -1,0 +1,70 @@
+"""Turn LLVM IR into object code with Numba. Only this module imports Numba."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba.core.codegen import AOTCodeLibrary, AOTCPUCodegen
+from numba.core.compiler_lock import global_compiler_lock
+
+from lazyjit.backends.cpu.target import Target
+from lazyjit.backends.interface import CompileError
+
+
+class _Library(AOTCodeLibrary):  # type: ignore[misc]
+    """Runs a few passes in place of Numba's three pipelines: the IR is already vector code."""
+
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
+        module.triple, module.data_layout = self._final_module.triple, self.codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_sccp_pass()
+        passes.add_aggressive_dce_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(self._final_module, self.codegen._pass_builder())
+
+
+class _Codegen(AOTCPUCodegen):  # type: ignore[misc]
+    """Position-independent code, which reaches its constants without spending a register."""
+
+    _library_class = _Library
+
+    def __init__(self, target: Target) -> None:
+        self._features = target.features
+        super().__init__("lazyjit", target.cpu)
+
+    def _customize_tm_features(self) -> str:
+        return self._features
+
+
+_codegen = cache(_Codegen)
+
+
+@contextmanager
+def _finished(source: str, target: Target) -> Iterator[Any]:
+    try:
+        with global_compiler_lock:
+            library = _codegen(target).create_library("lazyjit")
+            module = llvm.parse_assembly(source)
+            module.verify()
+            library.add_llvm_module(module)
+            library.finalize()
+            yield library
+    except RuntimeError as error:
+        raise CompileError(f"LLVM rejected a kernel: {error}") from error
+
+
+def object_code(source: str, target: Target) -> bytes:
+    with _finished(source, target) as library:
+        return bytes(library.emit_native_object())
+
+
+def assembly(source: str, target: Target) -> str:
+    with _finished(source, target) as library:
+        return str(library.get_asm_str())

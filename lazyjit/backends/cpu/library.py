@@ -1,0 +1,81 @@
+"""Get machine code into the process: from memory, from the disk cache, or by compiling it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from time import perf_counter_ns
+
+import llvmlite
+import llvmlite.binding as llvm
+from cachetools import LRUCache
+
+from lazyjit import events, metrics, settings
+from lazyjit.backends import diskcache
+from lazyjit.backends.cpu import target
+from lazyjit.backends.cpu.render import render
+from lazyjit.ir.loops import Kernel
+
+KERNELS_IN_MEMORY = 2048  # besides those that a cached plan still uses
+
+
+class Library:
+    """Object code, loaded. Its memory is freed with this object."""
+
+    def __init__(self, name: str, source: Callable[[], str]) -> None:
+        host = target.host()
+        folder = settings.current().cache_dir
+        key = repr((name, host, llvmlite.__version__, diskcache.generator_digest("cpu")))
+        code = diskcache.read(folder, key) if folder else None
+        self.was_compiled = code is None
+        if code is None:
+            from lazyjit.backends.cpu import compiler  # Numba takes long to import
+
+            code = compiler.object_code(source(), host)
+            if folder:
+                diskcache.write(folder, key, code)
+        machine = target.machine(host.triple, host.cpu, host.features)
+        # llvmlite's memory manager keeps code within reach of its constants.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        return int(self._engine.get_global_value_address(symbol))
+
+    def keep_forever(self) -> None:
+        self._engine.detach()
+
+
+class LoadedKernel:
+    def __init__(self, kernel: Kernel) -> None:
+        start = perf_counter_ns()
+        self._library = Library(kernel.digest, lambda: render(kernel, target.host()))
+        self.address = self._library.address("kernel")
+        self.strip = ctypes.c_int64.from_address(self._library.address("strip")).value
+        compiled = self._library.was_compiled
+        metrics.counter("KernelCompile").add(compiled)
+        if settings.current().cache_dir:
+            metrics.counter("PersistentCacheMiss" if compiled else "PersistentCacheHit").add()
+        if events.wanted():
+            end = perf_counter_ns()
+            events.emit(
+                events.KernelBuilt(kernel.digest, "compiled" if compiled else "disk", start, end)
+            )
+
+
+_kernels: LRUCache[str, LoadedKernel] = LRUCache(KERNELS_IN_MEMORY)
+
+
+def load(kernel: Kernel) -> LoadedKernel:
+    loaded = _kernels.get(kernel.digest)
+    if loaded is None:
+        loaded = LoadedKernel(kernel)
+        metrics.counter("KernelEviction").add(len(_kernels) == _kernels.maxsize)
+        _kernels[kernel.digest] = loaded
+    return loaded
+
+
+def clear() -> None:
+    """Forget the kernels in memory."""
+    _kernels.clear()

@@ -1,0 +1,75 @@
+"""The compiled runtime that kernels run under: generated and cached like them, and loaded once."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from lazyjit.backends.cpu import target
+from lazyjit.backends.cpu.builder import Module
+from lazyjit.backends.cpu.library import Library
+from lazyjit.backends.cpu.native import abi, allocator, driver, pool
+from lazyjit.ir.nodes import Shape
+from lazyjit.ir.scalar import DType
+
+
+def source(machine: target.Target) -> str:
+    module = Module()
+    pool.define(module, machine)
+    allocator.define(module)
+    driver.define(module)
+    return str(module)
+
+
+class _Table(np.ndarray[Any, Any]):
+    held: object
+
+
+class Runtime:
+    def __init__(self) -> None:
+        for symbol, address in abi.imports().items():
+            llvm.add_symbol(symbol, address)
+        library = Library(f"runtime {abi.FIELDS}", lambda: source(target.host()))
+        self._methods = {name: abi.method(name, library.address(name)) for name in driver.METHODS}
+        functions = [library.address(f"pooled_{name}") for name in abi.ALLOCATOR_FUNCTIONS]
+        self.pooling = abi.allocating_with(functions)
+        self._blocks = library.address("blocks")
+        self._trim = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library.address("trim"))
+        threads = library.address("pool")
+        library.keep_forever()  # workers and arrays may outlive the interpreter
+        if hasattr(os, "register_at_fork"):
+            # A child has no workers and no other callers, which is the pool's first state.
+            os.register_at_fork(after_in_child=lambda: ctypes.memset(threads, 0, 8 * pool.WORDS))
+
+    def builtin(self, name: str, table: list[int], held: object = None) -> Callable[..., Any]:
+        """One of the driver's methods, bound to its table and to what the table points at."""
+        words = np.array(table, np.int64).view(_Table)
+        words.held = held
+        return self._methods[name](words)
+
+    def pooled_bytes(self) -> int:
+        """The memory that freed results left behind for the next ones."""
+        return ctypes.c_int64.from_address(self._blocks + 8 * allocator.POOLED_BYTES).value
+
+    def release_pooled(self) -> None:
+        self._trim(0)
+
+
+runtime = cache(Runtime)
+
+
+def array_guard(
+    forms: Sequence[tuple[DType, Shape, tuple[int, ...], bool]], written: Collection[int]
+) -> Callable[..., bool]:
+    """A test of its arguments against a dtype, shape, byte strides and writeable flag for each.
+
+    They must also be plain, aligned arrays, and no `written` one may overlap another's range.
+    """
+    arrays = [(driver.Layout(*form[:3]), form[3]) for form in forms]
+    return runtime().builtin("guard", driver.guard_table(arrays, written), held=arrays)

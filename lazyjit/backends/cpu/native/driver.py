@@ -1,0 +1,229 @@
+"""Generate the builtins that allocate a plan's arrays, run its launches and check its inputs.
+
+Each reads a table of words, which is its `self`. The function that lays out a table stands next to
+the one that generates its reader.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from enum import IntEnum
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from lazyjit.backends.cpu.builder import WORD, Function, Module, Value
+from lazyjit.backends.cpu.native import abi, pool
+from lazyjit.ir.nodes import Shape
+from lazyjit.ir.scalar import DType
+
+
+class Layout(NamedTuple):
+    """An array's form. A table has only the dtype's address, so its builtin must hold the dtype."""
+
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]
+
+    @property
+    def words(self) -> list[int]:
+        return [id(self.dtype), len(self.shape), *self.shape, *self.strides]
+
+
+class Source(IntEnum):
+    """Where a cell's value comes from."""
+
+    INPUT = 0
+    OUTPUT = 1
+    FLOAT = 2
+    INTEGER = 3
+    BOOL = 4
+
+
+class Job(NamedTuple):
+    """Units `begin` to `end` of a launch, which can keep `team` threads busy."""
+
+    kernel: int
+    begin: int
+    end: int
+    team: int
+    arguments: list[int]
+
+
+def define(module: Module) -> None:
+    for name in ("numpy_ndarray", "PyExc_TypeError", "_Py_NoneStruct"):
+        module.definitions[f"@{name}"] = f"@{name} = external global i8"
+    for name, generate in METHODS.items():
+        generate(module.function(name, "ptr", "ptr", "ptr", WORD))
+
+
+class _Reader:
+    """Reads the words of a builtin's table in order."""
+
+    def __init__(self, code: Function) -> None:
+        self._cursor = code.variable(abi.field(code.parameters[0], "data"))
+
+    def span(self, words: Value | int) -> Value:
+        start = self._cursor.get()
+        self._cursor.set(start.at(words))
+        return start
+
+    def next(self, element: str = WORD) -> Value:
+        return self.span(1).load(element)
+
+    def layout(self) -> tuple[Value, Value, Value, Value]:
+        dtype, ndim = self.next("ptr"), self.next()
+        return dtype, ndim, self.span(ndim), self.span(ndim)
+
+
+def _arguments(code: Function, count: int) -> list[Value]:
+    return [code.parameters[1].at(k).load("ptr") for k in range(count)]
+
+
+def _fail_if(code: Function, condition: Value, *owned: Value) -> None:
+    with code.when(condition, rare=True):
+        for reference in owned:
+            code.call("Py_DecRef", "void", reference)
+        code.leave(code.constant(0, "ptr"))
+
+
+def allocation_table(outputs: Sequence[Layout | int]) -> list[int]:
+    """For `allocate(inputs)`, which lists a new array for a layout and that input for a number."""
+    entries = ([x] if isinstance(x, int) else [-1, *x.words] for x in outputs)
+    return [len(outputs), *chain.from_iterable(entries)]
+
+
+def _allocate(code: Function) -> None:
+    (inputs,) = _arguments(code, 1)
+    table, null = _Reader(code), code.constant(0, "ptr")
+    count = table.next()
+    outputs = code.call("PyList_New", "ptr", count)
+    _fail_if(code, outputs.equals(0))
+    with code.loop(0, count) as index:
+        number, array = table.next(), code.variable(null)
+        with code.when(number >= 0):
+            array.set(code.call("PySequence_GetItem", "ptr", inputs, number))
+        with code.when(number < 0):
+            dtype, ndim, shape, strides = table.layout()
+            code.call("Py_IncRef", "void", dtype)
+            kind, rank = code.literal("@numpy_ndarray", "ptr"), code.convert("trunc", ndim, "i32")
+            rest = shape, strides, null, code.constant(0, "i32"), null
+            array.set(code.call("numpy_new_array", "ptr", kind, dtype, rank, *rest))
+        _fail_if(code, array.get().equals(0), outputs)
+        code.call("PyList_SetItem", "i32", outputs, index, array.get())
+    code.leave(outputs)
+
+
+def launch_table(
+    cells: Sequence[tuple[Source, int]], jobs: Sequence[Job], may_wake: bool
+) -> list[int]:
+    """For `launch(inputs, outputs, scalars, threads)`. With 0 threads, it keeps the GIL."""
+    words = [len(cells), *chain.from_iterable(cells), may_wake, len(jobs)]
+    for *header, arguments in jobs:
+        words += [*header, len(arguments), *arguments]  # type: ignore[list-item]
+    return words
+
+
+def _fill(code: Function, cell: Value, source: Value, item: Value) -> None:
+    """Put an array's address, or a number, in a cell. Returns from the builtin on an error."""
+    with code.when(source <= Source.OUTPUT):
+        ndarray = code.literal("@numpy_ndarray", "ptr")
+        is_array = code.call("PyType_IsSubtype", "i32", abi.field(item, "type"), ndarray)
+        with code.when(is_array.equals(0), rare=True):
+            error = code.literal("@PyExc_TypeError", "ptr").load("ptr")
+            message = code.table(b"the CPU backend runs on NumPy arrays only\0")
+            code.call("PyErr_SetString", "void", error, message)
+        _fail_if(code, is_array.equals(0), item)
+        cell.store(abi.field(item, "data"))
+    with code.when(source > Source.OUTPUT):
+        with code.when(source.equals(Source.FLOAT)):
+            cell.store(code.call("PyFloat_AsDouble", "double", item))
+        with code.when(source.equals(Source.INTEGER)):
+            cell.store(code.call("PyLong_AsUnsignedLongLongMask", WORD, item))
+        with code.when(source.equals(Source.BOOL)):
+            cell.store(code.convert("sext", code.call("PyObject_IsTrue", "i32", item), WORD))
+        _fail_if(code, code.call("PyErr_Occurred", "ptr").differs(0), item)
+
+
+def _launch(code: Function) -> None:
+    table = _Reader(code)
+    count = table.next()
+    cells = code.effect(f"alloca i64, {count}", "ptr")
+    with code.loop(0, count) as index:
+        source, number = table.next(), table.next()
+        sequence = code.parameters[1].at(code.minimum(source, Source.FLOAT)).load("ptr")
+        item = code.call("PySequence_GetItem", "ptr", sequence, number)
+        _fail_if(code, item.equals(0))
+        _fill(code, cells.at(index), source, item)
+        code.call("Py_DecRef", "void", item)
+
+    threads = code.call("PyLong_AsSsize_t", WORD, _arguments(code, 4)[3])
+    callers, state = pool.shared(code, pool.CALLERS), code.variable(code.constant(0, "ptr"))
+    with code.when(threads > 0):
+        state.set(code.call("PyEval_SaveThread", "ptr"))
+        pool.update("add", callers, 1)
+    may_wake = table.next()
+    with code.loop(0, table.next()):
+        kernel, begin, end, team = table.next("ptr"), table.next(), table.next(), table.next()
+        arguments = table.span(table.next())
+        # Every other caller is using a core already.
+        wanted = code.minimum(team, threads - code.maximum(pool.peek(callers) - 1, 0))
+        code.call("share", "void", kernel, arguments, cells, begin, end, wanted, may_wake)
+    with code.when(threads > 0):
+        pool.update("add", callers, -1)
+        code.call("PyEval_RestoreThread", "void", state.get())
+    none = code.literal("@_Py_NoneStruct", "ptr")
+    code.call("Py_IncRef", "void", none)
+    code.leave(none)
+
+
+def guard_table(arrays: Sequence[tuple[Layout, bool]], written: Collection[int]) -> list[int]:
+    """For `guard(*arrays)`: are they so laid out and writeable, with the written ones apart?"""
+    words = [len(arrays)]
+    for layout, writeable in arrays:
+        low = high = 0
+        if 0 not in layout.shape:
+            reaches = (np.subtract(layout.shape, 1) * layout.strides).tolist()
+            low = sum(reach for reach in reaches if reach < 0)
+            high = sum(reach for reach in reaches if reach > 0) + layout.dtype.itemsize
+        words += [abi.ALIGNED | abi.WRITEABLE * writeable, low, high, *layout.words]
+    return [*words, len(written), *written]
+
+
+def _guard(code: Function) -> None:
+    _, arrays, count = code.parameters
+    table = _Reader(code)
+
+    def refuse_if(condition: Value) -> None:
+        with code.when(condition, rare=True):
+            code.leave(code.call("PyBool_FromLong", "ptr", 0))
+
+    refuse_if(table.next().differs(count))
+    lows, highs = (code.effect(f"alloca i64, {count}", "ptr") for _ in range(2))
+    with code.loop(0, count) as index:
+        array = arrays.at(index).load("ptr")
+        refuse_if(abi.field(array, "type").differs(code.literal("@numpy_ndarray", "ptr")))
+        flags = code.convert("zext", abi.field(array, "flags"), WORD)
+        refuse_if((flags & (abi.ALIGNED | abi.WRITEABLE)).differs(table.next()))
+        data = code.convert("ptrtoint", abi.field(array, "data"), WORD)
+        lows.at(index).store(data + table.next())
+        highs.at(index).store(data + table.next())
+        dtype, ndim, shape, strides = table.layout()
+        actual = abi.field(array, "dtype")
+        with code.when(actual.differs(dtype), rare=True):
+            refuse_if(code.call("numpy_same_dtype", "i8", actual, dtype).equals(0))
+        refuse_if(code.convert("zext", abi.field(array, "ndim"), WORD).differs(ndim))
+        with code.loop(0, ndim) as axis:
+            for name, expected in (("shape", shape), ("strides", strides)):
+                refuse_if(abi.field(array, name).at(axis).load().differs(expected.at(axis).load()))
+    with code.loop(0, table.next()):
+        written = table.next()
+        with code.loop(0, count) as other:
+            low = code.maximum(lows.at(written).load(), lows.at(other).load())
+            high = code.minimum(highs.at(written).load(), highs.at(other).load())
+            refuse_if(other.differs(written) & (low < high))
+    code.leave(code.call("PyBool_FromLong", "ptr", 1))
+
+
+METHODS = {"allocate": _allocate, "launch": _launch, "guard": _guard}

@@ -1,0 +1,283 @@
+"""Render scalar primitives and routines, on scalars and on vectors alike.
+
+Without mask registers, a comparison yields lanes of all ones or all zeros, as wide as its operands.
+Logic on bools is done on such integers, because LLVM would pack and unpack vectors of `i1`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from lazyjit.backends.cpu.builder import BYTES, FLOATS, Function, Value
+from lazyjit.backends.cpu.target import Target
+from lazyjit.ir.routine import Instruction, Routine
+from lazyjit.ir.scalar import BOOL, DType
+
+_BYTE: DType = np.dtype(np.uint8)
+
+# By kind of operand: float, signed, unsigned.
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("frem", "srem", "urem"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+}
+_TESTS = {
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {name: name for name in ("sqrt", "fma", "floor", "ceil", "trunc", "rint")}
+_INTRINSICS["popcount"] = "ctpop"
+
+
+def element_of(dtype: DType) -> str:
+    """The LLVM type of an element in memory."""
+    return FLOATS[dtype.itemsize // 8] if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
+
+
+class Arithmetic:
+    """Writes primitives into a function. A scalar operand stands for the same value in all lanes."""
+
+    def __init__(self, code: Function, target: Target, usual_bytes: int) -> None:
+        self.code = code
+        self.target = target
+        self._usual_mask = f"i{8 * usual_bytes}"
+        self._masks: dict[str, str] = {}  # the type that each comparison yields at no cost
+
+    def constant(self, dtype: DType, bits: bytes) -> Value:
+        if dtype == BOOL:
+            return self.code.constant(any(bits), "i1")
+        integer = np.frombuffer(bits, f"i{dtype.itemsize}")[0]
+        if dtype.kind == "f":
+            text = f"bitcast (i{8 * dtype.itemsize} {integer} to {element_of(dtype)})"
+            return self.code.literal(text, element_of(dtype))
+        return self.code.constant(int(integer), element_of(dtype))
+
+    def widen(self, value: Value, lanes: int) -> Value:
+        code = self.code
+        if value.lanes == lanes or value.is_constant:
+            return code.splat(value, lanes)
+        if value.element == "i1":
+            if self.target.has_mask_registers:
+                return code.splat(value, lanes)
+            value = code.convert("sext", value, self._usual_mask)
+        in_register = self.target.register_bytes // BYTES[value.element]
+        return code.repeat(code.splat(value, min(lanes, in_register)), lanes)
+
+    # Bools
+
+    def condition(self, truth: Value) -> Value:
+        """A bool as `i1`."""
+        return truth if truth.element == "i1" else truth < 0
+
+    def test(self, predicate: str, a: Value, b: Value | int) -> Value:
+        truth = self.code.compare(predicate, a, b)
+        self._masks[truth.text] = f"i{8 * BYTES[a.element]}"
+        return truth
+
+    def _resize(self, value: Value, element: str, extend: str = "sext") -> Value:
+        narrows = int(element[1:]) < int(value.element[1:])
+        return self.code.convert("trunc" if narrows else extend, value, element)
+
+    def _natural_mask(self, truth: Value) -> str:
+        if truth.element != "i1":
+            return truth.element
+        return self._masks.get(truth.text, self._usual_mask)
+
+    def masks(self, *truths: Value) -> list[Value]:
+        """Bools in one form, which suits logic."""
+        if truths[0].lanes == 1 or self.target.has_mask_registers:
+            return [self.condition(truth) for truth in truths]
+        narrowest = min(map(self._natural_mask, truths), key=BYTES.__getitem__)
+        return [self._resize(truth, narrowest) for truth in truths]
+
+    def settled(self, value: Value, dtype: DType, lanes: int) -> Value:
+        """The value in a form that depends only on its dtype and lanes, as a variable needs."""
+        value = self.widen(value, lanes)
+        if dtype != BOOL:
+            return value
+        if lanes == 1 or self.target.has_mask_registers:
+            return self.condition(value)
+        return self._resize(value, self._usual_mask)
+
+    def to_memory(self, value: Value, dtype: DType) -> Value:
+        return self.cast(value, BOOL, _BYTE) if dtype == BOOL else value
+
+    def from_memory(self, value: Value, dtype: DType) -> Value:
+        return self.cast(value, _BYTE, BOOL) if dtype == BOOL else value
+
+    def _any(self, truth: Value) -> Value:
+        (mask,) = self.masks(truth)
+        while (
+            mask.element != "i1" and mask.lanes * BYTES[mask.element] > self.target.register_bytes
+        ):
+            low, high = self.code.halves(mask)
+            mask = low | high
+        return self.code.convert("bitcast", self.condition(mask), f"i{mask.lanes}", 1).differs(0)
+
+    # Routines
+
+    def apply(self, routine: Routine, operands: Sequence[Value]) -> list[Value]:
+        instructions, results = routine.code
+        values: list[Value] = []
+        for instruction in instructions:
+            if instruction.op == "input":
+                assert isinstance(instruction.detail, int)
+                values.append(operands[instruction.detail])
+            elif instruction.op == "const":
+                assert isinstance(instruction.detail, bytes)
+                values.append(self.constant(instruction.dtype, instruction.detail))
+            else:
+                lanes = max(values[i].lanes for i in instruction.operands)
+                arguments = [self.widen(values[i], lanes) for i in instruction.operands]
+                source = instructions[instruction.operands[-1]].dtype
+                values.append(self._primitive(instruction, source, arguments))
+        return [values[i] for i in results]
+
+    def _primitive(self, instruction: Instruction, source: DType, operands: list[Value]) -> Value:
+        code = self.code
+        op, dtype, _, detail = instruction
+        if op == "cast" or (op == "bitcast" and BOOL in (source, dtype)):
+            return self.cast(operands[0], source, dtype)
+        if source == BOOL:
+            return self._on_bools(instruction, operands)
+        first, kind = operands[0], "fiu".index(source.kind)
+        if op in _BINARY:
+            return code.binary(_BINARY[op][kind], *operands)
+        if op in _TESTS:
+            return self.test(_TESTS[op][kind], *operands)
+        if op in _INTRINSICS:
+            return code.intrinsic(_INTRINSICS[op], *operands)
+        match op, source.kind:
+            case "select", _:
+                return code.select(self.condition(first), *operands[1:])
+            case "bitcast", _:
+                return code.convert("bitcast", first, element_of(dtype))
+            case "muladd", "f" if self.target.has_fma:
+                return code.intrinsic("fma", *operands)
+            case "muladd" | "fma", _:
+                product = code.binary(_BINARY["mul"][kind], first, operands[1])
+                return code.binary(_BINARY["add"][kind], product, operands[2])
+            case "neg", "f":
+                return code.pure(f"fneg {first}", first.element, first.lanes, first)
+            case "neg", _:
+                return code.constant(0, first.element, first.lanes) - first
+            case "abs", "f":
+                return code.intrinsic("fabs", first)
+            case "abs", "i":
+                return code.intrinsic("abs", first, code.constant(False, "i1"))
+            case "abs", "u":
+                return first
+            case "not", _:
+                return code.binary("xor", first, -1)
+        key = (op, detail, *(operand.text for operand in operands))
+        return code.once(key, lambda: self._with_memory(instruction, source, operands))
+
+    def _on_bools(self, instruction: Instruction, operands: list[Value]) -> Value:
+        code = self.code
+        if instruction.op in ("and", "or", "xor"):
+            return code.binary(instruction.op, *self.masks(*operands))
+        if instruction.op == "not":
+            return code.binary("xor", *self.masks(*operands), -1)  # type: ignore[call-arg]
+        if instruction.op == "select":
+            chosen, yes, no = self.masks(*operands)
+            return (chosen & yes) | (code.binary("xor", chosen, -1) & no)
+        numbers = [self.to_memory(operand, BOOL) for operand in operands]
+        result = self._primitive(instruction, _BYTE, numbers)
+        return result if instruction.op in _TESTS else self.from_memory(result, instruction.dtype)
+
+    def cast(self, value: Value, source: DType, dtype: DType) -> Value:
+        code = self.code
+        element = element_of(dtype)
+        if dtype == BOOL:
+            return self.test(_TESTS["ne"][source.kind != "f"], value, 0)
+        if source == BOOL:
+            return code.select(self.condition(value), code.constant(1, element, value.lanes), 0)
+        if source.kind != "f":
+            extend = "sext" if source.kind == "i" else "zext"
+            if dtype.kind != "f":
+                return self._resize(value, element, extend)
+            return code.convert("sitofp" if source.kind == "i" else "uitofp", value, element)
+        if dtype.kind == "f":
+            return code.convert("fpext" if dtype == np.float64 else "fptrunc", value, element)
+        # Narrow results wrap, as they do in NumPy on the usual processors.
+        wide = "i32" if np.can_cast(dtype, np.int32) else "i64"
+        whole = code.convert("fptoui" if dtype == np.uint64 else "fptosi", value, wide)
+        frozen = code.pure(f"freeze {whole}", wide, whole.lanes, whole)
+        return self._resize(frozen, element)
+
+    def _with_memory(self, instruction: Instruction, source: DType, operands: list[Value]) -> Value:
+        code = self.code
+        op, dtype, _, detail = instruction
+        if op == "lookup":
+            assert isinstance(detail, bytes)
+            index = self.cast(operands[0], source, np.dtype(np.int64))
+            return self.from_memory(gather(code.table(detail), index, element_of(dtype)), dtype)
+        assert isinstance(detail, str)
+        if op == "libm":
+            return self._library_call(detail, operands)
+        rare, usual, *arguments = operands
+        result = code.variable(usual)
+        with code.when(self._any(rare), rare=True):
+            result.set(self._library_call(detail, arguments, (rare, usual)))
+        return result.get()
+
+    def _library_call(
+        self, name: str, operands: Sequence[Value], only: tuple[Value, Value] | None = None
+    ) -> Value:
+        """Call the C library for each lane, or only for some, with the others given."""
+        code = self.code
+        first = operands[0]
+
+        def call(arguments: Sequence[Value]) -> Value:
+            doubles = [code.convert("fpext", argument, "double") for argument in arguments]
+            return code.convert("fptrunc", code.apply(name, *doubles), first.element)
+
+        if first.lanes == 1:
+            return call(operands)
+        rare, usual = only or (code.constant(True, "i1", first.lanes), first)
+        results = spill(usual)
+        wanted = self.to_memory(rare, BOOL)
+        with (
+            each_lane([wanted, *operands], first.lanes) as (lane, (needed, *arguments)),
+            code.when(needed.differs(0)),
+        ):
+            results.at(lane, first.element).store(call(arguments))
+        return results.load(first.element, first.lanes)
+
+
+def spill(value: Value) -> Value:
+    place = value.code.stack(value.element, value.lanes)
+    place.store(value)
+    return place
+
+
+@contextmanager
+def each_lane(vectors: Sequence[Value], count: Value | int) -> Iterator[tuple[Value, list[Value]]]:
+    """Loop over the first lanes of some vectors. Gives the lane, and their elements there."""
+    places = [spill(vector) for vector in vectors]
+    with vectors[0].code.loop(0, count) as lane:
+        pairs = zip(places, vectors, strict=True)
+        yield lane, [place.at(lane, x.element).load(x.element) for place, x in pairs]
+
+
+def gather(base: Value, offsets: Value, element: str) -> Value:
+    code, lanes = base.code, offsets.lanes
+    places = base.at(offsets, element)
+    if lanes == 1:
+        return places.load(element)
+    nothing = code.literal("poison", element, lanes)
+    every = code.constant(True, "i1", lanes)
+    name = f"llvm.masked.gather.{nothing.suffix}.{places.suffix}"
+    return code.read(name, places, code.constant(BYTES[element], "i32"), every, nothing)

@@ -1,0 +1,71 @@
+"""The processor that code is generated for, and what its vector unit can do."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+# What a processor's name implies, for when NUMBA_CPU_FEATURES is empty: an instruction that only
+# appears if the feature is there.
+_PROBE = """
+define <64 x i8> @bytes(<64 x i8> %a) "min-legal-vector-width"="512" {
+  %r = add <64 x i8> %a, %a
+  ret <64 x i8> %r
+}
+define double @fused(double %a) {
+  %r = call double @llvm.fma.f64(double %a, double %a, double %a)
+  ret double %r
+}
+declare double @llvm.fma.f64(double, double, double)
+"""
+_EVIDENCE = {"avx512bw": "vpaddb\t%zmm", "avx2": "vpaddb\t%ymm", "fma": "vfmadd"}
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    register_bytes: int
+    has_fma: bool
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def has_mask_registers(self) -> bool:
+        return self.register_bytes == 64
+
+    def can_mask(self, element_bytes: int) -> bool:
+        """Whether one instruction loads or stores some of a vector's lanes."""
+        return self.has_mask_registers or (self.register_bytes == 32 and element_bytes >= 4)
+
+
+def machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features)
+
+
+def describe(triple: str, cpu: str, features: str) -> Target:
+    if not triple.startswith("x86"):
+        return Target(triple, cpu, features, register_bytes=16, has_fma=True)
+    present = {name: f"+{name}" in features.split(",") for name in _EVIDENCE}
+    if not all(f"{name}," in f"{features}," for name in _EVIDENCE):
+        assembly = machine(triple, cpu, features).emit_assembly(llvm.parse_assembly(_PROBE))
+        present = {name: instruction in assembly for name, instruction in _EVIDENCE.items()}
+    register_bytes = 64 if present["avx512bw"] else 32 if present["avx2"] else 16
+    return Target(triple, cpu, features, register_bytes, present["fma"])
+
+
+@cache
+def host() -> Target:
+    """This processor, unless Numba's variables name another. Reads them as Numba does."""
+    cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None:
+        features = "" if cpu.lower() == "generic" else llvm.get_host_cpu_features().flatten()
+    return describe(llvm.get_process_triple(), cpu, features)

@@ -1,0 +1,68 @@
+"""How many threads a launch may use."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from functools import cache
+from math import ceil
+from pathlib import Path
+
+import threadpoolctl
+
+from lazyjit import __version__, settings
+from lazyjit.backends.cpu.native.pool import MOST_THREADS
+
+
+def quota(groups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+    """The cores' worth of time that this process's control groups allow."""
+    folders = [groups, groups / "cpu"]
+    with suppress(OSError, ValueError):
+        for line in own.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                group = Path(path.lstrip("/"))
+                folders += [groups / controllers / part for part in (group, *group.parents)]
+    limits = [MOST_THREADS]
+    for folder in folders:
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                time, period = " ".join((folder / name).read_text() for name in names).split()
+                limits.append(ceil(int(time) / int(period)))
+    return min(limit for limit in limits if limit > 0)
+
+
+@cache
+def _allowance() -> int:
+    # Dask and joblib set this in their workers, to share the machine out among them.
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return min(quota(), int(requested) or MOST_THREADS) if requested.isdecimal() else quota()
+
+
+def available() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return min(len(affinity(0)) if affinity else os.cpu_count() or 1, _allowance())
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets `threadpool_limits` set the default. It knows pools by a library: ours is llvmlite."""
+
+    user_api = internal_api = "lazyjit"
+    filename_prefixes = ("libllvmlite", "llvmlite")
+    limit = 0
+
+    def get_num_threads(self) -> int:
+        return _Controller.limit or available()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _Controller.limit = 0 if num_threads == available() else num_threads
+
+    def get_version(self) -> str:
+        return __version__
+
+
+threadpoolctl.register(_Controller)
+
+
+def count() -> int:
+    return min(settings.current().threads or _Controller.limit or available(), MOST_THREADS)

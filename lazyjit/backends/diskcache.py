@@ -1,0 +1,103 @@
+"""Keep compiled code in a folder that processes share. Any trouble is just a miss.
+
+An entry is machine code that will be run, so only a file that the user owns, that nobody else can
+write, and that matches its checksum is believed.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import tempfile
+from contextlib import suppress
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+
+MOST_BYTES = 256 * 2**20  # tens of thousands of kernels
+# Listing the folder takes time, so one write in this many does it, on average.
+_WRITES_BETWEEN_TRIMS = 64
+_SUFFIX = ".lazyjit"
+_CHECKSUM_BYTES = 16
+_PACKAGE = Path(__file__).parent.parent
+# Kernels name their routines, so the routines' source shapes the code as a backend's own does.
+_GENERATORS = ("ir", "frontend/elementwise")
+
+
+def _digest(*parts: bytes) -> bytes:
+    return blake2b(b"\0".join(parts), digest_size=_CHECKSUM_BYTES).digest()
+
+
+@cache
+def generator_digest(backend: str) -> str:
+    """Changes with the source of anything that a backend's code is generated from."""
+    folders = (*_GENERATORS, f"backends/{backend}")
+    files = [file for folder in folders for file in sorted((_PACKAGE / folder).rglob("*.py"))]
+    return _digest(*(file.read_bytes() for file in files)).hex()
+
+
+def _path(folder: str, key: str) -> Path:
+    return Path(folder, _digest(key.encode()).hex() + _SUFFIX)
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MOST_BYTES:
+        return False
+    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def read(folder: str, key: str) -> bytes | None:
+    path = _path(folder, key)
+    try:
+        with open(path, "rb", opener=_open_without_waiting) as file:
+            entry = file.read() if _is_trusted(os.fstat(file.fileno())) else b""
+    except OSError:
+        return None
+    checksum, contents = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+    if checksum != _digest(key.encode(), contents):
+        return None
+    with suppress(OSError):
+        path.touch()  # trimming drops the entries that were used longest ago
+    return contents
+
+
+def write(folder: str, key: str, contents: bytes) -> None:
+    checksum = _digest(key.encode(), contents)
+    with suppress(OSError):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(checksum + contents)
+            os.replace(draft, _path(folder, key))
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        if checksum[0] % _WRITES_BETWEEN_TRIMS == 0:
+            trim(folder, MOST_BYTES)
+
+
+def _entries(folder: str) -> list[tuple[int, int, Path]]:
+    """When each was last used, its size and its path. Drafts that killed writers left count."""
+    entries = []
+    for path in Path(folder).glob(f"*{_SUFFIX}"):
+        with suppress(OSError):  # another process may be trimming
+            status = path.stat()
+            entries.append((status.st_mtime_ns, status.st_size, path))
+    return entries
+
+
+def size(folder: str) -> int:
+    return sum(length for _, length, _ in _entries(folder))
+
+
+def trim(folder: str, most_bytes: int) -> None:
+    """Delete the entries that were used longest ago. Other files in the folder are left alone."""
+    kept = 0
+    for _, length, path in sorted(_entries(folder), reverse=True):
+        kept += length
+        if kept > most_bytes:
+            path.unlink(missing_ok=True)
