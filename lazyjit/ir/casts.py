@@ -11,9 +11,7 @@ from lazyjit.ir.formula import Formula, Value, part_types
 from lazyjit.ir.maths.order import truth
 from lazyjit.ir.scalar import DType, Scalar, const, where
 
-DTYPES: tuple[DType, ...] = tuple(
-    map(np.dtype, ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"])
-)  # fmt: skip
+DTYPES: tuple[DType, ...] = tuple(map(np.dtype, ["?", *"bBhHiI", np.int64, np.uint64, *"efdFD"]))
 
 
 @cache

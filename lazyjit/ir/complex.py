@@ -10,7 +10,7 @@ from lazyjit.ir.scalar import Scalar, where
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Complex:
+class Complex:  # noqa: PLW1641 - `==` builds a scalar, so there is no hash
     real: Scalar
     imag: Scalar
 

@@ -1,20 +1,71 @@
 """The ufuncs that are computed to within a bound: elementary, complex and special functions."""
 
 import operator
-from functools import partial
 
 import numpy as np
 
 from lazyjit.frontend.elementwise.registry import define
-from lazyjit.ir.maths import logarithm
-from lazyjit.ir.scalar import libm
+from lazyjit.ir.maths import analytic, exponential, logarithm, power, special, trigonometric
+from lazyjit.ir.maths.analytic import rotated, scaled
 
-for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh hypot pow cbrt".split():
-    define(getattr(np, name), "f", partial(libm, name), ulps=4)
-define(np.logaddexp, "f", logarithm.logaddexp, ulps=4)
-define(np.multiply, "c", operator.mul, ulps=4)
-define(np.divide, "c", operator.truediv, ulps=4)
-define(np.square, "c", lambda z: z * z, ulps=4)
-define(np.absolute, "c", lambda z: libm("hypot", z.real, z.imag), ulps=4)
-define("erf", "f", partial(libm, "erf"), ulps=4)
-define("ndtr", "f", lambda x: 0.5 * libm("erfc", x * -(0.5**0.5)), ulps=4)
+ELEMENTARY_ULPS = 4
+COMPLEX_ULPS = 8  # in units of the last place of the result's modulus
+SPECIAL_ULPS = 16
+
+for ufunc, of_real, of_complex in (
+    (np.exp, exponential.exp, analytic.exp),
+    (np.exp2, exponential.exp2, analytic.exp2),
+    (np.expm1, exponential.expm1, analytic.expm1),
+    (np.log, logarithm.log, analytic.log),
+    (np.log2, logarithm.log2, lambda z: scaled(analytic.log(z), exponential.LOG2_E)),
+    (np.log10, logarithm.log10, lambda z: scaled(analytic.log(z), logarithm.LOG10_E)),
+    (np.log1p, logarithm.log1p, analytic.log1p),
+    (np.logaddexp, logarithm.logaddexp, None),
+    (np.logaddexp2, logarithm.logaddexp2, None),
+    (np.power, power.power, analytic.power),
+    (np.float_power, power.power, analytic.power),
+    (np.cbrt, power.cbrt, None),
+    (np.hypot, power.hypot, None),
+    (np.sin, trigonometric.sin, rotated(analytic.sinh)),
+    (np.cos, trigonometric.cos, analytic.cosine),
+    (np.tan, trigonometric.tan, rotated(analytic.tanh)),
+    (np.arcsin, trigonometric.arcsin, analytic.arcsin),
+    (np.arccos, trigonometric.arccos, analytic.arccos),
+    (np.arctan, trigonometric.arctan, rotated(analytic.arctanh)),
+    (np.arctan2, trigonometric.arctan2, None),
+    (np.sinh, exponential.sinh, analytic.sinh),
+    (np.cosh, exponential.cosh, analytic.cosh),
+    (np.tanh, exponential.tanh, analytic.tanh),
+    (np.arcsinh, logarithm.arcsinh, rotated(analytic.arcsin)),
+    (np.arccosh, logarithm.arccosh, analytic.arccosh),
+    (np.arctanh, logarithm.arctanh, analytic.arctanh),
+):
+    define(ufunc, "f", of_real, ulps=ELEMENTARY_ULPS)
+    if of_complex:
+        define(ufunc, "c", of_complex, ulps=COMPLEX_ULPS)
+
+define(np.multiply, "c", operator.mul, ulps=ELEMENTARY_ULPS)
+define(np.square, "c", lambda z: z * z, ulps=ELEMENTARY_ULPS)
+define(np.divide, "c", operator.truediv, ulps=ELEMENTARY_ULPS)
+define(np.reciprocal, "c", analytic.reciprocal, ulps=ELEMENTARY_ULPS)
+define(np.absolute, "c", analytic.absolute, ulps=ELEMENTARY_ULPS)
+define(np.sign, "c", analytic.sign, ulps=ELEMENTARY_ULPS)
+define(np.sqrt, "c", analytic.sqrt, ulps=ELEMENTARY_ULPS)
+
+# SciPy's ufuncs go by name, so that it need not be imported.
+define("cbrt", "f", power.cbrt, ulps=ELEMENTARY_ULPS)
+define("exp2", "f", exponential.exp2, ulps=ELEMENTARY_ULPS)
+define("expm1", "f", exponential.expm1, ulps=ELEMENTARY_ULPS)
+define("log1p", "f", logarithm.log1p, ulps=ELEMENTARY_ULPS)
+define("expit", "f", exponential.expit, ulps=ELEMENTARY_ULPS)
+define("log_expit", "f", logarithm.log_expit, ulps=ELEMENTARY_ULPS)
+define("logit", "f", logarithm.logit, ulps=ELEMENTARY_ULPS)
+define("xlogy", "f", special.xlogy, ulps=ELEMENTARY_ULPS)
+define("xlog1py", "f", special.xlog1py, ulps=ELEMENTARY_ULPS)
+define("entr", "f", special.entr, ulps=ELEMENTARY_ULPS)
+define("erf", "f", special.erf, ulps=SPECIAL_ULPS)
+define("erfc", "f", special.erfc, ulps=SPECIAL_ULPS)
+define("erfcx", "f", special.erfcx, ulps=SPECIAL_ULPS)
+define("ndtr", "f", special.ndtr, ulps=SPECIAL_ULPS)
+define("log_ndtr", "f", special.log_ndtr, ulps=SPECIAL_ULPS)
+define("gammaln", "f", special.gammaln, ulps=SPECIAL_ULPS)

@@ -2,16 +2,81 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import lru_cache
+from math import frexp
 from typing import Any
 
 import numpy as np
 
 from lazyjit.frontend.elementwise.registry import Loop, formula
 from lazyjit.ir.formula import Formula
+from lazyjit.ir.maths import analytic, division, power
+from lazyjit.ir.scalar import DType
+
+# Each special exponent is a kernel of its own, so there are few of them.
+LARGEST_WHOLE_EXPONENT = 16
+HALF_EXPONENTS = (-1.5, -0.5, 0.5, 1.5, 2.5)
+_FORMULAS_KEPT = 4096  # far more than a program has divisors in its source
+
+Unary = Callable[[Any], Any]
 
 
 def with_scalar(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
-    """A unary formula for `ufunc(x, value)`, if there is one that beats the general formula."""
-    if ufunc is np.power and value == 2:
-        return formula(np.square, loop[1:])
-    return None
+    """A unary formula for `ufunc(x, value)`, if there is one that beats the general formula.
+
+    The loop's dtype must hold the value. Few exponents have a formula, but many divisors do.
+    """
+    if ufunc not in _BODIES or formula(ufunc, loop) is None or value.imag != 0:
+        return None
+    if loop[1].kind in "iu":
+        return _specialised(ufunc, loop[0], int(value))
+    return _specialised(ufunc, loop[0], float(value.real))
+
+
+@lru_cache(_FORMULAS_KEPT)
+def _specialised(ufunc: np.ufunc, dtype: DType, value: float) -> Formula | None:
+    body = _BODIES[ufunc](dtype, value)
+    if body is None:
+        return None
+    operand = dtype.type(value)
+    return Formula(f"{ufunc.__name__}({value})", (dtype,), dtype, body, lambda x: ufunc(x, operand))
+
+
+def _power(dtype: DType, exponent: float) -> Unary | None:
+    if dtype.kind == "f" and exponent in HALF_EXPONENTS:
+        return lambda x: power.half_power(x, int(2 * exponent))
+    if not (abs(exponent) <= LARGEST_WHOLE_EXPONENT and exponent == int(exponent)):
+        return None
+    n = int(exponent)
+    if dtype.kind == "f":
+        return lambda x: power.whole_power(x, n)
+    if dtype.kind == "c":
+        return lambda z: analytic.whole_power(z, n)
+    return (lambda x: power.repeated_product(x, n)) if n > 0 else None
+
+
+def _divide(dtype: DType, divisor: float) -> Unary | None:
+    """Multiplying gives the same bits only if the reciprocal is exact."""
+    if dtype.kind != "f" or abs(frexp(divisor)[0]) != 0.5:
+        return None
+    tiny = float(np.finfo(dtype).tiny)
+    return (lambda x: x * (1 / divisor)) if tiny <= abs(divisor) <= 1 / tiny else None
+
+
+def _divmod(which: int) -> Callable[[DType, float], Unary | None]:
+    def body(dtype: DType, divisor: float) -> Unary | None:
+        if dtype.kind == "f" or divisor <= 0:
+            return None
+        return lambda x: division.divmod_by(x, int(divisor))[which]
+
+    return body
+
+
+_BODIES: dict[np.ufunc, Callable[[DType, float], Unary | None]] = {
+    np.power: _power,
+    np.float_power: _power,
+    np.divide: _divide,
+    np.floor_divide: _divmod(0),
+    np.remainder: _divmod(1),
+}

@@ -1,14 +1,150 @@
-"""Logarithms, and sums of numbers that are held as their logarithms."""
+"""Logarithms, all from x = 2**k m and a series in (m - 1) / (m + 1), and functions made of them."""
 
-from math import log
+from __future__ import annotations
 
-from lazyjit.ir.maths.order import maximum
-from lazyjit.ir.scalar import Scalar, libm, where
+from math import e, inf, nan, sqrt
+from math import log10 as _log10
+
+from lazyjit.ir.maths import coefficients, floats
+from lazyjit.ir.maths.exponential import LN2, LOG2_E, exp2, exp_of_negative, exp_of_pair
+from lazyjit.ir.maths.floats import at_least, at_most, bias, bits_of, copysign, limits, muladd
+from lazyjit.ir.maths.series import Pair, polynomial, row
+from lazyjit.ir.scalar import Scalar, const, where
+
+LOG10_E = _log10(e)
+
+
+def _exponent_field(x: Scalar) -> Scalar:
+    """k + bias as an integer, for a normal x > 0."""
+    carried = floats.unsigned(x) + (bits_of(1, x.dtype) - bits_of(sqrt(0.5), x.dtype))
+    return carried >> limits(x).nmant
+
+
+def _as_float(field: Scalar, x: Scalar) -> Scalar:
+    """`integer_shift` plus a small integer."""
+    return (field | bits_of(floats.integer_shift(x), x.dtype)).bitcast(x.dtype)
+
+
+def split(x: Scalar) -> tuple[Scalar, Scalar]:
+    """The floats k and m of a finite x = 2**k m > 0, with m within a factor sqrt(2) of 1."""
+    nmant, offset = limits(x).nmant, floats.integer_shift(x) + bias(x)
+    tiny = x < float(limits(x).smallest_normal)
+    normal = where(tiny, x * 2.0**nmant, x)
+    field = _exponent_field(normal)
+    m = floats.unsigned(normal) + bits_of(1, x.dtype) - (field << nmant)
+    k = _as_float(field, x) - where(tiny, offset + nmant, const(offset, x.dtype))
+    return k, m.bitcast(x.dtype)
+
+
+def _log1p_near_zero(f: Scalar) -> Scalar:
+    # 2 s is written f - s f, which keeps the division's error out of the leading term.
+    s = f / (2 + f)
+    return muladd(-s, muladd(-(s * s), polynomial(coefficients.LOG, s * s), f), f)
+
+
+def _with_edges(x: Scalar, usual: Scalar) -> Scalar:
+    """A logarithm of x, given its value for a finite x > 0."""
+    return where(x >= 0, where(x == 0, -inf, where(x == inf, x, usual)), nan)
+
+
+def log(x: Scalar) -> Scalar:
+    k, m = split(x)
+    return _with_edges(x, muladd(k, LN2, _log1p_near_zero(m - 1)))
+
+
+def log2(x: Scalar) -> Scalar:
+    k, m = split(x)
+    return _with_edges(x, muladd(_log1p_near_zero(m - 1), LOG2_E, k))
+
+
+def log10(x: Scalar) -> Scalar:
+    k, m = split(x)
+    high, low = row(coefficients.LOG10_2_PARTS, x)  # two parts make powers of ten exact
+    return _with_edges(x, muladd(k, high, muladd(_log1p_near_zero(m - 1), LOG10_E, k * low)))
+
+
+def log1p(x: Scalar) -> Scalar:
+    field = _exponent_field(1 + x)
+    k = _as_float(field, x) - (floats.integer_shift(x) + bias(x))
+    shrink = floats.two_to(bias(x) + 2 - field, x.dtype) * 0.25  # 2**-k, which may be subnormal
+    f = muladd(x, shrink, shrink - 1)  # m - 1, without the rounding of 1 + x
+    return where(x == 0, x, _with_edges(1 + x, muladd(k, LN2, _log1p_near_zero(f))))
+
+
+def log_as_pair(x: Scalar) -> Pair:
+    """log(x) with ten or more extra bits, which a power needs."""
+    k, m = split(x)
+    f = m - 1
+    inverse = 1 / (m + 1)
+    first = f * inverse
+    s = Pair(first, floats.fma(-first, f, muladd(first, -2.0, f)) * inverse)
+    z = s * s
+    thirds, thirds_low = row(coefficients.TWO_THIRDS_PARTS, x)
+    series = Pair.sum(const(thirds, x.dtype), z.high * polynomial(coefficients.LOG_TAIL, z.high))
+    cubic = s * z * Pair(series.high, series.low + thirds_low)
+    ln2, ln2_low = row(coefficients.LN2_PARTS, x)
+    total = Pair(k * ln2, k * ln2_low) + (Pair(2 * s.high, 2 * s.low) + cubic)
+    total = Pair.sum(total.high, total.low)
+    return Pair(_with_edges(x, total.high), total.low)
+
+
+def log1p_of_fraction(x: Scalar) -> Scalar:
+    """log1p(x) for 0 <= x <= 1."""
+    upper = x > sqrt(2) - 1
+    f = where(upper, muladd(x, 0.5, -0.5), x)
+    return _log1p_near_zero(f) + where(upper, LN2, const(0, x.dtype))
+
+
+def _peak_and_gap(a: Scalar, b: Scalar) -> tuple[Scalar, Pair]:
+    """The larger operand, and the smaller less the larger."""
+    peak = at_least(a, b)
+    gap = Pair.sum(at_most(b, a), -peak)
+    # Equal infinities would give inf - inf.
+    return peak, Pair(where(a == b, 0.0, gap.high), where(abs(gap.low) < 1, gap.low, 0.0))
 
 
 def logaddexp(a: Scalar, b: Scalar) -> Scalar:
-    return where(a == b, a + log(2), maximum(a, b) + libm("log1p", libm("exp", -abs(a - b))))
+    peak, gap = _peak_and_gap(a, b)
+    return peak + log1p_of_fraction(exp_of_pair(gap))
 
 
 def logaddexp2(a: Scalar, b: Scalar) -> Scalar:
-    return logaddexp(a * log(2), b * log(2)) / log(2)
+    peak, gap = _peak_and_gap(a, b)
+    share = exp2(gap.high)
+    return muladd(log1p_of_fraction(muladd(share, gap.low * LN2, share)), LOG2_E, peak)
+
+
+def log_expit(x: Scalar) -> Scalar:
+    return -(at_least(-x, 0.0) + log1p_of_fraction(exp_of_negative(-abs(x))))
+
+
+def logit(p: Scalar) -> Scalar:
+    nearer, was_tiny = floats.normalise(at_most(p, 1 - p) + 0.0)
+    size = log1p(abs(2 * p - 1) / nearer)
+    return copysign(where(was_tiny, size + limits(p).nmant * LN2, size), p - 0.5)
+
+
+def is_huge(x: Scalar) -> Scalar:
+    """Whether 1 vanishes beside x. Below this, x**4 cannot overflow."""
+    return x > 4 / float(limits(x).eps)
+
+
+def _log1p_or_doubled(x: Scalar, usual: Scalar) -> Scalar:
+    """log1p(usual), or log(2 x) where x is huge and `usual` may have overflowed."""
+    return log1p(where(is_huge(x), x, usual)) + where(is_huge(x), LN2, const(0, x.dtype))
+
+
+def arcsinh(x: Scalar) -> Scalar:
+    a = abs(x)
+    excess = muladd(a, a / (1 + floats.sqrt(muladd(a, a, 1.0))), a)
+    return copysign(_log1p_or_doubled(a, excess), x)
+
+
+def arccosh(x: Scalar) -> Scalar:
+    t = x - 1
+    return where(x < 1, nan, _log1p_or_doubled(x, t + floats.sqrt(muladd(t, t, 2 * t))))
+
+
+def arctanh(x: Scalar) -> Scalar:
+    a = abs(x)
+    return copysign(0.5, x) * log1p(2 * (a / (1 - a)))

@@ -1,0 +1,228 @@
+"""Inputs, true values and errors in ulps, for the tests and for `scripts/ulp`."""
+
+from pathlib import Path
+
+import mpmath
+import numpy as np
+
+from lazyjit.frontend import elementwise
+
+RULES = [rule for rules in elementwise.RULES.values() for rule in rules]
+VECTORS = Path(np.__file__).parent / "_core/tests/data"
+
+
+def label(rule):
+    return rule.name if rule.module == "numpy" else f"special.{rule.name}"
+
+
+def loops(rule):
+    """The input dtypes of each of the ufunc's loops that the rule serves."""
+    inputs = (tuple(map(np.dtype, types.split("->")[0])) for types in rule.ufunc.types)
+    return [loop for loop in dict.fromkeys(inputs) if loop[0] in rule.dtypes and _numeric(loop)]
+
+
+def _numeric(dtypes):
+    return all(dtype.kind in "biufc" for dtype in dtypes)
+
+
+def from_parts(real, imag):
+    return np.stack([real, imag], axis=-1).view(f"c{2 * real.itemsize}")[..., 0]
+
+
+def special_values(dtype):
+    """The values at which functions have special cases."""
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind == "c":
+        parts = [0, 0.5, 1, 2, np.inf]
+        parts = np.array([*parts, *np.negative(parts, dtype=float), np.nan], np.finfo(dtype).dtype)
+        return from_parts(*every_pair(parts, parts))
+    if dtype.kind in "iu":
+        info = np.iinfo(dtype)
+        sizes = [0, 1, 2, 3, 7, 12, info.bits - 1, info.bits, info.bits + 1, info.max // 2 + 1]
+        values = [*sizes, info.max - 1, info.max, info.min, info.min + 1, *(-n for n in sizes)]
+        return np.unique(np.array([n for n in values if n >= info.min], dtype))
+    info = np.finfo(dtype)
+    sizes = [0, info.smallest_subnormal, info.tiny, 0.1, 0.5, 1, 1.5, 2, 3, 1e3, info.max, np.inf]
+    sizes = np.array(sizes, dtype)
+    return np.concatenate([sizes, -sizes, np.array([np.nan], dtype)])
+
+
+def every_pair(*axes):
+    return [grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")]
+
+
+def random_bits(rng, dtype, count):
+    """Every magnitude is as likely as any other."""
+    if dtype.kind == "b":
+        return rng.random(count) < 0.5
+    values = np.frombuffer(rng.bytes(count * dtype.itemsize), dtype)
+    if dtype.kind in "iu":
+        return values >> rng.integers(0, 8 * dtype.itemsize, count).astype(dtype)
+    return np.where(np.isnan(values), np.nan, values)  # only quiet NaNs
+
+
+def real_samples(rng, dtype, count):
+    """Ordinary values, extreme ones, and those close to branch points, zeros and overflow."""
+    info, n = np.finfo(dtype), count // 10
+
+    def signs():
+        return rng.choice([-1.0, 1.0], n)
+
+    def close_to(points):
+        return rng.choice(points, n) * signs() * (1 + signs() * info.eps ** rng.random(n))
+
+    logs = np.array([info.max, info.tiny, info.smallest_subnormal], float)
+    edges = np.abs([*np.log(logs), *np.log2(logs), *np.sqrt(np.abs(2 * np.log(logs)))])
+    with np.errstate(all="ignore"):
+        groups = [
+            random_bits(rng, dtype, n),
+            rng.uniform(-1, 1, n),
+            rng.uniform(-3, 3, n),
+            rng.uniform(-40, 40, n),
+            rng.uniform(-1.1, 1.1, n) * edges.max(),
+            signs() * 2 ** rng.uniform(-60, 60, n),
+            signs() * float(info.tiny) * 2 ** rng.uniform(-info.nmant, 4, n),
+            close_to([0.5, 1, 1, 2, 0.5**0.5, 2**0.5, 2**0.5 - 1, np.log(2) / 2, np.log(2) / 4]),
+            close_to([*edges, np.pi / 4, 8]),
+            signs() * np.rint(2 ** rng.uniform(0, 42, n)) * (np.pi / 2),
+        ]
+        return rng.permutation(np.concatenate([group.astype(dtype) for group in groups]))
+
+
+def samples(rng, dtype, count):
+    if dtype.kind == "c":
+        return from_parts(*(real_samples(rng, np.finfo(dtype).dtype, count) for _ in "xy"))
+    return (real_samples if dtype.kind == "f" else random_bits)(rng, dtype, count // 10 * 10)
+
+
+def operands(rule, loop, rng, count):
+    """Inputs on which the rule's bound is promised."""
+    arrays = [samples(rng, dtype, count) for dtype in loop]
+    with np.errstate(all="ignore"):
+        if loop[0].kind == "c" and rule.name in MODERATE_ONLY:
+            return [_moderate(rng, array, MODERATE_ONLY[rule.name]) for array in arrays]
+        if rule.name in ("power", "float_power") and loop[0].kind == "f":
+            # Random exponents mostly overflow, so half are aimed across the range of results.
+            aimed = rng.uniform(-1.05, 1.05, len(arrays[0])) * np.finfo(loop[0]).maxexp
+            aimed /= np.log2(np.abs(arrays[0]))
+            arrays[1][::2] = np.where(arrays[0] < 0, np.rint(aimed), aimed)[::2]
+    return arrays
+
+
+# Complex functions that overflow midway, or magnify a rounding, in NumPy as they do here: the
+# bounds on the moduli of the operands for which their error is measured.
+MODERATE_ONLY = {
+    "multiply": (1e-15, 1e15),
+    "square": (1e-15, 1e15),
+    "divide": (1e-15, 1e15),
+    "reciprocal": (1e-30, 1e30),
+    "exp2": (1e-30, 4),
+    "expm1": (1e-30, 4),
+    "power": (0.25, 1.5),
+    "float_power": (0.25, 1.5),
+}
+
+
+def _moderate(rng, like, bounds):
+    size = np.exp(rng.uniform(*np.log(bounds), len(like)))
+    size[::2] = rng.uniform(bounds[0], min(bounds[1], 4), len(like))[::2]
+    return (size * np.exp(2j * np.pi * rng.random(len(like)))).astype(like.dtype)
+
+
+def validation_inputs(name, dtype):
+    """The inputs of the vectors that NumPy ships to test its own function of this name."""
+    path = VECTORS / f"umath-validation-set-{name}.csv"
+    rows = [line.split(",") for line in path.read_text().splitlines()] if path.exists() else []
+    bits = [int(row[1], 16) for row in rows if row[0] == f"np.{dtype}"]
+    return np.array(bits, f"u{dtype.itemsize}").view(dtype)
+
+
+def _erfcx(x):
+    return mpmath.hyperu(0.5, 0.5, x * x) / mpmath.sqrt(mpmath.pi) if x > 10 else _scaled_erfc(x)
+
+
+def _scaled_erfc(x):
+    return mpmath.exp(x * x) * mpmath.erfc(x) if x > -30 else mpmath.inf
+
+
+def _log_ndtr(x):
+    if x > 0:
+        return mpmath.log1p(-mpmath.ncdf(-min(x, 50)))
+    return mpmath.log(_erfcx(-x / mpmath.sqrt(2)) / 2) - x * x / 2
+
+
+# What long double lacks. The arguments are finite.
+_MPMATH = {
+    "erf": mpmath.erf,
+    "erfc": lambda x: mpmath.erfc(min(x, 50)),
+    "erfcx": _erfcx,
+    "ndtr": lambda x: mpmath.ncdf(max(min(x, 50), -50)),
+    "log_ndtr": _log_ndtr,
+    "gammaln": lambda x: mpmath.inf if x <= 0 and x % 1 == 0 else mpmath.loggamma(x).real,
+}
+# What SciPy or NumPy does not compute, or not accurately, in a wider type.
+_WIDE = {
+    "xlogy": lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log(y)),
+    "xlog1py": lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log1p(y)),
+    "entr": lambda x: np.where(x < 0, -np.inf, np.where(x == 0, 0, -x * np.log(x))),
+    "logit": lambda p: np.where(p < 0.25, np.log(p / (1 - p)), 2 * np.arctanh(2 * p - 1)),
+}
+
+
+def _through_mpmath(function, ufunc, x):
+    result = ufunc(x).astype(np.longdouble)
+    with mpmath.workdps(30):
+        for i in np.flatnonzero(np.isfinite(x)):
+            value = function(mpmath.mpf(float(x[i])))
+            fraction, exponent = mpmath.frexp(value) if mpmath.isfinite(value) else (value, 0)
+            result[i] = np.ldexp(np.longdouble(str(fraction).lstrip("+")), exponent)
+    return result
+
+
+def _complex_log1p(z):
+    small = 0.5 * np.log1p(z.real * (2 + z.real) + z.imag**2)
+    usual = np.log1p(z)
+    return from_parts(np.where(abs(z) < 0.25, small, usual.real), usual.imag)
+
+
+def true_values(rule, arrays):
+    """The function's values, with eleven or more bits to spare."""
+    dtype = arrays[0].dtype
+    is_double = np.finfo(dtype).bits == 64
+    wide = np.result_type(dtype, np.longdouble if is_double else np.float64)
+    with np.errstate(all="ignore"):
+        if is_double and rule.name in _MPMATH:
+            return _through_mpmath(_MPMATH[rule.name], rule.ufunc, *arrays)
+        function = _WIDE.get(rule.name) or getattr(np, rule.name, rule.ufunc)
+        if (rule.name, dtype.kind) == ("log1p", "c"):
+            function = _complex_log1p
+        return function(*(array.astype(wide) for array in arrays))
+
+
+def ulp_errors(got, true, scale=None):
+    """Errors in units of the last place of `scale`, by default the true value's magnitude.
+
+    Infinity counts as the float after the largest, and a wrong NaN as an infinite error.
+    """
+    info = np.finfo(got.dtype)
+    wide = true.real.dtype.type
+    beyond = np.ldexp(wide(1), info.maxexp)
+    parts = [np.real, np.imag] if got.dtype.kind == "c" else [np.real]
+    with np.errstate(all="ignore"):
+        gaps = []
+        for part in parts:
+            ours, theirs = (np.clip(part(x).astype(wide), -beyond, beyond) for x in (got, true))
+            wrong_nan = np.where(np.isnan(ours) == np.isnan(theirs), 0, np.inf)
+            gaps.append(np.where(np.isnan(ours - theirs), wrong_nan, abs(ours - theirs)))
+        size = np.nan_to_num(abs(true) if scale is None else scale)
+        _, exponent = np.frexp(np.clip(size, info.tiny, info.max))
+        gap = np.hypot(*gaps) if len(gaps) == 2 else gaps[0]
+        return (gap / np.ldexp(wide(1), exponent - 1 - info.nmant)).astype(float)
+
+
+def errors(rule, arrays, got):
+    true = true_values(rule, arrays)
+    if rule.name.startswith("logaddexp"):  # a sum, whose terms may cancel
+        return ulp_errors(got, true, np.fmax(abs(true), abs(np.maximum(*arrays))))
+    return ulp_errors(got, true)
