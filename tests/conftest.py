@@ -22,7 +22,7 @@ def pytest_configure(config):
     lazyjit.set_option("cache_dir", cache.name)
     os.environ["LAZYJIT_CACHE_DIR"] = cache.name  # for the processes that tests start
     # Finishing on NumPy gives the right answer, so it would hide a broken compiler.
-    config.addinivalue_line("filterwarnings", "error::lazyjit.runtime.cache.CompileWarning")
+    config.addinivalue_line("filterwarnings", "error::lazyjit.CompileWarning")
 
 
 @pytest.fixture(autouse=True)

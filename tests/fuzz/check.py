@@ -1,0 +1,124 @@
+"""Runs a random program with and without lazyjit, and shrinks one that shows a difference."""
+
+import ast
+import tempfile
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import lazyjit
+from tests.fuzz.inputs import ARGUMENTS, OUTSIDE
+from tests.fuzz.preconditions import stripped
+from tests.fuzz.program import is_sound, quietly
+
+OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign)
+
+
+def first_difference(program, trace=None):
+    """Where lazyjit departs from NumPy in any call, or None."""
+    source = stripped(program.source())
+    with tempfile.TemporaryDirectory() as folder, quietly():
+        path = Path(folder, "random_program.py")  # tracing reads a function's source
+        path.write_text(source)
+        plain = _outcomes(program, path, lambda fn: fn)
+        traced = _outcomes(program, path, trace or lazyjit.trace)
+        for i, (got, want) in enumerate(zip(traced, plain, strict=True)):
+            for name, value in want.items():
+                if difference := _difference(got[name], value):
+                    return f"call {i}, {name}: {difference}"
+    return None
+
+
+def _outcomes(program, path, decorator):
+    """For each call: its result or exception, and all that it could have changed."""
+    scope = {"__name__": path.stem, "__file__": str(path), "nested": decorator}
+    exec(compile(path.read_text(), path, "exec"), scope)
+    scope["program"] = decorator(scope["program"])
+    for call in program.calls:
+        exec(call, scope)
+        names = [name for name in ARGUMENTS + OUTSIDE if f"\n{name} = " in call]
+        memory = {f"the memory of {name}": _owner(eval(name, scope)) for name in names}
+        try:
+            result = eval(program.invocation, scope)
+        except Exception as error:
+            result = error
+        after = {name: eval(name, scope) for name in (*names, "log")}
+        yield {"the result": result} | after | memory
+
+
+def _owner(array):
+    return array.base if isinstance(array.base, np.ndarray) else array
+
+
+def _difference(got, want):
+    if type(got) is not type(want):
+        return f"{got!r:.300}, where NumPy gives {want!r:.300}"
+    if isinstance(want, list):
+        if len(got) != len(want):
+            return f"{len(got)} items, where NumPy gives {len(want)}"
+        found = (_difference(*pair) for pair in zip(got, want, strict=True))
+        return next((f"item {i}: {text}" for i, text in enumerate(found) if text), None)
+    if want is None or isinstance(want, Exception):
+        return None
+    got, want = np.asarray(got), np.asarray(want)
+    forms = [(a.dtype, a.shape, "writeable" * a.flags.writeable) for a in (got, want)]
+    if forms[0] != forms[1]:
+        return f"{forms[0]}, where NumPy gives {forms[1]}"
+    wrong = np.flatnonzero(~(_same(got.real, want.real) & _same(got.imag, want.imag)))
+    if wrong.size:
+        i = wrong[0]
+        place = f"{wrong.size} of {want.shape} differ; at {i}"
+        return f"{place}, {got.flat[i]!r}, where NumPy gives {want.flat[i]!r}"
+    return None
+
+
+def _same(got, want):
+    if want.dtype.kind != "f":
+        return np.asarray(got == want)
+    return ((got == want) & (np.signbit(got) == np.signbit(want))) | (
+        np.isnan(got) & np.isnan(want)
+    )
+
+
+def operation_count(program):
+    tree = ast.parse(stripped(program.source()))
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    return sum(isinstance(node, OPERATIONS) for f in functions for node in ast.walk(f))
+
+
+def minimised(program, trace=None):
+    """The program without the calls, statements and results that its failure does not need."""
+    while True:
+        for smaller in _smaller(program):
+            with quietly():
+                sound = all(is_sound(smaller, call) for call in smaller.calls)
+            if sound and first_difference(smaller, trace):
+                program = smaller
+                break
+        else:
+            return program
+
+
+def _smaller(program):
+    if len(program.calls) > 1:
+        yield from (replace(program, calls=(call,)) for call in program.calls)
+    for end in range(1, len(program.statements)):
+        defined = program.statements[end - 1].partition(" = ")[0]
+        results = (defined,) if defined.isidentifier() else ()
+        yield replace(program, statements=program.statements[:end], results=results)
+    for field in ("statements", "results", "calls"):
+        items = getattr(program, field)
+        for i in reversed(range(len(items))):
+            yield replace(program, **{field: items[:i] + items[i + 1 :]})
+
+
+def report(program, trace=None):
+    """The smallest failing form of the program, as a script."""
+    program = minimised(program, trace)
+    calls = [f"{call}\nprint({program.invocation})" for call in program.calls]
+    source = stripped(program.source()).replace("@nested", "@lazyjit.trace")
+    source = source.replace("def program", "@lazyjit.trace\ndef program")
+    heading = textwrap.indent(str(first_difference(program, trace)), "# ")
+    return "\n\n".join([f"{heading}\nimport lazyjit\n{source}", *calls])

@@ -1,0 +1,114 @@
+"""Conditions under which the contract promises NumPy's very bits.
+
+A generated program wraps a value in one of these wherever the contract lets lazyjit differ. They
+run only in a rehearsal on NumPy, which discards the statement or call that fails one; the program
+under test has them stripped. So any difference at all is a fault.
+"""
+
+import ast
+
+import numpy as np
+
+STEP = 0.25  # floats that are multiples of this add and multiply exactly, up to a size
+SLACK_ULPS = 64  # well above any function's bound, and NumPy's own error
+
+
+class UnsoundError(Exception):
+    """The contract allows more than one result."""
+
+
+def require(holds):
+    if not np.all(holds):
+        raise UnsoundError
+
+
+def _finite_parts(x):
+    x = np.asarray(x)
+    parts = np.stack([x.real, x.imag]) if x.dtype.kind == "c" else x
+    return np.abs(parts[np.isfinite(parts)].astype(np.float64))
+
+
+def _steps(x):
+    """The finite magnitudes in `x`, as whole numbers of steps."""
+    steps = _finite_parts(x) / STEP
+    require(steps == np.rint(steps))
+    return steps
+
+
+def _exact_up_to(dtype):
+    return 2.0 ** np.finfo(dtype).nmant
+
+
+def summable(x):
+    """Every order of summation is exact."""
+    if x.dtype.kind in "fc":
+        require(_steps(x).sum() < _exact_up_to(x.dtype))
+    return x
+
+
+def multipliable(x):
+    """Every order of multiplication is exact."""
+    if x.dtype.kind in "fc":
+        sizes = _finite_parts(x)
+        require(x.dtype.kind == "f" and sizes == np.rint(sizes))
+        require(np.maximum(sizes, 1).prod() < _exact_up_to(x.dtype))
+    return x
+
+
+def contractible(x, y):
+    """Sums of products along any one axis are exact, with or without FMA."""
+    dtype = np.result_type(x, y)
+    if dtype.kind in "fc":
+        terms = 2 * max((1, *np.shape(x), *np.shape(y)))
+        a, b = (_steps(finite(operand)).max(initial=1) for operand in (x, y))
+        require(terms * a * b < _exact_up_to(dtype))
+    return x
+
+
+def castable(x, dtype):
+    """The cast is not from a float that the integer type cannot hold."""
+    kinds = np.asarray(x).dtype.kind + np.dtype(dtype).kind
+    require(kinds[0] != "c" or kinds[1] in "cb")
+    if kinds in ("fi", "fu"):
+        wide, limits = np.asarray(x, np.float64), np.iinfo(dtype)
+        require((wide >= limits.min) & (wide < limits.max))
+    return x
+
+
+def finite(x):
+    require(np.isfinite(x))
+    return x
+
+
+def not_nan(x):
+    """Its sign means something."""
+    require(~np.isnan(x))
+    return x
+
+
+def steady(x, summed=0.0, power=1):
+    """No allowed error changes how `x` rounds. It may come from a sum of `summed ** power`."""
+    if x.dtype.kind == "c":
+        finite(x)
+    parts = _finite_parts(x)
+    size = np.maximum(parts, 1 + 8 * _finite_parts(summed).max(initial=0) ** power)
+    slack = (SLACK_ULPS + np.sqrt(np.size(summed))) * float(np.finfo(x.dtype).eps) * size
+    require(np.abs(parts % 1 - 0.5) > slack)
+    return x
+
+
+CONDITIONS = {
+    condition.__name__: condition
+    for condition in (summable, multipliable, contractible, castable, finite, not_nan, steady)
+}
+
+
+class _Strip(ast.NodeTransformer):
+    def visit_Call(self, node):
+        if isinstance(node.func, ast.Name) and node.func.id in CONDITIONS:
+            return self.visit(node.args[0])
+        return self.generic_visit(node)
+
+
+def stripped(source):
+    return ast.unparse(_Strip().visit(ast.parse(source)))

@@ -1,0 +1,131 @@
+"""A random program: its source, its calls, and how a seed grows into one."""
+
+import re
+import textwrap
+import warnings
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from random import Random
+
+import numpy as np
+
+from tests.fuzz.inputs import ARGUMENTS, call_source, disturbed, draw_inputs
+from tests.fuzz.preconditions import CONDITIONS, UnsoundError
+from tests.fuzz.statements import Statements
+
+PRELUDE = """\
+import copy
+import types
+
+import numpy as np
+from scipy import special
+
+from tests.fuzz.inputs import make
+
+box, table = types.SimpleNamespace(), {}
+"""
+STEADY_CALLS = 3  # to be traced, then cached or replayed, on new data and scalars
+MOST_ATTEMPTS = 200
+
+
+@dataclass(frozen=True)
+class Program:
+    parameters: tuple[str, ...]
+    helpers: tuple[str, ...]
+    statements: tuple[str, ...]
+    results: tuple[str, ...]
+    calls: tuple[str, ...]  # each sets the module's inputs
+
+    @property
+    def invocation(self):
+        return f"program({', '.join(self.parameters)})"
+
+    def source(self):
+        """A module, preconditions and all. It expects a decorator called `nested`."""
+        lines = ["global G", *self.statements, f"return [{', '.join(self.results)}]"]
+        body = textwrap.indent("\n".join(lines), "    ")
+        helpers = [h for h in self.helpers if re.search(r"helper\d+\(", h)[0] in body]
+        return "\n".join([PRELUDE, *helpers, f"def {self.invocation}:", body])
+
+
+def rehearsal_scope():
+    return CONDITIONS | {"nested": lambda fn: fn}
+
+
+@contextmanager
+def quietly():
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        # What NumPy itself frowns on is left out of programs.
+        warnings.simplefilter("error", DeprecationWarning)
+        yield
+
+
+def is_sound(program, call):
+    """Whether the contract allows only one outcome of this call. That may be an exception."""
+    scope = rehearsal_scope()
+    exec(f"{program.source()}\n{call}", scope)
+    try:
+        eval(program.invocation, scope)
+    except (UnsoundError, NameError, Warning):
+        return False
+    except Exception:
+        return True
+    return True
+
+
+def generate(seed):
+    random = Random(seed)
+    inputs = draw_inputs(random)
+    calls = [call_source(random, inputs) for _ in range(STEADY_CALLS)]
+    names = [given.name for given in inputs]
+    with quietly():
+        helpers, statements, results = _grow(random, names, calls)
+        parameters = (*(name for name in names if name in ARGUMENTS), "s", "k")
+        program = Program(parameters, helpers, statements, results, tuple(calls))
+        odd_call = call_source(random, disturbed(random, inputs))
+        if random.random() < 0.4 and is_sound(program, odd_call):
+            return replace(program, calls=(*calls, odd_call, calls[0]))
+    return program
+
+
+def _grow(random, names, calls):
+    """Add statements one by one, keeping those that run soundly in every call."""
+    statements, length = [], random.randint(3, 8)
+
+    def replayed(call, helpers=()):
+        scope = rehearsal_scope()
+        exec("\n".join([PRELUDE, *helpers, call, *statements]), scope)
+        return scope
+
+    scopes = [replayed(call) for call in calls]
+    writer = Statements(random, scopes[0], names)
+    for _ in range(MOST_ATTEMPTS):
+        if len(statements) == length:
+            break
+        name = f"v{len(writer.names)}" if random.random() < 0.6 or not statements else None
+        known = len(writer.helpers)
+        try:
+            statement = writer.definition(name) if name else writer.effect()
+        except Exception:
+            continue
+        try:
+            code = compile("\n".join([*writer.helpers[known:], statement]), "<random>", "exec")
+            for scope in scopes:
+                exec(code, scope)
+        except SyntaxError:
+            raise
+        except Exception:
+            if not name:  # it may have written before it failed
+                scopes = [replayed(call, writer.helpers) for call in calls]
+                writer.scope = scopes[0]
+            continue
+        statements.append(statement)
+        writer.unread = [
+            v for v in writer.unread if not re.search(rf"\b{v}\b", statement) or not name
+        ]
+        if name:
+            writer.names.append(name)
+            writer.unread.append(name)
+    results = [v for v in writer.names if v in writer.unread or random.random() < 0.1]
+    return tuple(writer.helpers), tuple(statements), tuple(results)
