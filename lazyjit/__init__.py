@@ -1,6 +1,7 @@
 """A JIT for NumPy: put `@lazyjit.trace` on a function and change nothing else."""
 
 from lazyjit import metrics as metrics
+from lazyjit.backends import threads as _threads  # noqa: F401  (registers with threadpoolctl)
 from lazyjit.runtime.cache import CompileWarning as CompileWarning
 from lazyjit.settings import describe_options as describe_options
 from lazyjit.settings import get_option as get_option

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from lazyjit import events, metrics
-from lazyjit.backends.cpu import arena, library, threads, width
+from lazyjit.backends import threads
+from lazyjit.backends.cpu import arena, library, width
 from lazyjit.backends.cpu.native import allocator, driver, runtime
 from lazyjit.backends.cpu.native.driver import Job, Layout, Source
 from lazyjit.ir.loops import Store

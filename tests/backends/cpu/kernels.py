@@ -2,13 +2,19 @@
 
 import ctypes
 import mmap
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from lazyjit.backends.cpu.program import Program
 from lazyjit.frontend import elementwise
-from lazyjit.ir.loops import Address, Fold, Kernel, Size
-from lazyjit.ir.plan import Launch, Plan
+from lazyjit.ir.loops import Address, Apply, Constant, Fold, Kernel, Load, Size, Store
+from lazyjit.ir.plan import Buffer, Launch, Plan
 
 F4, F8, I8 = np.dtype("f4"), np.dtype("f8"), np.dtype("i8")
 HEAVY = 10**7  # work that is worth waking threads for
@@ -51,6 +57,40 @@ def run(body, arrays, sizes, *, scalars=(), **options):
     step = launch(body, arrays, sizes, scalars=scalars, **options)
     plan = Plan(len(arrays), step.kernel.scalars, (), (step,), (), ())
     Program(plan).run(arrays, scalars)
+
+
+def increment(n, source, target, work=0):
+    """A launch that adds one to `n` doubles, from a slot to a slot."""
+    body = [
+        Load(0, F8, at(0, 1)),
+        Constant(1, F8, np.float64(1).tobytes()),
+        Apply((2,), routine(np.add, F8), (0, 1)),
+        Store(at(1, 1), (2,)),
+    ]
+    step = launch(body, [np.empty(0)] * 2, [n], work=work)
+    return replace(step, pointers=((source, 0), (target, 0)))
+
+
+def incrementer(n, work=HEAVY):
+    """A function that gives its array of `n` doubles plus one."""
+    result = Buffer((n,), F8, (8,), 0, None)
+    program = Program(Plan(1, (), (result,), (increment(n, 0, 1, work),), (1,), ()))
+    return lambda x: program.run([x], [])[0]
+
+
+def python(source, *arguments, **environment):
+    """What a new interpreter prints. It must end by itself, and well."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)],
+        env=os.environ | environment,
+        cwd=Path(__file__).parents[3],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
 
 
 def guarded(values, *, at_end):

@@ -25,7 +25,7 @@ FIELDS = {
 }
 ALIGNED, WRITEABLE = 0x100, 0x400
 # Places in NumPy's table of C functions, which are fixed for all of NumPy 2.
-_API = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyDataMem_SetHandler": 304,
+API = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyDataMem_SetHandler": 304,
         "PyDataMem_DefaultHandler": 306}  # fmt: skip
 _METH_FASTCALL = 0x80
 _HANDLER_CAPSULE = b"mem_handler"
@@ -51,7 +51,7 @@ _keep_forever = _python_api("Py_IncRef", None, _OBJECT)
 
 def _numpy_api(name: str) -> int:
     table = _capsule_pointer(_multiarray_umath._ARRAY_API, None)
-    return ctypes.c_size_t.from_address(table + 8 * _API[name]).value
+    return ctypes.c_size_t.from_address(table + 8 * API[name]).value
 
 
 class _MethodDef(ctypes.Structure):

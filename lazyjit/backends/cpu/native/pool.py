@@ -12,8 +12,8 @@ from contextlib import contextmanager
 
 from lazyjit.backends.cpu.builder import WORD, Function, Module, Value
 from lazyjit.backends.cpu.target import Target
+from lazyjit.backends.threads import MOST_THREADS
 
-MOST_THREADS = 256
 # An idle worker spins for about 0.1 ms, so that the next launch finds it awake.
 _SPINS = 4000
 # Pieces of each member's stretch: enough to even out a late start or a slow core.

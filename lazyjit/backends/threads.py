@@ -1,4 +1,7 @@
-"""How many threads a launch may use."""
+"""How many threads a CPU kernel may use.
+
+This is imported with the package, so that a limit set before the first call is seen.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,9 @@ from pathlib import Path
 
 import threadpoolctl
 
-from lazyjit import __version__, settings
-from lazyjit.backends.cpu.native.pool import MOST_THREADS
+from lazyjit import settings
+
+MOST_THREADS = 256
 
 
 def quota(groups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
@@ -45,10 +49,10 @@ def available() -> int:
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
-    """Lets `threadpool_limits` set the default. It knows pools by a library: ours is llvmlite."""
+    """Lets `threadpool_limits` set the default. It finds pools by library, so we name NumPy's."""
 
     user_api = internal_api = "lazyjit"
-    filename_prefixes = ("libllvmlite", "llvmlite")
+    filename_prefixes = ("_multiarray_umath",)
     limit = 0
 
     def get_num_threads(self) -> int:
@@ -57,8 +61,8 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     def set_num_threads(self, num_threads: int) -> None:
         _Controller.limit = 0 if num_threads == available() else num_threads
 
-    def get_version(self) -> str:
-        return __version__
+    def get_version(self) -> None:
+        return None
 
 
 threadpoolctl.register(_Controller)

@@ -1,0 +1,99 @@
+"""The compiled runtime: what it assumes of NumPy, its pool of memory, and its guard."""
+
+import ctypes
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from lazyjit.backends.cpu.native import abi, allocator, array_guard, runtime
+from tests.backends.cpu.kernels import F8, incrementer
+
+
+def test_array_fields_are_where_compiled_code_reads_them():
+    array = np.zeros((3, 4, 5), "f4")[1:, ::-2]
+
+    def read(name):
+        offset, element = abi.FIELDS[name]
+        kind = ctypes.c_size_t if element == "ptr" else ctypes.c_int
+        return kind.from_address(id(array) + offset).value
+
+    assert (read("type"), read("dtype")) == (id(np.ndarray), id(array.dtype))
+    assert (read("data"), read("ndim"), read("flags")) == (array.ctypes.data, 3, array.flags.num)
+    for name in ("shape", "strides"):
+        assert tuple((ctypes.c_ssize_t * 3).from_address(read(name))) == getattr(array, name)
+
+
+def test_function_numbers_and_flags_match_numpys_headers():
+    folder = Path(np.get_include(), "numpy")
+    table = (folder / "__multiarray_api.h").read_text()
+    for name, number in abi.API.items():
+        assert re.search(rf"#define {name} [^#]*?PyArray_API\[(\d+)\]", table)[1] == str(number)
+    types = (folder / "ndarraytypes.h").read_text()
+    for name, flag in (("ALIGNED", abi.ALIGNED), ("WRITEABLE", abi.WRITEABLE)):
+        assert int(re.search(rf"#define NPY_ARRAY_{name} +(\w+)", types)[1], 16) == flag
+
+
+def test_a_large_result_reuses_the_memory_of_a_dead_one_only():
+    x = np.arange(100_000.0)
+    add_one = incrementer(x.size)
+    runtime().release_pooled()
+    first, second = add_one(x), add_one(x)
+    assert not np.shares_memory(first, second)
+    address = first.ctypes.data
+    del first
+    assert runtime().pooled_bytes() == x.nbytes
+    third = add_one(x)
+    assert (third.ctypes.data, address % 64, runtime().pooled_bytes()) == (address, 0, 0)
+
+
+def test_other_arrays_are_not_pooled():
+    incrementer(100_000)(np.zeros(100_000))
+    runtime().release_pooled()
+    np.empty(100_000)
+    assert runtime().pooled_bytes() == 0
+
+
+@pytest.mark.parametrize("size", [allocator.SMALLEST_POOLED, allocator.MOST_POOLED_BYTES // 5])
+def test_the_pool_is_bounded(size):
+    arrays = [runtime().pooling.copy().run(np.empty, size, "u1") for _ in range(40)]
+    del arrays
+    assert 0 < runtime().pooled_bytes() <= min(allocator.MOST_POOLED_BYTES, 39 * size)
+    runtime().release_pooled()
+
+
+def test_a_pooled_array_can_be_resized_and_a_zeroed_one_is_zero():
+    x = np.arange(100_000.0)
+    result = incrementer(x.size)(x)
+    for length in (150_000, 100_000, 10):
+        result.resize(length, refcheck=False)
+        assert_array_equal(result[: x.size], x[:length] + 1)
+    assert not runtime().pooling.copy().run(np.zeros, x.size).any()
+
+
+def test_the_guard_accepts_only_arrays_of_the_recorded_form():
+    guard = array_guard([(F8, (2, 3), (24, 8), True)], [])
+    good = np.zeros((2, 3))
+    assert guard(good) is True
+    assert guard(pickle.loads(pickle.dumps(good)))
+    frozen = good.copy()
+    frozen.flags.writeable = False
+    unaligned = np.ndarray((2, 3), F8, bytearray(49), 1)
+    others = [good.astype(dtype) for dtype in ("i8", ">f8")]
+    others += [np.zeros((1, 3)), good[..., None], good.copy("F"), good.view(np.ma.MaskedArray)]
+    assert not any(map(guard, [frozen, unaligned, 1.0, None, *others]))
+    assert not guard()
+    assert not guard(good, good)
+
+
+def test_the_guard_refuses_a_written_array_that_overlaps_another():
+    forms = [(F8, (4,), (8,), True), (F8, (4,), (-8,), True)]
+    x = np.zeros(20)
+    for start in range(13):
+        pair = x[6:10], x[start : start + 4][::-1]
+        assert array_guard(forms, [])(*pair)
+        for written in (0, 1):
+            assert array_guard(forms, [written])(*pair) != np.shares_memory(*pair)

@@ -1,0 +1,124 @@
+"""The disk cache believes only whole, private entries, and survives any state of its folder."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lazyjit.backends import diskcache
+from tests.backends.cpu.kernels import python
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def entry(folder):
+    diskcache.write(str(folder), "key", b"code" * 100)
+    (path,) = folder.iterdir()
+    return path
+
+
+def test_an_entry_comes_back_under_its_key_and_is_private(folder, entry):
+    assert diskcache.read(str(folder), "key") == b"code" * 100
+    assert diskcache.read(str(folder), "other") is None
+    assert (folder.stat().st_mode & 0o777, entry.stat().st_mode & 0o777) == (0o700, 0o600)
+
+
+DAMAGE = {
+    "empty": lambda path: path.write_bytes(b""),
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:-1]),
+    "changed": lambda path: path.write_bytes(path.read_bytes().replace(b"code", b"cope")),
+    "writable by others": lambda path: path.chmod(0o666),
+    "a pipe": lambda path: (path.unlink(), os.mkfifo(path)),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_entry_is_a_miss_and_is_replaced(folder, entry, damage):
+    DAMAGE[damage](entry)
+    assert diskcache.read(str(folder), "key") is None
+    diskcache.write(str(folder), "key", b"new")
+    assert diskcache.read(str(folder), "key") == b"new"
+
+
+def test_another_users_entry_is_a_miss(folder, entry, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
+    assert diskcache.read(str(folder), "key") is None
+
+
+def test_an_entry_under_another_keys_name_is_a_miss(folder, entry):
+    diskcache.write(str(folder), "other", b"other code")
+    (other,) = set(folder.iterdir()) - {entry}
+    other.replace(entry)
+    assert diskcache.read(str(folder), "key") is None
+
+
+def test_a_folder_that_cannot_be_written_is_a_miss(entry):
+    diskcache.write(str(entry / "under a file"), "key", b"code")
+    assert diskcache.read(str(entry / "under a file"), "key") is None
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_write_that_runs_out_of_room_or_is_killed_leaves_the_old_entry(folder, entry, is_killed):
+    source = f"""
+        import os, resource, signal, sys
+        from lazyjit.backends import diskcache
+        if not (child := os.fork()):
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL if {is_killed} else signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+            diskcache.write(sys.argv[1], "key", bytes(50_000))
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert int(python(source, folder)) == (-signal.SIGXFSZ if is_killed else 0)
+    assert diskcache.read(str(folder), "key") == b"code" * 100
+    assert len(list(folder.iterdir())) == 1 + is_killed
+    diskcache.trim(str(folder), 0)
+    assert not list(folder.iterdir())
+
+
+def test_racing_processes_only_ever_read_whole_entries(folder):
+    source = """
+        import sys
+        from lazyjit.backends import diskcache
+        folder, whole = sys.argv[1], [bytes([k]) * 100_000 for k in range(3)]
+        for turn in range(150):
+            diskcache.write(folder, "key", whole[int(sys.argv[2])])
+            assert diskcache.read(folder, "key") in whole
+        print("done")
+    """
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda k: python(source, folder, k), range(3))) == ["done"] * 3
+
+
+def test_trimming_drops_the_least_recently_used_and_spares_other_files(folder, entry):
+    diskcache.write(str(folder), "unused", b"code" * 100)
+    (folder / "notes.txt").write_text("mine")
+    for path in folder.iterdir():
+        os.utime(path, (0, 0 if path == entry else 1))
+    diskcache.read(str(folder), "key")
+    diskcache.trim(str(folder), entry.stat().st_size)
+    assert set(folder.iterdir()) == {entry, folder / "notes.txt"}
+
+
+def test_writing_keeps_the_folder_bounded(folder, monkeypatch):
+    monkeypatch.setattr(diskcache, "MOST_BYTES", 10_000)
+    for number in range(1000):
+        diskcache.write(str(folder), str(number), bytes(1000))
+    assert diskcache.size(str(folder)) < 300_000
+
+
+@pytest.mark.parametrize("part", ["ir/maths", "frontend/elementwise", "backends/cpu/native"])
+def test_the_generators_digest_follows_its_source(tmp_path, monkeypatch, part):
+    monkeypatch.setattr(diskcache, "_PACKAGE", tmp_path)
+    (tmp_path / part).mkdir(parents=True)
+    digests = set()
+    for text in ("x = 1", "x = 2"):
+        (tmp_path / part / "module.py").write_text(text)
+        digests.add(diskcache.generator_digest.__wrapped__("cpu"))
+    assert len(digests) == 2
