@@ -1,16 +1,17 @@
-"""The running state of a loop's folds."""
+"""Render what a loop hands from one position to the next: folds and scans."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 
 from lazyjit.backends.cpu.builder import Value
-from lazyjit.backends.cpu.primitives import Arithmetic
-from lazyjit.ir.loops import Fold
+from lazyjit.backends.cpu.frame import Frame
+from lazyjit.backends.cpu.primitives import Arithmetic, each_lane
+from lazyjit.ir.loops import Carry, Fold
 
 # A float sum adds this many terms in a row, as the leaves of NumPy's pairwise sum do.
-STEPS_BETWEEN_FLUSHES = 16
+_STEPS_BETWEEN_FLUSHES = 16
 
 
 class Accumulator:
@@ -20,40 +21,34 @@ class Accumulator:
         self.fold = fold
         self.lanes = lanes
         self._arithmetic = arithmetic
-        pairs = zip(fold.combine.outputs, fold.identity, strict=True)
-        identity = self._settled([arithmetic.constant(dtype, bits) for dtype, bits in pairs])
-        self._state = [arithmetic.code.variable(part) for part in identity]
+        self._state = [arithmetic.code.variable(part) for part in self._identity()]
 
     def _settled(self, parts: Sequence[Value]) -> list[Value]:
-        pairs = zip(parts, self.fold.combine.outputs, strict=True)
-        return [self._arithmetic.settled(part, dtype, self.lanes) for part, dtype in pairs]
+        return self._arithmetic.settled(parts, self.fold.combine.outputs, self.lanes)
 
-    def state(self) -> list[Value]:
-        return [variable.get() for variable in self._state]
+    def _identity(self) -> list[Value]:
+        dtypes, bits = self.fold.combine.outputs, self.fold.identity
+        return self._settled(list(map(self._arithmetic.constant, dtypes, bits)))
 
     def add(self, operands: Sequence[Value], exist: Value | None = None) -> None:
         """Combine a value into each lane, or only into those that `exist`."""
         arithmetic = self._arithmetic
         parts = self._settled(operands)
-        if exist is not None:
-            pairs = zip(self.fold.combine.outputs, self.fold.identity, strict=True)
-            identity = self._settled([arithmetic.constant(dtype, bits) for dtype, bits in pairs])
-            parts = [arithmetic.code.select(exist, *pair) for pair in zip(parts, identity)]  # noqa: B905
-        combined = arithmetic.apply(self.fold.combine, [*self.state(), *parts])
+        if exist:
+            pairs = zip(parts, self._identity(), strict=True)
+            parts = [arithmetic.code.select(exist, part, nothing) for part, nothing in pairs]
+        combined = arithmetic.apply(self.fold.combine, self.narrowed(self.lanes) + parts)
         for variable, part in zip(self._state, self._settled(combined), strict=True):
             variable.set(part)
 
     def narrowed(self, lanes: int) -> list[Value]:
         """The state, with its halves combined until it has this many lanes."""
-        state = self.state()
+        arithmetic, combine = self._arithmetic, self.fold.combine
+        state = [variable.get() for variable in self._state]
         while state[0].lanes > lanes:
-            low, high = zip(*map(self._arithmetic.code.halves, state), strict=True)
-            if low[0].lanes == 1:
-                pairs = zip(low + high, self.fold.combine.inputs, strict=True)
-                operands = [self._arithmetic.settled(part, dtype, 1) for part, dtype in pairs]
-            else:
-                operands = list(low + high)
-            state = self._arithmetic.apply(self.fold.combine, operands)
+            low, high = zip(*map(arithmetic.code.halves, state), strict=True)
+            halves = arithmetic.settled(low + high, combine.inputs, low[0].lanes)
+            state = arithmetic.apply(combine, halves)
         return state
 
 
@@ -76,3 +71,92 @@ class CompensatedSum(Accumulator):
             is_finite = code.compare("fcmp olt", code.intrinsic("fabs", error), limit)
             total.set(after)
             excess.set(code.select(is_finite, error, 0))
+
+
+class Totals:
+    """The results of a loop's folds, which one or more runs over its positions add to."""
+
+    def __init__(self, folds: Sequence[Fold], lanes: int, frame: Frame) -> None:
+        self._frame = frame
+        self._totals = [
+            (CompensatedSum if fold.is_float_sum else Accumulator)(fold, lanes, frame.arithmetic)
+            for fold in folds
+        ]
+
+    def run(
+        self, start: Value, stop: Value, step: int, lanes: int, body: Callable[[Value], None]
+    ) -> None:
+        """Render `body` in a loop. A `step` above 1 means that the lanes run along this loop."""
+        frame, code = self._frame, self._frame.code
+
+        def partial(total: Accumulator) -> Accumulator:
+            return Accumulator(total.fold, lanes, frame.arithmetic)
+
+        def loop(first: Value, last: Value, partials: Sequence[Accumulator]) -> None:
+            with code.loop(first, last, step) as position:
+                body(position)
+                is_tail = step > 1 and frame.lanes.count and partials
+                exist = frame.lanes.exist(frame.arithmetic.usual_mask) if is_tail else None
+                for accumulator in partials:
+                    accumulator.add(frame.operands(accumulator.fold.operands), exist)
+
+        def flush(partials: dict[Accumulator, Accumulator]) -> None:
+            for total, accumulator in partials.items():
+                if accumulator is not total:
+                    total.add(accumulator.narrowed(total.lanes))
+
+        sums = [total for total in self._totals if total.fold.is_float_sum]
+        others = {x: x if x.lanes == lanes else partial(x) for x in self._totals if x not in sums}
+        if sums:
+            length = _STEPS_BETWEEN_FLUSHES * step
+            with code.loop(start, stop, length) as first:
+                leaves = {total: partial(total) for total in sums}
+                loop(first, code.minimum(first + length, stop), list((others | leaves).values()))
+                flush(leaves)
+        else:
+            loop(start, stop, list(others.values()))
+        flush(others)
+
+    def finish(self) -> None:
+        for total in self._totals:
+            fold, lanes = total.fold, self._frame.lanes.width
+            self._frame.define(fold.outs, total.narrowed(lanes), fold.combine.outputs)
+
+
+class Scan:
+    """The state of a `Carry`, which a vector loop shares with its tail."""
+
+    def __init__(self, carry: Carry, lanes: int, frame: Frame) -> None:
+        self._carry, self._lanes, self._frame = carry, lanes, frame
+        arithmetic, dtypes = frame.arithmetic, carry.combine.outputs
+        zeros = [arithmetic.constant(dtype, bytes(dtype.itemsize)) for dtype in dtypes]
+        self._state = [
+            frame.code.variable(frame.code.constant(0, zero.element, lanes), at_entry=True)
+            for zero in arithmetic.settled(zeros, dtypes, lanes)
+        ]
+
+    def advance(self) -> list[Value]:
+        frame, dtypes = self._frame, self._carry.combine.outputs
+        arithmetic, (loop, start) = frame.arithmetic, frame.loops[-1]
+        position = frame.positions[loop.axis]
+        if not loop.vector:
+            return self._combine(position.equals(start), frame.operands(self._carry.operands))
+        vectors = [frame.stored(number) for number in self._carry.operands]
+        places = [frame.code.stack(vector.element, vector.lanes) for vector in vectors]
+        with each_lane(vectors, frame.lanes.valid) as (lane, elements):
+            operands = list(map(arithmetic.from_memory, elements, dtypes))
+            results = self._combine((position + lane).equals(start), operands)
+            for place, part in zip(places, map(arithmetic.to_memory, results, dtypes), strict=True):
+                place.at(lane, part.element).store(part)
+        scanned = [place.load(x.element, x.lanes) for place, x in zip(places, vectors, strict=True)]
+        return list(map(arithmetic.from_memory, scanned, dtypes))
+
+    def _combine(self, is_first: Value, operands: list[Value]) -> list[Value]:
+        arithmetic, combine = self._frame.arithmetic, self._carry.combine
+        combined = arithmetic.apply(combine, [x.get() for x in self._state] + operands)
+        choices = (
+            arithmetic.settled(x, combine.outputs, self._lanes) for x in (operands, combined)
+        )
+        for variable, first, later in zip(self._state, *choices, strict=True):
+            variable.set(arithmetic.code.select(is_first, first, later))
+        return [variable.get() for variable in self._state]

@@ -47,12 +47,12 @@ def element_of(dtype: DType) -> str:
 
 
 class Arithmetic:
-    """Writes primitives into a function. A scalar operand stands for the same value in all lanes."""
+    """Writes primitives into a function. A scalar operand has the same value in all lanes."""
 
     def __init__(self, code: Function, target: Target, usual_bytes: int) -> None:
         self.code = code
         self.target = target
-        self._usual_mask = f"i{8 * usual_bytes}"
+        self.usual_mask = f"i{8 * usual_bytes}"
         self._masks: dict[str, str] = {}  # the type that each comparison yields at no cost
 
     def constant(self, dtype: DType, bits: bytes) -> Value:
@@ -71,7 +71,7 @@ class Arithmetic:
         if value.element == "i1":
             if self.target.has_mask_registers:
                 return code.splat(value, lanes)
-            value = code.convert("sext", value, self._usual_mask)
+            value = code.convert("sext", value, self.usual_mask)
         in_register = self.target.register_bytes // BYTES[value.element]
         return code.repeat(code.splat(value, min(lanes, in_register)), lanes)
 
@@ -93,7 +93,7 @@ class Arithmetic:
     def _natural_mask(self, truth: Value) -> str:
         if truth.element != "i1":
             return truth.element
-        return self._masks.get(truth.text, self._usual_mask)
+        return self._masks.get(truth.text, self.usual_mask)
 
     def masks(self, *truths: Value) -> list[Value]:
         """Bools in one form, which suits logic."""
@@ -102,14 +102,17 @@ class Arithmetic:
         narrowest = min(map(self._natural_mask, truths), key=BYTES.__getitem__)
         return [self._resize(truth, narrowest) for truth in truths]
 
-    def settled(self, value: Value, dtype: DType, lanes: int) -> Value:
-        """The value in a form that depends only on its dtype and lanes, as a variable needs."""
-        value = self.widen(value, lanes)
-        if dtype != BOOL:
-            return value
-        if lanes == 1 or self.target.has_mask_registers:
-            return self.condition(value)
-        return self._resize(value, self._usual_mask)
+    def settled(self, parts: Sequence[Value], dtypes: Sequence[DType], lanes: int) -> list[Value]:
+        """Values in a form that depends only on their dtypes and lanes, as variables need."""
+
+        def settle(value: Value, dtype: DType) -> Value:
+            if dtype != BOOL:
+                return value
+            if lanes == 1 or self.target.has_mask_registers:
+                return self.condition(value)
+            return self._resize(value, self.usual_mask)
+
+        return [settle(self.widen(x, lanes), dtype) for x, dtype in zip(parts, dtypes, strict=True)]
 
     def to_memory(self, value: Value, dtype: DType) -> Value:
         return self.cast(value, BOOL, _BYTE) if dtype == BOOL else value
@@ -189,7 +192,7 @@ class Arithmetic:
         if instruction.op in ("and", "or", "xor"):
             return code.binary(instruction.op, *self.masks(*operands))
         if instruction.op == "not":
-            return code.binary("xor", *self.masks(*operands), -1)  # type: ignore[call-arg]
+            return code.binary("xor", self.masks(*operands)[0], -1)
         if instruction.op == "select":
             chosen, yes, no = self.masks(*operands)
             return (chosen & yes) | (code.binary("xor", chosen, -1) & no)

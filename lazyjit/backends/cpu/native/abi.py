@@ -89,7 +89,7 @@ def method(name: str, address: int) -> Callable[[object], Callable[..., Any]]:
     """Make builtins of a compiled `function(self, arguments, count)`, each with its own `self`."""
     definition = _MethodDef(name.encode(), address, _METH_FASTCALL)
     _keep_forever(definition)
-    return lambda owner: _new_builtin(ctypes.addressof(definition), owner, None)  # type: ignore[no-any-return]
+    return lambda owner: _new_builtin(ctypes.addressof(definition), owner, None)
 
 
 def allocating_with(functions: list[int]) -> Context:

@@ -121,7 +121,7 @@ def launch_table(
     """For `launch(inputs, outputs, scalars, threads)`. With 0 threads, it keeps the GIL."""
     words = [len(cells), *chain.from_iterable(cells), may_wake, len(jobs)]
     for *header, arguments in jobs:
-        words += [*header, len(arguments), *arguments]  # type: ignore[list-item]
+        words += [*header, len(arguments), *arguments]
     return words
 
 

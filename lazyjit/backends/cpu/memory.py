@@ -1,0 +1,153 @@
+"""Render the loads and stores of a block, moving those that are neighbours together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lazyjit.backends.cpu.access import Rows
+from lazyjit.backends.cpu.builder import BYTES, WORD, Value
+from lazyjit.backends.cpu.frame import Frame
+from lazyjit.backends.cpu.primitives import each_lane, element_of, gather
+from lazyjit.ir.loops import Address, Load, Size, Statement, Store
+
+# A loop down the rows of a table defeats the hardware's prefetcher, so it asks this far ahead.
+_PREFETCHED_ROWS = 8
+_CACHE_LINE = 64
+
+
+def _row(address: Address) -> Address:
+    return replace(address, offset=0)
+
+
+class Memory:
+    """Stores may wait for their neighbours: `flush` before a loop and at the block's end."""
+
+    def __init__(self, frame: Frame, block: Sequence[Statement]) -> None:
+        self._frame = frame
+        self._wanted: dict[Address, set[int]] = defaultdict(set)  # offsets, by row
+        for statement in block:
+            if isinstance(statement, Load):
+                self._wanted[_row(statement.address)].add(statement.address.offset)
+        self._loaded: dict[Address, dict[int, Value]] = defaultdict(dict)
+        self._waiting: list[Store] = []
+
+    def load(self, load: Load) -> Value:
+        address, row = load.address, _row(load.address)
+        if any(store.address.pointer == address.pointer for store in self._waiting):
+            self.flush()
+        if address.offset not in self._loaded[row]:
+            self._loaded[row] |= self._columns(address, element_of(load.dtype))
+        return self._frame.arithmetic.from_memory(self._loaded[row][address.offset], load.dtype)
+
+    def store(self, store: Store) -> None:
+        if store.address.lookups or self._frame.stride(store.address.terms) not in (0, 1):
+            self._waiting.append(store)
+        else:
+            self._write([store])
+
+    def flush(self) -> None:
+        self._write(self._waiting)
+        self._waiting = []
+
+    def _locate(self, address: Address, element: str) -> tuple[Value, Value | None]:
+        """Lane 0's row, and if the lanes look up different places, the distance of each."""
+        frame = self._frame
+        code, lanes = frame.code, frame.lanes
+        first = frame.pointers[address.pointer]
+        for product in frame.products(address.terms):
+            first = first.at(product, element)
+        distances = []
+        for number, amount in address.lookups:
+            index, step = frame.values[number], frame.amount(amount)
+            if index.lanes == 1:
+                first = first.at(index * step, element)
+            elif isinstance(step, int):
+                distances.append(index * step)
+            else:
+                distances.append(index * frame.arithmetic.widen(step, lanes.width))
+        if not distances:
+            return first, None
+        if (stride := frame.stride(address.terms)) != 0:
+            distances.append(frame.across_lanes(stride))
+        total = sum(distances[1:], distances[0])
+        if lanes.count:
+            safe = code.splat(code.shuffle([0], total), lanes.width)
+            total = code.select(lanes.exist(WORD), total, safe)
+        return first, total
+
+    def _rows(self, address: Address, first: Value, element: str) -> Rows:
+        frame = self._frame
+        stride = frame.stride(address.terms)
+        return Rows(first, stride, element, frame.lanes, frame.arithmetic.target)
+
+    def _columns(self, address: Address, element: str) -> dict[int, Value]:
+        first, distances = self._locate(address, element)
+        place, stride = first.at(address.offset, element), self._frame.stride(address.terms)
+        if distances:
+            return {address.offset: gather(place, distances, element)}
+        if stride == 0:
+            return {address.offset: place.load(element)}
+        if stride == 1:
+            self._prefetch(place, address, element)
+        return self._rows(address, first, element).load(address.offset, self._wanted[_row(address)])
+
+    def _prefetch(self, place: Value, address: Address, element: str) -> None:
+        frame = self._frame
+        if not frame.loops or frame.loops[-1][0].vector or frame.lanes.count:
+            return
+        step = dict(address.terms).get(frame.loops[-1][0].axis)
+        if isinstance(step, Size):
+            ahead = place.at(frame.sizes[step] * _PREFETCHED_ROWS, element)
+            read, keep, data = (frame.code.constant(k, "i32") for k in (0, 3, 1))
+            for byte in range(0, frame.lanes.width * BYTES[element] + 1, _CACHE_LINE):
+                frame.code.call("llvm.prefetch.p0", "void", ahead.at(byte, "i8"), read, keep, data)
+
+    def _write(self, stores: Sequence[Store]) -> None:
+        frame = self._frame
+        self._loaded.clear()
+        groups: dict[Address, tuple[Rows, dict[int, Value]]] = {}
+        scattered: list[tuple[Store, Value, list[Value]]] = []
+        for store in stores:
+            address, parts = store.address, [frame.stored(k) for k in store.values]
+            first, distances = self._locate(address, parts[0].element)
+            rows = self._rows(address, first, parts[0].element)
+            offsets = range(address.offset, address.offset + len(parts))
+            if frame.lanes.width == 1:
+                self._write_element(store, first, parts)
+            elif distances or (address.lookups and rows.stride == 0):
+                scattered.append((store, first, [distances or frame.across_lanes(0), *parts]))
+            elif store.combine:
+                earlier = [rows.load(offset, offsets)[offset] for offset in offsets]
+                rows.store(dict(zip(offsets, self._combined(store, earlier, parts), strict=True)))
+            else:
+                _, columns = groups.setdefault(_row(address), (rows, {}))
+                columns.update(zip(offsets, parts, strict=True))
+        for rows, columns in groups.values():
+            rows.store(columns)
+        if scattered:
+            self._scatter(scattered)
+
+    def _scatter(self, scattered: Sequence[tuple[Store, Value, list[Value]]]) -> None:
+        """Lane by lane, since lanes may meet at one place and must do so in order."""
+        vectors = [vector for _, _, operands in scattered for vector in operands]
+        with each_lane(vectors, self._frame.lanes.valid) as (_, elements):
+            remaining = iter(elements)
+            for store, first, operands in scattered:
+                distance, *parts = (next(remaining) for _ in operands)
+                self._write_element(store, first.at(distance, parts[0].element), parts)
+
+    def _write_element(self, store: Store, row: Value, parts: list[Value]) -> None:
+        element = parts[0].element
+        places = [row.at(store.address.offset + k, element) for k in range(len(parts))]
+        if store.combine:
+            parts = self._combined(store, [place.load(element) for place in places], parts)
+        for place, part in zip(places, parts, strict=True):
+            place.store(part)
+
+    def _combined(self, store: Store, earlier: list[Value], later: list[Value]) -> list[Value]:
+        assert store.combine is not None
+        arithmetic, routine = self._frame.arithmetic, store.combine
+        operands = list(map(arithmetic.from_memory, earlier + later, routine.inputs))
+        return list(map(arithmetic.to_memory, arithmetic.apply(routine, operands), routine.outputs))
