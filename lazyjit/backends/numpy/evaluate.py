@@ -1,0 +1,88 @@
+"""The meaning of each kind of node, in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from lazyjit.ir import nodes
+from lazyjit.ir.graph import Entry, Graph
+from lazyjit.ir.nodes import IndexMap, Shape
+
+
+def evaluate(graph: Graph, arrays: Sequence[Any], scalars: Sequence[Any]) -> Iterator[np.ndarray]:
+    """The value of each entry, in order. A value may be a view of an input, which is only read."""
+    inputs = {nodes.Data: iter(arrays), nodes.Param: iter(scalars)}
+    last_use = {operand: i for i, entry in enumerate(graph.entries) for operand in entry.operands}
+    values: dict[int, np.ndarray] = {}
+    for position, entry in enumerate(graph.entries):
+        with np.errstate(all="ignore"):
+            if entry.kind in inputs:
+                value = next(inputs[entry.kind])
+            else:
+                value = _apply(entry, [values[operand] for operand in entry.operands])
+            values[position] = np.asanyarray(value, entry.dtype)
+        yield values[position]
+        for operand in entry.operands:
+            if last_use[operand] == position:
+                values.pop(operand, None)
+
+
+def _apply(entry: Entry, operands: list[np.ndarray]) -> Any:
+    match entry.op:
+        case nodes.Const(bits):
+            return np.frombuffer(bits, entry.dtype).reshape(())
+        case nodes.Iota():
+            return np.arange(entry.shape[0])
+        case nodes.Map(formula):
+            value = formula.reference(*operands)
+            return value if np.shape(value) == entry.shape else np.broadcast_to(value, entry.shape)
+        case nodes.View(index):
+            return _window(operands[0], index, entry.shape)
+        case nodes.Reshape():
+            return operands[0].reshape(entry.shape)
+        case nodes.Concat(axis):
+            return np.concatenate(operands, axis)
+        case nodes.Reduce(reducer, axes, which):
+            return reducer.reference(operands, axes)[which]
+        case nodes.Scan(reducer, axis) if reducer.ufunc:
+            return reducer.ufunc.accumulate(operands[0], axis, entry.dtype)
+        case nodes.Gather():
+            return operands[0][tuple(operands[1:])]
+        case nodes.Update(region):
+            base = operands[0].copy()
+            _window(base, region, operands[1].shape)[...] = operands[1]
+            return base
+        case nodes.Scatter(reducer):
+            return _scatter(reducer and reducer.ufunc, *operands)
+        case nodes.Call(_, function, settings):
+            out = np.empty(entry.shape, entry.dtype)
+            function(out, *operands, *settings)
+            return out
+    raise TypeError(f"cannot evaluate {entry.op}")
+
+
+def _window(source: np.ndarray, index: IndexMap, shape: Shape) -> np.ndarray:
+    strides = [
+        sum(row[k] * stride for row, stride in zip(index.steps, source.strides, strict=True))
+        for k in range(len(shape))
+    ]
+    corner = source[(*(slice(start, None) for start in index.offsets), ...)]
+    return as_strided(corner, shape, strides)
+
+
+def _scatter(
+    ufunc: np.ufunc | None, base: np.ndarray, value: np.ndarray, *indices: np.ndarray
+) -> np.ndarray:
+    result = base.copy()
+    # Flat, contiguous operands make NumPy visit the places in C order.
+    places = tuple(index.ravel() for index in indices)
+    rows = np.ascontiguousarray(value).reshape(places[0].shape + base.shape[len(places) :])
+    if ufunc is None:
+        result[places] = rows
+    else:
+        ufunc.at(result, places, rows)
+    return result

@@ -1,0 +1,171 @@
+"""Where real arrays become lazy ones, and lazy ones real."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import itemgetter, methodcaller
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend import forms, sites
+from lazyjit.frontend.forms import Form, Unsupported
+from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar
+from lazyjit.frontend.recording import Recorder, current
+from lazyjit.frontend.storage import Storage
+from lazyjit.ir import builder, casts
+from lazyjit.ir.scalar import DType
+
+ARRAY_TYPES = (np.ndarray, np.memmap)
+DTYPES = frozenset(casts.DTYPES)
+_SCALAR_OF = itemgetter(())
+
+
+def supported(dtype: Any) -> DType:
+    """The dtype, if kernels handle it."""
+    checked: DType = np.dtype(dtype)
+    if checked not in DTYPES or checked.metadata:
+        raise Unsupported(f"dtype {checked} is not supported")
+    return checked
+
+
+def _form_of(array: Any) -> Form | None:
+    """The form of a real array, if kernels can use its memory."""
+    if type(array) not in ARRAY_TYPES or array.dtype not in DTYPES or array.dtype.metadata:
+        return None
+    flags, itemsize = array.flags, array.itemsize
+    if not flags.aligned or any(stride % itemsize for stride in array.strides):
+        return None
+    # Reading `flags.writeable` of what `broadcast_arrays` returns would give a warning.
+    return forms.of_memory(array.dtype, array.shape, array.strides, flags.behaved)
+
+
+def adopt(value: Any) -> Any:
+    """A real array's one proxy, or the value itself if it cannot be compiled."""
+    form = _form_of(value)
+    if form is None:
+        return value
+    recorder = current.recorder
+    proxy = recorder.proxies.get(id(value))
+    if proxy is not None and _agree(proxy._form, form):
+        return proxy
+    storage = recorder.exposed.get(id(value))
+    if storage is None or not _agree(storage.form, form):
+        recorder.commit_writes_to(value)
+        if storage is not None:
+            _disown(storage)
+        storage = Storage(recorder, recorder.data_of(value, form), form)
+        storage.base, storage.data = value, storage.node
+        recorder.expose(storage)
+    if proxy is None:
+        proxy = recorder.proxies[id(value)] = LazyArray(storage, form)
+    proxy._storage, proxy._form, proxy._origin, proxy._real = storage, form, None, value
+    return proxy
+
+
+def _agree(known: Form, found: Form) -> bool:
+    """Whether an array is as it was: NumPy lets its shape, dtype and flags change in place."""
+    if known is found:
+        return True
+    if (known.dtype, known.shape, known.writeable) != (found.dtype, found.shape, found.writeable):
+        return False
+    axes = zip(known.shape, known.strides, found.strides, strict=True)
+    return not known.size or all(n == 1 or a == b for n, a, b in axes)
+
+
+def _disown(storage: Storage) -> None:
+    """Give a storage an array object of its own, since the user has changed the one it had."""
+    form, recorder = storage.form, storage.recorder
+    interface = storage.base.__array_interface__ | {
+        "shape": form.shape,
+        "strides": form.strides,
+        "typestr": form.dtype.str,
+        "data": (storage.base.ctypes.data, not form.writeable),
+    }
+    del recorder.exposed[id(storage.base)]
+    recorder.attach(storage, np.asarray(_Memory(interface, storage.base)))
+    recorder.expose(storage)
+
+
+class _Memory:
+    def __init__(self, interface: dict[str, Any], base: np.ndarray) -> None:
+        self.__array_interface__ = interface
+        self.base = base
+
+
+def _private(array: np.ndarray) -> Lazy:
+    """A lazy array whose contents start as those of an array that nobody else has."""
+    recorder = current.recorder
+    form = forms.of_memory(supported(array.dtype), array.shape, array.strides, True)
+    node = recorder.data_of(array, form)
+    form = forms.dense(form.dtype, form.extent, form.order)
+    return LazyArray(recorder.store(node, form), form)
+
+
+def constant(array: np.ndarray) -> Lazy:
+    """A lazy array for one that was just made from constants."""
+    supported(array.dtype)
+    array = array if array.base is None else array.copy(order="K")
+    current.recorder.constants[id(array)] = array
+    current.recorder.listener.constant(array)
+    return _private(array)
+
+
+def snapshot(array: np.ndarray) -> Lazy:
+    """A lazy copy of a plain array, which might change unseen."""
+    supported(array.dtype)
+    recorder = current.recorder
+    recorder.commit_writes_to(array)
+    recorder.listener.unrepeatable("a plain array had to be copied", builder.recording.site)
+    recorder.snapshot_bytes += array.nbytes
+    return _private(np.array(array, order="K"))
+
+
+def _real(value: Lazy, *, keep: bool) -> Any:
+    """The real value of a lazy one whose storage is in memory. To keep it is to expose it."""
+    if value._real is not None:
+        return value._real
+    storage = value._storage
+    recorder = storage.recorder
+    if type(value) is LazyScalar:
+        value._real = recorder.derive(_SCALAR_OF, storage.base)
+        return value._real
+    functions, whole = [], value._origin or value
+    while type(whole) is tuple:
+        whole, function = whole
+        functions.append(function)
+    real = storage.base
+    for function in reversed(functions):
+        real = recorder.derive(function, real)
+    if functions and real is storage.base:
+        real = recorder.derive(methodcaller("view"), real)
+    if keep:
+        recorder.expose(storage)
+        if whole._storage is storage:
+            _pair(recorder, whole, storage.base)
+        _pair(recorder, value, real)
+    return real
+
+
+def _pair(recorder: Recorder, proxy: Lazy, real: Any) -> None:
+    proxy._real = real
+    recorder.proxies[id(real)] = proxy
+
+
+def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> list[Any]:
+    """Real values for outside code, which may then read and write all that it can reach."""
+    wanted: dict[Recorder, list[Storage]] = {current.recorder: []}
+    for value in values:
+        wanted.setdefault(value._storage.recorder, []).append(value._storage)
+    for recorder, storages in wanted.items():
+        recorder.sync(storages, reason, flush=True, final=final)
+    return [_real(value, keep=True) for value in values]
+
+
+def peek(value: Lazy, reason: str) -> Any:
+    """The real value, for a caller that only reads it and does not keep it."""
+    storage = value._storage
+    site = builder.recording.site or sites.site_of("read")
+    current.recorder.listener.unrepeatable(reason, site)
+    storage.recorder.sync([storage], reason)
+    return _real(value, keep=False)

@@ -1,0 +1,116 @@
+"""Calls of NumPy's functions, as the protocols and the tracer's hooks deliver them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from types import BuiltinMethodType
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend import boundary, values
+from lazyjit.frontend.operations import creation, indexing, reductions, ufuncs
+from lazyjit.frontend.proxies import Lazy
+from lazyjit.frontend.recording import current
+from lazyjit.frontend.table import OPERATIONS, Function, leaves, perform, replaced, with_out
+
+_DISPATCHER = type(np.sum)
+_UFUNC_METHODS = {
+    "reduce": with_out(reductions.reduce),
+    "accumulate": with_out(reductions.accumulate),
+    "outer": ufuncs.outer,
+    "at": indexing.at,
+}
+_PLAIN = values.SCALARS | {str, range, type, type(None), type(...)}
+_LAZY_GROUPS = ("creation", "views")  # their results are worth having lazy, or are not new arrays
+_GRIDS = (type(np.mgrid), type(np.ogrid))
+
+# Functions of a few numbers, whose results are constants of the call.
+TABULATORS = frozenset(
+    {
+        np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser, np.fft.fftfreq,
+        np.fft.rfftfreq, np.geomspace, np.tril_indices, np.triu_indices, np.broadcast_shapes,
+    }
+)  # fmt: skip
+
+
+def _ufunc_of(function: Any) -> np.ufunc | None:
+    owner = function.__self__ if type(function) is BuiltinMethodType else function
+    return owner if type(owner) is np.ufunc else None
+
+
+def handles(function: Any) -> bool:
+    """Whether `call` takes this function."""
+    if type(function) is _DISPATCHER or _ufunc_of(function):
+        return True
+    is_numpys = type(function) in (BuiltinMethodType, type(handles))
+    return is_numpys and (function in OPERATIONS or function in TABULATORS)
+
+
+@lru_cache(1024)
+def lookup(function: Function) -> tuple[str, Function | None]:
+    """A function's name, and its rule if it has one."""
+    ufunc = _ufunc_of(function)
+    if ufunc is None or function in OPERATIONS:
+        found = OPERATIONS.get(function)
+        return function.__name__, found and found.rule
+    if ufunc is function:
+        return ufunc.__name__, None if ufunc.signature else partial(ufuncs.call, ufunc)
+    rule = _UFUNC_METHODS.get(function.__name__)
+    return f"{ufunc.__name__}.{function.__name__}", rule and partial(rule, ufunc)
+
+
+def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a function that `handles` accepts, whether or not any argument is lazy."""
+    has_array = args and type(args[0]) in values.LAZIES
+    if not has_array and _is_constant(function, args, kwargs):
+        result = function(*args, **kwargs)
+        return result if current.recorder.eager else replaced(result, _as_constant)
+    return perform(*lookup(function), function, args, kwargs)
+
+
+def _is_constant(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    if not all(type(x) in _PLAIN or isinstance(x, np.dtype) for x in leaves((*args, dict(kwargs)))):
+        return False
+    if found := OPERATIONS.get(function):
+        return found.group not in _LAZY_GROUPS
+    return function in TABULATORS or _ufunc_of(function) is not None
+
+
+def _as_constant(value: Any) -> Any:
+    if type(value) is not np.ndarray:
+        return value
+    if value.dtype in boundary.DTYPES:
+        return boundary.constant(value)
+    current.recorder.listener.unrepeatable(f"an array of dtype {value.dtype} was made", None)
+    return value
+
+
+def handles_subscript(source: Any) -> bool:
+    """Whether `subscript` takes this object."""
+    return type(source) in _GRIDS
+
+
+def subscript(source: Any, key: Any) -> Any:
+    """`np.mgrid[key]` or `np.ogrid[key]`."""
+    return perform(
+        "ogrid" if source.sparse else "mgrid", creation.grid, operator.getitem, (source, key)
+    )
+
+
+def array_ufunc(_: Lazy, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    return perform(*lookup(function), function, inputs, kwargs)
+
+
+def array_function(
+    _: Lazy, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    name, rule = lookup(function)
+    visible = args and type(args[0]) in values.LAZIES
+    if not visible and not any(isinstance(x, Lazy) for x in leaves((*args, dict(kwargs)))):
+        # A fallback could not replace this lazy value, so NumPy would dispatch to it again.
+        function = getattr(function, "_implementation", function)
+    return perform(name, rule, function, args, kwargs)

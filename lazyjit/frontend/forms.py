@@ -1,0 +1,216 @@
+"""Forms: all that is known of a lazy array apart from its values, and how to read through one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from lazyjit.frontend import elementwise
+from lazyjit.ir import builder
+from lazyjit.ir.nodes import Node, Shape
+from lazyjit.ir.scalar import DType
+
+Axes = tuple[int, ...]
+Reader = Callable[[Node], Node]
+T = TypeVar("T")
+
+CACHED_FORMS = 4096  # far more distinct shapes and views than a program's loop body holds
+_NOTHING = np.empty((), np.dtype([]))
+
+
+class Unsupported(Exception):
+    """The operation has to run in NumPy. The message tells the user why."""
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A strided view of a storage. Forms come from `make`, and hash by identity for speed."""
+
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]  # in bytes, as the real array would have them
+    extent: Shape  # the shape of the storage's node
+    steps: tuple[int, ...]  # in elements of that node, taken in C order
+    offset: int
+    writeable: bool
+    part: str = ""  # "real" or "imag", in such a view of a complex storage
+
+    @cached_property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @cached_property
+    def order(self) -> Axes:
+        """The axes, from the outermost in memory to the innermost."""
+        return memory_order(self.shape, [self.strides])
+
+    @cached_property
+    def c_contiguous(self) -> bool:
+        return _is_dense(self.shape, self.strides, self.dtype.itemsize)
+
+    @cached_property
+    def f_contiguous(self) -> bool:
+        return _is_dense(self.shape[::-1], self.strides[::-1], self.dtype.itemsize)
+
+    @cached_property
+    def covers_storage(self) -> bool:
+        """Whether the elements, taken in `order`, are those of the storage in theirs."""
+        shape, steps = permute(self.shape, self.order), permute(self.steps, self.order)
+        return self.size == prod(self.extent) and _is_dense(shape, steps, 1)
+
+    @cached_property
+    def may_repeat(self) -> bool:
+        """Whether two elements might be at one address."""
+        reach = self.dtype.itemsize
+        for stride, n in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if n > 1 and stride < reach:
+                return True
+            reach += stride * (n - 1)
+        return False
+
+
+make = lru_cache(CACHED_FORMS)(Form)
+
+
+def permute(items: Sequence[T], axes: Axes) -> tuple[T, ...]:
+    return tuple(items[axis] for axis in axes)
+
+
+def inverse(axes: Axes) -> Axes:
+    return tuple(map(axes.index, range(len(axes))))
+
+
+def c_order(rank: int) -> Axes:
+    return tuple(range(rank))
+
+
+def _is_dense(shape: Shape, strides: Sequence[int], unit: int) -> bool:
+    axes = zip(shape, strides, builder.dense_steps(shape), strict=True)
+    return 0 in shape or all(n == 1 or stride == step * unit for n, stride, step in axes)
+
+
+def memory_order(shape: Shape, operands: Sequence[Sequence[int]]) -> Axes:
+    """The order that NumPy gives a result, from its operands' strides. C order wins a conflict."""
+    moving = [axis for axis, n in enumerate(shape) if n > 1]
+    inner_first: list[int] = []
+    for axis in reversed(moving):
+        place = len(inner_first)
+        for position in reversed(range(place)):
+            other = inner_first[position]
+            votes = [abs(s[other]) > abs(s[axis]) for s in operands if s[other] and s[axis]]
+            if not all(votes):
+                break
+            if votes:
+                place = position
+        inner_first.insert(place, axis)
+    return tuple(inner_first.pop() if n > 1 else axis for axis, n in enumerate(shape))
+
+
+@lru_cache(CACHED_FORMS)
+def dense(dtype: DType, extent: Shape, order: Axes | None = None) -> Form:
+    """The form of a new array, whose node has the shape `extent` and holds the axes `order`."""
+    axes = inverse(order or c_order(len(extent)))
+    steps = permute(builder.dense_steps(extent), axes)
+    strides = tuple(0 if 0 in extent else step * dtype.itemsize for step in steps)
+    return make(dtype, permute(extent, axes), strides, extent, steps, 0, True)
+
+
+@lru_cache(CACHED_FORMS)
+def of_memory(dtype: DType, shape: Shape, strides: tuple[int, ...], writeable: bool) -> Form:
+    order = memory_order(shape, [strides])
+    whole = dense(dtype, permute(shape, order), order)
+    return make(dtype, shape, strides, whole.extent, whole.steps, 0, writeable)
+
+
+def stretched(strides: Sequence[int], own: Shape, shape: Shape) -> tuple[int, ...]:
+    """The strides of an array of shape `own`, once it is broadcast to `shape`."""
+    missing = len(shape) - len(own)
+    if missing < 0 or any(n not in (1, m) for n, m in zip(own, shape[missing:], strict=True)):
+        raise ValueError(f"cannot broadcast {own} to {shape}")
+    return (0,) * missing + tuple(s if n > 1 else 0 for s, n in zip(strides, own, strict=True))
+
+
+def common_order(shape: Shape, operands: Sequence[Form]) -> Axes:
+    return memory_order(shape, [stretched(f.strides, f.shape, shape) for f in operands])
+
+
+@lru_cache(CACHED_FORMS)
+def reader(form: Form, shape: Shape, order: Axes) -> Reader | None:
+    """What turns a storage's node into this view's, broadcast to `shape`, with axes `order`.
+
+    It is None if the storage's node is that already.
+    """
+    if form.part:
+        return partial(_read_part, form.part, reader(replace(form, part=""), shape, order))
+    steps = permute(stretched(form.steps, form.shape, shape), order)
+    shape = permute(shape, order)
+    if 0 in shape:
+        return lambda node: builder.broadcast(builder.const(0, node.dtype), shape)
+    source, index = placement(form, shape, steps)
+    if source != form.extent:
+        return lambda node: builder.view(builder.reshape(node, source), index, shape)
+    if shape == source and index == builder.identity(shape):
+        return None
+    return lambda node: builder.view(node, index, shape)
+
+
+def _read_part(part: str, read: Reader | None, node: Node) -> Node:
+    node = read(node) if read else node
+    return builder.mapped(getattr(elementwise, part)(node.dtype), (node,), node.shape)
+
+
+@lru_cache(CACHED_FORMS)
+def placement(form: Form, shape: Shape, steps: tuple[int, ...]) -> tuple[Shape, Any]:
+    """The storage's shape, with as few axes merged as an affine map needs, and that map."""
+    extent = form.extent
+    rank = len(extent)
+    merges = [
+        extent[:start] + (prod(extent[start : start + width]),) + extent[start + width :]
+        for width in range(2, rank + 1)
+        for start in range(rank - width + 1)
+    ]
+    located = ((s, builder.locate(s, shape, steps, form.offset)) for s in [extent, *merges])
+    return next(pair for pair in located if pair[1] is not None)
+
+
+def viewed(form: Form, function: Callable[[Any], Any]) -> Form | None:
+    """The form of `function(array)`, or None if NumPy would copy.
+
+    NumPy itself decides, and raises its own errors, on arrays whose items have no bytes.
+    """
+    real = _phantom(form, form.strides)
+    node = _phantom(form, form.steps)
+    real_view, node_view = function(real), function(node)
+    if form.size == 0 or real_view.size == 0:
+        strides, steps, offset = real_view.strides, node_view.strides, 0
+    elif not _is_view(real_view, real):
+        return None
+    elif not _is_view(node_view, node):
+        raise Unsupported("the view does not follow the axes of the strided array under it")
+    else:
+        strides, steps = real_view.strides, node_view.strides
+        offset = form.offset + _address(node_view) - _address(node)
+    writeable = real_view.flags.writeable
+    return make(
+        form.dtype, real_view.shape, strides, form.extent, steps, offset, writeable, form.part
+    )
+
+
+def _phantom(form: Form, strides: tuple[int, ...]) -> np.ndarray:
+    return as_strided(_NOTHING, form.shape, strides, writeable=form.writeable)
+
+
+def _is_view(array: Any, phantom: np.ndarray) -> bool:
+    while array is not None and array is not phantom:
+        array = array.base
+    return array is phantom
+
+
+def _address(array: np.ndarray) -> int:
+    return int(array.__array_interface__["data"][0])

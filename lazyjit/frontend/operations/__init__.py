@@ -1,0 +1,18 @@
+"""The rules of the table of operations. Importing a module registers its rules."""
+
+from lazyjit.frontend.operations import (
+    creation,
+    indexing,
+    library,
+    products,
+    rearrangement,
+    reductions,
+    statistics,
+    ufuncs,
+    views,
+)
+
+__all__ = [
+    "creation", "indexing", "library", "products", "rearrangement", "reductions", "statistics",
+    "ufuncs", "views",
+]  # fmt: skip

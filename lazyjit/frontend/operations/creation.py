@@ -1,0 +1,264 @@
+"""New arrays, which take no memory until somebody needs it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend import boundary, forms, values
+from lazyjit.frontend.forms import Axes, Unsupported
+from lazyjit.frontend.operations import views
+from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, pinned
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array
+from lazyjit.ir import builder
+from lazyjit.ir.nodes import Shape
+from lazyjit.ir.scalar import DType
+
+
+def _shape(shape: Any, dtype: DType) -> Shape:
+    extents = values.integers(shape)
+    np.broadcast_to(dtype.type(0), extents)  # NumPy refuses what is negative or too big
+    return extents
+
+
+def _order(order: Any, rank: int) -> Axes:
+    if order not in ("C", "F"):
+        raise Unsupported(f"order={order!r} is not supported")
+    return forms.c_order(rank)[:: 1 if order == "C" else -1]
+
+
+def _like(a: Lazy, dtype: Any, order: Any, shape: Any) -> tuple[Shape, DType, Axes]:
+    dtype = a.dtype if dtype is None else boundary.supported(dtype)
+    shape = a.shape if shape is None else _shape(shape, dtype)
+    if len(shape) == a.ndim:
+        return shape, dtype, views.layout(a, order)
+    return shape, dtype, _order("C" if order == "K" else order, len(shape))
+
+
+def _register_constant(value: int, function: Callable[..., Any], like: Callable[..., Any]) -> None:
+    @operation(function)
+    def rule(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+        dtype = boundary.supported(dtype)
+        shape = _shape(shape, dtype)
+        return values.filled(value, shape, dtype, _order(order, len(shape)))
+
+    @operation(like)
+    def rule_like(a: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+        return values.filled(value, *_like(a, dtype, order, shape))
+
+
+_register_constant(0, np.zeros, np.zeros_like)
+_register_constant(1, np.ones, np.ones_like)
+_register_constant(0, np.empty, np.empty_like)
+
+
+def _broadcast_copy(value: Any, shape: Shape, dtype: DType, order: Axes) -> Any:
+    if values.kind(value := values.operand(value)) is complex and dtype.kind != "c":
+        raise Unsupported("the cast discards an imaginary part")
+    array = values.as_lazy(value, dtype if values.kind(value) is int else None)
+    return values.fresh(values.node_of(values.cast(array, dtype), order, shape), order)
+
+
+@operation(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    dtype = boundary.supported(values.as_lazy(fill_value).dtype if dtype is None else dtype)
+    shape = _shape(shape, dtype)
+    return _broadcast_copy(fill_value, shape, dtype, _order(order, len(shape)))
+
+
+@operation(np.full_like)
+def _full_like(
+    a: Array, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Any:
+    return _broadcast_copy(fill_value, *_like(a, dtype, order, shape))
+
+
+def _is_memmap(value: Any) -> bool:
+    return type(value._storage.base if type(value) is LazyArray else value) is np.memmap
+
+
+@operation(np.array)
+def _array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0
+) -> Any:
+    dtype = None if dtype is None else boundary.supported(dtype)
+    if _is_memmap(object):
+        object = views.view(values.target(object), views.Viewer(np.asarray))
+    is_array = isinstance(object, np.ndarray)
+    array = views.viewable(object) if is_array and not copy else values.as_lazy(object, dtype)
+    fits = (dtype is None or dtype == array.dtype) and views.has_layout(array, order)
+    if copy is False and not (is_array and fits):
+        raise ValueError("a copy cannot be avoided")
+    if not fits or (copy and is_array) or type(array) is LazyScalar:
+        array = values.copied(array, dtype, views.layout(array, order))
+    missing = values.integer(ndmin) - array.ndim
+    return views.sliced(array, (None,) * missing) if missing > 0 else array
+
+
+@operation(np.asarray)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    return _array(a, dtype, copy=copy, order="K" if order in (None, "A") else order)
+
+
+@operation(np.asanyarray)
+def _asanyarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    if _is_memmap(a):
+        array = values.target(a)
+        if dtype is order is None:
+            return array
+        raise Unsupported("the result would be a memmap")
+    return _asarray(a, dtype, order)
+
+
+@operation(np.ascontiguousarray)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@operation(np.asfortranarray)
+def _asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+def _number(value: Any) -> Any:
+    return (
+        boundary.peek(value, "a length depends on it")
+        if type(value) is LazyScalar
+        else pinned(value)
+    )
+
+
+@operation(np.arange)
+def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    """Real bounds."""
+    if stop is None:
+        start, stop = 0, start
+    bounds = start, stop, step = tuple(map(_number, (start, stop, 1 if step is None else step)))
+    if not all(type(x) in (int, float, np.int64, np.float64) for x in bounds):
+        raise Unsupported("the bounds must be 64-bit integers or floats")
+    natural = np.result_type(*map(np.asarray, bounds))
+    dtype = boundary.supported(natural if dtype is None else dtype)
+    if dtype.kind not in "iuf" or dtype == np.float16 or natural.kind not in "if":
+        raise Unsupported(f"dtype {dtype} is not supported")
+    (length,) = _shape(max(0, math.ceil((stop - start) / step)), dtype)
+    if length < 3:
+        return boundary.constant(np.arange(start, stop, step, dtype))
+    # NumPy takes the step from the first two elements, once they are rounded to the dtype.
+    first, second = np.array([np.asarray(x).item() for x in (start, start + step)], dtype)
+    count = values.cast(values.iota(length), dtype)
+    if first == 0 and second == 1 and not np.signbit(first):
+        return count
+    ramp = first + count * np.subtract(second, first)
+    if dtype.kind == "f" and (
+        first + (second - first) != second or np.signbit(first) > (first < 0)
+    ):
+        raise Unsupported("the first elements do not lie on the line of the others")
+    return ramp
+
+
+@operation(np.linspace)
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+) -> Any:
+    """Real scalar ends."""
+    start, stop, num = values.operand(start), values.operand(stop), values.integer(num)
+    working = np.result_type(values.promoted(start, stop), 1.0)
+    dtype = working if dtype is None else boundary.supported(dtype)
+    if np.ndim(start) or np.ndim(stop) or working.kind != "f" or working.itemsize < 4 or num < 3:
+        raise Unsupported("only three or more points between real scalars are supported")
+    start, stop = (values.cast(values.as_lazy(end, working), working) for end in (start, stop))
+    intervals = num - 1 if endpoint else num
+    position = values.iota(*_shape(num, working))
+    count, width = values.cast(position, working), stop - start
+    step = width / intervals
+    # A step that underflows to zero would lose the whole width.
+    points = (
+        np.where(step == 0, count / intervals, count) * np.where(step == 0, width, step) + start
+    )
+    if endpoint:
+        points = np.where(position == intervals, stop, points)
+    points = values.cast(np.floor(points) if dtype.kind in "iu" else points, dtype)
+    return (points, step) if retstep else points
+
+
+@operation(np.logspace)
+def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0) -> Any:
+    if np.ndim(base):
+        raise Unsupported("the base must be a scalar")
+    return np.power(base, _linspace(start, stop, num, endpoint))
+
+
+def diagonal_offsets(rows: Any, columns: Any) -> Any:
+    """For each place of a matrix, which diagonal it is on."""
+    rows, columns = _shape((rows, rows if columns is None else columns), builder.INDEX)
+    return values.iota(columns, 1, 2) - values.iota(rows, 0, 2)
+
+
+@operation(np.eye)
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return values.cast(diagonal_offsets(N, M) == values.integer(k), boundary.supported(dtype))
+
+
+@operation(np.identity)
+def _identity(n: Any, dtype: Any = None) -> Any:
+    return _eye(n, dtype=dtype)
+
+
+@operation(np.tri)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return values.cast(diagonal_offsets(N, M) <= values.integer(k), boundary.supported(dtype))
+
+
+@operation(np.meshgrid)
+def _meshgrid(*xi: Any, sparse: Any = False, indexing: Any = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("indexing must be 'xy' or 'ij'")
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    lines = [
+        np.reshape(values.as_lazy(x), [-1 if k == axis else 1 for k in range(len(xi))])
+        for x, axis in zip(xi, axes, strict=True)
+    ]
+    shape = np.broadcast_shapes(*(line.shape for line in lines))
+    return tuple(line.copy() if sparse else full(shape, line) for line in lines)
+
+
+@operation(np.indices)
+def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+    dtype = boundary.supported(dtype)
+    shape = _shape(tuple(dimensions), dtype)
+    lines = [values.cast(values.iota(n, k, len(shape)), dtype) for k, n in enumerate(shape)]
+    return tuple(lines) if sparse else np.stack([full(shape, line) for line in lines])
+
+
+def grid(source: Any, key: Any) -> Any:
+    """`np.mgrid[key]` and `np.ogrid[key]`, for slices of Python's numbers."""
+    slices = key if type(key) is tuple else (key,)
+    ends = [
+        tuple(map(pinned, (s.start or 0, s.stop, s.step or 1))) for s in slices if type(s) is slice
+    ]
+    kinds = {type(end) for triple in ends for end in triple}
+    if type(key) is not tuple or len(ends) != len(slices) or not kinds <= set(values.WEAK):
+        raise Unsupported("only several slices of Python's numbers are supported")
+    dtype = np.dtype(int if kinds == {int} else float)
+    lines = []
+    for axis, (start, stop, step) in enumerate(ends):
+        if type(step) is complex:
+            length = int(abs(step))
+            step = (stop - start) / (length - 1) if length != 1 else length
+        else:
+            length = math.ceil((stop - start) / step)
+        count = values.iota(*_shape(length, dtype), axis, len(ends))
+        lines.append(values.cast(count, dtype) * step + start)
+    shape = np.broadcast_shapes(*(line.shape for line in lines))
+    return tuple(lines) if source.sparse else np.stack([full(shape, line) for line in lines])

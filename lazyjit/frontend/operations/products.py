@@ -1,0 +1,226 @@
+"""Products: small and skinny ones fuse as sums, and large ones are BLAS steps of the plan."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from lazyjit.frontend import forms, values
+from lazyjit.frontend.forms import Axes, Unsupported
+from lazyjit.frontend.operations import reductions, views
+from lazyjit.frontend.proxies import Lazy
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array
+from lazyjit.ir import builder
+
+Labels = Sequence[Hashable]
+
+# BLAS wins by reusing what it has loaded, for which all three extents must be of some size.
+# A product fuses if its smallest extent is 1, or if its two smallest multiply to at most this.
+MOST_FUSED_AREA = 512
+
+
+def matmul_step(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    with np.errstate(all="ignore"):
+        np.matmul(a, b, out=out)
+
+
+def _summed(a: Any, axes: Axes) -> Any:
+    return reductions.fold(np.add, reductions.Scope(a, axes), a.dtype, True) if axes else a
+
+
+def _contract(a: Any, b: Any, axes: Axes) -> Any:
+    """The sum of `a * b` over some axes, which stay. Both have one rank and one dtype."""
+    every = range(a.ndim)
+    shared = [k for k in every if a.shape[k] > 1 and b.shape[k] > 1]
+    batch, inner = [k for k in shared if k not in axes], [k for k in shared if k in axes]
+    rows, columns = ([k for k in every if x.shape[k] > 1 and k not in shared] for x in (a, b))
+    m, n, depth = (prod(x.shape[k] for k in ks) for x, ks in ((a, rows), (b, columns), (a, inner)))
+    least, middle, _ = sorted((m, n, depth))
+    fuses = least == 1 or least * middle <= MOST_FUSED_AREA
+    if fuses or a.dtype.kind not in "fc" or not (a.size and b.size):
+        return _summed(a * b, axes)
+    extents = [a.shape[k] for k in batch]
+    left = _leading(a, batch + rows + inner).reshape(*extents, m, depth)
+    right = _leading(b, batch + inner + columns).reshape(*extents, depth, n)
+    values.require_quiet()
+    operands = values.node_of(left), values.node_of(right)
+    product = values.fresh(builder.call("matmul", matmul_step, operands, (*extents, m, n), a.dtype))
+    kept = batch + rows + columns
+    order = kept + [k for k in every if k not in kept]
+    shape = [max(a.shape[k], b.shape[k]) if k in kept else 1 for k in order]
+    product = product.reshape(shape).transpose(forms.inverse(tuple(order)))
+    return _summed(product, tuple(k for k in axes if k in kept))
+
+
+def _leading(a: Any, axes: list[int]) -> Any:
+    return a.transpose(axes + [k for k in range(a.ndim) if k not in axes])
+
+
+def _aligned(a: Any, own: Labels, labels: Labels) -> Any:
+    """A view with one axis for each label. A label that is repeated takes a diagonal."""
+    own = list(own)
+    if len(own) != a.ndim:
+        raise ValueError("the subscripts do not match the operand")
+    for label in labels:
+        while own.count(label) > 1:
+            first = own.index(label)
+            second = own.index(label, first + 1)
+            if a.shape[first] != a.shape[second]:
+                raise ValueError("a diagonal needs equal extents")
+            a = a.diagonal(0, first, second)
+            own = [x for k, x in enumerate(own) if k not in (first, second)] + [label]
+    a = views.viewable(a).transpose([own.index(label) for label in labels if label in own])
+    return views.sliced(a, tuple((None,) if label in own else None for label in labels))
+
+
+def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: str = "C") -> Any:
+    """The product of labelled arrays, summed over the labels that the result lacks."""
+    labels = list(dict.fromkeys([*result, *(label for _, own in terms for label in own)]))
+    dtype = np.result_type(*(a.dtype for a, _ in terms))
+    working = np.dtype(np.float32) if dtype == np.float16 else dtype
+    factors = [_aligned(a, own, labels) for a, own in terms]
+    shape = np.broadcast_shapes(*(factor.shape for factor in factors))
+    natural = forms.common_order(shape, [factor._form for factor in factors])
+    factors = [values.cast(factor, working) for factor in factors]
+    summed = range(len(result), len(labels))
+
+    def closed(pair: tuple[int, ...]) -> Axes:
+        """The summed axes that no other factor has."""
+        others = [f for k, f in enumerate(factors) if k not in pair]
+        return tuple(k for k in summed if all(f.shape[k] == 1 for f in others))
+
+    def size(pair: tuple[int, ...]) -> int:
+        extents, gone = map(max, *(factors[k].shape for k in pair)), closed(pair)
+        return prod(n for k, n in enumerate(extents) if k not in gone)
+
+    if len(factors) == 1:
+        factors = [_summed(factors[0], tuple(summed))]
+    while len(factors) > 1:
+        i, j = pair = min(itertools.combinations(range(len(factors)), 2), key=size)
+        factors[i] = _contract(factors[i], factors[j], closed(pair))
+        del factors[j]
+    total = views.sliced(views.viewable(factors[0]), (...,) + (0,) * len(summed))
+    axes = [k for k in natural if k < len(result)] if order == "K" else range(len(result))
+    return values.decayed(values.copied(total, dtype, tuple(axes)))
+
+
+def _tensordot(a: Any, b: Any, left: Axes, right: Axes) -> Any:
+    if forms.permute(a.shape, left) != forms.permute(b.shape, right):
+        raise ValueError("the summed axes differ in length")
+    own = [left[right.index(k)] if k in right else a.ndim + k for k in range(b.ndim)]
+    free = [k for k in (*range(a.ndim), *own) if k not in left]
+    return _einstein([(a, range(a.ndim)), (b, own)], free)
+
+
+def _batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
+    """A product over the last axes of two stacks, whose other axes broadcast."""
+    if a.ndim < len(left) or b.ndim < len(right):
+        raise ValueError("an operand has too few axes")
+    if a.shape[left.index("k") - len(left)] != b.shape[right.index("k") - len(right)]:
+        raise ValueError("the summed axes differ in length")
+    batches = a.ndim - len(left), b.ndim - len(right)
+    terms = [(a, [*range(-batches[0], 0), *left]), (b, [*range(-batches[1], 0), *right])]
+    return _einstein(terms, [*range(-max(batches), 0), *result])
+
+
+@operation(np.matmul, np.linalg.matmul, out=True)
+def matmul(a: Array, b: Array, /) -> Any:
+    rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
+    return _batched(a, b, rows + "k", "k" + columns, rows + columns)
+
+
+@operation(np.vecdot, np.linalg.vecdot, out=True)
+def _vecdot(a: Array, b: Array, /) -> Any:
+    return _batched(a.conj(), b, "k", "k", "")
+
+
+@operation(np.dot, "dot")
+def _dot(a: Array, b: Array) -> Any:
+    if not (a.ndim and b.ndim):
+        return a * b
+    return _tensordot(a, b, (a.ndim - 1,), (max(b.ndim - 2, 0),))
+
+
+@operation(np.inner)
+def _inner(a: Array, b: Array, /) -> Any:
+    return _tensordot(a, b, (a.ndim - 1,), (b.ndim - 1,)) if a.ndim and b.ndim else a * b
+
+
+@operation(np.vdot)
+def _vdot(a: Array, b: Array, /) -> Any:
+    if a.shape != b.shape:
+        a, b = a.ravel(), b.ravel()
+    return _tensordot(a.conj(), b, forms.c_order(a.ndim), forms.c_order(b.ndim))
+
+
+@operation(np.tensordot)
+def _tensordot_rule(a: Array, b: Array, axes: Any = 2) -> Any:
+    axes = views.plain(axes)
+    left, right = axes if isinstance(axes, tuple) else (range(-axes, 0), range(axes))
+    result = _tensordot(
+        a, b, normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
+    )
+    return views.viewable(result)
+
+
+@operation(np.outer, out=True)
+def _outer(a: Array, b: Array) -> Any:
+    return a.ravel()[:, np.newaxis] * b.ravel()
+
+
+@operation(np.kron)
+def _kron(a: Array, b: Array) -> Any:
+    if a.ndim != b.ndim or not a.ndim or not (a._form.c_contiguous and b._form.c_contiguous):
+        raise Unsupported("the operands must be C-ordered arrays of one rank")
+    even = range(0, 2 * a.ndim, 2)
+    blocks = np.expand_dims(a, tuple(k + 1 for k in even)) * np.expand_dims(b, tuple(even))
+    return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+def _labels(subscripts: str, rank: int) -> list[Hashable]:
+    head, dots, tail = subscripts.partition("...")
+    if not all(letter.isascii() and letter.isalpha() for letter in head + tail):
+        raise ValueError("a subscript is not a letter")
+    return [*head, *range(len(head + tail) - rank if dots else 0, 0), *tail]
+
+
+@operation(np.einsum, out=True)
+def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
+    """Subscripts given as a string."""
+    if type(subscripts) is not str:
+        raise Unsupported("the subscripts must be a string")
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    arrays = map(values.as_lazy, operands)
+    terms = [(a, _labels(s, a.ndim)) for a, s in zip(arrays, inputs.split(","), strict=True)]
+    given = [label for _, own in terms for label in own]
+    if not arrow:
+        output = "..." + "".join(sorted(x for x in given if type(x) is str and given.count(x) == 1))
+    broadcast = {label for label in given if type(label) is int}
+    result = _labels(output, len(output.replace("...", "")) + len(broadcast))
+    if len(set(result)) < len(result) or not broadcast <= set(result) <= set(given):
+        raise ValueError("the output's subscripts do not match the operands'")
+    if len(terms) == 1 and set(result) == set(given):
+        if len(result) < len(given) or not result:
+            raise Unsupported("a writeable diagonal is not supported")
+        return _aligned(views.viewable(operands[0]), given, result)
+    return _einstein(terms, result, "K")
+
+
+@operation(np.cross, np.linalg.cross)
+def _cross(a: Array, b: Array, *, axis: Any = -1) -> Any:
+    """Vectors of three components."""
+    u, v = (_components(x, axis) for x in (a, b))
+    turns = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return np.moveaxis(np.stack(turns, -1).copy(), -1, axis)
+
+
+def _components(a: Lazy, axis: Any) -> Any:
+    if a.shape[normalize_axis_index(values.integer(axis), a.ndim)] != 3:
+        raise Unsupported("the vectors must have three components")
+    return np.moveaxis(a, axis, 0)

@@ -1,0 +1,276 @@
+"""Joining, rolling, padding and repeating, as views of the operands laid end to end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from lazyjit.frontend import boundary, checks, forms, values
+from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.operations import creation, indexing, views
+from lazyjit.frontend.operations.views import along
+from lazyjit.frontend.proxies import Lazy, pinned
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array
+from lazyjit.ir.scalar import BOOL
+
+
+def _arrays(sequence: Any) -> list[Any]:
+    if not isinstance(sequence, list | tuple | np.ndarray):
+        raise Unsupported("the arrays must come in a list or a tuple")
+    return [views.viewable(values.as_lazy(item)) for item in sequence]
+
+
+def _axis(axis: Any, rank: int) -> int:
+    return normalize_axis_index(values.integer(axis), rank)
+
+
+@operation(np.concatenate, out=True)
+def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
+    if axis is None and not all(isinstance(x, np.ndarray | list | tuple) for x in arrays):
+        raise Unsupported("scalars are not supported with axis=None")
+    parts = [part.ravel() if axis is None else part for part in _arrays(arrays)]
+    axis = _axis(axis or 0, parts[0].ndim)
+    if len({(p.ndim, p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
+        raise ValueError("the shapes do not match")
+    dtypes = {part.dtype for part in parts}
+    dtype = boundary.supported(np.result_type(*dtypes) if dtype is None else dtype)
+    if not all(np.can_cast(given, dtype, "same_kind") for given in dtypes):
+        raise TypeError("the cast is not allowed")
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    strides = [forms.stretched(p.strides, p.shape, p.shape) for p in parts]
+    order = forms.memory_order(tuple(shape), strides)
+    return values.joined([values.cast(part, dtype) for part in parts], axis, order)
+
+
+@operation(np.stack, out=True)
+def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    parts = _arrays(arrays)
+    axis = _axis(axis, parts[0].ndim + 1)
+    return _concatenate([np.expand_dims(part, axis) for part in parts], axis, dtype=dtype)
+
+
+@operation(np.vstack)
+def _vstack(tup: Any, *, dtype: Any = None) -> Any:
+    return _concatenate([views.at_least(part, 2) for part in _arrays(tup)], 0, dtype=dtype)
+
+
+@operation(np.hstack)
+def _hstack(tup: Any, *, dtype: Any = None) -> Any:
+    parts = [views.at_least(part, 1) for part in _arrays(tup)]
+    return _concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
+
+
+@operation(np.dstack)
+def _dstack(tup: Any) -> Any:
+    return _concatenate([views.at_least(part, 3) for part in _arrays(tup)], 2)
+
+
+@operation(np.column_stack)
+def _column_stack(tup: Any) -> Any:
+    return _concatenate([p if p.ndim > 1 else views.at_least(p, 2).T for p in _arrays(tup)], 1)
+
+
+@operation(np.append)
+def _append(arr: Array, values: Array, axis: Any = None) -> Any:
+    return _concatenate([arr.ravel(), values.ravel()] if axis is None else [arr, values], axis or 0)
+
+
+@operation(np.roll)
+def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
+    if axis is None and a.ndim != 1:
+        return _roll(a.ravel(), shift, 0).reshape(a.shape).copy()[...]
+    shifts = values.integers(shift)
+    axes = normalize_axis_tuple(values.integers(axis or 0), a.ndim, allow_duplicate=True)
+    if len(shifts) != len(axes):
+        (count,) = np.broadcast_shapes(len(shifts), len(axes))
+        shifts, axes = (shifts * count)[:count], (axes * count)[:count]
+    order = views.layout(a, "K")
+    for distance, k in zip(shifts, axes, strict=True):
+        cut = -distance % (a.shape[k] or 1)
+        a = values.joined([along(a, k, cut), along(a, k, 0, cut)], k, order)
+    return values.copied(a, order=order)
+
+
+def _register_shift(function: Any, direction: int) -> None:
+    @operation(function)
+    def rule(x: Array, axes: Any = None) -> Any:
+        axes = range(x.ndim) if axes is None else values.integers(axes)
+        return _roll(x, [direction * (x.shape[axis] // 2) for axis in axes], tuple(axes))
+
+
+_register_shift(np.fft.fftshift, 1)
+_register_shift(np.fft.ifftshift, -1)
+
+
+def _stretched(a: Any, axis: int, length: int) -> Any:
+    return np.broadcast_to(a, a.shape[:axis] + (length,) + a.shape[axis + 1 :])
+
+
+def _margins(a: Any, axis: int, widths: Sequence[int], mode: str) -> tuple[Any, Any]:
+    """What a mode that copies elements puts before an axis, and after it."""
+    (before, after), n = widths, a.shape[axis]
+    if mode == "edge":
+        first, last = along(a, axis, 0, 1), along(a, axis, -1)
+        return _stretched(first, axis, before), _stretched(last, axis, after)
+    skip = int(mode == "reflect")
+    if mode not in ("wrap", "reflect", "symmetric") or max(widths) > n - skip:
+        raise Unsupported(f"mode={mode!r} is not supported for these widths")
+    if mode == "wrap":
+        return along(a, axis, n - before), along(a, axis, 0, after)
+    head, tail = along(a, axis, skip, skip + before), along(a, axis, n - skip - after, n - skip)
+    return np.flip(head, axis), np.flip(tail, axis)
+
+
+@operation(np.pad)
+def _pad(
+    array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None
+) -> Any:
+    """The modes `constant`, `edge`, `wrap`, `reflect` and `symmetric`."""
+    widths = np.broadcast_to(np.array(views.plain(pad_width)), (array.ndim, 2))
+    if widths.dtype.kind != "i" or not array.size or not array.ndim or widths.min() < 0:
+        raise Unsupported("the widths must be integers, and the array not empty")
+    if constant_values is not None:
+        if mode != "constant":
+            raise ValueError("constant_values= needs mode='constant'")
+        fills = values.as_lazy(constant_values)
+        if not np.can_cast(fills.dtype, array.dtype) and array.dtype.kind in "iu":
+            fills = values.as_lazy(constant_values, array.dtype)  # it is an error not to fit
+    else:
+        fills = values.filled(0, (), array.dtype)
+    fills = np.broadcast_to(values.cast(fills, array.dtype), (array.ndim, 2))
+    order = views.layout(array, "A")
+    for axis, pair in enumerate(widths.tolist()):
+        if mode == "constant":
+            shapes = [array.shape[:axis] + (width,) + array.shape[axis + 1 :] for width in pair]
+            before, after = (np.broadcast_to(fills[axis, k], s) for k, s in enumerate(shapes))
+        else:
+            before, after = _margins(array, axis, pair, mode)
+        array = values.joined([before, array, after], axis, order)
+    return array
+
+
+@operation(np.repeat, "repeat")
+def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
+    """One count for all elements."""
+    a, axis = indexing.flat_unless(a, axis)
+    if np.ndim(repeats):
+        raise Unsupported("the length of the result depends on the counts")
+    count = values.integer(repeats)
+    shape = a.shape[:axis] + (a.shape[axis] * count,) + a.shape[axis + 1 :]
+    return _stretched(np.expand_dims(a, axis + 1), axis + 1, count).reshape(shape).copy()
+
+
+@operation(np.tile)
+def _tile(A: Array, reps: Any) -> Any:
+    counts = values.integers(reps)
+    a = np.array(A, ndmin=len(counts))
+    if set(counts) <= {1}:
+        return a
+    pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
+    spaced = np.expand_dims(a, tuple(range(0, 2 * a.ndim, 2)))
+    tiles = np.broadcast_to(spaced, [extent for pair in pairs for extent in pair])
+    return tiles.reshape([count * n for count, n in pairs]).copy()
+
+
+@operation(np.tril)
+def _tril(m: Array, k: Any = 0) -> Any:
+    return np.where(_lower(m, k), m, values.filled(0, (), m.dtype))
+
+
+@operation(np.triu)
+def _triu(m: Array, k: Any = 0) -> Any:
+    return np.where(_lower(m, values.integer(k) - 1), values.filled(0, (), m.dtype), m)
+
+
+def _lower(m: Lazy, k: Any) -> Any:
+    return creation.tri(*m.shape[-2:], k=k, dtype=BOOL)
+
+
+@operation(np.diag)
+def _diag(v: Any, k: Any = 0) -> Any:
+    if np.ndim(v) == 2:
+        return views.viewable(v).diagonal(k)
+    v, k = values.as_lazy(v), values.integer(k)
+    if v.ndim != 1:
+        raise ValueError("the array must have one or two axes")
+    line = _pad(v, (0, abs(k)))
+    on_diagonal = creation.diagonal_offsets(len(line), None) == k
+    zero = values.filled(0, (), v.dtype)
+    return np.where(on_diagonal, line[:, np.newaxis] if k > 0 else line, zero)
+
+
+@operation(np.diagflat)
+def _diagflat(v: Array, k: Any = 0) -> Any:
+    return _diag(v.ravel(), k)
+
+
+@operation(np.diff)
+def _diff(a: Array, n: Any = 1, axis: Any = -1, prepend: Any = ..., append: Any = ...) -> Any:
+    n, axis = values.integer(n), _axis(axis, a.ndim)
+    if n < 1:
+        raise Unsupported("the order must be positive")
+    edge = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
+    parts = _arrays([part for part in (prepend, a, append) if part is not ...])
+    if len(parts) > 1:
+        a = _concatenate([p if p.ndim else np.broadcast_to(p, edge) for p in parts], axis)
+    difference = np.not_equal if a.dtype == BOOL else np.subtract
+    for _ in range(n):
+        a = difference(along(a, axis, 1), along(a, axis, None, -1))
+    return a
+
+
+@operation(np.ediff1d)
+def _ediff1d(ary: Array) -> Any:
+    flat = ary.ravel()
+    return flat[1:] - flat[:-1]
+
+
+@operation(np.gradient)
+def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    """Uniform spacing."""
+    axes = normalize_axis_tuple(range(f.ndim) if axis is None else values.integers(axis), f.ndim)
+    spacings = varargs * len(axes) if len(varargs) == 1 else varargs or (1.0,) * len(axes)
+    if any(map(np.ndim, spacings)) or edge_order not in (1, 2) or f.dtype == BOOL or not axes:
+        raise Unsupported("only uniform spacing of numbers is supported")
+    f = values.cast(f, f.dtype if f.dtype.kind in "fc" else np.dtype(float))
+    slopes = [_slope(f, k, pinned(dx), edge_order) for k, dx in zip(axes, spacings, strict=True)]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def _slope(f: Any, axis: int, dx: Any, edge_order: int) -> Any:
+    if f.shape[axis] <= edge_order:
+        raise ValueError("the axis is too short")
+
+    def at(k: int) -> Any:
+        return along(f, axis, k, k + 1 or None)
+
+    inside = (along(f, axis, 2) - along(f, axis, None, -2)) / (2.0 * dx)
+    if edge_order == 1:
+        first, last = (at(1) - at(0)) / dx, (at(-1) - at(-2)) / dx
+    else:
+        first = -1.5 / dx * at(0) + 2.0 / dx * at(1) + -0.5 / dx * at(2)
+        last = 0.5 / dx * at(-3) + -2.0 / dx * at(-2) + 1.5 / dx * at(-1)
+    parts = [values.cast(part, f.dtype) for part in (first, inside, last)]
+    return values.joined(parts, axis, views.layout(f, "K"))
+
+
+@operation(np.unravel_index)
+def _unravel_index(indices: Array, shape: Any) -> Any:
+    extents = values.integers(shape)
+    if indices.dtype.kind != "i" or not extents or min(extents) < 1 or indices.ndim > 1:
+        raise Unsupported("the indices must be a signed integer or a vector of them")
+    rest, size = values.cast(indices, np.dtype(np.intp)), int(np.prod(extents))
+    low, high = checks.bounds(indices)
+    if low < 0 or high >= size:
+        message = f"index is out of bounds for array with size {size}"
+        checks.require((rest >= 0) & (rest < size), ValueError, message)
+    coordinates = []
+    for extent in reversed(extents):
+        rest, coordinate = rest // extent, rest % extent
+        coordinates.append(coordinate)
+    return tuple(reversed(coordinates))

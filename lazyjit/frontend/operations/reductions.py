@@ -1,0 +1,255 @@
+"""Reductions and scans by a ufunc, and the searches for an extreme."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from lazyjit.frontend import boundary, checks, elementwise, forms, selections, values
+from lazyjit.frontend.forms import Axes, Unsupported
+from lazyjit.frontend.operations import indexing, ufuncs, views
+from lazyjit.frontend.proxies import Lazy, Selection
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array
+from lazyjit.ir import builder, reducers
+from lazyjit.ir.formula import Reducer
+from lazyjit.ir.scalar import BOOL, DType
+
+MISSING: Any = object()
+
+
+class Scope(NamedTuple):
+    """The elements that each result of a reduction takes in."""
+
+    array: Any
+    axes: Axes
+    mask: Any = None
+
+    def count(self, keepdims: Any = False) -> Any:
+        if self.mask is None:
+            return prod(self.array.shape[axis] for axis in self.axes)
+        return fold(np.add, Scope(self.mask, self.axes), None, keepdims)
+
+    def over(self, array: Any) -> Scope:
+        return self._replace(array=array)
+
+
+def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
+    if type(axis) is list:
+        raise TypeError("the axes must be a tuple")
+    axes = normalize_axis_tuple(range(a.ndim) if axis is None else values.integers(axis), a.ndim)
+    if type(a) is Selection and 0 in axes and not keepdims and where is True:
+        a, mask = a._origin
+        axes = (*range(mask.ndim), *(k + mask.ndim - 1 for k in axes if k))
+        where = selections.widened(mask, a.ndim)
+    mask = None if where is True else np.broadcast_to(ufuncs.as_mask(where), a.shape)
+    return Scope(a, tuple(sorted(axes)), mask)
+
+
+def _reduced(
+    reducer: Reducer, operands: Sequence[Lazy], axes: Axes, keepdims: Any, which: int = 0
+) -> Any:
+    values.require_quiet()
+    order = operands[0]._form.order
+    nodes = tuple(values.node_of(operand, order) for operand in operands)
+    node = nodes[which]
+    if axes:
+        node = builder.reduce(reducer, nodes, tuple(sorted(map(order.index, axes))), which)
+    if not keepdims:
+        kept = [axis for axis in order if axis not in axes]
+        node = builder.reshape(node, tuple(operands[0].shape[axis] for axis in kept))
+        order = tuple(map(sorted(kept).index, kept))
+    return values.decayed(values.fresh(node, order))
+
+
+def _reducer(ufunc: np.ufunc, dtype: DType) -> Reducer:
+    reducer = reducers.of_ufunc(ufunc, dtype)
+    if reducer is None:
+        raise Unsupported(f"{ufunc.__name__} of {dtype} depends on the order of its operands")
+    return reducer
+
+
+def _result_dtype(method: Callable[..., Any], a: Lazy, dtype: Any) -> DType:
+    if dtype is None:
+        return values.probe(method, a.dtype)
+    dtype = boundary.supported(dtype)
+    if a.dtype.kind == "c" and dtype.kind not in "bc":
+        raise Unsupported("the cast discards an imaginary part")
+    return values.probe(method, a.dtype, dtype=dtype)
+
+
+def fold(
+    ufunc: np.ufunc, scope: Scope, dtype: Any = None, keepdims: Any = False, initial: Any = MISSING
+) -> Any:
+    a, axes, mask = scope
+    dtype = _result_dtype(ufunc.reduce, a, dtype)
+    # NumPy keeps the running sum or product of float16 in float32.
+    widens = dtype == np.float16 and ufunc in (np.add, np.multiply)
+    reducer = _reducer(ufunc, np.dtype(np.float32) if widens else dtype)
+    (working,), (identity,) = reducer.dtypes, reducer.identity
+    if initial is None or (initial is not MISSING and np.ndim(initial)):
+        raise Unsupported("initial= must be a scalar")
+    if 0 in forms.permute(a.shape, axes) and ufunc.identity is None and initial is MISSING:
+        raise ValueError("there is nothing to reduce")
+    terms = values.cast(values.cast(a, dtype), working)
+    if not a.size:
+        shape = [1 if k in axes else n for k, n in enumerate(a.shape)]
+        terms = values.filled(identity, tuple(shape), working)
+    elif mask is not None:
+        neutral = values.filled(identity, (), working)
+        terms = values.mapped(elementwise.where(working), mask, terms, neutral)
+    result = _reduced(reducer, [terms], axes, keepdims)
+    if initial is not MISSING:
+        result = ufunc(indexing.assignable(initial, dtype, 0), result)
+    elif ufunc is np.add and working.kind in "fc":
+        result = result + values.filled(0, (), working)  # NumPy's sums start from +0.0
+    return values.decayed(values.cast(result, dtype))
+
+
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Any = MISSING,
+    where: Any = True,
+) -> Any:
+    elements = scope(values.as_lazy(array), axis, keepdims, where)
+    if ufunc.identity is None and initial is MISSING and elements.mask is not None:
+        if where is not True:
+            raise ValueError("where= needs initial=")
+        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        checks.require(array._origin[1].any(), ValueError, message)
+    return fold(ufunc, elements, dtype, keepdims, initial)
+
+
+def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    a = values.as_lazy(array)
+    axis = normalize_axis_index(values.integer(axis), a.ndim)
+    dtype = _result_dtype(ufunc.accumulate, a, dtype)
+    reducer, order = _reducer(ufunc, dtype), a._form.order
+    values.require_quiet()
+    node = values.node_of(values.cast(a, dtype), order)
+    return values.fresh(builder.scan(reducer, node, order.index(axis)) if a.size else node, order)
+
+
+def without_nan(a: Any, stand_in: Any) -> Any:
+    return np.where(np.isnan(a), stand_in, a) if a.dtype.kind in "fc" else a
+
+
+def _register_arithmetic(
+    ufunc: np.ufunc, name: str, total: Any, nan_total: Any, running: Any, nan_running: Any
+) -> None:
+    @operation(total, name, out=True)
+    def rule(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+        return reduce(ufunc, a, axis, dtype, **options)
+
+    @operation(nan_total, out=True)
+    def nan_rule(a: Array, *args: Any, **options: Any) -> Any:
+        return rule(without_nan(a, ufunc.identity), *args, **options)
+
+    @operation(running, f"cum{name}", out=True)
+    def running_rule(a: Array, axis: Any = None, dtype: Any = None) -> Any:
+        return accumulate(ufunc, *indexing.flat_unless(a, axis), dtype)
+
+    @operation(nan_running, out=True)
+    def nan_running_rule(a: Array, *args: Any, **options: Any) -> Any:
+        return running_rule(without_nan(a, ufunc.identity), *args, **options)
+
+
+_register_arithmetic(np.add, "sum", np.sum, np.nansum, np.cumsum, np.nancumsum)
+_register_arithmetic(np.multiply, "prod", np.prod, np.nanprod, np.cumprod, np.nancumprod)
+
+
+def _register_extreme(ufunc: np.ufunc, *keys: Any) -> None:
+    @operation(*keys, out=True)
+    def rule(
+        a: Array,
+        axis: Any = None,
+        *,
+        keepdims: Any = False,
+        initial: Any = MISSING,
+        where: Any = True,
+    ) -> Any:
+        return reduce(ufunc, a, axis, keepdims=keepdims, initial=initial, where=where)
+
+
+_register_extreme(np.maximum, np.max, np.amax, "max")
+_register_extreme(np.minimum, np.min, np.amin, "min")
+_register_extreme(np.fmax, np.nanmax)
+_register_extreme(np.fmin, np.nanmin)
+
+
+def _register_logical(ufunc: np.ufunc, *keys: Any) -> None:
+    @operation(*keys, out=True)
+    def rule(a: Array, axis: Any = None, *, keepdims: Any = False, where: Any = True) -> Any:
+        return reduce(ufunc, values.cast(a, BOOL), axis, keepdims=keepdims, where=where)
+
+
+_register_logical(np.logical_or, np.any, "any")
+_register_logical(np.logical_and, np.all, "all")
+
+
+def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_form: Any) -> None:
+    @operation(plain, name, out=True)
+    def rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
+        if not a.size:
+            raise Unsupported("the array is empty")
+        if axis is None:
+            axes, places = forms.c_order(a.ndim), values.iota(a.size).reshape(a.shape)
+        else:
+            axes = (normalize_axis_index(values.integer(axis), a.ndim),)
+            places = np.broadcast_to(values.iota(a.shape[axes[0]], axes[0], a.ndim), a.shape)
+        found = _reduced(reducers.arg(ufunc, a.dtype), [a, places], axes, keepdims, which=1)
+        return values.decayed(values.copied(found, order=views.layout(found, "C")))
+
+    @operation(nan_form, out=True)
+    def nan_rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
+        result = rule(without_nan(a, worst), axis, keepdims=keepdims)
+        if a.dtype.kind in "fc":
+            checks.require(~np.isnan(a).all(axis), ValueError, "All-NaN slice encountered")
+        return result
+
+
+_register_search(np.maximum, -np.inf, "argmax", np.argmax, np.nanargmax)
+_register_search(np.minimum, np.inf, "argmin", np.argmin, np.nanargmin)
+
+
+@operation(np.ptp, out=True)
+def _ptp(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@operation(np.count_nonzero)
+def _count_nonzero(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
+    count = values.cast(a, BOOL).sum(axis, keepdims=keepdims)
+    # Before NumPy 2.3, the count of a whole array was a Python integer.
+    return int(count) if axis is None and not keepdims and _COUNT_IS_INT else count
+
+
+_COUNT_IS_INT = type(np.count_nonzero([1])) is int
+
+
+@operation(np.trace, "trace", out=True)
+def _trace(a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
+    return a.diagonal(offset, axis1, axis2).sum(-1, dtype)
+
+
+@operation(np.allclose)
+def _allclose(*args: Any, **kwargs: Any) -> bool:
+    """The result is a Python `bool`, so it is computed at once."""
+    return bool(np.all(ufuncs.isclose(*args, **kwargs)))
+
+
+@operation(np.array_equal)
+def _array_equal(a1: Array, a2: Array, equal_nan: Any = False) -> bool:
+    """The result is a Python `bool`, so it is computed at once."""
+    if a1.shape != a2.shape:
+        return False
+    return bool(np.all((a1 == a2) | (np.isnan(a1) & np.isnan(a2)) if equal_nan else a1 == a2))

@@ -1,0 +1,180 @@
+"""Means, variances, norms and integrals: formulas over sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from lazyjit.frontend import boundary, checks, values
+from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.operations import views
+from lazyjit.frontend.operations.reductions import Scope, fold, scope
+from lazyjit.frontend.proxies import Lazy, pinned
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array
+from lazyjit.ir.scalar import DType
+
+_DOUBLE = np.dtype(np.float64)
+
+
+def _inexact(a: Lazy, dtype: Any = None) -> DType:
+    if dtype is None:
+        return a.dtype if a.dtype.kind in "fc" else _DOUBLE
+    if np.dtype(dtype).kind not in "fc":
+        raise Unsupported("dtype= must be a float or complex type")
+    return boundary.supported(dtype)
+
+
+def _per(total: Any, count: Any) -> Any:
+    """A total divided by a count, in the total's own dtype."""
+    if not isinstance(count, Lazy):
+        if count <= 0:
+            raise Unsupported("there are too few elements")  # NumPy gives a warning
+        count = np.float64(count) if total.dtype == np.float16 else count
+    return values.decayed(values.cast(total / count, total.dtype))
+
+
+def _mean_of(elements: Scope, dtype: DType, keepdims: Any) -> Any:
+    return _per(fold(np.add, elements, dtype, keepdims), elements.count(keepdims))
+
+
+def _squared_magnitude(x: Any) -> Any:
+    return np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
+
+
+def _numbers(elements: Scope) -> Scope:
+    """The elements that are not NaN."""
+    if elements.array.dtype.kind not in "fc":
+        return elements
+    present = ~np.isnan(elements.array)
+    return elements._replace(mask=present if elements.mask is None else present & elements.mask)
+
+
+@operation(np.mean, "mean", out=True)
+def _mean(
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
+) -> Any:
+    elements = scope(a, axis, keepdims, where)
+    if dtype is None and a.dtype == np.float16:
+        return _mean_of(elements, np.dtype(np.float32), keepdims).astype(a.dtype)
+    return _mean_of(elements, _inexact(a, dtype), keepdims)
+
+
+@operation(np.nanmean, out=True)
+def _nanmean(
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
+) -> Any:
+    return _mean_of(_numbers(scope(a, axis, keepdims, where)), _inexact(a, dtype), keepdims)
+
+
+def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) -> None:
+    @operation(*keys, out=True)
+    def rule(
+        a: Array,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        where: Any = True,
+    ) -> Any:
+        elements = scope(a, axis, keepdims, where)
+        drops_nan = skips_nan and a.dtype.kind in "fc"
+        elements = _numbers(elements) if drops_nan else elements
+        deviations = elements.array - _mean_of(elements, _inexact(a, dtype), True)
+        squares = _squared_magnitude(values.cast(deviations, a.dtype) if drops_nan else deviations)
+        total = fold(np.add, elements.over(squares), dtype, keepdims)
+        freedom = elements.count(keepdims) - pinned(ddof)
+        if isinstance(freedom, Lazy):
+            freedom = np.where(freedom > 0, freedom, np.nan if drops_nan else 0)
+        return finish(_per(total, freedom))
+
+
+_register_spread(lambda variance: variance, False, np.var, "var")
+_register_spread(lambda variance: variance, True, np.nanvar)
+_register_spread(np.sqrt, False, np.std, "std")
+_register_spread(np.sqrt, True, np.nanstd)
+
+
+@operation(np.average)
+def _average(a: Array, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
+    if weights is None:
+        return a.mean(axis, keepdims=keepdims)
+    weights = values.as_lazy(weights)
+    if weights.shape != a.shape:
+        axis = normalize_axis_index(values.integer(axis), a.ndim)
+        if weights.shape != (a.shape[axis],):
+            raise ValueError("the weights do not match the axis")
+        weights = weights.reshape([-1 if k == axis else 1 for k in range(a.ndim)])
+    dtype = np.result_type(_inexact(a), weights.dtype)
+    scale = weights.sum(axis, dtype, keepdims=keepdims)
+    checks.require(scale != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+    return np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale
+
+
+@operation(np.linalg.norm)
+def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    """Every vector norm, and the matrix norms that need no singular values."""
+    x, ord = values.cast(x, _inexact(x)), pinned(ord)
+    axes = tuple(range(x.ndim)) if axis is None else values.integers(axis)
+    if isinstance(ord, Lazy) or (len(axes) not in (1, 2) and not (ord is axis is None)):
+        raise Unsupported("these arguments are not supported")
+    if ord is None or (len(axes), ord) in ((1, 2), (2, "fro")):
+        return np.sqrt(_squared_magnitude(x).sum(axes, keepdims=keepdims))
+    if not x.size:
+        raise Unsupported("the array is empty")
+    if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
+        sums = abs(x).sum(axes[abs(ord) != 1], keepdims=True)
+        return (sums.max if ord > 0 else sums.min)(axes, keepdims=keepdims)
+    if len(axes) == 2 or isinstance(ord, str):
+        raise Unsupported(f"the matrix norm {ord!r} is not supported")
+    magnitudes = abs(x)
+    if ord in (np.inf, -np.inf):
+        return (magnitudes.max if ord > 0 else magnitudes.min)(axes, keepdims=keepdims)
+    if ord in (0, 1):
+        return (magnitudes if ord else x != 0).sum(axes, magnitudes.dtype, keepdims=keepdims)
+    total = (magnitudes ** float(ord)).sum(axes, keepdims=keepdims)
+    return total ** (1 / total.dtype.type(ord))
+
+
+@operation(np.linalg.vector_norm)
+def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    if axis is None and not keepdims:
+        return _norm(x.ravel(), ord)
+    return _norm(x, ord, values.integer(axis), keepdims)
+
+
+@operation(np.trapezoid)
+def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    if x is not None and (x := values.as_lazy(x)).ndim == 1:
+        dx = np.diff(x).reshape([-1 if k == axis % y.ndim else 1 for k in range(y.ndim)])
+    elif x is not None:
+        dx = np.diff(x, axis=axis)
+    index = normalize_axis_index(values.integer(axis), y.ndim)
+    heights = views.along(y, index, 1) + views.along(y, index, None, -1)
+    return (np.multiply(dx, heights) / 2.0).sum(axis)
+
+
+@operation(np.cov)
+def _cov(m: Array, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
+    tables = [m] if y is None else [m, values.as_lazy(y)]
+    if any(table.ndim not in (1, 2) or 1 in table.shape or not table.size for table in tables):
+        raise Unsupported("the variables must be vectors, or matrices of several rows and columns")
+    rows = np.vstack([table if rowvar else table.T for table in tables])
+    rows = values.cast(rows, np.result_type(rows.dtype, _DOUBLE))
+    centred = rows - rows.mean(1, keepdims=True)
+    freedom = rows.shape[1] - (int(not bias) if ddof is None else values.integer(ddof))
+    return _per(centred @ centred.T.conj(), freedom).squeeze()
+
+
+@operation(np.corrcoef)
+def _corrcoef(x: Array, y: Any = None, rowvar: Any = True) -> Any:
+    """Real variables, two or more."""
+    covariance = _cov(x, y, rowvar)
+    if covariance.dtype.kind == "c" or not covariance.ndim:
+        raise Unsupported("there must be several real variables")
+    spread = np.sqrt(covariance.diagonal())
+    return np.clip(covariance / spread[:, np.newaxis] / spread, -1, 1)

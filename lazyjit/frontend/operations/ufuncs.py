@@ -1,0 +1,298 @@
+"""Ufuncs, and the other functions that work element by element."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend import boundary, checks, elementwise, selections, sites, values
+from lazyjit.frontend.forms import CACHED_FORMS, Form, Unsupported
+from lazyjit.frontend.proxies import Lazy, Selection, Symbolic, pinned, satisfies
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array, Kind, Operand, Recipe
+from lazyjit.ir.builder import recording
+from lazyjit.ir.formula import Formula
+from lazyjit.ir.scalar import BOOL, DType
+
+Loop = tuple[DType, ...]
+
+_DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
+_COMPARISONS = frozenset(
+    {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+)
+_SPECIALISED = _DIVISIONS | _COMPARISONS | {np.power}
+_MOST_EXACT_DECIMALS = 22  # 1e22 is the last power of ten that a float64 holds
+_NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
+
+
+@lru_cache(CACHED_FORMS)
+def _resolve(
+    ufunc: np.ufunc, dtype: DType | None, *kinds: Kind
+) -> tuple[Loop, list[tuple[Formula, Recipe]]]:
+    given = [
+        k.dtype if isinstance(k, Form) else k if k in values.WEAK else np.dtype(k) for k in kinds
+    ]
+    signature = {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout} if dtype else {}
+    loop = ufunc.resolve_dtypes((*given, *(None,) * ufunc.nout), **signature)
+    formulas = [elementwise.formula(ufunc, loop, which) for which in range(ufunc.nout)]
+    if None in formulas:
+        raise Unsupported(f"it has no compiled form for {', '.join(map(str, loop[: ufunc.nin]))}")
+    return loop, [(f, values.recipe(f, *kinds)) for f in formulas if f]
+
+
+def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None) -> Any:
+    operands = list(map(values.operand, inputs))
+    if Selection in map(type, operands) and ufunc.nout == 1 and not _may_raise(ufunc, operands):
+        return selections.elementwise(partial(_apply, ufunc, dtype), operands)
+    return _apply(ufunc, dtype, *operands)
+
+
+def _may_raise(ufunc: np.ufunc, operands: list[Any]) -> bool:
+    """Whether elements that a mask leaves out could cause an error."""
+    exponent = operands[-1]
+    return ufunc is np.power and isinstance(exponent, Lazy) and exponent.dtype.kind == "i"
+
+
+def _apply(ufunc: np.ufunc, dtype: DType | None, *operands: Any) -> Any:
+    loop, outputs = _resolve(ufunc, dtype, *map(values.kind, operands))
+    if ufunc in _SPECIALISED and (result := _specialised(ufunc, loop, *operands)) is not None:
+        return result
+    if len(outputs) == 1:
+        formula, recipe = outputs[0]
+        return recipe.run(formula, operands)
+    return tuple(recipe.run(formula, operands) for formula, recipe in outputs)
+
+
+def _specialised(ufunc: np.ufunc, loop: Loop, left: Any, right: Any) -> Any:
+    """The result, where the value of a scalar operand decides how to compute it."""
+    if ufunc in _COMPARISONS:
+        return _compare_out_of_range(ufunc, loop[0], left, right) if loop[0].kind in "iu" else None
+    if ufunc is np.power and loop[1].kind == "i":
+        if isinstance(right, Lazy):
+            checks.require_not_negative(right, _NEGATIVE_POWER)
+        elif satisfies(right, partial(np.greater, 0)):
+            raise ValueError(_NEGATIVE_POWER)
+    if isinstance(right, Lazy):
+        return None
+    if ufunc is np.power:
+        if not satisfies(right, partial(elementwise.with_scalar, ufunc, loop)):
+            return None
+    elif isinstance(right, Symbolic) or not _is_users_literal(ufunc, right):
+        return None
+    right = pinned(right)
+    loop[1].type(right)  # an integer that does not fit is an error
+    formula = elementwise.with_scalar(ufunc, loop, right)
+    return formula and values.mapped(formula, left)
+
+
+def _is_users_literal(ufunc: np.ufunc, value: Any) -> bool:
+    site = recording.site
+    return site is not None and site.operation == ufunc.__name__ and sites.is_literal(value)
+
+
+def _compare_out_of_range(ufunc: np.ufunc, dtype: DType, left: Any, right: Any) -> Any:
+    """A Python integer that the array's dtype cannot hold compares alike with every element."""
+    array, number = (left, right) if isinstance(left, Lazy) else (right, left)
+    if values.kind(number) is not int or not satisfies(number, partial(_is_outside, dtype)):
+        return None
+    number = pinned(number)
+    answer = ufunc(0, np.sign(number)) if array is left else ufunc(np.sign(number), 0)
+    return values.decayed(values.filled(answer, array.shape, BOOL, array._form.order))
+
+
+@lru_cache(16)
+def _range(dtype: DType) -> range:
+    return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+
+
+def _is_outside(dtype: DType, number: int) -> bool:
+    return number not in _range(dtype)
+
+
+def call(
+    ufunc: np.ufunc,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    if casting != "same_kind" and (casting != "unsafe" or dtype is not None):
+        raise Unsupported(f"casting={casting!r} is not supported")
+    inputs, outs = args[: ufunc.nin], args[ufunc.nin :]
+    if out is not None:
+        outs += out if type(out) is tuple else (out,)
+    dtype = None if dtype is None else boundary.supported(dtype)
+    if all(array is None for array in outs) and where is True:
+        return apply(ufunc, *inputs, dtype=dtype)
+    if len(outs) != 1 or ufunc.nout != 1:
+        raise Unsupported("these out= and where= arguments are not supported")
+    array = values.target(outs[0])
+    if where is not True and _may_raise(ufunc, list(map(values.operand, inputs))):
+        raise Unsupported("where= is not supported for powers of integers")
+    result = apply(ufunc, *inputs, dtype=dtype)
+    if not np.can_cast(result.dtype, array.dtype, casting):
+        raise TypeError("the result cannot be cast to the dtype of out=")
+    result = values.cast(result, array.dtype)
+    if where is not True:
+        result = _where(as_mask(where), result, array)
+    if type(array) is Selection:
+        whole, mask = array._origin
+        if selections.is_under(result, mask, whole.ndim) and result._origin[0].shape == whole.shape:
+            array._origin = result._origin
+            return array
+    values.write(array, result)
+    return array
+
+
+def as_mask(where: Any) -> Any:
+    mask = values.as_lazy(where)
+    if mask.dtype != BOOL:
+        raise TypeError("where= must be boolean")
+    return mask
+
+
+def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    a, b = values.as_lazy(a), values.as_lazy(b)
+    return call(ufunc, selections.widened(a, a.ndim + b.ndim), b, **options)
+
+
+@operation(np.where)
+def _where(condition: Operand, x: Operand, y: Operand, /) -> Any:
+    """With three arguments."""
+    formula = elementwise.where(values.promoted(x, y))
+    result = selections.elementwise(partial(values.mapped, formula), (condition, x, y))
+    return result if result.ndim else values.copied(result)
+
+
+@operation(np.clip, "clip", out=True)
+def _clip(
+    a: Array, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    if min is not None or max is not None:
+        if a_min is not None or a_max is not None:
+            raise TypeError("a bound is given twice")
+        a_min, a_max = min, max
+    low, high = _bound(a, a_min, -1), _bound(a, a_max, 1)
+    if low is None:
+        return np.positive(a) if high is None else np.minimum(a, high)
+    if high is None:
+        return np.maximum(a, low)
+    formula = elementwise.clip(values.promoted(a, low, high))
+    return selections.elementwise(partial(values.mapped, formula), (a, low, high))
+
+
+def _bound(a: Lazy, bound: Any, side: int) -> Any:
+    """A bound of `clip`, which drops a Python integer that is beyond the array's dtype."""
+    if bound is None:
+        return None
+    bound = values.operand(bound)
+    if a.dtype.kind in "iu" and not isinstance(bound, Lazy) and values.kind(bound) is int:
+        beyond = satisfies(bound, partial(_is_outside, a.dtype)) and pinned(bound) * side > 0
+        return None if beyond else bound
+    return bound
+
+
+@operation("conj", "conjugate")
+def _conjugate(a: Array) -> Any:
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+@operation(np.round, np.around, "round", out=True)
+def _round(a: Array, decimals: Any = 0) -> Any:
+    """Floats."""
+    decimals = values.integer(decimals)
+    if a.dtype.kind != "f" or abs(decimals) > _MOST_EXACT_DECIMALS:
+        raise Unsupported(f"rounding {a.dtype} to {decimals} decimals is not supported")
+    scale = 10.0 ** abs(decimals)
+    if decimals == 0:
+        return np.rint(a)
+    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+@operation(np.fix, out=True)
+def _fix(x: Array) -> Any:
+    return np.trunc(x)
+
+
+@operation(np.nan_to_num)
+def _nan_to_num(
+    x: Array, copy: Any = True, nan: Operand = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if copy is not True:
+        raise Unsupported("copy=False is not supported")
+    if x.dtype.kind == "c":
+        parts = [_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag)]
+        return values.mapped(elementwise.make_complex(x.dtype), *parts)
+    if x.dtype.kind != "f":
+        return values.decayed(values.copied(x))
+    limits = np.finfo(x.dtype)
+    choose = partial(values.mapped, elementwise.where(x.dtype))
+    stand_ins = [
+        nan,
+        limits.max if posinf is None else posinf,
+        limits.min if neginf is None else neginf,
+    ]
+    if any(np.ndim(value) or np.iscomplexobj(value) for value in stand_ins):
+        raise Unsupported("the replacements must be real scalars")
+    nan, posinf, neginf = map(values.operand, stand_ins)
+    return choose(np.isnan(x), nan, choose(x == np.inf, posinf, choose(x == -np.inf, neginf, x)))
+
+
+@operation(np.isclose)
+def isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: Any = False
+) -> Any:
+    if not isinstance(a, Lazy) and not isinstance(b, Lazy):
+        raise Unsupported("neither operand is an array")
+    if isinstance(b, Lazy):
+        b = values.cast(b, np.result_type(b.dtype, 1.0))
+    else:
+        b = float(b) if isinstance(pinned(b), int) else pinned(b)
+    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | ((a != a) & (b != b)) if equal_nan else close
+
+
+@operation(np.isposinf)
+def _isposinf(x: Array) -> Any:
+    return np.isinf(x) & ~np.signbit(x)
+
+
+@operation(np.isneginf)
+def _isneginf(x: Array) -> Any:
+    return np.isinf(x) & np.signbit(x)
+
+
+@operation(np.sinc)
+def _sinc(x: Array) -> Any:
+    angle = np.pi * x
+    angle = np.where(angle, angle, np.finfo(angle.dtype).eps)
+    return np.sin(angle) / angle
+
+
+@operation(np.angle)
+def _angle(z: Array, deg: Any = False) -> Any:
+    angle = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
+    return angle * (180 / np.pi) if deg else angle
+
+
+@operation(np.select)
+def _select(condlist: Any, choicelist: Any, default: Operand = 0) -> Any:
+    choices = list(map(values.operand, choicelist))
+    if not choices:
+        raise ValueError("there is nothing to select from")
+    formula = elementwise.where(values.promoted(default, *choices))
+    result = default
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = values.mapped(formula, as_mask(condition), choice, result)
+    return values.copied(result, order=tuple(range(result.ndim)))
+
+
+@operation(np.polyval)
+def _polyval(p: Array, x: Array) -> Any:
+    total = np.zeros_like(x)
+    for coefficient in p:
+        total = total * x + coefficient
+    return total

@@ -1,0 +1,329 @@
+"""Views and copies: operations that only change how elements are arranged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.stride_tricks import sliding_window_view
+
+from lazyjit.frontend import boundary, forms, values
+from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Unsupported
+from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
+from lazyjit.frontend.table import operation, replaced
+from lazyjit.frontend.values import Array
+from lazyjit.ir.formula import part_types
+
+
+class Viewer(NamedTuple):
+    """A NumPy function with all its arguments but the array."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    kwargs: tuple[tuple[str, Any], ...] = ()
+
+    def __call__(self, array: Any) -> Any:
+        return self.function(array, *self.args, **dict(self.kwargs))
+
+
+_viewed = lru_cache(CACHED_FORMS)(forms.viewed)
+
+
+def viewable(value: Any) -> Any:
+    """The array that a view of this value refers to."""
+    if type(value) in boundary.ARRAY_TYPES:
+        return values.target(value)
+    array = values.as_lazy(value)
+    return values.copied(array) if type(array) is LazyScalar else array
+
+
+def _view_of(array: Lazy, form: Form, function: Callable[[Any], Any]) -> Any:
+    return LazyArray(array._storage, form, (array._origin or array, function))
+
+
+def view(array: Lazy, viewer: Viewer) -> Any:
+    """The view that a NumPy function gives, or None if it would copy."""
+    form = _viewed(array._form, viewer)
+    return form and _view_of(array, form, viewer)
+
+
+def plain(value: Any) -> Any:
+    """An argument made of hashable constants, which compare equal only if they mean the same."""
+    if value is None or type(value) in (int, str, bool):
+        return value
+    several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    return tuple(map(plain, value)) if several else values.integer(value)
+
+
+@lru_cache(CACHED_FORMS)
+def _sliced(form: Form, key: tuple[Any, ...]) -> tuple[Any, Callable[[Any], Any]]:
+    items = tuple(slice(*item) if type(item) is tuple else item for item in key)
+    getter = itemgetter(items if ... in items else (*items, ...))
+    return forms.viewed(form, getter), getter
+
+
+def sliced(array: Lazy, key: tuple[Any, ...]) -> Any:
+    """The view for a key of integers, None, `...` and slices written as tuples."""
+    form, getter = _sliced(array._form, key)
+    return _view_of(array, form, getter)
+
+
+def along(array: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Any:
+    """A slice of one axis."""
+    return sliced(array, ((None,),) * axis + ((start, stop, step),))
+
+
+def _register_view(function: Callable[..., Any], *keys: Any) -> None:
+    def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(a, np.ndarray) and function not in _ARRAY_MAKERS:
+            raise Unsupported("the operand is not an array")
+        array = viewable(a)
+        options = tuple((name, plain(value)) for name, value in kwargs.items())
+        result = view(array, Viewer(function, plain(args), options))
+        if result is None:
+            raise Unsupported("it makes a copy")
+        # With nothing to squeeze, NumPy returns the very array.
+        return array if function.__name__ == "squeeze" and result.ndim == array.ndim else result
+
+    operation(*keys)(rule)
+
+
+_ARRAY_MAKERS = (np.broadcast_to, np.expand_dims, sliding_window_view)
+
+for _function in (
+    *_ARRAY_MAKERS, np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze, np.fliplr,
+    np.flipud, np.rot90, np.diagonal, np.matrix_transpose, np.linalg.matrix_transpose,
+    np.linalg.diagonal,
+):  # fmt: skip
+    _register_view(_function, _function)
+for _name in ("transpose", "swapaxes", "squeeze", "diagonal"):
+    _register_view(getattr(np.ndarray, _name), _name)
+
+
+@operation("T")
+def _transposed(a: Array) -> Any:
+    return a if type(a) is LazyScalar else view(a, Viewer(np.ndarray.transpose))
+
+
+@operation("mT")
+def _matrix_transposed(a: Array) -> Any:
+    return np.matrix_transpose(a)
+
+
+@operation(np.flip)
+def _flip(m: Any, axis: Any = None) -> Any:
+    array = viewable(m)
+    return view(array, Viewer(np.flip, (plain(axis),))) if array.ndim else array[()]
+
+
+@operation("view")
+def _same_view(a: Array) -> Any:
+    """With no arguments."""
+    return a if type(a) is LazyScalar else sliced(a, ())
+
+
+@operation(np.real, "real")
+def _real(val: Any) -> Any:
+    return _part(val, "real") if _is_complex(val) else val
+
+
+@operation(np.imag, "imag")
+def _imag(val: Any) -> Any:
+    if _is_complex(val):
+        return _part(val, "imag")
+    if type(val) is LazyScalar:
+        return values.decayed(values.filled(0, (), val.dtype))
+    return view(np.zeros_like(val), Viewer(_read_only))
+
+
+def _is_complex(value: Any) -> bool:
+    if not isinstance(value, Lazy):
+        raise Unsupported("the operand is not a tracked array")
+    return value.dtype.kind == "c"
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(array, array.shape)
+
+
+@lru_cache(CACHED_FORMS)
+def _part_form(form: Form, part: str) -> Form:
+    return forms.replace(form, dtype=part_types(form.dtype)[0], part=part)
+
+
+def _part(value: Lazy, part: str) -> Any:
+    array = _view_of(value, _part_form(value._form, part), attrgetter(part))
+    return values.decayed(array) if type(value) is LazyScalar else array
+
+
+def layout(array: Lazy, order: Any) -> Axes:
+    """The memory order that an `order=` argument asks of a copy."""
+    form, letter = array._form, "K" if order is None else str.upper(order)
+    axes = forms.c_order(array.ndim)
+    if letter not in ("C", "F", "A", "K"):
+        raise ValueError(f"order={order!r} is not understood")
+    if letter == "C" or (letter != "F" and form.c_contiguous):
+        return axes
+    if letter == "F" or form.f_contiguous:
+        return axes[::-1]
+    return axes if letter == "A" else tuple(sorted(axes, key=lambda a: -abs(form.strides[a])))
+
+
+@operation(np.copy)
+def _copy(a: Array, order: Any = "K") -> Any:
+    return values.copied(a, None, layout(a, order))
+
+
+@operation("copy")
+def _copy_method(a: Array, order: Any = "C") -> Any:
+    result = _copy(a, order or "C")
+    return values.decayed(result) if type(a) is LazyScalar else result
+
+
+def has_layout(array: Lazy, order: Any) -> bool:
+    """Whether an `order=` argument lets the array be used with no copy."""
+    form = array._form
+    contiguity = {"C": form.c_contiguous, "F": form.f_contiguous, "K": True, None: True}
+    return contiguity.get(order, order == "A" and (form.c_contiguous or form.f_contiguous))
+
+
+@operation(np.astype, "astype")
+def _astype(
+    x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
+) -> Any:
+    dtype = boundary.supported(dtype)
+    if not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError("the cast is not allowed")
+    if type(x) is Selection and x.dtype != dtype and order == "K":
+        return values.cast(x, dtype)
+    if not copy and x.dtype == dtype and has_layout(x, order):
+        return x
+    result = values.copied(x, dtype, layout(x, order))
+    return values.decayed(result) if type(x) is LazyScalar else result
+
+
+@operation(np.reshape)
+def _reshape(a: Any, shape: Any, order: Any = "C") -> Any:
+    if order not in ("C", "F"):
+        raise Unsupported(f"order={order!r} is not supported")
+    array, shape = viewable(a), values.integers(shape)
+    viewer = Viewer(np.ndarray.reshape, (shape,), (("order", order),))
+    result = view(array, viewer)
+    if result is None:
+        result = view(_copy(array, order), viewer)
+    return values.decayed(result) if type(a) is LazyScalar else result
+
+
+@operation("reshape")
+def _reshape_method(a: Array, first: Any, *rest: Any, order: Any = "C") -> Any:
+    return _reshape(a, (first, *rest) if rest else first, order)
+
+
+@operation(np.ravel, "ravel")
+def _ravel(a: Any, order: Any = "C") -> Any:
+    array = viewable(a)
+    if order == "K" and 0 in array.strides and array.size > 1:
+        raise Unsupported("order='K' is not supported for a broadcast array")
+    array = array.transpose(layout(array, order or "C"))
+    return _reshape(array if array._form.c_contiguous else _copy(array, "C"), -1)
+
+
+@operation("flatten")
+def _flatten(a: Array, order: Any = "C") -> Any:
+    return values.copied(_ravel(a, order))
+
+
+def at_least(value: Any, rank: int) -> Any:
+    array = viewable(value)
+    if array.ndim >= rank:
+        return array
+    if rank == 3 and array.ndim:
+        return array[np.newaxis, :, np.newaxis] if array.ndim == 1 else array[:, :, np.newaxis]
+    return sliced(array, (None,) * (rank - array.ndim))
+
+
+def _register_at_least(function: Callable[..., Any], rank: int) -> None:
+    @operation(function)
+    def rule(*arrays: Any) -> Any:
+        results = tuple(at_least(array, rank) for array in arrays)
+        return results[0] if len(results) == 1 else results
+
+
+for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
+    _register_at_least(_function, _rank)
+
+
+@operation(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any) -> Any:
+    arrays = list(map(viewable, args))
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    stretch = Viewer(_broadcast_writeable, (shape,))
+    return tuple(array if array.shape == shape else view(array, stretch) for array in arrays)
+
+
+def _broadcast_writeable(array: np.ndarray, shape: tuple[int, ...]) -> Any:
+    return np.broadcast_arrays(array, np.broadcast_to(False, shape))[0]
+
+
+@operation(np.array_split)
+def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    array, cuts = viewable(ary), plain(indices_or_sections)
+    axis = normalize_axis_index(values.integer(axis), array.ndim)
+    if not isinstance(cuts, tuple):
+        if cuts < 1:
+            raise ValueError("there must be at least one section")
+        each, longer = divmod(array.shape[axis], cuts)
+        cuts = tuple(k * each + min(k, longer) for k in range(1, cuts))
+    return [along(array, axis, *ends) for ends in zip((0, *cuts), (*cuts, None), strict=True)]
+
+
+@operation(np.split)
+def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    array, cuts = viewable(ary), plain(indices_or_sections)
+    if not isinstance(cuts, tuple) and array.shape[axis] % cuts:
+        raise ValueError("the sections would not be equal")
+    return _array_split(array, cuts, axis)
+
+
+@operation(np.hsplit)
+def _hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return _split(ary, indices_or_sections, int(np.ndim(ary) > 1))
+
+
+@operation(np.vsplit)
+def _vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < 2:
+        raise ValueError("the array needs two axes")
+    return _split(ary, indices_or_sections, 0)
+
+
+@operation(np.dsplit)
+def _dsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return _split(ary, indices_or_sections, 2)
+
+
+def _register_query(function: Callable[..., Any]) -> None:
+    """A function that looks only at shapes and dtypes runs on stand-ins."""
+
+    def stand_in(value: Any) -> Any:
+        if not isinstance(value, Lazy):
+            return value.value if isinstance(value, Symbolic) else value
+        zero = value.dtype.type(0)
+        shape = value.shape if function in (np.shape, np.size) else (1,) * value.ndim
+        return zero if type(value) is LazyScalar else np.broadcast_to(zero, shape)
+
+    @operation(function)
+    def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
+        rest = map(pinned, args) if function is np.size else args
+        return function(*replaced((a, *rest), stand_in), **kwargs)
+
+
+for _function in (
+    np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj,
+    np.common_type,
+):  # fmt: skip
+    _register_query(_function)

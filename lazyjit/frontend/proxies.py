@@ -1,0 +1,124 @@
+"""The lazy values. `methods` gives them the rest of NumPy's interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lazyjit.frontend.forms import Form
+from lazyjit.frontend.storage import Storage
+from lazyjit.ir.nodes import Shape
+from lazyjit.ir.scalar import DType
+
+
+class Lazy:
+    """A view of a storage, which passes for the NumPy value that it will become."""
+
+    __slots__ = ("__weakref__", "_form", "_origin", "_real", "_storage")
+
+    def __init__(self, storage: Storage, form: Form, origin: Any = None) -> None:
+        self._storage = storage
+        self._form = form
+        # A view's origin is (what it views, function): another origin, or else the whole array.
+        self._origin = origin
+        self._real: Any = None
+
+    @property
+    def dtype(self) -> DType:
+        return self._form.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._form.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._form.shape)
+
+    @property
+    def size(self) -> int:
+        return self._form.size
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self._form.strides
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class LazyArray(Lazy):
+    """An `ndarray` whose values are computed when they are needed."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+
+class LazyScalar(Lazy):
+    """A NumPy scalar whose value is computed when it is needed."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._form.dtype.type
+
+
+class Selection(LazyArray):
+    """`values[mask]`, whose length is unknown. Its origin is that pair.
+
+    It has no storage and no form: asking for either makes it an ordinary array.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, values: Lazy, mask: Lazy) -> None:
+        self._origin = values, mask
+        self._real = None
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self._origin[0].dtype
+        return dtype
+
+    @property
+    def ndim(self) -> int:
+        values, mask = self._origin
+        return int(values.ndim - mask.ndim + 1)
+
+
+class Symbolic:
+    """A scalar input, whose value may be another when the call is replayed."""
+
+    __slots__ = ()
+    value: Any  # a Python or NumPy scalar, whose type stays the same
+
+    def pin(self) -> Any:
+        """The value, on which what is recorded now depends."""
+        raise NotImplementedError
+
+    def satisfies(self, predicate: Callable[[Any], Any]) -> bool:
+        """`predicate(value)`, on which what is recorded now depends."""
+        raise NotImplementedError
+
+
+def pinned(value: Any) -> Any:
+    return value.pin() if isinstance(value, Symbolic) else value
+
+
+def satisfies(value: Any, predicate: Callable[[Any], Any]) -> bool:
+    return value.satisfies(predicate) if isinstance(value, Symbolic) else bool(predicate(value))

@@ -1,0 +1,287 @@
+"""The recorder: a thread's pending work, and what a sync computes of it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from operator import methodcaller
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary, ref
+
+import numpy as np
+
+from lazyjit import events, runtime
+from lazyjit.frontend import forms, sites
+from lazyjit.frontend.forms import Form
+from lazyjit.frontend.proxies import Lazy, Symbolic
+from lazyjit.frontend.storage import Storage, overlap, span, tangled
+from lazyjit.ir import builder, nodes
+from lazyjit.ir.graph import Capture, Output, capture
+from lazyjit.ir.nodes import Node, Site
+
+# A graph is flushed once it holds this many values and writes: a time loop of a thousand steps
+# fits, and planning still takes seconds at most.
+MOST_PENDING = 20_000
+# Copies of plain arrays live until the next sync, so this many bytes of them bring one about.
+MOST_SNAPSHOT_BYTES = 256 << 20
+# A live value that costs no more additions than this is cheaper to compute again than to store.
+CHEAP_COST = 16
+
+
+class Listener:
+    """Hears how every real value came about, which is what a replay needs."""
+
+    hooked = False  # whether the user's code reports all that it does to plain arrays
+
+    def __init__(self) -> None:
+        self.symbols: dict[Node, Symbolic] = {}
+
+    def meet(self, array: np.ndarray) -> Any:
+        """Hooked code gave an operation a plain array, which is about to be adopted."""
+        return array
+
+    def ran(self, compiled: runtime.Compiled, captured: Capture, results: list[Any]) -> None:
+        """A graph ran."""
+
+    def derived(self, value: Any, function: Callable[[Any], Any], source: Any) -> None:
+        """`value` is `function(source)`. The function is pure and holds no array."""
+
+    def constant(self, array: np.ndarray) -> None:
+        """The array depends on no input, and is never written."""
+
+    def unrepeatable(self, reason: str, site: Site | None) -> None:
+        """Something other than a graph read or wrote array data."""
+
+
+class Check(NamedTuple):
+    """An error that depends on data: `judge` raises it, or not, given the value of `node`."""
+
+    node: Node
+    judge: Callable[[Any], None]
+
+
+class Recorder:
+    """Pending values, writes and checks. `with Recorder(listener):` makes it the current one."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self.listener = listener or Listener()
+        self.guarded = 0  # how many `try` and `with` blocks the user's code is in
+        self.eager = False  # whether every operation is left to NumPy
+        self.operations = 0
+        self.elements = 0
+        self.failures = 0  # errors that came from a sync or from NumPy, and not from a rule
+        self.snapshot_bytes = 0
+        self.pending: list[ref[Storage]] = []
+        self.checks: list[Check] = []
+        self.proxies: WeakValueDictionary[int, Lazy] = WeakValueDictionary()
+        self.exposed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
+        self.constants: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
+        self._written: list[Storage] = []  # exposed, so their writes outlive their proxies
+        self._horizon = -1  # nodes up to this serial number were there at the last sync
+        self._lock = threading.RLock()  # a lazy value may be read from another thread
+
+    def __enter__(self) -> Recorder:
+        self._outer = current.recorder, builder.recording.site
+        current.recorder, builder.recording.site = self, None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        current.recorder, builder.recording.site = self._outer
+        self.listener = Listener()  # a value that outlives the call must not keep its trace
+
+    def store(self, node: Node, form: Form) -> Storage:
+        storage = Storage(self, node, form)
+        self.pending.append(ref(storage))
+        self.elements += form.size
+        return storage
+
+    def derive(self, function: Callable[[Any], Any], source: Any) -> Any:
+        value = function(source)
+        self.listener.derived(value, function, source)
+        return value
+
+    def data_of(self, array: Any, form: Form) -> Node:
+        """The node of a real array, with its axes in memory order."""
+        if form.order != forms.c_order(array.ndim):
+            array = self.derive(methodcaller("transpose", form.order), array)
+        return builder.data(array)
+
+    def attach(self, storage: Storage, base: Any) -> None:
+        storage.base = base
+        storage.node = storage.data = self.data_of(base, storage.form)
+
+    def expose(self, storage: Storage) -> None:
+        storage.exposed = True
+        self.exposed[id(storage.base)] = storage
+
+    def commit_writes_to(self, array: np.ndarray) -> None:
+        """Make a real array's memory current, before it is read under this new name."""
+        if self._written:
+            addresses = span(array)
+            if any(overlap(addresses, storage.span) for storage in self._written):
+                self.sync((), "an array overlaps another that was written")
+
+    def write(self, storage: Storage, node: Node) -> None:
+        """Give a storage new contents."""
+        was_current, storage.node = storage.node is storage.data, node
+        self.pending.append(ref(storage))
+        if storage.exposed and was_current:
+            self._written.append(storage)
+            others = (other for other in self.exposed.values() if other is not storage)
+            if any(overlap(storage.span, other.span) for other in others):
+                self.sync((), "an array that was written overlaps another")
+
+    def check(self, node: Node, judge: Callable[[Any], None]) -> None:
+        site = builder.recording.site
+        self.checks.append(Check(node, partial(_judge_at, site, judge)))
+        # Without hooks, any handler in the function might be around this line.
+        unseen = not self.listener.hooked and sites.user_frame().f_code.co_exceptiontable
+        if self.guarded or unseen:
+            self.sync((), "an error must reach the enclosing try or with")
+
+    def settle(self) -> None:
+        """Raise any error that is still to come, before something visible happens."""
+        if self.checks:
+            self.sync((), "a possible error must come before a visible effect")
+
+    def relieve(self) -> None:
+        """Compute everything, because too much is pending."""
+        self.sync(self.live(), "the graph reached its size limit", flush=True)
+
+    def live(self) -> list[Storage]:
+        """The storages that are still in use and whose contents are not in memory."""
+        alive = dict.fromkeys(reference() for reference in self.pending)
+        return [s for s in alive if s is not None and s.node is not s.data]
+
+    def sync(
+        self, wanted: Iterable[Storage], reason: str, *, flush: bool = False, final: bool = False
+    ) -> None:
+        """Put these storages' contents in memory. After a flush, nothing lazy reads memory."""
+        with self._lock:
+            needed = [s for s in wanted if s.node is not s.data and not self._look_up(s)]
+            if not (needed or self.checks or (flush and self.pending) or self._written):
+                return
+            live = self.live()
+            flush = flush or any(storage.data is not None for storage in live)
+            chosen = [s for s in live if not self._stays_lazy(s, flush) and not self._look_up(s)]
+            stored = list(dict.fromkeys(needed + chosen))
+            try:
+                if stored or self.checks:
+                    if events.wanted():
+                        site = builder.recording.site or sites.site_of("sync")
+                        events.emit(events.Synced(site, reason, final))
+                    self._run(stored)
+            except BaseException:
+                self.failures += 1
+                raise
+            finally:
+                self.pending = [ref(s) for s in self.live()]
+                self._written = [s for s in self._written if s.node is not s.data]
+                self.snapshot_bytes = 0
+
+    def _look_up(self, storage: Storage) -> bool:
+        """Fetch a single element that is in memory already, which needs no graph."""
+        node = storage.node
+        if node.shape or storage.data is not None or not isinstance(node.op, nodes.View):
+            return False
+        (source,) = node.operands
+        if not isinstance(source.op, nodes.Data):
+            return False
+        self.attach(storage, self.derive(partial(_element, node.op.index.offsets), source.value))
+        return True
+
+    def _stays_lazy(self, storage: Storage, flush: bool) -> bool:
+        if storage.data is not None:
+            return False
+        cost, reads, extends = 0, False, False
+        stack = [storage.node]
+        while stack and cost <= CHEAP_COST:
+            node = stack.pop()
+            if isinstance(node.op, nodes.Map):
+                cost += node.op.formula.routine.cost or 1
+                extends |= node.serial <= self._horizon < storage.node.serial
+            elif node.operands and not isinstance(node.op, nodes.View):
+                return False
+            reads |= isinstance(node.op, nodes.Data)
+            stack += node.operands
+        # A value that grew from one sync to the next would need a new kernel each time.
+        return cost <= CHEAP_COST and not (reads and (flush or extends))
+
+    def _run(self, stored: list[Storage]) -> None:
+        tests = [Output(check.node) for check in self.checks]
+        captured = capture([_output(storage) for storage in stored] + tests)
+        # The plan sees no hazard between different data nodes, so such a write takes two graphs.
+        staged: list[Storage] = []
+        if self._written:
+            knot = tangled(node for node in captured.nodes if isinstance(node.op, nodes.Data))
+            if staged := [storage for storage in self._written if storage.data in knot]:
+                outputs = [Output(s.node) if s in staged else _output(s) for s in stored]
+                captured = capture(outputs + tests)
+        compiled = runtime.compile(captured)
+        checks, self.checks = self.checks, []
+        try:
+            results = compiled.run(captured.arrays, captured.scalars)
+        except BaseException:
+            self._abandon(stored)
+            raise
+        self._horizon = captured.nodes[-1].serial
+        self.listener.ran(compiled, captured, results)
+        for storage, result in zip(stored, results, strict=False):
+            if storage in staged:
+                storage.node = builder.data(result)
+            elif storage.data is not None:
+                storage.node = storage.data
+            else:
+                self.attach(storage, result)
+        if staged:
+            self._run(staged)
+        for check, result in zip(checks, results[len(stored) :], strict=True):
+            self.derive(check.judge, result)
+
+    def _abandon(self, stored: Sequence[Storage]) -> None:
+        """Forget a graph that stopped midway, since some of its writes may have been made."""
+        if all(storage.data is None for storage in stored):
+            return
+        for storage in stored:
+            node = storage.node
+            if storage.exposed and storage.data is not None:
+                storage.node = storage.data
+            else:
+                storage.node = builder.call("lost", _lost, (), node.shape, node.dtype)
+        self.pending = [reference for reference in self.pending if reference() not in stored]
+
+
+def _output(storage: Storage) -> Output:
+    order = storage.form.order
+    if storage.data is not None or order == forms.c_order(len(order)):
+        return Output(storage.node, storage.data)
+    return Output(storage.node, None, forms.inverse(order))
+
+
+def _element(index: tuple[int, ...], array: Any) -> np.ndarray:
+    return np.array(array[index])
+
+
+def _lost(out: np.ndarray) -> None:
+    raise RuntimeError("this array was lost when its computation was interrupted")
+
+
+def _judge_at(site: Site | None, judge: Callable[[Any], None], value: Any) -> None:
+    try:
+        judge(value[()])
+    except Exception as error:
+        error.add_note(f"from {site[0] if site else 'an operation'} at {events.place(site)}")
+        raise
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.recorder = Recorder()
+
+
+current = _Current()
+
+
+def recorder() -> Recorder:
+    return current.recorder

@@ -1,0 +1,55 @@
+"""Storages: the memory, real or still to come, that lazy arrays view."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from numpy.lib.array_utils import byte_bounds
+
+from lazyjit.frontend.forms import Form
+from lazyjit.ir.nodes import Node
+
+if TYPE_CHECKING:
+    from lazyjit.frontend.recording import Recorder
+
+Span = tuple[int, int]
+
+
+class Storage:
+    """A buffer whose contents are `node`. A write replaces the node, so graphs never change."""
+
+    base: Any = None  # the real array, once there is one
+    data: Node | None = None  # the node that reads it; any other `node` is a pending write
+    exposed = False  # whether code outside the recorder can reach the real array
+
+    def __init__(self, recorder: Recorder, node: Node, form: Form) -> None:
+        self.recorder = recorder
+        self.node = node
+        self.form = form  # of the whole array
+
+    @cached_property
+    def span(self) -> Span:
+        return span(self.base)
+
+
+def span(array: Any) -> Span:
+    """The addresses from an array's first byte to just past its last."""
+    return byte_bounds(array) if array.size else (0, 0)
+
+
+def overlap(a: Span, b: Span) -> bool:
+    return a[0] < b[1] and b[0] < a[1]
+
+
+def tangled(data: Iterable[Node]) -> set[Node]:
+    """The data nodes whose memory overlaps another's."""
+    found: set[Node] = set()
+    furthest, end = None, 0
+    for (low, high), node in sorted(((span(n.value), n) for n in data), key=lambda pair: pair[0]):
+        if furthest is not None and low < end:
+            found |= {furthest, node}
+        if high > end:
+            furthest, end = node, high
+    return found

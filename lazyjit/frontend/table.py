@@ -1,0 +1,249 @@
+"""The table of NumPy operations, and the way from a call to its rule or else to NumPy."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from time import perf_counter_ns
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lazyjit import events, metrics, settings
+from lazyjit.frontend import boundary, values
+from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.proxies import Lazy, Symbolic
+from lazyjit.frontend.recording import MOST_PENDING, MOST_SNAPSHOT_BYTES, current
+from lazyjit.frontend.sites import site_of
+from lazyjit.ir.builder import recording
+from lazyjit.ir.nodes import Site
+
+Function = Callable[..., Any]
+Rule = TypeVar("Rule", bound=Function)
+NO_KEYWORDS: Mapping[str, Any] = {}
+
+# What a rule raises for arguments that it cannot take. NumPy then runs, and has the last word.
+_REFUSALS = (Unsupported, TypeError, ValueError, IndexError, ArithmeticError)
+_CONVERSIONS = {"Array": values.as_lazy, "Operand": values.operand, "Target": values.target}
+_CONTAINERS = (list, tuple, deque)
+
+
+class FallbackError(RuntimeError):
+    """Under the `strict` option, an operation would have run in NumPy."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    rule: Function
+    group: str  # the module that holds the rule
+    note: str  # the rule's docstring, which tells users when it compiles
+
+
+OPERATIONS: dict[Any, Operation] = {}  # by NumPy's function, or by the name of a method
+
+
+def operation(*keys: Any, out: bool = False) -> Callable[[Rule], Rule]:
+    """Register a rule for NumPy functions, and for the methods that strings name.
+
+    A rule lists only the parameters that it understands. With `out`, its result may also go
+    to an array of the same shape and dtype.
+    """
+
+    def register(rule: Rule) -> Rule:
+        converting = _converting(rule)
+        entry = with_out(converting) if out else converting
+        group = rule.__module__.rpartition(".")[2]
+        for key in keys:
+            name = key if isinstance(key, str) else key.__name__
+            OPERATIONS[key] = Operation(name, entry, group, rule.__doc__ or "")
+        return converting  # type: ignore[return-value]
+
+    return register
+
+
+def _converting(rule: Function) -> Function:
+    code = getattr(rule, "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    conversions = [
+        (position, name, _CONVERSIONS[annotation])
+        for position, name in enumerate(names)
+        if (annotation := rule.__annotations__.get(name)) in _CONVERSIONS
+    ]
+
+    @wraps(rule)
+    def converting(*args: Any, **kwargs: Any) -> Any:
+        given = list(args)
+        for position, name, convert in conversions:
+            if position < len(given):
+                given[position] = convert(given[position])
+            elif name in kwargs:
+                kwargs[name] = convert(kwargs[name])
+        return rule(*given, **kwargs)
+
+    return converting if conversions else rule
+
+
+def with_out(rule: Function) -> Function:
+    def writing(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        result = rule(*args, **kwargs)
+        if out is None:
+            return result
+        array = values.target(out[0] if type(out) is tuple and len(out) == 1 else out)
+        if (array.shape, array.dtype) != (result.shape, result.dtype):
+            raise Unsupported("out= has another shape or dtype than the result")
+        values.write(array, result)
+        return array
+
+    return writing
+
+
+def perform(
+    name: str,
+    rule: Function | None,
+    function: Function,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] = NO_KEYWORDS,
+) -> Any:
+    """Record an operation by its rule. If that cannot be done, call `function` on real arrays."""
+    if recording.site is not None:  # a step of another rule, which stands or falls whole
+        return (rule or _missing)(*args, **kwargs)
+    recorder = current.recorder
+    recording.site = site = site_of(name)
+    try:
+        recorder.operations += 1
+        if recorder.eager:
+            return fallback(name, None, function, args, kwargs)
+        if len(recorder.pending) > MOST_PENDING or recorder.snapshot_bytes > MOST_SNAPSHOT_BYTES:
+            recorder.relieve()
+        failures = recorder.failures
+        try:
+            result = (rule or _missing)(*args, **kwargs)
+        except _REFUSALS as error:
+            if recorder.failures != failures:
+                raise
+            reason, invalid = _reason(error), not isinstance(error, Unsupported)
+        else:
+            if events.listeners:
+                events.emit(events.Recorded(site))
+            return result
+        return fallback(name, reason, function, args, kwargs, maybe_invalid=invalid)
+    finally:
+        recording.site = None
+
+
+def _missing(*args: Any, **kwargs: Any) -> Any:
+    raise Unsupported("it has no compiled form")
+
+
+def _reason(error: Exception) -> str:
+    _, found, keyword = str(error).partition("got an unexpected keyword argument ")
+    if found:
+        return f"the argument {keyword.split('.')[0]} is not supported"
+    return "so many arguments are not supported" if "positional" in str(error) else str(error)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What nested arguments hold."""
+    if isinstance(value, _CONTAINERS):
+        if not values.SCALARS.issuperset(map(type, value)):
+            for item in value:
+                yield from leaves(item)
+    elif type(value) is dict:
+        yield from leaves(list(value.values()))
+    elif type(value) is slice:
+        yield from (value.start, value.stop, value.step)
+    else:
+        yield value
+
+
+def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Nested arguments or results with their leaves changed. What has not changed is kept."""
+    if isinstance(value, _CONTAINERS):
+        items = [replaced(item, change) for item in value]
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    if type(value) is dict:
+        return {key: replaced(item, change) for key, item in value.items()}
+    if type(value) is slice:
+        return slice(*map(change, (value.start, value.stop, value.step)))
+    return change(value)
+
+
+def _refuse_if_strict(site: Site, reason: str) -> None:
+    if settings.current().strict:
+        current.recorder.failures += 1
+        raise FallbackError(f"{site[0]} at {events.place(site)} would run in NumPy: {reason}")
+
+
+def _count(site: Site, reason: str, start: int) -> None:
+    metrics.counter(f"numpy::{site[0]}").add()
+    if events.wanted():
+        events.emit(events.Fallback(site, reason, start, perf_counter_ns()))
+
+
+def note_fallback(name: str, reason: str) -> None:
+    """Account for an operation that the caller is about to run in NumPy."""
+    site = site_of(name)
+    _refuse_if_strict(site, reason)
+    _count(site, reason, perf_counter_ns())
+
+
+def fallback(
+    name: str,
+    reason: str | None,
+    function: Function,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] = NO_KEYWORDS,
+    *,
+    maybe_invalid: bool = False,
+) -> Any:
+    """Call `function` on real arrays. With no reason it is not counted, and its results stay real.
+
+    If the arguments may be invalid, NumPy's error takes precedence over that of `strict`.
+    """
+    recorder, outer = current.recorder, recording.site
+    site = outer if outer and outer[0] == name else site_of(name)
+    if reason and not maybe_invalid:
+        _refuse_if_strict(site, reason)
+    arguments = (tuple(args), dict(kwargs))
+    found = list(leaves(arguments))
+    lazies = [leaf for leaf in found if isinstance(leaf, Lazy)]
+    recorder.listener.unrepeatable(f"{name} ran in NumPy: {reason or 'tracing gave up'}", site)
+    reals = boundary.hand_over(lazies, f"{name} runs in NumPy")
+    args, kwargs = replaced(arguments, _real_leaf)
+    start = perf_counter_ns()
+    recording.site = None  # NumPy may call the user's code back
+    try:
+        result = function(*args, **kwargs)
+    except BaseException:
+        recorder.failures += 1
+        raise
+    finally:
+        recording.site = outer
+    if reason is None:
+        return result
+    _refuse_if_strict(site, reason)
+    _count(site, reason, start)
+    proxies = {id(real): proxy for proxy, real in zip(lazies, reals, strict=True)}
+    plain = [] if recorder.listener.hooked else [x for x in found if type(x) is np.ndarray]
+
+    def track(value: Any) -> Any:
+        # Without hooks, the user's plain arrays must stay plain, and so must views of them.
+        if type(value) not in boundary.ARRAY_TYPES:
+            return value
+        if id(value) in proxies:
+            return proxies[id(value)]
+        shared = any(value is x or np.may_share_memory(value, x) for x in plain)
+        return value if shared else boundary.adopt(value)
+
+    return replaced(result, track)
+
+
+def _real_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, Lazy):
+        return leaf._real
+    return leaf.pin() if isinstance(leaf, Symbolic) else leaf

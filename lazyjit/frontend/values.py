@@ -1,0 +1,288 @@
+"""The primitives that operations are written in: convert, read, map, join and write."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
+
+from lazyjit.frontend import boundary, elementwise, forms
+from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Reader, Unsupported
+from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic
+from lazyjit.frontend.recording import current
+from lazyjit.ir import builder, casts
+from lazyjit.ir.formula import Formula
+from lazyjit.ir.nodes import Node, Shape
+from lazyjit.ir.scalar import DType
+
+# A rule's parameter with one of these annotations is converted before the rule runs.
+Array: TypeAlias = Any  # by `as_lazy`
+Operand: TypeAlias = Any  # by `operand`
+Target: TypeAlias = Any  # by `target`
+
+WEAK = (int, float, complex)  # they take the precision of the array that they meet
+SCALARS = frozenset({bool, *WEAK, np.longlong, np.ulonglong, *(d.type for d in casts.DTYPES)})
+LAZIES = frozenset({LazyArray, LazyScalar, Selection})
+_READY = SCALARS | LAZIES
+Kind: TypeAlias = Form | type  # all that an operand's dtype, shape and layout depend on
+
+
+@lru_cache(16)
+def _is_quiet(state: object) -> bool:
+    return set(np.geterr().values()) <= {"ignore", "warn"}
+
+
+def require_quiet() -> None:
+    """Kernels report no floating-point errors, so NumPy computes when somebody asks for them."""
+    # `np.geterr` takes longer than recording does, so it is asked once for each state object.
+    if not _is_quiet(_extobj_contextvar.get()):
+        raise Unsupported("np.errstate asks for floating-point errors")
+
+
+def operand(value: Any) -> Any:
+    """A lazy value, or a scalar as it is."""
+    return value if type(value) in _READY or isinstance(value, Symbolic) else as_lazy(value)
+
+
+def kind(value: Any) -> Kind:
+    if type(value) in LAZIES:
+        form: Form = value._form
+        return form
+    return type(value.value if isinstance(value, Symbolic) else value)
+
+
+def promoted(*operands: Any) -> DType:
+    """`np.result_type`, in which Python's scalars are weak."""
+    return np.result_type(*(x.dtype if type(x) in LAZIES else kind(x)(0) for x in operands))  # type: ignore[operator]
+
+
+def as_lazy(value: Any, dtype: DType | None = None) -> Any:
+    """`np.asarray(value)`, but lazy scalars stay scalars. `dtype` applies to Python's data."""
+    if type(value) in LAZIES:
+        return value
+    if type(value) in SCALARS or isinstance(value, Symbolic):
+        number = value.value if isinstance(value, Symbolic) else value
+        return fresh(param(value, boundary.supported(np.asarray(number, dtype).dtype)))
+    if type(value) in boundary.ARRAY_TYPES:
+        proxy = _proxy_of(value)
+        return boundary.snapshot(value) if proxy is None else proxy
+    if type(value) not in (list, tuple, range):
+        raise Unsupported(f"an operand is a {type(value).__name__}")
+    if _is_literal(value):
+        return boundary.constant(np.array(value, dtype))
+    items = [as_lazy(item, dtype) for item in value]
+    dtype = dtype or reduce(np.promote_types, {item.dtype for item in items})
+    if len({item.shape for item in items}) > 1:
+        raise ValueError("the items have different shapes")
+    rows = [builder.reshape(node_of(cast(item, dtype)), (1, *item.shape)) for item in items]
+    return fresh(builder.concat(rows, 0))
+
+
+def _is_literal(items: Sequence[Any]) -> bool:
+    return SCALARS.issuperset(map(type, items)) or all(
+        type(item) in SCALARS or (type(item) in (list, tuple, range) and _is_literal(item))
+        for item in items
+    )
+
+
+def _proxy_of(array: np.ndarray) -> Lazy | None:
+    recorder = current.recorder
+    if recorder.listener.hooked:
+        array = recorder.listener.meet(array)
+    elif id(array) not in recorder.proxies:
+        return None
+    proxy = boundary.adopt(array)
+    return proxy if isinstance(proxy, Lazy) else None
+
+
+def target(value: Any) -> Any:
+    """An array that may be written, or viewed."""
+    proxy = _proxy_of(value) if type(value) in boundary.ARRAY_TYPES else value
+    if not isinstance(proxy, LazyArray):
+        raise Unsupported("the target is not a tracked array")
+    return proxy
+
+
+def integer(value: Any) -> int:
+    if isinstance(value, bool | np.bool_):
+        raise TypeError("a bool is not an integer here")
+    return operator.index(value)
+
+
+def integers(value: Any) -> tuple[int, ...]:
+    """A shape or some axes, given as one integer or several."""
+    several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    return tuple(map(integer, value)) if several else (integer(value),)
+
+
+def param(value: Any, dtype: DType) -> Node:
+    if not isinstance(value, Symbolic):
+        return builder.param(value, dtype)
+    node = builder.param(value.value, dtype)
+    current.recorder.listener.symbols[node] = value
+    return node
+
+
+def contents(value: Lazy) -> Node:
+    """The node of the whole storage under a value."""
+    storage = value._storage
+    if storage.recorder is not current.recorder:
+        raise Unsupported("an operand was recorded by another thread or call")
+    return storage.node
+
+
+def node_of(value: Lazy, order: Axes | None = None, shape: Shape | None = None) -> Node:
+    """The value as it is now, broadcast to `shape` and with its axes in `order`.
+
+    A sync may overwrite the memory that the node reads, so only a lazy value may keep it past one.
+    """
+    shape = value._form.shape if shape is None else shape
+    read = forms.reader(value._form, shape, order or forms.c_order(len(shape)))
+    return read(contents(value)) if read else contents(value)
+
+
+def fresh(node: Node, order: Axes | None = None) -> Any:
+    """A new array, whose axes `order` are those of the node."""
+    form = forms.dense(node.dtype, node.shape, order)
+    return LazyArray(current.recorder.store(node, form), form)
+
+
+def decayed(value: Any) -> Any:
+    """The scalar that NumPy returns in place of a 0-d array."""
+    if type(value) is not LazyArray or value.shape:
+        return value
+    scalar = fresh(node_of(value))
+    return LazyScalar(scalar._storage, scalar._form)
+
+
+def filled(value: Any, shape: Shape, dtype: DType, order: Axes | None = None) -> Any:
+    """A new array that holds one of a rule's own constants."""
+    extent = forms.permute(shape, order) if order else shape
+    return fresh(builder.broadcast(builder.const(value, dtype), extent), order)
+
+
+def iota(length: int, axis: int = 0, rank: int = 1) -> Any:
+    """`np.arange(length)`, along one axis of several."""
+    shape = tuple(length if k == axis else 1 for k in range(rank))
+    if not length:
+        return filled(0, shape, builder.INDEX)
+    return fresh(builder.reshape(builder.iota(length), shape))
+
+
+def copied(value: Lazy, dtype: DType | None = None, order: Axes | None = None) -> Any:
+    """A new array with these values, by default in their memory order."""
+    order = order or value._form.order
+    node = node_of(value, order)
+    if dtype is not None and dtype != node.dtype:
+        require_quiet()
+        if node.dtype.kind == "c" and dtype.kind not in "bc":
+            raise Unsupported("the cast discards an imaginary part")
+        node = builder.mapped(casts.cast(node.dtype, dtype), (node,), node.shape)
+    return fresh(node, order)
+
+
+def cast(value: Any, dtype: DType) -> Any:
+    """The value in this dtype, for reading only."""
+    if value.dtype == dtype:
+        return value
+    if type(value) is Selection:
+        return Selection(copied(value._origin[0], dtype), value._origin[1])
+    return copied(value, dtype)
+
+
+class Recipe(NamedTuple):
+    """How operands of some kinds become the operands of a map, and the form of its result."""
+
+    steps: tuple[tuple[DType, Reader | None, Formula | None], ...]
+    form: Form
+
+    def run(self, formula: Formula, operands: Sequence[Any]) -> Any:
+        require_quiet()
+        inputs = []
+        for value, (dtype, read, convert) in zip(operands, self.steps, strict=True):
+            if type(value) in LAZIES:
+                node = read(contents(value)) if read else contents(value)
+                if convert:
+                    node = builder.mapped(convert, (node,), node.shape)
+            else:
+                node = param(value, dtype)
+            inputs.append(node)
+        form = self.form
+        storage = current.recorder.store(builder.mapped(formula, tuple(inputs), form.extent), form)
+        return (LazyArray if form.shape else LazyScalar)(storage, form)
+
+
+@lru_cache(CACHED_FORMS)
+def recipe(formula: Formula, *kinds: Kind) -> Recipe:
+    arrays = [form for form in kinds if isinstance(form, Form)]
+    shape = np.broadcast_shapes(*(form.shape for form in arrays))
+    order = forms.common_order(shape, arrays)
+    steps: list[tuple[DType, Reader | None, Formula | None]] = []
+    for form, dtype in zip(kinds, formula.inputs, strict=True):
+        if isinstance(form, Form):
+            read = forms.reader(form, shape, order) if form.shape else forms.reader(form, (), ())
+            convert = None if form.dtype == dtype else casts.cast(form.dtype, dtype)
+            steps.append((dtype, read, convert))
+        else:
+            steps.append((dtype, None, None))
+    return Recipe(tuple(steps), forms.dense(formula.output, forms.permute(shape, order), order))
+
+
+def mapped(formula: Formula, *operands: Any) -> Any:
+    """A formula applied to operands, which are broadcast and cast to suit it."""
+    return recipe(formula, *map(kind, operands)).run(formula, operands)
+
+
+def joined(parts: Sequence[Lazy], axis: int, order: Axes) -> Any:
+    """Arrays of one dtype, end to end along an axis."""
+    filling = [part for part in parts if part.shape[axis]] or parts[:1]
+    node = builder.concat([node_of(part, order) for part in filling], order.index(axis))
+    return fresh(node, order) if 0 not in node.shape else _empty_like(node, order)
+
+
+def _empty_like(node: Node, order: Axes) -> Any:
+    return fresh(builder.broadcast(builder.const(0, node.dtype), node.shape), order)
+
+
+def prepare_write(array: Lazy) -> None:
+    """Refuse a bad target. A write that the outside can see waits for the pending checks."""
+    form = array._form
+    if not form.writeable:
+        raise ValueError("the target is read-only")
+    if form.may_repeat or array._storage.form.may_repeat:
+        raise Unsupported("the target overlaps itself")
+    if array._storage.exposed:
+        current.recorder.settle()
+
+
+def write(array: Lazy, value: Lazy) -> None:
+    """`array[...] = value`."""
+    prepare_write(array)
+    form, order = array._form, array._form.order
+    node = node_of(cast(value, form.dtype), order, form.shape)
+    old = contents(array)
+    if not form.size:
+        return
+    if form.part:
+        other = forms.replace(form, part="imag" if form.part == "real" else "real")
+        rest = node_of(LazyArray(array._storage, other), order)
+        parts = (node, rest) if form.part == "real" else (rest, node)
+        node = builder.mapped(elementwise.make_complex(old.dtype), parts, node.shape)
+    if form.covers_storage:
+        node = builder.reshape(node, form.extent)
+    else:
+        source, region = forms.placement(form, node.shape, forms.permute(form.steps, order))
+        node = builder.update(builder.reshape(old, source), node, region)
+        node = builder.reshape(node, form.extent)
+    if node is not old:
+        current.recorder.write(array._storage, node)
+
+
+@lru_cache(CACHED_FORMS)
+def probe(function: Callable[..., Any], *dtypes: DType, **options: Any) -> DType:
+    """The dtype that a NumPy function gives for arrays of these dtypes."""
+    return boundary.supported(function(*(np.ones(2, d) for d in dtypes), **options).dtype)
