@@ -36,12 +36,5 @@ def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]])
     return f"{caption}\n\n{body}\n"
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= 0.9995 * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds * 1e9:.3g} ns"
-
-
 def ratio(value: float) -> str:
     return f"{value:.{2 if value < 10 else 1}f}×"  # noqa: RUF001

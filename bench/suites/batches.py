@@ -7,8 +7,9 @@ import numpy as np
 
 import lazyjit
 from bench.measure import check, race
-from bench.report import Report, Settings, duration, ratio, table
+from bench.report import Report, Settings, ratio, table
 from bench.workloads.spec import Array, count
+from lazyjit.quantities import duration
 from lazyjit.units import AutoUnit
 
 BATCHES = 40

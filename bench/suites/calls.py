@@ -9,8 +9,9 @@ from scipy.integrate import solve_ivp
 import lazyjit
 from bench.engines.porting import Function
 from bench.measure import check, race
-from bench.report import Report, Settings, duration, ratio, table
+from bench.report import Report, Settings, ratio, table
 from bench.workloads.everyday import adam_step, lorenz96_rhs, quaternion_product
+from lazyjit.quantities import duration
 
 CALLS = 500
 STATE = np.random.default_rng(0).normal(2, 3, 40)

@@ -8,9 +8,10 @@ import numpy as np
 
 from bench.engines import OURS
 from bench.measure import Measurement, WrongResultError, load, measure
-from bench.report import Report, Settings, duration, ratio, table
+from bench.report import Report, Settings, ratio, table
 from bench.workloads import everyday, fields, loops
 from bench.workloads.spec import Args, Array, Rng, Workload
+from lazyjit.quantities import duration
 
 SIZES = [10**power for power in range(1, 9)]
 # torch.compile and njit-par would spend seconds on each size, compiling.

@@ -3,14 +3,15 @@
 import json
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bench.measure import check, timed
-from bench.report import Report, Settings, duration, ratio, table
+from bench.report import Report, Settings, ratio, table
+from lazyjit.quantities import duration
 
 SCRIPT = Path(__file__).with_name("start_script.py")
+IMPORT = "import numpy, timeit; print(timeit.timeit('import lazyjit', number=1))"
 REPEATS = 9
 
 
@@ -27,9 +28,15 @@ def second_process(settings: Settings) -> Report:
         lines.append([name, *times, run["compiled"], "yes" if run["numba"] else "no"])
     header = ["script", "time", "of NumPy's", "kernels compiled", "imports Numba"]
     rows = [{"name": name} | run for name, run in runs.items()]
-    return Report(table("From starting Python to its exit.", header, lines), rows)
+    importing = min(float(_python("-c", IMPORT)) for _ in range(REPEATS))
+    caption = f"From starting Python to its exit. `import lazyjit` takes {duration(importing)}."
+    return Report(table(caption, header, lines), [*rows, {"name": "import", "seconds": importing}])
+
+
+def _python(*arguments: str | Path) -> bytes:
+    return subprocess.check_output([sys.executable, *arguments])
 
 
 def _start(engine: str) -> dict[str, Any]:
-    seconds, output = timed(partial(subprocess.check_output, [sys.executable, SCRIPT, engine]))
+    seconds, output = timed(lambda: _python(SCRIPT, engine))
     return json.loads(output) | {"seconds": seconds}

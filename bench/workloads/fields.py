@@ -278,9 +278,9 @@ def qaoa_energy(
     for i in range(0, len(edges), 2):
         cut += ((basis >> edges[i]) ^ (basis >> edges[i + 1])) & 1
     state = np.exp(-1j * gamma * cut) / np.sqrt(2**qubits)
+    mixer = np.cos(beta) * np.eye(2) - 1j * np.sin(beta) * np.array([[0, 1], [1, 0]])
     for qubit in range(qubits):
-        pairs = state.reshape(-1, 2, 2**qubit)
-        state = (np.cos(beta) * pairs - 1j * np.sin(beta) * pairs[:, ::-1]).ravel()
+        state = np.einsum("ab,ibj->iaj", mixer, state.reshape(-1, 2, 2**qubit)).ravel()
     return np.sum(np.abs(state) ** 2 * cut), state
 
 
