@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from lazyjit.backends.cpu import target
+from lazyjit.backends.cpu import library, target
 from lazyjit.backends.cpu.program import Program
-from lazyjit.backends.cpu.render import LONGEST_KEPT_ROW, render
+from lazyjit.backends.cpu.width import LONGEST_KEPT_ROW
 from lazyjit.backends.interface import Scheduler
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
@@ -21,7 +21,7 @@ class CpuBackend:
     def listings(self, kernel: Kernel) -> dict[str, str]:
         from lazyjit.backends.cpu import compiler  # Numba takes long to import
 
-        source = render(kernel, target.host())
+        source = library.source_of(kernel)
         return {"llvm": source, "assembly": compiler.assembly(source, target.host())}
 
 

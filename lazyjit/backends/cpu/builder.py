@@ -112,7 +112,8 @@ class Variable:
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, *, optimise: bool = True) -> None:
+        self.attributes = '"min-legal-vector-width"="512"' if optimise else "optnone noinline"
         self.definitions: dict[str, str] = {}  # by name
         self._functions: list[Function] = []
 
@@ -144,7 +145,7 @@ class Function:
 
     def __str__(self) -> str:
         parameters = ", ".join(map(str, self.parameters))
-        header = f'define {self._returns} @{self.name}({parameters}) "min-legal-vector-width"="512"'
+        header = f"define {self._returns} @{self.name}({parameters}) {self.module.attributes}"
         lines = [f"{header} nounwind {{", "entry:", *self._allocations, *self._entry.lines]
         return "\n".join([*lines, "  unreachable", "}"])
 

@@ -13,7 +13,6 @@ from cachetools import LRUCache
 from lazyjit import events, metrics, settings
 from lazyjit.backends import diskcache
 from lazyjit.backends.cpu import target
-from lazyjit.backends.cpu.render import render
 from lazyjit.ir.loops import Kernel
 
 KERNELS_IN_MEMORY = 2048  # besides those that a cached plan still uses
@@ -47,10 +46,16 @@ class Library:
         self._engine.detach()
 
 
+def source_of(kernel: Kernel) -> str:
+    from lazyjit.backends.cpu.render import render  # a warm start never needs it
+
+    return render(kernel, target.host())
+
+
 class LoadedKernel:
     def __init__(self, kernel: Kernel) -> None:
         start = perf_counter_ns()
-        self._library = Library(kernel.digest, lambda: render(kernel, target.host()))
+        self._library = Library(kernel.digest, lambda: source_of(kernel))
         self.address = self._library.address("kernel")
         self.strip = ctypes.c_int64.from_address(self._library.address("strip")).value
         compiled = self._library.was_compiled

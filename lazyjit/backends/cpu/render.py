@@ -23,8 +23,6 @@ from lazyjit.backends.cpu.target import Target
 from lazyjit.ir import loops
 from lazyjit.ir.loops import Kernel, Loop, Statement
 
-LONGEST_KEPT_ROW = 4096  # a few such rows stay in the first-level cache
-
 
 def render(kernel: Kernel, target: Target) -> str:
     module = Module()
@@ -153,7 +151,7 @@ class _Renderer:
         """The current place in a row on the stack. A tail may run past the row's end."""
         (loop, start), lanes = self.frame.loops[-1], self.lanes_per_position()
         if (row, lanes) not in self.rows:
-            length = LONGEST_KEPT_ROW * lanes + self.target.register_bytes
+            length = width.LONGEST_KEPT_ROW * lanes + self.target.register_bytes
             self.rows[row, lanes] = self.code.stack(element, length)
         return self.rows[row, lanes].at((self.frame.positions[loop.axis] - start) * lanes, element)
 

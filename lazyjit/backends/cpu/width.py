@@ -10,6 +10,7 @@ from lazyjit.backends.cpu.target import Target
 from lazyjit.ir.loops import Apply, Carry, Fold, Load, Loop, Recall, Statement, Store
 from lazyjit.ir.scalar import BOOL
 
+LONGEST_KEPT_ROW = 4096  # a few such rows stay in the first-level cache
 # Independent registers hide the latency of long chains of arithmetic.
 MOST_REGISTERS = 4
 # Compile time grows with the machine instructions in a loop's body.

@@ -20,7 +20,7 @@ from lazyjit.ir.scalar import DType
 
 
 def source(machine: target.Target) -> str:
-    module = Module()
+    module = Module(optimise=False)  # halves its compile time, and it mostly calls other code
     pool.define(module, machine)
     allocator.define(module)
     driver.define(module)
