@@ -1,0 +1,27 @@
+"""The CUDA backend: the scheduler's kernels as `numba.cuda` functions.
+
+Importing it imports neither Numba nor a driver: the first use of the device does.
+"""
+
+from __future__ import annotations
+
+from lazyjit.backends.cuda import kernels
+from lazyjit.backends.cuda.arrays import to_host, upload_ahead
+from lazyjit.backends.cuda.device import CudaUnavailableError, open_device, status
+from lazyjit.backends.cuda.program import CudaProgram
+from lazyjit.backends.interface import Scheduler
+from lazyjit.ir.graph import Graph
+from lazyjit.ir.loops import Kernel
+
+__all__ = ["BACKEND", "CudaUnavailableError", "status", "to_host", "upload_ahead"]
+
+
+class _CudaBackend:
+    def prepare(self, graph: Graph, schedule: Scheduler) -> CudaProgram:
+        return CudaProgram(graph, schedule, open_device())
+
+    def listings(self, kernel: Kernel) -> dict[str, str]:
+        return kernels.listings(kernel, open_device())
+
+
+BACKEND = _CudaBackend()

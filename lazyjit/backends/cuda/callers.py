@@ -1,0 +1,111 @@
+"""The caller's own device arrays: their streams, and new arrays of their type.
+
+CuPy and PyTorch are only ever found in `sys.modules`: whoever passes their arrays imported them.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from lazyjit.backends.cuda.device import OUR_STREAM, Device
+from lazyjit.backends.cuda.memory import DeviceArray, Resident, c_strides
+from lazyjit.ir.nodes import Shape
+from lazyjit.ir.scalar import DType
+
+_LIBRARIES = ("cupy", "torch", "numba")
+
+
+class Borrowed(DeviceArray):
+    """The memory of `base`, an object with a `__cuda_array_interface__`."""
+
+    __slots__ = ("gpu", "library", "stream", "writeable")
+
+    def __init__(self, exporter: Any) -> None:
+        interface = exporter.__cuda_array_interface__
+        if interface.get("mask") is not None:
+            raise TypeError("lazyjit cannot use a masked device array")
+        shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+        strides = tuple(interface.get("strides") or c_strides(shape, dtype.itemsize))
+        address, readonly = interface["data"]
+        super().__init__(exporter, address, shape, strides, dtype)
+        self.writeable = not readonly
+        packages = (kind.__module__.partition(".")[0] for kind in type(exporter).__mro__)
+        self.library = next((package for package in packages if package in _LIBRARIES), None)
+        self.stream: int | None = interface.get("stream")  # where work on it may be pending
+        self.gpu: int | None = None
+        if self.library == "cupy":
+            self.gpu = exporter.device.id
+        elif self.library == "torch":  # its interface names no stream
+            self.gpu = exporter.device.index
+            self.stream = sys.modules["torch"].cuda.current_stream(self.gpu).cuda_stream
+
+
+def borrow(exporter: Any) -> DeviceArray:
+    return exporter if isinstance(exporter, Resident | Borrowed) else Borrowed(exporter)
+
+
+@contextmanager
+def in_turn(arrays: Iterable[DeviceArray], device: Device) -> Iterator[None]:
+    """Work after what is pending on the arrays, and before whatever their streams do next."""
+    streams = set()
+    for array in arrays:
+        if isinstance(array, Borrowed):
+            if array.gpu not in (None, device.number):
+                raise ValueError(f"an array is on GPU {array.gpu}, and lazyjit on {device.number}")
+            if array.stream and array.stream != OUR_STREAM:
+                streams.add(array.stream)
+    for stream in streams:
+        device.order(stream, OUR_STREAM)
+    try:
+        yield
+    finally:
+        for stream in streams:
+            device.order(OUR_STREAM, stream)
+
+
+def empty_like(
+    like: Borrowed, shape: Shape, strides: tuple[int, ...], dtype: DType, device: Device
+) -> tuple[Any, DeviceArray]:
+    """A new dense array of the same library, and its memory.
+
+    CuPy's and PyTorch's allocators know which of their streams may still use a freed block.
+    """
+    match like.library:
+        case "cupy":
+            cupy = sys.modules["cupy"]
+            memory = cupy.cuda.alloc(prod(shape) * dtype.itemsize)
+            made, address = cupy.ndarray(shape, dtype, memory, strides), memory.ptr
+        case "torch":
+            torch = sys.modules["torch"]
+            steps = [stride // dtype.itemsize for stride in strides]
+            kind = torch.from_numpy(np.empty(0, dtype)).dtype
+            try:
+                made = torch.empty_strided(shape, steps, dtype=kind, device=like.base.device)
+            except torch.cuda.OutOfMemoryError as error:
+                raise MemoryError(str(error)) from error
+            address = made.data_ptr()
+        case _:
+            array = DeviceArray.empty(shape, strides, dtype, device)
+            return export(array, like), array
+    return made, DeviceArray(made, address, shape, strides, dtype)
+
+
+def export(array: DeviceArray, like: Borrowed) -> Any:
+    """The same memory as an array of that library, if it can describe it."""
+    plain = DeviceArray(array.base, array.address, array.shape, array.strides, array.dtype)
+    if like.library == "cupy":
+        return sys.modules["cupy"].asarray(plain)
+    if min(array.strides, default=0) < 0:
+        return plain
+    if like.library == "torch":
+        return sys.modules["torch"].as_tensor(plain, device=like.base.device)
+    if like.library == "numba":
+        interface = plain.__cuda_array_interface__ | {"stream": None}
+        return sys.modules["numba.cuda"].from_cuda_array_interface(interface, owner=plain)
+    return plain

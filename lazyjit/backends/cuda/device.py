@@ -1,0 +1,88 @@
+"""What the backend needs of a device, and the choice between the GPU and Numba's simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, Protocol
+
+from lazyjit.backends.cuda.layout import Geometry, Layout
+from lazyjit.backends.cuda.render import Parameter
+from lazyjit.backends.cuda.writer import Source
+from lazyjit.ir.scalar import DType
+
+# Everything runs on the legacy default stream, which the array interface numbers 1. Being in
+# order, its work may reuse memory without waiting.
+OUR_STREAM = 1
+
+
+class CudaUnavailableError(RuntimeError):
+    """The `cuda` extra, the driver or a GPU is missing."""
+
+
+class Device(Hashable, Protocol):
+    """Addresses are plain integers. The other methods are called while it is `active`."""
+
+    name: str
+    number: int
+    geometry: Geometry
+    capacity: int  # bytes of memory
+    simulated: bool
+
+    def active(self) -> AbstractContextManager[Any]: ...
+
+    def allocate(self, size: int) -> tuple[Any, int]:
+        """The owner of new memory, and its address. May raise `MemoryError`."""
+        ...
+
+    def upload(self, address: int, host: int, size: int, aside: bool = False) -> None:
+        """`aside`, the copy does not hold up the kernels that are launched meanwhile."""
+        ...
+
+    def download(self, host: int, address: int, size: int) -> None: ...
+
+    def order(self, first: int, second: int) -> None:
+        """Make stream `second` wait for the work now in stream `first`."""
+        ...
+
+    def synchronize(self) -> None: ...
+
+    def compile(self, source: Source, parameters: Sequence[Parameter]) -> Any: ...
+
+    def ptx(self, compiled: Any) -> str | None: ...
+
+    def launcher(self, compiled: Any, layout: Layout) -> Callable[..., None]: ...
+
+    def pointer(self, address: int, dtype: DType, low: int, high: int) -> Any:
+        """The kernel argument for an address, in an array that lies from `low` up to `high`."""
+        ...
+
+
+@cache
+def open_device() -> Device:
+    """The device of this process: the GPU that is current when it is first asked for."""
+    try:
+        version("numba-cuda")  # `import numba.cuda` alone would find Numba's retired target
+        from numba import cuda
+    except (PackageNotFoundError, ImportError) as error:
+        raise CudaUnavailableError(
+            f'backend="cuda" needs numba-cuda ({error}). '
+            'Install the cuda extra: pip install ".[cuda]" in a checkout of lazyjit.'
+        ) from error
+    if cuda.config.ENABLE_CUDASIM:
+        from lazyjit.backends.cuda.simulator import Simulator
+
+        return Simulator()
+    from lazyjit.backends.cuda.gpu import Gpu
+
+    return Gpu()
+
+
+def status() -> str:
+    """One line on whether `backend="cuda"` can run here."""
+    try:
+        return open_device().name
+    except CudaUnavailableError as error:
+        return f"not available: {error}"

@@ -1,0 +1,44 @@
+"""Turn generated source into Python functions, linked to the routines that they call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+
+from lazyjit.backends.cuda.writer import Source, routine_source
+from lazyjit.ir.routine import Routine
+
+# Above the number of distinct ufunc loops that one program uses.
+MOST_ROUTINES = 512
+
+_TYPES = {
+    name: getattr(np, name)
+    for kind, widths in (("int", "8 16 32 64"), ("uint", "8 16 32 64"), ("float", "32 64"))
+    for name in (kind + width for width in widths.split())
+} | {"boolean": np.bool_}
+
+
+class Linker:
+    """Gives source its globals: NumPy's scalar types, and a target's `intrinsics`."""
+
+    def __init__(
+        self, intrinsics: Mapping[str, Any], device_function: Callable[[Any], Any]
+    ) -> None:
+        self._globals = {"__name__": __name__, **_TYPES, **intrinsics}
+        self._device_function = device_function
+        self._routines: LRUCache[Routine, Any] = LRUCache(MOST_ROUTINES)
+
+    def link(self, source: Source) -> Callable[..., Any]:
+        routines = {name: self._routine(routine) for name, routine in source.routines.items()}
+        namespace = self._globals | source.constants | routines
+        exec(compile(source.text, f"<{source.name}>", "exec"), namespace)
+        function: Callable[..., Any] = namespace[source.name]
+        return function
+
+    def _routine(self, routine: Routine) -> Any:
+        if routine not in self._routines:
+            self._routines[routine] = self._device_function(self.link(routine_source(routine)))
+        return self._routines[routine]

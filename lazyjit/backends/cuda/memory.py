@@ -1,0 +1,176 @@
+"""Strided arrays in device memory, and their transfers to and from the host.
+
+A device copy has its host array's strides, which a plan is made for. So what crosses the bus is
+the span from the lowest element to the highest, gaps included.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from lazyjit import metrics
+from lazyjit.backends.cuda.device import OUR_STREAM, Device, open_device
+from lazyjit.backends.cuda.layout import Span
+from lazyjit.backends.cuda.pool import pool_of
+from lazyjit.ir.nodes import Shape
+from lazyjit.ir.scalar import DType
+
+HostArray = np.ndarray[Any, Any]
+
+_OUTBOUND = metrics.metric("OutboundData", "bytes")
+_INBOUND = metrics.metric("InboundData", "bytes")
+
+
+def span_of(shape: Shape, strides: Sequence[int], itemsize: int) -> Span:
+    if 0 in shape:
+        return Span(0, 0)
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return Span(sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize)
+
+
+def c_strides(shape: Shape, itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+class DeviceArray:
+    """An array in device memory, which `base` keeps alive. Other libraries can use it in place."""
+
+    __slots__ = ("__weakref__", "address", "base", "dtype", "shape", "span", "strides")
+
+    def __init__(
+        self, base: Any, address: int, shape: Shape, strides: tuple[int, ...], dtype: DType
+    ) -> None:
+        self.base, self.address = base, address
+        self.shape, self.strides, self.dtype = shape, strides, dtype
+        self.span = span_of(shape, strides, dtype.itemsize)
+
+    @classmethod
+    def empty(cls, shape: Shape, strides: tuple[int, ...], dtype: DType, device: Device) -> Self:
+        low, high = span_of(shape, strides, dtype.itemsize)
+        block = pool_of(device).take(high - low)
+        return cls(block, block.address - low, shape, strides, dtype)
+
+    @classmethod
+    def copy_of(cls, host: HostArray, device: Device, aside: bool = False) -> Self:
+        array = cls.empty(host.shape, host.strides, host.dtype, device)
+        array.send(host, device, aside)
+        return array
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def view(self, offset: int, shape: Shape, strides: tuple[int, ...], dtype: DType) -> Self:
+        """Another array in this memory, which starts `offset` bytes after this one does."""
+        other = copy(self)
+        DeviceArray.__init__(other, self.base, self.address + offset, shape, strides, dtype)
+        return other
+
+    def transpose(self, axes: Sequence[int]) -> Self:
+        shape, strides = (tuple(of[axis] for axis in axes) for of in (self.shape, self.strides))
+        return self.view(0, shape, strides, self.dtype)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        is_c_ordered = self.strides == c_strides(self.shape, self.dtype.itemsize)
+        return {
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (0 if 0 in self.shape else self.address, False),
+            "strides": None if is_c_ordered else self.strides,
+            "stream": OUR_STREAM,
+            "version": 3,
+        }
+
+    def __repr__(self) -> str:
+        return f"<lazyjit device array {self.dtype}{list(self.shape)}>"
+
+    def copy_to_host(self) -> HostArray:
+        device = open_device()
+        with device.active():
+            return self.read(device)
+
+    def read(self, device: Device) -> HostArray:
+        """A new host array, with these strides unless they skip, repeat or run backwards."""
+        if not self._is_dense() or self.span.low:
+            return self._staged(device).copy(order="K")
+        host: HostArray = np.ndarray(self.shape, self.dtype, strides=self.strides)
+        self._fetch(host, device)
+        return host
+
+    def read_into(self, host: HostArray, device: Device) -> None:
+        """Copy the elements into a host array that has these strides, and leave its gaps alone."""
+        if self._is_dense():
+            self._fetch(host, device)
+        else:
+            np.copyto(host, self._staged(device))
+
+    def write(self, values: HostArray, device: Device) -> None:
+        """Set the elements from a host array of any strides, and keep what is in the gaps."""
+        if not self._is_dense() or values.strides != self.strides or values.dtype != self.dtype:
+            staged = self._blank() if self._is_dense() else self._staged(device)
+            staged[...] = values
+            values = staged
+        self.send(values, device)
+
+    def send(self, host: HostArray, device: Device, aside: bool = False) -> None:
+        """Upload the span of a host array that has these strides."""
+        low, high = self.span
+        if high > low:
+            with metrics.timed("TransferToDeviceTime"):
+                device.upload(self.address + low, host.ctypes.data + low, high - low, aside)
+            _OUTBOUND.add(high - low)
+
+    def _fetch(self, host: HostArray, device: Device) -> None:
+        low, high = self.span
+        if high > low:
+            device.synchronize()  # so that the kernels' time is not counted as the transfer's
+            with metrics.timed("TransferFromDeviceTime"):
+                device.download(host.ctypes.data + low, self.address + low, high - low)
+            _INBOUND.add(high - low)
+
+    def _blank(self) -> HostArray:
+        low, high = self.span
+        return np.ndarray(
+            self.shape, self.dtype, np.empty(high - low, np.uint8), -low, self.strides
+        )
+
+    def _staged(self, device: Device) -> HostArray:
+        staged = self._blank()
+        self._fetch(staged, device)
+        return staged
+
+    def _is_dense(self) -> bool:
+        """Whether every byte of the span belongs to exactly one element."""
+        step = self.dtype.itemsize
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if extent > 1 and stride != step:
+                return False
+            step *= extent
+        return True
+
+
+class Resident(DeviceArray):
+    """A NumPy array in all but place: it stays on the device until the host needs it."""
+
+    __slots__ = ()
+
+
+class Mirror:
+    """A host array that keeps its device copy between runs, for as long as only runs write it."""
+
+    __slots__ = ("__weakref__", "_copy", "host")
+
+    def __init__(self, host: HostArray) -> None:
+        self.host = host
+        self._copy: DeviceArray | None = None
+
+    def on(self, device: Device) -> DeviceArray:
+        if self._copy is None:
+            self._copy = DeviceArray.copy_of(self.host, device)
+        return self._copy

@@ -1,0 +1,184 @@
+"""Run a plan on a device: bring the inputs there, launch the steps, and hand back the results."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from lazyjit import events
+from lazyjit.backends.cuda import callers, products
+from lazyjit.backends.cuda.device import Device
+from lazyjit.backends.cuda.layout import Span, stored_type
+from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Mirror, Resident, span_of
+from lazyjit.backends.cuda.pool import block_size
+from lazyjit.backends.cuda.steps import CublasStep, HostStep, KernelStep, Parts, Slots, Step
+from lazyjit.backends.interface import Scheduler
+from lazyjit.ir.formula import part_types
+from lazyjit.ir.graph import Graph
+from lazyjit.ir.nodes import Data
+from lazyjit.ir.plan import Launch, LibraryCall, Plan
+
+_BYTE = np.dtype(np.uint8)
+
+
+def slot_spans(graph: Graph, plan: Plan) -> list[Span]:
+    inputs = [
+        span_of(shape, [stride * dtype.itemsize for stride in op.strides], dtype.itemsize)
+        for _, op, _, shape, dtype in graph.entries
+        if isinstance(op, Data)
+    ]
+    return inputs + [span_of(b.shape, b.strides, b.dtype.itemsize) for b in plan.buffers]
+
+
+class CudaProgram:
+    """Takes NumPy arrays, `Mirror`s and anything with a `__cuda_array_interface__`.
+
+    New results are of the caller's own type if any input is the caller's device array, NumPy
+    arrays if all inputs are, and otherwise `Resident`s. All memory is taken before the first
+    launch, so running out of it leaves every input as it was.
+    """
+
+    def __init__(self, graph: Graph, schedule: Scheduler, device: Device) -> None:
+        self.plan = plan = schedule(graph, device.geometry.machine)
+        self._device = device
+        spans = slot_spans(graph, plan)
+        with device.active():
+            steps = [_prepare(step, spans, device) for step in plan.steps]
+        self._writes = _writes(plan, steps)
+        self._scratch = max((step.scratch for step in steps), default=0)
+        self._cells, self._cell_sizes = _share_memory(plan, spans)
+        self._part_types = [stored_type(part_types(dtype)[0]) for dtype in plan.parameters]
+
+    def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
+        plan, device = self.plan, self._device
+        parts = [
+            np.array([value], dtype).view(part).tolist()
+            for value, dtype, part in zip(scalars, plan.parameters, self._part_types, strict=True)
+        ]
+        with device.active():
+            slots = [self._bring(array) for array in arrays]
+            borrowed = [array for array in slots if isinstance(array, callers.Borrowed)]
+            made = self._allocate(slots, borrowed[0] if borrowed else None)
+            with callers.in_turn(borrowed, device):
+                self._launch(slots, parts)
+            if all(isinstance(array, np.ndarray) for array in arrays):
+                made = {slot: array.read(device) for slot, array in made.items()}
+            for slot in plan.results:
+                if slot not in made:
+                    made[slot] = self._write_back(arrays[slot], slots[slot])
+        return [made[slot] for slot in plan.results]
+
+    def _bring(self, array: Any) -> DeviceArray:
+        if isinstance(array, Mirror):
+            return array.on(self._device)
+        if isinstance(array, np.ndarray):
+            return DeviceArray.copy_of(array, self._device)
+        return callers.borrow(array)
+
+    def _allocate(self, slots: list[DeviceArray], like: callers.Borrowed | None) -> dict[int, Any]:
+        """Add the buffers and the scratch memory to the slots. Returns the new results, by slot."""
+        device = self._device
+        cells = [DeviceArray.empty((size,), (1,), _BYTE, device) for size in self._cell_sizes]
+        made: dict[int, Any] = {}
+        for slot, buffer in enumerate(self.plan.buffers, len(slots)):
+            layout = buffer.shape, buffer.strides, buffer.dtype
+            if slot in self._cells:
+                array = cells[self._cells[slot]].view(0, *layout)
+            elif like is None:
+                made[slot] = array = Resident.empty(*layout, device)
+            else:
+                made[slot], array = callers.empty_like(like, *layout, device)
+            slots.append(array)
+        slots.append(DeviceArray.empty((self._scratch,), (1,), _BYTE, device))
+        return made
+
+    def _launch(self, slots: Slots, parts: Parts) -> None:
+        run = self._run_timed if events.listeners else _run
+        for write in self._writes:
+            if len(write) == 1:
+                run(*write[0], slots, parts)
+                continue
+            with _interrupts_deferred():
+                for number, step in write:
+                    run(number, step, slots, parts)
+
+    def _run_timed(self, number: int, step: Step, slots: Slots, parts: Parts) -> None:
+        self._device.synchronize()
+        start = perf_counter_ns()
+        step.run(slots, parts)
+        self._device.synchronize()
+        events.emit(events.StepRan(number, start, start, perf_counter_ns()))
+
+    def _write_back(self, target: Any, copy: DeviceArray) -> Any:
+        host: HostArray = target.host if isinstance(target, Mirror) else target
+        if isinstance(host, np.ndarray):
+            copy.read_into(host, self._device)
+        return host
+
+
+def _run(number: int, step: Step, slots: Slots, parts: Parts) -> None:
+    step.run(slots, parts)
+
+
+def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) -> Step:
+    if isinstance(step, Launch):
+        return KernelStep(step, spans, device)
+    if not products.is_product(step):
+        return HostStep(step, device)
+    if CublasStep.suits(step, device):
+        return CublasStep(step)
+    return KernelStep(products.as_launch(step), spans, device)
+
+
+def _writes(plan: Plan, steps: Sequence[Step]) -> list[list[tuple[int, Step]]]:
+    """The numbered steps, in runs that must not be stopped halfway."""
+    writes: list[list[tuple[int, Step]]] = []
+    continues = False
+    for number, (planned, step) in enumerate(zip(plan.steps, steps, strict=True)):
+        if not continues:
+            writes.append([])
+        writes[-1].append((number, step))
+        continues = isinstance(planned, Launch) and planned.continues
+    return writes
+
+
+def _share_memory(plan: Plan, spans: Sequence[Span]) -> tuple[dict[int, int], list[int]]:
+    """A cell for each temporary's slot, and the cells' sizes. Temporaries take turns in a cell."""
+    cells: dict[int, int] = {}
+    sizes: list[int] = []
+    busy_until: list[int] = []
+    by_size: defaultdict[int, list[int]] = defaultdict(list)
+    for slot, buffer in sorted(enumerate(plan.buffers, plan.inputs), key=lambda b: b[1].first_step):
+        if buffer.last_step is None:
+            continue
+        size = block_size(spans[slot].high)
+        cell = next((c for c in by_size[size] if busy_until[c] < buffer.first_step), len(sizes))
+        if cell == len(sizes):
+            by_size[size].append(cell)
+            sizes.append(size)
+            busy_until.append(0)
+        cells[slot], busy_until[cell] = cell, buffer.last_step
+    return cells, sizes
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    caught: list[tuple[Any, ...]] = []
+    signal.signal(signal.SIGINT, lambda *details: caught.append(details))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            handler(*caught[0])

@@ -1,0 +1,104 @@
+"""A plan's steps, made ready for a device: kernel launches, matrix products and host calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+import numpy as np
+
+from lazyjit import metrics
+from lazyjit.backends.cuda import kernels
+from lazyjit.backends.cuda.atomics import word_type
+from lazyjit.backends.cuda.device import Device
+from lazyjit.backends.cuda.layout import Span, lay_out
+from lazyjit.backends.cuda.memory import DeviceArray
+from lazyjit.ir.plan import Launch, LibraryCall, Window
+
+Slots = Sequence[DeviceArray]  # the plan's, and then the scratch memory
+Parts = Sequence[list[Any]]  # of each of the graph's parameters
+
+_LAUNCHES = metrics.counter("KernelLaunch")
+_CUBLAS_TYPES = frozenset(map(np.dtype, "fdFD"))
+
+
+class Step(Protocol):
+    scratch: int  # bytes
+
+    def run(self, slots: Slots, parts: Parts) -> None: ...
+
+
+class KernelStep:
+    def __init__(self, launch: Launch, spans: Sequence[Span], device: Device) -> None:
+        self._device, self._scalars = device, launch.scalars
+        self._layout = layout = lay_out(launch, spans, device.geometry)
+        self._launch = device.launcher(kernels.compiled(launch.kernel, layout.form, device), layout)
+        self.scratch = layout.scratch
+
+    def run(self, slots: Slots, parts: Parts) -> None:
+        layout, pointer = self._layout, self._device.pointer
+        arguments = []
+        for slot, offset, dtype in layout.pointers:
+            start, (low, high) = slots[slot].address, slots[slot].span
+            arguments.append(pointer(start + offset, dtype, start + low, start + high))
+        for slot, offset, dtype in layout.words:
+            start, (low, high) = slots[slot].address, slots[slot].span
+            word = word_type(dtype)
+            skew = (start + offset) % word.itemsize
+            # An element's word never leaves the allocation, which is made of whole words.
+            low, high = low - (start + low) % word.itemsize, high + -(start + high) % word.itemsize
+            arguments.append(pointer(start + offset - skew, word, start + low, start + high))
+            arguments.append(skew // dtype.itemsize)
+        scalars = [parts[number][part] for number, part in self._scalars]
+        for phase in layout.phases:
+            self._launch(*arguments, *layout.integers, phase, *scalars)
+            _LAUNCHES.value += 1
+
+
+def view(window: Window, slots: Slots) -> DeviceArray:
+    return slots[window.slot].view(window.offset, window.shape, window.strides, window.dtype)
+
+
+class HostStep:
+    """A library call that has no GPU form."""
+
+    scratch = 0
+
+    def __init__(self, step: LibraryCall, device: Device) -> None:
+        self._step, self._device = step, device
+        self._count = metrics.counter(f"numpy::{step.call.name}")
+
+    def run(self, slots: Slots, parts: Parts) -> None:
+        step, device = self._step, self._device
+        self._count.add()
+        out = np.empty(step.out.shape, step.out.dtype)
+        operands = [view(window, slots).read(device) for window in step.operands]
+        step.call.function(out, *operands, *step.call.settings)
+        view(step.out, slots).write(out, device)
+
+
+class CublasStep:
+    """A matrix product, by cuBLAS through CuPy."""
+
+    scratch = 0
+
+    def __init__(self, step: LibraryCall) -> None:
+        self._step = step
+
+    @staticmethod
+    def suits(step: LibraryCall, device: Device) -> bool:
+        return step.out.dtype in _CUBLAS_TYPES and not device.simulated and _has_cupy()
+
+    def run(self, slots: Slots, parts: Parts) -> None:
+        cupy, step = import_module("cupy"), self._step
+        with cupy.cuda.Stream.null:
+            out, a, b = (cupy.asarray(view(w, slots)) for w in (step.out, *step.operands))
+            cupy.matmul(a, b, out=out)
+
+
+@cache
+def _has_cupy() -> bool:
+    return find_spec("cupy") is not None
