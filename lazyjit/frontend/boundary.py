@@ -18,6 +18,7 @@ from lazyjit.ir.scalar import DType
 
 ARRAY_TYPES = (np.ndarray, np.memmap)
 DTYPES = frozenset(casts.DTYPES)
+_WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
 _SCALAR_OF = itemgetter(())
 
 
@@ -37,7 +38,7 @@ def _form_of(array: Any) -> Form | None:
     if not flags.aligned or any(stride % itemsize for stride in array.strides):
         return None
     # Reading `flags.writeable` of what `broadcast_arrays` returns would give a warning.
-    return forms.of_memory(array.dtype, array.shape, array.strides, flags.behaved)
+    return forms.of_memory(array.dtype, array.shape, array.strides, bool(flags.num & _WRITEABLE))
 
 
 def adopt(value: Any) -> Any:

@@ -14,10 +14,18 @@ from lazyjit.frontend import boundary, values
 from lazyjit.frontend.operations import creation, indexing, reductions, ufuncs
 from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.recording import current
-from lazyjit.frontend.table import OPERATIONS, Function, leaves, perform, replaced, with_out
+from lazyjit.frontend.table import (
+    OPERATIONS,
+    Function,
+    leaves,
+    perform,
+    replaced,
+    rule_of,
+    with_out,
+)
 
 _DISPATCHER = type(np.sum)
-_UFUNC_METHODS = {
+_UFUNC_METHODS: dict[str, Function] = {
     "reduce": with_out(reductions.reduce),
     "accumulate": with_out(reductions.accumulate),
     "outer": ufuncs.outer,
@@ -54,12 +62,11 @@ def lookup(function: Function) -> tuple[str, Function | None]:
     """A function's name, and its rule if it has one."""
     ufunc = _ufunc_of(function)
     if ufunc is None or function in OPERATIONS:
-        found = OPERATIONS.get(function)
-        return function.__name__, found and found.rule
+        return function.__name__, rule_of(function)
     if ufunc is function:
         return ufunc.__name__, None if ufunc.signature else partial(ufuncs.call, ufunc)
     rule = _UFUNC_METHODS.get(function.__name__)
-    return f"{ufunc.__name__}.{function.__name__}", rule and partial(rule, ufunc)
+    return f"{ufunc.__name__}.{function.__name__}", partial(rule, ufunc) if rule else None
 
 
 def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -97,6 +97,8 @@ def _is_dense(shape: Shape, strides: Sequence[int], unit: int) -> bool:
 
 def memory_order(shape: Shape, operands: Sequence[Sequence[int]]) -> Axes:
     """The order that NumPy gives a result, from its operands' strides. C order wins a conflict."""
+    if 0 in shape:
+        return c_order(len(shape))
     moving = [axis for axis, n in enumerate(shape) if n > 1]
     inner_first: list[int] = []
     for axis in reversed(moving):
@@ -114,11 +116,16 @@ def memory_order(shape: Shape, operands: Sequence[Sequence[int]]) -> Axes:
 
 @lru_cache(CACHED_FORMS)
 def dense(dtype: DType, extent: Shape, order: Axes | None = None) -> Form:
-    """The form of a new array, whose node has the shape `extent` and holds the axes `order`."""
+    """The form of a new array, whose node has the shape `extent` and holds the axes `order`.
+
+    Strides cannot tell where an axis of one element is, so the form's own extent may be another.
+    """
     axes = inverse(order or c_order(len(extent)))
     steps = permute(builder.dense_steps(extent), axes)
     strides = tuple(0 if 0 in extent else step * dtype.itemsize for step in steps)
-    return make(dtype, permute(extent, axes), strides, extent, steps, 0, True)
+    shape = permute(extent, axes)
+    extent = permute(shape, memory_order(shape, [strides]))
+    return make(dtype, shape, strides, extent, steps, 0, True)
 
 
 @lru_cache(CACHED_FORMS)
@@ -151,7 +158,7 @@ def reader(form: Form, shape: Shape, order: Axes) -> Reader | None:
     steps = permute(stretched(form.steps, form.shape, shape), order)
     shape = permute(shape, order)
     if 0 in shape:
-        return lambda node: builder.broadcast(builder.const(0, node.dtype), shape)
+        return lambda node: builder.empty(shape, node.dtype)
     source, index = placement(form, shape, steps)
     if source != form.extent:
         return lambda node: builder.view(builder.reshape(node, source), index, shape)

@@ -14,7 +14,8 @@ from lazyjit.frontend import boundary, calls, selections, values
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import products, ufuncs
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection
-from lazyjit.frontend.table import OPERATIONS, Function, perform, replaced
+from lazyjit.frontend.recording import current
+from lazyjit.frontend.table import Function, perform, replaced, rule_of
 
 _ARITHMETIC = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
@@ -108,8 +109,7 @@ def _refreshed(array: Lazy) -> None:
 
 
 def _method(name: str) -> Function:
-    found, function, label = OPERATIONS.get(name), _calling(name), name.strip("_")
-    rule = found and found.rule
+    rule, function, label = rule_of(name), _calling(name), name.strip("_")
 
     def method(*args: Any, **kwargs: Any) -> Any:
         result = perform(label, rule, function, args, kwargs)
@@ -122,8 +122,7 @@ def _method(name: str) -> Function:
 
 
 def _attribute(name: str) -> property:
-    found, getter = OPERATIONS.get(name), operator.attrgetter(name)
-    rule = found and found.rule
+    rule, getter = rule_of(name), operator.attrgetter(name)
 
     def assign_part(array: Any, value: Any) -> None:
         getter(array)[...] = value
@@ -176,7 +175,7 @@ class Flags:
 
 def _array(self: Lazy, dtype: Any = None, copy: bool | None = None) -> Any:
     reason = "NumPy asked for the real array"
-    values.current.recorder.listener.unrepeatable(reason, None)
+    current.recorder.listener.unrepeatable(reason, None)
     (real,) = boundary.hand_over([self], reason)
     return np.array(real, dtype, copy=copy)
 

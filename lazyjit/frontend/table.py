@@ -45,6 +45,11 @@ class Operation:
 OPERATIONS: dict[Any, Operation] = {}  # by NumPy's function, or by the name of a method
 
 
+def rule_of(key: Any) -> Function | None:
+    found = OPERATIONS.get(key)
+    return found.rule if found else None
+
+
 def operation(*keys: Any, out: bool = False) -> Callable[[Rule], Rule]:
     """Register a rule for NumPy functions, and for the methods that strings name.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -57,7 +58,11 @@ def kind(value: Any) -> Kind:
 
 def promoted(*operands: Any) -> DType:
     """`np.result_type`, in which Python's scalars are weak."""
-    return np.result_type(*(x.dtype if type(x) in LAZIES else kind(x)(0) for x in operands))  # type: ignore[operator]
+    return np.result_type(*(x.dtype if type(x) in LAZIES else _zero(kind(x)) for x in operands))
+
+
+def _zero(scalar_type: Any) -> Any:
+    return scalar_type(0)
 
 
 def as_lazy(value: Any, dtype: DType | None = None) -> Any:
@@ -113,10 +118,13 @@ def integer(value: Any) -> int:
     return operator.index(value)
 
 
+def is_several(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or bool(getattr(value, "ndim", None))
+
+
 def integers(value: Any) -> tuple[int, ...]:
     """A shape or some axes, given as one integer or several."""
-    several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
-    return tuple(map(integer, value)) if several else (integer(value),)
+    return tuple(map(integer, value)) if is_several(value) else (integer(value),)
 
 
 def param(value: Any, dtype: DType) -> Node:
@@ -148,7 +156,7 @@ def node_of(value: Lazy, order: Axes | None = None, shape: Shape | None = None) 
 def fresh(node: Node, order: Axes | None = None) -> Any:
     """A new array, whose axes `order` are those of the node."""
     form = forms.dense(node.dtype, node.shape, order)
-    return LazyArray(current.recorder.store(node, form), form)
+    return LazyArray(current.recorder.store(builder.reshape(node, form.extent), form), form)
 
 
 def decayed(value: Any) -> Any:
@@ -168,9 +176,8 @@ def filled(value: Any, shape: Shape, dtype: DType, order: Axes | None = None) ->
 def iota(length: int, axis: int = 0, rank: int = 1) -> Any:
     """`np.arange(length)`, along one axis of several."""
     shape = tuple(length if k == axis else 1 for k in range(rank))
-    if not length:
-        return filled(0, shape, builder.INDEX)
-    return fresh(builder.reshape(builder.iota(length), shape))
+    node = builder.reshape(builder.iota(length), shape)
+    return fresh(node if length else builder.empty(shape, node.dtype))
 
 
 def copied(value: Lazy, dtype: DType | None = None, order: Axes | None = None) -> Any:
@@ -237,15 +244,11 @@ def mapped(formula: Formula, *operands: Any) -> Any:
     return recipe(formula, *map(kind, operands)).run(formula, operands)
 
 
-def joined(parts: Sequence[Lazy], axis: int, order: Axes) -> Any:
+def joined(parts: Sequence[Any], axis: int, order: Axes) -> Any:
     """Arrays of one dtype, end to end along an axis."""
     filling = [part for part in parts if part.shape[axis]] or parts[:1]
     node = builder.concat([node_of(part, order) for part in filling], order.index(axis))
-    return fresh(node, order) if 0 not in node.shape else _empty_like(node, order)
-
-
-def _empty_like(node: Node, order: Axes) -> Any:
-    return fresh(builder.broadcast(builder.const(0, node.dtype), node.shape), order)
+    return fresh(node if 0 not in node.shape else builder.empty(node.shape, node.dtype), order)
 
 
 def prepare_write(array: Lazy) -> None:
@@ -259,7 +262,7 @@ def prepare_write(array: Lazy) -> None:
         current.recorder.settle()
 
 
-def write(array: Lazy, value: Lazy) -> None:
+def write(array: Lazy, value: Any) -> None:
     """`array[...] = value`."""
     prepare_write(array)
     form, order = array._form, array._form.order
@@ -268,7 +271,7 @@ def write(array: Lazy, value: Lazy) -> None:
     if not form.size:
         return
     if form.part:
-        other = forms.replace(form, part="imag" if form.part == "real" else "real")
+        other = replace(form, part="imag" if form.part == "real" else "real")
         rest = node_of(LazyArray(array._storage, other), order)
         parts = (node, rest) if form.part == "real" else (rest, node)
         node = builder.mapped(elementwise.make_complex(old.dtype), parts, node.shape)

@@ -114,10 +114,17 @@ def broadcast(scalar: Node, shape: Shape) -> Node:
     return view(scalar, IndexMap((), ()), shape)
 
 
+def empty(shape: Shape, dtype: DType) -> Node:
+    """A value with no elements, which needs no operand."""
+    return broadcast(const(0, dtype), shape)
+
+
 def reshape(source: Node, shape: Shape) -> Node:
     """A view where that is affine, because a `Reshape` makes the scheduler store its operand."""
     if shape == source.shape:
         return source
+    if 0 in shape:
+        return empty(shape, source.dtype)
     if isinstance(source.op, nodes.Reshape):
         return reshape(source.operands[0], shape)
     if isinstance(source.op, nodes.View) and not source.operands[0].shape:

@@ -57,7 +57,7 @@ def _apply(entry: Entry, operands: list[np.ndarray]) -> Any:
             _window(base, region, operands[1].shape)[...] = operands[1]
             return base
         case nodes.Scatter(reducer):
-            return _scatter(reducer and reducer.ufunc, *operands)
+            return _scatter(reducer.ufunc if reducer else None, *operands)
         case nodes.Call(_, function, settings):
             out = np.empty(entry.shape, entry.dtype)
             function(out, *operands, *settings)
@@ -70,8 +70,8 @@ def _window(source: np.ndarray, index: IndexMap, shape: Shape) -> np.ndarray:
         sum(row[k] * stride for row, stride in zip(index.steps, source.strides, strict=True))
         for k in range(len(shape))
     ]
-    corner = source[(*(slice(start, None) for start in index.offsets), ...)]
-    return as_strided(corner, shape, strides)
+    corner: Any = (*(slice(start, None) for start in index.offsets), ...)
+    return as_strided(source[corner], shape, strides)
 
 
 def _scatter(

@@ -146,7 +146,7 @@ def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -
         raise Unsupported(f"dtype {dtype} is not supported")
     (length,) = _shape(max(0, math.ceil((stop - start) / step)), dtype)
     if length < 3:
-        return boundary.constant(np.arange(start, stop, step, dtype))
+        return boundary.constant(np.arange(start, stop, step, dtype=dtype))
     # NumPy takes the step from the first two elements, once they are rounded to the dtype.
     first, second = np.array([np.asarray(x).item() for x in (start, start + step)], dtype)
     count = values.cast(values.iota(length), dtype)
@@ -258,7 +258,7 @@ def grid(source: Any, key: Any) -> Any:
             step = (stop - start) / (length - 1) if length != 1 else length
         else:
             length = math.ceil((stop - start) / step)
-        count = values.iota(*_shape(length, dtype), axis, len(ends))
+        count = values.iota(_shape(length, dtype)[0], axis, len(ends))
         lines.append(values.cast(count, dtype) * step + start)
     shape = np.broadcast_shapes(*(line.shape for line in lines))
     return tuple(lines) if source.sparse else np.stack([full(shape, line) for line in lines])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from lazyjit.frontend import checks, forms, selections, values
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import creation, ufuncs, views
-from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Symbolic, pinned
+from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array, Target
 from lazyjit.ir import builder, reducers
@@ -96,8 +97,8 @@ class _Places(NamedTuple):
         triples = zip(self.indices, self.axes, self.source.shape, strict=False)
         return self._replace(indices=[checks.positions(*triple) for triple in triples])
 
-    def nodes(self) -> list[Node]:
-        return [values.node_of(index, None, self.block) for index in self.indices]
+    def nodes(self, order: forms.Axes | None = None) -> list[Node]:
+        return [values.node_of(index, order, self.block) for index in self.indices]
 
 
 def _places(array: Lazy, items: Key) -> _Places:
@@ -126,9 +127,11 @@ def _gathered(array: Lazy, items: Key) -> Any:
     # As in NumPy, the axes that are not indexed keep their memory order.
     rest = tuple(axis for axis in own if axis >= count)
     source = values.node_of(places.source, forms.c_order(count) + rest)
-    order = places.order[: len(places.block)]
-    order += tuple(places.order[len(places.block) + axis - count] for axis in rest)
-    return values.fresh(builder.gather(source, places.nodes()), order)
+    block = forms.c_order(len(places.block))
+    if prod(places.source.shape[count:]) == 1:  # single elements follow the indices' order
+        block = forms.common_order(places.block, [index._form for index in places.indices])
+    order = forms.permute(places.order, block + tuple(len(block) + k - count for k in rest))
+    return values.fresh(builder.gather(source, places.nodes(block)), order)
 
 
 @operation("__getitem__")
@@ -170,7 +173,7 @@ def assignable(value: Any, dtype: DType, rank: int) -> Any:
 
 def _stored(value: Any, dtype: DType, rank: int) -> Any:
     """`assignable`, but a masked read keeps its unknown length."""
-    if type(value) is selections.Selection and value.ndim <= rank:
+    if type(value) is Selection and value.ndim <= rank:
         return values.cast(value, dtype)
     return assignable(value, dtype, rank)
 

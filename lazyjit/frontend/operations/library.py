@@ -159,10 +159,10 @@ def _register_quantile(function: Function) -> None:
         return _summary(function, a, axis, keepdims, q=q, method=method)
 
 
-for _function in (np.median, np.nanmedian):
-    _register_median(_function)
-for _function in (np.quantile, np.percentile):
-    _register_quantile(_function)
+_register_median(np.median)
+_register_median(np.nanmedian)
+_register_quantile(np.quantile)
+_register_quantile(np.percentile)
 
 
 def _register_sliding(function: Function, default: str) -> None:
@@ -208,7 +208,7 @@ def _isin(element: Array, test_elements: Array, *, invert: Any = False) -> Any:
     return views.viewable(_step(invocation, [element, test_elements], element.shape))
 
 
-def _histogram(*arrays: np.ndarray, **options: Any) -> Any:
+def _histogram(*arrays: Any, **options: Any) -> Any:
     return np.histogram(*arrays, **options)[0]
 
 

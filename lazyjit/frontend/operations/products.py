@@ -13,7 +13,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from lazyjit.frontend import forms, values
 from lazyjit.frontend.forms import Axes, Unsupported
 from lazyjit.frontend.operations import reductions, views
-from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array
 from lazyjit.ir import builder
@@ -220,7 +219,7 @@ def _cross(a: Array, b: Array, *, axis: Any = -1) -> Any:
     return np.moveaxis(np.stack(turns, -1).copy(), -1, axis)
 
 
-def _components(a: Lazy, axis: Any) -> Any:
+def _components(a: Any, axis: Any) -> Any:
     if a.shape[normalize_axis_index(values.integer(axis), a.ndim)] != 3:
         raise Unsupported("the vectors must have three components")
     return np.moveaxis(a, axis, 0)

@@ -188,7 +188,7 @@ def _triu(m: Array, k: Any = 0) -> Any:
 
 
 def _lower(m: Lazy, k: Any) -> Any:
-    return creation.tri(*m.shape[-2:], k=k, dtype=BOOL)
+    return creation.tri(m.shape[-2:][0], m.shape[-1], k, BOOL)
 
 
 @operation(np.diag)

@@ -233,7 +233,7 @@ def _count_nonzero(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
     return int(count) if axis is None and not keepdims and _COUNT_IS_INT else count
 
 
-_COUNT_IS_INT = type(np.count_nonzero([1])) is int
+_COUNT_IS_INT = not isinstance(np.count_nonzero([1]), np.generic)
 
 
 @operation(np.trace, "trace", out=True)

@@ -88,7 +88,7 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         squares = _squared_magnitude(values.cast(deviations, a.dtype) if drops_nan else deviations)
         total = fold(np.add, elements.over(squares), dtype, keepdims)
         freedom = elements.count(keepdims) - pinned(ddof)
-        if isinstance(freedom, Lazy):
+        if elements.mask is not None:
             freedom = np.where(freedom > 0, freedom, np.nan if drops_nan else 0)
         return finish(_per(total, freedom))
 

@@ -34,7 +34,7 @@ def _resolve(
     given = [
         k.dtype if isinstance(k, Form) else k if k in values.WEAK else np.dtype(k) for k in kinds
     ]
-    signature = {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout} if dtype else {}
+    signature: Any = {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout} if dtype else {}
     loop = ufunc.resolve_dtypes((*given, *(None,) * ufunc.nout), **signature)
     formulas = [elementwise.formula(ufunc, loop, which) for which in range(ufunc.nout)]
     if None in formulas:

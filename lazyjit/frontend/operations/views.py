@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ def viewable(value: Any) -> Any:
     return values.copied(array) if type(array) is LazyScalar else array
 
 
-def _view_of(array: Lazy, form: Form, function: Callable[[Any], Any]) -> Any:
+def _view_of(array: Lazy, form: Form, function: Any) -> Any:
     return LazyArray(array._storage, form, (array._origin or array, function))
 
 
@@ -55,8 +56,7 @@ def plain(value: Any) -> Any:
     """An argument made of hashable constants, which compare equal only if they mean the same."""
     if value is None or type(value) in (int, str, bool):
         return value
-    several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
-    return tuple(map(plain, value)) if several else values.integer(value)
+    return tuple(map(plain, value)) if values.is_several(value) else values.integer(value)
 
 
 @lru_cache(CACHED_FORMS)
@@ -152,7 +152,7 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 @lru_cache(CACHED_FORMS)
 def _part_form(form: Form, part: str) -> Form:
-    return forms.replace(form, dtype=part_types(form.dtype)[0], part=part)
+    return replace(form, dtype=part_types(form.dtype)[0], part=part)
 
 
 def _part(value: Lazy, part: str) -> Any:
@@ -322,8 +322,8 @@ def _register_query(function: Callable[..., Any]) -> None:
         return function(*replaced((a, *rest), stand_in), **kwargs)
 
 
-for _function in (
+for _query in (
     np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj,
     np.common_type,
 ):  # fmt: skip
-    _register_query(_function)
+    _register_query(_query)

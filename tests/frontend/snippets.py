@@ -1,0 +1,246 @@
+"""Uses of every operation, over the arrays of `harness.operands`. Statements end with `; `."""
+
+
+def _lines(text):
+    return [line.strip() for line in text.strip().splitlines()]
+
+
+# On float64 in C order, each of these is one graph with no fallback.
+COMPILED = _lines("""
+    a + b, a - 1, 2.5 * a, a / v, a // 2, a % 3, -a, +a, abs(a), a ** 2, 2 ** a
+    a < b, a <= 1, 1 > a, a >= v, a == b, a != 2, divmod(a, 3)
+    k << 2, k >> 1, k & 3, k | k.T[0, 0], k ^ 5, ~k, k ** k, k < 2**70, -(2**70) == k
+    np.add(a, b, dtype="f4"), np.modf(a), np.maximum.outer(v, w), np.hypot(t, a)
+    a += b; a *= 2; a[1:] -= a[:-1]; a
+    np.multiply(a, 2, out=b), np.add(a, 1, b, where=m), np.negative(v, out=(a,))
+    np.where(m, a, 0), np.where(a, 1, 2.0), np.where(m[0, 0], v[0], v[1])
+    np.clip(a, 0, 2), a.clip(b, 3), np.clip(a, None, 1), a.clip(min=1), np.clip(k, -1000, 2**70)
+    np.clip(a, 0, 2, out=b)
+    a.conj(), a.conjugate(), a.real, a.imag, np.real(v), np.imag(v), v[0].real, v[0].imag
+    z = a * 1j + b; z.real *= 2; z.imag[1] = 7; r = z.real; z += 1; z, r, z[0, 0].imag
+    np.round(a), np.around(a, 2), a.round(-1), np.fix(a)
+    np.nan_to_num(n), np.nan_to_num(n, nan=1.5, posinf=9), np.isposinf(n), np.isneginf(-n)
+    np.isclose(a, b, atol=2), np.isclose(n, n), np.isclose(n, n, equal_nan=True), np.isclose(a, 1)
+    np.sinc(a), np.angle(a), np.angle(a + 1j * b, deg=True)
+    np.select([a > 3, m], [a, b], -1), np.polyval(v[:3], a), np.polyval([1, 2], w)
+    a[1], a[1, 2], a[1, 2, ...], a[::-1, 1::2], a[None, ..., None], t[-1, :, 2], a[:0], a[()]
+    a.T, t.mT, t.transpose(1, 0, 2), t.swapaxes(0, 2), t[:1].squeeze(), a.diagonal(1), a.view()
+    np.transpose(t), np.swapaxes(t, 0, 1), np.moveaxis(t, 0, -1), np.rollaxis(t, 2)
+    np.squeeze(a), np.expand_dims(a, (0, 2)), np.broadcast_to(v, (2, 6)), np.diagonal(t, -1, 1, 2)
+    np.flip(t), np.flip(t, 1), np.fliplr(a), np.flipud(a), np.rot90(a), np.matrix_transpose(t)
+    np.linalg.matrix_transpose(t), np.linalg.diagonal(t), np.broadcast_arrays(a, v)
+    np.lib.stride_tricks.sliding_window_view(a * 2, (2, 3)).sum((2, 3))
+    a.reshape(3, -1), a.reshape((2, 3, 5)) * 2, np.reshape(a.T, 30), a.reshape(6, 5, order="F")
+    (t * 2).reshape(20, 6)[3:17:2], (t + 1).reshape(-1)[5:100].reshape(19, 5) - 1
+    y = t * 2; y.reshape(-1)[7:50] = 1; y.reshape(8, 15).T[2] += 3; y
+    a.ravel(), np.ravel(a.T), a.T.ravel("K"), a.ravel("F"), a.T.flatten(), a[::-1].ravel("A")
+    a.copy(), a.T.copy(), np.copy(a.T), t.transpose(1, 0, 2).copy("K"), a.copy("F"), v[0].copy()
+    a.astype("f4"), a.astype(bool), np.astype(a.T, "c16"), a.astype(a.dtype, copy=False)
+    np.atleast_1d(v[0], v), np.atleast_2d(v), np.atleast_3d(v, a, v[0])
+    np.split(a, 3, 1), np.array_split(a, 3), np.hsplit(a, [1, 4]), np.vsplit(t, 2), np.dsplit(t, 2)
+    np.shape(a), np.ndim(a), np.size(a, 1), np.result_type(a, 1j), np.can_cast(a, "f4"), a + 1
+    np.iscomplexobj(a), np.isrealobj(a), np.common_type(a), len(a), a.nbytes, a.strides, a + 1
+    np.zeros((2, 3)), np.ones(4, "i2"), np.full((2, 3), 7, order="F"), np.empty(3).shape
+    np.zeros_like(a), np.ones_like(t, bool), np.full_like(a, 2), np.empty_like(a, shape=3).shape
+    np.full((2, 6), v), np.full(3, v[0], "c16"), np.full_like(k, 2.7)
+    np.array(a), np.array([v, w]), np.array([[v[0], 1], [2, v[1]]]), np.array(v, ndmin=3)
+    np.asarray(a), np.asarray(a, "c16"), np.asanyarray(v), np.array([1, 2.5]), np.asarray(v[0])
+    np.ascontiguousarray(a.T), np.asfortranarray(a), np.ascontiguousarray(v[0])
+    np.arange(7), np.arange(2, 20, 3), np.arange(0, 1, 0.1), np.arange(9, dtype="f4"), np.arange(2)
+    np.linspace(0, 1), np.linspace(v[0], 3, 7, False, True), np.logspace(0, 2, 5)
+    np.eye(3), np.eye(3, 5, 1, int), np.identity(4), np.tri(3, 4, -1), np.indices((2, 3))
+    np.meshgrid(v, w[:3]), np.meshgrid(v, w, i, indexing="ij", sparse=True)
+    np.mgrid[:3, 1:9:2], np.ogrid[0:1:4j, :3], np.hanning(6) * v
+    a[i], a[i, i], a[:, i], t[i[:2], :, i[:2]], t[:, k, 1], a[[0, 1], None], t[..., i], a[k.T]
+    v[v.argmax()], a[a[:, 0].argmin(), 2], v[np.array(2)], v[k.astype("u1")]
+    np.take(a, i), a.take(k, 1), np.take(v, i * 5, mode="wrap"), np.take(v, i * 5, mode="clip")
+    np.take_along_axis(a, k, 0), np.take_along_axis(a, np.argsort(a), 1)
+    a[1:3, ::2] = 0; a[0] = v; a[..., -1] = b[None, :, 0]; a[2, 2] = v.sum(); a[:, 1] = [1] * 5; a
+    a[m] = 1; a[a > 2] *= 2; a[a < 0] = -a[a < 0] + b[a < 0]; a
+    t[t[:, 0, 0] > 0] = v; p[p[:, 0] > 0, :] *= v[:3]; t, p
+    a[m].sum(), a[m].mean(), a[m].max(), a[m].std(), np.abs(a[m] - 1).min(), (a[m] > 0).any()
+    q = p[p[:, 0] != 1]; q.mean(0), q.sum(), (q * v[:3]).var(axis=0), np.count_nonzero(q)
+    y = a * 1; y[i] = b; y[i, i] += 1; y[:, i[:2]] = 3; y
+    y = v * 1; np.add.at(y, i, 1); np.maximum.at(y, k, a); y
+    y = a * 1; np.put_along_axis(y, k[:1], 9, 0); y
+    a.fill(2); np.copyto(b, v, where=m); np.putmask(s, s > 0, 0); a, b, s
+    y = a * 2; np.fill_diagonal(y, 0); np.fill_diagonal(s, v[:5]); y, s
+    np.bincount(a.argmax(0), minlength=5), np.bincount(a.argmin(0), v, 8)
+    a.sum(), t.sum(1), t.sum((0, 2), keepdims=True), np.sum(a, where=m, initial=2), a.sum(())
+    a.prod(0), np.prod(v, dtype="c16"), np.sum(a, 0, out=v), a[:0].sum(0), a[:, :0].prod(0)
+    a.max(), t.max(1), np.max(n, 0), np.amax(a, where=m, initial=-1), a.min(-1), np.min(t, (0, 1))
+    np.amin(n), np.nanmax(n, 1), np.nanmin(n), np.ptp(t, 2), np.count_nonzero(a > 1, axis=0)
+    a.any(), np.any(a > 5, 0), a.all(1), np.all(m, keepdims=True), np.all(a > 0, where=m)
+    a.argmax(), t.argmax(1), np.argmax(n, 0, keepdims=True), a.argmin(0), np.argmin(a.T)
+    np.nanargmax(n), np.nanargmin(n, 1), np.nansum(n, 0), np.nanprod(n[:4])
+    np.add.reduce(t), np.logical_or.reduce(a, 1), np.bitwise_xor.reduce(k, None)
+    a.cumsum(), np.cumsum(t, 1), a.cumprod(0), np.cumprod(v), np.maximum.accumulate(n, 1)
+    np.nancumsum(n, 0), np.nancumprod(n[:4], 1), np.trace(a), t.trace(1, 1, 2)
+    a.mean(), np.mean(t, (0, 2)), np.mean(a, 0, where=m), np.nanmean(n, 0)
+    a.var(), np.var(t, 1, ddof=1), t.std((0, 1), keepdims=True), np.std(a, 1, where=m)
+    np.nanvar(n[:4], 0), np.nanstd(n[:4], 1, ddof=1), np.nanvar(n[:2], 0, ddof=1)
+    np.average(a), np.average(a, 1, abs(v) + 1), np.average(a, weights=k)
+    np.linalg.norm(t), np.linalg.norm(a, axis=0), np.linalg.norm(v, 1), np.linalg.norm(v, 3)
+    np.linalg.norm(a, np.inf), np.linalg.norm(a, 1), np.linalg.norm(v, 0), np.linalg.vector_norm(a)
+    np.trapezoid(a), np.trapezoid(a, v), np.trapezoid(a, dx=0.5, axis=0), np.trapezoid(a, b)
+    np.cov(a), np.cov(v, w), np.cov(a, rowvar=False, bias=True), np.cov(v), np.corrcoef(a)
+    np.allclose(a, a + 1e-12)
+    np.array_equal(n, n, equal_nan=True)
+    np.concatenate([a, b[:0], b]), np.concatenate((a, k), 1), np.concatenate([a, v], None)
+    np.stack([a, b], -1), np.vstack([a, v]), np.hstack([v, 1, w]), np.dstack([a, b])
+    np.column_stack([v, a.T]), np.append(v, 1), np.append(a, b, 0), np.concatenate(t)
+    np.roll(v, 2), np.roll(a, -7), np.roll(t, (1, -2), (0, 2)), np.roll(a, 5, 0)
+    np.fft.fftshift(a), np.fft.ifftshift(a, 0)
+    np.pad(a, 1), np.pad(a, ((1, 0), (2, 3)), constant_values=(1, 2)), np.pad(t, (0, 2), "edge")
+    np.pad(a, 2, "wrap"), np.pad(a, 3, "reflect"), np.pad(v, (6, 1), "symmetric")
+    np.repeat(a, 2), a.repeat(3, 0), np.tile(v, 2), np.tile(a, (2, 1, 2)), np.tile(a, 1)
+    np.tril(a), np.triu(t, 1), np.tril(v, -1), np.diag(v), np.diag(v, -2), np.diag(v, 1)
+    np.diag(a), np.diagflat(a[:2, :2]), np.ediff1d(a), np.unravel_index(a.argmax(), a.shape)
+    np.diff(a), np.diff(t, 2, 0), np.diff(m), np.diff(a, prepend=0, append=b[:, :2])
+    np.gradient(v), np.gradient(a, 0.5), np.gradient(t, 2, axis=1, edge_order=2)
+    a @ v, a @ b.T, v @ w, t @ a.T, v[:5] @ t, np.matmul(t[:, None], t.mT), np.linalg.matmul(s, s)
+    big @ big.T, big.T.dot(big), big.reshape(2, 15, 40) @ big.T, np.stack([big, big]) @ big.T
+    np.dot(a, v), np.dot(t, b.T), np.dot(v, 2), np.inner(a, t), np.vdot(a, b), np.outer(v, a)
+    np.vecdot(a, v), np.linalg.vecdot(a, b), np.tensordot(t, a), np.tensordot(t, s, ([1], [0]))
+    np.einsum("ij,kj->ik", a, b), np.einsum("ii", s), np.einsum("...j,j", t, v), np.einsum("ji", a)
+    np.einsum("ij,jk,kl->il", big, big.T, big), np.einsum("ijk->j", t), np.einsum("i,j", v, w)
+    np.kron(a, s), np.cross(p, v[:3]), np.linalg.cross(p.T, p.T[::-1], axis=0), np.cross(p[0], p[1])
+    np.sort(a), np.sort(t, 0), np.sort(a, None), np.argsort(a, 0, "stable"), v.argsort(stable=True)
+    a.sort(0); a
+    np.partition(a, 2), np.argpartition(v, -2), v.argpartition(1)
+    np.median(a), np.median(t, 1), np.nanmedian(n, 0), np.percentile(a, [5, 95], 0)
+    np.quantile(t, 0.3, (0, 1), keepdims=True), np.convolve(v, w[:3]), np.correlate(v, w, "same")
+    np.interp(a, np.sort(v), w), np.searchsorted(np.sort(v), a), np.sort(v).searchsorted(1, "right")
+    np.digitize(a, np.sort(v)), np.isin(k, [1, 2]), np.histogram(a, 4), np.histogram(a, [0, 1, 5])
+    np.fft.fft(a), np.fft.ifft(a, 8, 0), np.fft.rfft(a), np.fft.irfft(a), np.fft.fft2(t)
+    np.fft.ifft2(a), np.fft.rfft2(a), np.fft.irfft2(a, (5, 7)), np.fft.fftn(t), np.fft.ifftn(a)
+    np.fft.rfftn(t), np.fft.irfftn(t)
+    np.linalg.solve(s, v[:5]), np.linalg.solve(s, a), np.linalg.inv(s), np.linalg.det(s)
+    np.linalg.cholesky(s @ s.T.conj() + np.eye(5, dtype=s.dtype))
+""")
+
+# Mistakes and rare forms. Each must do as NumPy does, in one way or another.
+ODD = _lines("""
+    a + v[:5]
+    a += t; a
+    k += a; k
+    a[5]
+    a[0, 0, 0]
+    a[1.0]
+    a[True]
+    a[::0]
+    a[i * 3]
+    a[i, i * 3].sum() * 0
+    a[[]]
+    a[m[0]]
+    a[m, 0]
+    a[:, m[0]]
+    a[m], a[m].shape, a[m] + a[m][0], a[m] + b[~m].sum(), len(a[m] * 2)
+    a[m] + b[~m]
+    a[m] = v; a
+    a[m] = b[m][::-1]; a
+    a[m] = [[1]]; a
+    a[a > 100].max()
+    a[a > 100].mean(), a[a > 100].sum()
+    y = a[m]; a[...] = 0; y += 1; y[0] = 5; y
+    p[p[:, 0] > 0].sum(1), p[p[:, 0] > 0].T, p[p[:, 0] > 0].argmax(0)
+    a[0] = b; a
+    a[0, 0] = v; a
+    a[0] = [[1] * 6]; a
+    a[0] = "x"; a
+    a[0] = 1j; a
+    a[0] = 300; a[1] = -1; a
+    a[0] = np.nan; a
+    a[0, 0] = (k * 100).sum(); a
+    a += 1; a[i * 3] = 0; a
+    np.broadcast_to(v, (2, 6))[0] = 1; v
+    y = np.diagonal(a); y += 1; a
+    y = a.imag; y[0] = 1; a
+    k ** -1
+    k ** (k - 1)
+    k[k > 0] ** (k[k > 0] - 1)
+    m ** 2, m ** 3
+    m - m
+    a + 1000, a * -1
+    a < 1000, -1 >= a
+    a + 2**70
+    a == None, a == "x"
+    a + [1, 2, 3, 4, 5, 6], [1] * k[0, 0], k[0, 1] * (1, 2), 1j * v[0], "%s" % k[0, 0]
+    a.sum(2)
+    a.sum([0, 1])
+    a.sum((0, 0))
+    a.sum(True)
+    a.sum(0, None, None, True)
+    a.sum(dtype="i4"), a.mean(dtype="f4"), a.var(dtype="f4"), a.cumsum(dtype="f4")
+    (a * 0 * -1).sum(), (a * 0 * -1).cumsum()
+    a[:0].max()
+    a[:0].max(1), a[:0].max(initial=1), a[:0].mean(), a[:0].cumsum(0), a[:0].T @ a[:0]
+    a[:0].argmax()
+    a.max(where=m)
+    a.var(ddof=30), v[0].sum(), v[0].mean(), v[0].argmax(), v[0].std()
+    np.nanargmax(n[:1, :1])
+    np.average(v, weights=w * 0)
+    np.subtract.reduce(a), np.add.reduceat(v, [0, 2]), np.subtract.accumulate(v)
+    np.subtract.at(v, i, 1); v
+    np.add.at(v, i, 1.5); v
+    a.reshape(7)
+    a.reshape(2.0, 15)
+    a.transpose(0, 0)
+    a.astype("i1", casting="safe")
+    a.astype(str).shape, a.astype(">f8").dtype, a.copy().view("u1")
+    v[0].reshape(1), v[0][None], v[0][()], v[0].astype("c16"), v[0].T, v[0].ravel(), v[0].squeeze()
+    np.transpose(v[0]), np.squeeze(v[0]), np.flip(v[0]), np.expand_dims(v[0], 0), np.copy(v[0])
+    np.reshape(v[0], ()), np.round(v[0]), np.clip(v[0], 0, 1), np.nan_to_num(v[0]), np.sinc(v[0])
+    np.concatenate([a, v])
+    np.concatenate([])
+    np.stack([a, a[1:]])
+    np.array([v, v[1:]])
+    np.array([v[0], 300], "i1")
+    np.array(a.T, copy=False, order="C")
+    np.zeros(-1)
+    (a[:, :1] + 1).copy("F"), np.zeros_like(t[:, None].copy("F")), t.T[:0] * 2, a[:0].copy("F")
+    t[k.T, k.T, 0], t[k.T, k.T, :1], t[:1, k.T, k.T], t[k.T], t[:, k.T], t[1, k.T, None]
+    np.zeros(3, "U2"), np.zeros((0, 3)), np.zeros(()), np.ones(k[0, 0])
+    np.full(2, 300, "u1")
+    np.arange(0, 1, 0)
+    np.arange(5, 0), np.arange(3.0), np.arange(1, 2, 0.3, "f4"), np.arange(0.5, 6, dtype=int)
+    np.arange(250, 260, dtype="u1"), np.arange(9, -1, -1), np.arange(-0.0, 4), np.arange(k.max())
+    np.linspace(0, 1, 1), np.linspace(v, w, 3), np.linspace(0, 9, 7, dtype=int), np.linspace(1, 1)
+    np.pad(a, -1)
+    np.pad(a, 7, "reflect"), np.pad(a, 1, "mean"), np.pad(a, 0), np.pad(a, 1, constant_values=1.7)
+    np.pad(a, 1, constant_values=-1)
+    np.repeat(v, k[0]), np.tile(v, 0), np.roll(a[:0], 1, 0), np.roll(v[0], 1), np.diff(v, 0)
+    np.gradient(v, w), np.gradient(a[:2], axis=0)
+    np.split(v, 4)
+    np.where(m), np.nonzero(a), np.unique(k), np.linalg.eigh(s + s.T)[0].shape
+    np.where(m, a, 1000), np.select([m], [1])
+    np.clip(a, -1000, 1000), np.clip(a, 0.5, 2), np.clip(a, 3, 1), np.clip(1, a, b)
+    np.take(a, 99)
+    np.take(a, 3), np.take(a, 1, 0), np.take(a, [True, False])
+    np.bincount(i)
+    np.bincount(k[0]), np.bincount(k[0], minlength=9)
+    a @ b
+    a @ 2
+    a @= a.T @ a * 0; a
+    np.dot(a, b)
+    np.einsum("ij,j->k", a, v)
+    np.einsum("ij,ij->i", a, v[None]), np.einsum("ii->i", s), np.einsum("...->...", a)
+    np.einsum("ij,ij", a, s)
+    np.cross(p[:, :2], p[:, 1:])
+    np.linalg.solve(s * 0, s)
+    np.linalg.cholesky(-abs(s))
+    np.histogram(n)
+    np.sort(a, kind="nonsense")
+    np.percentile(a, 101)
+    np.fill_diagonal(a, [1, 2]); a
+    np.copyto(k, a); k
+    a.shape = (a.size,); a * 2
+    y = a * 2; z = y[0]; y.shape = (5, 6, 1); y += 1; y, z
+    y = v * 2; y.resize(8); y
+    a.flags.writeable = False; a += 1; a
+    a.flat[3] = 1; a.put(0, 2); a * 2
+    v.view("u1")[:] = 0; v + 1
+    (a * 2)[1:].base.shape, a.T.flags.f_contiguous, a.flags["C_CONTIGUOUS"], a.flags.owndata
+    bool(a)
+    1 in k, list(v), a.tolist(), a.item(3), v[0].item(), str(v), repr(v[0]), f"{k.sum():5d}"
+""")
