@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import lazyjit
+from lazyjit import runtime
 from tests.fuzz.inputs import ARGUMENTS, OUTSIDE
 from tests.fuzz.preconditions import stripped
 from tests.fuzz.program import is_sound, quietly
@@ -54,7 +55,7 @@ def _owner(array):
 
 def _difference(got, want):
     if type(got) is not type(want):
-        return f"{got!r:.300}, where NumPy gives {want!r:.300}"
+        return f"{got!r:.300}, where NumPy gives {want!r:.80}"
     if isinstance(want, list):
         if len(got) != len(want):
             return f"{len(got)} items, where NumPy gives {len(want)}"
@@ -88,17 +89,18 @@ def operation_count(program):
     return sum(isinstance(node, OPERATIONS) for f in functions for node in ast.walk(f))
 
 
-def minimised(program, trace=None):
-    """The program without the calls, statements and results that its failure does not need."""
+def minimised(program, difference, trace=None):
+    """The program without what its failure does not need, and the difference that it showed."""
     while True:
         for smaller in _smaller(program):
+            runtime.clear()  # a graph that fails to compile says so only once
             with quietly():
                 sound = all(is_sound(smaller, call) for call in smaller.calls)
-            if sound and first_difference(smaller, trace):
-                program = smaller
+            if sound and (found := first_difference(smaller, trace)):
+                program, difference = smaller, found
                 break
         else:
-            return program
+            return program, difference
 
 
 def _smaller(program):
@@ -114,11 +116,11 @@ def _smaller(program):
             yield replace(program, **{field: items[:i] + items[i + 1 :]})
 
 
-def report(program, trace=None):
+def report(program, difference, trace=None):
     """The smallest failing form of the program, as a script."""
-    program = minimised(program, trace)
+    program, difference = minimised(program, difference, trace)
     calls = [f"{call}\nprint({program.invocation})" for call in program.calls]
     source = stripped(program.source()).replace("@nested", "@lazyjit.trace")
     source = source.replace("def program", "@lazyjit.trace\ndef program")
-    heading = textwrap.indent(str(first_difference(program, trace)), "# ")
+    heading = textwrap.indent(difference, "# ")
     return "\n\n".join([f"{heading}\nimport lazyjit\n{source}", *calls])

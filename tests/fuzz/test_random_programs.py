@@ -9,11 +9,16 @@ from tests.fuzz.preconditions import CONDITIONS, UnsoundError
 from tests.fuzz.program import generate
 
 
+def assert_same_as_numpy(program):
+    if difference := first_difference(program):
+        pytest.fail(report(program, difference))
+
+
 # Shrinking a seed would only find another program; `report` shrinks this one.
 @settings(max_examples=60, phases=[Phase.generate])
 @given(st.integers(0, 2**32).map(generate))
 def test_a_random_program_gives_numpys_bits(program):
-    assert first_difference(program) is None, report(program)
+    assert_same_as_numpy(program)
 
 
 def test_programs_are_large_and_reach_kernels_and_replay():
@@ -21,7 +26,7 @@ def test_programs_are_large_and_reach_kernels_and_replay():
     launched = replayed = 0
     for program in programs:
         with lazyjit.metrics.scope() as counted:
-            assert first_difference(program) is None, report(program)
+            assert_same_as_numpy(program)
         launched += counted["KernelLaunch"] > 0
         replayed += counted["Replay"] > 0
     assert np.mean([operation_count(program) for program in programs]) >= 10
@@ -40,8 +45,9 @@ def test_a_stale_result_is_caught_and_the_program_shrunk():
         return wrapper
 
     program = generate(0)
-    assert first_difference(program, remembering).startswith("call 1")
-    small = minimised(program, remembering)
+    difference = first_difference(program, remembering)
+    assert difference.startswith("call 1")
+    small, _ = minimised(program, difference, remembering)
     assert len(small.calls) == 2
     assert len(small.statements) < len(program.statements)
 
