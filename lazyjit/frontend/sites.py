@@ -17,7 +17,7 @@ _new = tuple.__new__
 
 
 def user_frame() -> FrameType:
-    frame = sys._getframe(2)
+    frame = sys._getframe(3)  # no caller is closer than this to the user's code
     while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
         frame = frame.f_back
     return frame

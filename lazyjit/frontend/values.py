@@ -161,10 +161,10 @@ def fresh(node: Node, order: Axes | None = None) -> Any:
 
 def decayed(value: Any) -> Any:
     """The scalar that NumPy returns in place of a 0-d array."""
-    if type(value) is not LazyArray or value.shape:
+    if type(value) is not LazyArray or value._form.shape:
         return value
-    scalar = fresh(node_of(value))
-    return LazyScalar(scalar._storage, scalar._form)
+    form = forms.dense(value.dtype, ())
+    return LazyScalar(current.recorder.store(node_of(value), form), form)
 
 
 def filled(value: Any, shape: Shape, dtype: DType, order: Axes | None = None) -> Any:
@@ -201,24 +201,25 @@ def cast(value: Any, dtype: DType) -> Any:
     return copied(value, dtype)
 
 
+Step = tuple[DType | None, Reader | None, Formula | None]  # a scalar's dtype, or a view and a cast
+
+
 class Recipe(NamedTuple):
     """How operands of some kinds become the operands of a map, and the form of its result."""
 
-    steps: tuple[tuple[DType, Reader | None, Formula | None], ...]
+    steps: tuple[Step, ...]
     form: Form
 
     def run(self, formula: Formula, operands: Sequence[Any]) -> Any:
         require_quiet()
-        inputs = []
-        for value, (dtype, read, convert) in zip(operands, self.steps, strict=True):
-            if type(value) in LAZIES:
-                node = read(contents(value)) if read else contents(value)
-                if convert:
-                    node = builder.mapped(convert, (node,), node.shape)
-            else:
-                node = param(value, dtype)
-            inputs.append(node)
-        form = self.form
+        steps, form = self
+        inputs: list[Node] = []
+        for dtype, read, convert in steps:
+            value = operands[len(inputs)]
+            node = contents(value) if dtype is None else param(value, dtype)
+            if read:
+                node = read(node)
+            inputs.append(builder.mapped(convert, (node,), node.shape) if convert else node)
         storage = current.recorder.store(builder.mapped(formula, tuple(inputs), form.extent), form)
         return (LazyArray if form.shape else LazyScalar)(storage, form)
 
@@ -228,12 +229,12 @@ def recipe(formula: Formula, *kinds: Kind) -> Recipe:
     arrays = [form for form in kinds if isinstance(form, Form)]
     shape = np.broadcast_shapes(*(form.shape for form in arrays))
     order = forms.common_order(shape, arrays)
-    steps: list[tuple[DType, Reader | None, Formula | None]] = []
+    steps: list[Step] = []
     for form, dtype in zip(kinds, formula.inputs, strict=True):
         if isinstance(form, Form):
             read = forms.reader(form, shape, order) if form.shape else forms.reader(form, (), ())
             convert = None if form.dtype == dtype else casts.cast(form.dtype, dtype)
-            steps.append((dtype, read, convert))
+            steps.append((None, read, convert))
         else:
             steps.append((dtype, None, None))
     return Recipe(tuple(steps), forms.dense(formula.output, forms.permute(shape, order), order))

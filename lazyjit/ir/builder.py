@@ -56,7 +56,8 @@ def iota(length: int) -> Node:
 
 
 def mapped(formula: Formula, operands: tuple[Node, ...], shape: Shape) -> Node:
-    return node(_new(nodes.Map, (formula,)), operands, shape, formula.output)
+    op = _new(nodes.Map, (formula,))
+    return _new(Node, (op, operands, shape, formula.output, next(_serials), recording.site, None))
 
 
 def dense_steps(shape: Shape) -> tuple[int, ...]:

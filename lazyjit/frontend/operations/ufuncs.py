@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -9,7 +10,15 @@ import numpy as np
 
 from lazyjit.frontend import boundary, checks, elementwise, selections, sites, values
 from lazyjit.frontend.forms import CACHED_FORMS, Form, Unsupported
-from lazyjit.frontend.proxies import Lazy, Selection, Symbolic, pinned, satisfies
+from lazyjit.frontend.proxies import (
+    Lazy,
+    LazyArray,
+    LazyScalar,
+    Selection,
+    Symbolic,
+    pinned,
+    satisfies,
+)
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array, Kind, Operand, Recipe
 from lazyjit.ir.builder import recording
@@ -43,10 +52,25 @@ def _resolve(
 
 
 def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None) -> Any:
-    operands = list(map(values.operand, inputs))
-    if Selection in map(type, operands) and ufunc.nout == 1 and not _may_raise(ufunc, operands):
-        return selections.elementwise(partial(_apply, ufunc, dtype), operands)
-    return _apply(ufunc, dtype, *operands)
+    kinds = []
+    for value in inputs:  # most operations come this way, so the usual operands are told inline
+        cls = type(value)
+        if cls is LazyArray or cls is LazyScalar:
+            kinds.append(value._form)
+        elif cls in values.SCALARS:
+            kinds.append(cls)
+        else:
+            return _apply_to_any(ufunc, dtype, list(map(values.operand, inputs)))
+    return _apply(ufunc, dtype, inputs, kinds)
+
+
+def _apply_to_any(ufunc: np.ufunc, dtype: DType | None, operands: list[Any]) -> Any:
+    def on_arrays(*arrays: Any) -> Any:
+        return _apply(ufunc, dtype, arrays, list(map(values.kind, arrays)))
+
+    if ufunc.nout > 1 or _may_raise(ufunc, operands):
+        return on_arrays(*operands)
+    return selections.elementwise(on_arrays, operands)
 
 
 def _may_raise(ufunc: np.ufunc, operands: list[Any]) -> bool:
@@ -55,8 +79,8 @@ def _may_raise(ufunc: np.ufunc, operands: list[Any]) -> bool:
     return ufunc is np.power and isinstance(exponent, Lazy) and exponent.dtype.kind == "i"
 
 
-def _apply(ufunc: np.ufunc, dtype: DType | None, *operands: Any) -> Any:
-    loop, outputs = _resolve(ufunc, dtype, *map(values.kind, operands))
+def _apply(ufunc: np.ufunc, dtype: DType | None, operands: Sequence[Any], kinds: list[Kind]) -> Any:
+    loop, outputs = _resolve(ufunc, dtype, *kinds)
     if ufunc in _SPECIALISED and (result := _specialised(ufunc, loop, *operands)) is not None:
         return result
     if len(outputs) == 1:
@@ -77,14 +101,16 @@ def _specialised(ufunc: np.ufunc, loop: Loop, left: Any, right: Any) -> Any:
     if isinstance(right, Lazy):
         return None
     if ufunc is np.power:
-        if not satisfies(right, partial(elementwise.with_scalar, ufunc, loop)):
+        if isinstance(right, Symbolic) and not right.satisfies(partial(_special, ufunc, loop)):
             return None
     elif isinstance(right, Symbolic) or not _is_users_literal(ufunc, right):
         return None
-    right = pinned(right)
-    loop[1].type(right)  # an integer that does not fit is an error
-    formula = elementwise.with_scalar(ufunc, loop, right)
+    formula = _special(ufunc, loop, pinned(right))
     return formula and values.mapped(formula, left)
+
+
+def _special(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
+    return elementwise.with_scalar(ufunc, loop, loop[1].type(value))
 
 
 def _is_users_literal(ufunc: np.ufunc, value: Any) -> bool:
@@ -125,7 +151,7 @@ def call(
     if out is not None:
         outs += out if type(out) is tuple else (out,)
     dtype = None if dtype is None else boundary.supported(dtype)
-    if all(array is None for array in outs) and where is True:
+    if where is True and (not outs or all(array is None for array in outs)):
         return apply(ufunc, *inputs, dtype=dtype)
     if len(outs) != 1 or ufunc.nout != 1:
         raise Unsupported("these out= and where= arguments are not supported")
@@ -133,7 +159,7 @@ def call(
     if where is not True and _may_raise(ufunc, list(map(values.operand, inputs))):
         raise Unsupported("where= is not supported for powers of integers")
     result = apply(ufunc, *inputs, dtype=dtype)
-    if not np.can_cast(result.dtype, array.dtype, casting):
+    if result.dtype != array.dtype and not np.can_cast(result.dtype, array.dtype, casting):
         raise TypeError("the result cannot be cast to the dtype of out=")
     result = values.cast(result, array.dtype)
     if where is not True:
