@@ -47,9 +47,25 @@ _codegen = cache(_Codegen)
 
 
 @contextmanager
+def _in_written_order() -> Iterator[None]:
+    """Turn off two passes, for as long as Numba's lock keeps other users of LLVM out.
+
+    The scheduler would undo the interleaving of a wide vector's registers, which hides latency.
+    Strength reduction takes up to a third of the time, and addresses are already simple.
+    """
+    llvm.set_option("lazyjit", "-enable-misched=false")
+    llvm.set_option("lazyjit", "-disable-lsr=true")
+    try:
+        yield
+    finally:
+        llvm.set_option("lazyjit", "-enable-misched=true")
+        llvm.set_option("lazyjit", "-disable-lsr=false")
+
+
+@contextmanager
 def _finished(source: str, target: Target) -> Iterator[Any]:
     try:
-        with global_compiler_lock:
+        with global_compiler_lock, _in_written_order():
             library = _codegen(target).create_library("lazyjit")
             module = llvm.parse_assembly(source)
             module.verify()
