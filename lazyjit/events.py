@@ -32,7 +32,7 @@ class Event:
         return None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Called(Event):
     """A call of a traced function ended. The site is its name and its `def`."""
 
@@ -45,7 +45,7 @@ class Called(Event):
         return f"call of {self.site[0]} at {place(self.site)}: {self.mode}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recorded(Event):
     """An operation joined the graph. Its nodes, and no others, have this very `site` object."""
 
@@ -53,7 +53,7 @@ class Recorded(Event):
     time: int = field(default_factory=perf_counter_ns)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Fallback(Event):
     """An operation ran in NumPy. The times leave out the sync of its operands."""
 
@@ -66,7 +66,7 @@ class Fallback(Event):
         return f"fallback: {self.site[0]} at {place(self.site)}: {self.reason}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Synced(Event):
     """Pending work is about to run, because the site needs it."""
 
@@ -78,7 +78,7 @@ class Synced(Event):
         return f"sync at {place(self.site)}: {self.reason}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Retraced(Event):
     """No stored replay fits this call. The reason says what changed, from what, to what."""
 
@@ -88,7 +88,7 @@ class Retraced(Event):
         return f"traced again: {self.reason}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Unreplayable(Event):
     """The next such call will have to run the function's body again."""
 
@@ -100,7 +100,7 @@ class Unreplayable(Event):
         return f"cannot be replayed: {place(self.site)}: {self.reason}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class GaveUp(Event):
     """The call, or the rest of it, is left to NumPy. Later eager calls repeat the event."""
 
@@ -112,7 +112,7 @@ class GaveUp(Event):
         return f"left to NumPy: {place(self.site)}: {self.reason}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class KernelBuilt(Event):
     """A kernel that was not in memory got its machine code."""
 
@@ -126,7 +126,7 @@ class KernelBuilt(Event):
         return f"kernel {self.digest[:8]} {how} in {(self.end - self.start) / 1e6:.1f} ms"
 
 
-@dataclass(frozen=True)
+@dataclass
 class StepRan(Event):
     """The running plan's `steps[number]` was handed over at `launched`, and has finished."""
 

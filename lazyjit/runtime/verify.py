@@ -63,7 +63,7 @@ def _on_host(array: Any) -> Array:
         return array
     from lazyjit.backends.cuda import to_host
 
-    return to_host(array)
+    return np.asarray(to_host(array))
 
 
 def _snapshot(
@@ -226,7 +226,7 @@ class _Inquiry:
         magnitudes = [np.array(np.abs(a), a.dtype) for a in operands]
         (magnitude,) = self.run("numpy", [_alone(node, magnitudes)])
         size = np.abs(magnitude).astype(np.float64)
-        return np.where(np.isnan(size), 0, size) * _terms(node) * float(np.finfo(node.dtype).eps)
+        return np.where(np.isnan(size), 0, size * _terms(node) * np.finfo(node.dtype).eps)
 
 
 def _terms(node: Node) -> int:

@@ -1,0 +1,137 @@
+"""Make one real call, and gather what its events say into an explanation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from threading import get_ident
+from time import perf_counter_ns
+from typing import Any, TypeVar
+
+from lazyjit import events
+from lazyjit.events import Event
+from lazyjit.explain.report import Explanation, Finding, KernelReport
+from lazyjit.quantities import counted, duration
+from lazyjit.runtime import cache
+from lazyjit.runtime.records import Executed, Planned, last_site
+from lazyjit.runtime.steps import executions
+
+E = TypeVar("E", bound=Event)
+
+_FALLBACK_REMEDY = (
+    "Write it with operations that compile (docs/operations.md), or move it out of the function."
+)
+_SYNC_REMEDY = (
+    "Nothing fuses across a break. Move it to the end of the function or out of it; "
+    "np.where chooses by value without one."
+)
+
+
+def explain(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Explanation:
+    heard: list[Event] = []
+    thread = get_ident()
+
+    def listen(event: Event) -> None:
+        if get_ident() == thread and not isinstance(event, events.Recorded):
+            heard.append(event)
+
+    def all_of(kind: type[E]) -> list[E]:
+        return [event for event in heard if isinstance(event, kind)]
+
+    with events.listening(listen):
+        start = perf_counter_ns()
+        result = function(*args, **kwargs)
+        end = perf_counter_ns()
+    # Called from inside another traced function, this one joins that call and ends none.
+    name = getattr(function, "__qualname__", repr(function))
+    call = [events.Called((name, "", 0), "traced", start, end), *all_of(events.Called)][-1]
+    graphs = all_of(Executed)
+    fallbacks = [
+        *(
+            Finding(e.site, _about(e.site, e.reason), _FALLBACK_REMEDY)
+            for e in all_of(events.Fallback)
+        ),
+        *(Finding(last_site(run.sites), run.failure) for run in graphs if run.failure),
+    ]
+    syncs = (Finding(e.site, e.reason, _SYNC_REMEDY) for e in all_of(events.Synced) if not e.final)
+    obstacles: list[events.GaveUp | events.Unreplayable] = [
+        *all_of(events.GaveUp),
+        *all_of(events.Unreplayable),
+    ]
+    compiles = [*_compiles(all_of(Planned), all_of(events.KernelBuilt)), *_variants(graphs, heard)]
+    return Explanation(
+        result=result,
+        function=call.site,
+        mode=call.mode,
+        seconds=(end - start) / 1e9,
+        kernels=_kernels(heard),
+        fallbacks=_merged(fallbacks),
+        syncs=_merged(syncs),
+        refusals=_merged(_refusals(graphs)),
+        compiles=_merged(compiles),
+        replay_obstacles=_merged(Finding(e.site, e.reason, e.remedy) for e in obstacles),
+        retraces=_merged(Finding(None, e.reason) for e in all_of(events.Retraced)),
+        _graphs=graphs,
+    )
+
+
+def _about(site: events.Site | None, reason: str) -> str:
+    return reason if site is None or site[0] in reason else f"{site[0]}: {reason}"
+
+
+def _merged(findings: Iterable[Finding]) -> list[Finding]:
+    return [replace(finding, count=count) for finding, count in Counter(findings).items()]
+
+
+def _kernels(heard: list[Event]) -> list[KernelReport]:
+    reports: dict[object, KernelReport] = {}
+    for run, steps in executions(heard):
+        for summary, _, start, end in steps:
+            operations = tuple(site for site, _ in summary.shares)
+            report = reports.setdefault(
+                (summary.name, operations),
+                KernelReport(summary.name, operations, run.backend, summary.kernel),
+            )
+            report.launches += 1
+            report.bytes_moved += summary.traffic
+            report.seconds += (end - start) / 1e9
+    return list(reports.values())
+
+
+def _refusals(graphs: list[Executed]) -> Iterator[Finding]:
+    for run in graphs:
+        for refusal in run.plan.refusals if run.plan else ():
+            site = run.sites[refusal.position]
+            name = site.operation if site else "a value"
+            yield Finding(site, f"{name} is stored: {refusal.reason}")
+
+
+def _compiles(misses: list[Planned], built: list[events.KernelBuilt]) -> Iterator[Finding]:
+    if not misses:
+        return
+    compiled = sum(kernel.source == "compiled" for kernel in built)
+    seconds = sum(miss.end - miss.start for miss in misses) / 1e9
+    yield Finding(
+        None,
+        f"{counted(len(misses), 'new graph')}, {counted(compiled, 'kernel')} compiled, "
+        f"{len(built) - compiled} loaded from disk: {duration(seconds)}",
+    )
+    for miss in misses:
+        if miss.change:
+            yield Finding(miss.change.site, f"what changed: {miss.change.what}", miss.change.remedy)
+
+
+def _variants(graphs: list[Executed], heard: list[Event]) -> Iterator[Finding]:
+    """For graphs that hit the cache: whether earlier calls compiled the same lines many ways."""
+    missed = {id(event.sites) for event in heard if isinstance(event, Planned)}
+    now = {run.graph for run in graphs}
+    for run in {run.graph: run for run in reversed(graphs)}.values():
+        if id(run.sites) in missed:
+            continue
+        if others := [old for old in cache.on_same_lines(run.sites) if old.graph not in now]:
+            change = cache.difference(others[0], run.backend, run.graph, run.sites)
+            earlier = f"earlier calls compiled these lines {counted(len(others), 'other way')}"
+            yield Finding(change.site, f"{earlier}; since the last, {change.what}", change.remedy)
