@@ -19,7 +19,7 @@ from lazyjit.ir.scalar import DType
 ARRAY_TYPES = (np.ndarray, np.memmap)
 DTYPES = frozenset(casts.DTYPES)
 _WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
-_SCALAR_OF = itemgetter(())
+SCALAR_OF = itemgetter(())
 
 
 def supported(dtype: Any) -> DType:
@@ -44,14 +44,14 @@ def _form_of(array: Any) -> Form | None:
 def adopt(value: Any) -> Any:
     """A real array's one proxy, or the value itself if it cannot be compiled."""
     form = _form_of(value)
-    if form is None:
-        return value
     recorder = current.recorder
+    if form is None:
+        return devices.adopt(value) if (devices := recorder.reach_devices()) else value
     proxy = recorder.proxies.get(id(value))
-    if proxy is not None and _agree(proxy._form, form):
+    if proxy is not None and agree(proxy._form, form):
         return proxy
     storage = recorder.exposed.get(id(value))
-    if storage is None or not _agree(storage.form, form):
+    if storage is None or not agree(storage.form, form):
         recorder.commit_writes_to(value)
         if storage is not None:
             _disown(storage)
@@ -64,7 +64,7 @@ def adopt(value: Any) -> Any:
     return proxy
 
 
-def _agree(known: Form, found: Form) -> bool:
+def agree(known: Form, found: Form) -> bool:
     """Whether an array is as it was: NumPy lets its shape, dtype and flags change in place."""
     if known is found:
         return True
@@ -94,7 +94,7 @@ class _Memory:
         self.base = base
 
 
-def _private(array: np.ndarray) -> Lazy:
+def private(array: Any) -> Lazy:
     """A lazy array whose contents start as those of an array that nobody else has."""
     recorder = current.recorder
     form = forms.of_memory(supported(array.dtype), array.shape, array.strides, True)
@@ -109,7 +109,7 @@ def constant(array: np.ndarray) -> Lazy:
     array = array if array.base is None else array.copy(order="K")
     current.recorder.constants[id(array)] = array
     current.recorder.listener.constant(array)
-    return _private(array)
+    return private(array)
 
 
 def snapshot(array: np.ndarray) -> Lazy:
@@ -119,17 +119,19 @@ def snapshot(array: np.ndarray) -> Lazy:
     recorder.commit_writes_to(array)
     recorder.listener.unrepeatable("a plain array had to be copied", builder.recording.site)
     recorder.snapshot_bytes += array.nbytes
-    return _private(np.array(array, order="K"))
+    return private(np.array(array, order="K"))
 
 
-def _real(value: Lazy, *, keep: bool) -> Any:
+def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
     """The real value of a lazy one whose storage is in memory. To keep it is to expose it."""
-    if value._real is not None:
-        return value._real
     storage = value._storage
     recorder = storage.recorder
+    if value._real is not None and (keep or not recorder.devices):
+        return value._real
+    if recorder.devices and recorder.devices.place(storage, final=final):
+        return recorder.devices.real(value, keep=keep)
     if type(value) is LazyScalar:
-        value._real = recorder.derive(_SCALAR_OF, storage.base)
+        value._real = recorder.derive(SCALAR_OF, storage.base)
         return value._real
     functions, whole = [], value._origin or value
     while type(whole) is tuple:
@@ -143,12 +145,12 @@ def _real(value: Lazy, *, keep: bool) -> Any:
     if keep:
         recorder.expose(storage)
         if whole._storage is storage:
-            _pair(recorder, whole, storage.base)
-        _pair(recorder, value, real)
+            pair(recorder, whole, storage.base)
+        pair(recorder, value, real)
     return real
 
 
-def _pair(recorder: Recorder, proxy: Lazy, real: Any) -> None:
+def pair(recorder: Recorder, proxy: Lazy, real: Any) -> None:
     proxy._real = real
     recorder.proxies[id(real)] = proxy
 
@@ -160,7 +162,9 @@ def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> li
         wanted.setdefault(value._storage.recorder, []).append(value._storage)
     for recorder, storages in wanted.items():
         recorder.sync(storages, reason, flush=True, final=final)
-    return [_real(value, keep=True) for value in values]
+        if recorder.devices:
+            recorder.devices.forget()
+    return [_real(value, keep=True, final=final) for value in values]
 
 
 def peek(value: Lazy, reason: str) -> Any:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from types import BuiltinMethodType
 from typing import Any
 
 import numpy as np
 
 from lazyjit.frontend import boundary, values
-from lazyjit.frontend.operations import creation, indexing, reductions, ufuncs
+from lazyjit.frontend.operations import composites, creation, indexing, reductions, ufuncs
 from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.recording import current
 from lazyjit.frontend.table import (
@@ -33,7 +33,11 @@ _UFUNC_METHODS: dict[str, Function] = {
 }
 _PLAIN = values.SCALARS | {str, range, type, type(None), type(...)}
 _LAZY_GROUPS = ("creation", "views")  # their results are worth having lazy, or are not new arrays
-_GRIDS = (type(np.mgrid), type(np.ogrid))
+SUBSCRIPT_RULES: dict[str, Function] = {
+    **dict.fromkeys(("mgrid", "ogrid"), creation.grid),
+    **dict.fromkeys(("r_", "c_"), composites.joined_by_subscript),
+}
+_SUBSCRIPTED = {id(getattr(np, name)): (name, rule) for name, rule in SUBSCRIPT_RULES.items()}
 
 # Functions of a few numbers, whose results are constants of the call.
 TABULATORS = frozenset(
@@ -57,15 +61,16 @@ def handles(function: Any) -> bool:
     return is_numpys and (function in OPERATIONS or function in TABULATORS)
 
 
-@lru_cache(1024)
 def lookup(function: Function) -> tuple[str, Function | None]:
     """A function's name, and its rule if it has one."""
     ufunc = _ufunc_of(function)
-    if ufunc is None or function in OPERATIONS:
+    if ufunc is None or (ufunc.signature and ufunc is function):
         return function.__name__, rule_of(function)
     if ufunc is function:
-        return ufunc.__name__, None if ufunc.signature else partial(ufuncs.call, ufunc)
-    rule = _UFUNC_METHODS.get(function.__name__)
+        return ufunc.__name__, partial(ufuncs.call, ufunc)
+    # A rule may try the ufunc out, which another library's ufunc might notice.
+    is_numpys = getattr(np, ufunc.__name__, None) is ufunc
+    rule = _UFUNC_METHODS.get(function.__name__) if is_numpys else None
     return f"{ufunc.__name__}.{function.__name__}", partial(rule, ufunc) if rule else None
 
 
@@ -97,14 +102,12 @@ def _as_constant(value: Any) -> Any:
 
 def handles_subscript(source: Any) -> bool:
     """Whether `subscript` takes this object."""
-    return type(source) in _GRIDS
+    return id(source) in _SUBSCRIPTED
 
 
 def subscript(source: Any, key: Any) -> Any:
-    """`np.mgrid[key]` or `np.ogrid[key]`."""
-    return perform(
-        "ogrid" if source.sparse else "mgrid", creation.grid, operator.getitem, (source, key)
-    )
+    """`source[key]`, for `np.mgrid` and its kin."""
+    return perform(*_SUBSCRIPTED[id(source)], operator.getitem, (source, key))
 
 
 def array_ufunc(_: Lazy, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

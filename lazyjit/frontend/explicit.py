@@ -21,6 +21,7 @@ def lazy(array: ArrayLike) -> NDArray[Any]:
     `array` must not be written under its own name. `np.asarray` gives a real array back.
     An array that cannot be compiled, such as one of strings, is returned as it is.
     """
+    array = boundary.adopt(array)  # it may be a device array
     if not isinstance(array, np.ndarray):
         converted = np.asarray(array)
         if converted.dtype == object:

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary, ref
 
 import numpy as np
 
-from lazyjit import events, runtime
+from lazyjit import events, runtime, settings
 from lazyjit.frontend import forms, sites
 from lazyjit.frontend.forms import Form
 from lazyjit.frontend.proxies import Lazy, Symbolic
@@ -19,6 +19,9 @@ from lazyjit.frontend.storage import Storage, overlap, span, tangled
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.nodes import Node, Site
+
+if TYPE_CHECKING:
+    from lazyjit.frontend.devices import Devices
 
 # A graph is flushed once it holds this many values and writes: a time loop of a thousand steps
 # fits, and planning still takes seconds at most.
@@ -77,6 +80,7 @@ class Recorder:
         self.proxies: WeakValueDictionary[int, Lazy] = WeakValueDictionary()
         self.exposed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
         self.constants: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
+        self.devices: Devices | None = None  # once it has used CUDA
         self._written: list[Storage] = []  # exposed, so their writes outlive their proxies
         self._horizon = -1  # nodes up to this serial number were there at the last sync
         self._lock = threading.RLock()  # a lazy value may be read from another thread
@@ -89,6 +93,13 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         current.recorder, builder.recording.site = self._outer
         self.listener = Listener()  # a value that outlives the call must not keep its trace
+
+    def reach_devices(self) -> Devices | None:
+        if self.devices is None and settings.current().backend == "cuda":
+            from lazyjit.frontend.devices import Devices  # kept out of `import lazyjit`
+
+            self.devices = Devices(self)
+        return self.devices
 
     def store(self, node: Node, form: Form) -> Storage:
         storage = Storage(self, node, form)
@@ -115,7 +126,7 @@ class Recorder:
         storage.exposed = True
         self.exposed[id(storage.base)] = storage
 
-    def commit_writes_to(self, array: np.ndarray) -> None:
+    def commit_writes_to(self, array: Any) -> None:
         """Make a real array's memory current, before it is read under this new name."""
         if self._written:
             addresses = span(array)
@@ -186,7 +197,7 @@ class Recorder:
         if node.shape or storage.data is not None or not isinstance(node.op, nodes.View):
             return False
         (source,) = node.operands
-        if not isinstance(source.op, nodes.Data):
+        if not isinstance(source.op, nodes.Data) or not isinstance(source.value, np.ndarray):
             return False
         self.attach(storage, self.derive(partial(_element, node.op.index.offsets), source.value))
         return True
@@ -218,22 +229,27 @@ class Recorder:
             if staged := [storage for storage in self._written if storage.data in knot]:
                 outputs = [Output(s.node) if s in staged else _output(s) for s in stored]
                 captured = capture(outputs + tests)
-        compiled = runtime.compile(captured)
+        if devices := self.reach_devices():
+            compiled, captured = devices.compile(captured)
+        else:
+            compiled = runtime.compile(captured)
         checks, self.checks = self.checks, []
         try:
             results = compiled.run(captured.arrays, captured.scalars)
+            self.listener.ran(compiled, captured, results)
+            if devices:
+                results = devices.received(results, len(stored))
+            for storage, result in zip(stored, results, strict=False):
+                if storage in staged:
+                    storage.node = builder.data(result)
+                elif storage.data is not None:
+                    storage.node = storage.data
+                else:
+                    self.attach(storage, result)
         except BaseException:
             self._abandon(stored)
             raise
         self._horizon = captured.nodes[-1].serial
-        self.listener.ran(compiled, captured, results)
-        for storage, result in zip(stored, results, strict=False):
-            if storage in staged:
-                storage.node = builder.data(result)
-            elif storage.data is not None:
-                storage.node = storage.data
-            else:
-                self.attach(storage, result)
         if staged:
             self._run(staged)
         for check, result in zip(checks, results[len(stored) :], strict=True):
@@ -243,6 +259,8 @@ class Recorder:
         """Forget a graph that stopped midway, since some of its writes may have been made."""
         if all(storage.data is None for storage in stored):
             return
+        if self.devices:
+            self.devices.forget()
         for storage in stored:
             node = storage.node
             if storage.exposed and storage.data is not None:

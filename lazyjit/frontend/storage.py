@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from lazyjit.frontend.forms import Form
@@ -36,7 +37,10 @@ class Storage:
 
 def span(array: Any) -> Span:
     """The addresses from an array's first byte to just past its last."""
-    return byte_bounds(array) if array.size else (0, 0)
+    if not array.size:
+        return 0, 0
+    bounds: Span = byte_bounds(array) if isinstance(array, np.ndarray) else array.bounds
+    return bounds
 
 
 def overlap(a: Span, b: Span) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from time import perf_counter_ns
 from typing import Any, TypeVar
 
@@ -220,6 +220,8 @@ def fallback(
     recorder.listener.unrepeatable(f"{name} ran in NumPy: {reason or 'tracing gave up'}", site)
     reals = boundary.hand_over(lazies, f"{name} runs in NumPy")
     args, kwargs = replaced(arguments, _real_leaf)
+    if recorder.devices:
+        function = partial(recorder.devices.through_host, function)
     start = perf_counter_ns()
     recording.site = None  # NumPy may call the user's code back
     try:

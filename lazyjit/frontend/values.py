@@ -80,7 +80,7 @@ def as_lazy(value: Any, dtype: DType | None = None) -> Any:
     if _is_literal(value):
         return boundary.constant(np.array(value, dtype))
     items = [as_lazy(item, dtype) for item in value]
-    dtype = dtype or reduce(np.promote_types, {item.dtype for item in items})
+    dtype = dtype or reduce(np.promote_types, [item.dtype for item in items])
     if len({item.shape for item in items}) > 1:
         raise ValueError("the items have different shapes")
     rows = [builder.reshape(node_of(cast(item, dtype)), (1, *item.shape)) for item in items]

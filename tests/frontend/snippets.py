@@ -1,5 +1,7 @@
 """Uses of every operation, over the arrays of `harness.operands`. Statements end with `; `."""
 
+import numpy as np
+
 
 def _lines(text):
     return [line.strip() for line in text.strip().splitlines()]
@@ -108,16 +110,31 @@ COMPILED = _lines("""
     np.sort(a), np.sort(t, 0), np.sort(a, None), np.argsort(a, 0, "stable"), v.argsort(stable=True)
     a.sort(0); a
     np.partition(a, 2), np.argpartition(v, -2), v.argpartition(1)
-    np.median(a), np.median(t, 1), np.nanmedian(n, 0), np.percentile(a, [5, 95], 0)
+    np.median(a), np.median(t, 1), np.percentile(a, [5, 95], 0)
     np.quantile(t, 0.3, (0, 1), keepdims=True), np.convolve(v, w[:3]), np.correlate(v, w, "same")
     np.interp(a, np.sort(v), w), np.searchsorted(np.sort(v), a), np.sort(v).searchsorted(1, "right")
     np.digitize(a, np.sort(v)), np.isin(k, [1, 2]), np.histogram(a, 4), np.histogram(a, [0, 1, 5])
     np.fft.fft(a), np.fft.ifft(a, 8, 0), np.fft.rfft(a), np.fft.irfft(a), np.fft.fft2(t)
     np.fft.ifft2(a), np.fft.rfft2(a), np.fft.irfft2(a, (5, 7)), np.fft.fftn(t), np.fft.ifftn(a)
+    np.delete(a, -2, 1), np.delete(a, 3), np.insert(v, 0, 1), np.insert(a, -1, v[0], axis=0)
+    np.block([[a, s], [v, w[:5]]]), np.r_[0, v, w[2:]], np.c_[a, v[:5]], np.r_[a, b], a[np.ix_(i, i)]
+    np.vander(v, 3), np.vander(v, increasing=True), np.linalg.matrix_power(s, 5), np.unwrap(a * 3)
+    np.isreal(a), np.iscomplex(a), np.iscomplex(v[0]), np.iscomplex(a * 1j * m)
+    a[:, m[0]] = 0; t[1, m] *= 2; t[..., m] = 1; p[p[:, 0] > 0, 1:] += 1; a[m[:, 0], 2] = 3; a, t, p
     np.fft.rfftn(t), np.fft.irfftn(t)
     np.linalg.solve(s, v[:5]), np.linalg.solve(s, a), np.linalg.inv(s), np.linalg.det(s)
     np.linalg.cholesky(s @ s.T.conj() + np.eye(5, dtype=s.dtype))
 """)
+
+COMPILED += [
+    source
+    for name, source in {
+        "unstack": "np.unstack(t, axis=1), a + 1",
+        "cumulative_sum": "np.cumulative_sum(v), np.cumulative_prod(a, axis=1)",
+        "matvec": "np.matvec(t, v), np.vecmat(v[:5], t)",
+    }.items()
+    if hasattr(np, name)
+]
 
 # Mistakes and rare forms. Each must do as NumPy does, in one way or another.
 ODD = _lines("""
@@ -134,6 +151,10 @@ ODD = _lines("""
     a[[]]
     a[m[0]]
     a[m, 0]
+    t[0, :, m[0]], t[:, m[:, 0], 1], t[None, 1, m], t[2, ..., m[:, 0], :], t[m[:4, 0], None, 1]
+    t[:, m] = t[:, m] * 2; t[0, :, m[0]] = v[:5]; t
+    np.insert(v, 7, 1)
+    np.delete(v, [0, 1]), np.insert(v, 2, w), np.r_[1:4, v], np.r_[v, 1000], np.c_[1, 2]
     a[:, m[0]]
     a[m], a[m].shape, a[m] + a[m][0], a[m] + b[~m].sum(), len(a[m] * 2)
     a[m] + b[~m]

@@ -1,6 +1,7 @@
 """The rules of the table of operations. Importing a module registers its rules."""
 
 from lazyjit.frontend.operations import (
+    composites,
     creation,
     indexing,
     library,
@@ -13,6 +14,6 @@ from lazyjit.frontend.operations import (
 )
 
 __all__ = [
-    "creation", "indexing", "library", "products", "rearrangement", "reductions", "statistics",
-    "ufuncs", "views",
+    "composites", "creation", "indexing", "library", "products", "rearrangement", "reductions",
+    "statistics", "ufuncs", "views",
 ]  # fmt: skip

@@ -226,8 +226,7 @@ def _meshgrid(*xi: Any, sparse: Any = False, indexing: Any = "xy") -> Any:
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     lines = [
-        np.reshape(values.as_lazy(x), [-1 if k == axis else 1 for k in range(len(xi))])
-        for x, axis in zip(xi, axes, strict=True)
+        views.turned(values.as_lazy(x), axis, len(xi)) for x, axis in zip(xi, axes, strict=True)
     ]
     shape = np.broadcast_shapes(*(line.shape for line in lines))
     return tuple(line.copy() if sparse else full(shape, line) for line in lines)

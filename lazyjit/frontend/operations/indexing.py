@@ -57,17 +57,28 @@ def _picks_element(array: Lazy, items: Key) -> bool:
     return len(items) == array.ndim and all(type(x) in (int, LazyScalar) for x in items)
 
 
-def _as_mask(array: Lazy, items: Key) -> Any:
-    """The key's mask, if the key is nothing but a mask of the leading axes."""
-    mask, *rest = items
-    if not (isinstance(mask, Lazy) and mask.dtype == BOOL):
+class _Masked(NamedTuple):
+    """What a key picks whose only array is a mask: `source[mask]`, with its first axis moved."""
+
+    source: Any
+    mask: Any
+    moved: bool
+
+
+def _masked(array: Lazy, items: Key) -> _Masked | None:
+    arrays = [k for k, item in enumerate(items) if isinstance(item, Lazy)]
+    if len(arrays) > 1 or (mask := items[arrays[0]]).dtype != BOOL:
         return None
-    if any(x is not ... and (type(x) is not tuple or x != _WHOLE) for x in rest):
-        return None
-    views.sliced(array, (_WHOLE,) * mask.ndim + tuple(rest))  # the key may be too long
-    if mask.shape != array.shape[: mask.ndim]:
+    before, after = items[: arrays[0]], items[arrays[0] + 1 :]
+    source = views.sliced(array, before + (_WHOLE,) * mask.ndim + after)
+    start = sum(type(item) is not int for item in before)
+    if ... in before:
+        start = source.ndim - mask.ndim - sum(type(item) is not int for item in after)
+    if mask.shape != source.shape[start : start + mask.ndim]:
         raise IndexError("the mask does not match the array")
-    return mask
+    if start:
+        source = np.moveaxis(source, range(start, start + mask.ndim), range(mask.ndim))
+    return _Masked(source, mask, start > 0)
 
 
 class _Places(NamedTuple):
@@ -104,7 +115,7 @@ class _Places(NamedTuple):
 def _places(array: Lazy, items: Key) -> _Places:
     picking = [k for k, x in enumerate(items) if type(x) is int or isinstance(x, Lazy)]
     if any(isinstance(x, Lazy) and x.dtype == BOOL for x in items):
-        raise Unsupported("a mask is supported only as the whole index, on the leading axes")
+        raise Unsupported("the mask is not the only array of the index, or not its first axis")
     basic = tuple(_WHOLE if k in picking else x for k, x in enumerate(items))
     source = views.sliced(array, basic)
     ellipsis = basic.index(...) if ... in basic else len(basic)
@@ -142,8 +153,8 @@ def getitem(a: Array, key: Any) -> Any:
     if not advanced:
         view = views.sliced(array, items)
         return view if view.shape or ... in items else values.decayed(view)
-    if (mask := _as_mask(array, items)) is not None:
-        return selections.select(array, mask)
+    if (masked := _masked(array, items)) and not masked.moved:
+        return selections.select(masked.source, masked.mask)
     result = _gathered(array, items)
     return result if any(item is ... for item in items) else values.decayed(result)
 
@@ -171,13 +182,6 @@ def assignable(value: Any, dtype: DType, rank: int) -> Any:
     return values.cast(array, dtype)
 
 
-def _stored(value: Any, dtype: DType, rank: int) -> Any:
-    """`assignable`, but a masked read keeps its unknown length."""
-    if type(value) is Selection and value.ndim <= rank:
-        return values.cast(value, dtype)
-    return assignable(value, dtype, rank)
-
-
 @operation("__setitem__")
 def _setitem(a: Target, key: Any, value: Any) -> None:
     items, advanced = _parse(a, key)
@@ -189,15 +193,21 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
             return values.prepare_write(view)
         return values.write(view, assignable(value, a.dtype, view.ndim))
     values.prepare_write(a)
-    if (mask := _as_mask(a, items)) is not None:
-        if a.ndim == mask.ndim and np.ndim(value) > 1:
-            raise TypeError("the value has too many axes")
-        whole = selections.spread(_stored(value, a.dtype, a.ndim - mask.ndim + 1), mask, a.ndim)
-        if whole is None:
-            raise Unsupported("the length of the value must match the mask's count")
-        return values.write(a, np.where(selections.widened(mask, a.ndim), whole, a))
+    if masked := _masked(a, items):
+        return _assign_where(*masked, value)
     places = _places(a, items)
     return _scatter(places, assignable(value, a.dtype, len(places.shape)), None)
+
+
+def _assign_where(source: Any, mask: Any, moved: bool, value: Any) -> None:
+    if np.ndim(value) > (0 if moved else source.ndim - mask.ndim + 1):
+        raise Unsupported("the value has too many axes")
+    if type(value) is not Selection:
+        value = assignable(value, source.dtype, source.ndim)
+    whole = selections.spread(values.cast(value, source.dtype), mask, source.ndim)
+    if whole is None:
+        raise Unsupported("the length of the value must match the mask's count")
+    values.write(source, np.where(selections.widened(mask, source.ndim), whole, source))
 
 
 def _is_same_view(view: Lazy, value: Any) -> bool:

@@ -145,10 +145,9 @@ def _summary(function: Function, a: Lazy, axis: Any, keepdims: Any, **options: A
     return _step(invocation, [a], np.shape(_constant(options.get("q"))) + tuple(shape))
 
 
-def _register_median(function: Function) -> None:
-    @operation(function)
-    def rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
-        return _summary(function, a, axis, keepdims)
+@operation(np.median)
+def _median(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return _summary(np.median, a, axis, keepdims)
 
 
 def _register_quantile(function: Function) -> None:
@@ -159,8 +158,6 @@ def _register_quantile(function: Function) -> None:
         return _summary(function, a, axis, keepdims, q=q, method=method)
 
 
-_register_median(np.median)
-_register_median(np.nanmedian)
 _register_quantile(np.quantile)
 _register_quantile(np.percentile)
 

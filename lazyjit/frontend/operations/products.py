@@ -117,7 +117,7 @@ def _tensordot(a: Any, b: Any, left: Axes, right: Axes) -> Any:
     return _einstein([(a, range(a.ndim)), (b, own)], free)
 
 
-def _batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
+def batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
     """A product over the last axes of two stacks, whose other axes broadcast."""
     if a.ndim < len(left) or b.ndim < len(right):
         raise ValueError("an operand has too few axes")
@@ -131,12 +131,12 @@ def _batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
 @operation(np.matmul, np.linalg.matmul, out=True)
 def matmul(a: Array, b: Array, /) -> Any:
     rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
-    return _batched(a, b, rows + "k", "k" + columns, rows + columns)
+    return batched(a, b, rows + "k", "k" + columns, rows + columns)
 
 
 @operation(np.vecdot, np.linalg.vecdot, out=True)
 def _vecdot(a: Array, b: Array, /) -> Any:
-    return _batched(a.conj(), b, "k", "k", "")
+    return batched(a.conj(), b, "k", "k", "")
 
 
 @operation(np.dot, "dot")

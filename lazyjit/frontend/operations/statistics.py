@@ -108,7 +108,7 @@ def _average(a: Array, axis: Any = None, weights: Any = None, *, keepdims: Any =
         axis = normalize_axis_index(values.integer(axis), a.ndim)
         if weights.shape != (a.shape[axis],):
             raise ValueError("the weights do not match the axis")
-        weights = weights.reshape([-1 if k == axis else 1 for k in range(a.ndim)])
+        weights = views.turned(weights, axis, a.ndim)
     dtype = np.result_type(_inexact(a), weights.dtype)
     scale = weights.sum(axis, dtype, keepdims=keepdims)
     checks.require(scale != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
@@ -150,7 +150,7 @@ def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: A
 @operation(np.trapezoid)
 def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     if x is not None and (x := values.as_lazy(x)).ndim == 1:
-        dx = np.diff(x).reshape([-1 if k == axis % y.ndim else 1 for k in range(y.ndim)])
+        dx = views.turned(np.diff(x), axis, y.ndim)
     elif x is not None:
         dx = np.diff(x, axis=axis)
     index = normalize_axis_index(values.integer(axis), y.ndim)

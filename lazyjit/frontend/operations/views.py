@@ -77,6 +77,11 @@ def along(array: Any, axis: int, start: Any = None, stop: Any = None, step: Any 
     return sliced(array, ((None,),) * axis + ((start, stop, step),))
 
 
+def turned(line: Any, axis: int, rank: int) -> Any:
+    """An array's elements along one axis of several."""
+    return line.reshape([-1 if k == axis % rank else 1 for k in range(rank)])
+
+
 def _register_view(function: Callable[..., Any], *keys: Any) -> None:
     def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(a, np.ndarray) and function not in _ARRAY_MAKERS:

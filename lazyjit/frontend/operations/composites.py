@@ -1,0 +1,150 @@
+"""Conveniences that are a few lines over other operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend import values
+from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.operations import indexing, products, reductions, views
+from lazyjit.frontend.operations.views import along
+from lazyjit.frontend.proxies import Lazy, pinned
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array, Operand
+from lazyjit.ir.scalar import BOOL
+
+
+def _where_present(name: str, rule: Callable[..., Any]) -> None:
+    """Register a function that came after NumPy 2.0."""
+    if hasattr(np, name):
+        operation(getattr(np, name))(rule)
+
+
+def _unstack(x: Any, /, *, axis: Any = 0) -> Any:
+    return tuple(np.moveaxis(views.viewable(x), axis, 0))
+
+
+def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
+    def rule(x: Array, /, *, axis: Any = None, dtype: Any = None) -> Any:
+        if axis is None and x.ndim != 1:
+            raise ValueError("the axis must be given")
+        return reductions.accumulate(ufunc, x, axis or 0, dtype)
+
+    return rule
+
+
+def _matvec(a: Array, b: Array, /) -> Any:
+    return products.batched(a, b, "ik", "k", "i")
+
+
+def _vecmat(a: Array, b: Array, /) -> Any:
+    return products.batched(a.conj(), b, "k", "kj", "j")
+
+
+_where_present("unstack", _unstack)
+_where_present("cumulative_sum", _cumulative(np.add))
+_where_present("cumulative_prod", _cumulative(np.multiply))
+_where_present("matvec", _matvec)
+_where_present("vecmat", _vecmat)
+
+
+@operation(np.delete)
+def _delete(arr: Array, obj: Any, axis: Any = None) -> Any:
+    """One position."""
+    a, axis = indexing.flat_unless(arr, axis)
+    k = range(a.shape[axis])[values.integer(obj)]
+    return values.joined([along(a, axis, 0, k), along(a, axis, k + 1)], axis, views.layout(a, "A"))
+
+
+@operation(np.insert)
+def _insert(arr: Array, obj: Any, value: Any, /, axis: Any = None) -> Any:
+    """One scalar at one position."""
+    a, axis = indexing.flat_unless(arr, axis)
+    k = values.integer(obj)
+    if np.ndim(value) or abs(k) > a.shape[axis]:
+        raise Unsupported("only a scalar at a valid position is supported")
+    shape = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
+    middle = np.broadcast_to(values.cast(values.as_lazy(value, a.dtype), a.dtype), shape)
+    parts = [along(a, axis, 0, k), middle, along(a, axis, k)]
+    return values.joined(parts, axis, views.layout(a, "A"))
+
+
+@operation(np.block)
+def _block(arrays: Any) -> Any:
+    """Rows of matrices and scalars."""
+    if type(arrays) is not list or any(type(row) is not list for row in arrays):
+        raise Unsupported("only a list of rows is supported")
+    if any(type(cell) in (list, tuple) for row in arrays for cell in row):
+        raise Unsupported("only a list of rows is supported")
+    rows = [[views.at_least(values.as_lazy(cell), 2) for cell in row] for row in arrays]
+    return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
+
+
+def joined_by_subscript(source: Any, key: Any) -> Any:
+    """`np.r_[key]` and `np.c_[key]`, for arrays and scalars."""
+    items = list(map(values.operand, key if type(key) is tuple else (key,)))
+    dtype = values.promoted(*items)
+    parts = [values.cast(values.as_lazy(item, dtype), dtype) for item in items]
+    if source is np.r_:
+        return np.concatenate([views.at_least(part, 1) for part in parts])
+    return np.concatenate([p if p.ndim > 1 else views.at_least(p, 2).T for p in parts], -1)
+
+
+@operation(np.ix_)
+def _ix(*args: Any) -> Any:
+    """Vectors of integers."""
+    lines = list(map(views.viewable, args))
+    if any(line.ndim != 1 or line.dtype.kind not in "iu" for line in lines):
+        raise Unsupported("only vectors of integers are supported")
+    return tuple(views.turned(line, axis, len(lines)) for axis, line in enumerate(lines))
+
+
+@operation(np.vander)
+def _vander(x: Array, N: Any = None, increasing: Any = False) -> Any:
+    (length,) = x.shape
+    count = length if N is None else values.integer(N)
+    if count < 1:
+        raise Unsupported("there must be a column")
+    x = values.cast(x, np.promote_types(x.dtype, int))
+    powers = [np.ones_like(x), x][:count]
+    while len(powers) < count:
+        powers.append(powers[-1] * x)
+    return np.stack(powers if increasing else powers[::-1], -1)
+
+
+@operation(np.linalg.matrix_power)
+def _matrix_power(a: Array, n: Any) -> Any:
+    """Exponents from 2 up."""
+    n = values.integer(n)
+    if n < 2 or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise Unsupported("only square matrices and exponents from 2 up are supported")
+    half = a if n < 4 else _matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
+
+
+@operation(np.unwrap)
+def _unwrap(p: Array, *, axis: Any = -1, period: Operand = 2 * np.pi) -> Any:
+    """Floats."""
+    period = pinned(period)
+    if p.dtype.kind != "f" or isinstance(period, Lazy) or values.promoted(p, period) != p.dtype:
+        raise Unsupported("only floats with a Python number as the period are supported")
+    steps, half = np.diff(p, axis=axis), period / 2
+    wrapped = (steps + half) % period - half
+    wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
+    correction = np.where(abs(steps) < half, 0, wrapped - steps).cumsum(axis)
+    part = partial(along, p, axis % p.ndim)
+    return values.joined([part(0, 1), part(1) + correction], axis % p.ndim, views.layout(p, "K"))
+
+
+@operation(np.isreal)
+def _isreal(x: Array) -> Any:
+    return x.imag == 0
+
+
+@operation(np.iscomplex)
+def _iscomplex(x: Array) -> Any:
+    return x.imag != 0 if x.dtype.kind == "c" else values.decayed(values.filled(0, x.shape, BOOL))

@@ -1,0 +1,140 @@
+"""Generated expressions, indices, reductions and products, on both backends against NumPy."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+
+import lazyjit
+from lazyjit.frontend.elementwise import RULES
+from lazyjit.ir.casts import DTYPES
+from tests.frontend.harness import LAYOUTS, check
+
+REAL = [dtype for dtype in DTYPES if dtype.kind != "c"]
+# They show the sign of a NaN or of a tie between zeros, or cast a float that may be out of range.
+OPEN = {"signbit", "copysign", "maximum", "minimum", "fmax", "fmin", "reciprocal", "nextafter"}
+EXACT = [
+    getattr(np, name)
+    for name, rules in sorted(RULES.items())
+    if name not in OPEN and all(r.ulps == 0 for r in rules if r.dtypes and r.dtypes[0].kind != "c")
+]
+SHAPES = npst.array_shapes(min_dims=1, max_dims=4, min_side=1, max_side=5) | st.sampled_from(
+    [(67,), (3, 37), (19, 2, 18), (0, 3), (2, 0, 1)]
+)
+examples = settings(max_examples=2 * settings().max_examples)
+
+
+@st.composite
+def makers(draw, shape, dtypes=DTYPES, special=False):
+    """A function that makes the same array afresh. Its numbers are small and whole, or special."""
+    dtype, layout = draw(st.sampled_from(dtypes)), draw(st.sampled_from(list(LAYOUTS)))
+    pool = np.arange(-2 * (dtype.kind != "u"), 4).astype(dtype)
+    if special and dtype.kind == "f":
+        info = np.finfo(dtype)
+        pool = [*pool, -0.0, 0.1, np.nan, np.inf, -np.inf, info.max, info.smallest_subnormal]
+    elif special and dtype.kind in "iu":
+        pool = [*pool, np.iinfo(dtype).min, np.iinfo(dtype).max]
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
+    array = np.asarray(rng.choice(np.array(pool, dtype), shape))
+    if dtype.kind == "c":
+        array.imag = rng.integers(-2, 3, shape)
+    return lambda: LAYOUTS[layout](array.copy()) if shape else array.copy()
+
+
+def agree(backend, source, exact=True, **named):
+    with lazyjit.options(backend=backend):
+        counters, _ = check(source, lambda: {name: make() for name, make in named.items()}, exact)
+    assert counters["CompileFailure"] == 0
+
+
+def calls(operands):
+    def call(ufunc):
+        arguments = st.tuples(st.sampled_from("xyz") | operands, *[operands] * (ufunc.nin - 1))
+        suffix = "[1]" if ufunc.nout > 1 else ""
+        return arguments.map(lambda a: f"np.{ufunc.__name__}({', '.join(a)}){suffix}")
+
+    choices = st.tuples(operands, operands).map(lambda a: f"np.where(x > y, {a[0]}, {a[1]})")
+    casts = st.tuples(operands, st.sampled_from(["f2", "f4", "f8", "?"]))
+    return (
+        st.sampled_from(EXACT).flatmap(call)
+        | choices
+        | casts.map(lambda a: f"(z + {a[0]}).astype('{a[1]}')")
+    )
+
+
+LEAVES = st.sampled_from(["x", "y", "z", "x", "y", "2", "-1", "0.5", "True", "np.float32(3)"])
+
+
+@examples
+@given(st.data(), SHAPES, calls(st.recursive(LEAVES, calls, max_leaves=6)))
+def test_exact_expressions_give_numpys_bits(backend, data, shape, source):
+    others = npst.broadcastable_shapes(
+        shape, max_dims=len(shape), min_side=1, max_side=max(*shape, 1)
+    )
+    shapes = {"x": shape, "y": data.draw(others), "z": data.draw(st.sampled_from([shape, ()]))}
+    agree(backend, source, **{n: data.draw(makers(s, REAL, True)) for n, s in shapes.items()})
+
+
+@examples
+@given(st.data(), SHAPES)
+def test_reductions_and_scans_agree_over_any_axes(backend, data, shape):
+    axis = data.draw(st.integers(-len(shape), len(shape) - 1))
+    axes = data.draw(npst.valid_tuple_axes(len(shape)) | st.none())
+    several = "sum max min any all mean var std ptp count_nonzero nansum nanmax nanmean nanstd"
+    name = data.draw(st.sampled_from(several.split()))
+    single = data.draw(st.sampled_from(["argmax", "argmin", "cumsum", "maximum.accumulate"]))
+    masked = ", where=y > 0" if name in ("sum", "any", "all", "mean") else ""
+    keep = data.draw(st.booleans())
+    source = f"np.{name}(x, axis={axes}, keepdims={keep}{masked}), np.{single}(x, axis={axis})"
+    x, y = data.draw(makers(shape)), data.draw(makers(shape[-1:], REAL))
+    agree(backend, source, False, x=x, y=y)
+
+
+@st.composite
+def keys(draw, shape):
+    """An index of slices, integers, new axes, and the arrays `i` and `x > 0`."""
+    items = []
+    for length in shape[: draw(st.integers(0, len(shape)))]:
+        position = st.integers(-length, max(length - 1, 0)).map(str)
+        section = st.slices(length).map(repr)
+        items += draw(st.sampled_from([[], [], ["None"]]))
+        items.append(draw(position | section | st.just(f"i % {length or 1} - 1")))
+    return draw(st.sampled_from([f"({', '.join([*items, '...'])},)", "x > 0", "x[..., 0] > 0"]))
+
+
+@examples
+@given(st.data(), SHAPES, npst.array_shapes(max_dims=2, max_side=4))
+def test_any_index_reads_and_writes_numpys_elements(backend, data, shape, index_shape):
+    key = data.draw(keys(shape))
+    use = data.draw(st.sampled_from(["x[K]", "x[K] = 1; x", "x[K] += x[K]; x", "x[K].sum()"]))
+    x, i = data.draw(makers(shape, REAL)), data.draw(makers(index_shape, [np.dtype("i2")]))
+    agree(backend, use.replace("K", key), x=x, i=i)
+
+
+REARRANGEMENTS = [
+    "np.roll({0}, {2}, {1})", "np.flip({0}, {1})", "np.repeat({0}, 2, {1})", "np.tile({0}, 2)",
+    "np.concatenate([{0}] * 2, {1})", "np.pad({0}, (1, {2} % 3), 'edge')", "np.pad({0}, {2} % 2)",
+    "np.moveaxis({0}, {1}, 0)", "np.diff({0}, axis={1})", "np.tril({0}, {2})", "({0} * 2)",
+    "np.stack([{0}] * 2, {1})", "{0}.reshape(-1, 1)", "{0}.T.ravel()", "np.pad({0}, 1, 'wrap')",
+]  # fmt: skip
+
+
+@examples
+@given(st.data(), SHAPES, st.lists(st.sampled_from(REARRANGEMENTS), min_size=1, max_size=3))
+def test_rearrangements_compose(backend, data, shape, steps):
+    source = "x"
+    for step in steps:
+        source = step.format(source, data.draw(st.integers(-1, 0)), data.draw(st.integers(-3, 3)))
+    agree(backend, source, x=data.draw(makers(shape)))
+
+
+@examples
+@given(st.data(), st.lists(st.text("ijkl", min_size=1, max_size=3), min_size=2, max_size=3))
+def test_einsum_agrees_whether_it_fuses_or_calls_blas(backend, data, terms):
+    extents = {label: data.draw(st.sampled_from([1, 2, 3, 24, 25])) for label in "ijkl"}
+    output = data.draw(st.lists(st.sampled_from(sorted("".join(terms))), unique=True, max_size=3))
+    dtypes = [np.dtype(name) for name in ("?", "i1", "i8", "f8", "c16")]
+    shapes = [tuple(map(extents.get, term)) for term in terms]
+    named = {name: data.draw(makers(s, dtypes)) for name, s in zip("xyz", shapes, strict=False)}
+    source = f"np.einsum('{','.join(terms)}->{''.join(output)}', {', '.join(named)})"
+    agree(backend, source, False, **named)

@@ -1,0 +1,74 @@
+"""Systematic tests of the table: every entry, on every dtype and layout, against NumPy."""
+
+import ast
+import runpy
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lazyjit
+from lazyjit.frontend.calls import SUBSCRIPT_RULES
+from lazyjit.frontend.elementwise import RULES
+from lazyjit.frontend.table import OPERATIONS
+from lazyjit.ir.casts import DTYPES
+from tests.frontend.harness import LAYOUTS, check, fallbacks, operands
+from tests.frontend.snippets import COMPILED, ODD
+
+ROOT = Path(__file__).parents[2]
+VARIANTS = [(dtype, "C") for dtype in DTYPES] + [("f8", layout) for layout in LAYOUTS]
+
+
+def separately(source):
+    """A snippet's expressions one by one, so that an error in one does not hide the others."""
+    statement = ast.parse(source).body[0]
+    if "; " in source or not isinstance(statement.value, ast.Tuple):
+        return [source]
+    return [ast.unparse(expression) for expression in statement.value.elts]
+
+
+def test_every_entry_of_the_table_has_a_snippet():
+    named = set()
+    for node in ast.walk(ast.parse("\n".join(COMPILED))):
+        if isinstance(node, ast.Attribute):
+            path = ast.unparse(node)
+            is_numpys = path.startswith("np.") and path.replace(".", "").isidentifier()
+            named |= {eval(path), path} if is_numpys and callable(eval(path)) else {node.attr}
+    missing = (set(OPERATIONS) | set(SUBSCRIPT_RULES)) - named
+    assert missing == {"__getitem__", "__setitem__"}
+
+
+@pytest.mark.parametrize("source", COMPILED)
+def test_a_supported_operation_compiles_into_one_graph(source):
+    with lazyjit.options(backend="cpu", strict=True):
+        counters, want = check(source)
+    assert not isinstance(want, Exception)
+    assert counters["Sync"] <= 1
+    assert fallbacks(counters) == []
+
+
+@pytest.mark.parametrize("source", COMPILED + ODD)
+def test_an_operation_does_as_numpy_does_for_every_dtype_and_layout(source):
+    with lazyjit.options(backend="numpy"):
+        for expression in separately(source):
+            for variant in VARIANTS:
+                check(expression, partial(operands, *variant))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in RULES if isinstance(getattr(np, name, 0), np.ufunc)]
+)
+def test_a_ufunc_promotes_as_numpy_does_and_never_falls_back(name):
+    pairs = ["a, b", "a, k", "m, a", "a, 2", "1.5, a", "a, np.float32(3)", "True, v[0]"]
+    with lazyjit.options(backend="numpy"):
+        for arguments in pairs if getattr(np, name).nin == 2 else ["a", "v[0]"]:
+            for dtype in ("?", "u1", "i4", "u8", "f2", "f8", "c8"):
+                counters, want = check(f"np.{name}({arguments})", partial(operands, dtype))
+                assert isinstance(want, Exception) or fallbacks(counters) == []
+
+
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="the page lists what NumPy 2.2 added")
+def test_the_page_of_operations_is_current():
+    script = runpy.run_path(str(ROOT / "scripts/operations_doc"))
+    assert script["TARGET"].read_text("utf-8") == script["render"](), "run scripts/operations_doc"
