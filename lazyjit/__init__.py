@@ -1,7 +1,7 @@
 """A JIT for NumPy: put `@lazyjit.trace` on a function and change nothing else."""
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lazyjit import metrics as metrics
 from lazyjit.backends import threads as _threads  # noqa: F401  (registers with threadpoolctl)
@@ -13,6 +13,8 @@ from lazyjit.settings import describe_options as describe_options
 from lazyjit.settings import get_option as get_option
 from lazyjit.settings import options as options
 from lazyjit.settings import set_option as set_option
+from lazyjit.tracing import Traced as Traced
+from lazyjit.tracing import trace as trace
 
 __version__ = "0.1.0"
 
@@ -34,3 +36,12 @@ else:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_DEFERRED})
+
+
+def _explain(function: Any, args: Any, kwargs: Any) -> Any:
+    from lazyjit.explain import explain
+
+    return explain(function, args, kwargs)
+
+
+Traced.explainer = _explain

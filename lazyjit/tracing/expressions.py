@@ -89,8 +89,7 @@ class Expressions:
                 return self._call(node, "call")
             case ast.BinOp():
                 operands = value(node.left), value(node.right)
-                name = "binary_literal" if is_number(node.right) else "binary"
-                return hook(node, name, type(node.op).__name__, *operands)
+                return hook(node, "binary", type(node.op).__name__, *operands)
             case ast.UnaryOp(op=ast.Not()):
                 return replaced(node, operand=self.condition(node.operand))
             case ast.UnaryOp() if not is_number(node):
@@ -106,12 +105,12 @@ class Expressions:
                 name = node.target.id
                 assignment = replaced(node, value=self.assigned(value(node.value), [name]))
                 notices = self.notices(node, [name])
-                return hook(node, "first", assignment, *notices) if notices else assignment
+                return hook(node, "pick", 0, assignment, *notices) if notices else assignment
             case ast.Lambda():
                 return replaced(node, args=self.signature(node.args))
             case ast.GeneratorExp():
                 shared = closure_over(self.names.mentioned(node))
-                return hook(node, "result", hook(node, "after_sharing", shared, "a generator", node))
+                return hook(node, "pick", 1, hook(node, "share", shared, "a generator"), node)
         return self._display(node)
 
     def _display(self, node: ast.expr) -> ast.expr:
@@ -158,7 +157,7 @@ class Expressions:
         return node if isinstance(node, ast.Constant) else hook(node, "concrete", self.value(node))
 
     def _call(self, node: ast.Call, kind: str) -> ast.expr:
-        """The hook returns something to call, so that the callee's caller is the user's frame."""
+        """One hook prepares the call and the user's frame makes it, as the callee expects."""
         name = _last_name(node.func)
         iterated = 0
         if kind == "stream" and name in _ADAPTERS:
@@ -168,15 +167,19 @@ class Expressions:
         args = [self._source(arg) for arg in node.args[:iterated]]
         args += [self.value(arg) for arg in node.args[iterated:]]
         callee = self.value(node.func)
-        if name in _FRAME_READERS and node.args and isinstance(args[0], ast.Constant | ast.JoinedStr):
+        if (
+            name in _FRAME_READERS
+            and node.args
+            and isinstance(args[0], ast.Constant | ast.JoinedStr)
+        ):
             everything = closure_over(sorted(self.names.own))
-            callee = hook(node, "first", callee, hook(node, "share", everything, f"{name}()"))
+            callee = hook(node, "pick", 0, callee, hook(node, "share", everything, f"{name}()"))
         prepared = hook(node, kind, callee, *args)
         for keyword in node.keywords:
             given = self.value(keyword.value)
             given = given if keyword.arg else hook(keyword, "mapping", given)
             prepared.keywords.append(replaced(keyword, value=given))
-        return hook(node, "result", replaced(node, func=prepared, args=[], keywords=[]))
+        return hook(node, "result", prepared, hook(node, "prepared"))
 
     def _source(self, node: ast.expr) -> ast.expr:
         """A value that is about to be iterated, and has no other use."""

@@ -17,7 +17,6 @@ from lazyjit.tracing.expressions import (
     Expressions,
     closure_over,
     hook,
-    is_number,
     pattern_of,
     replaced,
     variable,
@@ -142,7 +141,7 @@ class _Statements(Expressions):
             case ast.With():
                 return [self._with(node)]
             case ast.Try() | ast.TryStar():
-                return [self._try(node)]
+                return [*_run([hook(node, "settled", None)]), self._try(node)]
             case ast.Raise():
                 error, cause = (part and self.value(part) for part in (node.exc, node.cause))
                 return [replaced(node, exc=error, cause=cause)]
@@ -186,7 +185,7 @@ class _Statements(Expressions):
         return [ast.copy_location(assignment, at), *self._noticed(at, *targets)]
 
     def _augmented(self, node: ast.AugAssign) -> list[ast.stmt]:
-        operation = type(node.op).__name__, self.value(node.value), is_number(node.value)
+        operation = type(node.op).__name__, self.value(node.value)
         if isinstance(node.target, ast.Name):
             name, current = node.target.id, self.value(replaced(node.target, ctx=ast.Load()))
             result = self.assigned(hook(node, "in_place", current, *operation), [name])
@@ -264,7 +263,9 @@ class _Statements(Expressions):
             return [*_run(before), node, *self._noticed(node, node)]
         before = [hook(node, "importing", node.module, *(alias.name for alias in node.names))]
         loads = [
-            _assign(node, alias.asname or alias.name, hook(node, "imported", node.module, alias.name))
+            _assign(
+                node, alias.asname or alias.name, hook(node, "imported", node.module, alias.name)
+            )
             for alias in node.names
         ]
         return [*_run(before), node, *loads, *self._noticed(node, node)]

@@ -1,0 +1,305 @@
+"""Hooks for attributes, globals and closure cells."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+import sys
+from collections import namedtuple
+from contextlib import suppress
+from enum import Enum, EnumType
+from functools import partial
+from types import (
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from lazyjit.tracing import containers, helpers
+from lazyjit.tracing.session import Session, Store
+from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol
+from lazyjit.tracing.tape import Variable
+from lazyjit.tracing.values import (
+    ATOMS,
+    CONTAINERS,
+    LAZY,
+    LIMITS,
+    MISSING,
+    ArrayMethod,
+    Wrapper,
+    is_tuple,
+    lookup,
+    name_of,
+)
+
+# Classes written in C that get and set attributes as `object` does.
+_ORDINARY = (object, SimpleNamespace, tuple, dict, list, partial, FunctionType, np.ufunc)
+_GETTERS = [kind.__getattribute__ for kind in _ORDINARY]
+_SETTERS = (object.__setattr__, SimpleNamespace.__setattr__)
+_FIELD = type(namedtuple("_", "field").field)
+_C_METHODS = (MethodDescriptorType, WrapperDescriptorType)
+_BUILTINS = vars(builtins)
+
+
+def _is_data_descriptor(found: Any) -> bool:
+    return hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
+
+
+def is_ordinary(kind: type) -> bool:
+    """Whether a class reads attributes as `object` does."""
+    return kind.__getattribute__ in _GETTERS
+
+
+def is_computed(kind: type, name: str) -> bool:
+    """Whether assigning to the attribute runs a descriptor other than a slot."""
+    found = lookup(kind, name)
+    return _is_data_descriptor(found) and type(found) is not MemberDescriptorType
+
+
+def load(session: Session, holder: Any, name: str) -> Any:
+    """Read an attribute that is known to run nobody's code."""
+    place = id(holder), name
+    if place in session.stores:
+        return session.stores[place].value
+    value = getattr(holder, name)
+    if holder not in session.outside:
+        return value
+    held = session.recall(place, value)
+    if held is MISSING:
+        code = session.tape.dotted("{}", name)
+        if lookup(type(holder), "__getattr__") is not MISSING:  # which a guard must not run
+            code = f"object.__getattribute__({{}}, {session.tape.literal(name)})"
+        held = session.load(place, value, session.origin(holder), code, f"{{}}.{name}")
+    return held
+
+
+def attribute(session: Session, holder: Any, name: str) -> Any:
+    kind = type(holder)
+    if name == "__class__" and kind in STAND_INS:
+        return containers.real_type(holder)
+    if kind in LAZY:
+        value = _of_lazy(holder, name)
+    elif session.is_over:
+        value = MISSING
+    elif kind is ModuleType:
+        found = vars(holder).get(name, MISSING)
+        value = found if found is MISSING else from_global(session, found, vars(holder), name)
+    elif kind is Symbol or kind is Conversion:
+        value = getattr(containers.plain(session, holder), name)
+    elif kind in ATOMS or kind in CONTAINERS or kind in LIMITS or kind is slice:
+        value = getattr(holder, name)
+    elif kind is super:
+        value = _of_class(session, holder.__self__, name, holder.__thisclass__)
+    elif issubclass(kind, type):
+        value = _of_type(session, holder, name)
+    elif issubclass(kind, Enum) and name in ("name", "value"):
+        value = load(session, holder, f"_{name}_")
+    else:
+        value = _of_instance(session, holder, name)
+    if value is MISSING:
+        return session.foreign(getattr, f"it reads {name_of(holder)}.{name}", holder, name)
+    return value
+
+
+def _of_lazy(array: Any, name: str) -> Any:
+    found = getattr(array.__class__, name, MISSING)
+    if type(found) in _C_METHODS:
+        return MISSING if name.startswith("__") else ArrayMethod(array, name)
+    if found is MISSING:
+        raise AttributeError(f"'numpy.{array.__class__.__name__}' object has no attribute {name!r}")
+    return MISSING if name.startswith("__") else getattr(array, name)
+
+
+def _of_type(session: Session, kind: type, name: str) -> Any:
+    if isinstance(kind, EnumType) and name in kind.__members__:
+        return kind.__members__[name]
+    if name in ("__name__", "__qualname__"):
+        return getattr(kind, name)
+    found = lookup(kind, name)
+    is_simple = type(found) in (FunctionType, classmethod, staticmethod, *_C_METHODS)
+    if found is MISSING or _is_data_descriptor(lookup(type(kind), name)):
+        return MISSING
+    if is_simple or isinstance(found, Wrapper) or not hasattr(type(found), "__get__"):
+        return load(session, kind, name)
+    return MISSING
+
+
+def _of_instance(session: Session, holder: Any, name: str) -> Any:
+    kind = type(holder)
+    if not is_ordinary(kind):
+        return MISSING
+    if name == "__class__" and lookup(kind, name) is vars(object)[name]:
+        return kind
+    found = lookup(kind, name)
+    if type(found) is _FIELD and is_tuple(kind):
+        return containers.element(session, holder, kind._fields.index(name))
+    if type(found) is MemberDescriptorType or (kind is FunctionType and name == "__name__"):
+        with suppress(AttributeError):
+            return load(session, holder, name)
+        return MISSING
+    if not _is_data_descriptor(found):
+        own = _namespace(holder)
+        if name in own or (id(holder), name) in session.stores:
+            return load(session, holder, name)
+        if found is not MISSING and (variable := session.origin(holder)) and own is not _NO_DICT:
+            test = f"{session.tape.literal(name)} not in {variable.name}.__dict__"
+            session.tape.require_that(test, variable, f"has its own {name} now")
+    return _of_class(session, holder, name)
+
+
+_NO_DICT: dict[str, Any] = {}
+
+
+def _namespace(holder: Any) -> dict[str, Any]:
+    if not type(holder).__dictoffset__:
+        return _NO_DICT
+    namespace: dict[str, Any] = object.__getattribute__(holder, "__dict__")
+    return namespace
+
+
+def _of_class(session: Session, holder: Any, name: str, after: type | None = None) -> Any:
+    """An attribute that an object gets from its class, or from the bases that follow `after`."""
+    kind = type(holder)
+    if after is not None and after not in kind.__mro__:
+        return MISSING
+    found = lookup(kind, name, after)
+    binds = type(found) in (FunctionType, *_C_METHODS) or isinstance(found, Wrapper)
+    is_simple = type(found) in (property, classmethod, staticmethod)
+    if found is MISSING or not (binds or is_simple or not hasattr(type(found), "__get__")):
+        return MISSING
+    if _is_data_descriptor(lookup(type(kind), name)):
+        return MISSING
+    if after is None:
+        value = load(session, kind, name)
+    else:
+        tape, raw = session.tape, getattr(super(after, kind), name)
+        code = tape.dotted(f"super({tape.literal(after)}, {{}})", name)
+        value = session.load((id(after), (kind, name)), raw, session.origin(kind), code, name)
+    if type(found) is property:
+        getter = load(session, value, "fget")
+        is_hookable = type(getter) is FunctionType and helpers.is_users(session, getter)
+        # An AttributeError inside a property falls back on `__getattr__`.
+        if not is_hookable or lookup(kind, "__getattr__") is not MISSING:
+            return MISSING
+        getter = helpers.with_hooks(session, getter)
+        return MISSING if getter is None else getter(holder)
+    return MethodType(value, holder) if binds else value
+
+
+def has_attribute(session: Session, holder: Any, name: str) -> Any:
+    """Whether an ordinary object has an attribute, or MISSING if only running code can tell."""
+    kind = type(holder)
+    if kind in STAND_INS or kind in ATOMS or kind in CONTAINERS:
+        return hasattr(containers.real_type(holder), name)
+    found = lookup(kind, name)
+    if not is_ordinary(kind) or lookup(kind, "__getattr__") is not MISSING:
+        return MISSING
+    if hasattr(type(found), "__get__") and type(found) not in (FunctionType, MemberDescriptorType):
+        return MISSING
+    if (id(holder), name) in session.stores:
+        return True
+    outcome = hasattr(holder, name)
+    if variable := session.origin(holder):
+        test = f"hasattr({variable.name}, {session.tape.literal(name)}) is {outcome}"
+        session.tape.require_that(test, variable, f"has {'lost' if outcome else 'gained'} {name}")
+    else:
+        session.fix(holder)
+    return outcome
+
+
+def set_attribute(session: Session, holder: Any, name: str, value: Any) -> None:
+    kind = type(holder)
+    has_room = kind.__dictoffset__ or type(lookup(kind, name)) is MemberDescriptorType
+    is_simple = kind.__setattr__ in _SETTERS and has_room and not is_computed(kind, name)
+    if session.is_over or kind in STAND_INS or not is_simple:
+        session.foreign(setattr, f"it sets {name_of(holder)}.{name}", holder, name, value)
+    elif holder not in session.outside:
+        setattr(holder, name, value)
+    else:
+        variable, tape = session.origin(holder), session.tape
+        if variable is None:
+            session.fix(holder)
+        target = tape.dotted(variable.name if variable else "", name)
+        code = f"{target} = {{}}"
+        if target.startswith("getattr("):
+            code = f"set{target[3:-1]}, {{}})"
+        session.store(
+            (id(holder), name), Store(holder, partial(setattr, holder, name), code, value)
+        )
+
+
+def from_global(session: Session, value: Any, namespace: dict[str, Any], name: str) -> Any:
+    place = id(namespace), name
+    held = session.recall(place, value)
+    if held is not MISSING:
+        return held
+    if session.is_over:
+        return value
+    tape = session.tape
+    parent, key = Variable(tape.literal(namespace), ""), tape.literal(sys.intern(name))
+    code = f"{{}}[{key}]"
+    if name not in namespace:
+        code = f"({code} if {key} in {{}} else {tape.literal(_BUILTINS)}[{key}])"
+    return session.load(place, value, parent, code, f"global {name}")
+
+
+def _assigned(session: Session, holder: Any, key: Any, value: Any, put: Any, code: str) -> None:
+    """Python has already given an outside variable this value."""
+    shown = value.value if type(value) is Symbol else value
+    if shown is not value:
+        put(shown)  # another thread might look
+    if type(value) in LAZY or (type(value) not in ATOMS and value not in session.outside):
+        shown = MISSING
+    session.store((id(holder), key), Store(holder, put, code, value, shown))
+    if session.is_over:
+        session.hand_over([], "an assignment")
+
+
+def _deleted(session: Session, place: tuple[int, Any]) -> None:
+    session.stores.pop(place, None)
+    session.hand_over([], "it deletes a variable that is not its own")
+
+
+def to_global(session: Session, namespace: dict[str, Any], name: str) -> None:
+    if name not in namespace:
+        return _deleted(session, (id(namespace), name))
+    tape, put = session.tape, partial(operator.setitem, namespace, name)
+    code = f"{tape.literal(namespace)}[{tape.literal(name)}] = {{}}"
+    return _assigned(session, namespace, name, namespace[name], put, code)
+
+
+def _cell_of(closure: FunctionType) -> CellType:
+    assert closure.__closure__ is not None
+    return closure.__closure__[0]
+
+
+def from_cell(session: Session, value: Any, closure: FunctionType) -> Any:
+    cell = _cell_of(closure)
+    if id(cell) not in session.outside.objects:
+        return value
+    place = id(cell), None
+    held = session.recall(place, value)
+    if held is MISSING:
+        held = session.load(place, value, session.origin(cell), "{}.cell_contents", "{}")
+    return held
+
+
+def to_cell(session: Session, closure: FunctionType) -> None:
+    cell = _cell_of(closure)
+    if id(cell) not in session.outside.objects and not session.is_over:
+        return None
+    try:
+        value = cell.cell_contents
+    except ValueError:
+        return _deleted(session, (id(cell), None))
+    variable = session.origin(cell)
+    code = f"{variable and variable.name}.cell_contents = {{}}"
+    return _assigned(session, cell, None, value, partial(setattr, cell, "cell_contents"), code)

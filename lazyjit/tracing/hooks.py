@@ -1,0 +1,229 @@
+"""The object that rewritten code calls: one method for each hook."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FunctionType, TracebackType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazyjit.tracing import attributes, calls, containers, operators, values
+from lazyjit.tracing.calls import Callee
+from lazyjit.tracing.session import Session
+from lazyjit.tracing.values import MISSING, name_of
+
+
+class Hooks(Session):
+    attribute = attributes.attribute
+    from_global = attributes.from_global
+    from_cell = attributes.from_cell
+    to_global = attributes.to_global
+    to_cell = attributes.to_cell
+
+    item = containers.item
+    iterate = containers.iterate
+    unpack = containers.unpack
+    concrete = containers.concrete
+    mapping = containers.mapping
+    make_set = containers.make_set
+    make_slice = containers.make_slice
+    Stream = values.Stream
+
+    unary = operators.unary
+    binary = operators.binary
+    in_place = operators.in_place
+    compare = operators.compare
+    truth = operators.truth
+
+    depth = 0  # of hooked calls
+    prepared: Callable[[], Any] = tuple  # the call that the user's frame is about to make
+    _held: Any = None
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee:
+        callee, self.prepared = calls.prepare(self, function, args, kwargs)
+        return callee
+
+    def stream(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee:
+        """A call whose result is about to be iterated."""
+        callee, self.prepared = calls.prepare(self, function, args, kwargs, streams=True)
+        return callee
+
+    def result(self, callee: Callee, value: Any) -> Any:
+        self.prepared = tuple
+        if callee is Callee.HELPER:
+            self.depth -= 1
+        return self.arrive(value) if callee is Callee.FOREIGN else value
+
+    def invoke(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A whole call, on behalf of a builtin."""
+        return self.result(self.call(function, *args, **kwargs), self.prepared())
+
+    def decorator(self, function: Any) -> Callable[[Any], Any]:
+        return lambda decorated: self.invoke(function, decorated)
+
+    def hold(self, value: Any) -> bool:
+        outcome = self.truth(value)
+        self._held = value
+        return outcome
+
+    def compare_and_hold(self, name: str, left: Any, right: Any) -> bool:
+        """A link of `a < b < c`: hold `b` if it is true, and otherwise its result."""
+        outcome = self.hold(self.compare(name, left, right))
+        if outcome:
+            self._held = right
+        return outcome
+
+    def held(self) -> Any:
+        value, self._held = self._held, None
+        return value
+
+    def pick(self, index: int, *values: Any) -> Any:
+        return values[index]
+
+    def settled(self, value: Any) -> Any:
+        self.recorder.settle()
+        return value
+
+    def attributes(self, holder: Any) -> _Attributes:
+        return _Attributes(self, holder)
+
+    def items(self, holder: Any) -> _Items:
+        return _Items(self, holder)
+
+    def fetch(self, target: _Attributes | _Items, key: Any) -> tuple[Any, Any, Any]:
+        """The first half of an augmented assignment."""
+        return target, key, target[key]
+
+    def update(self, fetched: tuple[Any, Any, Any], name: str, operand: Any) -> None:
+        target, key, current = fetched
+        target[key] = self.in_place(current, name, operand)
+
+    def share(self, closure: FunctionType, what: str) -> None:
+        """Make some variables real, because plain Python is about to use them."""
+        self.hand_over([closure], f"{what} runs as plain Python")
+
+    def tick(self) -> bool:
+        if not self.is_over and (why := self.effort.turn()):
+            self.give_up(why)
+        return True
+
+    def step(self, variables: FunctionType) -> bool:
+        """A loop's turn begins. If true, this one and the rest run as plain Python."""
+        self.tick()
+        if self.is_over:
+            self.share(variables, "a loop")
+        return self.is_over
+
+    def careful(self) -> _Careful:
+        return _Careful(self)
+
+    def manager(self, manager: Any, pattern: Any) -> _Manager:
+        return _Manager(self, manager, pattern)
+
+    def subject(self, value: Any, has_literal_patterns: bool) -> Any:
+        """What a `match` statement looks at."""
+        is_simple = has_literal_patterns and type(value) is not list
+        if is_simple and not self.is_over:
+            data = containers.plain(self, value)
+            if values.all_atoms(data if type(data) is tuple else [data]):
+                return data
+        return self.hand_over([value], "a match statement runs as plain Python")[0]
+
+    def importing(self, module: str, *names: str) -> None:
+        namespace = getattr(sys.modules.get(module), "__dict__", None)
+        if namespace is None or not all(name in namespace for name in names):
+            self.hand_over([], f"it imports {module}")
+
+    def imported(self, module: str, name: str) -> Any:
+        return self.attribute(sys.modules[module], name)
+
+    def close(self) -> None:
+        super().close()
+        self.prepared, self._held = tuple, None
+
+
+class _Attributes(NamedTuple):
+    """An object's attributes, as the target of any kind of assignment."""
+
+    hooks: Hooks
+    holder: Any
+
+    def __getitem__(self, name: str) -> Any:  # type: ignore[override]
+        return self.hooks.attribute(self.holder, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        attributes.set_attribute(self.hooks, self.holder, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        self.hooks.foreign(delattr, f"it deletes {name_of(self.holder)}.{name}", self.holder, name)
+
+
+class _Items(NamedTuple):
+    """An object's items, likewise."""
+
+    hooks: Hooks
+    holder: Any
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.hooks.item(self.holder, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        containers.set_item(self.hooks, self.holder, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        containers.delete_item(self.hooks, self.holder, key)
+
+
+class _Careful:
+    """A block whose errors a handler is waiting for, so that none may be put off."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self.hooks = hooks
+
+    def __enter__(self) -> Any:
+        self.hooks.recorder.guarded += 1
+
+    def __exit__(self, kind: Any, error: BaseException | None, _: TracebackType | None) -> Any:
+        self.hooks.recorder.guarded -= 1
+        if error is not None:
+            self.hooks.tape.forbid(f"it raised {kind.__name__}", "test for that case instead")
+
+
+class _Manager(_Careful):
+    """The user's context manager, whose methods are foreign code unless it is an `np.errstate`."""
+
+    def __init__(self, hooks: Hooks, manager: Any, pattern: Any) -> None:
+        super().__init__(hooks)
+        self._manager, self._pattern = manager, pattern
+        self._is_errstate = type(manager) is np.errstate and manager not in hooks.outside
+        if not self._is_errstate:
+            self._flush()
+        if any(values.lookup(type(self._manager), n) is MISSING for n in ("__enter__", "__exit__")):
+            name = type(self._manager).__name__
+            raise TypeError(f"{name!r} object does not support the context manager protocol")
+
+    def _flush(self) -> None:
+        reason = f"entering or leaving a {name_of(self._manager)} is foreign code"
+        (self._manager,) = self.hooks.hand_over([self._manager], reason)
+
+    def __enter__(self) -> Any:
+        hooks = self.hooks
+        hooks.recorder.settle()
+        value = hooks.arrive(self._manager.__enter__())
+        super().__enter__()
+        hooks.tape.errstates += self._is_errstate
+        return hooks.unpack(value, self._pattern) if self._pattern else value
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> Any:
+        super().__exit__(kind, error, trace)
+        self.hooks.tape.errstates -= self._is_errstate
+        try:
+            if not self._is_errstate:
+                self._flush()
+        except BaseException:
+            if not self._manager.__exit__(*sys.exc_info()):
+                raise
+            return True
+        return self._manager.__exit__(kind, error, trace)

@@ -1,0 +1,138 @@
+"""Run one call's body lazily, with hooks or with NumPy's protocols alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from lazyjit.runtime.cache import Cached
+from lazyjit.settings import Options
+from lazyjit.tracing import calls, helpers, replay, unhooked
+from lazyjit.tracing.calls import Arguments, Keywords
+from lazyjit.tracing.hooks import Hooks
+from lazyjit.tracing.replay import Shortcut
+from lazyjit.tracing.rewrite import Refusal
+from lazyjit.tracing.tape import ARGS, CALL, KWARGS, Obstacle
+
+
+class Outcome(NamedTuple):
+    """What a traced call gave, and what it says about the next one."""
+
+    result: Any
+    graphs: set[Cached]
+    shortcut: Shortcut | None = None
+    obstacle: Obstacle | None = None  # to a replay
+    gave_up: bool = False
+
+
+class Advice(NamedTuple):
+    """What the function's history says about this call."""
+
+    keeps_replay: bool
+    leaves_small_calls: bool  # to NumPy, if this one cannot be replayed either
+
+
+def underlying(function: Any) -> FunctionType | None:
+    """The Python function that a callable runs first, if there is one."""
+    while type(function) is not FunctionType:
+        if isinstance(function, partial):
+            function = function.func
+        elif isinstance(function, MethodType):
+            function = function.__func__
+        else:
+            call = getattr(type(function), "__call__", None)  # noqa: B004
+            return call if type(call) is FunctionType else None
+    return function
+
+
+def _parameter_names(function: Any, count: int) -> list[str]:
+    code = function.__code__ if type(function) is FunctionType else None
+    names = list(code.co_varnames[: code.co_argcount]) if code else []
+    return (names + [f"argument {index + 1}" for index in range(len(names), count)])[:count]
+
+
+def _load_arguments(
+    hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords
+) -> tuple[Arguments, Keywords]:
+    tape = hooks.tape
+    keywords = f"list(kwargs) == {tape.literal(list(kwargs))}" if kwargs else "not kwargs"
+    tape.require_that(f"len(args) == {len(args)} and {keywords}", CALL, "has other arguments")
+    names = _parameter_names(function, len(args))
+    positional = [
+        hooks.load((0, index), value, ARGS, f"{{}}[{index}]", names[index])
+        for index, value in enumerate(args)
+    ]
+    named = {
+        name: hooks.load((0, name), value, KWARGS, f"{{}}[{tape.literal(name)}]", name)
+        for name, value in kwargs.items()
+    }
+    replay.require_errstate(tape)
+    return tuple(positional), named
+
+
+def traced(
+    function: Callable[..., Any],
+    args: Arguments,
+    kwargs: Keywords,
+    options: Options,
+    advice: Advice,
+    refusal: Refusal | None,
+) -> Outcome:
+    inner = underlying(function)
+    # Whoever asks for a device, or to be told of fallbacks, does not want NumPy unannounced.
+    may_give_up = not (options.strict or options.verify or options.backend == "cuda")
+    hooks = Hooks(inner and helpers.package_of(inner), may_give_up)
+    try:
+        with hooks.recorder:
+            hooks.fixed(function, getattr(inner, "__name__", "the function"))
+            try:
+                loaded = _load_arguments(hooks, function, args, kwargs)
+                if refusal is None:
+                    callee, body = calls.enter(hooks, function, *loaded)
+                    result = hooks.result(callee, body())
+                    del body
+                else:
+                    hooks.tape.forbid(refusal.reason, refusal.remedy)
+                    result = unhooked.run(hooks, function, args, kwargs)
+                return _finish(hooks, result, options, advice)
+            except BaseException:
+                _unwind(hooks)
+                raise
+    finally:
+        hooks.close()
+
+
+def _unwind(hooks: Hooks) -> None:
+    """Make the writes that came before an exception. An error still to come takes its place."""
+    try:
+        hooks.commit(hooks.compute([], "the function raises", final=True), [])
+    except Exception:
+        if hooks.stores:
+            hooks.commit(hooks.compute([], "the function raises", final=True), [])
+        raise
+
+
+def _finish(hooks: Hooks, result: Any, options: Options, advice: Advice) -> Outcome:
+    tape, effort = hooks.tape, hooks.effort
+    escape = hooks.compute([result], "the function returns", final=True)
+    shortcut, why = None, hooks.surrender
+    if tape.replayable and not advice.keeps_replay:
+        tape.forbid("its inputs keep changing in ways that need a new trace", "see what changed")
+    if tape.replayable:
+        shortcut = replay.replay(hooks, escape, result, options)
+    if (
+        tape.obstacle
+        and not why
+        and advice.leaves_small_calls
+        and effort.may_give_up
+        and effort.is_small()
+    ):
+        reason = f"its arrays are small, and it cannot be replayed: {tape.obstacle.reason}"
+        why = tape.obstacle._replace(reason=reason)
+    if why:
+        shortcut = replay.eager(tape, options, why)
+    graphs = {compiled.cached for compiled in tape.graphs}
+    (real,) = hooks.commit(escape, [result])
+    return Outcome(real, graphs, shortcut, tape.obstacle, hooks.surrender is not None)

@@ -1,0 +1,220 @@
+"""The state of one traced call: what has come in from outside, and what is waiting to go out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazyjit import frontend, settings
+from lazyjit.frontend import Recorder
+from lazyjit.tracing.effort import Effort
+from lazyjit.tracing.escape import Escape, Outside
+from lazyjit.tracing.symbols import STAND_INS, Symbol
+from lazyjit.tracing.tape import MOST_STEPS, Obstacle, Tape, Variable
+from lazyjit.tracing.values import (
+    ATOMS,
+    BOOLS,
+    LAZY,
+    MISSING,
+    NUMBERS,
+    all_atoms,
+    is_constant,
+)
+
+# Once there will be no replay, loads are recorded only to learn the sizes of the first arrays.
+_STEPS_WITHOUT_REPLAY = 200
+_FOREIGN_REMEDY = "move it out of the traced function, and pass in what it gives"
+_UNCOMPILED = settings.Pinned({"backend": "numpy"})
+_SINGLETONS = BOOLS | {type(None), type(...)}
+_BOUND_METHODS = frozenset({MethodType, BuiltinFunctionType})  # each load makes a new one
+
+Place = tuple[int, Hashable]  # a holder's id, and a key or an attribute's name
+
+
+class Store(NamedTuple):
+    """An assignment to something outside, held back until its value is real."""
+
+    holder: Any
+    put: Callable[[Any], None]
+    code: str  # the same as a statement, with {} for the value
+    value: Any
+    shown: Any = MISSING  # what the holder has meanwhile, if Python has assigned it already
+
+
+class Session:
+    def __init__(self, package: str | None, may_give_up: bool) -> None:
+        self.package = package  # of the traced function: its helpers are hooked wherever they are
+        self.tape = Tape()
+        self.recorder = Recorder(self.tape)
+        self.effort = Effort(self.recorder, self.tape, may_give_up)
+        self.tape.is_careful = lambda: self.recorder.guarded > 0
+        self.outside = Outside()
+        self.stores: dict[Place, Store] = {}
+        self.grown: set[int] = set()  # containers to which a waiting store adds an item
+        self.bound: dict[int, FunctionType] = {}  # hooked forms of outside functions
+        self.is_over = False  # after giving up or returning, every hook is plain Python
+        self.surrender: Obstacle | None = None
+        self.origins: dict[int, tuple[Variable, Any]] = {}
+        self._loaded: dict[Place, tuple[Any, Any]] = {}
+        self._adopted: dict[int, Any] = {}  # overlaps are found among the proxies that are alive
+
+    def origin(self, value: Any) -> Variable | None:
+        """How a replay gets hold of an outside object."""
+        known = self.origins.get(id(value))
+        if known is None and is_constant(value):
+            return self.fixed(value, getattr(value, "__name__", "a constant"))
+        return known and known[0]
+
+    def fixed(self, value: Any, label: str) -> Variable:
+        """An object that every replay will find the same."""
+        variable = Variable(self.tape.literal(value), label)
+        self.origins[id(value)] = variable, value
+        self.outside.add(value)
+        return variable
+
+    def fix(self, value: Any) -> None:
+        """Make the replay depend on meeting this very object."""
+        if variable := self.origin(value):
+            self.tape.require_identity(variable, value)
+        elif value in self.outside:
+            self.tape.forbid("it uses an object whose origin is unknown")
+
+    def arrive(self, value: Any) -> Any:
+        """The form in which hooked code holds a value from outside."""
+        kind = type(value)
+        if kind in ATOMS or self.is_over:
+            return value
+        if kind in STAND_INS:  # explicit, or another thread's
+            value = self.hand_over([value], "it meets a lazy value from elsewhere")[0]
+        proxy = frontend.adopt(value)
+        if proxy is value:
+            self.outside.add(value)
+        else:
+            self._adopted[id(proxy)] = proxy
+        return proxy
+
+    def recall(self, place: Place, value: Any) -> Any:
+        """What hooked code already has for a place that holds this value, if anything."""
+        if place in self.stores:
+            return self.stores[place].value
+        raw, held = self._loaded.get(place, (MISSING, MISSING))
+        return held if raw is value or type(value) in _BOUND_METHODS else MISSING
+
+    def load(self, place: Place, value: Any, parent: Variable | None, code: str, label: str) -> Any:
+        """Take in a value that a replay would fetch by `code`, in which {} is the parent."""
+        tape = self.tape
+        if parent is None:
+            tape.forbid("it reads from an object whose origin is unknown")
+        if (
+            parent is None
+            or self.is_over
+            or len(tape.steps) > (MOST_STEPS if tape.replayable else _STEPS_WITHOUT_REPLAY)
+        ):
+            return self.arrive(value)
+        code = code.replace("{}", parent.name)
+        held = self.arrive(value)
+        variable = tape.variables.get(code)
+        if variable is None:
+            variable = tape.define(code, tape.brief(label.replace("{}", parent.label, 1)), parent)
+            self._guard(variable, value, held)
+        elif tape.replayable and type(value) not in ATOMS:
+            self.origins.setdefault(id(value), (variable, value))
+        if tape.replayable and type(value) in NUMBERS and type(value) not in BOOLS:
+            held = Symbol(tape, variable, value)
+        self._loaded[place] = value, held
+        return held
+
+    def _guard(self, variable: Variable, value: Any, held: Any) -> None:
+        tape, kind = self.tape, type(value)
+        if kind in _SINGLETONS:
+            tape.require_flag(variable, value)
+        elif kind in ATOMS or (kind is slice and is_plain_slice(value)):
+            tape.require_type(variable, value)
+            if kind not in NUMBERS:
+                tape.require_value(variable, value)
+            elif issubclass(kind, int | np.integer):
+                tape.integers.append((variable, int(value)))
+        elif is_constant(value):
+            if kind is BuiltinFunctionType:
+                tape.require(f"{variable.name} == {tape.literal(value)}", variable, value)
+            else:
+                tape.require_identity(variable, value)
+        elif kind is tuple and not value:
+            tape.require_type(variable, value)
+            tape.require_aspect(variable, "len({})", 0)
+        elif known := self.origins.get(id(value)):
+            remark = f"is no longer {known[0].label}"
+            tape.require_that(f"{variable.name} is {known[0].name}", variable, remark)
+        else:
+            tape.require_type(variable, value)
+            self.origins[id(value)] = variable, value
+            if type(held) in LAZY:
+                self.origins[id(held)] = variable, held
+                tape.add_input(variable, value)
+
+    def store(self, place: Place, store: Store) -> None:
+        self.recorder.settle()
+        self.tape.has_effects = True
+        self.stores[place] = store
+
+    def hand_over(self, values: Sequence[Any], reason: str) -> Sequence[Any]:
+        """Real values for foreign code, which may then use all that it can reach."""
+        if self.is_over and not self.stores and self._are_real(values):
+            return values
+        self.tape.forbid(reason, _FOREIGN_REMEDY)
+        escape = self.compute(values, reason)
+        return self.commit(escape, values)
+
+    def _are_real(self, values: Sequence[Any]) -> bool:
+        return all_atoms(values) or all(
+            type(value) in ATOMS or (type(value) not in STAND_INS and value in self.outside)
+            for value in values
+        )
+
+    def compute(self, values: Sequence[Any], reason: str, *, final: bool = False) -> Escape:
+        escape = Escape(self, [*values, *(store.value for store in self.stores.values())])
+        escape.resolve(frontend.hand_over(escape.lazies, reason, final=final))
+        return escape
+
+    def commit(self, escape: Escape, values: Sequence[Any]) -> list[Any]:
+        reals = [escape.real(value) for value in values]
+        stores = [(store, escape.real(store.value)) for store in self.stores.values()]
+        escape.patch()
+        for table in (self.stores, self.grown, self.bound, self._loaded, self._adopted):
+            table.clear()
+        for store, real in stores:
+            if real is not store.shown:
+                store.put(real)
+        self.outside.prune()
+        return reals
+
+    def foreign(self, function: Callable[..., Any], reason: str, *args: Any) -> Any:
+        """Apply a function that may run anybody's code."""
+        return self.arrive(function(*self.hand_over(args, reason)))
+
+    def give_up(self, why: Obstacle) -> None:
+        """Leave the rest of the call to NumPy."""
+        self.surrender = why
+        self.tape.forbid(why.reason, why.remedy, why.site)
+        token = _UNCOMPILED.enter()  # what is pending is not worth compiling
+        try:
+            self.recorder.relieve()
+            self.hand_over([], why.reason)
+        finally:
+            settings.leave(token)
+        self.is_over = self.recorder.eager = True
+
+    def close(self) -> None:
+        """Drop every reference to the call's data, without waiting for the cycle collector."""
+        self.is_over = True
+        for table in (self.stores, self.bound, self.origins, self._loaded, self._adopted):
+            table.clear()
+        self.outside.objects.clear()
+        self.tape.close()
+
+
+def is_plain_slice(value: slice) -> bool:
+    return all(end is None or type(end) is int for end in (value.start, value.stop, value.step))

@@ -1,0 +1,98 @@
+"""Scalars that stand for a computation, so that a replay can be given new values.
+
+They are not numbers: hooks see every use, and nothing else is ever given one.
+"""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lazyjit.frontend import Symbolic
+from lazyjit.tracing.values import BOOLS, LAZY, NUMBERS
+
+if TYPE_CHECKING:
+    from lazyjit.tracing.tape import Tape, Variable
+
+
+class Symbol(Symbolic):
+    """A scalar input, or arithmetic on such inputs."""
+
+    __slots__ = ("tape", "value", "variable")
+
+    def __init__(self, tape: Tape, variable: Variable, value: Any) -> None:
+        self.tape, self.variable, self.value = tape, variable, value
+
+    def pin(self) -> Any:
+        self.tape.require_value(self.variable, self.value)
+        return self.value
+
+    def satisfies(self, predicate: Callable[[Any], Any]) -> bool:
+        outcome = bool(predicate(self.value))
+        test = f"bool({self.tape.literal(predicate)}({self.variable.name})) is {outcome}"
+        self.tape.require(test, self.variable, self.value, "which is computed another way")
+        return outcome
+
+    def __index__(self) -> int:
+        return int(self.pin().__index__())
+
+    def __int__(self) -> int:
+        return int(self.pin())
+
+    def __float__(self) -> float:
+        return float(self.pin())
+
+    def __bool__(self) -> bool:
+        return bool(derive(bool, [self]))
+
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if type(other) in LAZY else self.pin() == other
+
+    def __hash__(self) -> int:
+        return hash(self.pin())
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Conversion:
+    """`float(s)` or `s.item()` of a lazy scalar, put off in case it is only returned or stored."""
+
+    __slots__ = ("convert", "scalar")
+
+    def __init__(self, convert: Callable[[Any], Any], scalar: Any) -> None:
+        self.convert, self.scalar = convert, scalar
+
+    def read(self) -> Any:
+        return self.convert(self.scalar)
+
+
+SCALARS = NUMBERS | {Symbol}
+STAND_INS = LAZY | {Symbol, Conversion}
+
+
+def derive(function: Callable[..., Any], operands: Sequence[Any], syntax: str = "") -> Any:
+    """Apply a pure function to numbers and symbols. `syntax` spells it as an operator."""
+    symbols = [operand for operand in operands if type(operand) is Symbol]
+    result = function(*[item.value if type(item) is Symbol else item for item in operands])
+    if not symbols or not symbols[0].tape.replayable:
+        return result
+    tape, kind = symbols[0].tape, type(result)
+    # A replay does its scalar arithmetic outside any `np.errstate` block of the function.
+    if kind not in NUMBERS or (tape.errstates and kind.__module__ == "numpy"):
+        for symbol in symbols:
+            symbol.pin()
+        return result
+    names = [s.variable.name if type(s) is Symbol else tape.literal(s) for s in operands]
+    code = syntax.format(*names) if syntax else f"{tape.literal(function)}({', '.join(names)})"
+    variable = tape.variables.get(code)
+    if variable is None:
+        labels = [s.variable.label if type(s) is Symbol else reprlib.repr(s) for s in operands]
+        label = syntax.format(*labels) if syntax else f"{function.__name__}({', '.join(labels)})"
+        variable = tape.define(code, tape.brief(f"({label})" if syntax else label))
+        if kind in BOOLS:
+            tape.require_identity(variable, result)
+        elif not syntax or "**" in syntax:  # the other operators' types follow their operands'
+            tape.require_type(variable, result)
+    return result if kind in BOOLS else Symbol(tape, variable, result)

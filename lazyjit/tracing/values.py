@@ -1,0 +1,103 @@
+"""Sort the values that hooked code meets by their exact types, which runs none of their code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from types import (
+    BuiltinFunctionType,
+    GenericAlias,
+    MethodDescriptorType,
+    ModuleType,
+    NoneType,
+    UnionType,
+    WrapperDescriptorType,
+)
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazyjit.frontend import LazyArray, LazyScalar, Selection
+from lazyjit.ir.casts import DTYPES
+
+LAZY = frozenset({LazyArray, LazyScalar, Selection})
+BOOLS = frozenset({bool, np.bool})
+NUMBERS = BOOLS | {int, float, complex, np.longlong, np.ulonglong} | {d.type for d in DTYPES}
+# Immutable, and with no user code behind any operation.
+ATOMS = (
+    NUMBERS
+    | {NoneType, type(...), str, bytes, range, UnionType, GenericAlias}
+    | {type(np.dtype(code)) for code in np.typecodes["All"]}
+)
+CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
+LIMITS = frozenset({np.finfo, np.iinfo})
+_ROUTINES = frozenset({np.ufunc, type(np.sum), MethodDescriptorType, WrapperDescriptorType})
+
+MISSING: Any = object()  # no such attribute, or not plain data
+
+
+class Stream(NamedTuple):
+    """An iterator that runs hooks, made for a loop or a call that is about to use it up."""
+
+    items: Iterator[Any]
+
+
+class ArrayMethod(NamedTuple):
+    """A bound method of a lazy value."""
+
+    array: Any
+    name: str
+
+
+def all_atoms(values: Iterable[Any]) -> bool:
+    return ATOMS.issuperset(map(type, values))
+
+
+def is_constant(value: Any) -> bool:
+    """Whether it is a module, a class or the like: long-lived, and known by its identity."""
+    kind = type(value)
+    if kind is BuiltinFunctionType:
+        return value.__self__ is None or is_constant(value.__self__)
+    return kind in _ROUTINES or kind in LIMITS or issubclass(kind, type | ModuleType | Enum)
+
+
+def is_tuple(kind: type) -> bool:
+    """Whether it is `tuple`, or a named tuple that holds its items as `tuple` does."""
+    return kind is tuple or (
+        issubclass(kind, tuple)
+        and hasattr(kind, "_fields")
+        and kind not in (Stream, ArrayMethod)
+        and all(lookup(kind, name) is vars(tuple)[name] for name in _SEQUENCE_METHODS)
+    )
+
+
+_SEQUENCE_METHODS = ("__getitem__", "__iter__", "__len__")
+
+
+def lookup(kind: type, name: str, after: type | None = None) -> Any:
+    """What a class or its bases define under a name, before any descriptor has run."""
+    bases = kind.__mro__
+    for base in bases[bases.index(after) + 1 :] if after else bases:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING
+
+
+def name_of(value: Any) -> str:
+    """What to call a function or an object in a reason."""
+    if issubclass(type(value), type) or hasattr(type(value), "__call__"):  # noqa: B004
+        name = (
+            getattr(value, "__name__", None)
+            if lookup(type(value), "__getattr__") is MISSING
+            else None
+        )
+        if isinstance(name, str):
+            return name
+    return type(value).__name__
+
+
+class Wrapper:
+    """A traced function, as hooks see it: under the same options, it is one more helper."""
+
+    __wrapped__: Any
+    _options: dict[str, Any]
