@@ -20,11 +20,11 @@ from lazyjit.runtime.steps import executions
 E = TypeVar("E", bound=Event)
 
 _FALLBACK_REMEDY = (
-    "Write it with operations that compile (docs/operations.md), or move it out of the function."
+    "use operations that compile (docs/operations.md), or do this outside the function"
 )
 _SYNC_REMEDY = (
-    "Nothing fuses across a break. Move it to the end of the function or out of it; "
-    "np.where chooses by value without one."
+    "nothing fuses across a break; move it to the end of the function or out of it, and write a "
+    "branch on data as np.where"
 )
 
 
@@ -49,14 +49,14 @@ def explain(
     name = getattr(function, "__qualname__", repr(function))
     call = [events.Called((name, "", 0), "traced", start, end), *all_of(events.Called)][-1]
     graphs = all_of(Executed)
-    fallbacks = [
-        *(
-            Finding(e.site, _about(e.site, e.reason), _FALLBACK_REMEDY)
-            for e in all_of(events.Fallback)
-        ),
-        *(Finding(last_site(run.sites), run.failure) for run in graphs if run.failure),
-    ]
-    syncs = (Finding(e.site, e.reason, _SYNC_REMEDY) for e in all_of(events.Synced) if not e.final)
+    fallbacks = _merged(_fallbacks(all_of(events.Fallback), graphs))
+    # The break before a fallback goes when the fallback does.
+    explained = {finding.site for finding in fallbacks}
+    syncs = (
+        Finding(e.site, e.reason, "" if e.site in explained else _SYNC_REMEDY)
+        for e in all_of(events.Synced)
+        if not e.final
+    )
     obstacles: list[events.GaveUp | events.Unreplayable] = [
         *all_of(events.GaveUp),
         *all_of(events.Unreplayable),
@@ -68,7 +68,7 @@ def explain(
         mode=call.mode,
         seconds=(end - start) / 1e9,
         kernels=_kernels(heard),
-        fallbacks=_merged(fallbacks),
+        fallbacks=fallbacks,
         syncs=_merged(syncs),
         refusals=_merged(_refusals(graphs)),
         compiles=_merged(compiles),
@@ -78,8 +78,14 @@ def explain(
     )
 
 
-def _about(site: events.Site | None, reason: str) -> str:
-    return reason if site is None or site[0] in reason else f"{site[0]}: {reason}"
+def _fallbacks(operations: list[events.Fallback], graphs: list[Executed]) -> Iterator[Finding]:
+    for event in operations:
+        name = event.site[0]
+        reason = event.reason if name in event.reason else f"{name}: {event.reason}"
+        yield Finding(event.site, reason, _FALLBACK_REMEDY)
+    for run in graphs:
+        if run.failure:
+            yield Finding(last_site(run.sites), run.failure)
 
 
 def _merged(findings: Iterable[Finding]) -> list[Finding]:

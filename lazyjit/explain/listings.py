@@ -42,7 +42,7 @@ def dump_ir(array: Any, format: str = "text") -> str:
     graph, nodes, _, _ = capture([Output(pending_node(array))])
     if format in GRAPH_FORMATS:
         return GRAPH_FORMATS[format](graph, [node.site for node in nodes])
-    plan = cache.backend(backend).prepare(graph, cache.schedule).plan
+    plan = cache.prepare(backend, graph).plan
     steps = plan.steps if plan else ()
     kernels = {step.kernel.digest: step.kernel for step in steps if isinstance(step, Launch)}
     return "\n\n".join(listing(kernel, backend, format) for kernel in kernels.values())

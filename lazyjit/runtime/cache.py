@@ -69,10 +69,16 @@ def backend(name: str) -> Backend:
     return found
 
 
-def schedule(graph: Graph, machine: Machine) -> Plan:
+def _schedule(graph: Graph, machine: Machine) -> Plan:
     from lazyjit.schedule import plan  # kept out of `import lazyjit`
 
     return plan(graph, machine)
+
+
+def prepare(name: str, graph: Graph) -> Program:
+    """A program that no counter or cache here knows of."""
+    with _compiling:
+        return backend(name).prepare(graph, _schedule)
 
 
 def lookup(graph: Graph, sites: Sites, options: Options) -> Cached:
@@ -92,7 +98,7 @@ def lookup(graph: Graph, sites: Sites, options: Options) -> Cached:
 def _miss(graph: Graph, sites: Sites, options: Options) -> Cached:
     _MISSES.add()
     start = perf_counter_ns()
-    program, failure = _prepare(graph, options)
+    program, failure = _prepare_or_fall_back(graph, options)
     end = perf_counter_ns()
     _COMPILE_TIME.add(end - start)
     _GRAPH_SIZE.add(len(graph.entries))
@@ -109,9 +115,9 @@ def _miss(graph: Graph, sites: Sites, options: Options) -> Cached:
     return cached
 
 
-def _prepare(graph: Graph, options: Options) -> tuple[Program, str | None]:
+def _prepare_or_fall_back(graph: Graph, options: Options) -> tuple[Program, str | None]:
     try:
-        return backend(options.backend).prepare(graph, schedule), None
+        return prepare(options.backend, graph), None
     except MemoryError:
         raise
     except Exception as error:
@@ -119,7 +125,7 @@ def _prepare(graph: Graph, options: Options) -> tuple[Program, str | None]:
         if options.strict or options.backend != "cpu":
             raise
         failure = f"compiling for the CPU failed with {type(error).__name__}: {error}"
-    return backend("numpy").prepare(graph, schedule), failure
+    return prepare("numpy", graph), failure
 
 
 def _warn(failure: str, sites: Sites) -> None:
@@ -160,14 +166,19 @@ def _lines(sites: Sites) -> frozenset[tuple[str, int]]:
 def _why_missed(new: Cached) -> Change | None:
     if hash((new.backend, new.graph)) in _evicted:
         what = "nothing, but it was evicted from the graph cache"
-        return Change(last_site(new.sites), what, "Raise the cache_size option.")
+        return Change(last_site(new.sites), what, "raise the cache_size option")
 
     def likeness(old: Cached) -> float:
         return len(old.lines & new.lines) / max(len(old.lines | new.lines), 1)
 
-    old = max(_programs.values(), key=lambda old: (likeness(old), old.used), default=None)
-    if old is None or likeness(old) < _SAME_CODE:
+    def nearness(old: Cached) -> tuple[float, int, int]:
+        pairs = zip(old.graph.entries, new.graph.entries, strict=False)
+        return likeness(old), sum(was.dtype == now.dtype for was, now in pairs), old.used
+
+    relatives = [old for old in _programs.values() if likeness(old) >= _SAME_CODE]
+    if not relatives:
         return None
+    old = max(relatives, key=nearness)
     return difference(old, new.backend, new.graph, new.sites)
 
 

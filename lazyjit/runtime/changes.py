@@ -12,15 +12,12 @@ from lazyjit.runtime.records import Change, Sites, last_site, named
 
 _MOST_INPUTS_NAMED = 3  # one new shape often changes every input; the first few make the point
 
-_SHAPES = (
-    "Each shape is planned once, and new lengths reuse the kernels. If shapes keep changing, "
-    "pad them to a few sizes."
-)
-_DTYPES = "Each dtype has its own kernels. Convert the inputs to one dtype before the call."
-_LAYOUTS = "Each layout is planned once. np.ascontiguousarray gives every call the same one."
-_PATHS = "Each path is compiled once. To have one graph, choose with np.where."
-_LOOPS = "Each count of steps is planned once. Trace the loop's body and loop outside it."
-_SETTINGS = "Axes, slice bounds and special exponents are part of the graph. Keep them to a few."
+_SHAPES = "each shape is planned once; if shapes keep changing, pad them to a few sizes"
+_DTYPES = "each dtype has its own kernels; convert the inputs to one dtype before the call"
+_LAYOUTS = "each layout is planned once; np.ascontiguousarray gives every call the same one"
+_PATHS = "each path is compiled once; to have one graph, choose with np.where"
+_LOOPS = "each count of steps is planned once; trace the loop's body and loop outside it"
+_SETTINGS = "axes, slice bounds and special exponents are part of the graph; keep them to a few"
 
 
 def what_changed(old: Graph, old_sites: Sites, new: Graph, new_sites: Sites) -> Change:

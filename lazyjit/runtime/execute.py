@@ -42,7 +42,10 @@ class Compiled:
         cached.used = start = perf_counter_ns()
         results = self._run(arrays, scalars)
         end = perf_counter_ns()
-        _EXECUTE_TIME.add(end - start, end)
+        # `Metric.add`, without the call: this is on the path of every replay.
+        _EXECUTE_TIME.total += (elapsed := end - start)
+        _EXECUTE_TIME.count += 1
+        _EXECUTE_TIME.samples.append((end, elapsed))
         if listeners:
             plan = cached.program.plan
             emit(

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -22,7 +22,7 @@ from lazyjit import metrics
 from lazyjit.ir.graph import Graph, Output, capture, post_order
 from lazyjit.ir.nodes import Call, Data, Map, Node, Param, Reduce, Scan, Scatter
 from lazyjit.ir.scalar import DType
-from lazyjit.runtime.cache import Cached, backend, schedule
+from lazyjit.runtime import cache
 from lazyjit.runtime.records import Sites, named
 
 Array = NDArray[Any]
@@ -32,13 +32,14 @@ Slack = Array | float
 # functions and the reference's own error. Float16 is computed in float32 and rounded once more.
 _ULPS, _HALF_ULPS = 512, 2
 _SENSITIVITY_TRIALS = 4  # runs with sums nudged at random, to see how far the results can move
+_KEPT_PROGRAMS = 1024  # single operations, which the steps of a time loop share
 _ROUNDING_UFUNCS = (np.add, np.multiply, np.logaddexp)
 
 _VERIFIED = metrics.counter("Verified")
 
 
 def run_verified(
-    cached: Cached, sites: Sites, arrays: Sequence[Any], scalars: Sequence[Any]
+    cached: cache.Cached, sites: Sites, arrays: Sequence[Any], scalars: Sequence[Any]
 ) -> list[Any]:
     nodes = _snapshot(cached.graph, sites, arrays, scalars)
     results = cached.program.run(arrays, scalars)
@@ -147,7 +148,7 @@ def _complaint(
 class _Inquiry:
     def __init__(self, suspect: str) -> None:
         self._suspect = suspect
-        self._prepare = cache(lambda name, graph: backend(name).prepare(graph, schedule))
+        self._prepare = lru_cache(_KEPT_PROGRAMS)(cache.prepare)
         self._random = np.random.default_rng(0)
 
     def run(self, name: str, nodes: Sequence[Node]) -> list[Array]:

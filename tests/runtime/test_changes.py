@@ -34,7 +34,7 @@ def last_change(*calls, **options):
         ((A[:3], B[:3]), 1, "was float64[4,4], now float64[3,4]", "pad"),
         ((A.astype("f4"), B), 1, "was float64[4,4], now float32[4,4]", "one dtype"),
         ((A, B[::-1]), 1, "had strides=(4, 1), now strides=(-4, 1)", "ascontiguousarray"),
-        ((A, B, 1), 4, "axes=(0,), now float64[4,1] reduce_maximum axes=(1,)", "Axes"),
+        ((A, B, 1), 4, "axes=(0,), now float64[4,1] reduce_maximum axes=(1,)", "axes"),
         ((A, B, 0, 3), 4, "had 4 operations, now 6", "loop"),
         ((A, B, 0, 1, True), 3, "another path: sqrt at", "np.where"),
         ((A, A), 4, "which inputs are one array", ""),

@@ -1,0 +1,198 @@
+import threading
+
+import numpy as np
+import pytest
+
+import lazyjit
+from lazyjit import events, runtime
+from lazyjit.backends.interface import CompileError
+from tests.runtime.graphs import replace_backend
+
+X = np.linspace(0, 1, 50_000)
+
+
+@pytest.fixture(autouse=True)
+def _cold_cache():
+    runtime.clear()
+
+
+def offsets(function, sites):
+    return [line - function.__code__.co_firstlineno for _, _, line in sites]
+
+
+def wave(x):
+    y = x * x * 2.0
+    return np.exp(y)
+
+
+def test_a_kernel_has_its_operations_lines_and_bytes():
+    report = lazyjit.trace(wave).explain(X)
+    (kernel,) = report.kernels
+    assert [site.operation for site in kernel.operations] == ["multiply", "multiply", "exp"]
+    assert offsets(wave, kernel.operations) == [1, 1, 2]
+    assert (kernel.launches, kernel.bytes_moved) == (1, 2 * X.nbytes)
+    assert report.fallbacks == report.syncs == report.refusals == []
+    assert report.replayable
+    for text in ("1 graph, 1 kernel, 0 fallbacks", "800 kB", "y = x * x * 2.0", "multiply x2"):
+        assert text in str(report)
+
+
+def test_the_call_is_real_and_made_once():
+    def step(x, log):
+        x += 1
+        log.append("called")
+        return x.sum()
+
+    x, log = np.zeros(50_000), []
+    report = lazyjit.trace(step).explain(x, log=log)
+    assert (report.result, x[0], log) == (50_000, 1, ["called"])
+
+
+def test_a_replayed_call_is_explained_as_fully():
+    traced = lazyjit.trace(wave)
+    first, second = traced.explain(X), traced.explain(X)
+    assert (first.mode, second.mode) == ("traced", "replayed")
+    assert second.kernels[0].operations == first.kernels[0].operations
+    assert (len(first.compiles), second.compiles) == (1, [])
+
+
+def test_equal_graphs_from_two_functions_show_their_own_lines():
+    def twin(x):
+        return np.exp(x * x * 3.0)
+
+    lazyjit.trace(wave)(X)
+    report = lazyjit.trace(twin).explain(X)
+    assert report.compiles == []
+    assert offsets(twin, report.kernels[0].operations) == [1, 1, 1]
+
+
+def test_a_fallback_in_a_helper_has_its_line_count_and_remedy():
+    def helper(x):
+        return np.unique(x)
+
+    def outer(x):
+        for _ in range(3):
+            x = helper(x * 2)
+        return x
+
+    report = lazyjit.trace(outer).explain(X)
+    (fallback,), (sync,) = report.fallbacks, report.syncs
+    assert offsets(helper, [fallback.site, sync.site]) == [1, 1]
+    assert (fallback.count, sync.count) == (3, 3)
+    assert "unique" in fallback.reason
+    assert f"Remedy: {fallback.remedy}" in str(report)
+    assert not report.replayable
+
+
+def test_a_branch_on_data_is_a_break_and_forbids_replay():
+    def clipped(x):
+        if (x * x).sum() > 1:
+            return x / 2
+        return x
+
+    report = lazyjit.trace(clipped).explain(X)
+    (sync,), (obstacle,) = report.syncs, report.replay_obstacles
+    assert offsets(clipped, [sync.site, obstacle.site]) == [1, 1]
+    assert "np.where" in sync.remedy
+    assert "Replay: no" in str(report)
+
+
+def test_a_refused_fusion_has_its_line_and_reason():
+    def outer_sum(x):
+        costly = np.exp(np.sin(x))
+        return costly[None, :] + x[:, None]
+
+    (refusal,) = lazyjit.trace(outer_sum).explain(X[:500]).refusals
+    assert offsets(outer_sum, [refusal.site]) == [1]
+    assert refusal.reason.startswith("exp is stored: ")
+
+
+def test_a_recompile_says_what_changed_from_the_nearest_graph():
+    traced = lazyjit.trace(wave)
+    traced(X), traced(X.astype(np.float32))
+    report = traced.explain(X[:40_000])
+    assert "was float64[50000], now float64[40000]" in report.compiles[-1].reason
+    assert "0 kernels compiled" in report.compiles[0].reason
+    assert "x.shape" in report.retraces[0].reason
+
+
+def test_a_call_that_hits_still_tells_of_earlier_recompiles():
+    traced = lazyjit.trace(wave)
+    traced(X), traced(X[1:]), traced(X[2:])
+    (finding,) = traced.explain(X).compiles
+    assert "2 other ways" in finding.reason
+    assert "was float64[49998], now float64[50000]" in finding.reason
+
+
+def test_a_call_left_to_numpy_keeps_its_reason():
+    def total(x):
+        s = 0.0
+        for i in range(len(x)):
+            s += x[i] ** 2
+        return s
+
+    traced = lazyjit.trace(total)
+    traced(X[:3000])
+    report = traced.explain(X[:3000])
+    assert (report.mode, report.kernels) == ("eager", [])
+    assert "one element at a time" in report.replay_obstacles[0].reason
+
+
+def test_a_graph_that_failed_to_compile_is_a_fallback(monkeypatch):
+    def prepare(graph, schedule):
+        raise CompileError("no code")
+
+    replace_backend(monkeypatch, "cpu", prepare)
+    with pytest.warns(lazyjit.CompileWarning):
+        (fallback,) = lazyjit.trace(wave).explain(X).fallbacks
+    assert "no code" in fallback.reason
+
+
+def test_other_threads_are_left_out():
+    def spawning(x):
+        other = threading.Thread(target=lazyjit.trace(wave), args=(X,))
+        other.start()
+        other.join()
+        return x + 1
+
+    (kernel,) = lazyjit.trace(spawning).explain(X).kernels
+    assert kernel.name.startswith("fused_add_")
+
+
+def test_an_error_reaches_the_caller_and_ends_the_listening():
+    with pytest.raises(ValueError, match="broadcast"):
+        lazyjit.trace(lambda x: x + x[:7]).explain(X)
+    assert events.listeners == []
+
+
+def test_a_long_report_is_cut_short_but_its_data_is_whole():
+    source = "def many(x):\n" + "    x = np.unique(x + 1)\n" * 30 + "    return x"
+    namespace = {"np": np}
+    exec(source, namespace)
+    report = lazyjit.trace(namespace["many"], backend="numpy").explain(X)
+    assert len(report.fallbacks) == 30
+    assert "and 10 more" in str(report)
+
+
+def test_the_code_of_each_stage_is_at_hand():
+    report = lazyjit.trace(wave).explain(X)
+    assert "exp(%" in report.dump_ir()
+    assert report.dump_ir("dot").startswith("digraph")
+    assert report.dump_ir("loops") == report.kernels[0].listing()
+    assert "define " in report.kernels[0].listing("llvm")
+    with pytest.raises(ValueError, match="loops, llvm, assembly on the cpu backend, not 'ptx'"):
+        report.kernels[0].listing("ptx")
+
+
+def test_names_and_source_stay_text_in_a_notebook_and_a_terminal():
+    def tagged(x):
+        return x * len("<script>")
+
+    tagged.__code__ = tagged.__code__.replace(co_qualname="<img src=x>\x1b[2J")
+    report = lazyjit.trace(tagged).explain(X)
+    page = report._repr_html_()
+    assert "&lt;script&gt;" in page
+    assert "&lt;img src=x&gt;" in page
+    assert "<script" not in page
+    assert "<img" not in page
+    assert "\x1b" not in str(report)
