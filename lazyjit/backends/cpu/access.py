@@ -10,10 +10,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from lazyjit.backends.cpu.builder import BYTES, Value
+from lazyjit.backends.cpu.primitives import lane_of
 from lazyjit.backends.cpu.target import Target
+from lazyjit.backends.cpu.width import LONGEST_SHUFFLED_STRIDE
 
-# Up to this stride, a shuffle of whole registers beats moving each row by itself.
-LONGEST_SHUFFLED_STRIDE = 4
 # Every vector unit shuffles cheaply within groups of this many bytes.
 _SHUFFLE_BYTES = 16
 
@@ -55,19 +55,22 @@ def _transpose(vectors: Sequence[Value]) -> list[Value]:
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows that start at `first` and lie `stride` elements apart."""
+    """Rows that lie `stride` elements apart from `first`, or at looked-up `distances` from it."""
 
     first: Value
     stride: Value | int
     element: str
     lanes: Lanes
     target: Target
+    distances: Value | None = None
 
     def _at(self, offset: int) -> Value:
         return self.first.at(offset, self.element)
 
     def _row(self, lane: int, offset: int) -> Value:
         """A lane that does not exist gets the last one's row."""
+        if self.distances:
+            return self._at(offset).at(lane_of(self.distances, lane), self.element)
         code, count = self.first.code, self.lanes.count
         number = code.minimum(count - 1, lane) if count and lane else code.constant(lane)
         distance = lane * self.stride if count is None and lane else number * self.stride
@@ -75,7 +78,9 @@ class Rows:
 
     def _dense_stride(self) -> int:
         """The stride, if whole registers can be moved, and otherwise 0."""
-        if not isinstance(self.stride, int) or abs(self.stride) > LONGEST_SHUFFLED_STRIDE:
+        if self.distances or not isinstance(self.stride, int):
+            return 0
+        if abs(self.stride) > LONGEST_SHUFFLED_STRIDE:
             return 0
         if self.lanes.count is None:
             return self.stride

@@ -7,14 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lazyjit.backends.cpu.access import Rows
-from lazyjit.backends.cpu.builder import BYTES, WORD, Value
+from lazyjit.backends.cpu.builder import WORD, Value
 from lazyjit.backends.cpu.frame import Frame
-from lazyjit.backends.cpu.primitives import each_lane, element_of, gather
-from lazyjit.ir.loops import Address, Load, Size, Statement, Store
-
-# A loop down the rows of a table defeats the hardware's prefetcher, so it asks this far ahead.
-_PREFETCHED_ROWS = 8
-_CACHE_LINE = 64
+from lazyjit.backends.cpu.primitives import each_lane, element_of
+from lazyjit.ir.loops import Address, Load, Statement, Store
 
 
 def _row(address: Address) -> Address:
@@ -51,8 +47,7 @@ class Memory:
         self._write(self._waiting)
         self._waiting = []
 
-    def _locate(self, address: Address, element: str) -> tuple[Value, Value | None]:
-        """Lane 0's row, and if the lanes look up different places, the distance of each."""
+    def _locate(self, address: Address, element: str) -> Rows:
         frame = self._frame
         code, lanes = frame.code, frame.lanes
         first = frame.pointers[address.pointer]
@@ -67,42 +62,25 @@ class Memory:
                 distances.append(index * step)
             else:
                 distances.append(index * frame.arithmetic.widen(step, lanes.width))
+        rows = Rows(first, frame.stride(address.terms), element, lanes, frame.arithmetic.target)
         if not distances:
-            return first, None
-        if (stride := frame.stride(address.terms)) != 0:
-            distances.append(frame.across_lanes(stride))
+            return rows
+        if rows.stride != 0:
+            distances.append(frame.across_lanes(rows.stride))
         total = sum(distances[1:], distances[0])
         if lanes.count:
             safe = code.splat(code.shuffle([0], total), lanes.width)
             total = code.select(lanes.exist(WORD), total, safe)
-        return first, total
-
-    def _rows(self, address: Address, first: Value, element: str) -> Rows:
-        frame = self._frame
-        stride = frame.stride(address.terms)
-        return Rows(first, stride, element, frame.lanes, frame.arithmetic.target)
+        return replace(rows, distances=total)
 
     def _columns(self, address: Address, element: str) -> dict[int, Value]:
-        first, distances = self._locate(address, element)
-        place, stride = first.at(address.offset, element), self._frame.stride(address.terms)
-        if distances:
-            return {address.offset: gather(place, distances, element)}
-        if stride == 0:
+        rows, wanted = self._locate(address, element), self._wanted[_row(address)]
+        place = rows.first.at(address.offset, element)
+        if rows.distances and len(wanted) == 1:
+            return {address.offset: self._frame.arithmetic.gather(place, rows.distances, element)}
+        if not rows.distances and rows.stride == 0:
             return {address.offset: place.load(element)}
-        if stride == 1:
-            self._prefetch(place, address, element)
-        return self._rows(address, first, element).load(address.offset, self._wanted[_row(address)])
-
-    def _prefetch(self, place: Value, address: Address, element: str) -> None:
-        frame = self._frame
-        if not frame.loops or frame.loops[-1][0].vector or frame.lanes.count:
-            return
-        step = dict(address.terms).get(frame.loops[-1][0].axis)
-        if isinstance(step, Size):
-            ahead = place.at(frame.sizes[step] * _PREFETCHED_ROWS, element)
-            read, keep, data = (frame.code.constant(k, "i32") for k in (0, 3, 1))
-            for byte in range(0, frame.lanes.width * BYTES[element] + 1, _CACHE_LINE):
-                frame.code.call("llvm.prefetch.p0", "void", ahead.at(byte, "i8"), read, keep, data)
+        return rows.load(address.offset, wanted)
 
     def _write(self, stores: Sequence[Store]) -> None:
         frame = self._frame
@@ -111,8 +89,8 @@ class Memory:
         scattered: list[tuple[Store, Value, list[Value]]] = []
         for store in stores:
             address, parts = store.address, [frame.stored(k) for k in store.values]
-            first, distances = self._locate(address, parts[0].element)
-            rows = self._rows(address, first, parts[0].element)
+            rows = self._locate(address, parts[0].element)
+            first, distances = rows.first, rows.distances
             offsets = range(address.offset, address.offset + len(parts))
             if frame.lanes.width == 1:
                 self._write_element(store, first, parts)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from lazyjit.backends.cpu.builder import BYTES, FLOATS, Function, Value
+from lazyjit.backends.cpu.builder import BYTES, FLOATS, WORD, Function, Value
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir.routine import Instruction, Routine
 from lazyjit.ir.scalar import BOOL, DType
@@ -31,6 +31,7 @@ _BINARY = {
     "or": ("", "or", "or"),
     "xor": ("", "xor", "xor"),
 }
+_SHIFTS = ("shl", "shr")
 _TESTS = {
     "lt": ("fcmp olt", "icmp slt", "icmp ult"),
     "le": ("fcmp ole", "icmp sle", "icmp ule"),
@@ -144,6 +145,9 @@ class Arithmetic:
             else:
                 lanes = max(values[i].lanes for i in instruction.operands)
                 arguments = [self.widen(values[i], lanes) for i in instruction.operands]
+                if instruction.op in _SHIFTS:
+                    # Unlike a widened one, LLVM sees that this count is the same in all lanes.
+                    arguments[1] = self.code.splat(values[instruction.operands[1]], lanes)
                 source = instructions[instruction.operands[-1]].dtype
                 values.append(self._primitive(instruction, source, arguments))
         return [values[i] for i in results]
@@ -211,14 +215,63 @@ class Arithmetic:
             extend = "sext" if source.kind == "i" else "zext"
             if dtype.kind != "f":
                 return self._resize(value, element, extend)
+            if source == np.int64 and dtype == np.float64 and not self._converts_words(value):
+                return self._word_to_double(value)
             return code.convert("sitofp" if source.kind == "i" else "uitofp", value, element)
         if dtype.kind == "f":
             return code.convert("fpext" if dtype == np.float64 else "fptrunc", value, element)
         # Narrow results wrap, as they do in NumPy on the usual processors.
-        wide = "i32" if np.can_cast(dtype, np.int32) else "i64"
-        whole = code.convert("fptoui" if dtype == np.uint64 else "fptosi", value, wide)
-        frozen = code.pure(f"freeze {whole}", wide, whole.lanes, whole)
-        return self._resize(frozen, element)
+        if np.can_cast(dtype, np.int32):
+            return self._resize(self._truncated("fptosi", value, "i32"), element)
+        op = "fptoui" if dtype == np.uint64 else "fptosi"
+        if self._converts_words(value):
+            return self._resize(self._truncated(op, value, WORD), element)
+        return self._resize(code.once((op, value.text), lambda: self._to_word(op, value)), element)
+
+    def _truncated(self, op: str, value: Value, element: str) -> Value:
+        whole = self.code.convert(op, value, element)
+        return self.code.pure(f"freeze {whole}", element, whole.lanes, whole)
+
+    def _to_word(self, op: str, value: Value) -> Value:
+        """Convert by way of 32 bits, which one instruction can do, unless a lane is too large."""
+        code = self.code
+        narrow = self._truncated("fptosi", value, "i32")
+        result = code.variable(code.convert("sext", narrow, WORD))
+        fits = self.test("fcmp olt", code.intrinsic("fabs", value), 2**31)
+        with code.when(self._any(code.binary("xor", self.masks(fits)[0], -1)), rare=True):
+            result.set(self._truncated(op, value, WORD))
+        return result.get()
+
+    def _converts_words(self, value: Value) -> bool:
+        """Whether one instruction converts between these 64-bit integers and floats."""
+        return value.lanes == 1 or self.target.has_mask_registers or not self.target.is_x86
+
+    def _word_to_double(self, value: Value) -> Value:
+        """Plant each half in the significand of a large number. Only the last sum rounds."""
+        code = self.code
+
+        def planted(half: Value, host: float) -> Value:
+            bits = int(np.float64(host).view(np.int64))
+            return code.convert("bitcast", code.binary("xor", half, bits), "double")
+
+        high_host, low_host = 2.0**84 + 2.0**63, 2.0**52
+        high = planted(code.binary("lshr", value, 32), high_host)
+        hosts = code.constant(high_host + low_host, "double", value.lanes)
+        low = planted(value & 0xFFFFFFFF, low_host)
+        return code.binary("fadd", code.binary("fsub", high, hosts), low)
+
+    def gather(self, base: Value, offsets: Value, element: str) -> Value:
+        code, lanes = self.code, offsets.lanes
+        if lanes == 1:
+            return base.at(offsets, element).load(element)
+        if self.target.has_mask_registers and BYTES[element] >= 4:
+            places, nothing = base.at(offsets, element), code.literal("poison", element, lanes)
+            name = f"llvm.masked.gather.{nothing.suffix}.{places.suffix}"
+            align, every = code.constant(BYTES[element], "i32"), code.constant(True, "i1", lanes)
+            return code.read(name, places, align, every, nothing)
+        return code.vector(
+            [base.at(lane_of(offsets, k), element).load(element) for k in range(lanes)]
+        )
 
     def _with_memory(self, instruction: Instruction, source: DType, operands: list[Value]) -> Value:
         code = self.code
@@ -226,7 +279,9 @@ class Arithmetic:
         if op == "lookup":
             assert isinstance(detail, bytes)
             index = self.cast(operands[0], source, np.dtype(np.int64))
-            return self.from_memory(gather(code.table(detail), index, element_of(dtype)), dtype)
+            return self.from_memory(
+                self.gather(code.table(detail), index, element_of(dtype)), dtype
+            )
         assert isinstance(detail, str)
         if op == "libm":
             return self._library_call(detail, operands)
@@ -266,6 +321,13 @@ def spill(value: Value) -> Value:
     return place
 
 
+def lane_of(vector: Value, lane: int) -> Value:
+    """Loading a lane is cheaper than extracting it, which LLVM would do were it not volatile."""
+    code = vector.code
+    place = code.once(("spill", vector.text), lambda: spill(vector)).at(lane, vector.element)
+    return code.effect(f"load volatile {vector.element}, {place}", vector.element)
+
+
 @contextmanager
 def each_lane(vectors: Sequence[Value], count: Value | int) -> Iterator[tuple[Value, list[Value]]]:
     """Loop over the first lanes of some vectors. Gives the lane, and their elements there."""
@@ -273,14 +335,3 @@ def each_lane(vectors: Sequence[Value], count: Value | int) -> Iterator[tuple[Va
     with vectors[0].code.loop(0, count) as lane:
         pairs = zip(places, vectors, strict=True)
         yield lane, [place.at(lane, x.element).load(x.element) for place, x in pairs]
-
-
-def gather(base: Value, offsets: Value, element: str) -> Value:
-    code, lanes = base.code, offsets.lanes
-    places = base.at(offsets, element)
-    if lanes == 1:
-        return places.load(element)
-    nothing = code.literal("poison", element, lanes)
-    every = code.constant(True, "i1", lanes)
-    name = f"llvm.masked.gather.{nothing.suffix}.{places.suffix}"
-    return code.read(name, places, code.constant(BYTES[element], "i32"), every, nothing)

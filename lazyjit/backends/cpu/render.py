@@ -18,6 +18,7 @@ from lazyjit.backends.cpu.builder import WORD, Module, Value
 from lazyjit.backends.cpu.folds import Scan, Totals
 from lazyjit.backends.cpu.frame import Frame
 from lazyjit.backends.cpu.memory import Memory
+from lazyjit.backends.cpu.prefetch import Prefetcher
 from lazyjit.backends.cpu.primitives import Arithmetic, element_of
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir import loops
@@ -42,6 +43,7 @@ class _Renderer:
         self.width = width.choose(kernel.levels[-1], len(kernel.grid) - 1, target)
         self.strip = self.width.main if kernel.vector and kernel.grid else 1
         self.frame = Frame(kernel, Arithmetic(self.code, target, self.width.element_bytes))
+        self.prefetcher = Prefetcher(kernel, self.frame)
         self.rows: dict[tuple[int, int], Value] = {}
         self.scans: dict[tuple[loops.Carry, int], Scan] = {}
 
@@ -106,14 +108,18 @@ class _Renderer:
             frame.positions[axis], frame.lanes = position, Lanes(axis, chosen.tail, count)
             self.block(body)
 
-        middle = start + (code.maximum(stop - start, 0) & -chosen.main)
-        totals.run(start, middle, chosen.main, chosen.main, whole)
+        middle = start
+        if chosen.main > chosen.tail:  # otherwise the body is so large that masks cost little
+            middle = start + (code.maximum(stop - start, 0) & -chosen.main)
+            totals.run(start, middle, chosen.main, chosen.main, whole)
         totals.run(middle, stop, chosen.tail, chosen.tail, tail)
         frame.lanes = Lanes()
 
     def block(self, statements: Sequence[Statement]) -> None:
         frame, arithmetic = self.frame, self.frame.arithmetic
         memory = Memory(frame, statements)
+        if frame.loops:
+            self.prefetcher.in_loop(frame.loops[-1][0])
         for statement in statements:
             match statement:
                 case loops.Constant(out, dtype, bits):

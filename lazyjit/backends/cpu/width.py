@@ -7,16 +7,20 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lazyjit.backends.cpu.target import Target
-from lazyjit.ir.loops import Apply, Carry, Fold, Load, Loop, Recall, Statement, Store
+from lazyjit.ir import loops
+from lazyjit.ir.loops import Address, Fold, Loop, Statement
+from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL
 
 LONGEST_KEPT_ROW = 4096  # a few such rows stay in the first-level cache
-# Independent registers hide the latency of long chains of arithmetic.
+# Independent registers hide the latency of long chains of arithmetic. More would be spilled.
 MOST_REGISTERS = 4
 # Compile time grows with the machine instructions in a loop's body.
 MOST_INSTRUCTIONS = 1600
 # Where a tail moves each lane by itself, more lanes would only be more code.
 MOST_UNMASKED_TAIL_LANES = 8
+# Up to this stride, a shuffle of whole registers beats moving each lane by itself.
+LONGEST_SHUFFLED_STRIDE = 4
 
 
 class Width(NamedTuple):
@@ -33,35 +37,62 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement | Fold]:
             yield from statement.folds
 
 
+class _Census:
+    """Counts the operations that differ from lane to lane."""
+
+    def __init__(self, statements: Sequence[Statement], axis: int) -> None:
+        self._axis = axis
+        self._varying: set[int] = set()
+        self.work: Counter[int] = Counter()  # by the size of their type
+        self.moved_by_lane = 0
+        self.narrowest_load = 8
+        for statement in walk(statements):
+            match statement:
+                case loops.Apply(outs, routine, operands) if self._varying.intersection(operands):
+                    self._count(routine, outs)
+                case Fold(outs, routine) | loops.Carry(outs, routine):
+                    self._count(routine, outs)
+                case loops.Position(out, terms) if axis in dict(terms):
+                    self._varying.add(out)
+                case loops.Recall(out, dtype):
+                    self._varying.add(out)
+                    self.work[dtype.itemsize] += 1
+                case loops.Load(out, dtype, address) if self._access(address):
+                    self._varying.add(out)
+                    self.work[dtype.itemsize] += 1
+                    self.narrowest_load = min(self.narrowest_load, dtype.itemsize)
+                case loops.Store(address):
+                    self._access(address)
+
+    def _count(self, routine: Routine, outs: Sequence[int]) -> None:
+        self._varying.update(outs)
+        instructions = routine.code.instructions
+        for op, dtype, operands, _ in instructions:
+            types = {dtype, *(instructions[i].dtype for i in operands)}
+            if operands and op != "bitcast" and types != {BOOL}:
+                self.work[max(dtype.itemsize for dtype in types)] += 1
+
+    def _access(self, address: Address) -> bool:
+        """Count an access, and tell whether the lanes have different places."""
+        stride = dict(address.terms).get(self._axis, 0)
+        looks_up = any(value in self._varying for value, _ in address.lookups)
+        is_sparse = isinstance(stride, loops.Size) or abs(stride) > LONGEST_SHUFFLED_STRIDE
+        self.moved_by_lane += looks_up or is_sparse
+        return looks_up or stride != 0
+
+
 def choose(statements: Sequence[Statement], axis: int, target: Target) -> Width:
     """The lanes for statements that run along an axis."""
-    work: Counter[int] = Counter()  # operations, by the size of their type
-    moved_by_lane = 0
-    narrowest_access = 8
-    for statement in walk(statements):
-        match statement:
-            case Apply(routine=routine) | Fold(combine=routine) | Carry(combine=routine):
-                instructions = routine.code.instructions
-                for op, dtype, operands, _ in instructions:
-                    if operands and op != "bitcast":
-                        types = [dtype, *(instructions[i].dtype for i in operands)]
-                        work.update([max(t.itemsize for t in types)] * (set(types) != {BOOL}))
-            case Recall(dtype=dtype):
-                work[dtype.itemsize] += 1
-            case Load(address=address) | Store(address=address):
-                stride = dict(address.terms).get(axis, 0)
-                moved_by_lane += bool(address.lookups) or stride not in range(-4, 5)
-                if isinstance(statement, Load) and (stride or address.lookups):
-                    work[statement.dtype.itemsize] += 1
-                    narrowest_access = min(narrowest_access, statement.dtype.itemsize)
+    census = _Census(statements, axis)
+    work = census.work
     usual = max(work, key=lambda size: (work[size] * size, size), default=8)
     lanes = target.register_bytes // usual
-    per_register = sum(n * max(size / usual, 0.5) for size, n in work.items())
-    per_register += 2 * moved_by_lane * lanes
-    registers = MOST_REGISTERS
-    while registers > 1 and registers * per_register > MOST_INSTRUCTIONS:
+    instructions = sum(count * max(size / usual, 0.5) for size, count in work.items())
+    instructions += 2 * census.moved_by_lane * lanes
+    # Lanes that move one by one keep the processor busy anyway.
+    registers = MOST_REGISTERS // 2 if census.moved_by_lane else MOST_REGISTERS
+    while registers > 1 and registers * instructions > MOST_INSTRUCTIONS:
         registers //= 2
-    masked = target.can_mask(narrowest_access) and not moved_by_lane
-    return Width(
-        usual, lanes * registers, lanes if masked else min(lanes, MOST_UNMASKED_TAIL_LANES)
-    )
+    is_masked = target.can_mask(census.narrowest_load) and not census.moved_by_lane
+    tail = lanes if is_masked else min(lanes, MOST_UNMASKED_TAIL_LANES)
+    return Width(usual, lanes * registers, tail)

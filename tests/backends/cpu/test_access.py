@@ -49,17 +49,16 @@ def test_strided_columns_are_copied_and_nothing_else_is_touched(stride, offsets,
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
-def test_a_gather_reads_only_the_places_of_lanes_that_exist(dtype):
-    # The table starts after a protected page, and index 0 would be inside that page.
-    body = [
-        Load(0, I8, at(0, 1)),
-        Load(1, np.dtype(dtype), at(1, offset=-3, lookups=((0, 1),))),
-        Store(at(2, 1), (1,)),
-    ]
-    table = guarded(numbers(50, dtype), at_end=False)
+@pytest.mark.parametrize("row", [1, 3])
+def test_a_gather_reads_only_the_places_of_lanes_that_exist(dtype, row):
+    # The first row has index 3, so index 0 would be inside the protected page before it.
+    places = [at(1, offset=k - 3 * row, lookups=((9, row),)) for k in range(row)]
+    body = [Load(9, I8, at(0, 1)), *(Load(k, np.dtype(dtype), places[k]) for k in range(row))]
+    body.append(Store(at(2, row), tuple(range(row))))
     for n in LENGTHS:
+        table = guarded(numbers(50 * row, dtype).reshape(50, row), at_end=n % 2)
         indices = guarded(numbers(n, "i8") % 50 + 3, at_end=True)
-        out = guarded(np.zeros(n, dtype), at_end=True)
+        out = guarded(np.zeros((n, row), dtype), at_end=True)
         run(body, [indices, table, out], [n])
         assert_array_equal(out, table[indices - 3])
 

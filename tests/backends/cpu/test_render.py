@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lazyjit
-from lazyjit.ir import reducers
+from lazyjit.ir import casts, reducers
 from lazyjit.ir.loops import Apply, Argument, Carry, Keep, Load, Loop, Position, Recall, Size, Store
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import libm, lookup, patch
@@ -169,3 +169,20 @@ def test_tables_and_the_c_library_are_used_lane_by_lane(dtype, vector):
     run(body, [x, patched, remainders], [len(x)], vector=vector)
     assert_array_equal(patched, np.array([math.sin(v) if v > 90 else v * v for v in x], dtype))
     assert_array_equal(remainders, x % 7)
+
+
+@pytest.mark.parametrize(
+    ("source", "result"), [("i8", "f8"), ("f8", "i8"), ("f4", "i8"), ("f8", "u8"), ("f8", "u4")]
+)
+def test_conversions_of_wide_integers_are_exact_at_every_size(source, result):
+    rng = np.random.default_rng(5)
+    whole = rng.integers(-(2**63), 2**63, 6400) >> np.repeat(np.arange(64), 100)
+    whole[:8] = [-(2**63), 2**53 + 1, 2**53 + 3, -(2**53) - 1, 2**31, 2**31 - 1, -(2**31) - 1, 0]
+    x = whole if source == "i8" else (whole * 0.999).astype(source)
+    if result[0] == "u":
+        x = np.abs(x) % np.iinfo(result).max
+    cast = casts.cast(x.dtype, np.dtype(result)).routine
+    body = [Load(0, x.dtype, at(0, 1)), Apply((1,), cast, (0,)), Store(at(1, 1), (1,))]
+    out = np.zeros(len(x), result)
+    run(body, [x, out], [len(x)])
+    assert_array_equal(out, x.astype(result))

@@ -16,8 +16,11 @@ from lazyjit.backends.threads import MOST_THREADS
 
 # An idle worker spins for about 0.1 ms, so that the next launch finds it awake.
 _SPINS = 4000
-# Pieces of each member's stretch: enough to even out a late start or a slow core.
-_PIECES = 16
+# Yielding can cost the caller a whole time slice, so it first waits this many times as long.
+_PATIENCE = 8
+# A claim takes a quarter of what is left of a stretch, but no less than this fraction of it all.
+# So there are few claims, and the team ends together despite a late start or a slow core.
+_PIECES = 64
 
 # The pool's memory is in lines of 128 bytes, so that threads do not fight over them.
 _LINE = 16
@@ -52,8 +55,8 @@ def _replace(place: Value, old: int, new: int) -> Value:
 
 
 @contextmanager
-def _spinning(code: Function, target: Target) -> Iterator[None]:
-    with code.loop(0, _SPINS):
+def _spinning(code: Function, target: Target, spins: int) -> Iterator[None]:
+    with code.loop(0, spins):
         yield
         if target.is_x86:
             code.call("llvm.x86.sse2.pause", "void")
@@ -75,12 +78,14 @@ def _work(code: Function) -> None:
     """Run pieces of the current launch until none is left."""
     (me,) = code.parameters
     kernel, arguments, cells = (shared(code, k).load("ptr") for k in (_KERNEL, _ARGUMENTS, _CELLS))
-    piece, team = shared(code, _PIECE).load(), shared(code, _TEAM).load()
+    smallest, team = shared(code, _PIECE).load(), shared(code, _TEAM).load()
     with code.loop(me, me + team) as turn:
         member = _member(code, code.select(turn < team, turn, turn - team))
         end = member.at(_END).load()
         with code.forever() as leave_if:
-            leave_if(peek(member.at(_NEXT)) >= end)
+            left = end - peek(member.at(_NEXT))
+            leave_if(left <= 0)
+            piece = code.maximum(code.binary("lshr", left, 2), smallest)
             begin = update("add", member.at(_NEXT), piece)
             leave_if(begin >= end)
             code.call(kernel, "void", arguments, cells, begin, code.minimum(begin + piece, end))
@@ -89,7 +94,7 @@ def _work(code: Function) -> None:
 
 def _await_offer(code: Function, target: Target) -> None:
     (member,) = code.parameters
-    with _spinning(code, target), code.when(peek(member.at(_STATE)).equals(_OFFERED)):
+    with _spinning(code, target, _SPINS), code.when(peek(member.at(_STATE)).equals(_OFFERED)):
         code.leave()
     with code.when(_replace(member.at(_STATE), _IDLE, _ASLEEP)):
         lock = member.at(_LOCK).load("ptr")
@@ -100,7 +105,10 @@ def _await_offer(code: Function, target: Target) -> None:
 def _await_finish(code: Function, target: Target) -> None:
     (member,) = code.parameters
     with code.forever():
-        with _spinning(code, target), code.when(peek(member.at(_STATE)).differs(_WORKING)):
+        with (
+            _spinning(code, target, _PATIENCE * _SPINS),
+            code.when(peek(member.at(_STATE)).differs(_WORKING)),
+        ):
             code.leave()
         # The worker may be waiting for this very core.
         code.call("SwitchToThread" if "windows" in target.triple else "sched_yield", "i32")
