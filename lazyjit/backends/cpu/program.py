@@ -15,18 +15,18 @@ import numpy as np
 from lazyjit import events, metrics
 from lazyjit.backends import threads
 from lazyjit.backends.cpu import arena, library, width
-from lazyjit.backends.cpu.native import allocator, driver, runtime
+from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import Job, Layout, Source
 from lazyjit.ir.loops import Store
 from lazyjit.ir.plan import Launch, LibraryCall, Plan, Window
 
 # Times are estimates in nanoseconds, for one core.
-_ADDITIONS_PER_NS = 16
+_ADDITIONS_PER_NS = 24
 _BYTES_PER_NS = 32
 _CALL_NS = 20
 BRIEF_NS = 5_000  # less is not worth releasing the GIL for
 SHARE_NS = 3_000  # the least work that pays for a thread that is awake
-WAKE_NS = 40_000  # the least work that pays for waking threads
+WAKE_NS = 100_000  # the least work in a segment that pays for waking threads
 SEGMENT_NS = 50_000_000  # Python gets a chance to handle Ctrl-C this often
 MOST_CELLS = 4096  # a segment's addresses and scalars are on the stack
 
@@ -36,7 +36,7 @@ _launched = metrics.counter("KernelLaunch")
 
 
 def _duration(launch: Launch) -> int:
-    return _CALL_NS + launch.work // _ADDITIONS_PER_NS + launch.traffic // _BYTES_PER_NS
+    return _CALL_NS + max(launch.work // _ADDITIONS_PER_NS, launch.traffic // _BYTES_PER_NS)
 
 
 class Program:
@@ -166,7 +166,6 @@ class Program:
     def _segment(self, pieces: Sequence[tuple[Launch, range]]) -> Stage:
         cells: dict[tuple[Source, int], int] = {}
         jobs = []
-        shared_time = 0
         for launch, units in pieces:
             arguments = list(launch.sizes)
             for slot, offset in launch.pointers:
@@ -179,12 +178,14 @@ class Program:
                 )
                 arguments.append(cells.setdefault(cell, len(cells)))
             team = 1 if launch.kernel.ordered else min(_duration(launch) // SHARE_NS, len(units))
-            shared_time += _duration(launch) if team > 1 else 0
             if units:
                 address = self._kernels[launch.kernel.digest].address
-                jobs.append(Job(address, units.start, units.stop, team, arguments))
-        table = driver.launch_table(list(cells), jobs, shared_time >= WAKE_NS)
-        return runtime().builtin("launch", table)
+                jobs.append(
+                    Job(address, units.start, units.stop, team, _duration(launch), arguments)
+                )
+        if sum(job.urgency for job in jobs if job.team > 1) >= WAKE_NS:
+            jobs = [job._replace(urgency=pool.URGENT) for job in jobs]
+        return runtime().builtin("launch", driver.launch_table(list(cells), jobs))
 
     def _call(self, step: LibraryCall, arrays: Sequence[Any], outputs: list[Any], *_: Any) -> None:
         views = [self._view(window, arrays, outputs) for window in (step.out, *step.operands)]

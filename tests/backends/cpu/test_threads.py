@@ -134,3 +134,14 @@ def test_the_quota_is_the_tightest_of_the_enclosing_groups(tmp_path, own, files,
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert threads.quota(tmp_path, tmp_path / "own") == cores
+
+
+@linux
+def test_short_launches_get_workers_once_they_add_up():
+    source = """
+before, short = tasks(), incrementer(x.size, work=10**6)
+with lazyjit.options(threads=2):
+    short(x)
+    print(tasks() - before, all((short(x) == x + 1).all() for _ in range(50)), tasks() - before)
+"""
+    assert python(SETUP + source) == "0 True 1"

@@ -48,6 +48,7 @@ class Job(NamedTuple):
     begin: int
     end: int
     team: int
+    urgency: int
     arguments: list[int]
 
 
@@ -115,11 +116,9 @@ def _allocate(code: Function) -> None:
     code.leave(outputs)
 
 
-def launch_table(
-    cells: Sequence[tuple[Source, int]], jobs: Sequence[Job], may_wake: bool
-) -> list[int]:
+def launch_table(cells: Sequence[tuple[Source, int]], jobs: Sequence[Job]) -> list[int]:
     """For `launch(inputs, outputs, scalars, threads)`. With 0 threads, it keeps the GIL."""
-    words = [len(cells), *chain.from_iterable(cells), may_wake, len(jobs)]
+    words = [len(cells), *chain.from_iterable(cells), len(jobs)]
     for *header, arguments in jobs:
         words += [*header, len(arguments), *arguments]
     return words
@@ -163,13 +162,13 @@ def _launch(code: Function) -> None:
     with code.when(threads > 0):
         state.set(code.call("PyEval_SaveThread", "ptr"))
         pool.update("add", callers, 1)
-    may_wake = table.next()
     with code.loop(0, table.next()):
-        kernel, begin, end, team = table.next("ptr"), table.next(), table.next(), table.next()
+        kernel = table.next("ptr")
+        begin, end, team, urgency = (table.next() for _ in range(4))
         arguments = table.span(table.next())
         # Every other caller is using a core already.
         wanted = code.minimum(team, threads - code.maximum(pool.peek(callers) - 1, 0))
-        code.call("share", "void", kernel, arguments, cells, begin, end, wanted, may_wake)
+        code.call("share", "void", kernel, arguments, cells, begin, end, wanted, urgency)
     with code.when(threads > 0):
         pool.update("add", callers, -1)
         code.call("PyEval_RestoreThread", "void", state.get())

@@ -21,10 +21,13 @@ _PATIENCE = 8
 # A claim takes a quarter of what is left of a stretch, but no less than this fraction of it all.
 # So there are few claims, and the team ends together despite a late start or a slow core.
 _PIECES = 64
+# Sleepers are woken when launches that ran without them add up to this many nanoseconds. The
+# system call is then a small loss at worst, and a busy loop of short calls keeps them awake.
+URGENT = 1_000_000
 
 # The pool's memory is in lines of 128 bytes, so that threads do not fight over them.
 _LINE = 16
-CALLERS, _TAKEN, _WORKERS = range(3)
+CALLERS, _TAKEN, _WORKERS, _URGENCY = range(4)
 _KERNEL, _ARGUMENTS, _CELLS, _PIECE, _TEAM = range(_LINE, _LINE + 5)
 _STATE, _LOCK, _NEXT, _END = 0, 1, _LINE, _LINE + 1  # of each member
 WORDS = 2 * _LINE * (1 + MOST_THREADS)
@@ -143,8 +146,8 @@ def _hire(code: Function) -> None:
 
 
 def _share(code: Function) -> None:
-    """Run a launch with a team of at most `wanted`. Sleepers are left out, unless `may_wake`."""
-    kernel, arguments, cells, begin, end, wanted, may_wake = code.parameters
+    """Run a launch with a team of at most `wanted`. Its `urgency` counts toward `URGENT`."""
+    kernel, arguments, cells, begin, end, wanted, urgency = code.parameters
 
     def alone_if(condition: Value) -> None:
         with code.when(condition):
@@ -154,7 +157,9 @@ def _share(code: Function) -> None:
     alone_if(wanted < 2)
     first_state = peek(_member(code, code.constant(1)).at(_STATE))
     is_cold = first_state.equals(_ASLEEP) | peek(shared(code, _WORKERS)).equals(0)
-    alone_if(is_cold & may_wake.equals(0))
+    with code.when(is_cold):
+        alone_if(update("add", shared(code, _URGENCY), urgency) + urgency < URGENT)
+        update("xchg", shared(code, _URGENCY), 0)
     alone_if(update("xchg", shared(code, _TAKEN), 1).equals(1))
     team = code.call("hire", WORD, wanted)
     units = end - begin
