@@ -19,11 +19,13 @@ from lazyjit.ir.scalar import DType
 ARRAY_TYPES = (np.ndarray, np.memmap)
 DTYPES = frozenset(casts.DTYPES)
 _WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
-SCALAR_OF = itemgetter(())
+_SCALAR_OF = itemgetter(())
 
 
 def supported(dtype: Any) -> DType:
     """The dtype, if kernels handle it."""
+    if isinstance(dtype, LazyArray):  # `np.dtype` would take its `dtype` attribute
+        raise TypeError("an array is not a dtype")
     checked: DType = np.dtype(dtype)
     if checked not in DTYPES or checked.metadata:
         raise Unsupported(f"dtype {checked} is not supported")
@@ -128,10 +130,10 @@ def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
     recorder = storage.recorder
     if value._real is not None and (keep or not recorder.devices):
         return value._real
-    if recorder.devices and recorder.devices.place(storage, final=final):
+    if recorder.devices and recorder.devices.place(value, final=final):
         return recorder.devices.real(value, keep=keep)
     if type(value) is LazyScalar:
-        value._real = recorder.derive(SCALAR_OF, storage.base)
+        value._real = recorder.derive(_SCALAR_OF, storage.base)
         return value._real
     functions, whole = [], value._origin or value
     while type(whole) is tuple:

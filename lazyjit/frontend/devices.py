@@ -120,11 +120,15 @@ class Devices:
         is_there = isinstance(array, np.ndarray)
         return array if is_there else self._recorder.derive(arrays.to_host, array)
 
-    def place(self, storage: Storage, *, final: bool) -> bool:
-        """Move a storage to where its viewer expects it, and say whether that is the device."""
-        recorder, base = self._recorder, storage.base
+    def place(self, value: Lazy, *, final: bool) -> bool:
+        """Move a value to where its viewer expects it, and say whether that is the device."""
+        recorder, storage = self._recorder, value._storage
+        base = storage.base
         is_new = not storage.exposed and not isinstance(base, Borrowed)
-        if final and is_new and self._library and storage.form.shape:
+        if type(value) is LazyScalar:
+            if not isinstance(base, np.ndarray):
+                recorder.attach(storage, self.on_host(base))
+        elif final and is_new and self._library:
             # It depends on none of the caller's device arrays, but it is returned beside them.
             recorder.attach(storage, recorder.derive(partial(_given_to, self._library), base))
         elif isinstance(base, Resident):
@@ -134,9 +138,6 @@ class Devices:
     def real(self, value: Lazy, *, keep: bool) -> Any:
         """A value in borrowed memory: the caller's type of array to keep, or else a host copy."""
         recorder, storage = self._recorder, value._storage
-        if type(value) is LazyScalar:
-            value._real = recorder.derive(boundary.SCALAR_OF, self.on_host(storage.base))
-            return value._real
         if value._real is None and not value._origin:
             real = recorder.derive(attrgetter("base"), storage.base)
         elif (real := value._real) is None:

@@ -24,14 +24,15 @@ def to_host(value: Any) -> Any:
         return array.read(device)
 
 
-def from_host(host: HostArray, like: Any) -> Any:
-    """A copy of the same type as the caller's device array, if its dtype has a device form."""
-    with _using(like) as (model, device):
-        if host.dtype not in DTYPES or not isinstance(model, callers.Borrowed):
-            return host
-        strides = np.empty_like(host).strides
-        made, array = callers.empty_like(model, host.shape, strides, host.dtype, device)
-        array.write(host, device)
+def from_host(host: HostArray, library: str) -> Any:
+    """A copy in a device array of that library, if its dtype has a device form."""
+    if host.dtype not in DTYPES:
+        return host
+    device, strides = open_device(), np.empty_like(host).strides
+    with device.active():
+        made, array = callers.empty(library, host.shape, strides, host.dtype, device)
+        with callers.in_turn([array], device):
+            array.write(host, device)
     return made
 
 

@@ -9,22 +9,30 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.backends.cuda.device import OUR_STREAM, Device
+from lazyjit.backends.cuda.device import OUR_STREAM, Device, open_device
 from lazyjit.backends.cuda.memory import DeviceArray, Resident, c_strides
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 
 _LIBRARIES = ("cupy", "torch", "numba")
+OTHER = "other"  # its results are plain `DeviceArray`s
+
+
+class Flags(NamedTuple):
+    """As an `ndarray`'s."""
+
+    aligned: bool
+    behaved: bool  # aligned and writeable
 
 
 class Borrowed(DeviceArray):
     """The memory of `base`, an object with a `__cuda_array_interface__`."""
 
-    __slots__ = ("gpu", "library", "stream", "writeable")
+    __slots__ = ("flags", "gpu", "library", "stream")
 
     def __init__(self, exporter: Any) -> None:
         interface = exporter.__cuda_array_interface__
@@ -34,9 +42,10 @@ class Borrowed(DeviceArray):
         strides = tuple(interface.get("strides") or c_strides(shape, dtype.itemsize))
         address, readonly = interface["data"]
         super().__init__(exporter, address, shape, strides, dtype)
-        self.writeable = not readonly
+        aligned = not any(n % dtype.itemsize for n in strides) and not address % dtype.alignment
+        self.flags = Flags(aligned, aligned and not readonly)
         packages = (kind.__module__.partition(".")[0] for kind in type(exporter).__mro__)
-        self.library = next((package for package in packages if package in _LIBRARIES), None)
+        self.library = next((package for package in packages if package in _LIBRARIES), OTHER)
         self.stream: int | None = interface.get("stream")  # where work on it may be pending
         self.gpu: int | None = None
         if self.library == "cupy":
@@ -69,43 +78,40 @@ def in_turn(arrays: Iterable[DeviceArray], device: Device) -> Iterator[None]:
             device.order(OUR_STREAM, stream)
 
 
-def empty_like(
-    like: Borrowed, shape: Shape, strides: tuple[int, ...], dtype: DType, device: Device
+def empty(
+    library: str, shape: Shape, strides: tuple[int, ...], dtype: DType, device: Device
 ) -> tuple[Any, DeviceArray]:
-    """A new dense array of the same library, and its memory.
+    """A new dense array of a library, and its memory.
 
     CuPy's and PyTorch's allocators know which of their streams may still use a freed block.
     """
-    match like.library:
-        case "cupy":
-            cupy = sys.modules["cupy"]
-            memory = cupy.cuda.alloc(prod(shape) * dtype.itemsize)
-            made, address = cupy.ndarray(shape, dtype, memory, strides), memory.ptr
-        case "torch":
-            torch = sys.modules["torch"]
-            steps = [stride // dtype.itemsize for stride in strides]
-            kind = torch.from_numpy(np.empty(0, dtype)).dtype
-            try:
-                made = torch.empty_strided(shape, steps, dtype=kind, device=like.base.device)
-            except torch.cuda.OutOfMemoryError as error:
-                raise MemoryError(str(error)) from error
-            address = made.data_ptr()
-        case _:
-            array = DeviceArray.empty(shape, strides, dtype, device)
-            return export(array, like), array
-    return made, DeviceArray(made, address, shape, strides, dtype)
+    if library == "cupy":
+        cupy = sys.modules["cupy"]
+        made = cupy.ndarray(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize), strides)
+    elif library == "torch":
+        torch = sys.modules["torch"]
+        steps = [stride // dtype.itemsize for stride in strides]
+        kind = torch.from_numpy(np.empty(0, dtype)).dtype
+        try:
+            made = torch.empty_strided(shape, steps, dtype=kind, device=f"cuda:{device.number}")
+        except torch.cuda.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from error
+    else:
+        array = DeviceArray.empty(shape, strides, dtype, device)
+        return export(array, library), array
+    return made, Borrowed(made)
 
 
-def export(array: DeviceArray, like: Borrowed) -> Any:
-    """The same memory as an array of that library, if it can describe it."""
+def export(array: DeviceArray, library: str) -> Any:
+    """The same memory as an array of a library, if that can describe it."""
     plain = DeviceArray(array.base, array.address, array.shape, array.strides, array.dtype)
-    if like.library == "cupy":
+    if library == "cupy":
         return sys.modules["cupy"].asarray(plain)
-    if min(array.strides, default=0) < 0:
+    if library == OTHER or min(array.strides, default=0) < 0:
         return plain
-    if like.library == "torch":
-        return sys.modules["torch"].as_tensor(plain, device=like.base.device)
-    if like.library == "numba":
-        interface = plain.__cuda_array_interface__ | {"stream": None}
+    device = open_device()
+    if library == "torch":
+        return sys.modules["torch"].as_tensor(plain, device=f"cuda:{device.number}")
+    interface = plain.__cuda_array_interface__ | {"stream": None}  # Numba's default is our stream
+    with device.active():
         return sys.modules["numba.cuda"].from_cuda_array_interface(interface, owner=plain)
-    return plain

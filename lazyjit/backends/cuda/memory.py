@@ -65,6 +65,15 @@ class DeviceArray:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """Its span as addresses, which never coincide with the host's."""
+        return self.address + self.span.low, self.address + self.span.high
+
     def view(self, offset: int, shape: Shape, strides: tuple[int, ...], dtype: DType) -> Self:
         """Another array in this memory, which starts `offset` bytes after this one does."""
         other = copy(self)
@@ -89,6 +98,11 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"<lazyjit device array {self.dtype}{list(self.shape)}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("a device array cannot be seen from the host without a copy")
+        return np.asarray(self.copy_to_host(), dtype)
 
     def copy_to_host(self) -> HostArray:
         device = open_device()

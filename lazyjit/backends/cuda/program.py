@@ -64,9 +64,8 @@ class CudaProgram:
         ]
         with device.active():
             slots = [self._bring(array) for array in arrays]
-            borrowed = [array for array in slots if isinstance(array, callers.Borrowed)]
-            made = self._allocate(slots, borrowed[0] if borrowed else None)
-            with callers.in_turn(borrowed, device):
+            made = self._allocate(slots)
+            with callers.in_turn(slots, device):
                 self._launch(slots, parts)
             if all(isinstance(array, np.ndarray) for array in arrays):
                 made = {slot: array.read(device) for slot, array in made.items()}
@@ -82,19 +81,20 @@ class CudaProgram:
             return DeviceArray.copy_of(array, self._device)
         return callers.borrow(array)
 
-    def _allocate(self, slots: list[DeviceArray], like: callers.Borrowed | None) -> dict[int, Any]:
+    def _allocate(self, slots: list[DeviceArray]) -> dict[int, Any]:
         """Add the buffers and the scratch memory to the slots. Returns the new results, by slot."""
         device = self._device
+        library = next((a.library for a in slots if isinstance(a, callers.Borrowed)), None)
         cells = [DeviceArray.empty((size,), (1,), _BYTE, device) for size in self._cell_sizes]
         made: dict[int, Any] = {}
         for slot, buffer in enumerate(self.plan.buffers, len(slots)):
             layout = buffer.shape, buffer.strides, buffer.dtype
             if slot in self._cells:
                 array = cells[self._cells[slot]].view(0, *layout)
-            elif like is None:
+            elif library is None:
                 made[slot] = array = Resident.empty(*layout, device)
             else:
-                made[slot], array = callers.empty_like(like, *layout, device)
+                made[slot], array = callers.empty(library, *layout, device)
             slots.append(array)
         slots.append(DeviceArray.empty((self._scratch,), (1,), _BYTE, device))
         return made
