@@ -19,6 +19,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from lazyjit import metrics
+from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Graph, Output, capture, post_order
 from lazyjit.ir.nodes import Call, Data, Map, Node, Param, Reduce, Scan, Scatter
 from lazyjit.ir.scalar import DType
@@ -31,6 +32,7 @@ Slack = Array | float
 # The search is for wrong answers, not last bits: this covers the budgets of the special and complex
 # functions and the reference's own error. Float16 is computed in float32 and rounded once more.
 _ULPS, _HALF_ULPS = 512, 2
+_OPERAND_ULPS = 4
 _SENSITIVITY_TRIALS = 4  # runs with sums nudged at random, to see how far the results can move
 _KEPT_PROGRAMS = 1024  # single operations, which the steps of a time loop share
 _ROUNDING_UFUNCS = (np.add, np.multiply, np.logaddexp)
@@ -120,8 +122,8 @@ def _distance(a: Array, b: Array) -> Array:
 def _differs(got: Array, want: Array, slack: Slack = 0) -> NDArray[np.bool_]:
     if got.dtype.kind in "fc":
         size = np.abs(want.astype(np.result_type(want, np.float64)))
-        size = np.where(np.isfinite(size), size, 0) + float(np.finfo(got.dtype).tiny)
-        slack = slack + _relative_tolerance(got.dtype) * size
+        rounding = _relative_tolerance(got.dtype) * np.where(np.isfinite(size), size, 0)
+        slack = slack + rounding + float(np.finfo(got.dtype).tiny)  # SciPy flushes subnormals
     return np.asarray(_distance(got, want) > slack)
 
 
@@ -215,9 +217,8 @@ class _Inquiry:
 
     def _slack(self, node: Node, operands: list[Array], value: Array) -> Slack:
         """How far the contract lets the operation stray, beyond its own rounding."""
-        if isinstance(node.op, Map) and node.dtype.kind in "iu" and operands[0].dtype.kind in "fc":
-            limits, real = np.iinfo(node.dtype), operands[0].real.astype(np.float64)
-            return np.where((real > limits.min - 1) & (real < limits.max + 1), 0, np.inf)
+        if isinstance(node.op, Map):
+            return _formula_slack(node.op.formula, operands, value)
         if not _may_reorder(node):
             return 0
         if isinstance(node.op, Call):
@@ -228,6 +229,21 @@ class _Inquiry:
         (magnitude,) = self.run("numpy", [_alone(node, magnitudes)])
         size = np.abs(magnitude).astype(np.float64)
         return np.where(np.isnan(size), 0, size * _terms(node) * np.finfo(node.dtype).eps)
+
+
+def _formula_slack(formula: Formula, operands: list[Array], value: Array) -> Slack:
+    if value.dtype.kind in "iu" and operands[0].dtype.kind in "fc":  # out of range, a cast is open
+        limits, real = np.iinfo(value.dtype), operands[0].real.astype(np.float64)
+        return np.where((real > limits.min - 1) & (real < limits.max + 1), 0, np.inf)
+    if all(instruction.op != "muladd" for instruction in formula.routine.code.instructions):
+        return 0  # it approximates nothing
+    # The reference is only as good as its function's condition: allow a few ulp in each operand.
+    eps = float(np.finfo(value.dtype).eps)
+    slack: Slack = eps if value.dtype.kind == "c" else 0  # NumPy's complex log1p is log(1 + z)
+    for k, operand in enumerate(operands):
+        moved = [*operands[:k], operand * (1 + _OPERAND_ULPS * eps), *operands[k + 1 :]]
+        slack = slack + _distance(np.asarray(formula.reference(*moved)), value)
+    return slack
 
 
 def _terms(node: Node) -> int:

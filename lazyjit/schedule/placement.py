@@ -38,15 +38,16 @@ def place(program: Program, groups: list[Group], machine: Machine) -> Placement:
     return Placement(placer.inputs, placer.memories, placer.steps, results)
 
 
-def _destined(program: Program) -> dict[Node, Node]:
+def _destined(program: Program) -> dict[Node, Node | None]:
     """The target that each result, and each version that leads up to it, belongs in."""
-    destined = {}
-    for node, target in program.results:
-        version = owner(node)
-        while target is not None and version not in destined:
-            destined[version] = target
-            if isinstance(version.op, WRITES):
-                version = owner(version.operands[0])
+    destined = {owner(node): target for node, target in program.results}
+    for version, target in list(destined.items()):
+        earlier = version
+        while isinstance(earlier.op, WRITES):
+            earlier = owner(earlier.operands[0])
+            if earlier in destined:
+                break
+            destined[earlier] = target
     return destined
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from math import prod
+from operator import mul
 
 from lazyjit.ir import casts
 from lazyjit.ir.graph import Graph
@@ -36,6 +37,7 @@ from lazyjit.ir.plan import Machine
 from lazyjit.ir.scalar import DType
 from lazyjit.schedule import limits
 from lazyjit.schedule.affine import dense_strides, dot, identity, is_dense, replaced, through
+from lazyjit.schedule.regions import Box, as_box, extents
 
 FREE = (View, Param, Const, Iota)  # cost nothing to inline, so they are never stored
 WRITES = (Update, Scatter)
@@ -100,6 +102,7 @@ class _Rewriter:
         self.program = Program()
         self.position = 0
         self.known: dict[tuple[object, ...], Node] = {}
+        self.depths: dict[Node, int] = {}  # how many writes a concatenation stands for
 
     def fresh(
         self, op: Op, operands: tuple[Node, ...], shape: Shape, dtype: DType, number: int = 0
@@ -152,6 +155,8 @@ class _Rewriter:
                 operands = tuple(self.strided(x, f"{op.name} reads it") for x in operands)
             case Gather():
                 operands = (self.strided(operands[0], "an index array reads it"), *operands[1:])
+            case Update(region) if patched := self.as_pieces(*operands, region):
+                return patched
             case Update() | Scatter():
                 operands = (self.in_memory(operands[0], "a part of it is written"), *operands[1:])
             case Concat(axis) if len(operands) > limits.TINY:
@@ -162,11 +167,45 @@ class _Rewriter:
                 return self.reduction(op, operands, shape)
         return self.shared(op, operands, shape, dtype)
 
+    def as_pieces(self, base: Node, value: Node, region: IndexMap) -> Node | None:
+        """A write to a value that is not stored yet, as a concatenation, if that saves a pass."""
+        box = as_box(region, value.shape)
+        if box is None or isinstance(base.op, IN_MEMORY) or base in self.program.stored:
+            return None
+        cut = [k for k, extent in enumerate(extents(box)) if extent < base.shape[k]]
+        depth = self.depths.get(base, 0)
+        tiny = prod(base.shape[k] for k in cut) <= limits.TINY and depth < limits.TINY
+        if not tiny and (depth or 2 * size(value) <= size(base)):
+            return None
+        # The region's steps are 0, 1 or -1, so its transpose is its inverse.
+        places = through(region, identity(value.shape))
+        steps = tuple(tuple(x.step(axis) for x in places) for axis in range(len(value.shape)))
+        corner = [start - offset for (start, _), offset in zip(box, region.offsets, strict=True)]
+        offsets = tuple(sum(map(mul, row, corner)) for row in steps)
+        joined = self.view(value, IndexMap(offsets, steps), extents(box))
+        for dimension in reversed(cut):
+            (start, stop), length = box[dimension], base.shape[dimension]
+            before, after, box = (
+                replaced(box, dimension, span) for span in ((0, start), (stop, length), (0, length))
+            )
+            parts = (self.sliced(base, before), joined, self.sliced(base, after))
+            concat = Concat(dimension), tuple(filter(size, parts)), extents(box), base.dtype
+            joined = self.shared(*concat)
+        self.depths[joined] = depth + 1
+        return joined
+
+    def view(self, source: Node, index: IndexMap, shape: Shape) -> Node:
+        return self.shared(View(index), (source,), shape, source.dtype)
+
+    def sliced(self, source: Node, box: Box) -> Node:
+        corner = tuple(start for start, _ in box)
+        return self.view(source, IndexMap(corner, _unit_steps(len(box))), extents(box))
+
     def piecemeal(self, parts: tuple[Node, ...], axis: int, shape: Shape, dtype: DType) -> Node:
         """Join many parts by writing each in turn, which takes time in proportion to them."""
         rank = len(shape)
         zero = self.shared(Const(bytes(dtype.itemsize)), (), (), dtype)
-        blank = self.shared(View(IndexMap((), ())), (zero,), shape, dtype)
+        blank = self.view(zero, IndexMap((), ()), shape)
         joined, start = self.in_memory(blank, None), 0
         for part in parts:
             offsets = tuple(start * (k == axis) for k in range(rank))
@@ -190,8 +229,8 @@ class _Rewriter:
                 continue
             offsets, own = part.op.index
             rows = zip(own, steps, strict=True)
-            view = View(IndexMap(offsets, tuple(replaced(a, axis, b[axis]) for a, b in rows)))
-            return self.shared(view, part.operands, part.shape, part.dtype)
+            index = IndexMap(offsets, tuple(replaced(a, axis, b[axis]) for a, b in rows))
+            return self.view(part.operands[0], index, part.shape)
         return part
 
     def reduction(self, op: Reduce, operands: tuple[Node, ...], shape: Shape) -> Node:

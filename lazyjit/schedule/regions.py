@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from lazyjit.ir.nodes import Node, Shape, Update
+from lazyjit.ir.nodes import IndexMap, Node, Shape, Update
 from lazyjit.schedule.affine import Index, identity, replaced, through
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop for each dimension
@@ -29,12 +29,17 @@ def written_box(update: Node) -> Box:
     return bounding_box(through(update.op.region, identity(shape)), shape)
 
 
+def as_box(region: IndexMap, shape: Shape) -> Box | None:
+    """The region as a box, if each of its axes runs along a dimension of its own."""
+    index = through(region, identity(shape))
+    box = bounding_box(index, shape)
+    simple = all(len(place.terms) <= 1 for place in index)
+    return box if simple and 0 < prod(shape) == prod(extents(box)) else None
+
+
 def filled_box(write: Node) -> Box | None:
     """The box whose every element this write replaces, if it is one."""
-    if not isinstance(write.op, Update) or 0 in write.operands[1].shape:
-        return None
-    box = written_box(write)
-    return box if prod(extents(box)) == prod(write.operands[1].shape) else None
+    return as_box(write.op.region, write.operands[1].shape) if isinstance(write.op, Update) else None
 
 
 def are_disjoint(one: Box, other: Box) -> bool:

@@ -45,7 +45,16 @@ def _call(function, /, *args, **kwargs):
 
 
 def operands(dtype="f8", layout="C"):
-    """The arrays that snippets name."""
+    """A maker for each array that snippets name."""
+    return {name: partial(_laid_out, layout, array) for name, array in _drawn(dtype).items()}
+
+
+def _laid_out(layout, array):
+    return LAYOUTS[layout](array.copy())
+
+
+@cache
+def _drawn(dtype):
     rng, dtype = np.random.default_rng(0), np.dtype(dtype)
 
     def draw(*shape):
@@ -60,7 +69,7 @@ def operands(dtype="f8", layout="C"):
     arrays["m"] = rng.random((5, 6)) > 0.4
     arrays["i"] = np.array([0, 3, -1, 3, 2])
     arrays["k"] = rng.integers(0, 5, (5, 6))
-    return {name: LAYOUTS[layout](array) for name, array in arrays.items()}
+    return arrays
 
 
 @cache
@@ -100,6 +109,8 @@ def lazily(source, arrays):
 
 def assert_same_values(got, want, exact=False):
     assert (type(got), got.dtype, got.shape) == (type(want), want.dtype, want.shape)
+    if got.tobytes() == want.tobytes():
+        return
     if want.dtype.kind not in "fc" or exact:
         np.testing.assert_array_equal(got, want)
         if want.dtype.kind == "f":
@@ -139,15 +150,15 @@ def assert_same(got, want, arrays=({}, {}), exact=False):
         assert got == want
 
 
-def check(source, make_arrays=operands, exact=False):
+def check(source, makers=None, exact=False):
     """Assert that a snippet does the same lazily. Returns the counters, and NumPy's outcome."""
-    mine, theirs = make_arrays(), make_arrays()
+    makers, names = makers or operands(), _compiled(source).co_names
+    mine, theirs = ({n: make() for n, make in makers.items() if n in names} for _ in range(2))
     with warnings.catch_warnings(action="ignore"), lazyjit.metrics.scope() as counters:
         want, got = eager(source, theirs), lazily(source, mine)
     assert_same(got, want, (mine, theirs), exact)
-    for name in _compiled(source).co_names:
-        if name in theirs:
-            assert_same_values(mine[name], theirs[name], exact)
+    for name in theirs:
+        assert_same_values(mine[name], theirs[name], exact)
     return counters, want
 
 

@@ -117,7 +117,8 @@ COMPILED = _lines("""
     np.fft.fft(a), np.fft.ifft(a, 8, 0), np.fft.rfft(a), np.fft.irfft(a), np.fft.fft2(t)
     np.fft.ifft2(a), np.fft.rfft2(a), np.fft.irfft2(a, (5, 7)), np.fft.fftn(t), np.fft.ifftn(a)
     np.delete(a, -2, 1), np.delete(a, 3), np.insert(v, 0, 1), np.insert(a, -1, v[0], axis=0)
-    np.block([[a, s], [v, w[:5]]]), np.r_[0, v, w[2:]], np.c_[a, v[:5]], np.r_[a, b], a[np.ix_(i, i)]
+    np.block([[a, s], [v, w[:5]]]), np.r_[0, v, w[2:]], np.c_[a, v[:5]]
+    np.r_[a, b], a[np.ix_(i, i)], np.clip(a, max=1)
     np.vander(v, 3), np.vander(v, increasing=True), np.linalg.matrix_power(s, 5), np.unwrap(a * 3)
     np.isreal(a), np.iscomplex(a), np.iscomplex(v[0]), np.iscomplex(a * 1j * m)
     a[:, m[0]] = 0; t[1, m] *= 2; t[..., m] = 1; p[p[:, 0] > 0, 1:] += 1; a[m[:, 0], 2] = 3; a, t, p

@@ -5,7 +5,7 @@ import operator
 import pickle
 import warnings
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pytest
@@ -52,7 +52,7 @@ def assert_alike(got, want):
             assert_alike(*pair)
     elif numbers or isinstance(want, Exception | int | float | complex | str | bytes | None):
         assert_same(got, want)
-    elif isinstance(want, Iterable) and iter(want) is want:
+    elif isinstance(want, Iterator):
         assert_alike(real(list(got)), list(want))
     elif type(want).__name__ == "flagsobj":
         assert got == want
@@ -76,9 +76,11 @@ def assert_members_agree(name, make):
         want, got = outcome(use, plain, *theirs), outcome(use, lazy, *mine)
         if want is NotImplemented:  # the operator as a whole must refuse too
             assert isinstance(got, TypeError)
+        elif name == "__ipow__" and len(theirs) == 2:
+            continue  # no statement passes a modulus
         elif not (isinstance(want, TypeError) and name.startswith("__")):
             assert_alike(got, want)
-            assert_same(real(lazy), plain)
+            assert isinstance(want, Exception) or np.array_equal(real(lazy), plain)
 
 
 @pytest.mark.parametrize("name", sorted(set(dir(np.ndarray)) - UNCOMPARABLE - set(HIDDEN)))

@@ -43,7 +43,7 @@ def makers(draw, shape, dtypes=DTYPES, special=False):
 
 def agree(backend, source, exact=True, **named):
     with lazyjit.options(backend=backend):
-        counters, _ = check(source, lambda: {name: make() for name, make in named.items()}, exact)
+        counters, _ = check(source, named, exact)
     assert counters["CompileFailure"] == 0
 
 

@@ -2,7 +2,6 @@
 
 import ast
 import runpy
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +52,7 @@ def test_an_operation_does_as_numpy_does_for_every_dtype_and_layout(source):
     with lazyjit.options(backend="numpy"):
         for expression in separately(source):
             for variant in VARIANTS:
-                check(expression, partial(operands, *variant))
+                check(expression, operands(*variant))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +63,7 @@ def test_a_ufunc_promotes_as_numpy_does_and_never_falls_back(name):
     with lazyjit.options(backend="numpy"):
         for arguments in pairs if getattr(np, name).nin == 2 else ["a", "v[0]"]:
             for dtype in ("?", "u1", "i4", "u8", "f2", "f8", "c8"):
-                counters, want = check(f"np.{name}({arguments})", partial(operands, dtype))
+                counters, want = check(f"np.{name}({arguments})", operands(dtype))
                 assert isinstance(want, Exception) or fallbacks(counters) == []
 
 

@@ -105,6 +105,7 @@ def test_the_numpy_backend_is_covered():
 
 
 def test_cuda_is_covered():
+    pytest.importorskip("numba_cuda")
     code = (
         "import lazyjit, numpy as np\n"
         "with lazyjit.options(backend='cuda'), lazyjit.profile() as p:\n"

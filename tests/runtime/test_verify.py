@@ -104,10 +104,16 @@ def test_a_sum_whose_order_depends_on_fusion_is_no_fault(monkeypatch):
     assert lazyjit.trace(verify=True)(residual)(x) != pytest.approx(residual(x), rel=1e-3)
 
 
+def test_numpys_own_inaccuracy_is_no_fault():
+    z = (1 + 1j) * np.geomspace(1e-12, 1e3, 200)
+    lazyjit.trace(lambda z: (np.log1p(z), z ** z[::-1]), verify=True)(z)
+    assert metrics.counter_value("Verified") == 1
+
+
 def test_a_write_happens_once_and_results_keep_their_layout():
     def step(a, b):
         a += np.tanh(b)
-        return a * 2, (b * 1e30).astype(np.int32).dtype
+        return a * 2, (b + 1e30).astype(np.int32)
 
     a, b = np.ones((6, 40))[::-2, ::2], np.zeros((20, 3)).T
     lazyjit.trace(verify=True)(step)(a, b)

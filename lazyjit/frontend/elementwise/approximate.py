@@ -10,7 +10,8 @@ from lazyjit.ir.maths.analytic import rotated, scaled
 
 ELEMENTARY_ULPS = 4
 COMPLEX_ULPS = 8  # in units of the last place of the result's modulus
-SPECIAL_ULPS = 16
+COMPLEX_POWER_ULPS = 16  # for moderate operands: the error grows with |y log(x)|, as NumPy's does
+SPECIAL_ULPS = 10
 
 for ufunc, of_real, of_complex in (
     (np.exp, exponential.exp, analytic.exp),
@@ -22,8 +23,8 @@ for ufunc, of_real, of_complex in (
     (np.log1p, logarithm.log1p, analytic.log1p),
     (np.logaddexp, logarithm.logaddexp, None),
     (np.logaddexp2, logarithm.logaddexp2, None),
-    (np.power, power.power, analytic.power),
-    (np.float_power, power.power, analytic.power),
+    (np.power, power.power, None),
+    (np.float_power, power.power, None),
     (np.cbrt, power.cbrt, None),
     (np.hypot, power.hypot, None),
     (np.sin, trigonometric.sin, rotated(analytic.sinh)),
@@ -44,6 +45,8 @@ for ufunc, of_real, of_complex in (
     if of_complex:
         define(ufunc, "c", of_complex, ulps=COMPLEX_ULPS)
 
+define(np.power, "c", analytic.power, ulps=COMPLEX_POWER_ULPS)
+define(np.float_power, "c", analytic.power, ulps=COMPLEX_POWER_ULPS)
 define(np.multiply, "c", operator.mul, ulps=ELEMENTARY_ULPS)
 define(np.square, "c", lambda z: z * z, ulps=ELEMENTARY_ULPS)
 define(np.divide, "c", operator.truediv, ulps=ELEMENTARY_ULPS)

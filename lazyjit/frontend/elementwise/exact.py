@@ -39,7 +39,6 @@ define(np.fabs, "f", abs)
 define(np.square, "iuf", lambda x: x * x)
 define(np.sqrt, "f", floats.sqrt)
 define(np.reciprocal, "f", lambda x: 1 / x)
-define(np.reciprocal, "iu", lambda x: where(integers.magnitude(x) == 1, x, 0))
 define(np.sign, "u", lambda x: floats.at_most(x, 1))
 define(np.sign, "i", lambda x: floats.clamp(x, -1, 1))
 define(np.sign, "f", lambda x: where(x > 0, 1, where(x < 0, -1, x + 0.0)))
@@ -51,6 +50,13 @@ define(
 define(np.gcd, "iu", integers.gcd)
 define(np.lcm, "iu", integers.lcm)
 define(np.power, "iu", integers.power, reference=lambda a, b: np.power(a, np.maximum(b, 0)))
+
+
+@defines(np.reciprocal, "iu")
+def _integer_reciprocal(x: Scalar) -> Scalar:
+    with np.errstate(all="ignore"):
+        of_zero = np.reciprocal(x.dtype.type(0))  # infinity, cast as this platform casts it
+    return where(integers.magnitude(x) == 1, x, where(x == 0, const(of_zero, x.dtype), 0))
 
 
 @defines(np.radians, "f")

@@ -193,15 +193,16 @@ def _where(condition: Operand, x: Operand, y: Operand, /) -> Any:
     return result if result.ndim else values.copied(result)
 
 
-@operation(np.clip, "clip", out=True)
-def _clip(
-    a: Array, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
-    if min is not None or max is not None:
-        if a_min is not None or a_max is not None:
-            raise TypeError("a bound is given twice")
-        a_min, a_max = min, max
-    low, high = _bound(a, a_min, -1), _bound(a, a_max, 1)
+@operation(np.clip, out=True)
+def _clip_function(a: Array, a_min: Any = ..., a_max: Any = ..., **bounds: Any) -> Any:
+    if a_min is a_max is ...:
+        return _clip(a, **bounds)
+    return _clip(a, a_min, a_max, **bounds)
+
+
+@operation("clip", out=True)
+def _clip(a: Array, min: Any = None, max: Any = None) -> Any:
+    low, high = _bound(a, min, -1), _bound(a, max, 1)
     if low is None:
         return np.positive(a) if high is None else np.minimum(a, high)
     if high is None:

@@ -120,6 +120,22 @@ def log1p(z: Complex) -> Complex:
     return Complex(_log_size(w, z.real), arctan2(w.imag, w.real))
 
 
+def _direction(z: Complex) -> Complex:
+    """An infinite number's parts as 1 or 0, or else its parts with NaN as 0."""
+    real, imag = (
+        where(isinf(part), copysign(1.0, part), where(_is_infinite(z) | isnan(part), 0.0, part))
+        for part in (z.real, z.imag)
+    )
+    return Complex(real, imag)
+
+
+def _c_product(a: Complex, b: Complex) -> Complex:
+    """a * b as C has it, where an infinite factor gives an infinite product."""
+    product = a * b
+    lost = isnan(product.real) & isnan(product.imag) & (_is_infinite(a) | _is_infinite(b))
+    return choose(lost, scaled(_direction(a) * _direction(b), inf), product)
+
+
 def power(base: Complex, exponent: Complex) -> Complex:
     """NumPy's cases: a zero exponent, a zero base, a small whole exponent, and the rest."""
     n = exponent.real
@@ -133,7 +149,7 @@ def power(base: Complex, exponent: Complex) -> Complex:
     for count, short in enumerate([base, base * base, base * (base * base)], start=1):
         product = choose(n == count, short, product)
     of_zero = choose(n > 0, _constant(0, base), _constant(complex(nan, nan), base))
-    usual = choose(whole, product, exp(exponent * log(base)))
+    usual = choose(whole, product, exp(_c_product(exponent, log(base))))
     zero = _constant(0, base)
     return choose(exponent == zero, _constant(1, base), choose(base == zero, of_zero, usual))
 
@@ -148,14 +164,13 @@ def whole_power(z: Complex, n: int) -> Complex:
 
 def sinh(z: Complex) -> Complex:
     x, y = z.real, z.imag
-    real = where(((x == 0) | isinf(x)) & ~isfinite(y), x, exponential.sinh(x, cos(y)))
+    real = where(_lost_angle(z), inf, where((x == 0) & ~isfinite(y), x, exponential.sinh(x, cos(y))))
     return Complex(real, where(y == 0, y, exponential.cosh(x, sin(y))))
 
 
 def cosh(z: Complex) -> Complex:
     x, y = z.real, z.imag
-    zero = copysign(0.0, x) * copysign(0.0, sin(y))
-    imag = where((x == 0) | (y == 0), zero, exponential.sinh(x, sin(y)))
+    imag = where((x == 0) & ~isfinite(y), 0.0, where(isnan(x) & (y == 0), y, exponential.sinh(x, sin(y))))
     return Complex(where(_lost_angle(z), inf, exponential.cosh(x, cos(y))), imag)
 
 

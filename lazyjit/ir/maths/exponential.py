@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import ceil, e, inf, log, log2
+from math import ceil, e, log, log2
 from typing import NamedTuple
 
 from lazyjit.ir.maths import coefficients, floats
@@ -14,111 +14,125 @@ LN2 = log(2)
 LOG2_E = log2(e)
 
 
-class Reduced(NamedTuple):
-    """The argument n log(2) + `rest`. The low bits of the float `count` hold n + 2 bias."""
+class _Reduced(NamedTuple):
+    """The argument n log(2) + r, where `count` is the float `_shift` + n."""
 
     count: Scalar
-    rest: Scalar
+    r: Scalar
 
-    def scale(self, x: Scalar) -> Scalar:
-        """x * 2**n, in two steps, so that the result may overflow or be subnormal."""
-        both = floats.unsigned(self.count)
-        first, second = (part << limits(x).nmant for part in (both >> 1, both - (both >> 1)))
-        return x * first.bitcast(x.dtype) * second.bitcast(x.dtype)
+    def exp_r(self) -> Scalar:
+        return horner(self.r, [1.0, 1.0, polynomial(coefficients.EXP, self.r)])
 
-    def exp_of_rest(self) -> Scalar:
-        return horner(self.rest, [1.0, 1.0, polynomial(coefficients.EXP, self.rest)])
+    def expm1_r(self) -> Scalar:
+        return muladd(self.r * self.r, polynomial(coefficients.EXP, self.r), self.r)
+
+    def exp(self) -> Scalar:
+        return _scale(self.exp_r(), self.count)
 
 
 def _shift(x: Scalar) -> float:
+    """Leaves n + 2 bias in the low bits: the sum of the exponent fields of two factors of 2**n."""
     return floats.integer_shift(x) + 2 * bias(x)
 
 
-def reach(x: Scalar) -> float:
-    """The largest argument that `_reduce` takes. At its negative, `scale` multiplies by zero."""
+def _reach(x: Scalar) -> float:
+    """The largest argument that `_scale` serves. At its negative, that multiplies by zero."""
     return 2 * bias(x) * LN2
 
 
-def _reduce(x: Scalar, low: Scalar | None = None) -> Reduced:
+def _extra_bits(x: Scalar) -> int:
+    """A factor of two to this makes 1 vanish in a sum, and any subnormal number normal."""
+    return limits(x).nmant + 3
+
+
+def _reduce(x: Scalar, low: Scalar | None = None) -> _Reduced:
     count = muladd(x, LOG2_E, _shift(x))
     n = count - _shift(x)
     first, second = row(coefficients.LN2_PARTS, x)
     exact = muladd(n, -first, x)
-    return Reduced(
-        count, muladd(n, -second, exact) if low is None else exact + muladd(n, -second, low)
-    )
+    if low is None:
+        return _Reduced(count, muladd(n, -second, exact))
+    return _Reduced(count, exact + muladd(n, -second, low))
 
 
-def _exp(reduced: Reduced) -> Scalar:
-    return reduced.scale(reduced.exp_of_rest())
+def _two_to_n(count: Scalar) -> Scalar:
+    return two_to(floats.unsigned(count) - 2 * bias(count), count.dtype)
+
+
+def _scale(x: Scalar, count: Scalar) -> Scalar:
+    """x * 2**n, in two steps, so that the result may overflow or be subnormal."""
+    both = floats.unsigned(count)
+    first, second = (field << limits(x).nmant for field in (both >> 1, both - (both >> 1)))
+    return x * first.bitcast(x.dtype) * second.bitcast(x.dtype)
+
+
+def _scale_product(x: Scalar, factor: Scalar, count: Scalar) -> Scalar:
+    """x * factor * 2**n, where n may pass `_reach` by `_extra_bits` and the factor be subnormal."""
+    large = count > _shift(x) + bias(x)
+    lifted = where(large, factor * 2.0 ** _extra_bits(x), factor)
+    return _scale(x * lifted, where(large, count - _extra_bits(x), count))
 
 
 def exp(x: Scalar) -> Scalar:
-    return _exp(_reduce(clamp(x, -reach(x), reach(x))))
+    return _reduce(clamp(x, -_reach(x), _reach(x))).exp()
 
 
-def exp_in_reach(x: Pair) -> Scalar:
-    return _exp(_reduce(x.high, x.low))
+def exp_of_negative(x: Scalar) -> Scalar:
+    return _reduce(at_least(x, -_reach(x))).exp()
+
+
+def exp_of_bounded_pair(x: Pair) -> Scalar:
+    """For an argument that is not far past overflow or underflow."""
+    return _reduce(x.high, x.low).exp()
 
 
 def exp_of_pair(x: Pair) -> Scalar:
-    limit = reach(x.high)
-    return exp_in_reach(Pair(clamp(x.high, -limit, limit), where(abs(x.high) < limit, x.low, 0.0)))
+    reach = _reach(x.high)
+    return _reduce(clamp(x.high, -reach, reach), where(abs(x.high) < reach, x.low, 0.0)).exp()
 
 
 def exp_times(x: Scalar, factor: Scalar) -> Scalar:
     """exp(x) * factor, which may be finite though exp(x) is not."""
-    reduced = _reduce(clamp(x, -reach(x), reach(x)))
-    return where(x > reach(x), inf * factor, reduced.scale(reduced.exp_of_rest() * factor))
+    reduced = _reduce(clamp(x, -_reach(x), _reach(x) + _extra_bits(x) * LN2))
+    return _scale_product(reduced.exp_r(), factor, reduced.count)
 
 
 def exp2(x: Scalar) -> Scalar:
     x = clamp(x, -2 * bias(x), 2 * bias(x))
     count = x + _shift(x)
-    return _exp(Reduced(count, (x - (count - _shift(x))) * LN2))
-
-
-def _saturation(x: Scalar) -> int:
-    """Beyond this, exp(-x) vanishes beside 1."""
-    return ceil((limits(x).nmant + 3) * LN2)
-
-
-def _expm1_terms(x: Scalar) -> tuple[Scalar, Scalar]:
-    """The count of `Reduced`, and expm1 of its rest."""
-    count, r = _reduce(x)
-    return count, muladd(r * r, polynomial(coefficients.EXP, r), r)
-
-
-def _two_to_n(count: Scalar, offset: int = 0) -> Scalar:
-    return two_to(floats.unsigned(count) - (2 * bias(count) - offset), count.dtype)
+    return _Reduced(count, (x - (count - _shift(x))) * LN2).exp()
 
 
 def expm1(x: Scalar) -> Scalar:
-    count, small = _expm1_terms(clamp(x, -_saturation(x), ceil(limits(x).maxexp * LN2)))
-    half = _two_to_n(count, -1)  # 2**n itself overflows a little before the result does
-    return where(abs(x) < float(limits(x).eps) / 4, x, 2 * muladd(half, small, half - 0.5))
+    reduced = _reduce(clamp(x, -_extra_bits(x) * LN2, ceil(limits(x).maxexp * LN2)))
+    half = _two_to_n(reduced.count - 1)  # 2**n itself overflows a little before the result does
+    usual = 2 * muladd(half, reduced.expm1_r(), half - 0.5)
+    return where(abs(x) < float(limits(x).eps) / 4, x, usual)
 
 
-def decay(x: Scalar) -> Scalar:
-    """1 - exp(-x), for a moderate x >= 0."""
-    count, small = _expm1_terms(-x)
-    return muladd(-_two_to_n(count), small, 1 - _two_to_n(count))
+def one_less_exp(x: Scalar) -> Scalar:
+    """1 - exp(x), for an argument that is far from overflow and underflow."""
+    reduced = _reduce(x)
+    power = _two_to_n(reduced.count)
+    return muladd(-power, reduced.expm1_r(), 1 - power)
+
+
+def expit(x: Scalar) -> Scalar:
+    small = exp_of_negative(-abs(x))
+    return where(x < 0, small, 1.0) / (1 + small)
 
 
 def _hyperbolic(x: Scalar, sign: int, factor: Scalar | None) -> Scalar:
     """(exp(|x|) + sign * exp(-|x|)) / 2, by the addition theorem, so that nothing cancels."""
-    count, r = _reduce(at_most(abs(x), reach(x)))
+    count, r = _reduce(at_most(abs(x), _reach(x) + (0 if factor is None else _extra_bits(x) * LN2)))
     terms = row(coefficients.EXP, x)
-    cosh_less_1 = r * r * horner(r * r, terms[::2])
-    sinh = muladd(r * r * r, horner(r * r, terms[1::2]), r)
-    n = floats.unsigned(at_most(count, _shift(x) + limits(x).nmant)) - 2 * bias(x)
+    cosh_r_less_1 = r * r * horner(r * r, terms[::2])
+    sinh_r = muladd(r * r * r, horner(r * r, terms[1::2]), r)
+    n = floats.unsigned(at_most(count, _shift(x) + _extra_bits(x))) - 2 * bias(x)
     mirror = two_to(0 - (n + n), x.dtype)  # 2**-n, as a share of 2**n
-    even, odd = (1 + mirror, 1 - mirror)[::sign]
-    total = even + muladd(odd, sinh, even * cosh_less_1)
-    halved = Reduced(count - 1, r)
-    if factor is None:
-        return halved.scale(total)
-    return where(abs(x) > reach(x), inf * factor, halved.scale(total * factor))
+    of_cosh, of_sinh = (1 + mirror, 1 - mirror)[::sign]
+    total = of_cosh + muladd(of_sinh, sinh_r, of_cosh * cosh_r_less_1)
+    return _scale(total, count - 1) if factor is None else _scale_product(total, factor, count - 1)
 
 
 def sinh(x: Scalar, factor: Scalar | None = None) -> Scalar:
@@ -133,20 +147,12 @@ def cosh(x: Scalar, factor: Scalar | None = None) -> Scalar:
 
 def tanh(x: Scalar) -> Scalar:
     """The addition theorem on x = n log(2) / 2 + r, where the first tanh is (2**n-1) / (2**n+1)."""
-    x = clamp(x, -_saturation(x) / 2, _saturation(x) / 2)
+    flat = _extra_bits(x) * LN2 / 2
+    x = clamp(x, -flat, flat)
     shift = floats.integer_shift(x) + bias(x)
     count = muladd(x, 2 * LOG2_E, shift)
-    r = muladd(count - shift, -LN2 / 2, x)  # tanh flattens faster than this error grows
-    small = r * muladd(r * r, polynomial(coefficients.TANH, r * r), 1.0)
+    r = muladd(count - shift, -LN2 / 2, x)  # one part will do: tanh flattens as its error grows
+    tanh_r = r * muladd(r * r, polynomial(coefficients.TANH, r * r), 1.0)
     power = (floats.unsigned(count) << limits(x).nmant).bitcast(x.dtype)
-    above, below = power + 1, 1 - power
-    return muladd(small, above, -below) / muladd(small, -below, above)
-
-
-def expit(x: Scalar) -> Scalar:
-    small = exp_of_negative(-abs(x))
-    return where(x < 0, small, 1.0) / (1 + small)
-
-
-def exp_of_negative(x: Scalar) -> Scalar:
-    return _exp(_reduce(at_least(x, -reach(x))))
+    total, gap = 1 + power, 1 - power
+    return muladd(tanh_r, total, -gap) / muladd(tanh_r, -gap, total)

@@ -88,7 +88,7 @@ def log_as_pair(x: Scalar) -> Pair:
     return Pair(_with_edges(x, total.high), total.low)
 
 
-def log1p_of_fraction(x: Scalar) -> Scalar:
+def _log1p_of_fraction(x: Scalar) -> Scalar:
     """log1p(x) for 0 <= x <= 1."""
     upper = x > sqrt(2) - 1
     f = where(upper, muladd(x, 0.5, -0.5), x)
@@ -98,24 +98,24 @@ def log1p_of_fraction(x: Scalar) -> Scalar:
 def _peak_and_gap(a: Scalar, b: Scalar) -> tuple[Scalar, Pair]:
     """The larger operand, and the smaller less the larger."""
     peak = at_least(a, b)
-    gap = Pair.sum(at_most(b, a), -peak)
-    # Equal infinities would give inf - inf.
-    return peak, Pair(where(a == b, 0.0, gap.high), where(abs(gap.low) < 1, gap.low, 0.0))
+    return peak, Pair.sum(at_most(b, a), -peak)
 
 
 def logaddexp(a: Scalar, b: Scalar) -> Scalar:
     peak, gap = _peak_and_gap(a, b)
-    return peak + log1p_of_fraction(exp_of_pair(gap))
+    # Equal infinities have no gap.
+    return peak + where(a == b, LN2, _log1p_of_fraction(exp_of_pair(gap)))
 
 
 def logaddexp2(a: Scalar, b: Scalar) -> Scalar:
     peak, gap = _peak_and_gap(a, b)
     share = exp2(gap.high)
-    return muladd(log1p_of_fraction(muladd(share, gap.low * LN2, share)), LOG2_E, peak)
+    share = where(share > 0, muladd(share, gap.low * LN2, share), share)
+    return where(a == b, a + 1, muladd(_log1p_of_fraction(share), LOG2_E, peak))
 
 
 def log_expit(x: Scalar) -> Scalar:
-    return -(at_least(-x, 0.0) + log1p_of_fraction(exp_of_negative(-abs(x))))
+    return -(at_least(-x, 0.0) + _log1p_of_fraction(exp_of_negative(-abs(x))))
 
 
 def logit(p: Scalar) -> Scalar:

@@ -6,9 +6,9 @@ import math
 from math import inf, pi, sqrt
 
 from lazyjit.ir.maths import coefficients, floats
-from lazyjit.ir.maths.exponential import decay, exp_in_reach, exp_of_pair
+from lazyjit.ir.maths.exponential import one_less_exp, exp_of_bounded_pair, exp_of_pair
 from lazyjit.ir.maths.floats import at_most, isnan, muladd
-from lazyjit.ir.maths.logarithm import log, log1p
+from lazyjit.ir.maths.logarithm import is_huge, log, log1p
 from lazyjit.ir.maths.series import Pair, horner, polynomial, row
 from lazyjit.ir.scalar import Scalar, patch, where
 
@@ -22,7 +22,7 @@ _MILLS_ASYMPTOTE = [term / sqrt(2 * pi) for term in (1, -1, 3, -15, 105, -945, 1
 
 def erf(x: Scalar) -> Scalar:
     a = at_most(abs(x), _ERF_END[x.dtype.name])
-    return floats.copysign(decay(a * horner(a, row(coefficients.ERF, x))), x)
+    return floats.copysign(one_less_exp(-a * horner(a, row(coefficients.ERF, x))), x)
 
 
 def _mills(x: Scalar) -> Scalar:
@@ -38,7 +38,7 @@ def _mills_anywhere(x: Scalar) -> Scalar:
 def _normal_tail(x: Scalar) -> Scalar:
     """ndtr(-|x|). The square is kept exact, since exp multiplies its error by x**2 / 2."""
     a = at_most(abs(x), _MILLS_END[x.dtype.name])
-    return exp_in_reach(Pair.product(a, -0.5 * a)) * _mills(a)
+    return exp_of_bounded_pair(Pair.product(a, -0.5 * a)) * _mills(a)
 
 
 def ndtr(x: Scalar) -> Scalar:
@@ -53,13 +53,13 @@ def log_ndtr(x: Scalar) -> Scalar:
 
 def erfc(x: Scalar) -> Scalar:
     a = at_most(abs(x), _MILLS_END[x.dtype.name] / sqrt(2))
-    tail = exp_in_reach(Pair.product(a, -a)) * (2 * _mills(a * sqrt(2)))
+    tail = exp_of_bounded_pair(Pair.product(a, -a)) * (2 * _mills(a * sqrt(2)))
     return where(x < 0, 2 - tail, tail)
 
 
 def erfcx(x: Scalar) -> Scalar:
     a = abs(x)
-    right = where(a > 2.0**32, (1 / sqrt(pi)) / a, 2 * _mills_anywhere(a * sqrt(2)))
+    right = where(is_huge(a), (1 / sqrt(pi)) / a, 2 * _mills_anywhere(a * sqrt(2)))
     return where(x < 0, 2 * exp_of_pair(Pair.product(x, x)) - right, right)
 
 

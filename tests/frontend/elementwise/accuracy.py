@@ -224,5 +224,7 @@ def ulp_errors(got, true, scale=None):
 def errors(rule, arrays, got):
     true = true_values(rule, arrays)
     if rule.name.startswith("logaddexp"):  # a sum, whose terms may cancel
-        return ulp_errors(got, true, np.fmax(abs(true), abs(np.maximum(*arrays))))
+        peak = np.maximum(*arrays)
+        with np.errstate(invalid="ignore"):
+            return ulp_errors(got, true, np.fmax.reduce(np.abs([true, peak, true - peak])))
     return ulp_errors(got, true)

@@ -1,0 +1,36 @@
+"""The reference backend's handling of inputs, targets and results."""
+
+import numpy as np
+
+from lazyjit.backends.numpy import ReferenceProgram, evaluate
+from lazyjit.ir import builder
+from lazyjit.ir.graph import Output, capture
+from lazyjit.ir.nodes import IndexMap
+
+
+def run(*outputs):
+    captured = capture(outputs)
+    return ReferenceProgram(captured.graph).run(captured.arrays, captured.scalars)
+
+
+def test_evaluating_shows_every_entry_and_writes_nothing():
+    array = np.arange(3)
+    data = builder.data(array)
+    updated = builder.update(data, builder.param(9, array.dtype), IndexMap((1,), ((),)))
+    graph, _, arrays, scalars = capture([Output(updated, data)])
+    assert [v.tolist() for v in evaluate(graph, arrays, scalars)] == [[0, 1, 2], 9, [0, 9, 2]]
+    assert array.tolist() == [0, 1, 2]
+
+
+def test_two_targets_can_swap_their_contents():
+    a, b = np.zeros(2), np.ones(2)
+    first, second = builder.data(a), builder.data(b)
+    results = run(Output(second, first), Output(first, second))
+    assert (results[0] is a, a.tolist(), b.tolist()) == (True, [1, 1], [0, 0])
+
+
+def test_a_transposed_result_owns_its_memory():
+    array = np.arange(6).reshape(2, 3)
+    (result,) = run(Output(builder.data(array), None, (1, 0)))
+    assert (result.flags.owndata, result.flags.f_contiguous) == (True, True)
+    assert result.tolist() == array.T.tolist()

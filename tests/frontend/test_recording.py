@@ -1,0 +1,192 @@
+"""What a sync computes, what it leaves lazy, and what survives an interruption."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lazyjit
+from lazyjit import frontend, metrics
+from lazyjit.backends.numpy import ReferenceProgram
+from lazyjit.frontend import table
+from tests.frontend.harness import real
+
+pytestmark = pytest.mark.usefixtures("on_numpy")
+
+
+def ramp(n=8):
+    return lazyjit.lazy(np.arange(float(n)))
+
+
+def syncs_to_read(value):
+    with metrics.scope() as counters:
+        value.tolist()
+    return counters["Sync"]
+
+
+def test_a_write_reaches_the_callers_array_at_the_next_sync():
+    array = np.zeros(3)
+    lazyjit.lazy(array)[1:] += 2
+    assert array.tolist() == [0, 0, 0]
+    lazyjit.sync()
+    assert array.tolist() == [0, 2, 2]
+
+
+def test_one_real_array_has_one_proxy_and_one_proxy_one_real_array():
+    array = np.zeros(3)
+    proxy = lazyjit.lazy(array)
+    assert lazyjit.lazy(array) is proxy
+    assert np.asarray(proxy) is array
+    view = (proxy + 1)[1:]
+    assert np.asarray(view) is np.asarray(view)
+    assert lazyjit.lazy(np.asarray(view)) is view
+
+
+def test_a_sync_stores_costly_live_values_and_leaves_cheap_ones_lazy():
+    x = ramp()
+    costly, cheap = np.cumsum(x), x + 1
+    float(x.sum())
+    assert (syncs_to_read(costly), syncs_to_read(cheap)) == (0, 1)
+
+
+def test_constants_stay_lazy_through_a_flush():
+    mask = np.tril(frontend.call(np.ones, ((4, 4), bool), {}))
+    np.asarray(ramp() + 1)
+    assert syncs_to_read(mask) == 1
+
+
+def test_a_value_that_grows_between_syncs_needs_few_graphs():
+    x = ramp(9)
+    with metrics.scope() as counters:
+        for _ in range(40):
+            x = x + 1
+            float(x.max())
+    assert counters["UncachedCompile"] <= 4
+
+
+def test_reading_an_element_that_is_in_memory_runs_no_graph():
+    assert syncs_to_read(ramp()[::-1][2]) == 0
+
+
+def test_a_cheap_value_keeps_what_it_read_before_a_write():
+    x = ramp(3)
+    before = x + 1
+    x *= 10
+    float(x.sum())
+    assert before.tolist() == [1, 2, 3]
+
+
+def test_a_dropped_alias_is_read_before_the_write_that_followed():
+    array = np.arange(6.0)
+    backwards = lazyjit.lazy(array[::-1]) * 1
+    x = lazyjit.lazy(array)
+    x += backwards
+    lazyjit.sync()
+    assert (array.tolist(), backwards.tolist()) == ([5] * 6, [5, 4, 3, 2, 1, 0])
+
+
+def test_a_plain_operand_is_read_when_it_is_used():
+    plain = np.ones(8)
+    total = ramp() + plain
+    plain[:] = 100
+    assert total.tolist() == list(range(1, 9))
+
+
+def test_a_plain_array_stays_plain_when_a_lazy_one_is_added_to_it():
+    plain = alias = np.ones(8)
+    plain += ramp()
+    assert plain is alias
+    assert alias.tolist() == list(range(1, 9))
+
+
+def test_a_long_chain_is_flushed_in_pieces(monkeypatch):
+    monkeypatch.setattr(table, "MOST_PENDING", 100)
+    x = ramp(2)
+    with metrics.scope() as counters:
+        for _ in range(1000):
+            x = x + 1
+        assert x.tolist() == [1000, 1001]
+    assert counters["Sync"] == 10
+
+
+def test_snapshots_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(table, "MOST_SNAPSHOT_BYTES", 100)
+    x, batch = ramp(), np.ones(8)
+    with metrics.scope() as counters:
+        for _ in range(9):
+            x += batch
+    assert counters["Sync"] == 4
+
+
+def test_new_scalar_values_reuse_the_graph():
+    x = ramp(11)
+    with metrics.scope() as counters:
+        for k in np.linspace(0.3, 9.3, 10).tolist():
+            np.asarray(x**k / k + k)
+    assert (counters["UncachedCompile"], counters["CachedCompile"]) == (1, 9)
+
+
+def test_no_array_is_kept_once_its_proxies_are_gone():
+    array = np.ones(4)
+    result = np.asarray(lazyjit.lazy(array) * 2)
+    watched = [weakref.ref(array), weakref.ref(result)]
+    del array, result
+    gc.collect()
+    assert [reference() for reference in watched] == [None, None]
+
+
+def test_an_interrupted_write_is_never_made_again(monkeypatch):
+    run = ReferenceProgram.run
+
+    def interrupted(*args):
+        run(*args)
+        raise KeyboardInterrupt
+
+    array = np.zeros(5, np.int16)
+    x = lazyjit.lazy(array)
+    before = x - 1
+    x += 1
+    with monkeypatch.context() as patch:
+        patch.setattr(ReferenceProgram, "run", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            lazyjit.sync()
+    lazyjit.runtime.clear()
+    lazyjit.sync()
+    assert x.tolist() == array.tolist() == [1] * 5
+    with pytest.raises(RuntimeError, match="interrupted"):
+        before.tolist()
+
+
+def test_another_thread_can_read_and_write_a_lazy_array():
+    def use(y):
+        with lazyjit.options(backend="numpy"):
+            y += 1
+            return (y * 2).tolist()
+
+    y = ramp(3) + 1
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(use, y).result() == [4, 6, 8]
+    assert y.tolist() == [2, 3, 4]
+
+
+def test_a_memmap_is_written_in_place_and_keeps_its_members(tmp_path):
+    mapped = np.memmap(tmp_path / "values", "f4", "w+", shape=4)
+    x = lazyjit.lazy(mapped)
+    x[1:] += 2
+    x.flush()
+    assert np.fromfile(tmp_path / "values", "f4").tolist() == [0, 2, 2, 2]
+    assert type(real(x[1:])) is np.memmap
+
+
+@pytest.mark.parametrize("dtype", ["U3", ">f8", "M8[D]", "O"])
+def test_an_array_that_cannot_be_compiled_is_left_as_it_is(dtype):
+    array = np.zeros(3, dtype)
+    assert lazyjit.lazy(array) is array
+
+
+@pytest.mark.parametrize("function", [lazyjit.lazy, lazyjit.sync])
+def test_what_is_not_an_array_is_refused_by_name(function):
+    with pytest.raises(TypeError, match="not dict"):
+        function({})

@@ -1,0 +1,139 @@
+"""Giving up: where tracing cannot pay, the call finishes in NumPy and later ones start there."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import lazyjit
+from lazyjit import events
+from tests.tracing.helpers import N, data, like_plain, repeat
+
+TOTAL = 0.0
+gives_up = like_plain(backend="cpu", EagerCall=4, Trace=0, KernelCompile=0)
+
+
+@gives_up
+def test_an_element_loop_finishes_in_numpy(jit):
+    @jit
+    def gauss_seidel(u):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                u[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
+        return u.sum()
+
+    u = data((30, 40))
+    return repeat(gauss_seidel, u), u
+
+
+@gives_up
+def test_everything_that_a_loop_holds_turns_real_when_it_gives_up(jit):
+    global TOTAL
+    TOTAL, log = 0.0, []
+
+    @jit
+    def f(x, k, table):
+        global TOTAL
+        y, untouched, mine = x * k, x + 1, []
+        rows = [y[:2], y[2:4]] * 500
+
+        def note(value):
+            mine.append(value + y[0])
+
+        for (i, a), (b, c) in zip(enumerate(y), rows, strict=False):
+            note(a * b + c * k)
+            TOTAL += a
+            table["last"] = rows[i]
+        log.append(untouched)
+        table["mine"] = mine
+        return untouched * 2, k
+
+    table = {}
+    return repeat(f, data(1000), 2.0, table), TOTAL, table, log
+
+
+@gives_up
+def test_a_while_loop_on_small_arrays_that_reads_its_data(jit):
+    @jit
+    def halve(x):
+        steps = 0
+        while x.max() > 1e-100:
+            x, steps = x / 2, steps + 1
+        return x, steps
+
+    with lazyjit.options(backend="numpy"):
+        return repeat(halve, data(10))
+
+
+@gives_up
+def test_comprehensions_and_builtins_give_up_too(jit):
+    @jit
+    def f(x):
+        squares = [v * v + 1 for v in x]
+        return squares, sum(v for v in x * 2), functools.reduce(lambda a, b: a + b, x), max(x)
+
+    return repeat(f, data(1000))
+
+
+@gives_up
+def test_sum_over_the_elements_of_an_array_gives_up(jit):
+    return repeat(jit(lambda x: sum(x)), data(5000))
+
+
+@gives_up
+def test_plain_python_recursion_gives_up(jit):
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    return repeat(jit(lambda x: x * fibonacci(21)), data(10))
+
+
+@like_plain(Trace=1, Replay=3, Sync=4)
+def test_a_time_loop_on_a_small_grid_replays_as_one_graph(jit):
+    @jit
+    def diffuse(u, rate):
+        for _ in range(300):
+            u[1:-1] += rate * (u[2:] - 2 * u[1:-1] + u[:-2])
+            u[0], u[-1] = u[1], 0.0
+
+    u = data(64)
+    return [diffuse(u, rate) for rate in (0.1, 0.2, 0.3, 0.4)], u
+
+
+@like_plain(Trace=4, EagerCall=3)
+def test_small_calls_with_no_replay_go_to_numpy_until_their_arrays_grow(jit):
+    class Noisy:
+        @jit
+        def step(self):
+            print(end="")
+            return self.x * 2
+
+    noisy, out = Noisy(), []
+    for size in (10, 10, 10, 12, 5 * N, 5 * N, 10):
+        noisy.x = data(size)
+        out.append(noisy.step())
+    return out
+
+
+def test_later_calls_repeat_the_reason():
+    @lazyjit.trace
+    def total(x):
+        result = 0
+        for value in x:
+            result += value
+        return result
+
+    found = []
+    with events.listening(found.append):
+        repeat(total, data(2000))
+    reasons = [(e.reason, e.site[2]) for e in found if isinstance(e, events.GaveUp)]
+    line = total.__wrapped__.__code__.co_firstlineno + 3
+    assert reasons == [("a loop works on one element at a time", line)] * 4
+
+
+@pytest.mark.parametrize("option", ["strict", "verify"])
+def test_whoever_asked_to_be_told_is_not_left_to_numpy(option):
+    f = lazyjit.trace(lambda x: sum(v for v in x), backend="numpy", **{option: True})
+    with lazyjit.metrics.scope() as counted:
+        assert f(np.ones(600)) == 600
+    assert (counted["Trace"], counted["EagerCall"]) == (1, 0)
