@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.graph import Entry
-from lazyjit.ir.nodes import Data, Gather, Node, Param, Scatter, Shape, Update, View
+from lazyjit.ir.nodes import Const, Data, Gather, Node, Param, Scatter, Shape, Update, View
 from lazyjit.ir.scalar import DType
 from lazyjit.schedule import roots
 from lazyjit.schedule.affine import Affine, Index, dot, identity, through
@@ -69,6 +69,7 @@ def describe(
     entries: list[Entry] = []
     positions: dict[Node, int] = {}
     binding = Binding(list(destinations), {}, {})
+    loaded = {node for node, _ in group.reads}
 
     def add(entry: Entry) -> int:
         entries.append(entry)
@@ -80,7 +81,9 @@ def describe(
 
     def position(node: Node) -> int:
         if node not in positions:
-            positions[node] = data(node)
+            # A part of a concatenation that no index reaches was never computed.
+            unread = Entry(Const, Const(b""), (), node.shape, node.dtype)
+            positions[node] = data(node) if node in loaded else add(unread)
         return positions[node]
 
     for node in reversed(group.members):
