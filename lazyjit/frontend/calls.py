@@ -28,6 +28,7 @@ _DISPATCHER = type(np.sum)
 _UFUNC_METHODS: dict[str, Function] = {
     "reduce": with_out(reductions.reduce),
     "accumulate": with_out(reductions.accumulate),
+    "reduceat": reductions.reduceat,
     "outer": ufuncs.outer,
     "at": indexing.at,
 }

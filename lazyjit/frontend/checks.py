@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,10 @@ def _corners(operation: Callable[[int, int], int]) -> Callable[[Bounds, Bounds],
     return combine
 
 
+def _bits_of_both(a: Bounds, b: Bounds) -> Bounds | None:
+    return (0, (1 << max(a + b).bit_length()) - 1) if min(a + b) >= 0 else None
+
+
 _BOUNDS_OF: dict[str, Callable[..., Bounds | None]] = {
     "add": _corners(int.__add__),
     "subtract": _corners(int.__sub__),
@@ -41,13 +46,19 @@ _BOUNDS_OF: dict[str, Callable[..., Bounds | None]] = {
     "where": lambda _, a, b: (min(a + b), max(a + b)),
     "astype": lambda x: x,
     "remainder": lambda _, n: (0, n[1] - 1) if n[0] > 0 else None,
+    "floor_divide": lambda x, n: _corners(int.__floordiv__)(x, n) if n[0] > 0 else None,
+    "right_shift": lambda x, n: _corners(int.__rshift__)(x, n) if n[0] >= 0 else None,
+    "left_shift": lambda x, n: _corners(int.__lshift__)(x, n) if 0 <= n[0] <= n[1] < 64 else None,
+    "bitwise_or": _bits_of_both,
+    "bitwise_xor": _bits_of_both,
     "bitwise_and": lambda _, mask: (0, mask[1]) if mask[0] >= 0 else None,
 }
 
 
 def bounds(value: Lazy) -> Bounds:
     """The least and greatest that an integer or bool array can hold, whatever the inputs are."""
-    return _bounds(values.contents(value), DEEPEST_PROOF)
+    node = values.node_of(value) if value._form.part else values.contents(value)
+    return _bounds(node, DEEPEST_PROOF)
 
 
 def _bounds(node: Node, depth: int) -> Bounds:
@@ -75,11 +86,20 @@ def _derived_bounds(node: Node, depth: int) -> Bounds | None:
             return _bounds(node.operands[0], depth + isinstance(node.op, nodes.View))
         case nodes.Reduce(reducer, which=1) if reducer.name in ("argmin", "argmax"):
             return _bounds(node.operands[1], depth)
-        case nodes.Call("argsort" | "argpartition"):
+        case nodes.Reduce(reducer, axes) if reducer.ufunc is np.add:
+            count = prod(node.operands[0].shape[axis] for axis in axes)
+            return _BOUNDS_OF["multiply"](_bounds(node.operands[0], depth), (count, count))
+        case nodes.Concat() if len(node.operands) <= DEEPEST_PROOF:
+            ends = [end for part in node.operands for end in _bounds(part, depth // 2)]
+            return min(ends), max(ends)
+        case nodes.Call("argsort" | "argpartition" | "lexsort"):
             return 0, max(node.shape) - 1
-        case nodes.Map(formula) if formula.name in _BOUNDS_OF:
-            if all(operand.dtype.kind in "biu" for operand in node.operands):
-                return _BOUNDS_OF[formula.name](*(_bounds(x, depth) for x in node.operands))
+        case nodes.Map(formula) if all(operand.dtype.kind in "biu" for operand in node.operands):
+            # A formula that is specialised on its right operand is named as `remainder(8)`.
+            name, _, literal = formula.name.rstrip(")").partition("(")
+            if name in _BOUNDS_OF:
+                known = [(int(literal),) * 2] if literal else []
+                return _BOUNDS_OF[name](*(_bounds(x, depth) for x in node.operands), *known)
     return None
 
 
@@ -101,6 +121,19 @@ def require(condition: Lazy, error: type[Exception], message: str) -> None:
 def require_not_negative(value: Any, message: str) -> None:
     if bounds(value)[0] < 0:
         require(value >= 0, ValueError, message)
+
+
+def confined(index: Any, length: int, mode: Any, message: str) -> Any:
+    """Integers from 0 to under `length`, made so or checked as a `mode=` argument asks."""
+    index = values.cast(index, _INDEX)
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode={mode!r} is not understood")
+    low, high = bounds(index)
+    if low >= 0 and high < length:
+        return index
+    if mode == "raise":
+        require((index >= 0) & (index < length), ValueError, message)
+    return index % length if mode == "wrap" else np.clip(index, 0, length - 1)
 
 
 def _raise_unless(error: type[Exception], message: str, holds: Any) -> None:

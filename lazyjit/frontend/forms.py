@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from math import prod
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from lazyjit.frontend import elementwise
 from lazyjit.ir import builder
+from lazyjit.ir.formula import Formula
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import DType
 
@@ -39,7 +41,7 @@ class Form:
     steps: tuple[int, ...]  # in elements of that node, taken in C order
     offset: int
     writeable: bool
-    part: str = ""  # "real" or "imag", in such a view of a complex storage
+    part: str = ""  # "real" or "imag" of a complex storage, or the "bits" of one of another dtype
 
     @cached_property
     def size(self) -> int:
@@ -154,7 +156,7 @@ def reader(form: Form, shape: Shape, order: Axes) -> Reader | None:
     It is None if the storage's node is that already.
     """
     if form.part:
-        return partial(_read_part, form.part, reader(replace(form, part=""), shape, order))
+        return partial(_read_part, form, reader(replace(form, part=""), shape, order))
     steps = permute(stretched(form.steps, form.shape, shape), order)
     shape = permute(shape, order)
     if 0 in shape:
@@ -167,9 +169,18 @@ def reader(form: Form, shape: Shape, order: Axes) -> Reader | None:
     return lambda node: builder.view(node, index, shape)
 
 
-def _read_part(part: str, read: Reader | None, node: Node) -> Node:
+@cache
+def bitcast(source: DType, target: DType) -> Formula:
+    """`.view(target)`, between integers and floats of one size."""
+    view = methodcaller("view", target)
+    return Formula("view", (source,), target, methodcaller("bitcast", target), view)
+
+
+def _read_part(form: Form, read: Reader | None, node: Node) -> Node:
     node = read(node) if read else node
-    return builder.mapped(getattr(elementwise, part)(node.dtype), (node,), node.shape)
+    if form.part == "bits":
+        return builder.mapped(bitcast(node.dtype, form.dtype), (node,), node.shape)
+    return builder.mapped(getattr(elementwise, form.part)(node.dtype), (node,), node.shape)
 
 
 @lru_cache(CACHED_FORMS)

@@ -12,7 +12,7 @@ import numpy as np
 
 from lazyjit.frontend import boundary, calls, selections, values
 from lazyjit.frontend.forms import Unsupported
-from lazyjit.frontend.operations import products, ufuncs
+from lazyjit.frontend.operations import ufuncs
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection
 from lazyjit.frontend.recording import current
 from lazyjit.frontend.table import Function, perform, replaced, rule_of
@@ -54,7 +54,7 @@ def _scalar_operator(rule: Function, left: Any, right: Any) -> Any:
 
 
 def _install_binary(name: str, ufunc: np.ufunc, function: Function, reflected: bool) -> None:
-    special = {np.matmul: products.matmul, np.power: _array_power}
+    special = {np.matmul: rule_of(np.matmul), np.power: _array_power}
     array_rule = special.get(ufunc) or partial(ufuncs.apply, ufunc)
     label = ufunc.__name__
 
@@ -70,12 +70,14 @@ def _install_binary(name: str, ufunc: np.ufunc, function: Function, reflected: b
 
 def _install_in_place(name: str, ufunc: np.ufunc) -> None:
     def rule(a: Any, b: Any) -> Any:
-        return ufuncs.call(ufunc, a, b, a)
+        if ufunc is not np.matmul:
+            return ufuncs.call(ufunc, a, b, a)
+        if np.ndim(b) < 2:
+            raise ValueError("the second operand must be a matrix")
+        return np.matmul(a, b, out=a)
 
-    function, known = getattr(operator, f"__i{name}__"), None if ufunc is np.matmul else rule
-    setattr(
-        LazyArray, f"__i{name}__", lambda a, b: perform(ufunc.__name__, known, function, (a, b))
-    )
+    function = getattr(operator, f"__i{name}__")
+    setattr(LazyArray, f"__i{name}__", lambda a, b: perform(ufunc.__name__, rule, function, (a, b)))
 
 
 def _install_unary(name: str, ufunc: np.ufunc) -> None:
@@ -254,6 +256,10 @@ def _install() -> None:
             "__iter__": _rows,
             "flags": property(Flags),
             "resize": _resize,
+        },
+        Selection: {
+            "__len__": selections.length,
+            "size": property(lambda self: len(self) * math.prod(selections.row_shape(self))),
         },
         LazyScalar: {
             **{name: _reading(name, function) for name, function in _SCALAR_READS.items()},

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 import numpy as np
 
@@ -16,7 +18,8 @@ from lazyjit.ir.scalar import DType
 class Lazy:
     """A view of a storage, which passes for the NumPy value that it will become."""
 
-    __slots__ = ("__weakref__", "_form", "_origin", "_real", "_storage")
+    __slots__ = ("__weakref__", "_form", "_kin", "_origin", "_real", "_storage")
+    _kin: Kin  # only a selection has one
 
     def __init__(self, storage: Storage, form: Form, origin: Any = None) -> None:
         self._storage = storage
@@ -78,6 +81,17 @@ class LazyScalar(Lazy):
         return self._form.dtype.type
 
 
+@dataclass(slots=True)
+class Kin:
+    """How a selection is tied to those that become ordinary arrays when it does."""
+
+    parent: Selection | None = None  # what it is a view of
+    make: Any = None  # the function that gives that view
+    axis: int | None = None  # which of a mask's coordinates it is
+    followers: list[ref[Selection]] = field(default_factory=list)  # its views, or all coordinates
+    length: int | None = None
+
+
 class Selection(LazyArray):
     """`values[mask]`, whose length is unknown. Its origin is that pair.
 
@@ -88,6 +102,7 @@ class Selection(LazyArray):
 
     def __init__(self, values: Lazy, mask: Lazy) -> None:
         self._origin = values, mask
+        self._kin = Kin()
         self._real = None
 
     @property

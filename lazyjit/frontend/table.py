@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from lazyjit.ir.nodes import Site
 Function = Callable[..., Any]
 Rule = TypeVar("Rule", bound=Function)
 NO_KEYWORDS: Mapping[str, Any] = {}
+REVIEW_INTERVAL = 64  # operations: often enough to give up early, and too seldom to cost
 
 # What a rule raises for arguments that it cannot take. NumPy then runs, and has the last word.
 _REFUSALS = (Unsupported, TypeError, ValueError, IndexError, ArithmeticError)
@@ -92,7 +94,13 @@ def _converting(rule: Function) -> Function:
 
 
 def with_out(rule: Function) -> Function:
+    """Add `out`, which follows the rule's own positional parameters unless those have no end."""
+    code = inspect.unwrap(rule).__code__
+    count = None if code.co_flags & inspect.CO_VARARGS else code.co_argcount + 1
+
     def writing(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if len(args) == count and out is None:
+            args, out = args[:-1], args[-1]
         result = rule(*args, **kwargs)
         if out is None:
             return result
@@ -119,6 +127,8 @@ def perform(
     recording.site = site = site_of(name)
     try:
         recorder.operations += 1
+        if not recorder.operations % REVIEW_INTERVAL:
+            recorder.listener.review()
         if recorder.eager:
             return fallback(name, None, function, args, kwargs)
         if len(recorder.pending) > MOST_PENDING or recorder.snapshot_bytes > MOST_SNAPSHOT_BYTES:

@@ -15,7 +15,7 @@ from lazyjit.frontend import boundary, elementwise, forms
 from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Reader, Unsupported
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic
 from lazyjit.frontend.recording import current
-from lazyjit.ir import builder, casts
+from lazyjit.ir import builder, casts, nodes
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import DType
@@ -159,6 +159,14 @@ def fresh(node: Node, order: Axes | None = None) -> Any:
     return LazyArray(current.recorder.store(builder.reshape(node, form.extent), form), form)
 
 
+def unflattened(value: Lazy) -> Any:
+    """The same elements in C order, under the shape in which they need not be stored first."""
+    node = node_of(value)
+    if isinstance(node.op, nodes.Reshape) and not isinstance(node.operands[0].op, nodes.Data):
+        return fresh(node.operands[0])
+    return value
+
+
 def decayed(value: Any) -> Any:
     """The scalar that NumPy returns in place of a 0-d array."""
     if type(value) is not LazyArray or value._form.shape:
@@ -271,7 +279,9 @@ def write(array: Lazy, value: Any) -> None:
     old = contents(array)
     if not form.size:
         return
-    if form.part:
+    if form.part == "bits":
+        node = builder.mapped(forms.bitcast(form.dtype, old.dtype), (node,), node.shape)
+    elif form.part:
         other = replace(form, part="imag" if form.part == "real" else "real")
         rest = node_of(LazyArray(array._storage, other), order)
         parts = (node, rest) if form.part == "real" else (rest, node)

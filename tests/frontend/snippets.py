@@ -124,7 +124,60 @@ COMPILED = _lines("""
     a[:, m[0]] = 0; t[1, m] *= 2; t[..., m] = 1; p[p[:, 0] > 0, 1:] += 1; a[m[:, 0], 2] = 3; a, t, p
     np.fft.rfftn(t), np.fft.irfftn(t)
     np.linalg.solve(s, v[:5]), np.linalg.solve(s, a), np.linalg.inv(s), np.linalg.det(s)
-    np.linalg.cholesky(s @ s.T.conj() + np.eye(5, dtype=s.dtype))
+    np.linalg.cholesky(s @ s.T.conj() + np.eye(5, dtype=s.dtype)), np.linalg.slogdet(s)
+    np.linalg.eigh(s), np.linalg.eigvalsh(s), np.linalg.svd(a), np.linalg.svd(t, False)
+    np.linalg.pinv(a), np.linalg.qr(p), np.linalg.svd(a, compute_uv=False), np.lexsort((v, w))
+    np.linalg.multi_dot([v, a.T, s, b]), np.linalg.multi_dot([a, b.T, s])
+    y = s * 1; y @= s; y
+    np.median(t.T, 1), np.median(t.T, (0, 2), keepdims=True), np.median(t[None].T, (1, 2))
+    np.add.reduceat(v, [0, 2]), np.maximum.reduceat(a, k[0] & 3, 1), np.resize(v, (2, 7))
+    np.choose(k % 3, [a, v, 1]), k.choose(t, mode="wrap"), np.choose(k, [1, 2], mode="clip")
+    np.ravel_multi_index((k, k[0]), (5, 7)), np.ravel_multi_index(k[:2], (2, 3), "wrap")
+    y = s * 1; y[np.diag_indices(5)] += 1; y[np.diag_indices_from(y)] *= 2; y
+    y = a * 1; np.place(y, m, 3); np.put(y, [0, -1], 7); y.put([4, 5], v[:2]); y
+    y = v * 1; np.subtract.at(y, i, a[:, 0]); np.add.at(y, k[m], a[m]); y
+    y = v.astype("f4"); np.add.at(y, i, 1); z = v.astype("i2"); np.add.at(z, k, k); y, z
+    y = a * 1; y[np.where(m)] = b[np.nonzero(m)] * 2; y[m.nonzero()] += 1; y
+    y = v * 1; y[np.flatnonzero(v > 1)] = 0; y, np.nonzero(m)[1].mean(), np.where(m)[0].max()
+    np.extract(m, a).sum(), np.compress(m[:, 0], a, 0).mean(0), v[k[m]].sum(), s[k[m]].max(0)
+    q = a[m]; q[q < 0] = 0; q[q > 3] *= 2; q[q > 1].mean(), q @ q, np.zeros_like(q).sum()
+    g = p[:, 0] > 0; q = p[g]; q[:, 1] += q[:, 0]; q /= p[g, 2][:, None]; p[g] = q; p
+    g = p[:, 0] > 0; q = p[g]; p[g, 0] = np.linalg.norm(q, axis=1) + q.max(1) + q @ v[:3]; p
+    g = p[:, 0] > 0; q = p[g]; p[g] = np.cross(q, v[:3]) * np.einsum("ij,ij->i", q, q)[:, None]; p
+    np.column_stack([a[m], b[m]]).sum(0), np.average(a[m], weights=k[m]), np.isin(k[m], [1]).sum()
+    np.bincount((k & 3)[m], a[m], 4), np.histogram(a[m], 3), np.histogram(a, 4, (0, 3), True, b)
+    np.histogram2d(v, w, 3), np.histogram2d(a[m], b[m], [2, [0, 1, 4]], weights=a[m])
+    np.histogramdd(p, (2, 3, 2), [(0, 4)] * 3, True), np.histogram(a, [0, 1, 5], weights=b)
+    y = a * 2; z = y.view("u8"); z >>= 1; y, z.T[1], z.view("i8"), v[0].view("i8"), z.view(y.dtype)
+    np.lib.stride_tricks.as_strided(a * 2, (4, 5, 2), (6 * a.itemsize, a.itemsize, a.itemsize)) + 1
+    np.unpackbits(k.astype("u1")), np.unpackbits(k.astype("u1"), 1, bitorder="little")
+    np.polynomial.polynomial.polyval(a, [1, 2, 3]), np.polynomial.chebyshev.chebval(a, v[:4])
+    np.gradient(v, np.cumsum(k[0] + 1)), np.gradient(a, np.arange(5), w), np.round(k, 1)
+    np.nan_to_num(n, False), np.clip(a, 0, 1, b), a.sum(0, None, v), np.var(a, correction=1)
+    np.meshgrid(v, w[:3], copy=False)
+""")
+
+# Each has one formula for large arrays, which is tried here on small ones, and no library step.
+FUSED_WHEN_LARGE = _lines("""
+    np.sort(n), np.sort(t, 0), np.sort(a.reshape(3, 10)), np.sort(p * 0)
+    np.median(n, 0), np.median(a, 1, keepdims=True), np.median(t, (0, 1)), np.median(t.T, 0)
+    np.median(np.lib.stride_tricks.sliding_window_view(a, (3, 3)), (-2, -1))
+    np.convolve(big[0], v, "valid"), np.correlate(big[1], big[0, :19]), np.convolve(v[:1], big[2])
+    np.searchsorted(np.arange(-3, 4), n), np.searchsorted(np.arange(-20, 23) // 4, n, "right")
+    np.interp(n, np.arange(6) - 1, w), np.interp(a, np.arange(40) / 8, big[0], -1, 9)
+    np.histogram(big, 7, (-1, 5)), np.histogram(big, np.arange(20) / 4), np.isin(a, v, invert=True)
+""")
+
+# And these keep a step for the ends of a signal, or for the table.
+PARTLY_FUSED = _lines("""
+    np.convolve(big[0], v), np.convolve(v, big[0], "same"), np.convolve(big[0], n[4], "same")
+    np.correlate(big[0], v, "same"), np.correlate(big[0], v[:5], "full"), np.correlate(v, big[0])
+    np.convolve(big[0], v[:2], "same"), np.correlate(big[0], v[:3], "same")
+    np.digitize(n, np.sort(v)), np.digitize(a, np.sort(big[0])[::-1], True), np.digitize(k, [2, 2])
+    np.digitize(n, v), np.digitize(k, [3, 3, 1]), np.digitize(k, [2]), np.digitize(n, np.sort(n[0]))
+    np.searchsorted(np.sort(n, None), n), np.searchsorted(np.sort(n, None), n, "right")
+    np.interp(n, np.sort(v), n[4]), np.interp(v, np.sort(v), w), np.interp(a, [0, 1], [1, 1])
+    np.interp(k, [0, 1, 1, 3], [np.inf, np.inf, 2, -np.inf]), np.interp(k / 2, [0, 1], [np.inf] * 2)
 """)
 
 COMPILED += [
@@ -159,6 +212,26 @@ ODD = _lines("""
     a[:, m[0]]
     a[m], a[m].shape, a[m] + a[m][0], a[m] + b[~m].sum(), len(a[m] * 2)
     a[m] + b[~m]
+    q = p[p[:, 0] > 0]; r = q[:, 1]; u = r[:, None]; q += 1; u.shape; q *= 2; r -= 1; q, r, u
+    q = p[p[:, 0] > 0]; r = q[..., ::2]; q[0] = 0; r += 1; q, r, q[:, 0][:, None] * big[0]
+    q = a[m]; r = q.copy(); q[q > 1] = q[q > 1][::-1]; q[:] = q + r; q, r, len(r), r.size
+    q = p[p[:, 0] > 0]; q[:, 0] = v; q
+    y, x = np.nonzero(m); y += 1; y.tolist(), x.tolist(), big[y, x], a[m] * x
+    big[np.nonzero(m)], t[0][np.where(m)], v[np.where(m[:, 0])], a[np.where(m[:, 0])[0], 1:]
+    v[k[m] * 3]
+    v[(k * 9 - 9)[k == 1]], a[k[m], k[m]], big[k[m]], a[m] + np.ones(1), a[m] + np.ones((1, 1))
+    np.histogram(a[a > 100]), np.bincount(k[k > 9]), np.bincount(k[m]), np.histogram(a * 0, 2)
+    np.histogram(a, [3, 1])
+    np.histogram(a, 3, (2, 1))
+    np.histogram(a, 0)
+    np.histogram2d(v, w[1:])
+    np.choose(k, [a, b])
+    np.ravel_multi_index((k, k), (2, 2))
+    np.put(a, [1, 99], 0); a
+    np.add.reduceat(v, [0, 9])
+    np.linalg.svd(n[:2])
+    np.lib.stride_tricks.as_strided(a, (2, 2), (0, a.itemsize))[0] = 1; a
+    v[(v * 0 - 1).astype("i1").view("u1")]
     a[m] = v; a
     a[m] = b[m][::-1]; a
     a[m] = [[1]]; a
@@ -234,7 +307,7 @@ ODD = _lines("""
     np.repeat(v, k[0]), np.tile(v, 0), np.roll(a[:0], 1, 0), np.roll(v[0], 1), np.diff(v, 0)
     np.gradient(v, w), np.gradient(a[:2], axis=0)
     np.split(v, 4)
-    np.where(m), np.nonzero(a), np.unique(k), np.linalg.eigh(s + s.T)[0].shape
+    np.where(m)[0].tolist(), np.nonzero(a)[1] + 1, np.unique(k), np.linalg.eigh(s + s.T)[0].shape
     np.where(m, a, 1000), np.select([m], [1])
     np.clip(a, -1000, 1000), np.clip(a, 0.5, 2), np.clip(a, 3, 1), np.clip(1, a, b)
     np.take(a, 99)

@@ -16,10 +16,12 @@ def pick(x, index):
 
 def test_an_index_error_comes_by_the_next_sync_and_names_its_line():
     pick(lazyjit.lazy(np.ones(4)), lazyjit.lazy(np.array([0, -5])))
-    with pytest.raises(IndexError, match="index -5 is out of bounds for axis 0 with size 4") as info:
+    with pytest.raises(
+        IndexError, match="index -5 is out of bounds for axis 0 with size 4"
+    ) as info:
         lazyjit.sync()
     line = pick.__code__.co_firstlineno + 1
-    assert info.value.__notes__ == [f"from getitem at {__file__}:{line}"]
+    assert info.value.__notes__ == [f"from getitem at test_checks.py:{line}"]
     lazyjit.sync()  # it is raised once
 
 
@@ -56,6 +58,13 @@ def test_writes_before_an_error_stay_and_later_ones_never_happen():
         ("(k & 3) - 7", 1),
         ("np.array([5, -6])", 0),
         ("np.array([6])", 1),
+        ("(k & 7) // 2", 0),
+        ("(k & 31) >> 2", 1),
+        ("(k & 1) << 1 | m", 0),
+        ("(k & 3) << 1 ^ m", 1),
+        ("m.sum(0)", 0),
+        ("m.sum(1)", 1),
+        ("np.roll(k & 3, 1)", 0),
         ("(np.arange(3).astype('i1') * 100) * 0", 0),
         ("np.arange(3).astype('u1') - 1", 1),
     ],
@@ -91,8 +100,8 @@ def test_a_composite_falls_back_whole_under_its_own_name():
 def test_strict_names_the_operation_and_the_line_before_anything_is_written():
     array = np.ones(3)
     with lazyjit.options(strict=True), pytest.raises(lazyjit.FallbackError) as info:
-        np.put(lazyjit.lazy(array), 0, 5)
-    assert f"put at {__file__}:{info.tb.tb_lineno} " in str(info.value)
+        np.put(lazyjit.lazy(array), [0, 1, 2], [5, 6])
+    assert f"put at test_checks.py:{info.tb.tb_lineno} " in str(info.value)
     assert array.tolist() == [1, 1, 1]
 
 

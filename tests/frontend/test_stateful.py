@@ -82,7 +82,9 @@ class Twins(RuleBasedStateMachine):
 
     @rule(target=pairs, pair=pairs, data=st.data())
     def take_a_slice(self, pair, data):
-        key = data.draw(npst.basic_indices(pair[1].shape, min_dims=1, max_dims=3, allow_newaxis=True))
+        key = data.draw(
+            npst.basic_indices(pair[1].shape, min_dims=1, max_dims=3, allow_newaxis=True)
+        )
         return self.keep(*(a[key] for a in pair))
 
     @rule(target=pairs, pair=pairs, function=st.sampled_from(VIEWS + COMPUTATIONS))

@@ -8,12 +8,16 @@ import numpy as np
 import pytest
 
 import lazyjit
+from lazyjit import frontend
+from lazyjit.frontend import steps
 from lazyjit.frontend.calls import SUBSCRIPT_RULES
 from lazyjit.frontend.elementwise import RULES
-from lazyjit.frontend.table import OPERATIONS
+from lazyjit.frontend.table import OPERATIONS, leaves
 from lazyjit.ir.casts import DTYPES
-from tests.frontend.harness import LAYOUTS, check, fallbacks, operands
-from tests.frontend.snippets import COMPILED, ODD
+from lazyjit.ir.graph import post_order
+from lazyjit.ir.nodes import Call
+from tests.frontend.harness import LAYOUTS, Routed, check, fallbacks, operands
+from tests.frontend.snippets import COMPILED, FUSED_WHEN_LARGE, ODD, PARTLY_FUSED
 
 ROOT = Path(__file__).parents[2]
 VARIANTS = [(dtype, "C") for dtype in DTYPES] + [("f8", layout) for layout in LAYOUTS]
@@ -51,6 +55,29 @@ def test_a_supported_operation_compiles_into_one_graph(source):
 def test_an_operation_does_as_numpy_does_for_every_dtype_and_layout(source):
     with lazyjit.options(backend="numpy"):
         for expression in separately(source):
+            for variant in VARIANTS:
+                check(expression, operands(*variant))
+
+
+@pytest.fixture
+def all_large(monkeypatch):
+    monkeypatch.setattr(steps, "FEWEST_FUSED", 1)
+
+
+@pytest.mark.parametrize("source", FUSED_WHEN_LARGE)
+def test_a_large_operand_needs_no_library_step(on_numpy, all_large, source):
+    names = {name: lazyjit.lazy(make()) for name, make in operands().items()}
+    results = leaves(eval(source, {"np": Routed(), **names}))
+    assert Call not in {type(node.op) for node in post_order(map(frontend.pending_node, results))}
+    on_numpy.checks.clear()
+
+
+@pytest.mark.parametrize("source", FUSED_WHEN_LARGE + PARTLY_FUSED)
+def test_the_formula_for_large_operands_does_as_numpy_does(all_large, source):
+    for expression in separately(source):
+        with lazyjit.options(backend="cpu", strict=True):
+            check(expression)
+        with lazyjit.options(backend="numpy"):
             for variant in VARIANTS:
                 check(expression, operands(*variant))
 

@@ -1,19 +1,21 @@
 """The rules of the table of operations. Importing a module registers its rules."""
 
-from lazyjit.frontend.operations import (
+from lazyjit.frontend.operations import (  # noqa: F401
     composites,
+    counting,
     creation,
+    factorings,
     indexing,
-    library,
+    masked,
+    ordering,
+    placing,
+    polynomials,
     products,
     rearrangement,
     reductions,
+    searching,
+    signals,
     statistics,
     ufuncs,
     views,
 )
-
-__all__ = [
-    "composites", "creation", "indexing", "library", "products", "rearrangement", "reductions",
-    "statistics", "ufuncs", "views",
-]  # fmt: skip

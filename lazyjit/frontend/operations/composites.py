@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from lazyjit.frontend import values
 from lazyjit.frontend.forms import Unsupported
-from lazyjit.frontend.operations import indexing, products, reductions, views
+from lazyjit.frontend.operations import products, reductions, views
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.proxies import Lazy, pinned
 from lazyjit.frontend.table import operation
@@ -29,10 +31,18 @@ def _unstack(x: Any, /, *, axis: Any = 0) -> Any:
 
 
 def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
-    def rule(x: Array, /, *, axis: Any = None, dtype: Any = None) -> Any:
+    def rule(
+        x: Array, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
+    ) -> Any:
         if axis is None and x.ndim != 1:
             raise ValueError("the axis must be given")
-        return reductions.accumulate(ufunc, x, axis or 0, dtype)
+        if not x.size:
+            raise Unsupported("the array is empty")
+        running = reductions.accumulate(ufunc, x, axis or 0, dtype)
+        if not include_initial:
+            return running
+        start = np.full_like(along(running, (axis or 0) % x.ndim, 0, 1), ufunc.identity)
+        return np.concatenate([start, running], axis or 0)
 
     return rule
 
@@ -55,7 +65,7 @@ _where_present("vecmat", _vecmat)
 @operation(np.delete)
 def _delete(arr: Array, obj: Any, axis: Any = None) -> Any:
     """One position."""
-    a, axis = indexing.flat_unless(arr, axis)
+    a, axis = views.flat_unless(arr, axis)
     k = range(a.shape[axis])[values.integer(obj)]
     return values.joined([along(a, axis, 0, k), along(a, axis, k + 1)], axis, views.layout(a, "A"))
 
@@ -63,7 +73,7 @@ def _delete(arr: Array, obj: Any, axis: Any = None) -> Any:
 @operation(np.insert)
 def _insert(arr: Array, obj: Any, value: Any, /, axis: Any = None) -> Any:
     """One scalar at one position."""
-    a, axis = indexing.flat_unless(arr, axis)
+    a, axis = views.flat_unless(arr, axis)
     k = values.integer(obj)
     if np.ndim(value) or abs(k) > a.shape[axis]:
         raise Unsupported("only a scalar at a valid position is supported")
@@ -103,19 +113,6 @@ def _ix(*args: Any) -> Any:
     return tuple(views.turned(line, axis, len(lines)) for axis, line in enumerate(lines))
 
 
-@operation(np.vander)
-def _vander(x: Array, N: Any = None, increasing: Any = False) -> Any:
-    (length,) = x.shape
-    count = length if N is None else values.integer(N)
-    if count < 1:
-        raise Unsupported("there must be a column")
-    x = values.cast(x, np.promote_types(x.dtype, int))
-    powers = [np.ones_like(x), x][:count]
-    while len(powers) < count:
-        powers.append(powers[-1] * x)
-    return np.stack(powers if increasing else powers[::-1], -1)
-
-
 @operation(np.linalg.matrix_power)
 def _matrix_power(a: Array, n: Any) -> Any:
     """Exponents from 2 up."""
@@ -124,6 +121,40 @@ def _matrix_power(a: Array, n: Any) -> Any:
         raise Unsupported("only square matrices and exponents from 2 up are supported")
     half = a if n < 4 else _matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
+
+
+@operation(np.linalg.multi_dot)
+def _multi_dot(arrays: Any) -> Any:
+    """Matrices, with a vector at either end."""
+    factors = list(map(values.as_lazy, arrays))
+    if len(factors) < 2 or any(x.ndim != 2 for x in factors[1:-1]):
+        raise ValueError("there must be several matrices")
+    if not {factors[0].ndim, factors[-1].ndim} <= {1, 2}:
+        raise ValueError("the ends must be vectors or matrices")
+    while len(factors) > 1:  # the pair with the smallest product goes first
+        sizes = [prod(a.shape[:-1] + b.shape[1:]) for a, b in pairwise(factors)]
+        k = sizes.index(min(sizes))
+        factors[k : k + 2] = [factors[k] @ factors[k + 1]]
+    return factors[0]
+
+
+_BIT_PLACES = {"big": range(7, -1, -1), "little": range(8)}
+
+
+def _bit_places(bitorder: Any) -> Any:
+    if bitorder not in _BIT_PLACES:
+        raise ValueError("the bit order must be 'big' or 'little'")
+    return values.as_lazy(_BIT_PLACES[bitorder], np.dtype(np.uint8))
+
+
+@operation(np.unpackbits)
+def _unpackbits(a: Array, /, axis: Any = None, *, bitorder: Any = "big") -> Any:
+    """Along the last axis."""
+    a, axis = views.flat_unless(a, axis)
+    if a.dtype != np.uint8 or axis != a.ndim - 1 or not a._form.c_contiguous:
+        raise Unsupported("only the last axis of C-ordered bytes is supported")
+    bits = a[..., np.newaxis] >> _bit_places(bitorder) & 1
+    return bits.reshape(*a.shape[:-1], 8 * a.shape[-1])
 
 
 @operation(np.unwrap)

@@ -218,16 +218,24 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     return values.cast(diagonal_offsets(N, M) <= values.integer(k), boundary.supported(dtype))
 
 
+@operation(np.diag_indices)
+def diag_indices(n: Any, ndim: Any = 2) -> Any:
+    return (_arange(values.integer(n)),) * values.integer(ndim)
+
+
 @operation(np.meshgrid)
-def _meshgrid(*xi: Any, sparse: Any = False, indexing: Any = "xy") -> Any:
+def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
     if indexing not in ("xy", "ij"):
         raise ValueError("indexing must be 'xy' or 'ij'")
     axes = list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     lines = [
-        views.turned(values.as_lazy(x), axis, len(xi)) for x, axis in zip(xi, axes, strict=True)
+        views.turned(values.as_lazy(x) if copy else views.viewable(x), axis, len(xi))
+        for x, axis in zip(xi, axes, strict=True)
     ]
+    if not copy:
+        return tuple(lines) if sparse else np.broadcast_arrays(*lines)
     shape = np.broadcast_shapes(*(line.shape for line in lines))
     return tuple(line.copy() if sparse else full(shape, line) for line in lines)
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from lazyjit.frontend import checks, forms, selections, values
 from lazyjit.frontend.forms import Unsupported
-from lazyjit.frontend.operations import creation, ufuncs, views
+from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array, Target
@@ -46,11 +46,21 @@ def _parse(array: Lazy, key: Any) -> tuple[Key, bool]:
     items = tuple(map(_item, key)) if type(key) is tuple else (_item(key),)
     if values.LAZIES.isdisjoint(map(type, items)):
         return items, False
+    if Selection in map(type, items):
+        items = _with_mask_for_coordinates(array, items)
     is_array = any(isinstance(item, LazyArray) for item in items)
     if is_array or _picks_element(array, items):
         return items, True
     # NumPy's scalars give views, and a view's place must be known.
     return tuple(values.integer(x) if type(x) is LazyScalar else x for x in items), False
+
+
+def _with_mask_for_coordinates(array: Lazy, items: Key) -> Key:
+    """`a[np.nonzero(mask)]` is `a[mask]`, if the shapes agree."""
+    count = sum(type(item) is Selection for item in items)
+    mask = selections.mask_of_coordinates(items[:count])
+    fits = mask is not None and array.shape[:count] == mask.shape
+    return (mask, *items[count:]) if fits else items
 
 
 def _picks_element(array: Lazy, items: Key) -> bool:
@@ -132,7 +142,7 @@ def _places(array: Lazy, items: Key) -> _Places:
     return _Places(source, indices, named, block, axes[0] if adjacent else 0)
 
 
-def _gathered(array: Lazy, items: Key) -> Any:
+def gathered(array: Lazy, items: Key) -> Any:
     places = _places(array, items).checked()
     count, own = len(places.axes), places.source._form.order
     # As in NumPy, the axes that are not indexed keep their memory order.
@@ -145,17 +155,54 @@ def _gathered(array: Lazy, items: Key) -> Any:
     return values.fresh(builder.gather(source, places.nodes(block)), order)
 
 
+def _selected_indices(array: Lazy, items: Key) -> Any:
+    """The mask of a key that is all masked vectors of integers, if the rows it picks are short."""
+    mask = selections.common_mask(items)
+    if mask is None or any(item.ndim > 1 or item.dtype == BOOL for item in items):
+        return None
+    is_short = array.size and prod(array.shape[len(items) :]) <= selections.WIDEST_NEW_ROW
+    return mask if is_short else None
+
+
+def _part_of_selection(selection: Any, items: Key) -> Any:
+    """`selection[items]`, if that keeps every row, or masks them again."""
+    if not selections.is_workable(selection) or not items:
+        return None
+    whole, mask = selection._origin
+    if (narrower := _narrowed(selection, items)) is not None:
+        return selections.select(whole, narrower)
+    if not values.LAZIES.isdisjoint(map(type, items)):
+        return None
+    if items[0] is ... and sum(item is not None for item in items) <= selection.ndim:
+        items = (_WHOLE, *items)
+    if items[0] != _WHOLE:
+        return None
+    part = views.sliced(whole, (_WHOLE,) * mask.ndim + items[1:])
+    return selections.view(selection, part, partial(views.sliced, key=items))
+
+
+def _narrowed(selection: Any, items: Key) -> Any:
+    """The mask of the whole array, for a key that is one mask of a selection's rows."""
+    mask = selection._origin[1]
+    is_mask = len(items) == 1 and selections.is_under(items[0], mask, mask.ndim)
+    return mask & items[0]._origin[0] if is_mask and items[0].dtype == BOOL else None
+
+
 @operation("__getitem__")
 def getitem(a: Array, key: Any) -> Any:
-    """Masks of the leading axes stay lazy through elementwise work, reductions and assignment."""
+    """Masks of the leading axes stay lazy through work on rows, reductions and assignment."""
     array = values.copied(a) if type(a) is LazyScalar else a
     items, advanced = _parse(array, key)
+    if type(array) is Selection and (part := _part_of_selection(array, items)) is not None:
+        return part
+    if advanced and (mask := _selected_indices(array, items)) is not None:
+        return Selection(gathered(array, tuple(map(selections.positions, items))), mask)
     if not advanced:
         view = views.sliced(array, items)
         return view if view.shape or ... in items else values.decayed(view)
     if (masked := _masked(array, items)) and not masked.moved:
         return selections.select(masked.source, masked.mask)
-    result = _gathered(array, items)
+    result = gathered(array, items)
     return result if any(item is ... for item in items) else values.decayed(result)
 
 
@@ -185,6 +232,8 @@ def assignable(value: Any, dtype: DType, rank: int) -> Any:
 @operation("__setitem__")
 def _setitem(a: Target, key: Any, value: Any) -> None:
     items, advanced = _parse(a, key)
+    if selections.is_workable(a) and _assign_in_selection(a, items, value):
+        return None
     if _picks_element(a, items) and np.ndim(value):
         raise Unsupported("an element is assigned a sequence")
     if not advanced:
@@ -197,6 +246,21 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
         return _assign_where(*masked, value)
     places = _places(a, items)
     return _scatter(places, assignable(value, a.dtype, len(places.shape)), None)
+
+
+def _assign_in_selection(selection: Any, items: Key, value: Any) -> bool:
+    """Assign to a selection as it is, if the key and the value allow that."""
+    if (narrower := _narrowed(selection, items)) is not None:
+        _assign_where(selection._origin[0], narrower, False, value)
+        return True
+    part = _part_of_selection(selection, items)
+    if part is None or np.ndim(value) > part.ndim:
+        return False
+    whole, mask = part._origin
+    given = value if type(value) is Selection else assignable(value, part.dtype, part.ndim)
+    if (spread := selections.spread(given, mask, whole.ndim)) is not None:
+        values.write(whole, spread)
+    return spread is not None
 
 
 def _assign_where(source: Any, mask: Any, moved: bool, value: Any) -> None:
@@ -224,126 +288,34 @@ def _scatter(places: _Places, value: Lazy, reducer: Reducer | None) -> None:
 
 
 def at(ufunc: np.ufunc, a: Any, key: Any, b: Any) -> None:
-    array, operand = values.target(a), values.as_lazy(b)
+    array = values.target(a)
+    operand = _operand_at(ufunc, b, array.dtype)
+    if ufunc is np.subtract:
+        ufunc, operand = np.add, -operand
     reducer = reducers.of_ufunc(ufunc, array.dtype)
-    items, _ = _parse(array, key)
-    if reducer is None or np.result_type(array.dtype, operand.dtype) != array.dtype:
-        raise Unsupported("the operand must fit the array's dtype, and the ufunc be associative")
+    items = tuple(map(_item, key if type(key) is tuple else (key,)))
+    if reducer is None:
+        raise Unsupported("the ufunc must be associative")
     if not any(isinstance(item, Lazy) for item in items):
         raise Unsupported("the index holds no array")
     values.require_quiet()
-    _scatter(_places(array, items), values.cast(operand, array.dtype), reducer)
+    if (mask := _selected_indices(array, items)) is not None:
+        whole = selections.spread(operand, mask, rank := mask.ndim + array.ndim - len(items))
+        if whole is not None:
+            neutral = values.filled(reducer.identity[0], (), array.dtype)
+            operand = np.where(selections.widened(mask, rank), whole, neutral)
+            items = tuple(map(selections.positions, items))
+    _scatter(_places(array, items), operand, reducer)
 
 
-def _index_array(indices: Any) -> Any:
-    array = values.as_lazy(indices)
-    if array.dtype.kind not in "iu" or not np.can_cast(array.dtype, np.intp):
-        raise Unsupported(f"indices of dtype {array.dtype} are not supported")
-    return array
-
-
-def flat_unless(a: Lazy, axis: Any) -> tuple[Any, int]:
-    """An array and its axis, where no axis means all of it in a row."""
-    if axis is None:
-        return a.ravel(), 0
-    return a, normalize_axis_index(values.integer(axis), a.ndim)
-
-
-@operation(np.take, "take", out=True)
-def _take(a: Array, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
-    a, axis = flat_unless(a, axis)
-    index, length = values.cast(_index_array(indices), builder.INDEX), a.shape[axis]
-    if mode in ("wrap", "clip"):
-        index = index % length if mode == "wrap" else np.clip(index, 0, length - 1)
-    elif mode != "raise":
-        raise ValueError(f"mode={mode!r} is not understood")
-    result = _gathered(a, (_WHOLE,) * axis + (index,))
-    return values.decayed(result.copy())
-
-
-def _along_axis(arr: Lazy, indices: Any, axis: Any) -> tuple[Any, ...]:
-    index, axis = _index_array(indices), normalize_axis_index(values.integer(axis), arr.ndim)
-    if index.ndim != arr.ndim:
-        raise ValueError("the indices must have the array's rank")
-    return tuple(
-        index if k == axis else values.iota(n, k, arr.ndim) for k, n in enumerate(arr.shape)
-    )
-
-
-@operation(np.take_along_axis)
-def _take_along_axis(arr: Array, indices: Any, axis: Any) -> Any:
-    arr, axis = flat_unless(arr, axis)
-    return arr[_along_axis(arr, indices, axis)]
-
-
-@operation(np.put_along_axis)
-def _put_along_axis(arr: Target, indices: Any, values: Any, axis: Any) -> None:
-    arr[_along_axis(arr, indices, axis)] = values
-
-
-@operation("fill")
-def _fill(a: Target, value: Any) -> None:
-    if np.ndim(value):
-        raise ValueError("the value must be a scalar")
-    values.write(a, assignable(value, a.dtype, 0))
-
-
-@operation(np.copyto)
-def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
-    source = values.operand(src)
-    given = source.dtype if isinstance(source, Lazy) else values.promoted(dst, source)
-    if not np.can_cast(given, dst.dtype, "same_kind"):
-        raise TypeError("the cast is not allowed")
-    source = values.cast(values.as_lazy(source, given), dst.dtype)
-    values.write(dst, source if where is True else np.where(ufuncs.as_mask(where), source, dst))
-
-
-@operation(np.putmask)
-def _putmask(a: Target, mask: Array, values: Any, /) -> None:
-    """Values that are one scalar, or have the array's shape."""
-    if mask.shape != a.shape or np.shape(values) not in ((), a.shape):
-        raise Unsupported("the mask and the values must have the array's shape")
-    if isinstance(values, np.ndarray) and not np.can_cast(values.dtype, a.dtype):
-        raise TypeError("the cast is not allowed")
-    a[...] = np.where(mask, assignable(values, a.dtype, a.ndim), a)
-
-
-@operation(np.fill_diagonal)
-def _fill_diagonal(a: Target, val: Any) -> None:
-    """Matrices."""
-    if a.ndim != 2:
-        raise Unsupported("only matrices are supported")
-    length, value = min(a.shape), assignable(val, a.dtype, 1)
-    if value.shape not in ((), (1,), (length,)):
-        raise Unsupported("the values would have to repeat")
-    square = a[:length, :length]
-    if a._storage.data is None:  # a pending matrix goes on fusing
-        square[...] = np.where(creation.diagonal_offsets(length, length) == 0, value, square)
-    else:
-        values.write(views.view(square, views.Viewer(_writeable_diagonal)), value)
-
-
-def _writeable_diagonal(square: np.ndarray) -> np.ndarray:
-    return np.lib.stride_tricks.as_strided(square, square.shape[:1], (sum(square.strides),))
-
-
-@operation(np.bincount)
-def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    """Reads the largest value first, unless it is known to be under `minlength`."""
-    index, length = _index_array(x), values.integer(minlength)
-    amounts = values.as_lazy(1 if weights is None else weights)
-    dtype = builder.INDEX if weights is None else np.dtype(np.float64)
-    if index.ndim != 1 or not index.size or length < 0 or not np.can_cast(amounts.dtype, dtype):
-        raise Unsupported("these arguments are not supported")
-    if weights is not None and amounts.shape != index.shape:
-        raise ValueError("the weights do not match the values")
-    low, high = checks.bounds(index)
-    if low < 0 or high >= length:
-        low, high = values.as_lazy([index.min(), index.max()]).tolist()
-        if low < 0:
-            raise ValueError("a value is negative")
-    counts = values.filled(0, (max(length, high + 1),), dtype)
-    operands = (counts, values.cast(index, builder.INDEX), values.cast(amounts, dtype))
-    base, places = map(values.node_of, operands[:2])
-    update = values.node_of(operands[2], None, index.shape)
-    return values.fresh(builder.scatter(base, update, [places], reducers.of_ufunc(np.add, dtype)))
+def _operand_at(ufunc: np.ufunc, value: Any, dtype: DType) -> Any:
+    """The operand of `ufunc.at` in the array's dtype, if NumPy's wider one changes nothing."""
+    operand = values.as_lazy(value)
+    working = np.result_type(dtype, operand.dtype)
+    if working != dtype:
+        wraps_alike = working.kind in "iu" and dtype.kind in "iu"
+        is_exact = dtype.kind == "f" and type(value) in (int, float) and abs(value) <= 2**11
+        is_exact = is_exact and float(dtype.type(value)) == value
+        if ufunc not in (np.add, np.subtract) or not (wraps_alike or is_exact):
+            raise Unsupported("the operand must fit the array's dtype")
+    return values.cast(operand, dtype)

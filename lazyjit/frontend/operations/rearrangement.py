@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, checks, forms, values
+from lazyjit.frontend import boundary, forms, values
 from lazyjit.frontend.forms import Unsupported
-from lazyjit.frontend.operations import creation, indexing, views
+from lazyjit.frontend.operations import creation, views
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.proxies import Lazy, pinned
 from lazyjit.frontend.table import operation
@@ -157,7 +158,7 @@ def _pad(
 @operation(np.repeat, "repeat")
 def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
     """One count for all elements."""
-    a, axis = indexing.flat_unless(a, axis)
+    a, axis = views.flat_unless(a, axis)
     if np.ndim(repeats):
         raise Unsupported("the length of the result depends on the counts")
     count = values.integer(repeats)
@@ -175,6 +176,14 @@ def _tile(A: Array, reps: Any) -> Any:
     spaced = np.expand_dims(a, tuple(range(0, 2 * a.ndim, 2)))
     tiles = np.broadcast_to(spaced, [extent for pair in pairs for extent in pair])
     return tiles.reshape([count * n for count, n in pairs]).copy()
+
+
+@operation(np.resize)
+def _resize(a: Array, new_shape: Any) -> Any:
+    shape = values.integers(new_shape)
+    if not a.size or min(shape, default=0) < 1:
+        raise Unsupported("neither array may be empty")
+    return _tile(a.ravel(), -(-prod(shape) // a.size))[: prod(shape)].reshape(shape)
 
 
 @operation(np.tril)
@@ -232,45 +241,48 @@ def _ediff1d(ary: Array) -> Any:
 
 @operation(np.gradient)
 def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
-    """Uniform spacing."""
+    """Coordinates need `edge_order=1`."""
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else values.integers(axis), f.ndim)
-    spacings = varargs * len(axes) if len(varargs) == 1 else varargs or (1.0,) * len(axes)
-    if any(map(np.ndim, spacings)) or edge_order not in (1, 2) or f.dtype == BOOL or not axes:
-        raise Unsupported("only uniform spacing of numbers is supported")
+    is_shared = len(varargs) == 1 and not np.ndim(varargs[0])
+    spacings = varargs * len(axes) if is_shared else varargs or (1.0,) * len(axes)
+    if edge_order not in (1, 2) or f.dtype == BOOL or not axes:
+        raise Unsupported("only numbers and the edge orders 1 and 2 are supported")
     f = values.cast(f, f.dtype if f.dtype.kind in "fc" else np.dtype(float))
-    slopes = [_slope(f, k, pinned(dx), edge_order) for k, dx in zip(axes, spacings, strict=True)]
+    slopes = []
+    for k, dx in zip(axes, spacings, strict=True):
+        if f.shape[k] <= edge_order:
+            raise ValueError("the axis is too short")
+        parts = (_uneven_slopes if np.ndim(dx) else _even_slopes)(f, k, pinned(dx), edge_order)
+        parts = [values.cast(part, f.dtype) for part in parts]
+        slopes.append(values.joined(parts, k, views.layout(f, "K")))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-def _slope(f: Any, axis: int, dx: Any, edge_order: int) -> Any:
-    if f.shape[axis] <= edge_order:
-        raise ValueError("the axis is too short")
+def _even_slopes(f: Any, axis: int, dx: Any, edge_order: int) -> list[Any]:
+    """The slopes at the first place, inside, and at the last."""
 
     def at(k: int) -> Any:
         return along(f, axis, k, k + 1 or None)
 
     inside = (along(f, axis, 2) - along(f, axis, None, -2)) / (2.0 * dx)
     if edge_order == 1:
-        first, last = (at(1) - at(0)) / dx, (at(-1) - at(-2)) / dx
-    else:
-        first = -1.5 / dx * at(0) + 2.0 / dx * at(1) + -0.5 / dx * at(2)
-        last = 0.5 / dx * at(-3) + -2.0 / dx * at(-2) + 1.5 / dx * at(-1)
-    parts = [values.cast(part, f.dtype) for part in (first, inside, last)]
-    return values.joined(parts, axis, views.layout(f, "K"))
+        return [(at(1) - at(0)) / dx, inside, (at(-1) - at(-2)) / dx]
+    first = -1.5 / dx * at(0) + 2.0 / dx * at(1) + -0.5 / dx * at(2)
+    return [first, inside, 0.5 / dx * at(-3) + -2.0 / dx * at(-2) + 1.5 / dx * at(-1)]
 
 
-@operation(np.unravel_index)
-def _unravel_index(indices: Array, shape: Any) -> Any:
-    extents = values.integers(shape)
-    if indices.dtype.kind != "i" or not extents or min(extents) < 1 or indices.ndim > 1:
-        raise Unsupported("the indices must be a signed integer or a vector of them")
-    rest, size = values.cast(indices, np.dtype(np.intp)), int(np.prod(extents))
-    low, high = checks.bounds(indices)
-    if low < 0 or high >= size:
-        message = f"index is out of bounds for array with size {size}"
-        checks.require((rest >= 0) & (rest < size), ValueError, message)
-    coordinates = []
-    for extent in reversed(extents):
-        rest, coordinate = rest // extent, rest % extent
-        coordinates.append(coordinate)
-    return tuple(reversed(coordinates))
+def _uneven_slopes(f: Any, axis: int, coordinates: Any, edge_order: int) -> list[Any]:
+    x = values.as_lazy(coordinates)
+    if x.shape != (f.shape[axis],) or x.dtype.kind not in "iuf" or edge_order != 1:
+        raise Unsupported("the coordinates must be a real vector, and the edge order 1")
+    dx = np.diff(x if x.dtype.kind == "f" else values.cast(x, np.dtype(float)))
+    first, even, _ = _even_slopes(f, axis, dx[0], 1)
+    left, right = (views.turned(part, axis, f.ndim) for part in (dx[:-1], dx[1:]))
+    uneven = (
+        -right / (left * (left + right)) * along(f, axis, None, -2)
+        + (right - left) / (left * right) * along(f, axis, 1, -1)
+        + left / (right * (left + right)) * along(f, axis, 2)
+    )
+    # NumPy has the simpler formula for coordinates that turn out to be even.
+    inside = np.where((dx == dx[0]).all(), even, uneven)
+    return [first, inside, _even_slopes(f, axis, dx[-1], 1)[2]]

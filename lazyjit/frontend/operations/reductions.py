@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, checks, elementwise, forms, selections, values
+from lazyjit.frontend import boundary, checks, elementwise, forms, selections, steps, values
 from lazyjit.frontend.forms import Axes, Unsupported
 from lazyjit.frontend.operations import indexing, ufuncs, views
 from lazyjit.frontend.proxies import Lazy, Selection
@@ -46,6 +46,9 @@ def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
         a, mask = a._origin
         axes = (*range(mask.ndim), *(k + mask.ndim - 1 for k in axes if k))
         where = selections.widened(mask, a.ndim)
+    elif len(axes) == a.ndim == 1 and not keepdims and where is True:
+        a = values.unflattened(a)
+        axes = forms.c_order(a.ndim)
     mask = None if where is True else np.broadcast_to(ufuncs.as_mask(where), a.shape)
     return Scope(a, tuple(sorted(axes)), mask)
 
@@ -156,7 +159,7 @@ def _register_arithmetic(
 
     @operation(running, f"cum{name}", out=True)
     def running_rule(a: Array, axis: Any = None, dtype: Any = None) -> Any:
-        return accumulate(ufunc, *indexing.flat_unless(a, axis), dtype)
+        return accumulate(ufunc, *views.flat_unless(a, axis), dtype)
 
     @operation(nan_running, out=True)
     def nan_running_rule(a: Array, *args: Any, **options: Any) -> Any:
@@ -202,6 +205,7 @@ def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_f
         if not a.size:
             raise Unsupported("the array is empty")
         if axis is None:
+            a = a if keepdims else values.unflattened(a)
             axes, places = forms.c_order(a.ndim), values.iota(a.size).reshape(a.shape)
         else:
             axes = (normalize_axis_index(values.integer(axis), a.ndim),)
@@ -219,6 +223,24 @@ def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_f
 
 _register_search(np.maximum, -np.inf, "argmax", np.argmax, np.nanargmax)
 _register_search(np.minimum, np.inf, "argmin", np.argmin, np.nanargmin)
+
+
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0) -> Any:
+    a, starts = values.as_lazy(array), values.as_lazy(indices)
+    axis = normalize_axis_index(values.integer(axis), a.ndim)
+    if starts.ndim != 1 or starts.dtype.kind != "i" or not a._form.c_contiguous:
+        raise Unsupported("the array must be C-ordered, and the indices a vector of integers")
+    length, (low, high) = a.shape[axis], checks.bounds(starts)
+    if low < 0 or high >= length:
+        message = f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {length})"
+        checks.require((starts >= 0) & (starts < length), IndexError, message)
+    shape = a.shape[:axis] + starts.shape + a.shape[axis + 1 :]
+    call = steps.invocation(_reduceat, name=ufunc.__name__, axis=axis)
+    return steps.step(call, [a, starts], shape)
+
+
+def _reduceat(a: np.ndarray, starts: np.ndarray, name: str, axis: int) -> Any:
+    return getattr(np, name).reduceat(a, starts.clip(0, a.shape[axis] - 1), axis)
 
 
 @operation(np.ptp, out=True)

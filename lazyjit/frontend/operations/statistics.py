@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lazyjit.frontend import boundary, checks, values
+from lazyjit.frontend import boundary, checks, selections, values
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.operations.reductions import Scope, fold, scope
@@ -80,7 +80,11 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         ddof: Any = 0,
         keepdims: Any = False,
         where: Any = True,
+        correction: Any = None,
     ) -> Any:
+        if correction is not None and pinned(ddof) != 0:
+            raise ValueError("ddof= and correction= are one argument")
+        ddof = ddof if correction is None else correction
         elements = scope(a, axis, keepdims, where)
         drops_nan = skips_nan and a.dtype.kind in "fc"
         elements = _numbers(elements) if drops_nan else elements
@@ -104,7 +108,8 @@ def _average(a: Array, axis: Any = None, weights: Any = None, *, keepdims: Any =
     if weights is None:
         return a.mean(axis, keepdims=keepdims)
     weights = values.as_lazy(weights)
-    if weights.shape != a.shape:
+    is_selected = a.ndim == weights.ndim == 1 and selections.common_mask([a, weights]) is not None
+    if not is_selected and weights.shape != a.shape:
         axis = normalize_axis_index(values.integer(axis), a.ndim)
         if weights.shape != (a.shape[axis],):
             raise ValueError("the weights do not match the axis")

@@ -33,6 +33,7 @@ _COMPARISONS = frozenset(
 )
 _SPECIALISED = _DIVISIONS | _COMPARISONS | {np.power}
 _MOST_EXACT_DECIMALS = 22  # 1e22 is the last power of ten that a float64 holds
+_ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since NumPy 2.4
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
@@ -164,12 +165,10 @@ def call(
     result = values.cast(result, array.dtype)
     if where is not True:
         result = _where(as_mask(where), result, array)
-    if type(array) is Selection:
-        whole, mask = array._origin
-        if selections.is_under(result, mask, whole.ndim) and result._origin[0].shape == whole.shape:
-            array._origin = result._origin
-            return array
-    values.write(array, result)
+    whole = None
+    if selections.is_workable(array):
+        whole = selections.spread(result, array._origin[1], array._origin[0].ndim)
+    values.write(*((array, result) if whole is None else (array._origin[0], whole)))
     return array
 
 
@@ -186,8 +185,13 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 
 
 @operation(np.where)
-def _where(condition: Operand, x: Operand, y: Operand, /) -> Any:
-    """With three arguments."""
+def _where_function(condition: Any, /, *choices: Any) -> Any:
+    """With one argument, it is `nonzero`."""
+    return _where(condition, *choices) if choices else values.as_lazy(condition).nonzero()
+
+
+def _where(condition: Any, x: Any, y: Any) -> Any:
+    condition, x, y = map(values.operand, (condition, x, y))
     formula = elementwise.where(values.promoted(x, y))
     result = selections.elementwise(partial(values.mapped, formula), (condition, x, y))
     return result if result.ndim else values.copied(result)
@@ -229,8 +233,10 @@ def _conjugate(a: Array) -> Any:
 
 @operation(np.round, np.around, "round", out=True)
 def _round(a: Array, decimals: Any = 0) -> Any:
-    """Floats."""
+    """Floats, and integers to whole numbers."""
     decimals = values.integer(decimals)
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return a.copy("A") if _ROUND_COPIES else a
     if a.dtype.kind != "f" or abs(decimals) > _MOST_EXACT_DECIMALS:
         raise Unsupported(f"rounding {a.dtype} to {decimals} decimals is not supported")
     scale = 10.0 ** abs(decimals)
@@ -246,10 +252,14 @@ def _fix(x: Array) -> Any:
 
 @operation(np.nan_to_num)
 def _nan_to_num(
-    x: Array, copy: Any = True, nan: Operand = 0.0, posinf: Any = None, neginf: Any = None
+    x: Any, copy: Any = True, nan: Operand = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
-    if copy is not True:
-        raise Unsupported("copy=False is not supported")
+    x = values.as_lazy(x) if copy else values.target(x)
+    if copy and selections.is_workable(x):
+        return Selection(_nan_to_num(x._origin[0], True, nan, posinf, neginf), x._origin[1])
+    if not copy:
+        values.write(x, _nan_to_num(x, True, nan, posinf, neginf))
+        return values.decayed(x)
     if x.dtype.kind == "c":
         parts = [_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag)]
         return values.mapped(elementwise.make_complex(x.dtype), *parts)
@@ -315,11 +325,3 @@ def _select(condlist: Any, choicelist: Any, default: Operand = 0) -> Any:
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = values.mapped(formula, as_mask(condition), choice, result)
     return values.copied(result, order=tuple(range(result.ndim)))
-
-
-@operation(np.polyval)
-def _polyval(p: Array, x: Array) -> Any:
-    total = np.zeros_like(x)
-    for coefficient in p:
-        total = total * x + coefficient
-    return total

@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from lazyjit.frontend import boundary, forms, values
 from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Unsupported
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
 from lazyjit.frontend.table import operation, replaced
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.values import Array, Target
 from lazyjit.ir.formula import part_types
+from lazyjit.ir.scalar import DType
+
+_REINTERPRETABLE = frozenset(d for d in boundary.DTYPES if d.kind in "iuf" and d != np.float16)
 
 
 class Viewer(NamedTuple):
@@ -77,6 +80,13 @@ def along(array: Any, axis: int, start: Any = None, stop: Any = None, step: Any 
     return sliced(array, ((None,),) * axis + ((start, stop, step),))
 
 
+def flat_unless(a: Lazy, axis: Any) -> tuple[Any, int]:
+    """An array and its axis, where no axis means all of it in a row."""
+    if axis is None:
+        return a.ravel(), 0
+    return a, normalize_axis_index(values.integer(axis), a.ndim)
+
+
 def turned(line: Any, axis: int, rank: int) -> Any:
     """An array's elements along one axis of several."""
     return line.reshape([-1 if k == axis % rank else 1 for k in range(rank)])
@@ -126,9 +136,36 @@ def _flip(m: Any, axis: Any = None) -> Any:
 
 
 @operation("view")
-def _same_view(a: Array) -> Any:
-    """With no arguments."""
-    return a if type(a) is LazyScalar else sliced(a, ())
+def _reinterpreted(a: Array, dtype: Any = ...) -> Any:
+    """Between integers, float32 and float64 of one size."""
+    dtype = a.dtype if dtype is ... else boundary.supported(dtype)
+    if dtype == a.dtype:
+        return a if type(a) is LazyScalar else sliced(a, ())
+    stored = a._storage.form.dtype
+    if dtype.itemsize != a.itemsize or not _REINTERPRETABLE.issuperset((stored, dtype)):
+        raise Unsupported(f"viewing {a.dtype} as {dtype} is not supported")
+    form = _retyped(a._form, dtype, "" if dtype == stored else "bits")
+    array = _view_of(a, form, methodcaller("view", dtype))
+    return values.decayed(array) if type(a) is LazyScalar else array
+
+
+@operation(as_strided)
+def _as_strided(x: Target, shape: Any = None, strides: Any = None, *, writeable: Any = True) -> Any:
+    """Within a contiguous array."""
+    form, whole = x._form, x._storage.form
+    shape = form.shape if shape is None else values.integers(shape)
+    strides = form.strides if strides is None else values.integers(strides)
+    steps = tuple(stride // x.itemsize for stride in strides)
+    reach = [step * (n - 1) for step, n in zip(steps, shape, strict=True)]
+    lowest, highest = (form.offset + sum(side(r, 0) for r in reach) for side in (min, max))
+    is_whole = whole.c_contiguous or whole.f_contiguous
+    if not is_whole or form.part or any(stride % x.itemsize for stride in strides):
+        raise Unsupported("the strides must be whole elements of a contiguous array")
+    if min(shape, default=0) < 1 or lowest < 0 or highest >= whole.size:
+        raise Unsupported("the view is empty, or reaches outside the array")
+    writeable = bool(writeable) and form.writeable
+    strided = forms.make(x.dtype, shape, strides, form.extent, steps, form.offset, writeable)
+    return _view_of(x, strided, Viewer(as_strided, (shape, strides), (("writeable", writeable),)))
 
 
 @operation(np.real, "real")
@@ -156,12 +193,13 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(CACHED_FORMS)
-def _part_form(form: Form, part: str) -> Form:
-    return replace(form, dtype=part_types(form.dtype)[0], part=part)
+def _retyped(form: Form, dtype: DType, part: str) -> Form:
+    return replace(form, dtype=dtype, part=part)
 
 
 def _part(value: Lazy, part: str) -> Any:
-    array = _view_of(value, _part_form(value._form, part), attrgetter(part))
+    form = _retyped(value._form, part_types(value.dtype)[0], part)
+    array = _view_of(value, form, attrgetter(part))
     return values.decayed(array) if type(value) is LazyScalar else array
 
 

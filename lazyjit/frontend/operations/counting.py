@@ -1,0 +1,175 @@
+"""Counting into bins: each element finds its bin in the kernel that adds it there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend import boundary, checks, selections, steps, values
+from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.operations import searching, views
+from lazyjit.frontend.proxies import Lazy, Selection
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array
+from lazyjit.ir import builder, reducers
+
+_DOUBLE = np.dtype(np.float64)
+_BAD_RANGE = ValueError("the range of the histogram is not finite, or too narrow for its bins")
+
+
+def _samples(arrays: Sequence[Any], weights: Any) -> tuple[list[Any], Any, Any]:
+    """Arrays and their weights, all of one shape, and the mask of the places that count."""
+    given = list(map(values.as_lazy, arrays if weights is None else [*arrays, weights]))
+    mask = selections.common_mask(given) if all(x.ndim == 1 for x in given) else None
+    given = [x if mask is None else x._origin[0] for x in given]
+    if len({x.shape for x in given}) > 1:
+        raise ValueError("the shapes do not match")
+    if not given[0].size or any(x.dtype.kind == "c" for x in given):
+        raise Unsupported("the samples must be real, and there must be some")
+    flat = [values.unflattened(x) for x in given]
+    given = flat if mask is None and len({x.shape for x in flat}) == 1 else given
+    return given[: len(arrays)], None if weights is None else given[-1], mask
+
+
+def _tally(bins: Lazy, weights: Any, length: int, mask: Any) -> Any:
+    """How many, or how much, each bin gets. What the mask leaves out goes to a spare one."""
+    dtype = builder.INDEX if weights is None else _DOUBLE
+    amounts = values.filled(1, (), dtype) if weights is None else values.cast(weights, dtype)
+    bins = values.cast(bins, builder.INDEX)
+    bins = bins if mask is None else np.where(mask, bins, length)
+    base = values.node_of(values.filled(0, (length + (mask is not None),), dtype))
+    update, places = values.node_of(amounts, None, bins.shape), [values.node_of(bins)]
+    totals = values.fresh(builder.scatter(base, update, places, reducers.of_ufunc(np.add, dtype)))
+    return totals if mask is None else totals[:length].copy()
+
+
+@operation(np.bincount)
+def _bincount(x: Array, /, weights: Any = None, minlength: Any = 0) -> Any:
+    """Reads the largest value first, unless it is known to be under `minlength`."""
+    length = values.integer(minlength)
+    if x.ndim != 1 or length < 0 or not np.can_cast(x.dtype, builder.INDEX):
+        raise Unsupported("the values must be a vector of integers")
+    (bins,), weights, mask = _samples([x], weights)
+    low, high = checks.bounds(bins)
+    if low < 0 or high >= length:
+        bins, where = values.cast(bins, builder.INDEX), True if mask is None else mask
+        ends = values.as_lazy([bins.min(initial=0, where=where), bins.max(initial=-1, where=where)])
+        low, high = boundary.peek(ends, "the length depends on the largest value").tolist()
+        if low < 0:
+            raise ValueError("a value is negative")
+    return _tally(bins, weights, max(length, high + 1), mask)
+
+
+def _outermost(a: Any, mask: Any) -> Any:
+    """Two samples that give a histogram the range that all of them would."""
+    if mask is None:
+        return values.as_lazy([a.min(), a.max()])
+    limits = np.finfo(a.dtype) if a.dtype.kind == "f" else np.iinfo(a.dtype)
+    ends = [a.min(initial=limits.max, where=mask), a.max(initial=limits.min, where=mask)]
+    return np.where(mask.any(), values.as_lazy(ends), values.as_lazy([0, 1], a.dtype))
+
+
+def _grid_edges(a: np.ndarray, bins: int, range: Any) -> Any:
+    return np.histogramdd(a[:, np.newaxis], [bins], [range])[1][0]
+
+
+def _edges(divide: steps.Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
+    """The edges that were given, or those that NumPy's `divide` makes."""
+    if a.dtype.kind == "b" or a.dtype == np.float16:
+        raise Unsupported(f"samples of dtype {a.dtype} are not supported")
+    if np.ndim(bins):
+        edges = views.viewable(bins)
+        if edges.ndim != 1 or len(edges) < 2 or edges.dtype.kind not in "iuf":
+            raise Unsupported("the edges must be a vector of real numbers")
+        rises = ~(edges[:-1] > edges[1:])
+        checks.require(rises, ValueError, "`bins` must increase monotonically, when an array")
+        return edges
+    count = values.integer(bins)
+    call = steps.invocation(divide, bins=count, range=span)
+    if span is not None:
+        return boundary.constant(call(np.empty(0, a.dtype)))
+    return steps.fallible(call, [_outermost(a, mask)], _BAD_RANGE, (count + 1,))
+
+
+def _bin_of(a: Any, edges: Any, *, uniform: bool) -> Any:
+    """Each sample's bin, where the last one includes its right edge. Outsiders get any bin."""
+    last = len(edges) - 2
+    if not uniform or not last:
+        return searching.place_of(a, edges[1:-1], "right")
+    a = values.cast(a, edges.dtype)
+    scaled = (a - edges[0]) / (edges[-1] - edges[0]) * (last + 1)
+    guess = values.cast(np.fmin(np.fmax(scaled, 0), last), builder.INDEX)
+    # Rounding may put a sample beside its bin.
+    below, above = a < searching.looked_up(edges, guess), a >= searching.looked_up(edges[1:], guess)
+    return np.clip(guess - below + above, 0, last)
+
+
+def _inside(a: Any, edges: Any, mask: Any) -> Any:
+    inside = (a >= edges[0]) & (a <= edges[-1])
+    return inside if mask is None else inside & mask
+
+
+@operation(np.histogram)
+def _histogram(
+    a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    """A number of bins, or their edges. Weights that are floats."""
+    (a,), weights, mask = _samples([a], weights)
+    if weights is not None and weights.dtype.kind != "f":
+        raise Unsupported("the weights must be floats")
+    edges = _edges(np.histogram_bin_edges, a, mask, bins, range)
+    places = _bin_of(a, edges, uniform=not np.ndim(bins))
+    counts = _tally(places, weights, len(edges) - 1, _inside(a, edges, mask))
+    counts = counts if weights is None else values.cast(counts, weights.dtype)
+    return counts / values.cast(
+        np.diff(edges), _DOUBLE
+    ) / counts.sum() if density else counts, edges
+
+
+def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: Any, weights: Any) -> Any:
+    if any(np.ndim(column) != 1 for column in columns):
+        raise ValueError("the coordinates must be vectors")
+    columns, weights, mask = _samples(columns, weights)
+    rank, dtype = len(columns), np.result_type(*(column.dtype for column in columns))
+    bins = bins if values.is_several(bins) else [bins] * rank
+    inside, places, all_edges = mask, 0, []
+    for column, own, span in zip(columns, bins, spans or [None] * rank, strict=True):
+        column = values.cast(column, dtype)
+        edges = _edges(_grid_edges, column, mask, own, span)
+        inside = _inside(column, edges, inside)
+        # NumPy's result is a view of a grid with a margin for the outsiders.
+        places = places * (len(edges) + 1) + _bin_of(column, edges, uniform=False) + 1
+        all_edges.append(edges)
+    shape = [len(edges) + 1 for edges in all_edges]
+    grid = values.cast(_tally(values.as_lazy(places), weights, prod(shape), inside), _DOUBLE)
+    counts = grid.reshape(shape)[(slice(1, -1),) * rank]
+    if density:
+        total = counts.sum()
+        for axis, edges in enumerate(all_edges):
+            counts = counts / views.turned(np.diff(edges), axis, rank)
+        counts /= total
+    return counts, all_edges
+
+
+@operation(np.histogram2d)
+def _histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    shared = values.is_several(bins) and len(bins) > 2
+    counts, edges = _grid([x, y], [bins, bins] if shared else bins, range, density, weights)
+    return counts, *edges
+
+
+@operation(np.histogramdd)
+def _histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    if isinstance(sample, np.ndarray):
+        if sample.ndim != 2:
+            raise Unsupported("the samples must be the rows of a matrix")
+        width = selections.row_shape(sample) if type(sample) is Selection else sample.shape[1:]
+        sample = [sample[:, axis] for (axis,) in np.ndindex(width)]
+    return _grid(sample, bins, range, density, weights)

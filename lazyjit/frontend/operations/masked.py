@@ -1,0 +1,158 @@
+"""Masks as positions, and the operations that can work on a masked read row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from lazyjit.frontend import selections, values
+from lazyjit.frontend.forms import Unsupported
+
+# Their rules are extended below, so they must be registered first.
+from lazyjit.frontend.operations import products, rearrangement, statistics, ufuncs  # noqa: F401
+from lazyjit.frontend.proxies import Lazy, Selection
+from lazyjit.frontend.selections import WIDEST_NEW_ROW, common_mask, is_workable, row_shape
+from lazyjit.frontend.table import OPERATIONS, Function, operation
+from lazyjit.frontend.values import Array
+from lazyjit.ir.scalar import BOOL
+
+
+@operation(np.nonzero, "nonzero")
+def nonzero(a: Array) -> Any:
+    """Lazy while the positions index an array of the mask's shape, or are reduced."""
+    if not a.ndim or not a.size:
+        raise Unsupported("the array has no axes or no elements")
+    return selections.coordinates(values.cast(a, BOOL))
+
+
+@operation(np.flatnonzero)
+def _flatnonzero(a: Array) -> Any:
+    """Lazy while the positions index an array of the mask's shape, or are reduced."""
+    return nonzero(a.ravel())[0]
+
+
+@operation(np.extract)
+def _extract(condition: Array, arr: Array) -> Any:
+    """A masked read, if the condition is as long as the array."""
+    return _compress(condition.ravel(), arr)
+
+
+@operation(np.compress)
+def _compress(condition: Array, a: Array, axis: Any = None) -> Any:
+    """A masked read, if the condition is as long as the array."""
+    a = a.ravel() if axis is None else a
+    if axis not in (None, 0) or condition.shape != a.shape[:1] or not a._form.c_contiguous:
+        raise Unsupported("the condition must cover the first axis of a C-ordered array")
+    return a[values.cast(condition, BOOL)]
+
+
+def _lifts(*keys: Any) -> Callable[[Function], Function]:
+    """Let a function answer first when an operand is a selection. It declines with None."""
+
+    def register(lift: Function) -> Function:
+        for key in keys:
+            entry = OPERATIONS[key]
+            OPERATIONS[key] = replace(entry, rule=partial(_lifted, lift, entry.rule))
+        return lift
+
+    return register
+
+
+def _lifted(lift: Function, rule: Function, /, *args: Any, **kwargs: Any) -> Any:
+    operands = args[0] if args and type(args[0]) in (list, tuple) else args
+    is_plain = values.LAZIES.isdisjoint(map(type, kwargs.values()))
+    if Selection in map(type, operands) and is_plain:
+        result = lift(rule, *args, **kwargs)
+        if result is not None:
+            return result
+    return rule(*args, **kwargs)
+
+
+def _row_axes(axis: Any, rank: int, mask: Lazy) -> Any:
+    """The same axes of the whole array, or None if the selected one is among them."""
+    axes = () if axis is None else normalize_axis_tuple(values.integers(axis), rank)
+    if not axes or 0 in axes or type(axis) is list:
+        return None
+    shifted = tuple(k + mask.ndim - 1 for k in axes)
+    return shifted if values.is_several(axis) else shifted[0]
+
+
+_ALONG_AXES = "all any argmax argmin cumprod cumsum max mean min prod std sum var".split()
+
+
+@_lifts(
+    *_ALONG_AXES, *(getattr(np, name) for name in _ALONG_AXES), np.amax, np.amin, np.ptp,
+    np.count_nonzero, np.nansum, np.nanmean, np.nanmax, np.nanmin, np.nanstd, np.nanvar,
+)  # fmt: skip
+def _along_rows(rule: Function, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    if rest or not is_workable(a):
+        return None
+    whole, mask = a._origin
+    axes = _row_axes(axis, a.ndim, mask)
+    return None if axes is None else Selection(rule(whole, axes, **options), mask)
+
+
+@_lifts(np.linalg.norm)
+def _norm(rule: Function, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    return _along_rows(lambda whole, axes: rule(whole, ord, axes, keepdims), x, axis)
+
+
+@_lifts(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.copy, "copy")
+def _alike(rule: Function, a: Any, *rest: Any, **options: Any) -> Any:
+    if not is_workable(a) or "shape" in options or any(map(np.ndim, rest)) or a.ndim > 1:
+        return None
+    return Selection(rule(a._origin[0], *rest, **options), a._origin[1])
+
+
+@_lifts(np.stack)
+def _stack(rule: Function, arrays: Any, axis: Any = 0, **options: Any) -> Any:
+    mask = common_mask(arrays) if type(arrays) in (list, tuple) else None
+    place = None if mask is None else _row_axes(axis, arrays[0].ndim + 1, mask)
+    if place is None:
+        return None
+    return Selection(rule([part._origin[0] for part in arrays], place, **options).copy(), mask)
+
+
+@_lifts(np.column_stack)
+def _column_stack(_: Function, tup: Any) -> Any:
+    is_lines = type(tup) in (list, tuple) and all(np.ndim(part) == 1 for part in tup)
+    return _stack(np.stack, tup, 1) if is_lines else None
+
+
+@_lifts(np.matmul, np.dot, "dot")
+def _product(_: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any:
+    if rest or options or not is_workable(a):
+        return None
+    if a.ndim == 1:
+        is_aligned = common_mask([a, b]) is not None and b.ndim == 1
+        return (terms := a * b).sum(dtype=terms.dtype) if is_aligned else None
+    if type(b) is Selection or np.ndim(b) not in (1, 2) or prod(np.shape(b)[1:]) > WIDEST_NEW_ROW:
+        return None
+    return Selection(np.matmul(a._origin[0], b), a._origin[1]) if a.ndim == 2 else None
+
+
+@_lifts(np.cross)
+def _cross(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any:
+    operands = [values.as_lazy(a), values.as_lazy(b)]
+    if rest or options or any(type(x) is Selection and not row_shape(x) for x in operands):
+        return None
+    return selections.elementwise(rule, operands)
+
+
+@_lifts(np.einsum)
+def _einsum(rule: Function, subscripts: Any, *operands: Any, **options: Any) -> Any:
+    mask = common_mask(operands) if type(subscripts) is str and len(operands) > 1 else None
+    if mask is None or mask.ndim > 1 or "->" not in subscripts:
+        return None
+    terms = subscripts.replace(" ", "").replace("->", ",").split(",")
+    rows = terms[0][:1]
+    if not all(term[:1] == rows and term.count(rows) == 1 for term in terms):
+        return None
+    result = Selection(rule(subscripts, *(x._origin[0] for x in operands), **options), mask)
+    return result if prod(row_shape(result)) <= WIDEST_NEW_ROW else None

@@ -1,0 +1,156 @@
+"""Functions that take elements from places, or put them there."""
+
+from __future__ import annotations
+
+import inspect
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from lazyjit.frontend import checks, values
+from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.operations import creation, ufuncs, views
+from lazyjit.frontend.operations.indexing import assignable, gathered
+from lazyjit.frontend.proxies import Lazy
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array, Target
+
+_DEFAULT_AXIS = inspect.signature(np.take_along_axis).parameters["axis"].default  # -1 since 2.3
+
+
+def _index_array(indices: Any) -> Any:
+    array = values.as_lazy(indices)
+    if array.dtype.kind not in "iu" or not np.can_cast(array.dtype, np.intp):
+        raise Unsupported(f"indices of dtype {array.dtype} are not supported")
+    return array
+
+
+@operation(np.take, "take", out=True)
+def _take(a: Array, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
+    a, axis = views.flat_unless(a, axis)
+    index = _index_array(indices)
+    if mode != "raise":
+        index = checks.confined(index, a.shape[axis], mode, "")
+    result = gathered(a, ((None,),) * axis + (index,))
+    return values.decayed(result.copy())
+
+
+def _along_axis(arr: Lazy, indices: Any, axis: Any) -> tuple[Any, ...]:
+    index, axis = _index_array(indices), normalize_axis_index(values.integer(axis), arr.ndim)
+    if index.ndim != arr.ndim:
+        raise ValueError("the indices must have the array's rank")
+    return tuple(
+        index if k == axis else values.iota(n, k, arr.ndim) for k, n in enumerate(arr.shape)
+    )
+
+
+@operation(np.take_along_axis)
+def _take_along_axis(arr: Array, indices: Any, axis: Any = ...) -> Any:
+    arr, axis = views.flat_unless(arr, _DEFAULT_AXIS if axis is ... else axis)
+    return arr[_along_axis(arr, indices, axis)]
+
+
+@operation(np.put_along_axis)
+def _put_along_axis(arr: Target, indices: Any, values: Any, axis: Any) -> None:
+    arr[_along_axis(arr, indices, axis)] = values
+
+
+@operation("fill")
+def _fill(a: Target, value: Any) -> None:
+    if np.ndim(value):
+        raise ValueError("the value must be a scalar")
+    values.write(a, assignable(value, a.dtype, 0))
+
+
+@operation(np.copyto)
+def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
+    source = values.operand(src)
+    given = source.dtype if isinstance(source, Lazy) else values.promoted(dst, source)
+    if not np.can_cast(given, dst.dtype, "same_kind"):
+        raise TypeError("the cast is not allowed")
+    source = values.cast(values.as_lazy(source, given), dst.dtype)
+    values.write(dst, source if where is True else np.where(ufuncs.as_mask(where), source, dst))
+
+
+@operation(np.putmask)
+def _putmask(a: Target, mask: Array, values: Any, /) -> None:
+    """Values that are one scalar, or have the array's shape."""
+    if mask.shape != a.shape or np.shape(values) not in ((), a.shape):
+        raise Unsupported("the mask and the values must have the array's shape")
+    if isinstance(values, np.ndarray) and not np.can_cast(values.dtype, a.dtype):
+        raise TypeError("the cast is not allowed")
+    a[...] = np.where(mask, assignable(values, a.dtype, a.ndim), a)
+
+
+@operation(np.fill_diagonal)
+def _fill_diagonal(a: Target, val: Any) -> None:
+    """Matrices."""
+    if a.ndim != 2:
+        raise Unsupported("only matrices are supported")
+    length, value = min(a.shape), assignable(val, a.dtype, 1)
+    if value.shape not in ((), (1,), (length,)):
+        raise Unsupported("the values would have to repeat")
+    square = a[:length, :length]
+    if a._storage.data is None:  # a pending matrix goes on fusing
+        square[...] = np.where(creation.diagonal_offsets(length, length) == 0, value, square)
+    else:
+        values.write(views.view(square, views.Viewer(_writeable_diagonal)), value)
+
+
+def _writeable_diagonal(square: np.ndarray) -> np.ndarray:
+    return np.lib.stride_tricks.as_strided(square, square.shape[:1], (sum(square.strides),))
+
+
+@operation(np.place)
+def _place(arr: Target, mask: Array, vals: Any) -> None:
+    """One scalar."""
+    if np.ndim(vals):
+        raise Unsupported("the values would have to be dealt out in turn")
+    _putmask(arr, mask, vals)
+
+
+@operation(np.put, "put")
+def _put(a: Target, ind: Any, v: Any) -> None:
+    """C-ordered arrays, and one value or one for each place."""
+    index = _index_array(ind)
+    if not a._form.c_contiguous or np.shape(v) not in ((), index.shape) or not index.ndim:
+        raise Unsupported("the array must be C-ordered, and the values not repeat")
+    low, high = checks.bounds(index)
+    if low < -a.size or high >= a.size:
+        raise Unsupported("NumPy would write the places before one that is out of bounds")
+    a.reshape(-1)[index] = v
+
+
+@operation(np.diag_indices_from)
+def _diag_indices_from(arr: Array) -> Any:
+    if arr.ndim < 2 or len(set(arr.shape)) > 1:
+        raise ValueError("the array is not square")
+    return creation.diag_indices(len(arr), arr.ndim)
+
+
+@operation(np.ravel_multi_index)
+def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
+    extents = values.integers(dims)
+    if min(extents) < 1 or prod(extents) > np.iinfo(np.intp).max:
+        raise ValueError("the extents are out of range")
+    flat: Any = 0
+    for line, extent in zip(map(_index_array, multi_index), extents, strict=True):
+        message = "invalid entry in coordinates array"
+        flat = flat * extent + checks.confined(line, extent, mode, message)
+    return flat
+
+
+@operation(np.unravel_index)
+def _unravel_index(indices: Array, shape: Any) -> Any:
+    extents = values.integers(shape)
+    if indices.dtype.kind != "i" or not extents or min(extents) < 1 or indices.ndim > 1:
+        raise Unsupported("the indices must be a signed integer or a vector of them")
+    message = f"index is out of bounds for array with size {prod(extents)}"
+    rest = checks.confined(indices, prod(extents), "raise", message)
+    coordinates = []
+    for extent in reversed(extents):
+        rest, coordinate = rest // extent, rest % extent
+        coordinates.append(coordinate)
+    return tuple(reversed(coordinates))

@@ -1,0 +1,59 @@
+"""Polynomials, evaluated in NumPy's own order of operations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev, polynomial
+
+from lazyjit.frontend import values
+from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Array, Operand
+
+
+@operation(np.polyval)
+def _polyval(p: Array, x: Array) -> Any:
+    total = np.zeros_like(x)
+    for coefficient in p:
+        total = total * x + coefficient
+    return total
+
+
+def _coefficients(c: Any) -> list[Any]:
+    if c.ndim != 1 or len(c) < 2:
+        raise Unsupported("the coefficients must be a vector of two or more")
+    return list(c if c.dtype.kind in "fc" else c.astype(float))
+
+
+@operation(polynomial.polyval)
+def _power_series(x: Operand, c: Array) -> Any:
+    """One vector of coefficients."""
+    *lower, highest = _coefficients(c)
+    total = highest + x * 0
+    for coefficient in reversed(lower):
+        total = coefficient + total * x
+    return total
+
+
+@operation(chebyshev.chebval)
+def _chebyshev_series(x: Operand, c: Array) -> Any:
+    """One vector of coefficients."""
+    *lower, even, odd = _coefficients(c)
+    for coefficient in reversed(lower):
+        even, odd = coefficient - odd, even + odd * (2 * x)
+    return even + odd * x
+
+
+@operation(np.vander)
+def _vander(x: Array, N: Any = None, increasing: Any = False) -> Any:
+    (length,) = x.shape
+    count = length if N is None else values.integer(N)
+    if count < 1:
+        raise Unsupported("there must be a column")
+    x = values.cast(x, np.promote_types(x.dtype, int))
+    powers = [np.ones_like(x), x][:count]
+    while len(powers) < count:
+        powers.append(powers[-1] * x)
+    return np.stack(powers if increasing else powers[::-1], -1)

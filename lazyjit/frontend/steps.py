@@ -1,0 +1,132 @@
+"""Pure NumPy calls whose results have known shapes, as steps of the plan and not graph breaks."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazyjit.frontend import boundary, checks, forms, values
+from lazyjit.frontend.forms import CACHED_FORMS, Axes, Unsupported
+from lazyjit.frontend.proxies import Lazy, pinned
+from lazyjit.ir import builder
+from lazyjit.ir.nodes import Shape
+from lazyjit.ir.scalar import DType
+
+Function = Callable[..., Any]
+
+# With fewer elements than this, a step costs less than recording and compiling its long formula.
+FEWEST_FUSED = 1024
+
+
+class Invocation(NamedTuple):
+    """A NumPy function with its keyword arguments."""
+
+    function: Function
+    options: tuple[tuple[str, Any], ...]
+    spelling: str  # tells apart options that compare equal, as 1 and 1.0 do
+
+    def __call__(self, *arrays: np.ndarray, **more: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return self.function(*arrays, **dict(self.options), **more)
+
+
+def constant(value: Any) -> Any:
+    if type(value) in (list, tuple, range):
+        return tuple(map(constant, value))
+    value = pinned(value)
+    if value is not None and type(value) is not str and type(value) not in values.SCALARS:
+        raise Unsupported("an option must be a constant")
+    return value
+
+
+def invocation(function: Function, **options: Any) -> Invocation:
+    items = tuple((name, constant(value)) for name, value in options.items())
+    return Invocation(function, items, repr(items))
+
+
+@lru_cache(CACHED_FORMS)
+def _trial(call: Invocation, *operands: tuple[DType, int]) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        return call(*(np.ones((1,) * rank, dtype) for dtype, rank in operands))
+
+
+def trial(call: Invocation, arrays: Sequence[Lazy]) -> Any:
+    """The result for single elements of these dtypes and ranks. NumPy also vets the options."""
+    values.require_quiet()
+    if not all(array.size for array in arrays):
+        raise Unsupported("an operand is empty")
+    return _trial(call, *((array.dtype, array.ndim) for array in arrays))
+
+
+def _copy_in(out: np.ndarray, *rest: Any) -> None:
+    *operands, call, axes = rest
+    out.transpose(axes)[...] = call(*operands)
+
+
+def with_out(out: np.ndarray, *rest: Any) -> None:
+    """For a function that takes `out=`, though some versions of NumPy pay it no heed."""
+    *operands, call, axes = rest
+    target = out.transpose(axes)
+    if (result := call(*operands, out=target)) is not target:
+        target[...] = result
+
+
+def in_place(out: np.ndarray, operand: np.ndarray, call: Invocation, axes: Axes) -> None:
+    """For a function whose method of the same name works in place."""
+    target = out.transpose(axes)
+    target[...] = operand
+    getattr(target, call.function.__name__)(**dict(call.options))
+
+
+def step(
+    call: Invocation,
+    arrays: Sequence[Lazy],
+    shape: Shape,
+    order: Axes | None = None,
+    *,
+    tried: Invocation | None = None,
+    fill: Callable[..., None] = _copy_in,
+) -> Any:
+    """A call that cannot fail. `tried` stands in for it on single elements."""
+    dtype = boundary.supported(trial(tried or call, arrays).dtype)
+    order = order or forms.c_order(len(shape))
+    operands, settings = list(map(values.node_of, arrays)), (call, forms.inverse(order))
+    name, extent = call.function.__name__.lstrip("_"), forms.permute(shape, order)
+    node = builder.call(name, fill, operands, extent, dtype, settings)
+    return values.decayed(values.fresh(node, order))
+
+
+def _pack_or_flag(out: np.ndarray, *rest: Any) -> None:
+    """A plan must not stop midway, so the last element says whether the call succeeded."""
+    *operands, call = rest
+    try:
+        results = call(*operands)
+    except ValueError:  # LinAlgError is one
+        out[:] = 0
+    else:
+        np.concatenate(results if isinstance(results, tuple) else [results], None, out[:-1])
+        out[-1] = 1
+
+
+def fallible(call: Invocation, arrays: Sequence[Lazy], error: Exception, *shapes: Shape) -> Any:
+    """A call that may raise this error. It gives one result, or a named tuple of them."""
+    example = trial(call, arrays)
+    examples = example if isinstance(example, tuple) else (example,)
+    dtypes = [boundary.supported(result.dtype) for result in examples]
+    starts = [0, *accumulate(map(prod, shapes))]
+    name, operands = call.function.__name__.lstrip("_"), list(map(values.node_of, arrays))
+    widest = np.result_type(*dtypes)
+    node = builder.call(name, _pack_or_flag, operands, (starts[-1] + 1,), widest, (call,))
+    packed = values.fresh(node)
+    checks.require(packed[-1] != 0, type(error), str(error))
+    results = []
+    for start, shape, dtype in zip(starts, shapes, dtypes, strict=False):
+        part = packed[start : start + prod(shape)].reshape(shape)
+        results.append(values.decayed((part if dtype == widest else part.real).copy()))
+    return type(example)(*results) if isinstance(example, tuple) else results[0]
