@@ -7,7 +7,7 @@ Neighbouring columns (the parts of a complex number, the channels of a pixel) mo
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lazyjit.backends.cpu.builder import BYTES, Value
 from lazyjit.backends.cpu.primitives import lane_of
@@ -25,6 +25,11 @@ class Lanes:
     axis: int | None = None
     width: int = 1
     count: Value | None = None
+
+    @staticmethod
+    def up_to(count: Value, width: int) -> Lanes:
+        """Lanes of which none may exist, or all."""
+        return Lanes(None, width, count.code.minimum(count.code.maximum(count, 0), width))
 
     @property
     def valid(self) -> Value | int:
@@ -84,7 +89,7 @@ class Rows:
             return 0
         if self.lanes.count is None:
             return self.stride
-        return 1 if self.stride == 1 and self.target.can_mask(BYTES[self.element]) else 0
+        return self.stride if self.stride > 0 and self.target.can_mask(BYTES[self.element]) else 0
 
     def _runs(self, offsets: Collection[int]) -> list[range]:
         """Split offsets into runs of neighbours that can be transposed."""
@@ -120,6 +125,13 @@ class Rows:
             return {offset: code.read(f"llvm.masked.load.{zero.suffix}.p0", *arguments)}
         places = {k: [k + lane * stride for lane in range(width)] for k in offsets}
         lowest, highest = min(map(min, places.values())), max(map(max, places.values()))
+        if self.lanes.count:
+            length = (self.lanes.count - 1) * stride + (max(offsets) - lowest + 1)
+            pieces = [piece.load(0, [0])[0] for piece in self._pieces(lowest, length, stride)]
+            joined = code.concatenate(pieces)
+            return {
+                k: code.shuffle((place - lowest for place in places[k]), joined) for k in offsets
+            }
         # Two halves that may overlap, so that the second ends at the last element needed.
         half = abs(stride) * width // 2
         second = highest + 1 - half
@@ -129,8 +141,22 @@ class Rows:
             return place - lowest if place < lowest + half else place - second + half
 
         if half == 1:
-            return {k: code.vector([(low, high)[lane_of(p)] for p in places[k]]) for k in offsets}
+            joined = code.vector([low, high], 2)
+            return {k: code.shuffle(map(lane_of, places[k]), joined) for k in offsets}
         return {k: code.shuffle(map(lane_of, places[k]), low, high) for k in offsets}
+
+    def _pieces(self, start: int, length: Value, number: int) -> list[Rows]:
+        """Consecutive registers, which together hold a `length` of consecutive elements."""
+        width = self.lanes.width
+        return [
+            replace(
+                self,
+                first=self._at(start + k * width),
+                stride=1,
+                lanes=Lanes.up_to(length - k * width, width),
+            )
+            for k in range(number)
+        ]
 
     def store(self, columns: Mapping[int, Value]) -> None:
         remaining = dict(columns)
@@ -153,13 +179,15 @@ class Rows:
         code, width = self.first.code, self.lanes.width
         value = columns[0]
         if stride != 1:
-            padded = columns + columns[:1] * (len(columns) == 3)
             order = range(width) if stride > 0 else range(width - 1, -1, -1)
             chosen = (k * width + lane for lane in order for k in range(len(columns)))
-            value = code.shuffle(chosen, code.concatenate(padded))
+            value = code.shuffle(chosen, code.concatenate(columns))
         place = self._at(start + min(0, stride * (width - 1)))
         if self.lanes.count is None:
             place.store(value)
+        elif stride > 1:
+            for k, piece in enumerate(self._pieces(start, self.lanes.count * stride, stride)):
+                piece.store({0: code.shuffle(range(k * width, (k + 1) * width), value)})
         else:
             mask, align = self.lanes.exist(self.element), code.constant(1, "i32")
             code.call(f"llvm.masked.store.{value.suffix}.p0", "void", value, place, align, mask)

@@ -31,6 +31,7 @@ class _Scope:
     floor: int  # the depth of the innermost conditional, which nothing is moved out of
     lines: list[str] = field(default_factory=list)
     is_open: bool = True
+    slots: list[int] | None = None  # after each vector instruction, while `interleaving`
 
 
 def _arithmetic(op: str) -> Callable[[Value, Value | int], Value]:
@@ -87,8 +88,10 @@ class Value:
         text = f"getelementptr {element}, {self}, {index}"
         return self.code.pure(text, "ptr", index.lanes, self, index)
 
-    def load(self, element: str = WORD, lanes: int = 1) -> Value:
-        text = f"load {type_of(element, lanes)}, {self}, align {BYTES[element]}"
+    def load(self, element: str = WORD, lanes: int = 1, *, pinned: bool = False) -> Value:
+        """LLVM neither removes a `pinned` load nor moves it past another."""
+        kind = "load volatile" if pinned else "load"
+        text = f"{kind} {type_of(element, lanes)}, {self}, align {BYTES[element]}"
         return self.code.effect(text, element, lanes)
 
     def store(self, value: Value | int) -> None:
@@ -120,6 +123,11 @@ class Module:
     def function(self, name: str, returns: str, *parameters: str, hidden: bool = False) -> Function:
         self._functions.append(Function(self, name, returns, parameters, hidden))
         return self._functions[-1]
+
+    def define_strip(self, points: int) -> None:
+        """Tell the loader how many points of a kernel's grid make one unit."""
+        # Writable, so that the loader reserves a page where it can also list libm's addresses.
+        self.definitions["@strip"] = f"@strip = global i64 {points}"
 
     def __str__(self) -> str:
         own = {function.name: str(function) for function in self._functions}
@@ -209,6 +217,8 @@ class Function:
         def write() -> Value:
             name = self._name()
             scope.lines.append(f"  {name} = {text}")
+            if scope.slots is not None and lanes > 1:
+                scope.slots.append(len(scope.lines))
             return Value(self, name, element, lanes, scope)
 
         return self.once(text, write, scope)
@@ -276,6 +286,21 @@ class Function:
         last = operands[-1]
         return self.effect(self._call_text(name, last.type, operands), last.element, last.lanes)
 
+    def prefetch(self, place: Value) -> str:
+        """The text of a request for a cache line, which need not exist."""
+        to_read, keep, is_data = (self.constant(k, "i32") for k in (0, 3, 1))
+        return self._call_text("llvm.prefetch.p0", "void", [place, to_read, keep, is_data])
+
+    @contextmanager
+    def interleaving(self, hints: Sequence[str]) -> Iterator[None]:
+        """Spread instructions that may go anywhere evenly over the vector code written inside."""
+        scope = self._scopes[-1]
+        slots = scope.slots = [len(scope.lines)]
+        yield
+        scope.slots = None
+        for number, hint in reversed(list(enumerate(hints))):
+            scope.lines.insert(slots[number * len(slots) // len(hints)], f"  {hint}")
+
     # Vectors
 
     def splat(self, value: Value, lanes: int) -> Value:
@@ -285,11 +310,14 @@ class Function:
             return self.literal(f"splat ({value})", value.element, lanes)
         return self.shuffle([0] * lanes, self.vector([value], lanes))
 
-    def vector(self, items: Sequence[Value], lanes: int = 0) -> Value:
-        result = self.literal("poison", items[0].element, lanes or len(items))
+    def vector(self, items: Iterable[Value], lanes: int) -> Value:
+        """A vector that starts with these items, each put in place before the next is asked for."""
+        result = None
         for lane, item in enumerate(items):
+            result = result or self.literal("poison", item.element, lanes)
             text = f"insertelement {result}, {item}, i32 {lane}"
-            result = self.pure(text, result.element, result.lanes, result, item)
+            result = self.pure(text, item.element, lanes, result, item)
+        assert result is not None
         return result
 
     def shuffle(self, lanes: Iterable[int], a: Value, b: Value | None = None) -> Value:
@@ -311,11 +339,12 @@ class Function:
         return self.once(text, lambda: self.effect(text, value.element, lanes))
 
     def concatenate(self, parts: Sequence[Value]) -> Value:
-        """Equal parts, whose number is a power of two."""
+        """Equal parts, followed by copies of the first if their number is not a power of two."""
+        parts = [*parts, *parts[:1] * ((1 << (len(parts) - 1).bit_length()) - len(parts))]
         if len(parts) == 1:
             return parts[0]
         if parts[0].lanes == 1:
-            return self.vector(parts)
+            return self.vector(parts, len(parts))
         half = len(parts) // 2
         low, high = self.concatenate(parts[:half]), self.concatenate(parts[half:])
         return self.shuffle(range(2 * low.lanes), low, high)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from math import inf
 
-from lazyjit.backends.cpu.builder import Value
+from lazyjit.backends.cpu.builder import WORD, Value
 from lazyjit.backends.cpu.frame import Frame
-from lazyjit.backends.cpu.primitives import Arithmetic, each_lane
+from lazyjit.backends.cpu.primitives import Arithmetic, spill
 from lazyjit.ir.loops import Carry, Fold
 
 # A float sum adds this many terms in a row, as the leaves of NumPy's pairwise sum do.
@@ -136,27 +136,41 @@ class Scan:
         ]
 
     def advance(self) -> list[Value]:
-        frame, dtypes = self._frame, self._carry.combine.outputs
+        frame, code, dtypes = self._frame, self._frame.code, self._carry.combine.outputs
         arithmetic, (loop, start) = frame.arithmetic, frame.loops[-1]
         position = frame.positions[loop.axis]
+        is_first = position.equals(start)
         if not loop.vector:
-            return self._combine(position.equals(start), frame.operands(self._carry.operands))
+            operands = frame.operands(self._carry.operands)
+            choices = zip(self._settled(operands), self._combined(operands), strict=True)
+            return self._keep([code.select(is_first, *choice) for choice in choices])
         vectors = [frame.stored(number) for number in self._carry.operands]
-        places = [frame.code.stack(vector.element, vector.lanes) for vector in vectors]
-        with each_lane(vectors, frame.lanes.valid) as (lane, elements):
-            operands = list(map(arithmetic.from_memory, elements, dtypes))
-            results = self._combine((position + lane).equals(start), operands)
-            for place, part in zip(places, map(arithmetic.to_memory, results, dtypes), strict=True):
-                place.at(lane, part.element).store(part)
+        places = list(map(spill, vectors))
+        with code.when(is_first):
+            firsts = [code.shuffle([0], vector) for vector in vectors]
+            self._keep(self._settled(list(map(arithmetic.from_memory, firsts, dtypes))))
+        skipped = code.convert("zext", is_first, WORD)
+        with code.loop(skipped, frame.lanes.valid) as lane:
+            cells = [
+                (place.at(lane, x.element), x) for place, x in zip(places, vectors, strict=True)
+            ]
+            elements = [cell.load(x.element) for cell, x in cells]
+            results = self._keep(
+                self._combined(list(map(arithmetic.from_memory, elements, dtypes)))
+            )
+            for (cell, _), part, dtype in zip(cells, results, dtypes, strict=True):
+                cell.store(arithmetic.to_memory(part, dtype))
         scanned = [place.load(x.element, x.lanes) for place, x in zip(places, vectors, strict=True)]
         return list(map(arithmetic.from_memory, scanned, dtypes))
 
-    def _combine(self, is_first: Value, operands: list[Value]) -> list[Value]:
-        arithmetic, combine = self._frame.arithmetic, self._carry.combine
-        combined = arithmetic.apply(combine, [x.get() for x in self._state] + operands)
-        choices = (
-            arithmetic.settled(x, combine.outputs, self._lanes) for x in (operands, combined)
-        )
-        for variable, first, later in zip(self._state, *choices, strict=True):
-            variable.set(arithmetic.code.select(is_first, first, later))
-        return [variable.get() for variable in self._state]
+    def _settled(self, parts: Sequence[Value]) -> list[Value]:
+        return self._frame.arithmetic.settled(parts, self._carry.combine.outputs, self._lanes)
+
+    def _combined(self, operands: list[Value]) -> list[Value]:
+        state = [variable.get() for variable in self._state]
+        return self._settled(self._frame.arithmetic.apply(self._carry.combine, state + operands))
+
+    def _keep(self, parts: list[Value]) -> list[Value]:
+        for variable, part in zip(self._state, parts, strict=True):
+            variable.set(part)
+        return parts

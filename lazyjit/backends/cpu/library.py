@@ -53,9 +53,9 @@ def source_of(kernel: Kernel) -> str:
 
 
 class LoadedKernel:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, name: str, source: Callable[[], str]) -> None:
         start = perf_counter_ns()
-        self._library = Library(kernel.digest, lambda: source_of(kernel))
+        self._library = Library(name, source)
         self.address = self._library.address("kernel")
         self.strip = ctypes.c_int64.from_address(self._library.address("strip")).value
         compiled = self._library.was_compiled
@@ -64,21 +64,24 @@ class LoadedKernel:
             metrics.counter("PersistentCacheMiss" if compiled else "PersistentCacheHit").add()
         if events.wanted():
             end = perf_counter_ns()
-            events.emit(
-                events.KernelBuilt(kernel.digest, "compiled" if compiled else "disk", start, end)
-            )
+            events.emit(events.KernelBuilt(name, "compiled" if compiled else "disk", start, end))
 
 
 _kernels: LRUCache[str, LoadedKernel] = LRUCache(KERNELS_IN_MEMORY)
 
 
-def load(kernel: Kernel) -> LoadedKernel:
-    loaded = _kernels.get(kernel.digest)
+def load_named(name: str, source: Callable[[], str]) -> LoadedKernel:
+    """The kernel whose name says everything that shapes its source."""
+    loaded = _kernels.get(name)
     if loaded is None:
-        loaded = LoadedKernel(kernel)
+        loaded = LoadedKernel(name, source)
         metrics.counter("KernelEviction").add(len(_kernels) == _kernels.maxsize)
-        _kernels[kernel.digest] = loaded
+        _kernels[name] = loaded
     return loaded
+
+
+def load(kernel: Kernel) -> LoadedKernel:
+    return load_named(kernel.digest, lambda: source_of(kernel))
 
 
 def clear() -> None:

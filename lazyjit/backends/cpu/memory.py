@@ -9,8 +9,11 @@ from dataclasses import replace
 from lazyjit.backends.cpu.access import Rows
 from lazyjit.backends.cpu.builder import WORD, Value
 from lazyjit.backends.cpu.frame import Frame
-from lazyjit.backends.cpu.primitives import each_lane, element_of
+from lazyjit.backends.cpu.primitives import each_lane, element_of, lane_of
 from lazyjit.ir.loops import Address, Load, Statement, Store
+
+# A load may have to wait for the addresses of earlier stores, so some lanes' are read first.
+_SCATTERED_TOGETHER = 4
 
 
 def _row(address: Address) -> Address:
@@ -110,9 +113,13 @@ class Memory:
     def _scatter(self, scattered: Sequence[tuple[Store, Value, list[Value]]]) -> None:
         """Lane by lane, since lanes may meet at one place and must do so in order."""
         vectors = [vector for _, _, operands in scattered for vector in operands]
-        with each_lane(vectors, self._frame.lanes.valid) as (_, elements):
+        lanes = self._frame.lanes
+        together = 1 if lanes.count or len(vectors) > _SCATTERED_TOGETHER else _SCATTERED_TOGETHER
+        together = min(together, lanes.width)
+        with each_lane(vectors, lanes.valid, step=together) as (lane, elements):
+            elements += [lane_of(x, lane + k) for k in range(1, together) for x in vectors]
             remaining = iter(elements)
-            for store, first, operands in scattered:
+            for store, first, operands in [*scattered] * together:
                 distance, *parts = (next(remaining) for _ in operands)
                 self._write_element(store, first.at(distance, parts[0].element), parts)
 

@@ -1,9 +1,8 @@
-"""Ask for memory ahead of its use, in the two cases that the hardware does not foresee."""
+"""Ask for memory ahead of its use, so that a kernel computes while it waits."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lazyjit.backends.cpu.builder import Value
@@ -11,6 +10,9 @@ from lazyjit.backends.cpu.frame import Frame
 from lazyjit.ir.loops import Address, Apply, Kernel, Load, Loop, Size, Statement, Store
 
 _CACHE_LINE = 64
+# The hardware's own requests come in bursts, and stop while a long body computes.
+_BYTES_AHEAD = 2048
+_MOST_STREAMS = 16  # more would push one another out of the first-level cache
 _ROWS_AHEAD_OF_A_STRIP = 8
 _SHORT_STRIP = 256  # rows; a strip this short asks for a later strip, not for its own later rows
 # Passes over a row of this many elements or fewer are too quick to cover memory's latency.
@@ -46,7 +48,7 @@ def _cost(loop: Loop) -> int:
 
 
 class Prefetcher:
-    """A strip that runs down a table's columns asks for later rows.
+    """A vector loop asks for later elements, and a strip of a table's columns for later rows.
 
     A kernel that makes several passes over each row leaves memory idle in most of them, so it
     shares the next row's traffic out among the passes.
@@ -54,50 +56,98 @@ class Prefetcher:
 
     def __init__(self, kernel: Kernel, frame: Frame) -> None:
         self._kernel, self._frame = kernel, frame
-        self._shares: dict[int, list[Stream]] = defaultdict(list)  # by the identity of a pass
+        self._shares: dict[int, list[Stream]] = {}  # by the identity of a pass
         passes = [x for x in kernel.levels[-1] if isinstance(x, Loop) and x.vector and not x.block]
         for axis in {loop.axis for loop in passes}:
             alike = [loop for loop in passes if loop.axis == axis]
             body = [statement for loop in alike for statement in loop.body]
-            for stream in _streams(body, kernel, axis, len(kernel.grid) - 1) if alike[1:] else ():
+            if not alike[1:]:
+                continue
+            self._shares |= {id(loop): [] for loop in alike}
+            for stream in _streams(body, kernel, axis, len(kernel.grid) - 1):
                 idlest = max(alike, key=lambda x: _cost(x) / (1 + len(self._shares[id(x)])))
                 self._shares[id(idlest)].append(stream)
 
-    def in_loop(self, loop: Loop) -> None:
-        """Render the requests that belong at the start of a loop's body."""
-        frame, code = self._frame, self._frame.code
+    def requests(self, body: Sequence[Statement]) -> list[str]:
+        """The instructions that belong in one turn of the innermost open loop."""
+        frame = self._frame
         if frame.lanes.axis is None or frame.lanes.count:
-            return
-        if not loop.vector:
-            for stream in _streams(loop.body, self._kernel, frame.lanes.axis, loop.axis):
-                is_short = frame.sizes[loop.extent] <= _SHORT_STRIP
-                beside = code.constant(2 * frame.lanes.width) * frame.stride(stream.address.terms)
-                below = frame.sizes[stream.step] * _ROWS_AHEAD_OF_A_STRIP
-                place = self._place(stream, code.select(is_short, beside, below))
-                self._request(place, stream, straddles=True)
+            return []
+        loop = frame.loops[-1][0] if frame.loops else None
+        if loop and not loop.vector:
+            return list(self._below_strip(loop))
+        if loop and id(loop) in self._shares:
+            return list(self._next_row(loop))
+        return list(self._ahead(body))
+
+    def _below_strip(self, loop: Loop) -> Iterator[str]:
+        frame, code = self._frame, self._frame.code
+        assert frame.lanes.axis is not None
+        for stream in _streams(loop.body, self._kernel, frame.lanes.axis, loop.axis):
+            is_short = frame.sizes[loop.extent] <= _SHORT_STRIP
+            beside = code.constant(2 * frame.lanes.width) * frame.stride(stream.address.terms)
+            below = frame.sizes[stream.step] * _ROWS_AHEAD_OF_A_STRIP
+            place = self._place(stream.address, code.select(is_short, beside, below))
+            # A strip that is not aligned straddles one more line, which no later request covers.
+            yield from self._lines(place, stream.address, extra=1)
+
+    def _next_row(self, loop: Loop) -> Iterator[str]:
+        frame, code = self._frame, self._frame.code
         for stream in self._shares[id(loop)]:
             extent = frame.sizes[loop.extent]
             ahead = code.select(extent <= _SHORT_ROW, code.constant(_ROWS_AHEAD_OF_A_SHORT_ROW), 1)
-            nowhere = frame.pointers[stream.address.pointer]
-            place = code.select(
-                extent <= _LONGEST_PREFETCHED_ROW,
-                self._place(stream, frame.sizes[stream.step] * ahead),
-                nowhere,
-            )
-            self._request(place, stream, straddles=False)
+            beside = _BYTES_AHEAD // self._itemsize(stream.address)
+            below = frame.sizes[stream.step] * ahead
+            distance = code.select(extent <= _LONGEST_PREFETCHED_ROW, below, beside)
+            yield from self._lines(self._place(stream.address, distance), stream.address)
 
-    def _place(self, stream: Stream, ahead: Value) -> Value:
-        frame, element = self._frame, f"i{8 * stream.itemsize}"
-        place = frame.pointers[stream.address.pointer]
-        for product in (ahead, *frame.products(stream.address.terms)):
+    def _ahead(self, body: Sequence[Statement]) -> Iterator[str]:
+        frame, code = self._frame, self._frame.code
+        axes = [*range(len(self._kernel.grid)), *(loop.axis for loop, _ in frame.loops)]
+        loop = frame.loops[-1][0] if frame.loops else None
+        outer = axes[-2] if axes[1:] and not (loop and loop.block) else None
+        row = frame.sizes[loop.extent if loop else self._kernel.grid[-1]]
+        accesses = [x.address for x in body if isinstance(x, Load | Store)]
+        streams = {x.pointer: x for x in accesses if not x.lookups}.values()
+        for address in streams if len(streams) <= _MOST_STREAMS else ():
+            stride, itemsize = frame.stride(address.terms), self._itemsize(address)
+            step = dict(address.terms).get(outer, 0) if outer is not None else None
+            if stride == 0 or step == 0:  # the same memory again
+                continue
+            if not isinstance(stride, int):
+                if step == 1 and outer is not None:
+                    yield from self._beside(address, stride, frame.positions[outer])
+                continue
+            lanes = max(_BYTES_AHEAD // abs(stride * itemsize), 2 * frame.lanes.width)
+            distance = code.constant(lanes * stride)
+            if step is not None:
+                rows = code.constant(lanes) // code.maximum(row, 1) + 1
+                distance = code.select(row <= lanes, rows * frame.amount(step), distance)
+            yield from self._lines(self._place(address, distance), address)
+
+    def _beside(self, address: Address, stride: Value, turn: Value) -> Iterator[str]:
+        """In a transposed operand, each lane has its own cache line. The lanes take turns to ask."""
+        code, itemsize = self._frame.code, self._itemsize(address)
+        in_line, width = _CACHE_LINE // itemsize, self._frame.lanes.width
+        first = turn & (min(in_line, width) - 1)
+        for lane in range(0, width, in_line):
+            yield code.prefetch(self._place(address, (first + lane) * stride + 2 * in_line))
+
+    def _itemsize(self, address: Address) -> int:
+        return self._kernel.pointers[address.pointer].itemsize
+
+    def _place(self, address: Address, ahead: Value) -> Value:
+        frame, element = self._frame, f"i{8 * self._itemsize(address)}"
+        place = frame.pointers[address.pointer]
+        for product in (*frame.products(address.terms), ahead):
             place = place.at(product, element)
         return place
 
-    def _request(self, place: Value, stream: Stream, *, straddles: bool) -> None:
-        """A strip that is not aligned straddles one more line, which no later request covers."""
+    def _lines(self, place: Value, address: Address, extra: int = 0) -> Iterator[str]:
+        """A request for each cache line that the lanes would cover, were the first at `place`."""
         frame, code = self._frame, self._frame.code
-        stride = frame.stride(stream.address.terms)
+        stride = frame.stride(address.terms)
         assert isinstance(stride, int)
-        to_read, keep, is_data = (code.constant(k, "i32") for k in (0, 3, 1))
-        for byte in range(0, frame.lanes.width * stride * stream.itemsize + straddles, _CACHE_LINE):
-            code.call("llvm.prefetch.p0", "void", place.at(byte, "i8"), to_read, keep, is_data)
+        step = abs(stride) * self._itemsize(address)
+        for byte in range(0, frame.lanes.width * step + extra, max(_CACHE_LINE, step)):
+            yield code.prefetch(place.at(byte if stride > 0 else -byte, "i8"))

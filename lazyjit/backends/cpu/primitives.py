@@ -11,12 +11,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from lazyjit.backends.cpu import avx512
 from lazyjit.backends.cpu.builder import BYTES, FLOATS, WORD, Function, Value
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir.routine import Instruction, Routine
-from lazyjit.ir.scalar import BOOL, DType
+from lazyjit.ir.scalar import BOOL, EXTENSIONS, DType
 
 _BYTE: DType = np.dtype(np.uint8)
+_DOUBLE: DType = np.dtype(np.float64)
 
 # By kind of operand: float, signed, unsigned.
 _BINARY = {
@@ -133,7 +135,7 @@ class Arithmetic:
     # Routines
 
     def apply(self, routine: Routine, operands: Sequence[Value]) -> list[Value]:
-        instructions, results = routine.code
+        instructions, results = self.target.code_of(routine)
         values: list[Value] = []
         for instruction in instructions:
             if instruction.op == "input":
@@ -160,10 +162,14 @@ class Arithmetic:
         if source == BOOL:
             return self._on_bools(instruction, operands)
         first, kind = operands[0], "fiu".index(source.kind)
+        if op == "div" and first.element == WORD and first.lanes > 1:
+            return self._word_quotient(source, *operands)
         if op in _BINARY:
             return code.binary(_BINARY[op][kind], *operands)
         if op in _TESTS:
             return self.test(_TESTS[op][kind], *operands)
+        if op in EXTENSIONS:
+            return avx512.extension(instruction, operands)
         if op in _INTRINSICS:
             return code.intrinsic(_INTRINSICS[op], *operands)
         match op, source.kind:
@@ -242,6 +248,25 @@ class Arithmetic:
             result.set(self._truncated(op, value, WORD))
         return result.get()
 
+    def _word_quotient(self, dtype: DType, a: Value, b: Value) -> Value:
+        """No vector unit divides integers. Doubles give the same answer while they are exact."""
+        code, op = self.code, _BINARY["div"]["fiu".index(dtype.kind)]
+        if b.is_constant:
+            return code.binary(op, a, b)
+
+        def divide() -> Value:
+            ratio = code.binary("fdiv", *(self.cast(x, dtype, _DOUBLE) for x in (a, b)))
+            result = code.variable(self.cast(ratio, _DOUBLE, np.dtype(np.int64)))
+            shifted = a + 2**52 if dtype.kind == "i" else a
+            with code.when(self._any(self.test("icmp uge", shifted, 2**53)), rare=True):
+                quotients = code.stack(WORD, a.lanes)
+                with each_lane([a, b], a.lanes) as (lane, elements):
+                    quotients.at(lane).store(code.binary(op, *elements))
+                result.set(quotients.load(WORD, a.lanes))
+            return result.get()
+
+        return code.once((op, a.text, b.text), divide)
+
     def _converts_words(self, value: Value) -> bool:
         """Whether one instruction converts between these 64-bit integers and floats."""
         return value.lanes == 1 or self.target.has_mask_registers or not self.target.is_x86
@@ -261,17 +286,11 @@ class Arithmetic:
         return code.binary("fadd", code.binary("fsub", high, hosts), low)
 
     def gather(self, base: Value, offsets: Value, element: str) -> Value:
-        code, lanes = self.code, offsets.lanes
-        if lanes == 1:
+        """Gather instructions gain little at best, and with Intel's security fixes lose 3 times."""
+        if offsets.lanes == 1:
             return base.at(offsets, element).load(element)
-        if self.target.has_mask_registers and BYTES[element] >= 4:
-            places, nothing = base.at(offsets, element), code.literal("poison", element, lanes)
-            name = f"llvm.masked.gather.{nothing.suffix}.{places.suffix}"
-            align, every = code.constant(BYTES[element], "i32"), code.constant(True, "i1", lanes)
-            return code.read(name, places, align, every, nothing)
-        return code.vector(
-            [base.at(lane_of(offsets, k), element).load(element) for k in range(lanes)]
-        )
+        places = (base.at(lane_of(offsets, k), element) for k in range(offsets.lanes))
+        return self.code.vector((x.load(element, pinned=True) for x in places), offsets.lanes)
 
     def _with_memory(self, instruction: Instruction, source: DType, operands: list[Value]) -> Value:
         code = self.code
@@ -321,17 +340,24 @@ def spill(value: Value) -> Value:
     return place
 
 
-def lane_of(vector: Value, lane: int) -> Value:
-    """Loading a lane is cheaper than extracting it, which LLVM would do were it not volatile."""
-    code = vector.code
-    place = code.once(("spill", vector.text), lambda: spill(vector)).at(lane, vector.element)
-    return code.effect(f"load volatile {vector.element}, {place}", vector.element)
+def lane_of(vector: Value, lane: Value | int) -> Value:
+    """Loading a lane is cheaper than extracting it, which LLVM would do were it not pinned."""
+    if vector.lanes == 1:
+        return vector
+    return spilled(vector).at(lane, vector.element).load(vector.element, pinned=True)
+
+
+def spilled(vector: Value) -> Value:
+    """The address of a copy that may only be read."""
+    return vector.code.once(("spill", vector.text), lambda: spill(vector))
 
 
 @contextmanager
-def each_lane(vectors: Sequence[Value], count: Value | int) -> Iterator[tuple[Value, list[Value]]]:
-    """Loop over the first lanes of some vectors. Gives the lane, and their elements there."""
-    places = [spill(vector) for vector in vectors]
-    with vectors[0].code.loop(0, count) as lane:
-        pairs = zip(places, vectors, strict=True)
-        yield lane, [place.at(lane, x.element).load(x.element) for place, x in pairs]
+def each_lane(
+    vectors: Sequence[Value], count: Value | int, start: Value | int = 0, step: int = 1
+) -> Iterator[tuple[Value, list[Value]]]:
+    """Loop over some lanes of some vectors. Gives the lane, and their elements there."""
+    for vector in vectors:
+        spilled(vector)
+    with vectors[0].code.loop(start, count, step) as lane:
+        yield lane, [lane_of(vector, lane) for vector in vectors]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
-from math import prod
 from operator import call
 from time import perf_counter_ns
 from typing import Any
@@ -14,29 +13,24 @@ import numpy as np
 
 from lazyjit import events, metrics
 from lazyjit.backends import threads
-from lazyjit.backends.cpu import arena, library, width
+from lazyjit.backends.cpu import arena, tasks
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import Job, Layout, Source
-from lazyjit.ir.loops import Store
+from lazyjit.backends.cpu.tasks import Task
 from lazyjit.ir.plan import Launch, LibraryCall, Plan, Window
 
 # Times are estimates in nanoseconds, for one core.
-_ADDITIONS_PER_NS = 24
-_BYTES_PER_NS = 32
-_CALL_NS = 20
 BRIEF_NS = 5_000  # less is not worth releasing the GIL for
 SHARE_NS = 3_000  # the least work that pays for a thread that is awake
 WAKE_NS = 100_000  # the least work in a segment that pays for waking threads
 SEGMENT_NS = 50_000_000  # Python gets a chance to handle Ctrl-C this often
 MOST_CELLS = 4096  # a segment's addresses and scalars are on the stack
+MOST_STACKED_BYTES = 2**15  # of a brief plan's temporaries
 
-Stage = Callable[[Sequence[Any], list[Any], Sequence[Any], int], None]
+Stage = Callable[..., None]  # of the outputs, a number of threads, the inputs and the scalars
+Piece = tuple[Task, range]
 _SOURCES = {"b": Source.BOOL, "i": Source.INTEGER, "u": Source.INTEGER}
 _launched = metrics.counter("KernelLaunch")
-
-
-def _duration(launch: Launch) -> int:
-    return _CALL_NS + max(launch.work // _ADDITIONS_PER_NS, launch.traffic // _BYTES_PER_NS)
 
 
 class Program:
@@ -44,38 +38,40 @@ class Program:
 
     A run's *outputs* are its results and then, if there are temporaries, the block that holds
     them. All are allocated first, so that a `MemoryError` comes before any write.
+
+    A brief plan also has `direct(*arrays, *scalars)`: a builtin that does what `run` does, but
+    leaves it to the caller to count `launches` and to tell listeners.
     """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        launches = [step for step in plan.steps if isinstance(step, Launch)]
-        self._launches = len(launches)
-        self._kernels = {x.kernel.digest: library.load(x.kernel) for x in launches}
+        self.launches = sum(isinstance(step, Launch) for step in plan.steps)
+        self._steps = list(map(tasks.load, plan.steps))
         self._place_buffers()
         # Parameters that the driver cannot read are split into numbers that follow the others.
         split = [n for n, dtype in enumerate(plan.parameters) if dtype.char in "eFD"]
         self._split = {n: len(plan.parameters) + 2 * k for k, n in enumerate(split)}
-        self._stages = list(self._cut_into_stages())
-        self._is_brief = sum(map(_duration, launches)) < BRIEF_NS
-        self._is_plain = self._is_brief and len(self._stages) == 1 and not split
+        compiled = [step for step in self._steps if isinstance(step, Task)]
+        self._is_brief = sum(task.nanoseconds for task in compiled) < BRIEF_NS
+        is_plain = len(compiled) == len(plan.steps) and not split
+        fits = self._temporary_bytes <= MOST_STACKED_BYTES
+        self.direct = self._direct(compiled) if self._is_brief and is_plain and fits else None
+        self._stages = [] if self.direct else self._cut_into_stages()
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
-        outputs: list[Any] = self._allocate(arrays)
-        _launched.value += self._launches
-        if self._is_plain and not events.listeners:
-            self._stages[0](arrays, outputs, scalars, 0)
+        _launched.value += self.launches
+        is_timed = bool(events.listeners)
+        if self.direct and not is_timed:
+            return self.direct(*arrays, *scalars)
+        outputs = self._allocate(*arrays)
+        team = 0 if self._is_brief else threads.count()
+        arguments = outputs, team, *arrays, *scalars, *self._parts(scalars)
+        if is_timed:
+            self._run_timed(*arguments)
         else:
-            if self._split:
-                scalars = [*scalars, *self._parts(scalars)]
-            team = 0 if self._is_brief else threads.count()
-            if events.listeners:
-                self._run_timed(arrays, outputs, scalars, team)
-            else:
-                for stage in self._stages:
-                    stage(arrays, outputs, scalars, team)
-        if self._has_temporaries:
-            del outputs[-1]
-        return outputs
+            for stage in self._stages:
+                stage(*arguments)
+        return outputs[: len(self.plan.results)]
 
     def _parts(self, scalars: Sequence[Any]) -> Iterator[float]:
         for number in self._split:
@@ -93,24 +89,28 @@ class Program:
         plan = self.plan
         buffers = dict(enumerate(plan.buffers, plan.inputs))
         self._places = {slot: (Source.INPUT, slot, 0) for slot in range(plan.inputs)}
-        outputs: list[Layout | int] = []
+        self._results: list[Layout | int] = []
         for number, slot in enumerate(plan.results):
             if slot < plan.inputs:
-                outputs.append(slot)
+                self._results.append(slot)
             else:
                 buffer = buffers.pop(slot)
-                outputs.append(Layout(buffer.dtype, buffer.shape, buffer.strides))
+                self._results.append(Layout(buffer.dtype, buffer.shape, buffer.strides))
                 self._places[slot] = Source.OUTPUT, number, 0
-        offsets, size = arena.pack(buffers)
+        offsets, self._temporary_bytes = arena.pack(buffers)
         self._places |= {k: (Source.OUTPUT, len(plan.results), at) for k, at in offsets.items()}
-        self._has_temporaries = bool(buffers)
-        if buffers:
+
+    @cached_property
+    def _allocate(self) -> Callable[..., list[Any]]:
+        size, outputs = self._temporary_bytes, list(self._results)
+        if size:
             outputs.append(Layout(np.dtype(np.uint8), (size,), (1,)))
-        allocate = runtime().builtin("allocate", driver.allocation_table(outputs), held=outputs)
-        self._allocate: Callable[[Sequence[Any]], Any] = allocate
-        if max([size, *map(arena.size_of, plan.buffers)]) >= allocator.SMALLEST_POOLED:
-            pooling = runtime().pooling
-            self._allocate = lambda arrays: pooling.copy().run(allocate, arrays)
+        table = driver.allocation_table(self.plan.inputs, outputs)
+        allocate = runtime().builtin("allocate", table, held=outputs)
+        if max([size, *map(arena.size_of, self.plan.buffers)]) < allocator.SMALLEST_POOLED:
+            return allocate
+        pooling = runtime().pooling
+        return lambda *arrays: pooling.copy().run(allocate, *arrays)
 
     def _view(self, window: Window, arrays: Sequence[Any], outputs: list[Any]) -> Any:
         source, number, start = self._places[window.slot]
@@ -125,69 +125,70 @@ class Program:
 
     # Stages
 
-    def _cut_into_stages(self) -> Iterator[Stage]:
+    def _direct(self, steps: Sequence[Task]) -> Callable[..., list[Any]]:
+        cells, jobs = self._tables([(task, range(task.units)) for task in steps])
+        block, stack = (Source.OUTPUT, len(self._results)), (Source.STACK, self._temporary_bytes)
+        table = driver.direct_table(
+            driver.allocation_table(self.plan.inputs, self._results),
+            driver.launch_table([stack if cell == block else cell for cell in cells], jobs),
+        )
+        return runtime().builtin("direct", table, held=(self._results, steps))
+
+    def _cut_into_stages(self) -> list[Stage]:
         """Library calls, and segments: runs of launches with no Python between them."""
-        pending: list[tuple[Launch, range]] = []
+        runs: list[list[Piece] | LibraryCall] = []
         time = cells = 0
-        for step in self.plan.steps:
+        is_open = False
+        for step in self._steps:
             if isinstance(step, LibraryCall):
-                if pending:
-                    yield self._segment(pending)
-                    pending, time, cells = [], 0, 0
-                yield partial(self._call, step)
+                runs.append(step)
+                is_open = False
                 continue
             slices = self._slices(step)
             for units in slices:
+                if not is_open:
+                    pending: list[Piece] = []
+                    runs.append(pending)
+                    time = cells = 0
                 pending.append((step, units))
-                time += _duration(step) // len(slices)
+                time += step.nanoseconds // len(slices)
                 cells += len(step.pointers) + len(step.scalars)
-                if (time > SEGMENT_NS or cells > MOST_CELLS) and not step.continues:
-                    yield self._segment(pending)
-                    pending, time, cells = [], 0, 0
-        if pending:
-            yield self._segment(pending)
+                is_open = step.continues or (time <= SEGMENT_NS and cells <= MOST_CELLS)
+        return list(map(self._stage, runs))
 
-    def _units(self, launch: Launch) -> int:
-        *outer, last = [1] + [launch.sizes[size.number] for size in launch.kernel.grid]
-        return prod(outer) * -(-last // self._kernels[launch.kernel.digest].strip)
-
-    def _slices(self, launch: Launch) -> list[range]:
+    def _slices(self, task: Task) -> list[range]:
         """A long launch is cut up, unless an interruption would leave an input half written."""
-        units = self._units(launch)
-        count = min(_duration(launch) // (4 * SEGMENT_NS), units // threads.MOST_THREADS)
-        if count < 2 or any(
-            launch.pointers[statement.address.pointer][0] < self.plan.inputs
-            for statement in width.walk(launch.kernel.levels[-1])
-            if isinstance(statement, Store)
-        ):
+        count = min(task.nanoseconds // (4 * SEGMENT_NS), task.units // threads.MOST_THREADS)
+        if count < 2 or any(slot < self.plan.inputs for slot in task.written):
             count = 1
-        return [range(units * k // count, units * (k + 1) // count) for k in range(count)]
+        return [range(task.units * k // count, task.units * (k + 1) // count) for k in range(count)]
 
-    def _segment(self, pieces: Sequence[tuple[Launch, range]]) -> Stage:
+    def _tables(self, pieces: Sequence[Piece]) -> tuple[list[tuple[Source, int]], list[Job]]:
         cells: dict[tuple[Source, int], int] = {}
         jobs = []
-        for launch, units in pieces:
-            arguments = list(launch.sizes)
-            for slot, offset in launch.pointers:
+        for task, units in pieces:
+            arguments = list(task.sizes)
+            for slot, offset in task.pointers:
                 source, number, start = self._places[slot]
                 arguments += cells.setdefault((source, number), len(cells)), start + offset
-            for (number, part), dtype in zip(launch.scalars, launch.kernel.scalars, strict=True):
-                cell = (
-                    _SOURCES.get(dtype.kind, Source.FLOAT),
-                    self._split.get(number, number) + part,
-                )
+            for (number, part), dtype in task.scalars:
+                place = self.plan.inputs + self._split.get(number, number) + part
+                cell = _SOURCES.get(dtype.kind, Source.FLOAT), place
                 arguments.append(cells.setdefault(cell, len(cells)))
-            team = 1 if launch.kernel.ordered else min(_duration(launch) // SHARE_NS, len(units))
+            time, address = task.nanoseconds, task.kernel.address
+            team = 1 if task.ordered else min(time // SHARE_NS, len(units))
             if units:
-                address = self._kernels[launch.kernel.digest].address
-                jobs.append(
-                    Job(address, units.start, units.stop, team, _duration(launch), arguments)
-                )
+                jobs.append(Job(address, units.start, units.stop, team, time, arguments))
         if sum(job.urgency for job in jobs if job.team > 1) >= WAKE_NS:
             jobs = [job._replace(urgency=pool.URGENT) for job in jobs]
-        return runtime().builtin("launch", driver.launch_table(list(cells), jobs))
+        return list(cells), jobs
 
-    def _call(self, step: LibraryCall, arrays: Sequence[Any], outputs: list[Any], *_: Any) -> None:
+    def _stage(self, run: Sequence[Piece] | LibraryCall) -> Stage:
+        if isinstance(run, LibraryCall):
+            return partial(self._call, run)
+        return runtime().builtin("launch", driver.launch_table(*self._tables(run)))
+
+    def _call(self, step: LibraryCall, outputs: list[Any], _: int, *arrays: Any) -> None:
         views = [self._view(window, arrays, outputs) for window in (step.out, *step.operands)]
         with np.errstate(all="ignore"):
             step.call.function(*views, *step.call.settings)
@@ -195,10 +196,8 @@ class Program:
     @cached_property
     def _single_steps(self) -> list[Stage]:
         return [
-            self._segment([(step, range(self._units(step)))])
-            if isinstance(step, Launch)
-            else partial(self._call, step)
-            for step in self.plan.steps
+            self._stage([(step, range(step.units))] if isinstance(step, Task) else step)
+            for step in self._steps
         ]
 
     def _run_timed(self, *arguments: Any) -> None:

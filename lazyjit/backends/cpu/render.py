@@ -30,8 +30,7 @@ def render(kernel: Kernel, target: Target) -> str:
     renderer = _Renderer(kernel, target, module)
     renderer.level(0, *renderer.code.parameters[2:])
     renderer.code.leave()
-    # Writable, so that the loader reserves a page where it can also list libm's addresses.
-    module.definitions["@strip"] = f"@strip = global i64 {renderer.strip}"
+    module.define_strip(renderer.strip)
     return str(module)
 
 
@@ -116,10 +115,15 @@ class _Renderer:
         frame.lanes = Lanes()
 
     def block(self, statements: Sequence[Statement]) -> None:
+        if requests := self.prefetcher.requests(statements):
+            with self.code.interleaving(requests):
+                self.statements(statements)
+        else:
+            self.statements(statements)
+
+    def statements(self, statements: Sequence[Statement]) -> None:
         frame, arithmetic = self.frame, self.frame.arithmetic
         memory = Memory(frame, statements)
-        if frame.loops:
-            self.prefetcher.in_loop(frame.loops[-1][0])
         for statement in statements:
             match statement:
                 case loops.Constant(out, dtype, bits):

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from lazyjit.ir.routine import Code, Routine
+
 # What a processor's name implies, for when NUMBA_CPU_FEATURES is empty: an instruction that only
 # appears if the feature is there.
 _PROBE = """
@@ -38,6 +40,9 @@ class Target(NamedTuple):
     @property
     def has_mask_registers(self) -> bool:
         return self.register_bytes == 64
+
+    def code_of(self, routine: Routine) -> Code:
+        return routine.extended_code if self.has_mask_registers else routine.code
 
     def can_mask(self, element_bytes: int) -> bool:
         """Whether one instruction loads or stores some of a vector's lanes."""

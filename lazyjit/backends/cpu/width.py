@@ -40,8 +40,9 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement | Fold]:
 class _Census:
     """Counts the operations that differ from lane to lane."""
 
-    def __init__(self, statements: Sequence[Statement], axis: int) -> None:
+    def __init__(self, statements: Sequence[Statement], axis: int, target: Target) -> None:
         self._axis = axis
+        self._target = target
         self._varying: set[int] = set()
         self.work: Counter[int] = Counter()  # by the size of their type
         self.moved_by_lane = 0
@@ -66,7 +67,7 @@ class _Census:
 
     def _count(self, routine: Routine, outs: Sequence[int]) -> None:
         self._varying.update(outs)
-        instructions = routine.code.instructions
+        instructions = self._target.code_of(routine).instructions
         for op, dtype, operands, _ in instructions:
             types = {dtype, *(instructions[i].dtype for i in operands)}
             if operands and op != "bitcast" and types != {BOOL}:
@@ -83,14 +84,13 @@ class _Census:
 
 def choose(statements: Sequence[Statement], axis: int, target: Target) -> Width:
     """The lanes for statements that run along an axis."""
-    census = _Census(statements, axis)
+    census = _Census(statements, axis, target)
     work = census.work
     usual = max(work, key=lambda size: (work[size] * size, size), default=8)
     lanes = target.register_bytes // usual
     instructions = sum(count * max(size / usual, 0.5) for size, count in work.items())
     instructions += 2 * census.moved_by_lane * lanes
-    # Lanes that move one by one keep the processor busy anyway.
-    registers = MOST_REGISTERS // 2 if census.moved_by_lane else MOST_REGISTERS
+    registers = MOST_REGISTERS
     while registers > 1 and registers * instructions > MOST_INSTRUCTIONS:
         registers //= 2
     is_masked = target.can_mask(census.narrowest_load) and not census.moved_by_lane

@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 import threading
 import tracemalloc
 import weakref
@@ -111,7 +112,7 @@ def test_bad_arguments_raise_and_nothing_is_written():
         program.run([np.float64(1)], [1.0])
     with pytest.raises(TypeError, match="real number"):
         program.run([x], ["one"])
-    with pytest.raises(IndexError):
+    with pytest.raises(TypeError, match="too few"):
         program.run([x], [])
     assert not x.any()
 
@@ -122,6 +123,17 @@ def test_a_memory_error_comes_before_any_write():
     with pytest.raises(MemoryError):
         Program(plan).run([x], [])
     assert not x.any()
+
+
+def test_a_brief_plan_is_one_builtin_with_its_temporaries_on_the_stack():
+    program, x = Program(chain(100, 5)), np.arange(100.0)
+    (got,) = program.direct(x)
+    assert_array_equal(got, x + 5)
+    assert (program.launches, sys.getrefcount(got)) == (5, 2)
+    with pytest.raises(TypeError, match="too few"):
+        program.direct()
+    assert Program(chain(10_000, 2)).direct is None
+    assert Program(plan_of([increment(4, 0, 0, work=ENDLESS)])).direct is None
 
 
 def test_a_listener_hears_every_step_in_order():

@@ -186,3 +186,17 @@ def test_conversions_of_wide_integers_are_exact_at_every_size(source, result):
     out = np.zeros(len(x), result)
     run(body, [x, out], [len(x)])
     assert_array_equal(out, x.astype(result))
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_wide_integers_divide_exactly_at_every_size(dtype):
+    rng, shifts = np.random.default_rng(6), np.repeat(np.arange(64), 100)
+    a, b = (rng.integers(-(2**63), 2**63, 6400).astype(dtype) for _ in range(2))
+    a, b = a >> shifts.astype(dtype), b >> rng.permutation(shifts).astype(dtype)
+    a[-3:], b[-3:] = [2**52 - 1, 2**52 - 2, 2**53 + 1], [2**52, 2**52 - 1, 1]
+    body = [Load(k, a.dtype, at(k, 1)) for k in range(2)]
+    body += [Apply((2,), routine(np.floor_divide, dtype), (0, 1)), Store(at(2, 1), (2,))]
+    out = np.zeros_like(a)
+    run(body, [a, b, out], [len(a)])
+    with np.errstate(divide="ignore"):
+        assert_array_equal(out, a // b)

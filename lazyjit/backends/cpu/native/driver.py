@@ -39,6 +39,7 @@ class Source(IntEnum):
     FLOAT = 2
     INTEGER = 3
     BOOL = 4
+    STACK = 5  # this many bytes of it
 
 
 class Job(NamedTuple):
@@ -55,15 +56,21 @@ class Job(NamedTuple):
 def define(module: Module) -> None:
     for name in ("numpy_ndarray", "PyExc_TypeError", "_Py_NoneStruct"):
         module.definitions[f"@{name}"] = f"@{name} = external global i8"
+    _new_outputs(module.function("new_outputs", "ptr", "ptr", "ptr", WORD, hidden=True))
+    _run_jobs(module.function("run_jobs", "ptr", "ptr", "ptr", WORD, "ptr", WORD, hidden=True))
     for name, generate in METHODS.items():
         generate(module.function(name, "ptr", "ptr", "ptr", WORD))
 
 
-class _Reader:
-    """Reads the words of a builtin's table in order."""
+def _own_table(code: Function) -> Value:
+    return abi.field(code.parameters[0], "data")
 
-    def __init__(self, code: Function) -> None:
-        self._cursor = code.variable(abi.field(code.parameters[0], "data"))
+
+class _Reader:
+    """Reads the words of a table in order."""
+
+    def __init__(self, table: Value) -> None:
+        self._cursor = table.code.variable(table)
 
     def span(self, words: Value | int) -> Value:
         start = self._cursor.get()
@@ -78,10 +85,6 @@ class _Reader:
         return dtype, ndim, self.span(ndim), self.span(ndim)
 
 
-def _arguments(code: Function, count: int) -> list[Value]:
-    return [code.parameters[1].at(k).load("ptr") for k in range(count)]
-
-
 def _fail_if(code: Function, condition: Value, *owned: Value) -> None:
     with code.when(condition, rare=True):
         for reference in owned:
@@ -89,22 +92,32 @@ def _fail_if(code: Function, condition: Value, *owned: Value) -> None:
         code.leave(code.constant(0, "ptr"))
 
 
-def allocation_table(outputs: Sequence[Layout | int]) -> list[int]:
-    """For `allocate(inputs)`, which lists a new array for a layout and that input for a number."""
+def _require(condition: Value, message: str) -> None:
+    code = condition.code
+    with code.when(code.binary("xor", condition, -1), rare=True):
+        error = code.literal("@PyExc_TypeError", "ptr").load("ptr")
+        code.call("PyErr_SetString", "void", error, code.table(message.encode() + b"\0"))
+        code.leave(code.constant(0, "ptr"))
+
+
+def allocation_table(inputs: int, outputs: Sequence[Layout | int]) -> list[int]:
+    """For `allocate(*inputs)`, which lists a new array for a layout, and that input for a number."""
     entries = ([x] if isinstance(x, int) else [-1, *x.words] for x in outputs)
-    return [len(outputs), *chain.from_iterable(entries)]
+    return [inputs, len(outputs), *chain.from_iterable(entries)]
 
 
-def _allocate(code: Function) -> None:
-    (inputs,) = _arguments(code, 1)
-    table, null = _Reader(code), code.constant(0, "ptr")
+def _new_outputs(code: Function) -> None:
+    words, inputs, given = code.parameters
+    table, null = _Reader(words), code.constant(0, "ptr")
+    _require(table.next() <= given, "a plan was given too few arrays")
     count = table.next()
     outputs = code.call("PyList_New", "ptr", count)
     _fail_if(code, outputs.equals(0))
     with code.loop(0, count) as index:
         number, array = table.next(), code.variable(null)
         with code.when(number >= 0):
-            array.set(code.call("PySequence_GetItem", "ptr", inputs, number))
+            array.set(inputs.at(number).load("ptr"))
+            code.call("Py_IncRef", "void", array.get())
         with code.when(number < 0):
             dtype, ndim, shape, strides = table.layout()
             code.call("Py_IncRef", "void", dtype)
@@ -116,48 +129,56 @@ def _allocate(code: Function) -> None:
     code.leave(outputs)
 
 
+def _allocate(code: Function) -> None:
+    code.leave(code.call("new_outputs", "ptr", _own_table(code), *code.parameters[1:]))
+
+
 def launch_table(cells: Sequence[tuple[Source, int]], jobs: Sequence[Job]) -> list[int]:
-    """For `launch(inputs, outputs, scalars, threads)`. With 0 threads, it keeps the GIL."""
-    words = [len(cells), *chain.from_iterable(cells), len(jobs)]
+    """For `launch(outputs, threads, *inputs, *scalars)`. With 0 threads, it keeps the GIL.
+
+    The cells number the inputs and scalars together.
+    """
+    given = [number for source, number in cells if source not in (Source.OUTPUT, Source.STACK)]
+    words = [max(given, default=-1) + 1, len(cells), *chain.from_iterable(cells), len(jobs)]
     for *header, arguments in jobs:
         words += [*header, len(arguments), *arguments]
     return words
 
 
-def _fill(code: Function, cell: Value, source: Value, item: Value) -> None:
-    """Put an array's address, or a number, in a cell. Returns from the builtin on an error."""
-    with code.when(source <= Source.OUTPUT):
-        ndarray = code.literal("@numpy_ndarray", "ptr")
-        is_array = code.call("PyType_IsSubtype", "i32", abi.field(item, "type"), ndarray)
-        with code.when(is_array.equals(0), rare=True):
-            error = code.literal("@PyExc_TypeError", "ptr").load("ptr")
-            message = code.table(b"the CPU backend runs on NumPy arrays only\0")
-            code.call("PyErr_SetString", "void", error, message)
-        _fail_if(code, is_array.equals(0), item)
-        cell.store(abi.field(item, "data"))
-    with code.when(source > Source.OUTPUT):
+def _fill(code: Function, cell: Value, source: Value, number: Value) -> None:
+    """Put an address, or a number, in a cell."""
+    _, given, _, outputs, _ = code.parameters
+    with code.when(source.equals(Source.STACK)):
+        cell.store(code.effect(f"alloca i8, {number}, align 64", "ptr"))
+    with code.when(source.equals(Source.OUTPUT)):
+        cell.store(abi.field(code.call("PyList_GetItem", "ptr", outputs, number), "data"))
+    with code.when(source.equals(Source.INPUT)):
+        array, ndarray = given.at(number).load("ptr"), code.literal("@numpy_ndarray", "ptr")
+        with code.when(abi.field(array, "type").differs(ndarray), rare=True):
+            is_array = code.call("PyType_IsSubtype", "i32", abi.field(array, "type"), ndarray)
+            _require(is_array.differs(0), "the CPU backend runs on NumPy arrays only")
+        cell.store(abi.field(array, "data"))
+    with code.when((source >= Source.FLOAT) & (source <= Source.BOOL)):
+        item = given.at(number).load("ptr")
         with code.when(source.equals(Source.FLOAT)):
             cell.store(code.call("PyFloat_AsDouble", "double", item))
         with code.when(source.equals(Source.INTEGER)):
             cell.store(code.call("PyLong_AsUnsignedLongLongMask", WORD, item))
         with code.when(source.equals(Source.BOOL)):
             cell.store(code.convert("sext", code.call("PyObject_IsTrue", "i32", item), WORD))
-        _fail_if(code, code.call("PyErr_Occurred", "ptr").differs(0), item)
+        _fail_if(code, code.call("PyErr_Occurred", "ptr").differs(0))
 
 
-def _launch(code: Function) -> None:
-    table = _Reader(code)
+def _run_jobs(code: Function) -> None:
+    """Gives the outputs, or null with an exception set."""
+    words, _, given, outputs, threads = code.parameters
+    table = _Reader(words)
+    _require(table.next() <= given, "a plan was given too few arguments")
     count = table.next()
     cells = code.effect(f"alloca i64, {count}", "ptr")
     with code.loop(0, count) as index:
-        source, number = table.next(), table.next()
-        sequence = code.parameters[1].at(code.minimum(source, Source.FLOAT)).load("ptr")
-        item = code.call("PySequence_GetItem", "ptr", sequence, number)
-        _fail_if(code, item.equals(0))
-        _fill(code, cells.at(index), source, item)
-        code.call("Py_DecRef", "void", item)
+        _fill(code, cells.at(index), table.next(), table.next())
 
-    threads = code.call("PyLong_AsSsize_t", WORD, _arguments(code, 4)[3])
     callers, state = pool.shared(code, pool.CALLERS), code.variable(code.constant(0, "ptr"))
     with code.when(threads > 0):
         state.set(code.call("PyEval_SaveThread", "ptr"))
@@ -172,9 +193,31 @@ def _launch(code: Function) -> None:
     with code.when(threads > 0):
         pool.update("add", callers, -1)
         code.call("PyEval_RestoreThread", "void", state.get())
+    code.leave(outputs)
+
+
+def _launch(code: Function) -> None:
+    _, arguments, count = code.parameters
+    outputs, threads = (arguments.at(k).load("ptr") for k in range(2))
+    rest = arguments.at(2), count - 2, outputs, code.call("PyLong_AsSsize_t", WORD, threads)
+    _fail_if(code, code.call("run_jobs", "ptr", _own_table(code), *rest).equals(0))
     none = code.literal("@_Py_NoneStruct", "ptr")
     code.call("Py_IncRef", "void", none)
     code.leave(none)
+
+
+def direct_table(allocation: list[int], launch: list[int]) -> list[int]:
+    """For `direct(*inputs, *scalars)`, which allocates, launches with the GIL held, and lists."""
+    return [len(allocation), *allocation, *launch]
+
+
+def _direct(code: Function) -> None:
+    table, given = _Reader(_own_table(code)), code.parameters[1:]
+    outputs = code.call("new_outputs", "ptr", table.span(table.next()), *given)
+    _fail_if(code, outputs.equals(0))
+    done = code.call("run_jobs", "ptr", table.span(0), *given, outputs, 0)
+    _fail_if(code, done.equals(0), outputs)
+    code.leave(outputs)
 
 
 def guard_table(arrays: Sequence[tuple[Layout, bool]], written: Collection[int]) -> list[int]:
@@ -192,7 +235,7 @@ def guard_table(arrays: Sequence[tuple[Layout, bool]], written: Collection[int])
 
 def _guard(code: Function) -> None:
     _, arrays, count = code.parameters
-    table = _Reader(code)
+    table = _Reader(_own_table(code))
 
     def refuse_if(condition: Value) -> None:
         with code.when(condition, rare=True):
@@ -225,4 +268,4 @@ def _guard(code: Function) -> None:
     code.leave(code.call("PyBool_FromLong", "ptr", 1))
 
 
-METHODS = {"allocate": _allocate, "launch": _launch, "guard": _guard}
+METHODS = {"allocate": _allocate, "launch": _launch, "direct": _direct, "guard": _guard}

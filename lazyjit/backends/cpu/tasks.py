@@ -1,0 +1,72 @@
+"""A plan's steps as the driver sees them: loaded machine code, and the units that it is to run."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from cachetools import LRUCache, cached
+
+from lazyjit.backends.cpu import library, product, target, width
+from lazyjit.backends.cpu.library import LoadedKernel
+from lazyjit.ir.loops import Kernel, Store
+from lazyjit.ir.plan import Launch, LibraryCall, Step
+from lazyjit.ir.scalar import DType
+
+# For estimates of time on one core.
+_ADDITIONS_PER_NS = 24
+_BYTES_PER_NS = 32
+_CALL_NS = 20
+
+
+class Task(NamedTuple):
+    kernel: LoadedKernel
+    units: int
+    nanoseconds: int
+    sizes: tuple[int, ...]
+    pointers: tuple[tuple[int, int], ...]
+    written: frozenset[int]  # slots
+    scalars: tuple[tuple[tuple[int, int], DType], ...] = ()
+    ordered: bool = False
+    continues: bool = False
+
+
+def _duration(work: int, traffic: int) -> int:
+    return _CALL_NS + max(work // _ADDITIONS_PER_NS, traffic // _BYTES_PER_NS)
+
+
+@cached(LRUCache(library.KERNELS_IN_MEMORY), key=lambda kernel: kernel.digest)
+def _written(kernel: Kernel) -> set[int]:
+    return {x.address.pointer for x in width.walk(kernel.levels[-1]) if isinstance(x, Store)}
+
+
+def _of_launch(launch: Launch) -> Task:
+    kernel, loaded = launch.kernel, library.load(launch.kernel)
+    *outer, last = [1] + [launch.sizes[size.number] for size in kernel.grid]
+    return Task(
+        loaded,
+        prod(outer) * -(-last // loaded.strip),
+        _duration(launch.work, launch.traffic),
+        launch.sizes,
+        launch.pointers,
+        frozenset(launch.pointers[pointer][0] for pointer in _written(kernel)),
+        tuple(zip(launch.scalars, kernel.scalars, strict=True)),
+        kernel.ordered,
+        launch.continues,
+    )
+
+
+def _of_call(step: LibraryCall) -> Task | LibraryCall:
+    host = target.host()
+    if (found := product.plan(step, host)) is None:
+        return step
+    tile, units, sizes, work = found
+    name = f"matmul {tile.dtype} {tile.rows}x{tile.registers}"
+    loaded = library.load_named(name, lambda: product.render(tile, host))
+    pointers = tuple((window.slot, window.offset) for window in (step.out, *step.operands))
+    return Task(loaded, units, _duration(work, 0), sizes, pointers, frozenset([step.out.slot]))
+
+
+def load(step: Step) -> Task | LibraryCall:
+    """A step with its kernel loaded, unless Python has to run it."""
+    return _of_launch(step) if isinstance(step, Launch) else _of_call(step)
