@@ -133,7 +133,8 @@ class Loop:
     """Run the body for each position of an axis, of which there may be none.
 
     With `block = (outer, length)`, only for those from `outer * length` up to the next block.
-    A `vector` loop holds no loop, and its positions suit SIMD lanes or the threads of a block.
+    The positions of a `vector` loop suit SIMD lanes or the threads of a block. It holds no vector
+    loop, and others only if the machine has `loops_in_lanes`.
     """
 
     axis: int

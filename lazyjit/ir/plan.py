@@ -16,6 +16,7 @@ class Machine:
     longest_kept_row: int  # `Keep` is used in loops up to this extent; 0 for never
     block_elements: int  # a long reduction is split into blocks of about this many elements
     busy_grid: int  # a reduction with fewer results than this is split, to occupy the device
+    loops_in_lanes: bool = False  # a vector loop may hold other loops
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,6 +60,15 @@ def through(view: IndexMap, index: Index) -> Index:
     return tuple(dot(index, *row) for row in zip(view.steps, view.offsets, strict=True))
 
 
+def as_map(index: Index, rank: int) -> IndexMap:
+    steps = tuple(tuple(map(place.step, range(rank))) for place in index)
+    return IndexMap(tuple(place.offset for place in index), steps)
+
+
+def unit_steps(rank: int) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(int(a == k) for k in range(rank)) for a in range(rank))
+
+
 def replaced(items: tuple[T, ...], position: int, item: T) -> tuple[T, ...]:
     return (*items[:position], item, *items[position + 1 :])
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lazyjit.ir.nodes import Concat, Gather, Map, Node, Reduce, Scan, View
 from lazyjit.schedule import limits
-from lazyjit.schedule.prepare import IN_MEMORY, Program, size, viewed
+from lazyjit.schedule.program import IN_MEMORY, Program, size, viewed
 
 # Such a value, as `2 * bias`, is not worth a kernel of its own however often it is read.
 _TRIVIAL_COST = limits.LOAD_COST + 2
@@ -57,7 +57,14 @@ def _elements_read(nodes: list[Node]) -> dict[Node, int]:
         if not isinstance(node.op, View):
             for operand in node.operands:
                 readers[viewed(operand)].add(operand)
-    return defaultdict(int, {node: sum(map(size, views)) for node, views in readers.items()})
+    reads = defaultdict(int, {node: sum(map(size, views)) for node, views in readers.items()})
+    # A padded copy of what others read too is better left out: its readers read the source.
+    for node in nodes:
+        if isinstance(node.op, Concat) and size(node):
+            for part in node.operands:
+                if reads[viewed(part)] > _ONCE * size(viewed(part)):
+                    reads[viewed(part)] += size(part) * max(reads[node] // size(node) - 1, 0)
+    return reads
 
 
 def _own(node: Node, seen: dict[Node, Estimate]) -> Estimate:

@@ -2,12 +2,15 @@
 
 When a node's turn comes, all its readers have a group and an index. It is inlined into them
 unless that is impossible or wasteful. Otherwise it is stored: by a group that runs no later than
-its first reader, or by a new one that runs before all the others, so no cycle can arise.
+its first reader, or by one that is moved or made to run before all the others. So no cycle can
+arise.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from lazyjit.ir.nodes import Call, Data, Node, Reshape, Scan, Scatter, Update
@@ -17,8 +20,8 @@ from lazyjit.schedule.affine import Index, axes_of
 from lazyjit.schedule.estimates import estimate, is_worth_storing
 from lazyjit.schedule.group import TOO_LARGE, Group, Root, Use
 from lazyjit.schedule.nest import Nest
-from lazyjit.schedule.prepare import FREE, IN_MEMORY, WRITES, Program, owner, size, viewed
-from lazyjit.schedule.regions import are_disjoint, written_box
+from lazyjit.schedule.program import FREE, IN_MEMORY, WRITES, Program, owner, size, viewed
+from lazyjit.schedule.regions import are_apart, replace_all, written
 
 # How far back a stored node looks for a kernel to share.
 _NEIGHBOURS = 6
@@ -47,7 +50,8 @@ class _Fuser:
         self.groups: list[Group] = []
         self.refusals: list[Refusal] = []
         self.uses: dict[Node, dict[Group, Shares]] = defaultdict(dict)
-        self.needed_by: dict[Node, int] = {}  # the first group that reads all of it from memory
+        self.needed_by: dict[Node, list[Group]] = defaultdict(list)  # read whole from memory
+        self.homes: dict[Node, Group] = {}
         self.writers: dict[Node, list[Group]] = defaultdict(list)  # those that update a base
         # Joining a group that runs after a write would keep the old contents alive across it.
         self.fence = 0
@@ -60,8 +64,10 @@ class _Fuser:
         if isinstance(node.op, Data | Reshape):
             self.load(node, uses)
             if isinstance(node.op, Reshape):
-                readers = [group.number for group in (*uses, *self.writers.get(node, ()))]
-                self.need(node.operands[0], max([self.needed_by.get(node, -1), *readers]))
+                readers = [*uses, *self.writers.get(node, ()), *self.needed_by.get(node, ())]
+                self.needed_by[node.operands[0]] += readers
+            return
+        if not uses and not isinstance(node.op, IN_MEMORY) and self.is_overwritten(node):
             return
         reason = self.program.stored.get(node)
         if not pinned and not isinstance(node.op, IN_MEMORY) and node not in self.program.stored:
@@ -71,9 +77,6 @@ class _Fuser:
                     self.inline(node, group, shares)
                 return
         self.store(node, uses, reason)
-
-    def need(self, node: Node, by: int) -> None:
-        self.needed_by[node] = max(by, self.needed_by.get(node, -1))
 
     def load(self, node: Node, uses: dict[Group, Shares]) -> None:
         for group, shares in uses.items():
@@ -87,7 +90,7 @@ class _Fuser:
             for use in group.inline(node, index):
                 self.use(group, use, share)
         for source, _ in group.reads[gathers:]:
-            self.need(source, group.number)
+            self.needed_by[source].append(group)
 
     def use(self, group: Group, use: Use, share: float = 1.0) -> None:
         shares = self.uses[use.node].setdefault(group, {})
@@ -130,13 +133,14 @@ class _Fuser:
             self.refusals.append(Refusal(node.serial, reason))
         group, index = self.home(node, uses) or self.new_home(node)
         group.roots.append(Root(node, index))
+        self.homes[node] = group
         group.piecewise |= self.is_piecewise(node)
-        if isinstance(node.op, WRITES) or node in self.overwrites:
+        if self.writes(node) and not self.is_summary(node):
             self.fence = max(self.fence, group.number)
         if isinstance(node.op, Call):
             for operand in node.operands:
                 group.reads.append((viewed(operand), None))
-                self.need(viewed(operand), group.number)
+                self.needed_by[viewed(operand)].append(group)
         elif isinstance(node.op, WRITES):
             self.writers[node.operands[0]].append(group)
             if size(node.operands[1]):
@@ -146,12 +150,19 @@ class _Fuser:
             self.inline(node, group, uses.pop(group, {}) | {index: 1.0})
         self.load(node, uses)
 
+    def is_summary(self, node: Node) -> bool:
+        """Whether the node is a scatter into far fewer elements than it reads, as a histogram."""
+        return isinstance(node.op, Scatter) and limits.TINY * size(node) < size(node.operands[1])
+
     def is_piecewise(self, node: Node) -> bool:
         computed = node.operands[1] if isinstance(node.op, WRITES) else node
         return self.estimates[computed].pieces is not None
 
+    def next_number(self) -> int:
+        return self.groups[-1].number + 1 if self.groups else 0
+
     def new_home(self, node: Node) -> tuple[Group, Index]:
-        group = Group(len(self.groups), closed=isinstance(node.op, Call | Scatter))
+        group = Group(self.next_number(), closed=isinstance(node.op, Call | Scatter))
         self.groups.append(group)
         if isinstance(node.op, Call) or 0 in roots.domain(node):
             group.closed = True
@@ -162,12 +173,16 @@ class _Fuser:
         """An existing group that can store the node, and the index at which it does."""
         if isinstance(node.op, Call | Scatter) or 0 in roots.domain(node):
             return None
-        last = max(self.fence, self.deadline(node), self.needed_by.get(node, -1) + 1)
-        # What a write computes is not what its readers see, so they cannot share its kernel.
-        last = max([last, *(group.number + isinstance(node.op, WRITES) for group in uses)])
-        for writer in self.writers.get(node, ()):
-            last = max(last, writer.number + (bool(uses) or not self.continues(node, writer)))
-        for group in self.groups[max(last, len(self.groups) - _NEIGHBOURS) :]:
+        followers = list(self.needed_by.get(node, ()))  # groups that must run after the home
+        if isinstance(node.op, WRITES):
+            followers += uses  # what a write computes is not what its readers see
+        writers = self.writers.get(node, ())
+        followers += (x for x in writers if uses or not self.continues(node, x))
+        last = max(self.fence, self.deadline(node), 0, *(x.number for x in (*uses, *writers)))
+        last = max([last, *(group.number + 1 for group in followers)])
+        near = self.groups[-_NEIGHBOURS:]
+        movable = (x for x in near if x.number < last and x not in followers and self.can_lead(x))
+        for group in chain((x for x in near if x.number >= last), movable):
             if group.closed or len(group.roots) >= limits.MOST_STORES:
                 continue
             before = list(group.nest.axes)
@@ -177,9 +192,22 @@ class _Fuser:
             else:
                 index = roots.beside(group, node, self.machine)
             if index is not None and self.fits(node, group, index, read):
+                if group.number < last:
+                    group.number = self.next_number()
+                    self.groups[-len(near) :] = sorted(near, key=attrgetter("number"))
                 return group, index
             group.nest = Nest(before)
         return None
+
+    def can_lead(self, group: Group) -> bool:
+        """Whether the group may run before all the others: it needs none, and writes nothing."""
+        # A group that passed a write would hold its results for as long as a time loop lasts.
+        if group.number < self.fence or any(self.writes(node) for node, _ in group.roots):
+            return False
+        return not any(owner(node) in self.homes for node, _ in group.reads)
+
+    def writes(self, node: Node) -> bool:
+        return isinstance(node.op, WRITES) or node in self.overwrites
 
     def continues(self, node: Node, writer: Group) -> bool:
         """Whether the node is a write that the writer's own, to other places, directly follow."""
@@ -187,8 +215,15 @@ class _Fuser:
             return False
         if node in self.needed_by or writer.closed:
             return False
-        box = written_box(node)
-        return all(are_disjoint(box, written_box(x)) for x, _ in writer.updates_after(node))
+        places = written(node)
+        return all(are_apart(*places, *written(x)) for x, _ in writer.updates_after(node))
+
+    def is_overwritten(self, node: Node) -> bool:
+        """Whether all that uses the node is one kernel, which replaces every element."""
+        writers = self.writers.get(node, ())
+        if len(writers) != 1 or node in self.results or node in self.needed_by:
+            return False
+        return replace_all([update for update, _ in writers[0].updates_after(node)])
 
     def fits(self, node: Node, group: Group, index: Index, read: list[Index]) -> bool:
         nest, axes = group.nest, axes_of(index)
@@ -200,9 +235,9 @@ class _Fuser:
         if any(axis.cuts and k not in axes for k, axis in enumerate(nest.axes)):
             return False  # each peeled launch would store it again
         scope = nest.scope(index)
-        if nest.children(scope) and (group.piecewise or self.is_piecewise(node)):
-            if not all(nest[k].whole for k in nest.children(scope)):
-                return False
+        piecewise = group.piecewise or self.is_piecewise(node)
+        if piecewise and not all(nest[k].whole for k in nest.children(scope)):
+            return False
         if self.is_piecewise(node) and _accumulates(group, index):
             return False
         if not group.can_be_serial(scope, self.machine) and nest.children(scope):

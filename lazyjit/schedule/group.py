@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -12,8 +11,9 @@ from lazyjit.ir.nodes import Concat, Gather, Map, Node, Param, Reduce, Scan, Upd
 from lazyjit.ir.plan import Machine
 from lazyjit.schedule import limits
 from lazyjit.schedule.affine import ZERO, Affine, Index, along, axes_of, replaced, through
+from lazyjit.schedule.blocks import is_columnwise
 from lazyjit.schedule.nest import TOP, Nest
-from lazyjit.schedule.prepare import IN_MEMORY, is_columnwise, viewed
+from lazyjit.schedule.program import IN_MEMORY, spans, viewed
 
 # Toward a kernel's size: a stream of memory, and a scalar that holds a register.
 _STREAM_SIZE = 16
@@ -81,12 +81,10 @@ class Group:
                 if len(scopes) > 1:
                     return "this reduction is read at several depths of the loop nest"
                 return self._reduction_obstacle(node, op, scopes.pop(), machine)
-            case Scan(_, dimension):
-                if not all(self._can_scan(node, dimension, index) for index in indices):
-                    return "this scan is read in another order than it runs in"
-            case Concat(dimension):
-                if not self._can_peel(node, dimension, indices):
-                    return "this concatenation is read where its edges cannot be peeled"
+            case Scan(_, axis) if not all(self._can_scan(node, axis, x) for x in indices):
+                return "this scan is read in another order than it runs in"
+            case Concat(axis) if not self._can_peel(node, axis, indices):
+                return "this concatenation is read where its edges cannot be peeled"
         return None
 
     def _reduction_obstacle(
@@ -256,11 +254,6 @@ class Group:
             None if extent <= limits.TINY and not self.nest.uses_loop(place.terms) else place
             for extent, place in zip(node.shape, index, strict=True)
         )
-
-
-def spans(node: Node, dimension: int) -> Iterator[tuple[int, int]]:
-    """Where each part of a concatenation starts and stops."""
-    return pairwise(accumulate((part.shape[dimension] for part in node.operands), initial=0))
 
 
 def _cut(nest: Nest, node: Node, dimension: int, place: Affine) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.schedule.affine import Index
 from lazyjit.schedule.group import Group
-from lazyjit.schedule.prepare import owner
-from lazyjit.schedule.regions import are_disjoint, bounding_box
+from lazyjit.schedule.program import owner
+from lazyjit.schedule.regions import are_apart
 
 
 def can_overwrite(group: Group, old: Node, shape: Shape, places: Sequence[Index]) -> bool:
@@ -25,7 +25,6 @@ def can_overwrite(group: Group, old: Node, shape: Shape, places: Sequence[Index]
                 group.needs_unrolling
                 and group.without_tiny(node, index) == group.without_tiny(node, place)
             )
-            if not same_trip:
-                if not are_disjoint(bounding_box(index, extents), bounding_box(place, extents)):
-                    return False
+            if not same_trip and not are_apart(index, extents, place, extents):
+                return False
     return True

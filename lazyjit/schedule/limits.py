@@ -20,7 +20,10 @@ MOST_BOXES = 64
 
 # Reading an element, and what storing a value and reading it back is worth in recomputation.
 LOAD_COST = 2
-ROUND_TRIP_COST = 24
+ROUND_TRIP_COST = 32
+
+# A block of a reduction repays adding up its lanes.
+FEWEST_BLOCK_ELEMENTS = 256
 
 # Blocks of a column reduction: enough rows to repay a partial result, which all fit in cache.
 FEWEST_BLOCK_ROWS = 32

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.nodes import Data
+from lazyjit.ir.plan import Machine
 from lazyjit.schedule import limits
 from lazyjit.schedule.affine import axes_of
 from lazyjit.schedule.nest import Nest
@@ -28,15 +29,17 @@ class Lowering(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def lower(task: Task, longest_kept_row: int) -> Lowering:
+def lower(task: Task, machine: Machine) -> Lowering:
     launches, wanted_last = [], {}
     whole = _rolled_up(task) or Nest(task.axes)
     for nest, starts in _boxes(whole):
         loops = Loops(record(task, nest, starts), nest).merged().nested_folds()
         # Edges choose as the interior does, so that they can share its kernel.
-        vector = loops.vector_axes(loops.nest if whole.boxes == 1 else whole)
+        vector = loops.vector_axes(
+            loops.nest if whole.boxes == 1 else whole, machine.loops_in_lanes
+        )
         wanted_last.update(_wanted_last(task, loops, vector))
-        launches += [render(task, tile, vector, longest_kept_row) for tile in loops.tiled()]
+        launches += [render(task, tile, vector, machine.longest_kept_row) for tile in loops.tiled()]
     return Lowering(tuple(launches), tuple(wanted_last.items()))
 
 

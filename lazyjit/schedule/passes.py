@@ -14,6 +14,9 @@ from lazyjit.schedule.tape import Kind
 _CHEAPER_THAN_KEEPING = 2 * limits.LOAD_COST + 2
 _MOST_KEPT_ROWS = 4
 
+# When the lanes run along an outer axis, what is kept is a row of vectors: this much larger.
+_WIDEST_VECTOR = 16
+
 _SET_APART = (Kind.FOLD, Kind.STORE)
 
 
@@ -41,9 +44,9 @@ class Pass:
 Item = int | Kept | Recalled | Pass  # a number is a step
 
 
-def arrange(loops: Loops, longest_kept_row: int) -> list[list[Item]]:
+def arrange(loops: Loops, vector: list[int], longest_kept_row: int) -> list[list[Item]]:
     """The items of each level of the grid."""
-    arranger = _Arranger(loops, longest_kept_row)
+    arranger = _Arranger(loops, vector, longest_kept_row)
     stores = [k for k, step in enumerate(loops.steps) if step.kind is Kind.STORE]
     needed = arranger.closure(stores, lambda _: True)
     *outer, last = [TOP, *loops.grid]
@@ -52,8 +55,8 @@ def arrange(loops: Loops, longest_kept_row: int) -> list[list[Item]]:
 
 
 class _Arranger:
-    def __init__(self, loops: Loops, longest_kept_row: int) -> None:
-        self.loops, self.longest_kept_row = loops, longest_kept_row
+    def __init__(self, loops: Loops, vector: list[int], longest_kept_row: int) -> None:
+        self.loops, self.vector, self.longest_kept_row = loops, vector, longest_kept_row
         self.steps, self.scopes = loops.steps, loops.scopes
         self.inputs = [step.inputs for step in loops.steps]
         self.paths = {scope: loops.nest.path(scope) for scope in loops.children}
@@ -133,7 +136,9 @@ class _Arranger:
     def keeps(self, step: int, inside: Callable[[int], bool]) -> bool:
         if step in self.kept:
             return True
-        short = self.loops.nest[self.scopes[step]].trips <= self.longest_kept_row
+        *outer, axis = self.paths[self.scopes[step]]
+        lanes = _WIDEST_VECTOR if any(k in self.vector for k in outer) else 1
+        short = lanes * self.loops.nest[axis].trips <= self.longest_kept_row
         if not short or len(self.kept) >= _MOST_KEPT_ROWS:
             return False
         cone = [self.steps[k] for k in self.closure([step], inside)]

@@ -15,8 +15,8 @@ from lazyjit.schedule.affine import dense_strides, is_dense, through
 from lazyjit.schedule.group import Group, Root
 from lazyjit.schedule.hazards import can_overwrite
 from lazyjit.schedule.lowering import lower
-from lazyjit.schedule.prepare import WRITES, Program, owner, size
-from lazyjit.schedule.regions import everything, extents, filled_box, without
+from lazyjit.schedule.program import WRITES, Program, owner, size
+from lazyjit.schedule.regions import everything, extents, filled_box, replace_all, without
 from lazyjit.schedule.task import Binding, Layout, Task
 
 
@@ -148,9 +148,9 @@ class _Placer:
                     options.append(Layout(memory, dense_strides(node.shape)))
         for layout in options:
             old = self.contents[layout.memory]
-            if self.is_spare(layout.memory, group, writers=0):
-                if can_overwrite(group, old, node.shape, [index]):
-                    return layout
+            is_spare = self.is_spare(layout.memory, group, writers=0)
+            if is_spare and can_overwrite(group, old, node.shape, [index]):
+                return layout
         return None
 
     def place_writes(
@@ -158,6 +158,8 @@ class _Placer:
     ) -> dict[Node, Layout]:
         """Place writes to one base, which touch different elements, and give their destinations."""
         base, last = chain[0].node.operands[0], chain[-1].node
+        if owner(base) not in self.layouts and size(base):  # it is overwritten unread
+            return _destinations(chain, self.elsewhere(group, last))
         old = self.layout(base)
         target = self.destined.get(last)
         writable = old.memory >= self.inputs or (target is not None and target.value == old.memory)
@@ -167,12 +169,17 @@ class _Placer:
                 return _destinations(chain, self.settle(last, old))
             if not isinstance(last.op, Scatter) and not _mostly_replace(chain):
                 return self.by_way_of_temporaries(chain, self.settle(last, old), afterwards)
-        new = self.in_target(last)
+        new = self.elsewhere(group, last)
+        if not replace_all([node for node, _ in chain]):
+            self.copy_unwritten(chain, old, new)
+        return _destinations(chain, new)
+
+    def elsewhere(self, group: Group, node: Node) -> Layout:
+        """Settle the node in memory that the group does not read: its target, or a temporary."""
+        new = self.in_target(node)
         if new and not (self.is_spare(new.memory, group, writers=0) and self.is_unread(new, group)):
             new = None
-        new = self.settle(last, new)
-        self.copy_unwritten(chain, old, new)
-        return _destinations(chain, new)
+        return self.settle(node, new)
 
     def is_unread(self, layout: Layout, group: Group) -> bool:
         return all(owner(node) is not self.contents[layout.memory] for node, _ in group.reads)
@@ -206,7 +213,7 @@ class _Placer:
     def compute(self, group: Group, destinations: list[Layout]) -> None:
         origins = tuple(sorted({x.serial for x in (*group.members, *(x for x, _ in group.roots))}))
         task, binding = tasks.describe(group, destinations, self.layout)
-        for position, dimension in lower(task, self.machine.longest_kept_row).wanted_last:
+        for position, dimension in lower(task, self.machine).wanted_last:
             task = self.pack(task, binding, position, dimension)
         self.launch(task, binding, origins)
 
@@ -229,9 +236,7 @@ class _Placer:
             self.launch(*tasks.copying(shape, node.dtype, source, target), (node.serial,))
 
     def launch(self, task: Task, binding: Binding, origins: tuple[int, ...]) -> None:
-        for kernel, pointers, sizes, scalars, work, traffic in lower(
-            task, self.machine.longest_kept_row
-        ).launches:
+        for kernel, pointers, sizes, scalars, work, traffic in lower(task, self.machine).launches:
             bound = []
             for is_destination, number, offset in pointers:
                 layout = (binding.destinations if is_destination else binding.sources)[number]
@@ -266,4 +271,4 @@ def _destinations(chain: list[Root], layout: Layout) -> dict[Node, Layout]:
 
 def _mostly_replace(chain: list[Root]) -> bool:
     filled = sum(size(node.operands[1]) for node, _ in chain if filled_box(node) is not None)
-    return 2 * filled > size(chain[0].node)
+    return 2 * filled > size(chain[0].node) or replace_all([node for node, _ in chain])

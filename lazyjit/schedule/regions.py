@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from math import gcd, prod
 
 from lazyjit.ir.nodes import IndexMap, Node, Shape, Update
 from lazyjit.schedule.affine import Index, identity, replaced, through
+from lazyjit.schedule.program import size
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop for each dimension
 
@@ -23,10 +24,20 @@ def bounding_box(index: Index, axis_extents: Sequence[int]) -> Box:
     return tuple((low, high + 1) for low, high in (x.bounds(axis_extents) for x in index))
 
 
-def written_box(update: Node) -> Box:
+def are_apart(one: Index, one_extents: Sequence[int], other: Index, extents: Sequence[int]) -> bool:
+    """Whether two indices never meet: they lie side by side, or interleave."""
+    for a, b in zip(one, other, strict=True):
+        period = gcd(*(step for _, step in a.terms + b.terms))
+        if period and (a.offset - b.offset) % period:
+            return True
+    return are_disjoint(bounding_box(one, one_extents), bounding_box(other, extents))
+
+
+def written(update: Node) -> tuple[Index, Shape]:
+    """The places that an update writes, and the extents of their axes."""
     assert isinstance(update.op, Update)
     shape = update.operands[1].shape
-    return bounding_box(through(update.op.region, identity(shape)), shape)
+    return through(update.op.region, identity(shape)), shape
 
 
 def as_box(region: IndexMap, shape: Shape) -> Box | None:
@@ -39,7 +50,15 @@ def as_box(region: IndexMap, shape: Shape) -> Box | None:
 
 def filled_box(write: Node) -> Box | None:
     """The box whose every element this write replaces, if it is one."""
-    return as_box(write.op.region, write.operands[1].shape) if isinstance(write.op, Update) else None
+    if not isinstance(write.op, Update):
+        return None
+    return as_box(write.op.region, write.operands[1].shape)
+
+
+def replace_all(writes: Sequence[Node]) -> bool:
+    """Whether writes to one array, none of which meets another, leave nothing of it."""
+    updates = [write for write in writes if isinstance(write.op, Update)]
+    return bool(updates) and sum(size(x.operands[1]) for x in updates) == size(updates[0])
 
 
 def are_disjoint(one: Box, other: Box) -> bool:

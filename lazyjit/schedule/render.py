@@ -21,9 +21,6 @@ from lazyjit.schedule.shaping import Loops
 from lazyjit.schedule.tape import Kind, Step, Value, split_bytes
 from lazyjit.schedule.task import Task
 
-# A row of vectors, which is what is kept when the lanes run along the grid, is this much larger.
-_WIDEST_VECTOR = 16
-
 
 class Pointer(NamedTuple):
     is_destination: bool
@@ -46,8 +43,7 @@ def render(task: Task, loops: Loops, vector: list[int], longest_kept_row: int) -
     across_grid = bool(loops.grid) and vector == loops.grid[-1:]
     renderer = _Renderer(task, loops, vector)
     grid = tuple(map(renderer.extent, loops.grid))
-    arranged = arrange(loops, longest_kept_row // (_WIDEST_VECTOR if across_grid else 1))
-    levels = tuple(map(renderer.block, arranged))
+    levels = tuple(map(renderer.block, arrange(loops, vector, longest_kept_row)))
     kernel = ir.Kernel(
         grid,
         levels,

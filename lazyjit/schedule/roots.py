@@ -11,7 +11,7 @@ from lazyjit.schedule import limits
 from lazyjit.schedule.affine import ZERO, Index, along, axes_of
 from lazyjit.schedule.group import Group
 from lazyjit.schedule.nest import TOP, Axis, Nest
-from lazyjit.schedule.prepare import WRITES
+from lazyjit.schedule.program import WRITES
 
 
 def domain(node: Node) -> Shape:
@@ -119,9 +119,9 @@ def _beside_blocks(group: Group, node: Node) -> Index | None:
         if isinstance(other.op, Reduce) and other.op.block == op.block:
             same_loops = [(k, other.shape[k]) for k in _looped_dimensions(other)]
             same_blocks = other.operands[0].shape[other.op.axes[0]] == length
-            if same_blocks and same_loops == [(k, node.shape[k]) for k in looped]:
-                if other.op.axes[0] == op.axes[0] and all(index[k].terms for k in looped):
-                    return _completed(nest, node.shape, {k: index[k].terms[0][0] for k in looped})
+            alike = same_blocks and same_loops == [(k, node.shape[k]) for k in looped]
+            if alike and other.op.axes[0] == op.axes[0] and all(index[k].terms for k in looped):
+                return _completed(nest, node.shape, {k: index[k].terms[0][0] for k in looped})
     outer = nest.children(TOP)
     if looped != [op.axes[0]] or len(outer) != 1 or group.piecewise or group.serial_columns:
         return None

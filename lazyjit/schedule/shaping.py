@@ -19,6 +19,7 @@ _ACCUMULATORS = (Kind.FOLD, Kind.CARRY)
 _LANES = 8
 _VECTOR_LOOP_COST = 12  # its tail, and adding up its lanes
 _SHUFFLED_STRIDE = 4  # up to here, a strided load is a few shuffles
+_GATHER_SHARE = 0.5  # of the time that its lanes would take one by one
 
 # An operand read this many times over repays a copy in the order that the lanes want.
 _PACKING_REUSE = 8
@@ -76,12 +77,28 @@ class Loops:
     def leaves(self) -> list[int]:
         return [axis for axis, inner in self.children.items() if axis != TOP and not inner]
 
-    def vector_axes(self, whole: Nest) -> list[int]:
-        """The grid's last axis or the innermost loops, whichever is quicker in the whole nest."""
-        outer = self.grid[-1:]
-        if not outer or outer == self.leaves or self.nest.counts_blocks(outer[0]):
-            return self.leaves
-        return min(self.leaves, outer, key=lambda axes: self._time(axes, whole))
+    @cached_property
+    def varies(self) -> list[set[int]]:
+        """The axes along which each step's results differ."""
+        varies: list[set[int]] = []
+        for step in self.steps:
+            axes = {axis for axis, _ in step.place.terms}.union(*(varies[k] for k in step.inputs))
+            varies.append(axes - set(step.axes) if step.kind is Kind.FOLD else axes)
+        return varies
+
+    def vector_axes(self, whole: Nest, loops_in_lanes: bool) -> list[int]:
+        """One axis above or at each innermost loop: those that are quickest in the whole nest."""
+        nest, best = self.nest, self.leaves
+        holders = [k for k, inner in self.children.items() if inner and k not in (TOP, *self.grid)]
+        if not loops_in_lanes:
+            holders = []
+        holders.sort(key=lambda axis: -len(nest.path(axis)))
+        scanned = {step.axes[0] for step in self.steps if step.kind is Kind.CARRY}
+        for axis in (*holders, *self.grid[-1:]):
+            if axis not in (*best, *scanned) and not nest.counts_blocks(axis):
+                other = [*(k for k in best if axis not in nest.path(k)), axis]
+                best = min(best, other, key=lambda axes: self._time(axes, whole))
+        return best
 
     def _time(self, vector: list[int], nest: Nest) -> float:
         time = 0.0
@@ -97,6 +114,8 @@ class Loops:
                 stride = abs(step.place.step(axis)) // len(step.dtypes)
                 if step.kind in _ACCESSES and stride > 2 and not self._is_reused(step, scope):
                     share = 0.5 if stride <= _SHUFFLED_STRIDE else 1.5
+                if any(axis in self.varies[k] for (k, _), _ in step.lookups):
+                    share = max(share, _GATHER_SHARE)
             time += cost(step) * share * nest.trips(inside)
         return time
 

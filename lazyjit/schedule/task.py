@@ -16,7 +16,7 @@ from lazyjit.schedule import roots
 from lazyjit.schedule.affine import Affine, Index, dot, identity, through
 from lazyjit.schedule.group import Group, Root
 from lazyjit.schedule.nest import Axis, Nest
-from lazyjit.schedule.prepare import WRITES
+from lazyjit.schedule.program import WRITES
 from lazyjit.schedule.regions import Box
 
 
@@ -65,7 +65,7 @@ class Binding(NamedTuple):
 def describe(
     group: Group, destinations: Sequence[Layout], layout_of: Callable[[Node], Layout]
 ) -> tuple[Task, Binding]:
-    """The task of a group. A destination has the shape of its root's domain, or a scatter's base."""
+    """The group's task. A destination has the shape of its root's domain, or a scatter's base."""
     entries: list[Entry] = []
     positions: dict[Node, int] = {}
     binding = Binding(list(destinations), {}, {})

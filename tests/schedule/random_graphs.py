@@ -44,7 +44,9 @@ class RandomGraph:
 
     def data(self, shape):
         steps = [self.random.choice((1, 1, 1, 1, 2, -1)) for _ in shape]
-        whole = self.numbers.integers(-99, 99, [n * abs(k) for n, k in zip(shape, steps, strict=True)])
+        whole = self.numbers.integers(
+            -99, 99, [n * abs(k) for n, k in zip(shape, steps, strict=True)]
+        )
         return builder.data(whole[(..., *(slice(None, None, step) for step in steps))])
 
     def recent(self):
