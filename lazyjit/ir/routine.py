@@ -39,6 +39,14 @@ class Routine:
 
     @cached_property
     def code(self) -> Code:
+        return self._flatten(extended=False)
+
+    @cached_property
+    def extended_code(self) -> Code:
+        """The same function, for a backend that has the scalar `EXTENSIONS`."""
+        return self._flatten(extended=True)
+
+    def _flatten(self, *, extended: bool) -> Code:
         arguments = [Scalar("input", dtype, detail=i) for i, dtype in enumerate(self.inputs)]
         results = self.expand(arguments)
         if tuple(r.dtype for r in results) != self.outputs:
@@ -48,10 +56,14 @@ class Routine:
         stack = list(reversed(results))
         while stack:
             scalar = stack[-1]
-            if waiting := [x for x in reversed(scalar.operands) if id(x) not in visited]:
+            needed = (scalar.operands[extended],) if scalar.op == "either" else scalar.operands
+            if waiting := [x for x in reversed(needed) if id(x) not in visited]:
                 stack += waiting
                 continue
-            operands = tuple(visited[id(x)] for x in stack.pop().operands)
+            operands = tuple(visited[id(x)] for x in needed)
+            if stack.pop().op == "either":
+                visited[id(scalar)] = operands[0]
+                continue
             instruction = Instruction(scalar.op, scalar.dtype, operands, scalar.detail)
             visited[id(scalar)] = numbers.setdefault(instruction, len(numbers))
         return Code(tuple(numbers), tuple(visited[id(x)] for x in results))

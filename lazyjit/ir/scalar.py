@@ -53,6 +53,15 @@ PRIMITIVES = {
     "patch": "b, but where the rare a holds, libm's `detail` of the remaining operands",
 }
 
+# Float instructions of AVX-512. They appear only on the extended side of `either`.
+EXTENSIONS = {
+    "scalef": "a * 2**floor(b)",
+    "getexp": "floor(log2(|a|))",
+    "getmant": "a / 2**getexp(a); 1 for zeros and +infinity, and NaN below zero",
+    "rsqrt14": "1 / sqrt(a), to 14 bits",
+    "permute": "the one of the 16 floats in `detail` that the low four bits of a select",
+}
+
 
 def _binary(op: str, *, swap: bool = False, test: bool = False) -> Callable[..., Scalar]:
     def method(self: Scalar, other: Operand) -> Scalar:
@@ -132,6 +141,11 @@ def primitive(op: str, *operands: Operand) -> Scalar:
 def where(condition: Scalar, yes: Operand, no: Operand) -> Scalar:
     choices = alike(yes, no)
     return Scalar("select", choices[0].dtype, (condition, *choices))
+
+
+def either(portable: Scalar, extended: Scalar) -> Scalar:
+    """Two ways to a value. A backend sees the first, unless it asks for the `EXTENSIONS`."""
+    return Scalar("either", portable.dtype, alike(portable, extended))
 
 
 def lookup(table: np.ndarray[Any, Any], index: Scalar) -> Scalar:

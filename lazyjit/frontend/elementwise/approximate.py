@@ -7,6 +7,7 @@ import numpy as np
 from lazyjit.frontend.elementwise.registry import define
 from lazyjit.ir.maths import analytic, exponential, logarithm, power, special, trigonometric
 from lazyjit.ir.maths.analytic import rotated, scaled
+from lazyjit.ir.maths.floats import LOG2_E
 
 ELEMENTARY_ULPS = 4
 COMPLEX_ULPS = 8  # in units of the last place of the result's modulus
@@ -18,7 +19,7 @@ for ufunc, of_real, of_complex in (
     (np.exp2, exponential.exp2, analytic.exp2),
     (np.expm1, exponential.expm1, analytic.expm1),
     (np.log, logarithm.log, analytic.log),
-    (np.log2, logarithm.log2, lambda z: scaled(analytic.log(z), exponential.LOG2_E)),
+    (np.log2, logarithm.log2, lambda z: scaled(analytic.log(z), LOG2_E)),
     (np.log10, logarithm.log10, lambda z: scaled(analytic.log(z), logarithm.LOG10_E)),
     (np.log1p, logarithm.log1p, analytic.log1p),
     (np.logaddexp, logarithm.logaddexp, None),

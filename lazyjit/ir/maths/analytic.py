@@ -9,8 +9,8 @@ import numpy as np
 
 from lazyjit.ir.complex import Complex, choose
 from lazyjit.ir.maths import exponential, floats, logarithm
-from lazyjit.ir.maths.exponential import LN2, exp_times
-from lazyjit.ir.maths.floats import copysign, isfinite, isinf, isnan, limits, muladd
+from lazyjit.ir.maths.exponential import exp_times
+from lazyjit.ir.maths.floats import LN2, copysign, isfinite, isinf, isnan, limits, muladd
 from lazyjit.ir.maths.logarithm import is_huge
 from lazyjit.ir.maths.power import hypot, repeated_product
 from lazyjit.ir.maths.trigonometric import arctan2, cos, sin
@@ -164,13 +164,17 @@ def whole_power(z: Complex, n: int) -> Complex:
 
 def sinh(z: Complex) -> Complex:
     x, y = z.real, z.imag
-    real = where(_lost_angle(z), inf, where((x == 0) & ~isfinite(y), x, exponential.sinh(x, cos(y))))
+    real = where(
+        _lost_angle(z), inf, where((x == 0) & ~isfinite(y), x, exponential.sinh(x, cos(y)))
+    )
     return Complex(real, where(y == 0, y, exponential.cosh(x, sin(y))))
 
 
 def cosh(z: Complex) -> Complex:
     x, y = z.real, z.imag
-    imag = where((x == 0) & ~isfinite(y), 0.0, where(isnan(x) & (y == 0), y, exponential.sinh(x, sin(y))))
+    imag = where(
+        (x == 0) & ~isfinite(y), 0.0, where(isnan(x) & (y == 0), y, exponential.sinh(x, sin(y)))
+    )
     return Complex(where(_lost_angle(z), inf, exponential.cosh(x, cos(y))), imag)
 
 

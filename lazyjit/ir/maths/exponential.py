@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from math import ceil, e, log, log2
+from math import ceil
 from typing import NamedTuple
 
-from lazyjit.ir.maths import coefficients, floats
-from lazyjit.ir.maths.floats import at_least, at_most, bias, clamp, limits, muladd, two_to
+from lazyjit.ir.maths import coefficients, floats, tabular
+from lazyjit.ir.maths.floats import (
+    LN2,
+    LOG2_E,
+    at_least,
+    at_most,
+    bias,
+    clamp,
+    limits,
+    muladd,
+    two_to,
+)
 from lazyjit.ir.maths.series import Pair, horner, polynomial, row
-from lazyjit.ir.scalar import Scalar, where
-
-LN2 = log(2)
-LOG2_E = log2(e)
+from lazyjit.ir.scalar import Scalar, either, where
 
 
 class _Reduced(NamedTuple):
@@ -73,22 +80,30 @@ def _scale_product(x: Scalar, factor: Scalar, count: Scalar) -> Scalar:
     return _scale(x * lifted, where(large, count - _extra_bits(x), count))
 
 
-def exp(x: Scalar) -> Scalar:
-    return _reduce(clamp(x, -_reach(x), _reach(x))).exp()
-
-
 def exp_of_negative(x: Scalar) -> Scalar:
-    return _reduce(at_least(x, -_reach(x))).exp()
+    """For any argument up to `_reach`."""
+    return either(_reduce(at_least(x, -_reach(x))).exp(), tabular.exp(x))
+
+
+def exp(x: Scalar) -> Scalar:
+    return exp_of_negative(at_most(x, _reach(x)))
 
 
 def exp_of_bounded_pair(x: Pair) -> Scalar:
     """For an argument that is not far past overflow or underflow."""
-    return _reduce(x.high, x.low).exp()
+    return either(_reduce(x.high, x.low).exp(), tabular.exp(x.high, x.low))
+
+
+def exp_of_negative_pair(x: Pair) -> Scalar:
+    reach = _reach(x.high)
+    portable = _reduce(at_least(x.high, -reach), where(x.high > -reach, x.low, 0.0)).exp()
+    return either(portable, tabular.exp(x.high, x.low))
 
 
 def exp_of_pair(x: Pair) -> Scalar:
     reach = _reach(x.high)
-    return _reduce(clamp(x.high, -reach, reach), where(abs(x.high) < reach, x.low, 0.0)).exp()
+    high, low = clamp(x.high, -reach, reach), where(abs(x.high) < reach, x.low, 0.0)
+    return either(_reduce(high, low).exp(), tabular.precise_exp(high, low))
 
 
 def exp_times(x: Scalar, factor: Scalar) -> Scalar:
@@ -100,7 +115,7 @@ def exp_times(x: Scalar, factor: Scalar) -> Scalar:
 def exp2(x: Scalar) -> Scalar:
     x = clamp(x, -2 * bias(x), 2 * bias(x))
     count = x + _shift(x)
-    return _Reduced(count, (x - (count - _shift(x))) * LN2).exp()
+    return either(_Reduced(count, (x - (count - _shift(x))) * LN2).exp(), tabular.exp2(x))
 
 
 def expm1(x: Scalar) -> Scalar:

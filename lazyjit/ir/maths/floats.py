@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from math import inf, nan
+from math import e, inf, log, log2, nan
 from typing import Any
 
 import numpy as np
 
 from lazyjit.ir.scalar import DType, Operand, Scalar, alike, const, primitive, where
+
+LN2 = log(2)
+LOG2_E = log2(e)
 
 
 def limits(x: Scalar) -> np.finfo[Any]:

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import e, inf, nan, sqrt
 from math import log10 as _log10
 
-from lazyjit.ir.maths import coefficients, floats
-from lazyjit.ir.maths.exponential import LN2, LOG2_E, exp2, exp_of_negative, exp_of_pair
-from lazyjit.ir.maths.floats import at_least, at_most, bias, bits_of, copysign, limits, muladd
+from lazyjit.ir.maths import coefficients, floats, tabular
+from lazyjit.ir.maths.exponential import exp2, exp_of_negative, exp_of_negative_pair
+from lazyjit.ir.maths.floats import (
+    LN2,
+    LOG2_E,
+    at_least,
+    at_most,
+    bias,
+    bits_of,
+    copysign,
+    limits,
+    muladd,
+)
 from lazyjit.ir.maths.series import Pair, polynomial, row
-from lazyjit.ir.scalar import Scalar, const, where
+from lazyjit.ir.scalar import Scalar, const, either, where
 
 LOG10_E = _log10(e)
 
@@ -49,18 +60,23 @@ def _with_edges(x: Scalar, usual: Scalar) -> Scalar:
 
 def log(x: Scalar) -> Scalar:
     k, m = split(x)
-    return _with_edges(x, muladd(k, LN2, _log1p_near_zero(m - 1)))
+    return either(_with_edges(x, muladd(k, LN2, _log1p_near_zero(m - 1))), tabular.log(x))
+
+
+def _rebased(x: Scalar, combine: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
+    """A logarithm to another base, which `combine` makes from k and log(m)."""
+    k, m = split(x)
+    portable = _with_edges(x, combine(k, _log1p_near_zero(m - 1)))
+    return either(portable, combine(*tabular.log_in_parts(x)))
 
 
 def log2(x: Scalar) -> Scalar:
-    k, m = split(x)
-    return _with_edges(x, muladd(_log1p_near_zero(m - 1), LOG2_E, k))
+    return _rebased(x, lambda k, log_m: muladd(log_m, LOG2_E, k))
 
 
 def log10(x: Scalar) -> Scalar:
-    k, m = split(x)
     high, low = row(coefficients.LOG10_2_PARTS, x)  # two parts make powers of ten exact
-    return _with_edges(x, muladd(k, high, muladd(_log1p_near_zero(m - 1), LOG10_E, k * low)))
+    return _rebased(x, lambda k, log_m: muladd(k, high, muladd(log_m, LOG10_E, k * low)))
 
 
 def log1p(x: Scalar) -> Scalar:
@@ -68,7 +84,8 @@ def log1p(x: Scalar) -> Scalar:
     k = _as_float(field, x) - (floats.integer_shift(x) + bias(x))
     shrink = floats.two_to(bias(x) + 2 - field, x.dtype) * 0.25  # 2**-k, which may be subnormal
     f = muladd(x, shrink, shrink - 1)  # m - 1, without the rounding of 1 + x
-    return where(x == 0, x, _with_edges(1 + x, muladd(k, LN2, _log1p_near_zero(f))))
+    portable = _with_edges(1 + x, muladd(k, LN2, _log1p_near_zero(f)))
+    return where(x == 0, x, either(portable, tabular.log1p(x)))
 
 
 def log_as_pair(x: Scalar) -> Pair:
@@ -85,14 +102,16 @@ def log_as_pair(x: Scalar) -> Pair:
     ln2, ln2_low = row(coefficients.LN2_PARTS, x)
     total = Pair(k * ln2, k * ln2_low) + (Pair(2 * s.high, 2 * s.low) + cubic)
     total = Pair.sum(total.high, total.low)
-    return Pair(_with_edges(x, total.high), total.low)
+    extended = tabular.log_as_pair(x)
+    return Pair(either(_with_edges(x, total.high), extended.high), either(total.low, extended.low))
 
 
 def _log1p_of_fraction(x: Scalar) -> Scalar:
     """log1p(x) for 0 <= x <= 1."""
     upper = x > sqrt(2) - 1
     f = where(upper, muladd(x, 0.5, -0.5), x)
-    return _log1p_near_zero(f) + where(upper, LN2, const(0, x.dtype))
+    portable = _log1p_near_zero(f) + where(upper, LN2, const(0, x.dtype))
+    return either(portable, tabular.log1p_of_fraction(x))
 
 
 def _peak_and_gap(a: Scalar, b: Scalar) -> tuple[Scalar, Pair]:
@@ -104,7 +123,7 @@ def _peak_and_gap(a: Scalar, b: Scalar) -> tuple[Scalar, Pair]:
 def logaddexp(a: Scalar, b: Scalar) -> Scalar:
     peak, gap = _peak_and_gap(a, b)
     # Equal infinities have no gap.
-    return peak + where(a == b, LN2, _log1p_of_fraction(exp_of_pair(gap)))
+    return peak + where(a == b, LN2, _log1p_of_fraction(exp_of_negative_pair(gap)))
 
 
 def logaddexp2(a: Scalar, b: Scalar) -> Scalar:

@@ -8,12 +8,12 @@ from operator import mul
 from typing import TypeVar
 
 from lazyjit.ir.complex import Complex
-from lazyjit.ir.maths import coefficients, floats
+from lazyjit.ir.maths import coefficients, floats, tabular
 from lazyjit.ir.maths.exponential import exp_of_pair
 from lazyjit.ir.maths.floats import bits_of, floor, isinf, limits, muladd, sqrt, unsigned
 from lazyjit.ir.maths.logarithm import log_as_pair, split
 from lazyjit.ir.maths.series import Pair, polynomial
-from lazyjit.ir.scalar import Scalar, const, where
+from lazyjit.ir.scalar import Scalar, const, either, where
 
 Factor = TypeVar("Factor", Scalar, Pair, Complex)
 
@@ -25,7 +25,8 @@ def power(x: Scalar, y: Scalar) -> Scalar:
     size = where((y == 0) | (abs(x) == 1), 1.0, exp_of_pair(log_as_pair(abs(x)) * y))
     whole = floor(y) == y
     odd = whole & (floor(y * 0.5) != y * 0.5)
-    return where((x < 0) & (x > -inf) & ~whole, nan, where(odd, floats.copysign(size, x), size))
+    signed = where(odd, floats.flip(size, floats.sign_of(x)), size)
+    return where((x < 0) & (x > -inf) & ~whole, nan, signed)
 
 
 def repeated_product(x: Factor, n: int) -> Factor:
@@ -54,7 +55,8 @@ def half_power(x: Scalar, halves: int) -> Scalar:
         return sqrt(x)
     x = where(x == -inf, inf, x + 0.0)  # unlike a root, a power ignores the sign of these two
     if halves < 0:
-        return 1 / sqrt(x) if halves == -1 else 1 / sqrt(x) / x
+        root = either(1 / sqrt(x), tabular.inverse_sqrt(x))
+        return root if halves == -1 else root / x
     return repeated_product(x, halves // 2) * sqrt(x)
 
 

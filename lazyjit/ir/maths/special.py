@@ -6,7 +6,7 @@ import math
 from math import inf, pi, sqrt
 
 from lazyjit.ir.maths import coefficients, floats
-from lazyjit.ir.maths.exponential import one_less_exp, exp_of_bounded_pair, exp_of_pair
+from lazyjit.ir.maths.exponential import exp_of_bounded_pair, exp_of_pair, one_less_exp
 from lazyjit.ir.maths.floats import at_most, isnan, muladd
 from lazyjit.ir.maths.logarithm import is_huge, log, log1p
 from lazyjit.ir.maths.series import Pair, horner, polynomial, row

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from math import pi
 
-from lazyjit.ir.maths import coefficients, floats
+from lazyjit.ir.maths import coefficients, floats, tabular
 from lazyjit.ir.maths.coefficients import Table
 from lazyjit.ir.maths.floats import copysign, flip, fma, muladd, sign_of
 from lazyjit.ir.maths.series import polynomial, row
-from lazyjit.ir.scalar import Scalar, const, patch, where
+from lazyjit.ir.scalar import Scalar, const, either, patch, where
 
 # Beyond these, three parts of pi / 2 leave too few bits of r, and the C library takes over.
 _LARGEST_ANGLE = {"float32": 2.0**17, "float64": 2.0**40}
@@ -42,12 +42,12 @@ def _wave(n: Scalar, r: Scalar) -> Scalar:
 
 
 def sin(x: Scalar) -> Scalar:
-    return _patched("sin", x, _wave(*_reduce(x)))
+    return _patched("sin", x, either(_wave(*_reduce(x)), tabular.sin_and_cos(x)[0]))
 
 
 def cos(x: Scalar) -> Scalar:
     n, r = _reduce(x)
-    return _patched("cos", x, _wave(n + 1, r))
+    return _patched("cos", x, either(_wave(n + 1, r), tabular.sin_and_cos(x)[1]))
 
 
 def tan(x: Scalar) -> Scalar:

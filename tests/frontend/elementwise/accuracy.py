@@ -5,10 +5,12 @@ from pathlib import Path
 import mpmath
 import numpy as np
 
+import lazyjit
 from lazyjit.frontend import elementwise
 
 RULES = [rule for rules in elementwise.RULES.values() for rule in rules]
 VECTORS = Path(np.__file__).parent / "_core/tests/data"
+HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > np.finfo(np.float64).nmant
 
 
 def label(rule):
@@ -23,6 +25,52 @@ def loops(rule):
 
 def _numeric(dtypes):
     return all(dtype.kind in "biufc" for dtype in dtypes)
+
+
+def cases(*, exact):
+    """Each rule with each of its loops, by a name such as `hypot-float32`."""
+    return {
+        "-".join([label(rule), *dict.fromkeys(dtype.name for dtype in loop)]): (rule, loop)
+        for rule in RULES
+        if (rule.ulps == 0) == exact
+        for loop in loops(rule)
+    }
+
+
+def compiled(function, *arrays):
+    """The function's result or results, from CPU kernels. A fallback to NumPy raises."""
+    with lazyjit.options(backend="cpu", strict=True):
+        result = function(*map(lazyjit.lazy, arrays))
+        if not isinstance(result, tuple):
+            return np.asarray(result)
+        lazyjit.sync(*result)
+        return tuple(map(np.asarray, result))
+
+
+def eager(function, *arrays):
+    with np.errstate(all="ignore"):
+        return function(*arrays)
+
+
+def _parts(x):
+    return [x.real, x.imag] if x.dtype.kind == "c" else [x]
+
+
+def differs(got, wanted):
+    """Where the bits differ. All NaNs are alike."""
+    assert got.dtype == wanted.dtype
+    return np.logical_or.reduce(
+        [
+            ((a != b) | (np.signbit(a) != np.signbit(b))) & ((a == a) | (b == b))
+            for a, b in zip(_parts(got), _parts(wanted), strict=True)
+        ]
+    )
+
+
+def assert_none(wrong, *arrays):
+    """Fail with the elements of these arrays at the first few places that are wrong."""
+    rows = [tuple(array[i] for array in arrays) for i in np.flatnonzero(wrong)[:8]]
+    assert not rows, "\n".join([f"{wrong.sum()} wrong:", *(" ".join(map(str, r)) for r in rows)])
 
 
 def from_parts(real, imag):
@@ -50,6 +98,17 @@ def special_values(dtype):
 
 def every_pair(*axes):
     return [grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")]
+
+
+def every_half():
+    values = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    return values[~np.isnan(values)]
+
+
+def specials_and_samples(loop, count=2000):
+    rng = np.random.default_rng(0)
+    specials = every_pair(*map(special_values, loop))
+    return [np.concatenate([x, samples(rng, x.dtype, count)]) for x in specials]
 
 
 def random_bits(rng, dtype, count):
@@ -98,7 +157,11 @@ def samples(rng, dtype, count):
 
 def operands(rule, loop, rng, count):
     """Inputs on which the rule's bound is promised."""
+    if loop == (np.float16,):
+        return [every_half()]
     arrays = [samples(rng, dtype, count) for dtype in loop]
+    if len(loop) == 1 and loop[0].kind == "f":
+        return [np.concatenate([*arrays, validation_inputs(rule.name, loop[0])])]
     with np.errstate(all="ignore"):
         if loop[0].kind == "c" and rule.name in MODERATE_ONLY:
             return [_moderate(rng, array, MODERATE_ONLY[rule.name]) for array in arrays]
@@ -173,7 +236,7 @@ _WIDE = {
 def _through_mpmath(function, ufunc, x):
     result = ufunc(x).astype(np.longdouble)
     with mpmath.workdps(30):
-        for i in np.flatnonzero(np.isfinite(x)):
+        for i in np.flatnonzero(np.isfinite(x) & (x != 0)):
             value = function(mpmath.mpf(float(x[i])))
             fraction, exponent = mpmath.frexp(value) if mpmath.isfinite(value) else (value, 0)
             result[i] = np.ldexp(np.longdouble(str(fraction).lstrip("+")), exponent)
@@ -186,13 +249,17 @@ def _complex_log1p(z):
     return from_parts(np.where(abs(z) < 0.25, small, usual.real), usual.imag)
 
 
+def needs_mpmath(rule, dtype):
+    return dtype == np.float64 and rule.name in _MPMATH
+
+
 def true_values(rule, arrays):
     """The function's values, with eleven or more bits to spare."""
     dtype = arrays[0].dtype
     is_double = np.finfo(dtype).bits == 64
     wide = np.result_type(dtype, np.longdouble if is_double else np.float64)
     with np.errstate(all="ignore"):
-        if is_double and rule.name in _MPMATH:
+        if needs_mpmath(rule, dtype):
             return _through_mpmath(_MPMATH[rule.name], rule.ufunc, *arrays)
         function = _WIDE.get(rule.name) or getattr(np, rule.name, rule.ufunc)
         if (rule.name, dtype.kind) == ("log1p", "c"):
@@ -208,11 +275,10 @@ def ulp_errors(got, true, scale=None):
     info = np.finfo(got.dtype)
     wide = true.real.dtype.type
     beyond = np.ldexp(wide(1), info.maxexp)
-    parts = [np.real, np.imag] if got.dtype.kind == "c" else [np.real]
     with np.errstate(all="ignore"):
         gaps = []
-        for part in parts:
-            ours, theirs = (np.clip(part(x).astype(wide), -beyond, beyond) for x in (got, true))
+        for pair in zip(_parts(got), _parts(true), strict=True):
+            ours, theirs = (np.clip(x.astype(wide), -beyond, beyond) for x in pair)
             wrong_nan = np.where(np.isnan(ours) == np.isnan(theirs), 0, np.inf)
             gaps.append(np.where(np.isnan(ours - theirs), wrong_nan, abs(ours - theirs)))
         size = np.nan_to_num(abs(true) if scale is None else scale)
