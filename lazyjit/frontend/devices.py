@@ -46,7 +46,6 @@ class Devices:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._mirrors: dict[Node, Mirror] = {}
-        self.met_device_array = False
         self._library: str | None = None  # of the first that the caller passed
 
     def adopt(self, value: Any) -> Any:
@@ -58,9 +57,8 @@ class Devices:
         proxy = recorder.proxies.get(id(value))
         if proxy is not None and boundary.agree(proxy._form, form):
             return proxy
-        recorder.listener.unrepeatable("it is given a device array", None)
-        self.met_device_array = True
         if isinstance(value, Resident):
+            recorder.listener.unrepeatable("it is given a batch that was uploaded ahead", None)
             return boundary.private(value)
         self._library = self._library or memory.library
         recorder.commit_writes_to(memory)

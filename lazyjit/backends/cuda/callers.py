@@ -1,6 +1,6 @@
 """The caller's own device arrays: their streams, and new arrays of their type.
 
-CuPy and PyTorch are only ever found in `sys.modules`: whoever passes their arrays imported them.
+CuPy, PyTorch and Numba are found in `sys.modules`: whoever uses their arrays imported them.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from lazyjit.backends.cuda.device import OUR_STREAM, Device, open_device
 from lazyjit.backends.cuda.memory import DeviceArray, Resident, c_strides
+from lazyjit.backends.cuda.pool import pool_of
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 
@@ -51,6 +53,8 @@ class Borrowed(DeviceArray):
         if self.library == "cupy":
             self.gpu = exporter.device.id
         elif self.library == "torch":  # its interface names no stream
+            if exporter.is_conj() or exporter.is_neg():
+                raise TypeError("lazyjit cannot use a tensor whose conjugation is pending")
             self.gpu = exporter.device.index
             self.stream = sys.modules["torch"].cuda.current_stream(self.gpu).cuda_stream
 
@@ -85,33 +89,53 @@ def empty(
 
     CuPy's and PyTorch's allocators know which of their streams may still use a freed block.
     """
-    if library == "cupy":
-        cupy = sys.modules["cupy"]
-        made = cupy.ndarray(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize), strides)
-    elif library == "torch":
-        torch = sys.modules["torch"]
-        steps = [stride // dtype.itemsize for stride in strides]
-        kind = torch.from_numpy(np.empty(0, dtype)).dtype
-        try:
-            made = torch.empty_strided(shape, steps, dtype=kind, device=f"cuda:{device.number}")
-        except torch.cuda.OutOfMemoryError as error:
-            raise MemoryError(str(error)) from error
-    else:
+    if library not in ("cupy", "torch"):
         array = DeviceArray.empty(shape, strides, dtype, device)
         return export(array, library), array
+    make = _cupy_empty if library == "cupy" else partial(_torch_empty, device.number)
+    made = pool_of(device).making_room(lambda: make(shape, strides, dtype))
     return made, Borrowed(made)
+
+
+def _cupy_empty(shape: Shape, strides: tuple[int, ...], dtype: DType) -> Any:
+    cupy = sys.modules["cupy"]
+    return cupy.ndarray(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize), strides)
+
+
+def _torch_empty(gpu: int, shape: Shape, strides: tuple[int, ...], dtype: DType) -> Any:
+    torch = sys.modules["torch"]
+    steps = [stride // dtype.itemsize for stride in strides]
+    kind = torch.from_numpy(np.empty(0, dtype)).dtype
+    try:
+        return torch.empty_strided(shape, steps, dtype=kind, device=f"cuda:{gpu}")
+    except torch.cuda.OutOfMemoryError as error:
+        raise MemoryError(str(error)) from error
+
+
+class _Streamless:
+    """An array that names no stream. Given one, a library would stall the host until it drains."""
+
+    def __init__(self, array: DeviceArray) -> None:
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": None}
+
+
+def as_cupy(array: DeviceArray) -> Any:
+    return sys.modules["cupy"].asarray(_Streamless(array))
 
 
 def export(array: DeviceArray, library: str) -> Any:
     """The same memory as an array of a library, if that can describe it."""
     plain = DeviceArray(array.base, array.address, array.shape, array.strides, array.dtype)
-    if library == "cupy":
-        return sys.modules["cupy"].asarray(plain)
-    if library == OTHER or min(array.strides, default=0) < 0:
+    if library == OTHER or (library != "cupy" and min(array.strides, default=0) < 0):
         return plain
     device = open_device()
-    if library == "torch":
-        return sys.modules["torch"].as_tensor(plain, device=f"cuda:{device.number}")
-    interface = plain.__cuda_array_interface__ | {"stream": None}  # Numba's default is our stream
     with device.active():
-        return sys.modules["numba.cuda"].from_cuda_array_interface(interface, owner=plain)
+        if library == "numba":  # its default stream is ours
+            return sys.modules["numba.cuda"].as_cuda_array(_Streamless(plain))
+        if library == "cupy":
+            made = as_cupy(plain)
+        else:
+            made = sys.modules["torch"].as_tensor(_Streamless(plain), device=f"cuda:{device.number}")
+        with in_turn([Borrowed(made)], device):  # the library's current stream waits for ours
+            return made

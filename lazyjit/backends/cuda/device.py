@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import os
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from typing import Any, Protocol
 
-from lazyjit.backends.cuda.layout import Geometry, Layout
+import numpy as np
+
+from lazyjit.backends.cuda.geometry import Geometry
+from lazyjit.backends.cuda.layout import Layout
 from lazyjit.backends.cuda.render import Parameter
 from lazyjit.backends.cuda.writer import Source
 from lazyjit.ir.scalar import DType
@@ -17,9 +21,25 @@ from lazyjit.ir.scalar import DType
 # order, its work may reuse memory without waiting.
 OUR_STREAM = 1
 
+_REMEDY = 'Install the cuda extra: pip install ".[cuda]" in a checkout of lazyjit.'
+
 
 class CudaUnavailableError(RuntimeError):
     """The `cuda` extra, the driver or a GPU is missing."""
+
+
+class Function(Protocol):
+    """A kernel on a device, for as long as this object lives."""
+
+    @property
+    def ptx(self) -> str | None: ...
+
+    @property
+    def was_compiled(self) -> bool:
+        """If not, it came from the disk cache."""
+        ...
+
+    def launch(self, layout: Layout, arguments: Sequence[Any]) -> None: ...
 
 
 class Device(Hashable, Protocol):
@@ -49,11 +69,7 @@ class Device(Hashable, Protocol):
 
     def synchronize(self) -> None: ...
 
-    def compile(self, source: Source, parameters: Sequence[Parameter]) -> Any: ...
-
-    def ptx(self, compiled: Any) -> str | None: ...
-
-    def launcher(self, compiled: Any, layout: Layout) -> Callable[..., None]: ...
+    def compile(self, source: Source, parameters: Sequence[Parameter]) -> Function: ...
 
     def pointer(self, address: int, dtype: DType, low: int, high: int) -> Any:
         """The kernel argument for an address, in an array that lies from `low` up to `high`."""
@@ -64,19 +80,18 @@ class Device(Hashable, Protocol):
 def open_device() -> Device:
     """The device of this process: the GPU that is current when it is first asked for."""
     try:
-        version("numba-cuda")  # `import numba.cuda` alone would find Numba's retired target
-        from numba import cuda
-    except (PackageNotFoundError, ImportError) as error:
+        release = version("numba-cuda")  # `numba.cuda` alone might be Numba's retired target
+        from lazyjit.backends.cuda.gpu import Gpu
+    except ImportError as error:
         raise CudaUnavailableError(
-            f'backend="cuda" needs numba-cuda ({error}). '
-            'Install the cuda extra: pip install ".[cuda]" in a checkout of lazyjit.'
+            f'backend="cuda" needs numba-cuda ({error}). {_REMEDY}'
         ) from error
-    if cuda.config.ENABLE_CUDASIM:
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"):
         from lazyjit.backends.cuda.simulator import Simulator
 
         return Simulator()
-    from lazyjit.backends.cuda.gpu import Gpu
-
+    if release.startswith("0.30.") and not hasattr(np, "row_stack"):
+        raise CudaUnavailableError(f"numba-cuda {release} needs NumPy below 2.5. {_REMEDY}")
     return Gpu()
 
 

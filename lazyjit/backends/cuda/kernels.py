@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from time import perf_counter_ns
-from typing import Any
 
 from cachetools import LRUCache
 
-from lazyjit import events, metrics
-from lazyjit.backends.cuda.device import Device
+from lazyjit import events, metrics, settings
+from lazyjit.backends.cuda.device import Device, Function
 from lazyjit.backends.cuda.layout import Form, usual_form
 from lazyjit.backends.cuda.render import parameters, render
 from lazyjit.backends.cuda.writer import routine_source
 from lazyjit.backends.interface import CompileError
 from lazyjit.ir.loops import Kernel
 
-# Each holds Numba's IR, the PTX and a loaded module. A program keeps its own alive after eviction.
+# Each holds its PTX and a loaded module. A program keeps its own alive after eviction.
 MOST_KERNELS = 512
 
 _COMPILES = metrics.counter("KernelCompile")
 _EVICTIONS = metrics.counter("KernelEviction")
 
-_compiled: LRUCache[tuple[str, Form], Any] = LRUCache(MOST_KERNELS)
+_compiled: LRUCache[tuple[str, Form], Function] = LRUCache(MOST_KERNELS)
 
 
-def compiled(kernel: Kernel, form: Form, device: Device) -> Any:
+def compiled(kernel: Kernel, form: Form, device: Device) -> Function:
     key = kernel.digest, form
     if key not in _compiled:
         start = perf_counter_ns()
@@ -38,10 +37,21 @@ def compiled(kernel: Kernel, form: Form, device: Device) -> Any:
         if len(_compiled) == _compiled.maxsize:
             _EVICTIONS.add()
         _compiled[key] = function
-        _COMPILES.add()
+        is_new = function.was_compiled
+        _COMPILES.add(is_new)
+        if settings.current().cache_dir and not device.simulated:
+            metrics.counter("PersistentCacheMiss" if is_new else "PersistentCacheHit").add()
         if events.wanted():
-            events.emit(events.KernelBuilt(kernel.digest, "compiled", start, perf_counter_ns()))
+            end = perf_counter_ns()
+            events.emit(
+                events.KernelBuilt(kernel.digest, "compiled" if is_new else "disk", start, end)
+            )
     return _compiled[key]
+
+
+def clear() -> None:
+    """Forget the kernels in memory."""
+    _compiled.clear()
 
 
 def listings(kernel: Kernel, device: Device) -> dict[str, str]:
@@ -52,6 +62,6 @@ def listings(kernel: Kernel, device: Device) -> dict[str, str]:
     texts = [routine_source(routine).text for routine in source.routines.values()]
     stages = {"cuda": "\n\n".join([*texts, source.text])}
     with device.active():
-        if ptx := device.ptx(compiled(kernel, form, device)):
+        if ptx := compiled(kernel, form, device).ptx:
             stages["ptx"] = ptx
     return stages

@@ -4,24 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import isqrt, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from lazyjit.backends.cuda import atomics, survey
+from lazyjit.backends.cuda.geometry import Geometry
 from lazyjit.ir.loops import Apply, Kernel, Load, Loop, Store
-from lazyjit.ir.plan import Launch, Machine
+from lazyjit.ir.plan import Launch
 from lazyjit.ir.scalar import DType
 
 # Indices are 32-bit while every count and span is under this, which leaves room to step past one.
 NARROW_LIMIT = 2**30
-# One load at a time from each thread cannot fill the memory bus, so in a kernel of at most
-# `LIGHT_KERNEL` statements and additions a thread takes `BATCH` points, and loads them together.
+# One small load at a time from each thread cannot fill the memory bus. So a thread takes up to
+# `BATCH` points and loads them together, within these many bytes and additions in all.
 BATCH = 4
-LIGHT_KERNEL = 48
+BATCH_BYTES = 32
+BATCH_COST = 320
 # Positions that each lane should get, for a team's barriers to be worth their time.
 LANE_SHARE = 8
+# Teams that stand side by side in a warp read at least this many neighbours, a whole sector.
+FEWEST_COLUMNS = 8
+# Threads that would fill less than one part in this many of the GPU become teams.
+FEWEST_LANES = 4
+DEEPEST_BLOCK = 64  # CUDA's limit on blockDim.z
 # A scan in segments is computed twice, so fewer than this many gain nothing.
 FEWEST_SEGMENTS = 4
 # Each segment combines the totals of all before it, one after another.
@@ -30,25 +38,6 @@ MOST_SEGMENTS = 512
 SCRATCH_ALIGNMENT = 8
 
 SCRATCH = -1  # the slot of the memory that one launch's passes share
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """The size of a GPU. The first two are powers of two."""
-
-    warp: int
-    block: int  # threads in a block
-    resident: int  # threads that it runs at once
-    waves: int  # a launch has up to this many times as many, to even out the last of them
-
-    @property
-    def machine(self) -> Machine:
-        # Registers cannot hold a row, and reading it again finds it in the cache.
-        return Machine(
-            longest_kept_row=0,
-            block_elements=self.block * LANE_SHARE,
-            busy_grid=self.resident // LANE_SHARE,
-        )
 
 
 class Form(NamedTuple):
@@ -82,7 +71,7 @@ class Layout:
 
     form: Form
     blocks: int
-    threads: tuple[int, int]
+    threads: tuple[int, int, int]  # teams side by side, their lanes, and teams one after another
     pointers: tuple[Pointer, ...]
     words: tuple[Pointer, ...]
     integers: tuple[int, ...]
@@ -123,9 +112,10 @@ def total_types(kernel: Kernel) -> list[DType]:
 def batch(kernel: Kernel) -> int:
     if kernel.ordered or not kernel.grid or survey.find(Loop, kernel):
         return 1
-    statements = kernel.levels[1:]
-    weight = sum(s.routine.cost if isinstance(s, Apply) else 1 for ss in statements for s in ss)
-    return BATCH if weight <= LIGHT_KERNEL else 1
+    statements = list(chain(*kernel.levels[1:]))
+    cost = sum(s.routine.cost if isinstance(s, Apply) else 1 for s in statements)
+    loaded = sum(load.dtype.itemsize for load in survey.find(Load, kernel.levels[-1]))
+    return max(1, min(BATCH, BATCH_BYTES // max(loaded, 1), BATCH_COST // max(cost, 1)))
 
 
 def usual_form(kernel: Kernel) -> Form:
@@ -149,7 +139,8 @@ def lay_out(launch: Launch, spans: Sequence[Span], geometry: Geometry) -> Layout
         team=_wants_teams(launch, points, geometry),
         serial=kernel.ordered and not _scatters_in_parallel(launch),
     )
-    lanes = _lanes(launch, points, geometry) if form.team else 1
+    abreast = form.team and _teams_stand_abreast(kernel)
+    lanes = _lanes(launch, points, abreast, geometry) if form.team else 1
     integers, scratch = [*sizes, points], 0
     phases: tuple[int, ...] = (WRITE,)
     segments = 1
@@ -168,12 +159,16 @@ def lay_out(launch: Launch, spans: Sequence[Span], geometry: Geometry) -> Layout
         scratch = reach[number] * form.index_type.itemsize
         phases = (CLEAR, CLAIM, WRITE)
     if form.serial:
-        threads, per_block = (1, 1), max(points, 1)
+        threads, per_block = (1, 1, 1), max(points, 1)
+    elif abreast:
+        per_block = geometry.block // lanes
+        threads = per_block, lanes, 1
     elif form.team:
-        per_block = 1 if segments > 1 or _teams_diverge(kernel) else geometry.block // lanes
-        threads = lanes, per_block
+        alone = segments > 1 or _teams_diverge(kernel)
+        per_block = 1 if alone else min(geometry.block // lanes, DEEPEST_BLOCK)
+        threads = 1, lanes, per_block
     else:
-        threads, per_block = (geometry.block, 1), geometry.block * batch(kernel)
+        threads, per_block = (geometry.block, 1, 1), geometry.block * batch(kernel)
     most_blocks = geometry.waves * geometry.resident // prod(threads)
     blocks = max(1, min(-(-points * segments // per_block), most_blocks))
     phases = phases if points else ()
@@ -215,8 +210,16 @@ def _wants_teams(launch: Launch, points: int, geometry: Geometry) -> bool:
         return False
     if points < geometry.warp or _loops_run_along_memory(kernel):
         return True
+    if _teams_stand_abreast(kernel):
+        return points * FEWEST_LANES <= geometry.resident
     # A team's reads would be scattered, but that is better than leaving most of the GPU idle.
     return points * geometry.warp <= geometry.resident and not survey.divisible_scan(kernel)
+
+
+def _teams_stand_abreast(kernel: Kernel) -> bool:
+    """Whether neighbouring threads should be in different teams, as for the sums of columns."""
+    along = usual_form(kernel).team or _loops_run_along_memory(kernel)
+    return not (along or _teams_diverge(kernel) or survey.divisible_scan(kernel))
 
 
 def _loops_run_along_memory(kernel: Kernel) -> bool:
@@ -231,10 +234,16 @@ def _loops_run_along_memory(kernel: Kernel) -> bool:
     return votes > 0
 
 
-def _lanes(launch: Launch, points: int, geometry: Geometry) -> int:
-    row = _longest_row(launch)
-    wanted = max(geometry.warp, row // LANE_SHARE, geometry.resident // max(points, 1))
-    return 1 << (max(1, min(wanted, row, geometry.block)) - 1).bit_length()
+def _lanes(launch: Launch, points: int, abreast: bool, geometry: Geometry) -> int:
+    row, filling = _longest_row(launch), geometry.resident // max(points, 1)
+    if abreast:
+        columns = _power_of_two(min(points, FEWEST_COLUMNS, geometry.warp))
+        return _power_of_two(min(filling, row, geometry.block // columns))
+    return _power_of_two(min(max(geometry.warp, row // LANE_SHARE, filling), row, geometry.block))
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (max(1, least) - 1).bit_length()
 
 
 def _teams_diverge(kernel: Kernel) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from lazyjit import metrics
 from lazyjit.backends.cuda.device import Device
@@ -13,6 +15,8 @@ SMALLEST_BLOCK = 512
 SIZE_BITS = 4
 # Idle memory is kept from other libraries on the same GPU.
 IDLE_SHARE = 0.25
+
+Made = TypeVar("Made")
 
 _ALLOCATIONS = metrics.counter("DeviceAllocation")
 
@@ -48,11 +52,16 @@ class Pool:
             return Block(self, size, *self._idle[size].pop())
         except LookupError:
             _ALLOCATIONS.add()
+        return Block(self, size, *self.making_room(lambda: self._device.allocate(size)))
+
+    def making_room(self, allocate: Callable[[], Made]) -> Made:
+        """If an allocation fails, whoever makes it, free all that is unused and try once more."""
         try:
-            return Block(self, size, *self._device.allocate(size))
+            return allocate()
         except MemoryError:
+            gc.collect()
             self._idle.clear()
-        return Block(self, size, *self._device.allocate(size))
+        return allocate()
 
     def give(self, size: int, owner: Any, address: int) -> None:
         if size > self._most_idle:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, takewhile
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from lazyjit.ir import loops
 from lazyjit.ir.loops import Address, Amount, Carry, Fold, Kernel, Loop, Statement, Store
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType, Scalar, where
+
+EARLY_LOADS = 8  # each holds a register until it is used
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,13 @@ def _amount(amount: Amount) -> str:
     return str(amount) if isinstance(amount, int) else f"n{amount.number}"
 
 
+def _loads_first(body: Sequence[Statement]) -> list[Statement]:
+    """Start the first few loads at once: the compiler moves none up past a division's branch."""
+    plain = takewhile(lambda statement: not isinstance(statement, Store | Loop), body)
+    early = [s for s in plain if isinstance(s, loops.Load) and not s.address.lookups][:EARLY_LOADS]
+    return [*early, *(statement for statement in body if statement not in early)]
+
+
 def _compensated_sum(dtype: DType) -> Routine:
     """Kahan's step, from a sum, its excess and an addend: the error does not grow with length."""
 
@@ -99,20 +108,24 @@ class _Renderer:
         *hoisted, innermost = self.kernel.levels
         self.statements(hoisted[0] if hoisted else (), [outer])
         if self.form.team:
-            writer.line("lane, lanes = index(cuda.threadIdx.x), index(cuda.blockDim.x)")
-            writer.line("bench = index(cuda.threadIdx.y * lanes)")
-            writer.line("seat = index(bench + lane)")
-            writer.line("first = index(cuda.blockIdx.x * cuda.blockDim.y)")
-            writer.line("stride = index(cuda.gridDim.x * cuda.blockDim.y)")
-            offsets = ["cuda.threadIdx.y"]
+            writer.line("lane, lanes = index(cuda.threadIdx.y), index(cuda.blockDim.y)")
+            writer.line("pitch = index(cuda.blockDim.x)")
+            writer.line("bench = index(cuda.threadIdx.x + pitch * lanes * cuda.threadIdx.z)")
+            writer.line("seat = index(bench + pitch * lane)")
+            writer.line("team = index(cuda.threadIdx.x + pitch * cuda.threadIdx.z)")
+            writer.line("teams = index(pitch * cuda.blockDim.z)")
+            writer.line("first = index(cuda.blockIdx.x * teams)")
+            writer.line("stride = index(cuda.gridDim.x * teams)")
+            offsets = ["team"]
         else:
             writer.line("first = index(cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x)")
             writer.line("stride = index(cuda.gridDim.x * cuda.blockDim.x)")
             offsets = [f"{k} * stride" for k in range(layout.batch(self.kernel))]
         writer.line(f"end = {'index(points * segments)' if self.segmented else 'points'}")
+        body = [*chain(*hoisted[1:]), *innermost]
         with writer.block("while first < end"):
             scopes = [self.point(outer, offset) for offset in offsets]
-            self.statements([*chain(*hoisted[1:]), *innermost], scopes, together=self.form.team)
+            self.statements(_loads_first(body), scopes, together=self.form.team)
             writer.line(f"first = index(first + {len(offsets)} * stride)")
 
     def point(self, outer: _Scope, offset: str) -> _Scope:

@@ -19,15 +19,18 @@ import numpy as np
 from numba import cuda
 
 from lazyjit.backends.cuda.functions import Linker
-from lazyjit.backends.cuda.layout import Geometry, Layout
+from lazyjit.backends.cuda.geometry import Geometry
+from lazyjit.backends.cuda.layout import Layout
 from lazyjit.backends.cuda.render import Parameter
 from lazyjit.backends.cuda.writer import Source
 from lazyjit.ir.scalar import DType
 
 # A thread costs a fraction of a millisecond. This is the least that still has several teams in a
 # block, several rounds in a fold and several segments in a scan.
-GEOMETRY = Geometry(warp=2, block=4, resident=16, waves=1)
+GEOMETRY = Geometry(resident=16, warp=2, block=4, waves=1)
 CAPACITY = 2**30
+
+_one_kernel = threading.Lock()  # the simulator's state is global
 
 
 class _Libdevice:
@@ -77,6 +80,23 @@ class _Pointer:
         self._elements[self._place(index)] = value
 
 
+class _Function:
+    ptx = None
+    was_compiled = True
+
+    def __init__(self, kernel: Any, parameters: Sequence[Parameter]) -> None:
+        self._kernel, self._parameters = kernel, parameters
+
+    def launch(self, layout: Layout, arguments: Sequence[Any]) -> None:
+        typed = [
+            argument if parameter.is_pointer else parameter.dtype.type(argument)
+            for argument, parameter in zip(arguments, self._parameters, strict=True)
+        ]
+        # NumPy's scalars warn where a GPU's wrap or overflow, and errstate is per thread.
+        with _one_kernel, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            self._kernel[layout.blocks, layout.threads](*typed)
+
+
 class Simulator:
     name = "Numba's CUDA simulator (NUMBA_ENABLE_CUDASIM)"
     number = 0
@@ -93,7 +113,6 @@ class Simulator:
             "THREADS": GEOMETRY.block,
         }
         self._linker = Linker(intrinsics, device_function=lambda function: function)
-        self._one_kernel = threading.Lock()  # the simulator's state is global
 
     def active(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -116,28 +135,8 @@ class Simulator:
     def synchronize(self) -> None:
         """Nothing is ever pending."""
 
-    def compile(self, source: Source, parameters: Sequence[Parameter]) -> Any:
-        return cuda.jit(self._linker.link(source)), parameters
-
-    def ptx(self, compiled: Any) -> None:
-        return None
-
-    def launcher(self, compiled: Any, layout: Layout) -> Callable[..., None]:
-        kernel, parameters = compiled
-
-        def launch(*arguments: Any) -> None:
-            typed = [
-                argument if parameter.is_pointer else parameter.dtype.type(argument)
-                for argument, parameter in zip(arguments, parameters, strict=True)
-            ]
-            # NumPy's scalars warn where a GPU's wrap or overflow, and errstate is per thread.
-            with (
-                self._one_kernel,
-                warnings.catch_warnings(action="ignore", category=RuntimeWarning),
-            ):
-                kernel[layout.blocks, layout.threads](*typed)
-
-        return launch
+    def compile(self, source: Source, parameters: Sequence[Parameter]) -> _Function:
+        return _Function(cuda.jit(self._linker.link(source)), parameters)
 
     def pointer(self, address: int, dtype: DType, low: int, high: int) -> _Pointer:
         return _Pointer(address, dtype, low, high)

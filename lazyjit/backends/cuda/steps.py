@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, Protocol
 
 import numpy as np
 
 from lazyjit import metrics
-from lazyjit.backends.cuda import kernels
+from lazyjit.backends.cuda import callers, kernels
 from lazyjit.backends.cuda.atomics import word_type
 from lazyjit.backends.cuda.device import Device
 from lazyjit.backends.cuda.layout import Span, lay_out
@@ -35,7 +34,7 @@ class KernelStep:
     def __init__(self, launch: Launch, spans: Sequence[Span], device: Device) -> None:
         self._device, self._scalars = device, launch.scalars
         self._layout = layout = lay_out(launch, spans, device.geometry)
-        self._launch = device.launcher(kernels.compiled(launch.kernel, layout.form, device), layout)
+        self._function = kernels.compiled(launch.kernel, layout.form, device)
         self.scratch = layout.scratch
 
     def run(self, slots: Slots, parts: Parts) -> None:
@@ -54,7 +53,7 @@ class KernelStep:
             arguments.append(skew // dtype.itemsize)
         scalars = [parts[number][part] for number, part in self._scalars]
         for phase in layout.phases:
-            self._launch(*arguments, *layout.integers, phase, *scalars)
+            self._function.launch(layout, (*arguments, *layout.integers, phase, *scalars))
             _LAUNCHES.value += 1
 
 
@@ -95,10 +94,14 @@ class CublasStep:
     def run(self, slots: Slots, parts: Parts) -> None:
         cupy, step = import_module("cupy"), self._step
         with cupy.cuda.Stream.null:
-            out, a, b = (cupy.asarray(view(w, slots)) for w in (step.out, *step.operands))
+            out, a, b = (callers.as_cupy(view(w, slots)) for w in (step.out, *step.operands))
             cupy.matmul(a, b, out=out)
 
 
 @cache
 def _has_cupy() -> bool:
-    return find_spec("cupy") is not None
+    try:
+        import_module("cupy")
+    except ImportError:  # absent, or built for another CUDA
+        return False
+    return True

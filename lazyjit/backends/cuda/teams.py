@@ -1,8 +1,8 @@
 """Folds and scans across a team of threads, through shared memory.
 
-A team is a row of a block: `lanes` threads, a power of two, of which this one is `lane`. It has
-`seat` in each shared array, and its team's seats start at `bench`. Every thread of the block must
-reach this code, for it holds barriers.
+A team is `lanes` threads of a block, a power of two, of which this one is `lane`. It has `seat` in
+each shared array, where its team's seats start at `bench` and are `pitch` apart. Every thread of
+the block must reach this code, for it holds barriers.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def fold(writer: Writer, partials: Sequence[Partial]) -> None:
         step = writer.let("index(lanes >> 1)", "step")
         with writer.block(f"while {step} > 0"):
             with writer.block(f"if lane < {step}"):
-                others = iter(_read(writer, arrays, f"seat + {step}"))
+                others = iter(_read(writer, arrays, f"seat + pitch * {step}"))
                 for combine, names in group:
                     operands = names + [next(others) for _ in names]
                     writer.assign(names, writer.apply(combine, operands))
@@ -50,13 +50,13 @@ def scan(writer: Writer, partial: Partial, last: str) -> tuple[list[str], list[s
     step = writer.let("index(1)", "step")
     with writer.block(f"while {step} < lanes"):
         with writer.block(f"if lane >= {step}"):
-            earlier = _read(writer, arrays, f"seat - {step}")
+            earlier = _read(writer, arrays, f"seat - pitch * {step}")
             writer.assign(variables, writer.apply(combine, earlier + variables))
         writer.line(BARRIER)
         _publish(writer, arrays, variables)
         writer.line(f"{step} = index({step} << 1)")
-    running = _read(writer, arrays, f"bench + min(lane, {last})")
-    total = _read(writer, arrays, f"bench + {last}")
+    running = _read(writer, arrays, f"bench + pitch * min(lane, {last})")
+    total = _read(writer, arrays, f"bench + pitch * {last}")
     writer.line(BARRIER)
     return running, total
 
