@@ -23,8 +23,9 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit.frontend.methods import Flags
 from lazyjit.tracing import containers, helpers
-from lazyjit.tracing.session import Session, Store
+from lazyjit.tracing.session import Place, Session, Store
 from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol
 from lazyjit.tracing.tape import Variable
 from lazyjit.tracing.values import (
@@ -47,6 +48,8 @@ _SETTERS = (object.__setattr__, SimpleNamespace.__setattr__)
 _FIELD = type(namedtuple("_", "field").field)
 _C_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 _BUILTINS = vars(builtins)
+DRAW_OUTSIDE = "draw them outside, and pass them in"
+_OF_THE_TYPE = ("dtype", "ndim", "shape", "size")  # a scalar's value does not decide these
 
 
 def _is_data_descriptor(found: Any) -> bool:
@@ -58,24 +61,43 @@ def is_ordinary(kind: type) -> bool:
     return kind.__getattribute__ in _GETTERS
 
 
+def is_random(value: Any) -> bool:
+    return str(type(value).__module__).startswith("numpy.random.")
+
+
 def is_computed(kind: type, name: str) -> bool:
     """Whether assigning to the attribute runs a descriptor other than a slot."""
     found = lookup(kind, name)
     return _is_data_descriptor(found) and type(found) is not MemberDescriptorType
 
 
+def _home(holder: Any, name: str) -> Place:
+    """Where an attribute is kept, which hooked code may also reach through `vars(holder)`."""
+    kind = type(holder)
+    if issubclass(kind, type) or not kind.__dictoffset__ or _is_data_descriptor(lookup(kind, name)):
+        return id(holder), name
+    return id(_namespace(holder)), name
+
+
+def _is_waiting(session: Session, holder: Any, name: str) -> bool:
+    return bool(session.stores) and _home(holder, name) in session.stores
+
+
 def load(session: Session, holder: Any, name: str) -> Any:
     """Read an attribute that is known to run nobody's code."""
-    place = id(holder), name
-    if place in session.stores:
-        return session.stores[place].value
+    if _is_waiting(session, holder, name):
+        return session.stored(_home(holder, name), holder)
+    place, kind = (id(holder), name), type(holder)
     value = getattr(holder, name)
     if holder not in session.outside:
         return value
     held = session.recall(place, value)
     if held is MISSING:
         code = session.tape.dotted("{}", name)
-        if lookup(type(holder), "__getattr__") is not MISSING:  # which a guard must not run
+        # Were the attribute deleted, a guard must run neither a cached property nor `__getattr__`.
+        if hasattr(type(lookup(kind, name)), "__get__") and _home(holder, name) != place:
+            code = f"{{}}.__dict__[{session.tape.literal(name)}]"
+        elif lookup(kind, "__getattr__") is not MISSING and not issubclass(kind, type):
             code = f"object.__getattribute__({{}}, {session.tape.literal(name)})"
         held = session.load(place, value, session.origin(holder), code, f"{{}}.{name}")
     return held
@@ -92,9 +114,13 @@ def attribute(session: Session, holder: Any, name: str) -> Any:
     elif kind is ModuleType:
         found = vars(holder).get(name, MISSING)
         value = found if found is MISSING else from_global(session, found, vars(holder), name)
+    elif kind is Flags:
+        value = getattr(holder, name)
+    elif kind is Symbol and name in _OF_THE_TYPE:
+        value = getattr(holder.value, name)
     elif kind is Symbol or kind is Conversion:
         value = getattr(containers.plain(session, holder), name)
-    elif kind in ATOMS or kind in CONTAINERS or kind in LIMITS or kind is slice:
+    elif kind in ATOMS or kind in CONTAINERS or kind in LIMITS or kind in (slice, np.ufunc):
         value = getattr(holder, name)
     elif kind is super:
         value = _of_class(session, holder.__self__, name, holder.__thisclass__)
@@ -113,9 +139,7 @@ def _of_lazy(array: Any, name: str) -> Any:
     found = getattr(array.__class__, name, MISSING)
     if type(found) in _C_METHODS:
         return MISSING if name.startswith("__") else ArrayMethod(array, name)
-    if found is MISSING:
-        raise AttributeError(f"'numpy.{array.__class__.__name__}' object has no attribute {name!r}")
-    return MISSING if name.startswith("__") else getattr(array, name)
+    return MISSING if found is MISSING or name.startswith("__") else getattr(array, name)
 
 
 def _of_type(session: Session, kind: type, name: str) -> Any:
@@ -139,6 +163,11 @@ def _of_instance(session: Session, holder: Any, name: str) -> Any:
     if name == "__class__" and lookup(kind, name) is vars(object)[name]:
         return kind
     found = lookup(kind, name)
+    if issubclass(kind, np.ndarray) and callable(found):
+        containers.count_left_to_numpy(name, holder)
+    if is_random(holder) and callable(found):
+        session.tape.forbid(f"{name}() draws random numbers", DRAW_OUTSIDE)
+        return getattr(holder, name)
     if type(found) is _FIELD and is_tuple(kind):
         return containers.element(session, holder, kind._fields.index(name))
     if type(found) is MemberDescriptorType or (kind is FunctionType and name == "__name__"):
@@ -147,7 +176,7 @@ def _of_instance(session: Session, holder: Any, name: str) -> Any:
         return MISSING
     if not _is_data_descriptor(found):
         own = _namespace(holder)
-        if name in own or (id(holder), name) in session.stores:
+        if name in own or _is_waiting(session, holder, name):
             return load(session, holder, name)
         if found is not MISSING and (variable := session.origin(holder)) and own is not _NO_DICT:
             test = f"{session.tape.literal(name)} not in {variable.name}.__dict__"
@@ -189,7 +218,7 @@ def _of_class(session: Session, holder: Any, name: str, after: type | None = Non
         # An AttributeError inside a property falls back on `__getattr__`.
         if not is_hookable or lookup(kind, "__getattr__") is not MISSING:
             return MISSING
-        getter = helpers.with_hooks(session, getter)
+        getter = helpers.with_hooks(session, getter, 1)
         return MISSING if getter is None else getter(holder)
     return MethodType(value, holder) if binds else value
 
@@ -204,7 +233,7 @@ def has_attribute(session: Session, holder: Any, name: str) -> Any:
         return MISSING
     if hasattr(type(found), "__get__") and type(found) not in (FunctionType, MemberDescriptorType):
         return MISSING
-    if (id(holder), name) in session.stores:
+    if _is_waiting(session, holder, name):
         return True
     outcome = hasattr(holder, name)
     if variable := session.origin(holder):
@@ -231,9 +260,10 @@ def set_attribute(session: Session, holder: Any, name: str, value: Any) -> None:
         code = f"{target} = {{}}"
         if target.startswith("getattr("):
             code = f"set{target[3:-1]}, {{}})"
-        session.store(
-            (id(holder), name), Store(holder, partial(setattr, holder, name), code, value)
-        )
+        place = _home(holder, name)
+        session.store(place, Store(holder, partial(setattr, holder, name), code, value))
+        if place[0] != id(holder) and name not in _namespace(holder):
+            session.grown.add(place[0])
 
 
 def from_global(session: Session, value: Any, namespace: dict[str, Any], name: str) -> Any:

@@ -45,7 +45,7 @@ Keywords = dict[str, Any]
 _DEEPEST_HELPERS = 64
 
 # Functions of numbers, which a replay repeats on new ones. `math` and `cmath` are such too.
-_NUMERIC = {abs, complex, float, int, pow, round, np.clip, np.round, np.sinc, *NUMBERS}
+_NUMERIC = {abs, complex, float, int, pow, round, np.clip, np.isclose, np.round, np.sinc, *NUMBERS}
 # Other functions that depend on their plain arguments alone, and change nothing.
 _PURE = {
     *(bin, chr, divmod, format, frozenset, hex, issubclass, ord, range, repr, set, slice, str),
@@ -54,6 +54,8 @@ _PURE = {
 }
 # These, given a lazy value, go to its special methods.
 _ON_ARRAYS = {abs, complex, divmod, float, int, pow, range, round}
+# These are a hundred times quicker on a long run of numbers than their stand-ins.
+_ITERATING = {all, any, list, max, min, sorted, sum, tuple}
 # Where a NumPy function or method takes a number as an operand, which may then stay symbolic.
 _OPERANDS: dict[Any, set[int | str]] = {
     np.where: {0, 1, 2},
@@ -65,7 +67,16 @@ _OPERANDS: dict[Any, set[int | str]] = {
     np.fill_diagonal: {1},
     np.array: {0},
     np.asarray: {0},
-    np.interp: {0},
+    np.append: {1},
+    np.interp: {0, "left", "right"},
+    np.isclose: {0, 1},
+    np.linspace: {0, 1, "start", "stop"},
+    np.pad: {"constant_values"},
+    np.polyval: {1},
+    np.searchsorted: {1},
+    np.select: {1, 2, "default"},
+    "at": {2},
+    "outer": {0, 1},
 }
 _METHODS = (MethodType, BuiltinFunctionType)
 _EVERY_POSITION = set(range(3))
@@ -92,10 +103,10 @@ def prepare(
 ) -> Prepared:
     if not hooks.is_over and (prepared := _known(hooks, function, args, kwargs, streams)):
         return prepared
-    reason = "a call" if hooks.is_over else f"{name_of(function)}() is foreign code"
+    reason = "a call" if hooks.is_over else f"{name_of(function)}() cannot be traced"
     if not hooks.is_over and _draws_numbers(hooks, function, args, kwargs):
         hooks.recorder.settle()
-        hooks.tape.forbid(f"{function.__name__}() draws random numbers", "pass them in instead")
+        hooks.tape.forbid(f"{function.__name__}() draws random numbers", attributes.DRAW_OUTSIDE)
         values = [function, *plain(hooks, [*args, *kwargs.values()])]
     else:
         values = list(hooks.hand_over([function, *args, *kwargs.values()], reason))
@@ -106,10 +117,9 @@ def prepare(
 def _draws_numbers(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> bool:
     """Whether it is NumPy's generator given no array, so that nothing pending need be computed."""
     owner = getattr(function, "__self__", None) if type(function) in _METHODS else None
-    is_random = type(owner).__module__.startswith("numpy.random.")
     given = (*args, *kwargs.values())
     return (
-        is_random
+        attributes.is_random(owner)
         and all(type(value) is not list for value in given)
         and plain(hooks, given) is not MISSING
     )
@@ -149,9 +159,9 @@ def _known(
 
 def _helper(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> Prepared | None:
     hooks.tick()
-    if hooks.depth >= _DEEPEST_HELPERS or hooks.is_over:
+    if hooks.depth >= _DEEPEST_HELPERS or hooks.is_over or Stream in map(type, args):
         return None
-    copy = helpers.with_hooks(hooks, function)
+    copy = helpers.with_hooks(hooks, function, len(args))
     if copy is None:
         return None
     hooks.depth += 1
@@ -192,13 +202,15 @@ def _library(
     """A function or class that is known by its identity."""
     if function is super:
         return Callee.NOTHING, partial(super, *args, **kwargs)
+    is_math = type(function) is BuiltinFunctionType and function.__module__ in ("math", "cmath")
+    if (is_math or function in _ITERATING) and any(containers.is_bulk(hooks, a) for a in args):
+        return None
     for table in (standins.STREAMS, standins.CALLS) if streams else (standins.CALLS,):
         stand_in = table.get(function)
         if stand_in and standins.fits(stand_in, len(args), tuple(kwargs)):
             result = stand_in(hooks, *args, **kwargs)
             if result is not MISSING:
                 return _done(result if table is standins.CALLS else Stream(iter(result)))
-    is_math = type(function) is BuiltinFunctionType and function.__module__ in ("math", "cmath")
     is_numeric = is_math or function in _NUMERIC or type(function) is np.ufunc
     if not _runs_callbacks(function):
         if is_numeric and args and not kwargs and SCALARS.issuperset(map(type, args)):
@@ -212,12 +224,18 @@ def _library(
     if str(getattr(function, "__module__", "")).startswith("numpy") and any(
         type(value) in LAZY for value in args
     ):
-        frontend.note_fallback(name_of(function), "it has no compiled form")
+        name = name_of(args[0] if name_of(function) == "__call__" else function)
+        frontend.note_fallback(name, "it has no compiled form")
     return None
 
 
+def _is_ufunc_method(function: Any) -> bool:
+    return type(function) is BuiltinFunctionType and type(function.__self__) is np.ufunc
+
+
 def _runs_callbacks(function: Any) -> bool:
-    """Whether `np.frompyfunc` made it."""
+    """Whether `np.frompyfunc` made it, or the ufunc whose method it is."""
+    function = function.__self__ if _is_ufunc_method(function) else function
     return type(function) is np.ufunc and function.ntypes == 1 and "O" in function.types[0]
 
 
@@ -243,7 +261,8 @@ def _given(
 
 
 def _numpy(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> Any:
-    operands = _EVERY_POSITION if type(function) is np.ufunc else _OPERANDS.get(function, ())
+    key = function.__name__ if _is_ufunc_method(function) else function
+    operands = _EVERY_POSITION if type(function) is np.ufunc else _OPERANDS.get(key, ())
     given = _given(hooks, args, kwargs, operands)
     if given is None:
         frontend.note_fallback(function.__name__, "an argument is not plain data")

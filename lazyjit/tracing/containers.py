@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from lazyjit import frontend
-from lazyjit.frontend import LazyScalar
+from lazyjit.frontend import LazyArray, LazyScalar
+from lazyjit.frontend.methods import Flags
 from lazyjit.tracing.session import Session, Store
 from lazyjit.tracing.symbols import Conversion, Symbol
 from lazyjit.tracing.values import (
@@ -20,6 +21,7 @@ from lazyjit.tracing.values import (
     MISSING,
     Stream,
     all_atoms,
+    has_special_methods,
     is_constant,
     is_tuple,
     name_of,
@@ -27,7 +29,9 @@ from lazyjit.tracing.values import (
 
 # A longer list of numbers is data: guarding each item would cost more than a replay saves.
 _MOST_GUARDED_NUMBERS = 1024
+_MOST_UNROLLED_ELEMENTS = 256  # of an array that a builtin iterates over
 _DEEPEST_DATA = 64  # NumPy's limit on dimensions; anything deeper may well be a cycle
+_REAL_FLAGS = type(np.empty(0).flags)
 _SELF_ITERATING = frozenset({range, str, bytes})
 
 
@@ -39,6 +43,14 @@ def count_left_to_numpy(operation: str, *operands: Any) -> None:
             what = f"of dtype {operand.dtype}" if kind is np.ndarray else f"of type {kind.__name__}"
             frontend.note_fallback(operation, f"an array {what}, as laid out, is not supported")
             return
+
+
+def is_bulk(session: Session, value: Any) -> bool:
+    """Whether it holds too many numbers to take in one at a time."""
+    if type(value) in LAZY:
+        return bool(value.ndim == 1 and len(value) > _MOST_UNROLLED_ELEMENTS)
+    is_long = type(value) in (list, tuple) and len(value) > _MOST_GUARDED_NUMBERS
+    return is_long and type(value[0]) in ATOMS and value in session.outside
 
 
 def _reads_as_a_whole(session: Session, container: Any) -> None:
@@ -79,7 +91,7 @@ def element(session: Session, container: Any, key: Any) -> Any:
         return container[key]
     place = id(container), key
     if place in session.stores:
-        return session.stores[place].value
+        return session.stored(place, container)
     value = container[key]
     held = session.recall(place, value)
     if held is MISSING:
@@ -152,7 +164,8 @@ def plain(
         proxy = session.arrive(value)
         return MISSING if proxy is value else proxy
     # NumPy would call a function, but only looks at a class.
-    return value if is_constant(value) and (not arrays or isinstance(value, type)) else MISSING
+    is_allowed = is_constant(value) and (not arrays or isinstance(value, type))
+    return value if is_allowed and not has_special_methods(kind) else MISSING
 
 
 def concrete(session: Session, value: Any) -> Any:
@@ -169,9 +182,13 @@ def concrete(session: Session, value: Any) -> Any:
 def real_type(value: Any) -> type:
     """The type that the value has without the decorator."""
     kind = type(value)
+    if kind is LazyArray and type(value._storage.base) is np.memmap:
+        return np.memmap
     if kind in LAZY:
         real: type = value.__class__
         return real
+    if kind is Flags:
+        return _REAL_FLAGS
     if kind is Symbol:
         return type(value.value)
     return type(value.convert(value.scalar.dtype.type())) if kind is Conversion else kind
@@ -243,6 +260,11 @@ def _put_outside(session: Session, holder: Any, key: Any, value: Any) -> None:
     session.store((id(holder), key), Store(holder, put, code, value))
 
 
+def _is_namespace(holder: Any) -> bool:
+    """Whether it holds global variables, which Python reads before any hook can."""
+    return type(holder) is dict and "__builtins__" in holder
+
+
 def set_item(session: Session, holder: Any, key: Any, value: Any) -> None:
     kind = type(holder)
     if kind in LAZY:
@@ -252,7 +274,7 @@ def set_item(session: Session, holder: Any, key: Any, value: Any) -> None:
             holder[index] = given
             session.effort.scalars += type(given) is LazyScalar
             return
-    elif kind in (list, dict) and not session.is_over:
+    elif kind in (list, dict) and not session.is_over and not _is_namespace(holder):
         index = plain(session, key)
         if index is not MISSING and holder not in session.outside:
             holder[index] = list(iterate(session, value)) if type(index) is slice else value
@@ -327,6 +349,8 @@ def _watched(session: Session, items: Iterator[Any]) -> Iterator[Any]:
 def _by_index(session: Session, sequence: Any) -> Iterator[Any]:
     is_lazy, index = type(sequence) in LAZY, 0
     while not session.is_over:
+        if index > _MOST_UNROLLED_ELEMENTS and session.tick() and session.is_over:
+            break  # not every iteration is a loop that counts its own turns
         if index >= (len(sequence) if is_lazy else length(session, sequence)):
             return
         yield item(session, sequence, index) if is_lazy else element(session, sequence, index)
@@ -335,12 +359,12 @@ def _by_index(session: Session, sequence: Any) -> Iterator[Any]:
 
 
 def _foreign_items(session: Session, items: Iterator[Any], reason: str) -> Iterator[Any]:
-    for value in items:
-        yield session.arrive(value)
-        if session.is_over:
-            yield from items
-            return
+    while not session.is_over:
         session.hand_over([], reason)
+        if (value := next(items, MISSING)) is MISSING:
+            return
+        yield session.arrive(value)
+    yield from items
 
 
 def unpack(session: Session, value: Any, pattern: tuple[Any, ...]) -> Iterable[Any]:

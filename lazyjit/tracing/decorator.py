@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from operator import attrgetter
 from time import perf_counter_ns
 from types import MethodType
-from typing import Any, ClassVar, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from lazyjit import events, metrics, runtime, settings
 from lazyjit.events import listeners
@@ -30,6 +30,8 @@ R = TypeVar("R")
 MOST_SHORTCUTS = 32
 # Making a replay costs as much as a trace, so a function that has run out makes few more.
 _MISSES_PER_REPLAY = 16
+# After this many calls in a row have needed a new graph, planning counts as a cost of every call.
+_MOST_NOVEL_CALLS = 32
 
 _TRACES = metrics.counter("Trace")
 _EAGER_CALLS = metrics.counter("EagerCall")
@@ -46,13 +48,29 @@ class CacheInfo(NamedTuple):
     currsize: int
 
 
+def _forwarded(name: str) -> Any:
+    """One of the attributes by which `inspect` knows a function, and what kind it is."""
+    return property(
+        lambda self: getattr(self.__wrapped__, name),
+        lambda self, value: setattr(self.__wrapped__, name, value),
+    )
+
+
 class Traced(Wrapper, Generic[P, R]):
     """A function under `trace`."""
+
+    # `functools.wraps` copies `__dict__`, so the state is kept out of it.
+    __slots__ = (
+        "__dict__", "__weakref__", "_graphs", "_inner", "_misses", "_novel", "_options",
+        "_past_hits", "_pinned", "_shortcuts", "_unreplayed",
+    )  # fmt: skip
+    __code__ = _forwarded("__code__")
+    __defaults__ = _forwarded("__defaults__")
+    __kwdefaults__ = _forwarded("__kwdefaults__")
 
     __wrapped__: Callable[P, R]
     __name__: str
     __qualname__: str
-    explainer: ClassVar[Callable[..., Any]]  # `lazyjit.explain` sits above this module
 
     def __init__(self, function: Callable[P, R], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
@@ -61,9 +79,7 @@ class Traced(Wrapper, Generic[P, R]):
         self._inner = run.underlying(function)
         self._shortcuts: tuple[Shortcut, ...] = ()
         self._graphs: set[Cached] = set()
-        self._misses = self._past_hits = self._unreplayed = 0
-        if inspect.iscoroutinefunction(function) and hasattr(inspect, "markcoroutinefunction"):
-            inspect.markcoroutinefunction(self)
+        self._misses = self._past_hits = self._unreplayed = self._novel = 0
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         token = self._pinned and self._pinned.enter()
@@ -106,6 +122,7 @@ class Traced(Wrapper, Generic[P, R]):
         advice = run.Advice(
             keeps_replay=not is_full or self._misses % _MISSES_PER_REPLAY == 0,
             leaves_small_calls=self._unreplayed > 0,  # a first call often sets things up
+            known_graphs=self._graphs if self._novel >= _MOST_NOVEL_CALLS else None,
         )
         start, gave_up = perf_counter_ns() - sum(time.total for time in _OTHER_TIMES), False
         try:
@@ -117,6 +134,7 @@ class Traced(Wrapper, Generic[P, R]):
                 max(perf_counter_ns() - sum(time.total for time in _OTHER_TIMES) - start, 0)
             )
         self._unreplayed = self._unreplayed + 1 if outcome.obstacle else 0
+        self._novel = 0 if outcome.graphs <= self._graphs else self._novel + 1
         self._graphs = {cached for cached in self._graphs | outcome.graphs if not cached.evicted}
         if outcome.shortcut:
             self._add(outcome.shortcut)
@@ -180,7 +198,7 @@ class Traced(Wrapper, Generic[P, R]):
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """Make one real call, and report what was fused, what was not, and why."""
-        return Traced.explainer(self, args, kwargs)
+        return import_module("lazyjit.explain").explain(self, args, kwargs)  # a higher layer
 
     def cache_info(self) -> CacheInfo:
         replays = [shortcut for shortcut in self._shortcuts if not shortcut.obstacle]
@@ -190,7 +208,7 @@ class Traced(Wrapper, Generic[P, R]):
     def cache_clear(self) -> None:
         """Forget this function's replays, its graphs, and that it was ever left to NumPy."""
         graphs, self._graphs, self._shortcuts = self._graphs, set(), ()
-        self._misses = self._past_hits = self._unreplayed = 0
+        self._misses = self._past_hits = self._unreplayed = self._novel = 0
         for cached in graphs:
             runtime.forget(cached)
 

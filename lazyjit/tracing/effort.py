@@ -9,6 +9,7 @@ from lazyjit.tracing.tape import Obstacle, Tape
 PAYING_ELEMENTS = 4096
 # A turn of a loop under hooks costs about a quarter of a traced operation.
 _TURNS_PER_OPERATION = 4
+_OPERATIONS_PER_PLANNED_NODE = 20
 # Loops are judged this often: every few milliseconds of tracing.
 _TURNS_BETWEEN_VERDICTS = 16
 # Without a replay, small arrays lose on every operation. This many lose a few milliseconds.
@@ -32,23 +33,26 @@ class Effort:
         self.turns = 0
         self.scalars = 0  # operations on single elements
 
-    def is_small(self) -> bool:
-        """Whether NumPy would have done the work so far in less time than it took to trace."""
+    def is_small(self, planned: int = 0) -> bool:
+        """Whether NumPy is quicker than tracing the work so far, and planning so many nodes."""
         elements = self._recorder.elements + sum(array.size for _, array in self._tape.inputs)
         cost = self._recorder.operations + self.turns // _TURNS_PER_OPERATION
+        cost += planned * _OPERATIONS_PER_PLANNED_NODE
         return elements < PAYING_ELEMENTS * max(cost, 1)
 
     def turn(self) -> Obstacle | None:
         """Count a turn of a loop, or a call of a helper, and say if it is time to give up."""
         self.turns += 1
-        if self.turns % _TURNS_BETWEEN_VERDICTS or not self.may_give_up:
-            return None
-        reason = self._verdict()
+        return None if self.turns % _TURNS_BETWEEN_VERDICTS else self.verdict()
+
+    def verdict(self) -> Obstacle | None:
+        """Why it is time to give up, if it is."""
+        reason = self._reason() if self.may_give_up else None
         if reason is None or not self.is_small():
             return None
         return Obstacle(sites.site_of("loop"), *reason)
 
-    def _verdict(self) -> tuple[str, str] | None:
+    def _reason(self) -> tuple[str, str] | None:
         operations, obstacle = self._recorder.operations, self._tape.obstacle
         if self.scalars > max(_MOST_SCALAR_OPERATIONS, operations // 2):
             return "a loop works on one element at a time", _VECTORISE

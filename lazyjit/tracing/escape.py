@@ -9,6 +9,7 @@ from sys import getrefcount
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import TYPE_CHECKING, Any
 
+from lazyjit.frontend.methods import Flags
 from lazyjit.tracing.symbols import Conversion, Symbol
 from lazyjit.tracing.values import ATOMS, CONTAINERS, LAZY, ArrayMethod, Stream, all_atoms, is_tuple
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # Each hand-over looks at this many of the newest objects, which is where a loop's garbage is.
 _RECENT = 16
 _TRACKED = CONTAINERS - {tuple} | {FunctionType, CellType, MethodType, BuiltinFunctionType}
+_WRAPPED = {Conversion: "scalar", Flags: "_array", super: "__self__"}  # each holds one value
 
 
 class Outside:
@@ -74,7 +76,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if kind is list or kind is ArrayMethod or is_tuple(kind):
         return () if all_atoms(value) else list(value)
     if kind is FunctionType:
-        return value.__closure__, value.__defaults__, value.__kwdefaults__
+        return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value) or None
     if kind is CellType:
         with suppress(ValueError):
             return (value.cell_contents,)
@@ -103,14 +105,16 @@ class Escape:
             seen.add(id(value))
             if kind in LAZY:
                 self.lazies.append(value)
-            elif kind is Conversion:
-                stack.append(value.scalar)
+            elif kind in _WRAPPED:
+                stack.append(getattr(value, _WRAPPED[kind]))
             elif value not in session.outside:
                 self._holders.append(value)
                 stack += reversed(list(_parts(value)))
 
     def resolve(self, reals: Iterable[Any]) -> None:
         self._reals = dict(zip(map(id, self.lazies), reals, strict=True))
+        for holder in self._holders[::-1]:  # the innermost first, so that nothing recurses far
+            self.real(holder)
 
     def real(self, value: Any) -> Any:
         """What stands for the value outside. Mutable objects stand for themselves."""
@@ -124,6 +128,8 @@ class Escape:
         real = value
         if kind is Conversion:
             real = value.convert(self.real(value.scalar))
+        elif kind is Flags:
+            real = self.real(value._array).flags
         elif kind is ArrayMethod:
             real = getattr(self.real(value.array), value.name)
         elif kind is Stream:
@@ -132,6 +138,7 @@ class Escape:
             items = [self.real(item) for item in value]
             if any(new is not old for new, old in zip(items, value, strict=True)):
                 real = tuple.__new__(kind, items)
+            self._reals[id(value)] = real
         if real is not value:
             self._holders.append(value)  # so that its id stays its own
             self._reals[id(value)] = real
@@ -155,7 +162,7 @@ class Escape:
                 for name, item in fields(holder).items():
                     object.__setattr__(holder, name, real(item))
         for holder in holders:
-            if type(holder) not in (Conversion, ArrayMethod, Stream):
+            if type(holder) not in (Conversion, Flags, ArrayMethod, Stream):
                 self._session.outside.add(real(holder))
 
 

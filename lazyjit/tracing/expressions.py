@@ -11,7 +11,7 @@ import copy
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from lazyjit.tracing.names import Home, Names, bound
+from lazyjit.tracing.names import Home, Names, bound, captured
 
 HOOKS = "_lazyjit_hooks"
 GLOBALS = "_lazyjit_globals"
@@ -19,7 +19,7 @@ GLOBALS = "_lazyjit_globals"
 # Calls that use up their first argument, and calls that iterate over all of theirs as they are
 # iterated themselves. An iterator in such a place cannot outlive the trace, so it may stay hooked.
 _DRAINS = {"all", "any", "dict", "extend", "list", "max", "min", "prod", "sorted", "sum", "tuple"}
-_ADAPTERS = {"enumerate", "map", "zip"}
+_ADAPTERS = {"chain", "combinations", "enumerate", "map", "pairwise", "product", "reversed", "zip"}
 # pandas and numexpr look up the names in a string among their caller's variables.
 _FRAME_READERS = {"eval", "evaluate", "query"}
 
@@ -109,8 +109,8 @@ class Expressions:
             case ast.Lambda():
                 return replaced(node, args=self.signature(node.args))
             case ast.GeneratorExp():
-                shared = closure_over(self.names.mentioned(node))
-                return hook(node, "pick", 1, hook(node, "share", shared, "a generator"), node)
+                shared = self.sharing(self.names.mentioned(node), "a generator")
+                return hook(node, "pick", 1, hook(node, "share", *shared), node)
         return self._display(node)
 
     def _display(self, node: ast.expr) -> ast.expr:
@@ -153,6 +153,11 @@ class Expressions:
             return node
         return hook(node, "from_cell", node, closure_over([node.id]))
 
+    def sharing(self, names: list[str], what: str) -> tuple[Any, ...]:
+        """The arguments with which a hook makes these variables real."""
+        local = [name for name in names if self.names.home(name) is Home.LOCAL]
+        return closure_over(names), tuple(map(self.names.mangled, local)), what
+
     def _key(self, node: ast.expr) -> ast.expr:
         return node if isinstance(node, ast.Constant) else hook(node, "concrete", self.value(node))
 
@@ -166,15 +171,10 @@ class Expressions:
             iterated = 1
         args = [self._source(arg) for arg in node.args[:iterated]]
         args += [self.value(arg) for arg in node.args[iterated:]]
-        callee = self.value(node.func)
-        if (
-            name in _FRAME_READERS
-            and node.args
-            and isinstance(args[0], ast.Constant | ast.JoinedStr)
-        ):
-            everything = closure_over(sorted(self.names.own))
-            callee = hook(node, "pick", 0, callee, hook(node, "share", everything, f"{name}()"))
-        prepared = hook(node, kind, callee, *args)
+        if name in _FRAME_READERS and args and not isinstance(args[0], ast.Starred):
+            everything = sorted({*self.names.own, *self.names.loop_variables})
+            args[0] = hook(node, "expression", args[0], *self.sharing(everything, f"{name}()"))
+        prepared = hook(node, kind, self.value(node.func), *args)
         for keyword in node.keywords:
             given = self.value(keyword.value)
             given = given if keyword.arg else hook(keyword, "mapping", given)
@@ -258,20 +258,28 @@ class Expressions:
         chain = ast.IfExp(hook(node, "compare_and_hold", *operation), rest, hook(node, "held"))
         return ast.copy_location(chain, node)
 
+    def _turn(self, loop: ast.comprehension) -> ast.expr:
+        """A condition that is always true, for the start of each turn."""
+        tick, notices = hook(loop.iter, "tick"), self.notices(loop.iter, bound(loop.target))
+        return hook(loop.iter, "pick", -1, *notices, tick) if notices else tick
+
     def _comprehension(
         self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
     ) -> ast.expr:
         first = node.generators[0]
         sources = [self.iterable(first.iter, first.target)]  # evaluated in the enclosing scope
-        outer = self.names.loop_variables
-        self.names.loop_variables = outer + bound(*(loop.target for loop in node.generators))
+        outer, cells = self.names.loop_variables, captured(node)
+        self.names.loop_variables = outer | {
+            name: Home.CELL if name in cells else Home.LOCAL
+            for name in bound(*(loop.target for loop in node.generators))
+        }
         sources += [self.iterable(loop.iter, loop.target) for loop in node.generators[1:]]
         loops = [
             replaced(
                 loop,
                 target=self.target(loop.target),
                 iter=source,
-                ifs=[hook(loop.iter, "tick"), *map(self.condition, loop.ifs)],
+                ifs=[self._turn(loop), *map(self.condition, loop.ifs)],
             )
             for loop, source in zip(node.generators, sources, strict=True)
         ]

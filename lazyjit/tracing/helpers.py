@@ -38,43 +38,48 @@ def is_users(session: Session, function: FunctionType) -> bool:
     return package == session.package or not filename.startswith(_library_folders())
 
 
-def with_hooks(session: Session, function: FunctionType) -> FunctionType | None:
-    """A copy of the function that calls the session's hooks, if its source allows."""
-    copy = session.bound.get(id(function))
+def with_hooks(session: Session, function: FunctionType, given: int) -> FunctionType | None:
+    """A copy that calls the session's hooks, for a call with so many positional arguments."""
+    original = function.__code__
+    uses_defaults = given < original.co_argcount or original.co_kwonlyargcount > 0
+    copy = session.bound.get((id(function), uses_defaults))
     if copy is not None:
         return copy
-    code = hooked(function.__code__)
+    code = hooked(original)
     if not isinstance(code, CodeType):
         return None
     defaults, keyword_defaults = function.__defaults__, function.__kwdefaults__
     is_outside = function in session.outside
     if is_outside:
-        defaults, keyword_defaults = _load_parts(session, function)
+        _guard_code(session, function)
+        if uses_defaults:
+            defaults = _load_defaults(session, function, "__defaults__")
+            defaults = defaults and tuple(defaults)
+            keyword_defaults = _load_defaults(session, function, "__kwdefaults__")
     copy = FunctionType(code, function.__globals__, None, defaults, function.__closure__)
     copy.__qualname__ = function.__qualname__  # errors about arguments give it
     copy.__kwdefaults__ = {**(keyword_defaults or {}), HOOKS: session, GLOBALS: copy.__globals__}
     if is_outside:
-        session.bound[id(function)] = copy
+        session.bound[id(function), uses_defaults] = copy
     return copy
 
 
-def _load_parts(session: Session, function: FunctionType) -> tuple[Any, Any]:
-    """Guard all that decides what an outside function does, and return its defaults."""
+def _load_defaults(session: Session, function: FunctionType, name: str) -> Any:
+    value, code = getattr(function, name), f"{{}}.{name}"
+    held = session.load((id(function), name), value, session.origin(function), code, code)
+    return held and containers.opened(session, held)
+
+
+def _guard_code(session: Session, function: FunctionType) -> None:
+    """Guard what an outside function runs, and take in the cells that it closes over."""
     tape, variable = session.tape, session.origin(function)
-
-    def part(name: str) -> Any:
-        value = getattr(function, name)
-        held = session.load((id(function), name), value, variable, f"{{}}.{name}", f"{{}}.{name}")
-        return held and containers.opened(session, held)
-
     if variable is None:
         session.fix(function)
     else:
-        for name in ("__code__", "__globals__"):
+        # A function that the replay itself keeps cannot come to have other globals.
+        for name in ("__code__", "__globals__") if variable.parent else ("__code__",):
             test = f"{variable.name}.{name} is {tape.literal(getattr(function, name))}"
             tape.require_that(test, variable, "is another function now")
     for index, cell in enumerate(function.__closure__ or ()):
         owner = variable and Variable(variable.name, function.__code__.co_freevars[index], variable)
         session.load((id(function), index), cell, owner, f"{{}}.__closure__[{index}]", "{}")
-    defaults = part("__defaults__")
-    return defaults and tuple(defaults), part("__kwdefaults__")

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from time import perf_counter_ns
 from types import FunctionType, TracebackType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyjit import events
+from lazyjit.frontend import sites
 from lazyjit.tracing import attributes, calls, containers, operators, values
 from lazyjit.tracing.calls import Callee
 from lazyjit.tracing.session import Session
@@ -40,9 +43,12 @@ class Hooks(Session):
     depth = 0  # of hooked calls
     prepared: Callable[[], Any] = tuple  # the call that the user's frame is about to make
     _held: Any = None
+    _timed: tuple[events.Site, int] | None = None  # a foreign call under way, and its start
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee:
         callee, self.prepared = calls.prepare(self, function, args, kwargs)
+        if events.listeners and callee is Callee.FOREIGN and not self.is_over:
+            self._timed = sites.site_of(name_of(function)), perf_counter_ns()
         return callee
 
     def stream(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee:
@@ -54,7 +60,10 @@ class Hooks(Session):
         self.prepared = tuple
         if callee is Callee.HELPER:
             self.depth -= 1
-        return self.arrive(value) if callee is Callee.FOREIGN else value
+        elif self._timed:  # timed from here, since a frame in between would be seen
+            (site, start), self._timed = self._timed, None
+            events.emit(events.ForeignCall(site, start, perf_counter_ns()))
+        return self.returned(value) if callee is Callee.FOREIGN else value
 
     def invoke(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A whole call, on behalf of a builtin."""
@@ -100,20 +109,28 @@ class Hooks(Session):
         target, key, current = fetched
         target[key] = self.in_place(current, name, operand)
 
-    def share(self, closure: FunctionType, what: str) -> None:
-        """Make some variables real, because plain Python is about to use them."""
-        self.hand_over([closure], f"{what} runs as plain Python")
+    def share(self, variables: FunctionType, unwatched: tuple[str, ...], what: str) -> None:
+        """Make some variables real, because plain Python is about to use them.
 
-    def tick(self) -> bool:
-        if not self.is_over and (why := self.effort.turn()):
-            self.give_up(why)
-        return True
+        No hook hears of assignments to the `unwatched`, so they may have turned lazy again.
+        """
+        cells = zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
+        for name, cell in cells:
+            if name in unwatched:
+                self.outside.objects.pop(id(cell), None)
+        self.hand_over([variables], f"{what} runs as plain Python")
 
-    def step(self, variables: FunctionType) -> bool:
+    def expression(self, value: Any, *sharing: Any) -> Any:
+        """The argument of a function that, given text, looks up its names in the caller's frame."""
+        if type(value) is str:
+            self.share(*sharing)
+        return value
+
+    def step(self, *sharing: Any) -> bool:
         """A loop's turn begins. If true, this one and the rest run as plain Python."""
         self.tick()
         if self.is_over:
-            self.share(variables, "a loop")
+            self.share(*sharing)
         return self.is_over
 
     def careful(self) -> _Careful:
@@ -205,7 +222,7 @@ class _Manager(_Careful):
             raise TypeError(f"{name!r} object does not support the context manager protocol")
 
     def _flush(self) -> None:
-        reason = f"entering or leaving a {name_of(self._manager)} is foreign code"
+        reason = f"entering or leaving a {name_of(self._manager)} cannot be traced"
         (self._manager,) = self.hooks.hand_over([self._manager], reason)
 
     def __enter__(self) -> Any:

@@ -54,6 +54,16 @@ def bound(*roots: ast.AST) -> list[str]:
     return sorted(names)
 
 
+def captured(root: ast.AST) -> set[str]:
+    """The names that lambdas and generator expressions under the root mention."""
+    scopes = (
+        node
+        for node in ast.walk(root)
+        if isinstance(node, ast.Lambda | ast.GeneratorExp) and node is not root
+    )
+    return {node.id for scope in scopes for node in ast.walk(scope) if isinstance(node, ast.Name)}
+
+
 def body_of(definition: Definition) -> list[ast.AST]:
     body = definition.node.body
     return list(body) if isinstance(body, list) else [body]
@@ -72,7 +82,7 @@ class Names:
         for node in in_scope(body):
             if isinstance(node, ast.Global):
                 self.own -= set(node.names)
-        self.loop_variables: list[str] = []  # of the comprehensions being rewritten
+        self.loop_variables: dict[str, Home] = {}  # of the comprehensions being rewritten
 
     def mangled(self, name: str) -> str:
         is_private = self._class and name.startswith("__") and not name.endswith("__")
@@ -80,7 +90,7 @@ class Names:
 
     def home(self, name: str) -> Home:
         if name in self.loop_variables:
-            return Home.LOCAL
+            return self.loop_variables[name]
         if self.mangled(name) in self._code.co_freevars:
             return Home.FREE
         if name not in self.own:

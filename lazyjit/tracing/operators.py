@@ -64,6 +64,8 @@ OPERATORS = {
 }
 _OPERANDS = SCALARS | LAZY
 _SEQUENCES = (list, tuple)
+_TRUTH_METHODS = ("__bool__", "__len__")
+_EXTENDING = (*_SEQUENCES, range)
 
 
 def _apply(session: Session, op: Operator, function: Callable[..., Any], *operands: Any) -> Any:
@@ -102,6 +104,8 @@ def _on_data(
     )
     if kinds[0] in (list, dict, set) and function is op.in_place:
         if kinds[0] is not list or left in session.outside or op.function is not operator.add:
+            return MISSING
+        if kinds[1] not in _EXTENDING:  # an array's `__radd__` comes before the list's `__iadd__`
             return MISSING
         left.extend(list(containers.iterate(session, operands[1])))
         return left
@@ -195,5 +199,9 @@ def truth(session: Session, value: Any) -> bool:
         if kind in CONTAINERS or is_tuple(kind):
             return containers.length(session, value) > 0
         if lookup(kind, "__len__") is MISSING:
+            if variable := session.origin(value):
+                test = " or ".join(f"hasattr({variable.name}, {n!r})" for n in _TRUTH_METHODS)
+                if lookup(kind, "__getattr__") is MISSING and not isinstance(value, type):
+                    session.tape.require_that(f"not ({test})", variable, "can be false now")
             return True
     return bool(session.foreign(bool, f"it tests the truth of a {kind.__name__}", value))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from lazyjit import metrics
+from lazyjit import events, metrics
 from lazyjit.frontend import LazyScalar
 from lazyjit.frontend.storage import overlap, span
 from lazyjit.metrics.registry import Counter
@@ -25,11 +25,13 @@ from lazyjit.tracing.tape import (
     FLAG,
     KWARGS,
     TYPE,
+    UNTIMED,
     Action,
     Obstacle,
     Step,
     Tape,
     Variable,
+    direct_entry,
 )
 from lazyjit.tracing.values import ATOMS, LAZY, all_atoms, is_constant, is_tuple, name_of
 
@@ -41,9 +43,18 @@ _GROWTH = 4
 _SMALL_INTEGER = 1024
 _MOST_SIZES = 6  # each costs every such call a tenth of a microsecond
 
+# What kept a call from being replayed may have been a phase, so one in this many tries again.
+_EAGER_RUN = 10_000
+
+# Timing a brief graph takes as long as running it, so after the first replays few are timed.
+_TIMED_REPLAYS = 256
+_TIMED_ONE_IN = 64  # a power of two
+
 _BODY = Variable("", "the function")
 _REPLAYS = metrics.counter("Replay")
 _HITS = metrics.counter("CachedCompile")
+_SYNCS = metrics.counter("Sync")
+_LAUNCHES = metrics.counter("KernelLaunch")
 
 
 class Shortcut:
@@ -56,9 +67,11 @@ class Shortcut:
         tape: Tape,
         options: Options,
         steps: Sequence[Step],
+        guards: Sequence[Step],
         body: Iterable[str],
         obstacle: Obstacle | None = None,
     ) -> None:
+        """`guards` decide as `steps` do, but quicker, and without saying what has changed."""
         self.options, self.steps = options, steps
         self.obstacle = obstacle  # why such calls are left to NumPy
         self.graphs: set[Cached] = set() if obstacle else {graph.cached for graph in tape.graphs}
@@ -68,9 +81,9 @@ class Shortcut:
             "def shortcut(options, args, kwargs):",
             f" if options is not {tape.literal(options)}{stale}: return MISS",
             " try:",
-            *(f"  {_statement(step)}" for step in steps),
+            *(f"  {_statement(step)}" for step in guards),
             " except Exception: return MISS",
-            f" {tape.literal(hits)}.value += 1",
+            f" {tape.literal(hits)}.value = hits = {tape.literal(hits)}.value + 1",
             *(f" {line}" for line in body),
         ]
         # Only what the text mentions: an unused constant might keep the user's data alive.
@@ -81,6 +94,8 @@ class Shortcut:
 
     @property
     def is_stale(self) -> bool:
+        if self.obstacle:
+            return self.hits.value > _EAGER_RUN
         return any(cached.evicted for cached in self.graphs)
 
     def diagnose(self, options: Options, args: Any, kwargs: Any) -> tuple[int, str]:
@@ -146,21 +161,48 @@ def placement(written: Sequence[int], *arrays: Any) -> list[tuple[int, int, int]
     ]
 
 
-def _require_aliasing(session: Session) -> None:
-    """Whatever is written must be shared among the inputs just as it was."""
-    tape = session.tape
+def _guards(tape: Tape, options: Options) -> list[Step]:
+    """Finish the steps, and give them with the tests of arrays as one compiled call if possible."""
     names = [variable.name for variable, _ in tape.inputs]
+    arrays = [array for _, array in tape.inputs]
     written = [index for index, name in enumerate(names) if name in tape.written]
+    overlaps, others = placement(written, *arrays), len(tape.steps)
     if written and len(names) > 1:
-        expected = placement(written, *(array for _, array in tape.inputs))
+        # Whatever is written must be shared among the inputs just as it was.
         found = f"{tape.literal(placement)}({tape.literal(written)}, {', '.join(names)})"
-        test = f"{found} == {tape.literal(expected)}"
+        test = f"{found} == {tape.literal(overlaps)}"
         tape.require_that(test, _BODY, "writes to an array that overlaps the others in another way")
+    is_compiled = tape.graphs and not any(graph.cached.failure for graph in tape.graphs)
+    if options.backend != "cpu" or not is_compiled or {*map(type, arrays)} != {np.ndarray}:
+        return tape.steps
+    from lazyjit.backends.cpu.native import array_guard  # kept out of `import lazyjit`
+
+    forms = [(array.dtype, array.shape, array.strides, array.flags.behaved) for array in arrays]
+    guard = array_guard(forms, [] if overlaps else written)
+    covered = set(names)
+    guards = [
+        step
+        for step in tape.steps[:others]
+        if not (step.is_test and step.aspect and step.variable.name in covered)
+    ]
+    guards.append(Step(f"{tape.literal(guard)}({', '.join(names)})", _BODY, True))
+    return guards + (tape.steps[others:] if overlaps else [])
+
+
+def _require_distinct_holders(session: Session) -> None:
+    """What is assigned to must not come to be read under another name."""
+    tape = session.tape
     for kind in {type(store.holder) for store in session.stores.values()}:
-        alike = [variable for variable, value in session.origins.values() if type(value) is kind]
-        if len(alike) > 1:
-            distinct = f"len({{{', '.join(f'id({v.name})' for v in alike)}}}) == {len(alike)}"
-            tape.require_that(distinct, _BODY, f"assigns to a {kind.__name__} that has two names")
+        alike = [origin for origin in session.origins.values() if type(origin[1]) is kind]
+        if len(alike) < 2:
+            continue
+        # Two objects can share one `__dict__`.
+        if kind.__dictoffset__ and len({id(vars(value)) for _, value in alike}) < len(alike):
+            tape.forbid(f"it assigns to a {kind.__name__} that shares its attributes with another")
+        part = ".__dict__" if kind.__dictoffset__ else ""
+        identities = ", ".join(f"id({variable.name}{part})" for variable, _ in alike)
+        remark = f"assigns to a {kind.__name__} that has two names"
+        tape.require_that(f"len({{{identities}}}) == {len(alike)}", _BODY, remark)
 
 
 class _Unbuildable(Exception):
@@ -253,17 +295,35 @@ def replay(session: Session, escape: Escape, result: Any, options: Options) -> S
     try:
         returned = results.code(result)
         stores = [store.code.format(results.code(store.value)) for store in session.stores.values()]
-    except _Unbuildable as error:
-        tape.forbid(f"it returns or stores {error}", "use arrays, numbers and plain containers")
+    except (_Unbuildable, RecursionError) as error:
+        what = error if isinstance(error, _Unbuildable) else "containers nested very deeply"
+        tape.forbid(f"it returns or stores {what}", "use arrays, numbers and plain containers")
         return None
-    _require_aliasing(session)
+    _require_distinct_holders(session)
+    guards = _guards(tape, options)
     if not tape.replayable:
         return None
-    body = [f"{tape.literal(_REPLAYS)}.value += 1"]
+    body = [*_counting(tape, options), *_actions(tape.actions, results.arrays), *results.lines]
+    return Shortcut(tape, options, tape.steps, guards, [*body, *stores, f"return {returned}"])
+
+
+def _counting(tape: Tape, options: Options) -> list[str]:
+    """The statements that count a replay, and that decide whether it is timed."""
+    literal = tape.literal
+    lines = [f"{literal(_REPLAYS)}.value += 1"]
     if tape.graphs:
-        body.append(f"{tape.literal(_HITS)}.value += {len(tape.graphs)}")
-    body += [*_actions(tape.actions, results.arrays), *results.lines, *stores, f"return {returned}"]
-    return Shortcut(tape, options, tape.steps, body)
+        lines.append(f"{literal(_HITS)}.value += {len(tape.graphs)}")
+    programs: list[Any] = [graph.cached.program for graph in tape.graphs if direct_entry(graph)]
+    if programs and options.verify:
+        lines.append(f"{UNTIMED} = False")
+    elif programs:
+        is_usual = f"hits > {_TIMED_REPLAYS} and hits & {_TIMED_ONE_IN - 1}"
+        lines += [
+            f"if {UNTIMED} := {is_usual} and not {literal(events.listeners)}:",
+            f" {literal(_SYNCS)}.value += {len(programs)}",
+            f" {literal(_LAUNCHES)}.value += {sum(program.launches for program in programs)}",
+        ]
+    return lines
 
 
 def eager(tape: Tape, options: Options, obstacle: Obstacle) -> Shortcut:
@@ -293,4 +353,5 @@ def eager(tape: Tape, options: Options, obstacle: Obstacle) -> Shortcut:
         and (not step.is_test or step.aspect in (TYPE, FLAG) or step.variable is CALL)
     ]
     steps += [Step(test, variable, True, remark="has grown") for variable, test in limits]
-    return Shortcut(tape, options, steps, ["return EAGER"], obstacle)
+    body = [f"return EAGER if hits <= {_EAGER_RUN} else MISS"]
+    return Shortcut(tape, options, steps, steps, body, obstacle)

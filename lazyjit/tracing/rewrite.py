@@ -15,7 +15,6 @@ from lazyjit.tracing.expressions import (
     GLOBALS,
     HOOKS,
     Expressions,
-    closure_over,
     hook,
     pattern_of,
     replaced,
@@ -41,7 +40,7 @@ class Refusal(NamedTuple):
 
 _NO_SOURCE = Refusal(
     "its source is missing, or is not what Python is running",
-    "define it in a file or a notebook cell, and keep pytest's assert statements out of it",
+    "define it in a file or a notebook cell",
     takes_lazy_arrays=True,
 )
 
@@ -160,9 +159,8 @@ class _Statements(Expressions):
                 return [_located(ast.Pass(), node)]
             case ast.Pass() | ast.Break() | ast.Continue():
                 return [node]
-        shared = closure_over(self.names.mentioned(node))
-        sharing = hook(node, "share", shared, f"a {type(node).__name__} statement")
-        return [*_run([sharing]), node, *self._arrivals(node, node)]
+        shared = self.sharing(self.names.mentioned(node), f"a {type(node).__name__} statement")
+        return [*_run([hook(node, "share", *shared)]), node, *self._arrivals(node, node)]
 
     def _arrivals(self, at: ast.AST, binder: ast.AST) -> list[ast.stmt]:
         """Tell the hooks of names that plain Python has bound."""
@@ -198,7 +196,7 @@ class _Statements(Expressions):
     def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
         """The loop keeps its plain body too, and switches to it if the trace gives up."""
         flag = next(self._temporaries)
-        step = hook(node, "step", closure_over(self.names.mentioned(node)))
+        step = hook(node, "step", *self.sharing(self.names.mentioned(node), "a loop"))
         switch = ast.NamedExpr(ast.Name(flag, ast.Store()), step)
         is_plain = ast.BoolOp(ast.Or(), [variable(flag), switch])
         plain = [_Undeclare().visit(statement) for statement in node.body]

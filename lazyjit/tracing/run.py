@@ -16,6 +16,12 @@ from lazyjit.tracing.replay import Shortcut
 from lazyjit.tracing.rewrite import Refusal
 from lazyjit.tracing.tape import ARGS, CALL, KWARGS, Obstacle
 
+_ALWAYS_NEW = Obstacle(
+    None,
+    "every call needs a new plan, which takes longer than NumPy does",
+    "pad arrays to a few shapes, and use np.where in place of masks",
+)
+
 
 class Outcome(NamedTuple):
     """What a traced call gave, and what it says about the next one."""
@@ -32,6 +38,7 @@ class Advice(NamedTuple):
 
     keeps_replay: bool
     leaves_small_calls: bool  # to NumPy, if this one cannot be replayed either
+    known_graphs: set[Cached] | None  # given once call after call has needed a new one
 
 
 def underlying(function: Any) -> FunctionType | None:
@@ -95,7 +102,7 @@ def traced(
                     del body
                 else:
                     hooks.tape.forbid(refusal.reason, refusal.remedy)
-                    result = unhooked.run(hooks, function, args, kwargs)
+                    result = unhooked.run(hooks, function, inner, args, kwargs)
                 return _finish(hooks, result, options, advice)
             except BaseException:
                 _unwind(hooks)
@@ -118,6 +125,12 @@ def _finish(hooks: Hooks, result: Any, options: Options, advice: Advice) -> Outc
     tape, effort = hooks.tape, hooks.effort
     escape = hooks.compute([result], "the function returns", final=True)
     shortcut, why = None, hooks.surrender
+    graphs = {compiled.cached for compiled in tape.graphs}
+    if advice.known_graphs is not None and effort.may_give_up and not why:
+        planned = sum(len(cached.sites) for cached in graphs - advice.known_graphs)
+        if planned and effort.is_small(planned):
+            tape.forbid(_ALWAYS_NEW.reason, _ALWAYS_NEW.remedy)
+            why = _ALWAYS_NEW
     if tape.replayable and not advice.keeps_replay:
         tape.forbid("its inputs keep changing in ways that need a new trace", "see what changed")
     if tape.replayable:
@@ -133,6 +146,5 @@ def _finish(hooks: Hooks, result: Any, options: Options, advice: Advice) -> Outc
         why = tape.obstacle._replace(reason=reason)
     if why:
         shortcut = replay.eager(tape, options, why)
-    graphs = {compiled.cached for compiled in tape.graphs}
     (real,) = hooks.commit(escape, [result])
     return Outcome(real, graphs, shortcut, tape.obstacle, hooks.surrender is not None)

@@ -10,6 +10,7 @@ import numpy as np
 
 from lazyjit import frontend, settings
 from lazyjit.frontend import Recorder
+from lazyjit.frontend.proxies import pinned
 from lazyjit.tracing.effort import Effort
 from lazyjit.tracing.escape import Escape, Outside
 from lazyjit.tracing.symbols import STAND_INS, Symbol
@@ -54,12 +55,13 @@ class Session:
         self.outside = Outside()
         self.stores: dict[Place, Store] = {}
         self.grown: set[int] = set()  # containers to which a waiting store adds an item
-        self.bound: dict[int, FunctionType] = {}  # hooked forms of outside functions
+        self.bound: dict[tuple[int, bool], FunctionType] = {}  # hooked forms of outside functions
         self.is_over = False  # after giving up or returning, every hook is plain Python
         self.surrender: Obstacle | None = None
         self.origins: dict[int, tuple[Variable, Any]] = {}
         self._loaded: dict[Place, tuple[Any, Any]] = {}
         self._adopted: dict[int, Any] = {}  # overlaps are found among the proxies that are alive
+        self._lent: list[Any] = []  # the arrays of the latest hand-over
 
     def origin(self, value: Any) -> Variable | None:
         """How a replay gets hold of an outside object."""
@@ -78,7 +80,8 @@ class Session:
     def fix(self, value: Any) -> None:
         """Make the replay depend on meeting this very object."""
         if variable := self.origin(value):
-            self.tape.require_identity(variable, value)
+            if variable.name != self.tape.literal(value):
+                self.tape.require_identity(variable, value)
         elif value in self.outside:
             self.tape.forbid("it uses an object whose origin is unknown")
 
@@ -95,6 +98,13 @@ class Session:
         else:
             self._adopted[id(proxy)] = proxy
         return proxy
+
+    def stored(self, place: Place, holder: Any) -> Any:
+        """The value of a waiting store."""
+        store = self.stores[place]
+        if store.holder is not holder:
+            self.tape.forbid("it reaches one attribute through two objects")
+        return store.value
 
     def recall(self, place: Place, value: Any) -> Any:
         """What hooked code already has for a place that holds this value, if anything."""
@@ -115,13 +125,16 @@ class Session:
         ):
             return self.arrive(value)
         code = code.replace("{}", parent.name)
-        held = self.arrive(value)
         variable = tape.variables.get(code)
         if variable is None:
             variable = tape.define(code, tape.brief(label.replace("{}", parent.label, 1)), parent)
-            self._guard(variable, value, held)
-        elif tape.replayable and type(value) not in ATOMS:
-            self.origins.setdefault(id(value), (variable, value))
+            if issubclass(type(value), np.ndarray) and id(value) not in self.origins:
+                tape.name_input(variable, value)  # adopting it may already take a view of it
+            self._guard(variable, value, held := self.arrive(value))
+        else:
+            held = self.arrive(value)
+            if tape.replayable and type(value) not in ATOMS:
+                self.origins.setdefault(id(value), (variable, value))
         if tape.replayable and type(value) in NUMBERS and type(value) not in BOOLS:
             held = Symbol(tape, variable, value)
         self._loaded[place] = value, held
@@ -131,7 +144,15 @@ class Session:
         tape, kind = self.tape, type(value)
         if kind in _SINGLETONS:
             tape.require_flag(variable, value)
-        elif kind in ATOMS or (kind is slice and is_plain_slice(value)):
+        elif kind is slice or kind is range:  # ranges that differ may be equal
+            tape.require_type(variable, value)
+            for name in ("start", "stop", "step"):
+                end = getattr(value, name)
+                if type(end) not in ATOMS:
+                    tape.forbid(f"it is given a slice of {type(end).__name__} objects")
+                held = self.load((id(value), name), end, variable, f"{{}}.{name}", f"{{}}.{name}")
+                pinned(held)
+        elif kind in ATOMS:
             tape.require_type(variable, value)
             if kind not in NUMBERS:
                 tape.require_value(variable, value)
@@ -153,7 +174,12 @@ class Session:
             self.origins[id(value)] = variable, value
             if type(held) in LAZY:
                 self.origins[id(held)] = variable, held
-                tape.add_input(variable, value)
+                if not isinstance(value, np.ndarray) and tape.replayable:
+                    value = held._storage.base  # a device array is known by its memory
+                    code = f"{tape.literal(type(value))}({variable.name})"
+                    variable = tape.define(code, variable.label, variable)
+                if isinstance(value, np.ndarray) or tape.replayable:
+                    tape.add_input(variable, value)
 
     def store(self, place: Place, store: Store) -> None:
         self.recorder.settle()
@@ -166,7 +192,16 @@ class Session:
             return values
         self.tape.forbid(reason, _FOREIGN_REMEDY)
         escape = self.compute(values, reason)
-        return self.commit(escape, values)
+        reals = self.commit(escape, values)
+        self._lent = [escape.real(lazy) for lazy in escape.lazies]
+        return reals
+
+    def returned(self, value: Any) -> Any:
+        """Take in what foreign code gave. It may have changed an array's shape or flags."""
+        while self._lent:
+            if type(array := self._lent.pop()) is np.ndarray:
+                frontend.adopt(array)
+        return self.arrive(value)
 
     def _are_real(self, values: Sequence[Any]) -> bool:
         return all_atoms(values) or all(
@@ -193,7 +228,13 @@ class Session:
 
     def foreign(self, function: Callable[..., Any], reason: str, *args: Any) -> Any:
         """Apply a function that may run anybody's code."""
-        return self.arrive(function(*self.hand_over(args, reason)))
+        return self.returned(function(*self.hand_over(args, reason)))
+
+    def tick(self) -> bool:
+        """Count a turn of a loop, or a call of a helper."""
+        if not self.is_over and (why := self.effort.turn()):
+            self.give_up(why)
+        return True
 
     def give_up(self, why: Obstacle) -> None:
         """Leave the rest of the call to NumPy."""
@@ -212,9 +253,6 @@ class Session:
         self.is_over = True
         for table in (self.stores, self.bound, self.origins, self._loaded, self._adopted):
             table.clear()
+        self._lent.clear()
         self.outside.objects.clear()
         self.tape.close()
-
-
-def is_plain_slice(value: slice) -> bool:
-    return all(end is None or type(end) is int for end in (value.start, value.stop, value.step))

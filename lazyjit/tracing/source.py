@@ -6,10 +6,11 @@ import __future__
 import ast
 import linecache
 import operator
+import sys
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, reduce
@@ -100,9 +101,11 @@ def _imports(node: ast.AST) -> Iterator[ast.stmt]:
 
 
 @lru_cache(_KEPT_FILES)
-def _parse(text: str) -> _File:
+def _parse(text: str, rewrite: Callable[[ast.Module, bytes], None] | None) -> _File:
     with _quiet():
         module = ast.parse(text)
+        if rewrite:
+            rewrite(module, text.encode())
     functions: dict[tuple[str, int], list[Function]] = defaultdict(list)
     for node in ast.walk(module):
         if isinstance(node, ast.FunctionDef):
@@ -112,15 +115,23 @@ def _parse(text: str) -> _File:
     return _File(functions, tuple(_imports(module)))
 
 
+def _pytest_rewriter(code: CodeType) -> Any:
+    """What pytest did to the `assert` statements of this code, if anything."""
+    if "@pytest_ar" in code.co_names:
+        return getattr(sys.modules.get("_pytest.assertion.rewrite"), "rewrite_asserts", None)
+    inner = (_pytest_rewriter(const) for const in code.co_consts if isinstance(const, CodeType))
+    return next(filter(None, inner), None)
+
+
 def _search(code: CodeType) -> Definition | None:
     try:
-        file = _parse("".join(linecache.getlines(code.co_filename)))
+        file = _parse("".join(linecache.getlines(code.co_filename)), _pytest_rewriter(code))
         for node in file.functions.get((code.co_name, code.co_firstlineno), ()):
             for imports in (file.imports, ()):  # a notebook compiles each statement alone
                 definition = Definition(code, node, imports)
                 if definition.compile(node) == code:
                     return definition
-    except (SyntaxError, ValueError):  # the file is no longer what was imported
+    except (SyntaxError, TypeError, ValueError):  # the file is no longer what was imported
         pass
     return None
 

@@ -26,6 +26,8 @@ MOST_STEPS = 50_000
 MOST_CONSTANT_BYTES = 4 << 20
 _LONGEST_LABEL = 80
 
+UNTIMED = "untimed"  # a replay's variable: whether this call may take the direct entries
+
 TYPE, FLAG = "type({})", "({})"  # the aspects that say what kind of call this is
 
 
@@ -69,6 +71,11 @@ class Input(NamedTuple):
     array: Any
 
 
+def direct_entry(compiled: Compiled) -> Any:
+    """The builtin that runs a brief graph with no counting or timing, if its backend has one."""
+    return getattr(compiled.cached.program, "direct", None)
+
+
 def _is_ordinary(value: Any) -> bool:
     """Whether `==` identifies it, as it does not a zero, a NaN or a complex number's parts."""
     return not isinstance(value, complex | np.complexfloating) and bool(abs(value) > 0)
@@ -95,6 +102,7 @@ class Tape(Listener):
         self.graphs: list[Compiled] = []
         self.errstates = 0  # how many `np.errstate` blocks the function is in
         self.is_careful: Callable[[], bool] = bool  # whether an error now would meet a handler
+        self.reviewer: Callable[[], object] = bool  # hears of operations that no hook sees
         self.has_effects = False
         self._literals: dict[int, str] = {}  # names by id
         self._arrays: dict[int, str] = {}  # likewise; a dead array's entry is never asked for
@@ -112,7 +120,7 @@ class Tape(Listener):
 
     def close(self) -> None:
         self.replayable = False
-        self.is_careful = bool
+        self.is_careful = self.reviewer = bool
         self.inputs.clear()
         self.symbols.clear()
 
@@ -183,12 +191,15 @@ class Tape(Listener):
             test = f"{variable.name} == {self.literal(value)}"
         self.require(test, variable, value, remark)
 
+    def name_input(self, variable: Variable, array: Any) -> None:
+        self._arrays[id(array)] = variable.name
+
     def add_input(self, variable: Variable, array: Any) -> None:
         """An array of known type, which graphs may read and write."""
         self.inputs.append(Input(variable, array))
         if not self.replayable:
             return
-        self._arrays[id(array)] = variable.name
+        self.name_input(variable, array)
         name, dtype = variable.name, self.literal(array.dtype)
         same_dtype = f"{name}.dtype is {dtype} or {name}.dtype == {dtype}"  # `is` is quicker
         self.require(same_dtype, variable, array.dtype, aspect="{}.dtype")
@@ -233,6 +244,9 @@ class Tape(Listener):
 
     # What follows is how the frontend reports to its listener.
 
+    def review(self) -> None:
+        self.reviewer()
+
     def ran(self, compiled: Compiled, captured: Capture, results: list[Any]) -> None:
         self.graphs.append(compiled)
         if not self.replayable:
@@ -247,6 +261,8 @@ class Tape(Listener):
                 targets.append("_")
                 self.written.add(self.root(self.array_name(captured.nodes[result.target].value)))
         code = f"{self.literal(compiled.run)}([{', '.join(arrays)}], [{', '.join(scalars)}])"
+        if direct := direct_entry(compiled):
+            code = f"{self.literal(direct)}({', '.join(arrays + scalars)}) if {UNTIMED} else {code}"
         self.actions.append(
             Action(f"[{', '.join(targets)}] = {code}", tuple(targets), tuple(arrays))
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 from types import (
     BuiltinFunctionType,
+    FunctionType,
     GenericAlias,
     MethodDescriptorType,
     ModuleType,
@@ -32,6 +33,7 @@ ATOMS = (
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
 LIMITS = frozenset({np.finfo, np.iinfo})
 _ROUTINES = frozenset({np.ufunc, type(np.sum), MethodDescriptorType, WrapperDescriptorType})
+_CONSTRUCTORS = ("__init__", "__new__", "__new_member__")
 
 MISSING: Any = object()  # no such attribute, or not plain data
 
@@ -61,6 +63,17 @@ def is_constant(value: Any) -> bool:
     return kind in _ROUTINES or kind in LIMITS or issubclass(kind, type | ModuleType | Enum)
 
 
+def has_special_methods(kind: type) -> bool:
+    """Whether comparing, hashing or showing an enum or a class would run its author's code."""
+    return any(
+        type(found) is FunctionType and name.startswith("__") and name not in _CONSTRUCTORS
+        for base in kind.__mro__
+        if base.__module__ not in ("abc", "builtins", "enum")
+        for name, found in vars(base).items()
+        if getattr(found, "__module__", None) != "enum"
+    )
+
+
 def is_tuple(kind: type) -> bool:
     """Whether it is `tuple`, or a named tuple that holds its items as `tuple` does."""
     return kind is tuple or (
@@ -86,11 +99,8 @@ def lookup(kind: type, name: str, after: type | None = None) -> Any:
 def name_of(value: Any) -> str:
     """What to call a function or an object in a reason."""
     if issubclass(type(value), type) or hasattr(type(value), "__call__"):  # noqa: B004
-        name = (
-            getattr(value, "__name__", None)
-            if lookup(type(value), "__getattr__") is MISSING
-            else None
-        )
+        is_safe = lookup(type(value), "__getattr__") is MISSING and type(value) is not np.vectorize
+        name = getattr(value, "__name__", None) if is_safe else None
         if isinstance(name, str):
             return name
     return type(value).__name__
@@ -99,5 +109,6 @@ def name_of(value: Any) -> str:
 class Wrapper:
     """A traced function, as hooks see it: under the same options, it is one more helper."""
 
+    __slots__ = ()
     __wrapped__: Any
     _options: dict[str, Any]

@@ -112,7 +112,13 @@ def test_it_composes_with_descriptors_and_other_callables(jit):
             return x * self.x
 
     thing, x = Thing(), data(seed=1)
-    others = [thing, thing.__call__, functools.partial(np.add, 2), doubled(lambda x: x + 1), np.sqrt]
+    others = [
+        thing,
+        thing.__call__,
+        functools.partial(np.add, 2),
+        doubled(lambda x: x + 1),
+        np.sqrt,
+    ]
     callables = [thing.inner, Thing.outer, thing.static, *map(jit, others)]
     return repeat(lambda: thing.total), [repeat(function, x) for function in callables]
 
@@ -254,8 +260,8 @@ def test_a_line_tracer_sees_every_line():
     assert lines == {2, 3, 4}
 
 
-@like_plain(Trace=4, Replay=0, Sync=4)
-def test_a_function_that_pytest_rewrote_still_fuses(jit):
+@like_plain(Trace=2, Replay=3, Sync=4)
+def test_a_function_that_pytest_rewrote_fuses_and_replays(jit):
     @jit
     def f(x, k):
         assert k > 0
@@ -263,7 +269,9 @@ def test_a_function_that_pytest_rewrote_still_fuses(jit):
         return {"y": x * 2}
 
     x = data()
-    return repeat(f, x, 2), x
+    with pytest.raises(AssertionError) as caught:
+        f(x, -1)
+    return repeat(f, x, 2), x, str(caught.value)
 
 
 SOURCELESS = """
@@ -300,7 +308,7 @@ def test_a_function_without_source_leaves_real_values(jit):
 def test_an_element_loop_without_source_gives_up(jit):
     namespace = {"__name__": __name__}
     exec(SOURCELESS, namespace)
-    return repeat(jit(namespace["loop"]), data(20_000))
+    return repeat(jit(namespace["loop"]), data(2000))
 
 
 def load(path):

@@ -1,12 +1,14 @@
 """Giving up: where tracing cannot pay, the call finishes in NumPy and later ones start there."""
 
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import lazyjit
 from lazyjit import events
+from lazyjit.tracing import replay
 from tests.tracing.helpers import N, data, like_plain, repeat
 
 TOTAL = 0.0
@@ -76,8 +78,31 @@ def test_comprehensions_and_builtins_give_up_too(jit):
 
 
 @gives_up
-def test_sum_over_the_elements_of_an_array_gives_up(jit):
-    return repeat(jit(lambda x: sum(x)), data(5000))
+def test_iteration_outside_a_loop_gives_up(jit):
+    return repeat(jit(lambda x: sum([*x])), data(5000))
+
+
+@like_plain(Trace=33, EagerCall=27, UncachedCompile=33)
+def test_calls_that_each_need_a_new_plan_go_to_numpy(jit):
+    f = jit(lambda x: x * 0.375 - 11)
+    return [f(data(N + extra)) for extra in range(60)]
+
+
+def test_a_call_left_to_numpy_is_tried_again_in_time(monkeypatch):
+    monkeypatch.setattr(replay, "_EAGER_RUN", 5)
+    state = SimpleNamespace(verbose=True)
+
+    @lazyjit.trace(backend="numpy")
+    def f(x):
+        if state.verbose:
+            print(end="")
+        return x * 2
+
+    repeat(f, data(4))
+    state.verbose = False
+    for _ in range(10):
+        f(data(4))
+    assert f.cache_info().hits == 6
 
 
 @gives_up

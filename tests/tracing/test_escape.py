@@ -46,7 +46,15 @@ def test_outside_containers_of_every_kind_get_real_values(jit):
     )
     for k in (1.0, 2.0, 3.0):
         f(data(), k, box)
-    return box.items, box.table, box.recent, box.seen, dict(box.groups), box.objects[0], box.mail.get()
+    return (
+        box.items,
+        box.table,
+        box.recent,
+        box.seen,
+        dict(box.groups),
+        box.objects[0],
+        box.mail.get(),
+    )
 
 
 @like_plain
@@ -99,7 +107,12 @@ def test_iterators_that_escape_give_real_values(jit):
     def f(x):
         parts = [x * 2, x + 1]
         y = x * 3
-        return (p + y for p in parts), zip(parts, parts, strict=True), iter(y[:3]), {"a": y}.values()
+        return (
+            (p + y for p in parts),
+            zip(parts, parts, strict=True),
+            iter(y[:3]),
+            {"a": y}.values(),
+        )
 
     return [[list(items) for items in made] for made in repeat(f, data())]
 

@@ -75,7 +75,9 @@ def test_exponents_and_narrow_integers_are_guarded(jit):
 
     floats = [power(data(40) / 7, p) for p in (1.7, 1.9, 2.0, 0.5, 2.2, 0.0)]
     ints = [attempt(power, data(40, dtype=int), p) for p in (5, 6, -1, 2)]
-    narrow = [attempt(put, data(4, dtype=np.uint8), k) for k in (1, 2, 256, -1, 3.7, 300.5, math.nan)]
+    narrow = [
+        attempt(put, data(4, dtype=np.uint8), k) for k in (1, 2, 256, -1, 3.7, 300.5, math.nan)
+    ]
     return floats, ints, narrow
 
 
@@ -361,7 +363,7 @@ def test_the_reason_for_no_replay_names_the_line():
         return y
 
     (event,) = heard(events.Unreplayable, f, data())
-    assert event.reason == "print() is foreign code"
+    assert event.reason == "print() cannot be traced"
     assert event.site[1:] == (__file__, f.__wrapped__.__code__.co_firstlineno + 3)
 
 
@@ -377,7 +379,7 @@ def test_options_and_errstate_are_guarded():
 
 
 def test_replays_are_bounded_and_a_used_one_stays():
-    f = lazyjit.trace(lambda x: x + 1, backend="numpy")
+    f = lazyjit.trace(lambda x: x + 1, backend="numpy", strict=True)  # or it would give up
     x = data()
     repeat(f, x)
     for length in range(3 * MOST_SHORTCUTS):
