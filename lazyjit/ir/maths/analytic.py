@@ -39,6 +39,10 @@ def absolute(z: Complex) -> Scalar:
     return hypot(z.real, z.imag)
 
 
+def squared_absolute(z: Complex) -> Scalar:
+    return where(_is_infinite(z), inf, muladd(z.real, z.real, z.imag * z.imag))
+
+
 def _rescaled(z: Complex) -> tuple[Complex, Scalar]:
     """z / f**2 and f, for a power of two f that keeps |z| from overflowing or being subnormal."""
     info, size = limits(z.real), abs(z.real) + abs(z.imag)

@@ -1,4 +1,4 @@
-"""Polynomials, lowest power first, constants in parts and tables. Written by `scripts/fit`."""
+"""Polynomials, lowest power first, constants and tables. Written by `scripts/fit`."""
 
 Table = dict[str, tuple[float, ...]]  # by the name of the float type
 
