@@ -11,7 +11,9 @@ from lazyjit.ir.loops import Kernel
 from lazyjit.ir.plan import Machine
 
 # Neither number may depend on the thread count, for they decide the order of a sum.
-MACHINE = Machine(longest_kept_row=LONGEST_KEPT_ROW, block_elements=16384, busy_grid=64)
+MACHINE = Machine(
+    longest_kept_row=LONGEST_KEPT_ROW, block_elements=16384, busy_grid=64, loops_in_lanes=True
+)
 
 
 class CpuBackend:

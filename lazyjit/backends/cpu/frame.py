@@ -17,20 +17,22 @@ class Frame:
     """Reads the function's first two parameters, `arguments` and `cells`.
 
     The arguments are the launch's sizes, then a cell number and a byte offset for each pointer,
-    then a cell number for each scalar. A cell holds an address, a double or an integer.
+    then a cell number for each scalar, then the points in a unit if the grid has one axis. A cell
+    holds an address, a double or an integer.
     """
 
     def __init__(self, kernel: Kernel, arithmetic: Arithmetic) -> None:
         self.arithmetic = arithmetic
         self.code = arithmetic.code
         arguments, cells, *_ = self.code.parameters
-        count = kernel.sizes + 2 * len(kernel.pointers) + len(kernel.scalars)
+        count = kernel.sizes + 2 * len(kernel.pointers) + len(kernel.scalars) + 1
         words = iter([arguments.at(k).load() for k in range(count)])
         self.sizes = {Size(k): next(words) for k in range(kernel.sizes)}
         self.pointers = [
             cells.at(next(words)).load("ptr").at(next(words), "i8") for _ in kernel.pointers
         ]
         self.scalars = [self._scalar(cells.at(next(words)), dtype) for dtype in kernel.scalars]
+        self.unit_points = next(words)
         self.values: dict[int, Value] = {}
         self.dtypes: dict[int, DType] = {}
         self.positions: dict[int, Value] = {}  # of lane 0, by axis

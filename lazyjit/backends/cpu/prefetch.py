@@ -126,7 +126,7 @@ class Prefetcher:
             yield from self._lines(self._place(address, distance), address)
 
     def _beside(self, address: Address, stride: Value, turn: Value) -> Iterator[str]:
-        """In a transposed operand, each lane has its own cache line. The lanes take turns to ask."""
+        """In a transposed operand, each lane has its own cache line. They take turns to ask."""
         code, itemsize = self._frame.code, self._itemsize(address)
         in_line, width = _CACHE_LINE // itemsize, self._frame.lanes.width
         first = turn & (min(in_line, width) - 1)

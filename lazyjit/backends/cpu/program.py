@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from operator import call
 from time import perf_counter_ns
@@ -13,17 +13,19 @@ import numpy as np
 
 from lazyjit import events, metrics
 from lazyjit.backends import threads
-from lazyjit.backends.cpu import arena, tasks
+from lazyjit.backends.cpu import arena, tasks, tiling
+from lazyjit.backends.cpu.footprints import Footprints
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import Job, Layout, Source
 from lazyjit.backends.cpu.tasks import Task
-from lazyjit.ir.plan import Launch, LibraryCall, Plan, Window
+from lazyjit.ir.plan import Launch, LibraryCall, Plan, Step, Window
 
 # Times are estimates in nanoseconds, for one core.
 BRIEF_NS = 5_000  # less is not worth releasing the GIL for
 SHARE_NS = 3_000  # the least work that pays for a thread that is awake
 WAKE_NS = 100_000  # the least work in a segment that pays for waking threads
 SEGMENT_NS = 50_000_000  # Python gets a chance to handle Ctrl-C this often
+MOST_SLICES = 1024  # a launch that needs more may well be too large to allocate
 MOST_CELLS = 4096  # a segment's addresses and scalars are on the stack
 MOST_STACKED_BYTES = 2**15  # of a brief plan's temporaries
 
@@ -31,6 +33,38 @@ Stage = Callable[..., None]  # of the outputs, a number of threads, the inputs a
 Piece = tuple[Task, range]
 _SOURCES = {"b": Source.BOOL, "i": Source.INTEGER, "u": Source.INTEGER}
 _launched = metrics.counter("KernelLaunch")
+
+
+def _continues(step: Step | None) -> bool:
+    return isinstance(step, Launch) and step.continues
+
+
+def _written(task: Task) -> list[int]:
+    if task.launch is None:
+        return [task.pointers[0][0]]
+    return [access.slot for access in Footprints().of(task.launch) if access.writes]
+
+
+def _tiled(phase: tiling.Phase, pieces: Sequence[Piece], jobs: Sequence[Job]) -> Job:
+    """One job whose units are the tiles of a phase."""
+
+    @cache
+    def by_positions(number: int) -> tuple[list[int], int]:
+        """Arguments under which units never span positions, and the units in a position."""
+        task, job = pieces[number][0], jobs[number]
+        assert task.launch is not None
+        first, *others = task.launch.kernel.grid
+        return [*job.arguments[:-1], 1], task.units // task.sizes[first.number] if others else 1
+
+    def job(part: tiling.Part) -> Job:
+        whole, positions = jobs[part.launch], part.points
+        if positions is None:
+            return whole
+        arguments, units = by_positions(part.launch)
+        return Job(whole.kernel, positions.start * units, positions.stop * units, 1, 0, arguments)
+
+    arguments = driver.tiles_arguments([list(map(job, parts)) for parts in phase])
+    return Job(runtime().tiles, 0, len(phase), len(phase), WAKE_NS, arguments)
 
 
 class Program:
@@ -99,6 +133,11 @@ class Program:
                 self._places[slot] = Source.OUTPUT, number, 0
         offsets, self._temporary_bytes = arena.pack(buffers)
         self._places |= {k: (Source.OUTPUT, len(plan.results), at) for k, at in offsets.items()}
+        sizes = dict(enumerate(map(arena.size_of, plan.buffers), plan.inputs))
+        self._rooms = {
+            slot: tiling.Room((source, number), start, start + sizes.get(slot, 0))
+            for slot, (source, number, start) in self._places.items()
+        }
 
     @cached_property
     def _allocate(self) -> Callable[..., list[Any]]:
@@ -152,36 +191,45 @@ class Program:
                     time = cells = 0
                 pending.append((step, units))
                 time += step.nanoseconds // len(slices)
-                cells += len(step.pointers) + len(step.scalars)
-                is_open = step.continues or (time <= SEGMENT_NS and cells <= MOST_CELLS)
+                cells += len(step.pointers) + (len(step.launch.scalars) if step.launch else 0)
+                is_open = _continues(step.launch) or (time <= SEGMENT_NS and cells <= MOST_CELLS)
         return list(map(self._stage, runs))
 
     def _slices(self, task: Task) -> list[range]:
         """A long launch is cut up, unless an interruption would leave an input half written."""
-        count = min(task.nanoseconds // (4 * SEGMENT_NS), task.units // threads.MOST_THREADS)
-        if count < 2 or any(slot < self.plan.inputs for slot in task.written):
+        wanted = min(task.nanoseconds // (4 * SEGMENT_NS), MOST_SLICES)
+        count = min(wanted, task.units // threads.MOST_THREADS)
+        if count < 2 or any(slot < self.plan.inputs for slot in _written(task)):
             count = 1
         return [range(task.units * k // count, task.units * (k + 1) // count) for k in range(count)]
 
     def _tables(self, pieces: Sequence[Piece]) -> tuple[list[tuple[Source, int]], list[Job]]:
         cells: dict[tuple[Source, int], int] = {}
-        jobs = []
-        for task, units in pieces:
-            arguments = list(task.sizes)
-            for slot, offset in task.pointers:
-                source, number, start = self._places[slot]
-                arguments += cells.setdefault((source, number), len(cells)), start + offset
-            for (number, part), dtype in task.scalars:
-                place = self.plan.inputs + self._split.get(number, number) + part
-                cell = _SOURCES.get(dtype.kind, Source.FLOAT), place
-                arguments.append(cells.setdefault(cell, len(cells)))
-            time, address = task.nanoseconds, task.kernel.address
-            team = 1 if task.ordered else min(time // SHARE_NS, len(units))
-            if units:
-                jobs.append(Job(address, units.start, units.stop, team, time, arguments))
+        pieces = [(task, units) for task, units in pieces if units]
+        jobs = [self._job(task, units, cells) for task, units in pieces]
+        whole = [task.launch if len(units) == task.units else None for task, units in pieces]
+        jobs = [
+            jobs[item] if isinstance(item, int) else _tiled(item, pieces, jobs)
+            for item in tiling.arrange(whole, self._rooms, threads.available())
+        ]
         if sum(job.urgency for job in jobs if job.team > 1) >= WAKE_NS:
             jobs = [job._replace(urgency=pool.URGENT) for job in jobs]
         return list(cells), jobs
+
+    def _job(self, task: Task, units: range, cells: dict[tuple[Source, int], int]) -> Job:
+        arguments, time = list(task.sizes), task.nanoseconds
+        for slot, offset in task.pointers:
+            source, number, start = self._places[slot]
+            arguments += cells.setdefault((source, number), len(cells)), start + offset
+        team = min(time // SHARE_NS, len(units))
+        if launch := task.launch:
+            for (number, part), dtype in zip(launch.scalars, launch.kernel.scalars, strict=True):
+                place = self.plan.inputs + self._split.get(number, number) + part
+                cell = _SOURCES.get(dtype.kind, Source.FLOAT), place
+                arguments.append(cells.setdefault(cell, len(cells)))
+            arguments.append(task.kernel.strip)
+            team = 1 if launch.kernel.ordered else team
+        return Job(task.kernel.address, units.start, units.stop, team, time, arguments)
 
     def _stage(self, run: Sequence[Piece] | LibraryCall) -> Stage:
         if isinstance(run, LibraryCall):
@@ -204,7 +252,7 @@ class Program:
         calls: list[Callable[[], Any]] = [perf_counter_ns]
         for number, step in enumerate(self.plan.steps):
             calls += partial(self._single_steps[number], *arguments), perf_counter_ns
-            if not (isinstance(step, Launch) and step.continues):
+            if not _continues(step):
                 # No bytecode runs inside `map`, so Ctrl-C cannot part the steps of one write.
                 times = list(map(call, calls))[::2]
                 first = number + 2 - len(times)

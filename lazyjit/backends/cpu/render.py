@@ -52,7 +52,8 @@ class _Renderer:
         self.block(levels[axis])
         match [frame.sizes[size] for size in self.kernel.grid[axis:]]:
             case [extent] if self.strip > 1:
-                start, stop = begin * self.strip, code.minimum(end * self.strip, extent)
+                points = self.strip if axis else frame.unit_points
+                start, stop = begin * points, code.minimum(end * points, extent)
                 self.vector_loop(axis, start, stop, self.width, levels[-1], Totals((), 1, frame))
             case [_]:
                 with code.loop(begin, end) as frame.positions[axis]:
@@ -155,7 +156,7 @@ class _Renderer:
 
     def lanes_per_position(self) -> int:
         """How many elements a value has at one position of the innermost loop."""
-        return self.frame.lanes.width if self.strip > 1 else 1
+        return 1 if self.frame.loops[-1][0].vector else self.frame.lanes.width
 
     def kept(self, row: int, element: str) -> Value:
         """The current place in a row on the stack. A tail may run past the row's end."""

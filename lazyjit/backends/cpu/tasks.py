@@ -5,13 +5,10 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
-from cachetools import LRUCache, cached
 
-from lazyjit.backends.cpu import library, product, target, width
+from lazyjit.backends.cpu import library, product, target
 from lazyjit.backends.cpu.library import LoadedKernel
-from lazyjit.ir.loops import Kernel, Store
 from lazyjit.ir.plan import Launch, LibraryCall, Step
-from lazyjit.ir.scalar import DType
 
 # For estimates of time on one core.
 _ADDITIONS_PER_NS = 24
@@ -20,40 +17,26 @@ _CALL_NS = 20
 
 
 class Task(NamedTuple):
+    """A `launch`, or else a matrix product."""
+
     kernel: LoadedKernel
     units: int
     nanoseconds: int
     sizes: tuple[int, ...]
     pointers: tuple[tuple[int, int], ...]
-    written: frozenset[int]  # slots
-    scalars: tuple[tuple[tuple[int, int], DType], ...] = ()
-    ordered: bool = False
-    continues: bool = False
+    launch: Launch | None = None
 
 
 def _duration(work: int, traffic: int) -> int:
     return _CALL_NS + max(work // _ADDITIONS_PER_NS, traffic // _BYTES_PER_NS)
 
 
-@cached(LRUCache(library.KERNELS_IN_MEMORY), key=lambda kernel: kernel.digest)
-def _written(kernel: Kernel) -> set[int]:
-    return {x.address.pointer for x in width.walk(kernel.levels[-1]) if isinstance(x, Store)}
-
-
 def _of_launch(launch: Launch) -> Task:
     kernel, loaded = launch.kernel, library.load(launch.kernel)
     *outer, last = [1] + [launch.sizes[size.number] for size in kernel.grid]
-    return Task(
-        loaded,
-        prod(outer) * -(-last // loaded.strip),
-        _duration(launch.work, launch.traffic),
-        launch.sizes,
-        launch.pointers,
-        frozenset(launch.pointers[pointer][0] for pointer in _written(kernel)),
-        tuple(zip(launch.scalars, kernel.scalars, strict=True)),
-        kernel.ordered,
-        launch.continues,
-    )
+    units = prod(outer) * -(-last // loaded.strip)
+    duration = _duration(launch.work, launch.traffic)
+    return Task(loaded, units, duration, launch.sizes, launch.pointers, launch)
 
 
 def _of_call(step: LibraryCall) -> Task | LibraryCall:
@@ -64,7 +47,7 @@ def _of_call(step: LibraryCall) -> Task | LibraryCall:
     name = f"matmul {tile.dtype} {tile.rows}x{tile.registers}"
     loaded = library.load_named(name, lambda: product.render(tile, host))
     pointers = tuple((window.slot, window.offset) for window in (step.out, *step.operands))
-    return Task(loaded, units, _duration(work, 0), sizes, pointers, frozenset([step.out.slot]))
+    return Task(loaded, units, _duration(work, 0), sizes, pointers)
 
 
 def load(step: Step) -> Task | LibraryCall:

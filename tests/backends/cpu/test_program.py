@@ -136,6 +136,12 @@ def test_a_brief_plan_is_one_builtin_with_its_temporaries_on_the_stack():
     assert Program(plan_of([increment(4, 0, 0, work=ENDLESS)])).direct is None
 
 
+def test_a_result_far_too_large_for_memory_fails_promptly():
+    huge = plan_of([increment(2**55, 0, 1, work=2**60)], [vector(2**55)], [1])
+    with pytest.raises(MemoryError):
+        Program(huge).run([np.zeros(1)], [])
+
+
 def test_a_listener_hears_every_step_in_order():
     steps = [replace(increment(4, 0, 0), continues=k == 1) for k in range(4)]
     x, heard = np.zeros(4), []

@@ -39,6 +39,7 @@ class Runtime:
         self._methods = {name: abi.method(name, library.address(name)) for name in driver.METHODS}
         functions = [library.address(f"pooled_{name}") for name in abi.ALLOCATOR_FUNCTIONS]
         self.pooling = abi.allocating_with(functions)
+        self.tiles = library.address("tiles")
         self._blocks = library.address("blocks")
         self._trim = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library.address("trim"))
         threads = library.address("pool")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from enum import IntEnum
-from itertools import chain
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +58,7 @@ def define(module: Module) -> None:
         module.definitions[f"@{name}"] = f"@{name} = external global i8"
     _new_outputs(module.function("new_outputs", "ptr", "ptr", "ptr", WORD, hidden=True))
     _run_jobs(module.function("run_jobs", "ptr", "ptr", "ptr", WORD, "ptr", WORD, hidden=True))
+    _tiles(module.function("tiles", "void", "ptr", "ptr", WORD, WORD))
     for name, generate in METHODS.items():
         generate(module.function(name, "ptr", "ptr", "ptr", WORD))
 
@@ -101,7 +102,7 @@ def _require(condition: Value, message: str) -> None:
 
 
 def allocation_table(inputs: int, outputs: Sequence[Layout | int]) -> list[int]:
-    """For `allocate(*inputs)`, which lists a new array for a layout, and that input for a number."""
+    """For `allocate(*inputs)`, which lists a new array for a layout and that input for a number."""
     entries = ([x] if isinstance(x, int) else [-1, *x.words] for x in outputs)
     return [inputs, len(outputs), *chain.from_iterable(entries)]
 
@@ -204,6 +205,28 @@ def _launch(code: Function) -> None:
     none = code.literal("@_Py_NoneStruct", "ptr")
     code.call("Py_IncRef", "void", none)
     code.leave(none)
+
+
+def tiles_arguments(tiles: Sequence[Sequence[Job]]) -> list[int]:
+    """For the kernel `tiles`, whose units are lists of jobs. Jobs may share their arguments."""
+    starts = list(accumulate((4 * len(jobs) for jobs in tiles), initial=len(tiles) + 1))
+    calls: list[int] = []
+    shared: list[int] = []
+    places: dict[int, int] = {}
+    for job in chain.from_iterable(tiles):
+        if id(job.arguments) not in places:
+            places[id(job.arguments)] = starts[-1] + len(shared)
+            shared += job.arguments
+        calls += job.kernel, places[id(job.arguments)], job.begin, job.end
+    return starts + calls + shared
+
+
+def _tiles(code: Function) -> None:
+    words, cells, first, last = code.parameters
+    with code.loop(words.at(first).load(), words.at(last).load(), 4) as call:
+        place, begin, end = (words.at(call + k).load() for k in (1, 2, 3))
+        code.call(words.at(call).load("ptr"), "void", words.at(place), cells, begin, end)
+    code.leave()
 
 
 def direct_table(allocation: list[int], launch: list[int]) -> list[int]:
