@@ -3,13 +3,17 @@
 import ast
 import tempfile
 import textwrap
+import traceback
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import lazyjit
 from lazyjit import runtime
+from lazyjit.tracing import effort
 from tests.fuzz.inputs import ARGUMENTS, OUTSIDE
 from tests.fuzz.preconditions import stripped
 from tests.fuzz.program import is_sound, quietly
@@ -20,7 +24,13 @@ OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign)
 def first_difference(program, trace=None):
     """Where lazyjit departs from NumPy in any call, or None."""
     source = stripped(program.source())
-    with tempfile.TemporaryDirectory() as folder, quietly():
+    # Arrays are small to save time. Most programs are treated as if theirs were large.
+    paying = effort.PAYING_ELEMENTS if program.may_be_given_up else 0
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(effort, "PAYING_ELEMENTS", paying),
+        quietly(),
+    ):
         path = Path(folder, "random_program.py")  # tracing reads a function's source
         path.write_text(source)
         plain = _outcomes(program, path, lambda fn: fn)
@@ -37,7 +47,9 @@ def _outcomes(program, path, decorator):
     scope = {"__name__": path.stem, "__file__": str(path), "nested": decorator}
     exec(compile(path.read_text(), path, "exec"), scope)
     scope["program"] = decorator(scope["program"])
+    result = None
     for call in program.calls:
+        previous = result
         exec(call, scope)
         names = [name for name in ARGUMENTS + OUTSIDE if f"\n{name} = " in call]
         memory = {f"the memory of {name}": _owner(eval(name, scope)) for name in names}
@@ -46,7 +58,10 @@ def _outcomes(program, path, decorator):
         except Exception as error:
             result = error
         after = {name: eval(name, scope) for name in (*names, "log")}
-        yield {"the result": result} | after | memory
+        arrays = [*(result if type(result) is list else ()), *memory.values()]
+        shared = [np.may_share_memory(*pair) for pair in combinations(arrays, 2)]
+        others = {"the previous result": previous, "the pairs that share memory": np.array(shared)}
+        yield {"the result": result} | after | memory | others
 
 
 def _owner(array):
@@ -55,6 +70,9 @@ def _owner(array):
 
 def _difference(got, want):
     if type(got) is not type(want):
+        if isinstance(got, Exception):
+            frame = traceback.extract_tb(got.__traceback__)[-1]
+            return f"{got!r:.300} from {Path(frame.filename).name}:{frame.lineno}"
         return f"{got!r:.300}, where NumPy gives {want!r:.80}"
     if isinstance(want, list):
         if len(got) != len(want):
@@ -84,6 +102,7 @@ def _same(got, want):
 
 
 def operation_count(program):
+    """The calls, operators and subscripts in its text, each counted once however often it runs."""
     tree = ast.parse(stripped(program.source()))
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
     return sum(isinstance(node, OPERATIONS) for f in functions for node in ast.walk(f))

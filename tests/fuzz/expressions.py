@@ -209,6 +209,35 @@ class Expressions(Operands):
         index = self.choose(self.indices(extent).text, f"[0, -1, {extent // 2}]")
         return self.term(f"{x}[{before}{index}]")
 
+    def _selected(self, x, depth):
+        """Through a selection, whose length depends on data."""
+        rows = self.mask(self.term(f"{x}[:{', 0' * (x.ndim - 1)}]"))
+        mask = self.mask(x)
+        forms = [
+            f"summable({x}[{rows}]).sum(axis=0)",
+            f"summable({x}[{mask}] - 1).sum()",
+            f"np.max({x}[{rows}][..., ::-1], initial=1)",
+            f"np.int64(len({x}[{mask}]))",
+            f"np.nonzero({mask})[-1].sum()",
+            f"np.concatenate([{x}[{mask}], {x}.ravel()])[:{x.shape[0]}]",
+        ]
+        return self.unsigned_zero(self.random.choice(forms))
+
+    def _looked_up(self, x, depth):
+        require(x.dtype.kind in "iuf")
+        line = self.fitted(self.operand(0), (self.choose(3, 8, 40),))
+        table, side = f"np.sort({line})", self.choose("left", "right")
+        forms = [
+            f"np.searchsorted({table}, {x}, {side!r})",
+            f"np.digitize({x}, finite({table}))",
+            f"np.histogram({x}, np.arange(-3, 4))[0]",
+            f"np.median({x}, {self.axis(x)})",
+            f"np.choose({self.indices(2, x.shape)}, [{x}, {self.other(x, 0)}])",
+            f"np.convolve(contractible({x}.ravel(), {line}), {line}, 'same')",
+            f"not_nan({x}).copy().view(np.uint{8 * x.dtype.itemsize})",
+        ]
+        return self.unsigned_zero(self.random.choice(forms))
+
     def _product(self, x, depth):
         inner = x.shape[-1]
         shape = self.choose((inner,), (inner, self.choose(2, 3, 16, 20, inner)))
@@ -235,6 +264,8 @@ class Expressions(Operands):
         (_joined, 4),
         (_rearranged, 8),
         (_gathered, 7),
+        (_selected, 4),
+        (_looked_up, 4),
         (_product, 7),
         (_all_pairs, 3),
     )

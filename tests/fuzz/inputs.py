@@ -129,7 +129,11 @@ def disturbed(random, inputs):
     if twin and random.random() < 0.7:
         alias = random.choice(["{}", "{}[::-1]", "{}.view()"]).format(first.name)
         inputs[i] = replace(inputs[i], alias="" if inputs[i].alias else alias)
-    elif random.random() < 0.5:
+    elif random.random() < 0.15:  # the strides stay, so only the dtype tells
+        width = np.dtype(inputs[i].dtype).itemsize
+        alike = [dtype for dtype in DTYPES if np.dtype(dtype).itemsize == width]
+        inputs[i] = replace(inputs[i], dtype=random.choice(alike))
+    elif random.random() < 0.6:
         inputs[i] = replace(inputs[i], layout=random.choice(LAYOUTS[7:] + ODD_LAYOUTS))
     else:
         old, more = random.choice(first.shape), random.randint(1, 9)

@@ -6,6 +6,7 @@ under test has them stripped. So any difference at all is a fault.
 """
 
 import ast
+from functools import lru_cache
 
 import numpy as np
 
@@ -75,6 +76,13 @@ def castable(x, dtype):
     return x
 
 
+def assignable(x, target):
+    """NumPy does not overwrite `x` as it reads it, as it may along one axis with unequal steps."""
+    if target.ndim == 1 and np.ndim(x) and np.may_share_memory(x, target):
+        require(x.strides[-1] == target.strides[0] or x.strides[-1] * target.strides[0] < 0)
+    return x
+
+
 def finite(x):
     require(np.isfinite(x))
     return x
@@ -98,8 +106,8 @@ def steady(x, summed=0.0, power=1):
 
 
 CONDITIONS = {
-    condition.__name__: condition
-    for condition in (summable, multipliable, contractible, castable, finite, not_nan, steady)
+    f.__name__: f
+    for f in (summable, multipliable, contractible, castable, assignable, finite, not_nan, steady)
 }
 
 
@@ -110,5 +118,6 @@ class _Strip(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
+@lru_cache(maxsize=1)
 def stripped(source):
     return ast.unparse(_Strip().visit(ast.parse(source)))

@@ -26,6 +26,8 @@ box, table = types.SimpleNamespace(), {}
 """
 STEADY_CALLS = 3  # to be traced, then cached or replayed, on new data and scalars
 MOST_ATTEMPTS = 200
+# Statements. Compiling is most of the cost, and most faults need only two or three.
+LENGTHS = [2] * 14 + [3] * 11 + [4] * 3 + [5, 8]
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Program:
     statements: tuple[str, ...]
     results: tuple[str, ...]
     calls: tuple[str, ...]  # each sets the module's inputs
+    may_be_given_up: bool
 
     @property
     def invocation(self):
@@ -82,7 +85,7 @@ def generate(seed):
     with quietly():
         helpers, statements, results = _grow(random, names, calls)
         parameters = (*(name for name in names if name in ARGUMENTS), "s", "k")
-        program = Program(parameters, helpers, statements, results, tuple(calls))
+        program = Program(parameters, helpers, statements, results, tuple(calls), seed % 8 == 0)
         odd_call = call_source(random, disturbed(random, inputs))
         if random.random() < 0.4 and is_sound(program, odd_call):
             return replace(program, calls=(*calls, odd_call, calls[0]))
@@ -91,7 +94,7 @@ def generate(seed):
 
 def _grow(random, names, calls):
     """Add statements one by one, keeping those that run soundly in every call."""
-    statements, length = [], random.randint(3, 8)
+    statements, length = [], random.choice(LENGTHS)
 
     def replayed(call, helpers=()):
         scope = rehearsal_scope()
@@ -103,7 +106,7 @@ def _grow(random, names, calls):
     for _ in range(MOST_ATTEMPTS):
         if len(statements) == length:
             break
-        name = f"v{len(writer.names)}" if random.random() < 0.6 or not statements else None
+        name = f"v{len(writer.names)}" if random.random() < 0.5 or not statements else None
         known = len(writer.helpers)
         try:
             statement = writer.definition(name) if name else writer.effect()

@@ -28,12 +28,12 @@ class Statements(Expressions):
 
     def definition(self, name):
         self.known_order.discard(name)
-        if self.chance(0.2):
+        if self.chance(0.15):
             x = self.variable()
             if x.text in self.known_order:
                 self.known_order.add(name)
             return f"{name} = {self.viewed(x, x.text in self.known_order)}"
-        text = self.expression(self.choose(1, 2, 2, 3)).text
+        text = self.expression(self.choose(1, 1, 1, 2, 2, 2, 3)).text
         if self.chance(0.12):
             self.known_order.add(name)
             text += f".copy({self.choose('C', 'F')!r})"
@@ -66,13 +66,16 @@ class Statements(Expressions):
             value = self.fitted(self.operand(self.choose(0, 1, 2)), shape)
         return f"castable({value}, np.{x.dtype})"
 
+    def _assigned_to(self, x):
+        return f"assignable({self._value_for(x)}, {x})"
+
     def _write(self):
         x = self._target()
         operator = self.choose(*{"b": "|&^", "c": "+-", "f": "+-*/"}.get(x.dtype.kind, "++-*^&"))
         match self.random.randrange(12):
             case 0 | 1 if x.ndim:
                 part = self.sliced(x)
-                text = f"{part} = {self._value_for(part)}"
+                text = f"{part} = {self._assigned_to(part)}"
             case 2 | 3 if x.ndim:
                 part = self.sliced(x)
                 text = f"{part} {operator}= {self._value_for(part)}"
@@ -94,11 +97,11 @@ class Statements(Expressions):
             case 8 if x.ndim == 2:
                 text = f"np.fill_diagonal({x}, {self.choose(0, 1, INTEGER)})"
             case 9:
-                text = f"np.copyto({x}, {self._value_for(x)}, where={self.mask(x)})"
+                text = f"np.copyto({x}, {self._assigned_to(x)}, where={self.mask(x)})"
             case 10 if x.text in self.names:
                 return f"{x} {operator}= {self._value_for(x)}"
             case _:
-                text = f"{x}[...] {self.choose('', operator)}= {self._value_for(x)}"
+                text = f"{x}[...] {self.choose('', operator)}= {self._assigned_to(x)}"
         return self._in_helper(text) if self.chance(0.1) else text
 
     def _rebinding(self):

@@ -61,6 +61,7 @@ def test_a_stale_result_is_caught_and_the_program_shrunk():
         "contractible(np.full(9, 999, np.float32), np.full(9, 999, np.int16))",
         "castable(np.array([np.nan]), np.int64)",
         "castable(np.array([-1.0]), np.uint8)",
+        "assignable((x := np.arange(9))[:5], x[::2])",
         "not_nan(np.array([np.nan]))",
         "steady(np.array([2.5]))",
         "steady(np.float32(2), np.float32([1e9, -1e9]))",
