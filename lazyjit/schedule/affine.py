@@ -10,6 +10,8 @@ from lazyjit.ir.nodes import IndexMap, Shape
 
 T = TypeVar("T")
 
+remembered = lru_cache(maxsize=4096)  # a time loop asks the same few questions at every step
+
 
 class Affine(NamedTuple):
     """`offset`, plus each axis's position times its step. Terms are in the order of their axes."""
@@ -55,7 +57,7 @@ def dot(index: Iterable[Affine], weights: Iterable[int], offset: int = 0) -> Aff
     return Affine(offset, tuple(sorted(term for term in steps.items() if term[1])))
 
 
-@lru_cache(maxsize=4096)  # a time loop applies the same few maps at every step
+@remembered
 def through(view: IndexMap, index: Index) -> Index:
     return tuple(dot(index, *row) for row in zip(view.steps, view.offsets, strict=True))
 
@@ -73,15 +75,18 @@ def replaced(items: tuple[T, ...], position: int, item: T) -> tuple[T, ...]:
     return (*items[:position], item, *items[position + 1 :])
 
 
-def axes_of(index: Index) -> set[int]:
-    return {axis for place in index for axis, _ in place.terms}
+@remembered
+def axes_of(index: Index) -> frozenset[int]:
+    return frozenset(axis for place in index for axis, _ in place.terms)
 
 
+@remembered
 def identity(shape: Shape) -> Index:
     """The index whose axis `k` runs along dimension `k`."""
     return tuple(along(k) if extent != 1 else ZERO for k, extent in enumerate(shape))
 
 
+@remembered
 def dense_strides(shape: Shape) -> tuple[int, ...]:
     strides, stride = [], 1
     for extent in reversed(shape):

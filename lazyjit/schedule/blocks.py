@@ -15,7 +15,20 @@ def is_columnwise(shape: Shape, axes: tuple[int, ...]) -> bool:
     return bool(long) and long[-1] not in axes and any(axis in axes for axis in long)
 
 
-def block_length(shape: Shape, axes: tuple[int, ...], axis: int, machine: Machine) -> int:
+def in_blocks(shape: Shape, axes: tuple[int, ...], machine: Machine) -> tuple[int, int] | None:
+    """The axis to cut and the length of a block, unless the reduction is best left whole."""
+    long = [axis for axis in axes if shape[axis] > limits.TINY]
+    for axis in long:
+        length = _block_length(shape, axes, axis, machine)
+        few_long_rows = length == 1 and prod(shape[: axis + 1]) < machine.busy_grid
+        if length and (axis == long[-1] or not few_long_rows):
+            return axis, length
+        if not length:
+            break
+    return None
+
+
+def _block_length(shape: Shape, axes: tuple[int, ...], axis: int, machine: Machine) -> int:
     """How much of `axis` to reduce at a time, or 0 for all of it."""
     length = shape[axis]
     results = prod(extent for k, extent in enumerate(shape) if k not in axes)

@@ -53,17 +53,24 @@ def estimate(program: Program) -> dict[Node, Estimate]:
 
 def _elements_read(nodes: list[Node]) -> dict[Node, int]:
     readers: dict[Node, set[Node]] = defaultdict(set)
+    joins = []
     for node in nodes:
-        if not isinstance(node.op, View):
+        if isinstance(node.op, Concat):
+            joins.append(node)
+        elif not isinstance(node.op, View):
             for operand in node.operands:
                 readers[viewed(operand)].add(operand)
     reads = defaultdict(int, {node: sum(map(size, views)) for node, views in readers.items()})
     # A padded copy of what others read too is better left out: its readers read the source.
-    for node in nodes:
-        if isinstance(node.op, Concat) and size(node):
-            for part in node.operands:
-                if reads[viewed(part)] > _ONCE * size(viewed(part)):
-                    reads[viewed(part)] += size(part) * max(reads[node] // size(node) - 1, 0)
+    transparent: set[Node] = set()
+    for node in joins:
+        bulk = viewed(max(node.operands, key=size))
+        if bulk in transparent or (reads[bulk] >= size(bulk) and 2 * size(bulk) > size(node)):
+            transparent.add(node)
+    for node in reversed(joins):
+        times = max(1, round(reads[node] / max(size(node), 1))) if node in transparent else 1
+        for part in set(node.operands):
+            reads[viewed(part)] += times * size(part)
     return reads
 
 

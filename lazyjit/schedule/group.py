@@ -234,6 +234,9 @@ class Group:
     def distinct(self, node: Node, shares: dict[Index, float]) -> tuple[float, int]:
         """How many elements of the node these indices compute, and in how many statements."""
         nest = self.nest
+        if min(node.shape, default=0) > limits.TINY and not any(x.unrolled for x in nest.axes):
+            trips = (nest.trips(nest.scope(index)) * share for index, share in shares.items())
+            return sum(trips), len(shares)
         alike: dict[tuple[Affine | None, ...], list[Index]] = {}
         for index in shares:
             alike.setdefault(self.without_tiny(node, index), []).append(index)

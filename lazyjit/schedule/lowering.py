@@ -30,16 +30,21 @@ class Lowering(NamedTuple):
 
 @lru_cache(maxsize=256)
 def lower(task: Task, machine: Machine) -> Lowering:
-    launches, wanted_last = [], {}
     whole = _rolled_up(task) or Nest(task.axes)
-    for nest, starts in _boxes(whole):
+    boxes = sorted(_boxes(whole), key=lambda box: -prod(box[0].extents))  # the interior first
+    launches: list[Lowered] = []
+    wanted_last: dict[int, int] = {}
+    for nest, starts in boxes:
         loops = Loops(record(task, nest, starts), nest).merged().nested_folds()
         # Edges choose as the interior does, so that they can share its kernel.
-        vector = loops.vector_axes(
-            loops.nest if whole.boxes == 1 else whole, machine.loops_in_lanes
-        )
+        vector = loops.vector_axes(whole if boxes[1:] else loops.nest, machine.loops_in_lanes)
         wanted_last.update(_wanted_last(task, loops, vector))
-        launches += [render(task, tile, vector, machine.longest_kept_row) for tile in loops.tiled()]
+        is_thin = all(loops.nest[axis].extent < limits.SHORTEST_VECTOR for axis in vector)
+        for tile in loops.tiled():
+            launch = render(task, tile, vector, machine.longest_kept_row)
+            if is_thin and launches and launch.kernel != launches[0].kernel:
+                launch = render(task, tile, [], machine.longest_kept_row)  # quicker to compile
+            launches.append(launch)
     return Lowering(tuple(launches), tuple(wanted_last.items()))
 
 

@@ -7,7 +7,7 @@ are one child of the row axis. Unrolled axes stand outside the tree.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from math import prod
 from typing import Any, NamedTuple
 
@@ -108,7 +108,7 @@ class Nest:
         self.change(axis, whole=True)
         return axis
 
-    def unrolled(self, extent: int, beside: Sequence[int] | set[int]) -> int:
+    def unrolled(self, extent: int, beside: Collection[int]) -> int:
         """An unrolled axis other than those `beside` it."""
         for k, axis in enumerate(self.axes):
             if axis.unrolled and axis.extent == extent and k not in beside:

@@ -10,6 +10,7 @@ from math import inf, prod
 from lazyjit.ir.nodes import Call, Data, Node, Reshape, Scatter, Shape, Update, View
 from lazyjit.ir.plan import Launch, LibraryCall, Machine, Step, Window
 from lazyjit.ir.scalar import DType
+from lazyjit.schedule import limits
 from lazyjit.schedule import task as tasks
 from lazyjit.schedule.affine import dense_strides, is_dense, through
 from lazyjit.schedule.group import Group, Root
@@ -222,7 +223,8 @@ class _Placer:
         entry, source = task.entries[position], binding.sources[position]
         order = [*(k for k in range(len(entry.shape)) if k != last), last]
         shape = tuple(entry.shape[k] for k in order)
-        packed = self.temporary(shape, entry.dtype)
+        row = -(-shape[-1] // limits.TINY) * limits.TINY  # so that each starts on a cache line
+        packed = self.temporary((*shape[:-1], row), entry.dtype)
         source = source._replace(strides=tuple(source.strides[k] for k in order))
         self.launch(*tasks.copying(shape, entry.dtype, source, packed), ())
         strides = tuple(packed.strides[order.index(k)] for k in range(len(order)))

@@ -40,7 +40,7 @@ from lazyjit.schedule.affine import (
     through,
     unit_steps,
 )
-from lazyjit.schedule.blocks import block_length
+from lazyjit.schedule.blocks import in_blocks
 from lazyjit.schedule.patchwork import Patchwork
 from lazyjit.schedule.program import FREE, IN_MEMORY, Program, owner, size, viewed
 
@@ -159,12 +159,11 @@ class _Rewriter:
     def reduction(self, op: Reduce, operands: tuple[Node, ...], shape: Shape) -> Node:
         source, dtypes = operands[0].shape, op.reducer.dtypes
         op = op._replace(axes=tuple(sorted(op.axes)))
-        long = [axis for axis in op.axes if source[axis] > limits.TINY]
-        block = long and block_length(source, op.axes, long[0], self.machine)
-        if block:
-            inner = tuple(axis for axis in op.axes if axis >= long[0])
+        if blocks := in_blocks(source, op.axes, self.machine):
+            first, block = blocks
+            inner = tuple(axis for axis in op.axes if axis >= first)
             kept = tuple(1 if k in inner else extent for k, extent in enumerate(source))
-            kept = replaced(kept, long[0], -(-source[long[0]] // block))
+            kept = replaced(kept, first, -(-source[first] // block))
             operands = tuple(
                 self.shared(Reduce(op.reducer, inner, which, block), operands, kept, dtype)
                 for which, dtype in enumerate(dtypes)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import gcd, prod
 
 from lazyjit.ir.nodes import IndexMap, Node, Shape, Update
-from lazyjit.schedule.affine import Index, identity, replaced, through
+from lazyjit.schedule.affine import Index, identity, remembered, replaced, through
 from lazyjit.schedule.program import size
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop for each dimension
@@ -40,6 +40,7 @@ def written(update: Node) -> tuple[Index, Shape]:
     return through(update.op.region, identity(shape)), shape
 
 
+@remembered
 def as_box(region: IndexMap, shape: Shape) -> Box | None:
     """The region as a box, if each of its axes runs along a dimension of its own."""
     index = through(region, identity(shape))

@@ -40,7 +40,7 @@ class Kind(Enum):
     APPLY = auto()  # detail: the routine
     FOLD = auto()  # detail: the reducer
     CARRY = auto()  # detail: the reducer
-    STORE = auto()  # detail: the number of the write
+    STORE = auto()  # detail: the number of its destination
 
 
 class Step(NamedTuple):
@@ -73,8 +73,8 @@ class _Recorder:
     def run(self, starts: Sequence[int]) -> list[Step]:
         entries = self.task.entries
         stores = [
-            (number, write, index, place)
-            for number, write in enumerate(self.task.writes)
+            (write.destination, write, index, place)
+            for write in self.task.writes
             for *index, place in self.instances((*write.index, write.place), starts)
         ]
         # Two sweeps instead of recursion, for a kernel can be deeper than Python's stack.

@@ -6,14 +6,15 @@ The steps of a time loop give equal tasks, which are lowered once.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.graph import Entry
-from lazyjit.ir.nodes import Const, Data, Gather, Node, Param, Scatter, Shape, Update, View
+from lazyjit.ir.nodes import Const, Data, Gather, IndexMap, Node, Param, Scatter, Shape, Update, View
 from lazyjit.ir.scalar import DType
-from lazyjit.schedule import roots
-from lazyjit.schedule.affine import Affine, Index, dot, identity, through
+from lazyjit.schedule import limits, roots
+from lazyjit.schedule.affine import Affine, Index, dot, identity, remembered, through
 from lazyjit.schedule.group import Group, Root
 from lazyjit.schedule.nest import Axis, Nest
 from lazyjit.schedule.program import WRITES
@@ -28,12 +29,18 @@ class Layout(NamedTuple):
     offset: int = 0
 
     def viewed(self, view: View | Update, shape: Shape) -> Layout:
-        place = dot(through(view[0], identity(shape)), self.strides, self.offset)
-        return Layout(self.memory, tuple(map(place.step, range(len(shape)))), place.offset)
+        strides, offset = _viewed(view[0], shape, self.strides)
+        return Layout(self.memory, strides, self.offset + offset)
 
     def from_corner(self, box: Box) -> Layout:
-        corner = dot([Affine(start) for start, _ in box], self.strides, self.offset)
-        return self._replace(offset=corner.offset)
+        corner = sum(start * stride for (start, _), stride in zip(box, self.strides, strict=True))
+        return Layout(self.memory, self.strides, self.offset + corner)
+
+
+@remembered
+def _viewed(view: IndexMap, shape: Shape, strides: Shape) -> tuple[Shape, int]:
+    place = dot(through(view, identity(shape)), strides)
+    return tuple(map(place.step, range(len(shape)))), place.offset
 
 
 class Write(NamedTuple):
@@ -42,6 +49,7 @@ class Write(NamedTuple):
     position: int
     index: Index
     place: Affine
+    destination: int  # the write whose destination `place` counts from
     lookups: tuple[tuple[int, int], ...] = ()  # a scatter's index entries, and their strides
     reducer: Reducer | None = None
 
@@ -97,25 +105,37 @@ def describe(
             Entry(type(node.op), node.op, tuple(operands), node.shape, node.dtype)
         )
 
-    def write(root: Root, layout: Layout) -> Write:
-        node, index = root
+    streams: dict[tuple[object, ...], int] = {}
+
+    def write(number: int, root: Root) -> Write:
+        (node, index), layout = root, destinations[number]
         if isinstance(node.op, Scatter):
             value, *indices = node.operands[1:]
             place = dot(index[len(indices[0].shape) :], layout.strides[len(indices) :])
             lookups = tuple(zip(map(position, indices), layout.strides, strict=False))
-            return Write(position(value), index, place, lookups, node.op.reducer)
+            return Write(position(value), index, place, number, lookups, node.op.reducer)
         value = node.operands[1] if isinstance(node.op, WRITES) else node
-        return Write(position(value), index, dot(index, layout.strides))
+        place = dot(index, layout.strides)
+        # Writes that interleave share a destination, so that a backend can store them together.
+        first = streams.setdefault((layout.memory, place.terms), number)
+        gap = layout.offset - destinations[first].offset
+        if abs(gap) >= min([limits.TINY, *(abs(step) for _, step in place.terms)]):
+            first, gap = number, 0
+        return Write(position(value), index, place.shifted(gap), first)
 
-    writes = tuple(map(write, group.roots, destinations))
+    writes = tuple(starmap(write, enumerate(group.roots)))
     reduced = tuple((positions[node], axes) for node, axes in group.members.items() if axes)
     task = Task(tuple(entries), tuple(group.nest.axes), reduced, writes, group.needs_unrolling)
     return task, binding
 
 
 def copying(shape: Shape, dtype: DType, source: Layout, target: Layout) -> tuple[Task, Binding]:
-    nest, op = Nest(), Data(source.strides)
+    return _copy(shape, dtype, source.strides, target.strides), Binding([target], {0: source}, {})
+
+
+@remembered
+def _copy(shape: Shape, dtype: DType, source: Shape, target: Shape) -> Task:
+    nest, op = Nest(), Data(source)
     index = roots.in_new_nest(nest, Node(op, (), shape, dtype, 0, None))
-    write = Write(0, index, dot(index, target.strides))
-    task = Task((Entry(Data, op, (), shape, dtype),), tuple(nest.axes), (), (write,), False)
-    return task, Binding([target], {0: source}, {})
+    write = Write(0, index, dot(index, target), 0)
+    return Task((Entry(Data, op, (), shape, dtype),), tuple(nest.axes), (), (write,), False)

@@ -20,8 +20,12 @@ from lazyjit.ir import builder
 Labels = Sequence[Hashable]
 
 # BLAS wins by reusing what it has loaded, for which all three extents must be of some size.
-# A product fuses if its smallest extent is 1, or if its two smallest multiply to at most this.
-MOST_FUSED_AREA = 512
+# A product fuses if it is this thin, or this shallow, or this small across its longest extent.
+MOST_FUSED_EXTENT = 4
+MOST_FUSED_DEPTH = 8
+MOST_FUSED_AREA = 64
+# A lone product of this few terms takes less time than a library call does.
+MOST_FUSED_TERMS = 1 << 14
 
 
 def matmul_step(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
@@ -33,6 +37,16 @@ def _summed(a: Any, axes: Axes) -> Any:
     return reductions.fold(np.add, reductions.Scope(a, axes), a.dtype, True) if axes else a
 
 
+def _fuses(m: int, n: int, depth: int, *, is_batched: bool) -> bool:
+    least, middle, most = sorted((m, n, depth))
+    return (
+        least <= MOST_FUSED_EXTENT
+        or (depth <= MOST_FUSED_DEPTH and middle >= MOST_FUSED_AREA)
+        or least * middle <= MOST_FUSED_AREA
+        or (least * middle * most <= MOST_FUSED_TERMS and not is_batched)
+    )
+
+
 def _contract(a: Any, b: Any, axes: Axes) -> Any:
     """The sum of `a * b` over some axes, which stay. Both have one rank and one dtype."""
     every = range(a.ndim)
@@ -40,9 +54,7 @@ def _contract(a: Any, b: Any, axes: Axes) -> Any:
     batch, inner = [k for k in shared if k not in axes], [k for k in shared if k in axes]
     rows, columns = ([k for k in every if x.shape[k] > 1 and k not in shared] for x in (a, b))
     m, n, depth = (prod(x.shape[k] for k in ks) for x, ks in ((a, rows), (b, columns), (a, inner)))
-    least, middle, _ = sorted((m, n, depth))
-    fuses = least == 1 or least * middle <= MOST_FUSED_AREA
-    if fuses or a.dtype.kind not in "fc" or not (a.size and b.size):
+    if _fuses(m, n, depth, is_batched=bool(batch)) or a.dtype.kind not in "fc" or not (a.size and b.size):
         return _summed(a * b, axes)
     extents = [a.shape[k] for k in batch]
     left = _leading(a, batch + rows + inner).reshape(*extents, m, depth)
