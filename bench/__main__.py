@@ -7,9 +7,11 @@ import platform
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding
 
@@ -22,6 +24,8 @@ from bench.suites import SUITES
 
 CHARTED = ("everyday", "fields")
 
+Record = dict[str, Any]  # one suite's part of results.json
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
@@ -32,46 +36,92 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="by default, all")
     parser.add_argument("--peers", nargs="*", choices=installed_peers(), default=installed_peers())
-    parser.add_argument("-k", default="", help="only workloads whose name contains this")
+    parser.add_argument(
+        "-k", nargs="+", default=[], metavar="WORD", help="only workloads with one in their name"
+    )
     parser.add_argument("--scale", type=float, default=1.0, help="of the arrays' sizes")
     parser.add_argument(
-        "--out", type=Path, default=Path("build/bench"), help="for JSON, Markdown and chart.svg"
+        "--out",
+        type=Path,
+        default=Path("build/bench"),
+        help="for results.json, results.md and chart.svg; what is not run again is kept",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite {unknown.pop()!r}; choose from {', '.join(SUITES)}")
+    if not arguments.scale > 0:
+        parser.error("--scale must be above 0")
     return arguments
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    settings = Settings(arguments.peers, arguments.scale, arguments.k)
-    out = arguments.out
-    out.mkdir(parents=True, exist_ok=True)
-    packages = dict.fromkeys(["lazyjit", "numpy", "numba", *(PEERS[p] for p in settings.peers)])
-    versions = {"python": platform.python_version()} | {name: version(name) for name in packages}
-    machine = f"{llvmlite.binding.get_host_cpu_name()}, {os.cpu_count()} cores, {platform.system()}"
-    print(f"{machine}; {', '.join(f'{name} {v}' for name, v in versions.items())}\n")
-    warnings.simplefilter("ignore")  # the peers are talkative
+def conditions(peers: list[str], scale: float) -> Record:
+    packages = dict.fromkeys(["lazyjit", "numpy", "numba", *(PEERS[peer] for peer in peers)])
+    cpu = llvmlite.binding.get_host_cpu_name()
+    return {
+        "machine": f"{cpu}, {os.cpu_count()} cores, {platform.system()}",
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
+        "scale": scale,
+    }
 
+
+def run_suite(name: str, arguments: argparse.Namespace, earlier: Record) -> Record:
+    now = conditions(arguments.peers, arguments.scale)
+    # A few workloads can join an earlier table only if it was measured in the same way.
+    joins = arguments.k and now.items() <= earlier.items()
+    rows = earlier["rows"] if joins else []
+    settings = Settings(arguments.peers, arguments.scale, arguments.k, rows)
+    # Empty caches make first calls honest; the environment reaches child processes too.
+    with tempfile.TemporaryDirectory() as cache, lazyjit.options(cache_dir=cache):
+        os.environ["LAZYJIT_CACHE_DIR"] = cache
+        report = SUITES[name](settings)
+    return now | {"rows": report.rows, "failures": settings.failures, "markdown": report.markdown}
+
+
+def section(name: str, record: Record) -> str:
+    versions = ", ".join(f"{package} {number}" for package, number in record["versions"].items())
+    failures = "".join(f"**Failed:** {failure}\n\n" for failure in record["failures"])
+    return (
+        f"## {name}\n\n{SUITES[name].__doc__}\n\n"
+        f"{record['machine']}; {versions}; scale {record['scale']:g}.\n\n"
+        f"{record['markdown']}{failures}"
+    )
+
+
+def save(records: dict[str, Record], out: Path) -> None:
+    records = {name: records[name] for name in SUITES if name in records}
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "results.json").write_text(json.dumps(records, indent=1) + "\n")
+    sections = (section(name, record) for name, record in records.items())
+    (out / "results.md").write_text("".join(sections), encoding="utf-8")
+    charted = [records[name] for name in CHARTED if name in records]
+    if rows := [Measurement(**row) for record in charted for row in record["rows"]]:
+        chart.draw(rows, charted[0]["machine"], out / "chart.svg")
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    saved = arguments.out / "results.json"
+    records = json.loads(saved.read_text()) if saved.exists() else {}
+    warnings.simplefilter("ignore")  # the peers are talkative
+    failed = []
     for name in arguments.suites or SUITES:
         began = time.perf_counter()
-        # Empty caches make first calls honest; the environment reaches child processes too.
-        with tempfile.TemporaryDirectory() as cache, lazyjit.options(cache_dir=cache):
-            os.environ["LAZYJIT_CACHE_DIR"] = cache
-            report = SUITES[name](settings)
-        markdown = f"## {name}\n\n{SUITES[name].__doc__}\n\n{report.markdown}"
-        print(markdown, end="", flush=True)
-        (out / f"{name}.md").write_text(markdown, encoding="utf-8")
-        record = {"machine": machine, "versions": versions, "scale": settings.scale}
-        (out / f"{name}.json").write_text(json.dumps(record | {"rows": report.rows}, indent=1))
+        try:
+            records[name] = run_suite(name, arguments, records.get(name, {}))
+        except Exception:  # the other suites are still worth their minutes
+            traceback.print_exc()
+            records.pop(name, None)
+        else:
+            print(section(name, records[name]), end="", flush=True)
+        if name not in records or records[name]["failures"]:
+            failed.append(name)
+        save(records, arguments.out)
         print(f"({name} took {time.perf_counter() - began:.0f} s)\n", file=sys.stderr)
-
-    saved = [json.loads(p.read_text()) for n in CHARTED if (p := out / f"{n}.json").exists()]
-    if rows := [Measurement(**row) for record in saved for row in record["rows"]]:
-        chart.draw(rows, saved[0]["machine"], out / "chart.svg")
+    if failed:
+        print(f"Failed: {', '.join(failed)}", file=sys.stderr)
+    return bool(failed)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
-        main()
+        sys.exit(main())

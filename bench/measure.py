@@ -15,7 +15,8 @@ from bench.workloads.spec import Workload
 ROUNDS = 3
 ROUND_S = 0.06
 BATCH_S = 1e-3  # quick calls are timed in batches this long, to drown the clock's own cost
-SETTLE_S = 0.1  # lets the previous engine's worker threads stop spinning
+QUIET_S = 0.02  # two ticks of the slowest clock that accounts for threads' time
+MOST_SETTLE_S = 0.4
 
 
 class WrongResultError(Exception):
@@ -48,9 +49,18 @@ def race(runs: dict[str, Callable[[], Any]]) -> dict[str, float]:
     best = dict.fromkeys(runs, np.inf)
     for _ in range(ROUNDS):
         for name, run in runs.items():
-            time.sleep(SETTLE_S)
+            _settle()
             best[name] = min(best[name], _round(run))
     return best
+
+
+def _settle() -> None:
+    """Wait for the previous engine's worker threads to stop spinning."""
+    for _ in range(round(MOST_SETTLE_S / QUIET_S)):
+        used = time.process_time()
+        time.sleep(QUIET_S)
+        if time.process_time() - used < QUIET_S / 10:
+            return
 
 
 def _round(run: Callable[[], Any]) -> float:
@@ -104,9 +114,9 @@ def _outcome(engine: str, workload: Workload, scale: float, seed: int) -> tuple[
 
 
 def _counters(run: Callable[[], Any]) -> dict[str, int]:
-    lazyjit.metrics.clear_all()
-    run()
-    return {name: lazyjit.metrics.counter_value(name) for name in lazyjit.metrics.counter_names()}
+    with lazyjit.metrics.scope() as counted:
+        run()
+    return dict(counted)
 
 
 def _two_steps(x: np.ndarray) -> np.ndarray:

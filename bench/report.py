@@ -1,32 +1,44 @@
 """What a suite is given and what it gives back, with the formatting of its tables."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from tqdm import tqdm
 
 from bench.workloads.spec import Workload
 
+Row = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Settings:
     peers: Sequence[str]
     scale: float
-    keyword: str
+    keywords: Sequence[str] = ()
+    earlier: Sequence[Row] = ()
+    failures: list[str] = field(default_factory=list)
 
-    def chosen(self, workloads: Iterable[Workload]) -> Iterable[Workload]:
-        """Those that the keyword selects, under a progress bar."""
-        bar = tqdm([w for w in workloads if self.keyword in w.name], leave=False, disable=None)
-        for workload in bar:
+    def rows(self, workloads: Sequence[Workload], measure: Callable[[Workload], Row]) -> list[Row]:
+        """Measure those that the keywords select. The others keep their earlier rows."""
+        found = {row["name"]: row for row in self.earlier}
+        chosen = [w for w in workloads if any(word in w.name for word in self.keywords or [""])]
+        for workload in (bar := tqdm(chosen, leave=False, disable=None)):
             bar.set_description(workload.name)
-            yield workload
+            try:
+                found[workload.name] = measure(workload)
+            except Exception as error:
+                traceback.print_exc()
+                found.pop(workload.name, None)
+                self.failures.append(f"{workload.name}: {error!r}")
+        return [found[w.name] for w in workloads if w.name in found]
 
 
 @dataclass(frozen=True)
 class Report:
     markdown: str
-    rows: list[dict[str, Any]]  # every figure, for JSON
+    rows: list[Row]  # every figure, for JSON
 
 
 def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter_ns
-from typing import Any, Literal
+from typing import Literal
 
 from lazyjit import settings
 
@@ -160,15 +160,6 @@ def emit(event: Event) -> None:
         listener(event)
     if settings.current().log and (message := event.message()):
         _log(message)
-
-
-def foreign_call(site: Site, call: Callable[[], Any]) -> Any:
-    """Make a call and report its time. Use it only `if listeners`: it adds a frame."""
-    start = perf_counter_ns()
-    try:
-        return call()
-    finally:
-        emit(ForeignCall(site, start, perf_counter_ns()))
 
 
 def _log(message: str) -> None:

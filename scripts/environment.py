@@ -8,8 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def prepare(name: str, *requirements: str, base: str = sys.executable) -> Path:
-    """The interpreter of the checkout's environment `name`, with these pip arguments installed."""
+def prepare(name: str | Path, *requirements: str, base: str = sys.executable) -> Path:
+    """The interpreter of an environment, named from the checkout, with these pip arguments."""
     folder = ROOT / name
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     stamp = folder / "installed"

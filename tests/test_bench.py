@@ -1,5 +1,4 @@
 import json
-import subprocess
 import sys
 
 import numpy as np
@@ -7,9 +6,10 @@ import pytest
 
 import lazyjit
 from bench import measure
+from bench.__main__ import main
 from bench.agreement import differences
+from bench.suites import memory
 from bench.workloads import BY_NAME
-from tests.manual import ROOT
 
 
 @pytest.mark.parametrize("name", BY_NAME)
@@ -30,10 +30,11 @@ def test_a_wrong_result_is_noticed(wrong):
     assert list(differences({"x": wrong}, {"x": np.array([1.0, 2.0])}))
 
 
-def test_a_wrong_peer_gets_no_time_and_a_wrong_lazyjit_stops_the_run(monkeypatch):
-    def off_by_one(fn, args):
-        return measure.ENGINES["numpy"](lambda *given: fn(*given) + 1, args)
+def off_by_one(fn, args):
+    return measure.ENGINES["numpy"](lambda *given: fn(*given) + 1, args)
 
+
+def test_a_wrong_peer_gets_no_time_and_a_wrong_lazyjit_raises(monkeypatch):
     workload = BY_NAME["quaternion_product"]
     monkeypatch.setattr(measure, "ROUNDS", 1)
     monkeypatch.setitem(measure.ENGINES, "jax", off_by_one)
@@ -45,11 +46,46 @@ def test_a_wrong_peer_gets_no_time_and_a_wrong_lazyjit_stops_the_run(monkeypatch
         measure.measure(workload, ["lazyjit"])
 
 
-def test_the_command_writes_tables_json_and_the_chart(tmp_path):
-    arguments = "everyday", "memory", "-k", "gelu", "--scale=0.02", "--out", tmp_path, "--peers"
-    subprocess.run([sys.executable, "-m", "bench", *arguments], cwd=ROOT, check=True)
-    (row,) = json.loads((tmp_path / "everyday.json").read_text())["rows"]
-    assert set(row["seconds"]) == {"numpy", "lazyjit", "1 thread"}
-    assert row["counters"]["KernelLaunch"] == 1
-    assert "| bias_gelu |" in (tmp_path / "memory.md").read_text(encoding="utf-8")
+def test_peak_memory_counts_what_waits_in_the_pool():
+    x = np.ones(1_000_000)
+    double = lazyjit.trace(lambda x: 2 * x)
+    double(x)
+
+    def pooled_then_plain():
+        double(x)
+        np.ones(len(x) // 2)
+
+    assert memory.peak(lambda: double(x)) == pytest.approx(x.nbytes, rel=0.01)
+    assert memory.peak(pooled_then_plain) == pytest.approx(1.5 * x.nbytes, rel=0.01)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.setattr(measure, "ROUNDS", 1)
+    monkeypatch.setenv("LAZYJIT_CACHE_DIR", "")  # so that the command's own is undone
+
+    def run(*arguments):
+        line = ["bench", *arguments, "--scale=0.02", f"--out={tmp_path}", "--peers"]
+        monkeypatch.setattr(sys, "argv", line)
+        return main(), json.loads((tmp_path / "results.json").read_text())
+
+    return run
+
+
+def test_runs_add_up_to_one_json_one_set_of_tables_and_one_chart(command, tmp_path):
+    command("everyday", "memory", "-k", "haversine")
+    status, results = command("everyday", "-k", "gelu")
+    assert (status, list(results)) == (0, ["everyday", "memory"])
+    gelu, haversine = results["everyday"]["rows"]
+    assert (gelu["name"], haversine["name"]) == ("bias_gelu", "haversine")
+    assert set(gelu["seconds"]) == {"numpy", "lazyjit", "1 thread"}
+    assert gelu["counters"]["KernelLaunch"] == 1
+    assert (tmp_path / "results.md").read_text(encoding="utf-8").count("| haversine |") == 3
     assert "bias_gelu" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
+
+
+def test_a_wrong_result_fails_the_command_and_is_published(command, tmp_path, monkeypatch):
+    monkeypatch.setitem(measure.ENGINES, "lazyjit", off_by_one)
+    status, results = command("everyday", "-k", "gelu")
+    assert (status, results["everyday"]["rows"]) == (1, [])
+    assert "**Failed:** bias_gelu" in (tmp_path / "results.md").read_text(encoding="utf-8")

@@ -1,10 +1,19 @@
 import re
-import subprocess
-import sys
 
 import pytest
 
-from tests.manual import PAGES, ROOT, python_blocks
+from tests.manual import PAGES, ROOT, python_blocks, run
+
+_MEASURED = re.compile(
+    r"(?<![\w:])[\d.,]+ (?:[num]?s|[kMGT]?B)\b|[\d.]+%"  # times, sizes and shares
+    r"|(?<= )\d+\.\d$"  # GB/s
+    r"|fused_\w+|(?<= )[0-9a-f]{8}\b"
+)
+
+
+def steady_part(output):
+    """The lines without times, sizes and kernels' names, or the order and spacing that these decide."""
+    return sorted(" ".join(_MEASURED.sub("#", line).split()) for line in output.splitlines())
 
 
 def name(page):
@@ -12,12 +21,11 @@ def name(page):
 
 
 @pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=name)
-def test_a_pages_examples_run_in_order_as_one_script(page, tmp_path):
-    script = tmp_path / "page.py"
-    script.write_text("\n".join(python_blocks(page)), encoding="utf-8")
-    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, check=False)
-    assert done.returncode == 0, done.stderr.decode()
-    assert b"CompileWarning" not in done.stderr
+def test_a_pages_examples_run_as_one_script_and_print_what_it_shows(page):
+    for example, printed in run(page):
+        if example["output"] is not None:
+            renew = f"if the change is meant: python -m tests.manual {page.relative_to(ROOT)}"
+            assert steady_part(printed) == steady_part(example["output"]), renew
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
@@ -30,3 +38,11 @@ def test_a_pages_links_lead_to_files(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_metrics_page_names_every_counter_and_metric():
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("lazyjit/**/*.py"))
+    names = set(re.findall(r'metrics\.(?:counter|metric|timed)\("(\w+)"', source))
+    page = (ROOT / "docs/metrics.md").read_text(encoding="utf-8")
+    assert "Replay" in names
+    assert [name for name in sorted(names) if f"`{name}`" not in page] == []

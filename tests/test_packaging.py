@@ -39,6 +39,12 @@ def test_an_install_outside_the_checkout_runs_the_readmes_example(source, built,
     assert printed.endswith(f"True {site / 'lazyjit/__init__.py'}\n")
 
 
-def test_importing_loads_no_heavy_library():
-    loaded = python("-c", "import sys, lazyjit; print(*sys.modules)").split()
-    assert not {"numba", "llvmlite", "scipy", "tqdm", "prometheus_client"} & set(loaded)
+def test_importing_loads_no_heavy_library_and_none_of_the_compiler():
+    loaded = set(python("-c", "import sys, lazyjit; print(*sys.modules)").split())
+    assert not {"numba", "llvmlite", "scipy", "tqdm", "prometheus_client", "lazyjit.ir"} & loaded
+
+
+def test_every_public_name_can_be_had_and_no_other():
+    assert all(getattr(lazyjit, name) for name in lazyjit.__all__)
+    with pytest.raises(AttributeError, match="no attribute 'jit'"):
+        _ = lazyjit.jit

@@ -29,14 +29,21 @@ def _torch(fn: Function, args: Args) -> Prepared:
     return direct(torch.compile(fn, dynamic=False), args)
 
 
-def _njit(fn: Function, args: Args, parallel: bool) -> Prepared:
+@functools.cache
+def _dispatcher(fn: Function, parallel: bool) -> Function:
     import numba
 
+    # All of fast-math but its assumption that there are no NaNs or infinities.
+    fastmath = {"afn", "arcp", "contract", "nsz", "reassoc"}
     scope = dict(fn.__globals__)
     for name, f in with_helpers(fn).items():
         twin = types.FunctionType(f.__code__, scope, name, f.__defaults__, f.__closure__)
-        scope[name] = numba.njit(twin, parallel=parallel, error_model="numpy")
-    return direct(scope[fn.__name__], args)
+        scope[name] = numba.njit(twin, parallel=parallel, fastmath=fastmath, error_model="numpy")
+    return scope[fn.__name__]
+
+
+def _njit(fn: Function, args: Args, parallel: bool) -> Prepared:
+    return direct(_dispatcher(fn, parallel), args)
 
 
 ENGINES: dict[str, Callable[[Function, Args], Prepared]] = {

@@ -53,12 +53,12 @@ class _Functional(ast.NodeTransformer):
         return node.args[0] if ast.unparse(node.func) in ("float", "int") else node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:
+        """A function with no result returns the arguments that it wrote, by position."""
         self.generic_visit(node)
-        if not self.parameters:
+        if node.value or not self.parameters:
             return node
-        written = ", ".join(f"{p!r}: {p}" for p in self.parameters if p in self.written)
-        value = ast.unparse(node.value) if node.value else None
-        return ast.parse(f"return ({value}), {{{written}}}").body[0]
+        written = (f"{i}: {p}" for i, p in enumerate(self.parameters) if p in self.written)
+        return ast.parse(f"return {{{', '.join(written)}}}").body[0]
 
 
 def _is_static(value: Any) -> bool:
@@ -79,17 +79,29 @@ def prepare(fn: Function, args: tuple[Any, ...]) -> Prepared:
         elif isinstance(value, np.ufunc):
             scope[name] = getattr(jax.scipy.special, value.__name__, value)
     names = list(inspect.signature(fn).parameters)
+    donated: list[int] = []
 
     def rewrite(definition: ast.FunctionDef) -> ast.AST:
+        returns = any(isinstance(n, ast.Return) and n.value for n in ast.walk(definition))
+        rewriter = _Functional(names if definition.name == fn.__name__ and not returns else [])
         definition.body.append(ast.Return(None))
-        return _Functional(names if definition.name == fn.__name__ else []).visit(definition)
+        rewriter.visit(definition)
+        donated.extend(i for i, name in enumerate(rewriter.parameters) if name in rewriter.written)
+        return definition
 
     static = [i for i, a in enumerate(args) if _is_static(a)]
-    compiled = jax.jit(port(fn, scope, rewrite), static_argnums=static)
+    compiled = jax.jit(port(fn, scope, rewrite), static_argnums=static, donate_argnums=donated)
     resident = [a if i in static else jax.device_put(a) for i, a in enumerate(args)]
 
-    def observe(pair: Any) -> Any:
-        result, written = pair
-        return result, tuple(written.get(n, a) for n, a in zip(names, args, strict=False))
+    def run() -> Any:
+        result = jax.block_until_ready(compiled(*resident))
+        for position in donated:  # so jax too updates them in place
+            resident[position] = result[position]
+        return None if donated else result
 
-    return Prepared(lambda: jax.block_until_ready(compiled(*resident)), observe)
+    def observe(result: Any) -> Any:
+        # Copies: a NumPy view of a buffer would keep it from being donated.
+        written = {i: np.asarray(resident[i].copy()) for i in donated}
+        return result, tuple(written.get(i, a) for i, a in enumerate(args))
+
+    return Prepared(run, observe)

@@ -1,46 +1,70 @@
 """Peak memory of a call, results and pooled buffers included."""
 
+import sys
 import tracemalloc
-from concurrent.futures import ProcessPoolExecutor
-from statistics import geometric_mean
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any
 
 from bench.engines import ENGINES
-from bench.measure import load
-from bench.report import Report, Settings, ratio, table
-from bench.workloads import BY_NAME, everyday, fields
+from bench.measure import check
+from bench.report import Report, Row, Settings, ratio, table
+from bench.workloads import everyday, fields
+from bench.workloads.spec import Workload
+from lazyjit.backends.cpu.native import runtime
 
 
 def peaks(settings: Settings) -> Report:
     """Peak memory of the large workloads, by tracemalloc."""
     large = [w for w in everyday.WORKLOADS + fields.WORKLOADS if w.kind != "small"]
-    rows = []
-    # Each workload gets a new process, whose buffer pool is empty.
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        load(["lazyjit"])
-        for w in settings.chosen(large):
-            # The kernels are then on disk, so the compiler's own memory is not counted.
-            ENGINES["lazyjit"](w.fn, w.arguments(settings.scale)).run()
-            rows.append({"name": w.name} | pool.submit(_peaks, w.name, settings.scale).result())
+    rows = settings.rows(large, lambda workload: _peaks(workload, settings.scale))
     shares = [row["lazyjit"] / row["numpy"] for row in rows]
     lines = [
         [row["name"], f"{row['numpy'] / 1e6:.1f}", f"{row['lazyjit'] / 1e6:.1f}", ratio(share)]
         for row, share in zip(rows, shares, strict=True)
     ]
-    if rows:
-        lines.append(["**geometric mean**", "", "", ratio(geometric_mean(shares))])
-    caption = "Peak MB of a steady call: results, temporaries, pooled buffers and plans."
+    if rows:  # a geometric mean would be ruled by the calls that allocate next to nothing
+        lines.append(["**arithmetic mean**", "", "", ratio(fmean(shares))])
+    caption = "Peak MB of a steady call: results, temporaries and idle pooled buffers."
     return Report(table(caption, ["workload", "NumPy", "lazyjit", "share"], lines), rows)
 
 
-def _peaks(name: str, scale: float) -> dict[str, int]:
-    load(["lazyjit"])
-    found = {}
-    for engine in ("numpy", "lazyjit"):
-        run, _ = ENGINES[engine](BY_NAME[name].fn, BY_NAME[name].arguments(scale))
-        tracemalloc.start()
-        run()  # what it leaves in the pool stays counted
-        tracemalloc.reset_peak()
+def _peaks(workload: Workload, scale: float) -> Row:
+    row: Row = {"name": workload.name}
+    outcomes = []
+    for engine in ("lazyjit", "numpy"):
+        run, observe = ENGINES[engine](workload.fn, workload.arguments(scale))
         run()
-        found[engine] = tracemalloc.get_traced_memory()[1]
+        row[engine] = peak(run)
+        outcomes.append(observe(run()))
+    check(workload.name, *outcomes)
+    return row
+
+
+def peak(run: Callable[[], Any]) -> int:
+    """The most bytes held during a second call, with what the first left behind.
+
+    tracemalloc takes a block in lazyjit's pool as freed, so the pool is read at every call and
+    return, and added. A block that moves between two readings is in tracemalloc's peak.
+    """
+    pooled_bytes = runtime().pooled_bytes
+    most = idle = 0
+
+    def read(*event: object) -> None:
+        nonlocal most, idle
+        before, idle = idle, pooled_bytes()
+        most = max(most, tracemalloc.get_traced_memory()[1] + min(before, idle))
+        tracemalloc.reset_peak()
+
+    runtime().release_pooled()
+    tracemalloc.start()
+    try:
+        run()
+        tracemalloc.reset_peak()
+        idle = pooled_bytes()
+        sys.setprofile(read)
+        run()
+    finally:
+        sys.setprofile(None)
         tracemalloc.stop()
-    return found
+    return most

@@ -1,6 +1,6 @@
 """Steady time and first call, beside NumPy and the peers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import geometric_mean, median
 
@@ -14,8 +14,6 @@ from bench.workloads.spec import Args, Array, Rng, Workload
 from lazyjit.quantities import duration
 
 SIZES = [10**power for power in range(1, 9)]
-# torch.compile and njit-par would spend seconds on each size, compiling.
-SIZE_PEERS = ("jax", "njit", "numexpr")
 
 
 def everyday_workloads(settings: Settings) -> Report:
@@ -59,17 +57,18 @@ def sizes(settings: Settings) -> Report:
 
     reached = [size for size in SIZES if size <= SIZES[-1] * settings.scale]
     workloads = [at(fn, size) for fn in (damped_wave, mean_square_step) for size in reached]
-    return _compare(workloads, settings, OURS, [p for p in settings.peers if p in SIZE_PEERS])
+    return _compare(workloads, settings, OURS, settings.peers)
 
 
 def _compare(
-    workloads: Iterable[Workload], settings: Settings, ours: Sequence[str], peers: Sequence[str]
+    workloads: Sequence[Workload], settings: Settings, ours: Sequence[str], peers: Sequence[str]
 ) -> Report:
     engines = [*ours, *peers]
     load(engines)
-    rows = [measure(w, engines, settings.scale) for w in settings.chosen(workloads)]
+    saved = settings.rows(workloads, lambda w: asdict(measure(w, engines, settings.scale)))
+    rows = [Measurement(**row) for row in saved]
     markdown = _speedups(rows, engines, peers) + _details(rows, peers) if rows else ""
-    return Report(markdown, [asdict(row) for row in rows])
+    return Report(markdown, saved)
 
 
 def _speedups(rows: list[Measurement], engines: list[str], peers: Sequence[str]) -> str:
@@ -83,6 +82,8 @@ def _speedups(rows: list[Measurement], engines: list[str], peers: Sequence[str])
     means = (geometric_mean(row.speedup(engine) for row in rows) for engine in engines)
     lines.append(["**geometric mean**", "", *map(ratio, means)])
     caption = "Speed-up over NumPy."
+    if "1 thread" in engines:
+        caption += ' "1 thread" is lazyjit with `threads=1`.'
     if peers:
         leads = [row.speedup("lazyjit") / row.speedup("numpy", *peers) for row in rows]
         header.append("lazyjit over the best other")

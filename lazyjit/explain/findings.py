@@ -10,22 +10,16 @@ from time import perf_counter_ns
 from typing import Any, TypeVar
 
 from lazyjit import events
-from lazyjit.events import Event
+from lazyjit.events import Event, Site
+from lazyjit.explain import remedies
 from lazyjit.explain.report import Explanation, Finding, KernelReport
+from lazyjit.profiler.timeline import outside_kernels, phases, spans
 from lazyjit.quantities import counted, duration
 from lazyjit.runtime import cache
 from lazyjit.runtime.records import Executed, Planned, last_site
 from lazyjit.runtime.steps import executions
 
 E = TypeVar("E", bound=Event)
-
-_FALLBACK_REMEDY = (
-    "use operations that compile (docs/operations.md), or do this outside the function"
-)
-_SYNC_REMEDY = (
-    "nothing fuses across a break; move it to the end of the function or out of it, and write a "
-    "branch on data as np.where"
-)
 
 
 def explain(
@@ -49,11 +43,21 @@ def explain(
     name = getattr(function, "__qualname__", repr(function))
     call = [events.Called((name, "", 0), "traced", start, end), *all_of(events.Called)][-1]
     graphs = all_of(Executed)
-    fallbacks = _merged(_fallbacks(all_of(events.Fallback), graphs))
-    # The break before a fallback goes when the fallback does.
-    explained = {finding.site for finding in fallbacks}
+    timeline = spans(heard)
+    outside = {site: time / 1e9 for site, time in outside_kernels(timeline).items()}
+    fallbacks = [
+        replace(finding, seconds=outside.pop(finding.site, 0)) if finding.site else finding
+        for finding in _merged(_fallbacks(all_of(events.Fallback), graphs))
+    ]
+    foreign = [Finding(site, f"{site[0]}()", seconds=time) for site, time in outside.items()]
+    # What a fallback causes on its line goes when the fallback does, and needs no other remedy.
+    explained = {finding.site[1:] for finding in fallbacks if finding.site}
+
+    def unless_explained(site: Site | None, remedy: str) -> str:
+        return "" if site and site[1:] in explained else remedy
+
     syncs = (
-        Finding(e.site, e.reason, "" if e.site in explained else _SYNC_REMEDY)
+        Finding(e.site, e.reason, unless_explained(e.site, remedies.for_break(e.reason)))
         for e in all_of(events.Synced)
         if not e.final
     )
@@ -67,12 +71,21 @@ def explain(
         function=call.site,
         mode=call.mode,
         seconds=(end - start) / 1e9,
+        phases={phase: time / 1e9 for phase, time in phases(timeline).items() if time},
         kernels=_kernels(heard),
         fallbacks=fallbacks,
+        foreign_calls=sorted(foreign, key=lambda finding: -finding.seconds),
         syncs=_merged(syncs),
         refusals=_merged(_refusals(graphs)),
         compiles=_merged(compiles),
-        replay_obstacles=_merged(Finding(e.site, e.reason, e.remedy) for e in obstacles),
+        replay_obstacles=_merged(
+            Finding(
+                e.site,
+                e.reason,
+                unless_explained(e.site, remedies.for_obstacle(e.reason) or e.remedy),
+            )
+            for e in obstacles
+        ),
         retraces=_merged(Finding(None, e.reason) for e in all_of(events.Retraced)),
         _graphs=graphs,
     )
@@ -82,7 +95,7 @@ def _fallbacks(operations: list[events.Fallback], graphs: list[Executed]) -> Ite
     for event in operations:
         name = event.site[0]
         reason = event.reason if name in event.reason else f"{name}: {event.reason}"
-        yield Finding(event.site, reason, _FALLBACK_REMEDY)
+        yield Finding(event.site, reason, remedies.for_fallback(event.reason))
     for run in graphs:
         if run.failure:
             yield Finding(last_site(run.sites), run.failure)

@@ -17,6 +17,7 @@ from lazyjit.ir.loops import Kernel
 from lazyjit.quantities import counted, duration, size
 from lazyjit.runtime.records import Executed
 
+_LIBRARY_CALLS = "Library calls (not fused: as fast as without lazyjit)"
 _WIDTH = 100
 _MOST_ITEMS = 20  # of a section; the attributes hold them all
 
@@ -29,6 +30,7 @@ class Finding:
     reason: str
     remedy: str = ""
     count: int = 1
+    seconds: float = 0  # in all, for a fallback or a foreign call
 
 
 @dataclass
@@ -64,8 +66,10 @@ class Explanation:
     function: Site
     mode: str  # traced, replayed or eager
     seconds: float
+    phases: dict[str, float]  # seconds in each of the profiler's phases
     kernels: list[KernelReport]
     fallbacks: list[Finding]
+    foreign_calls: list[Finding]
     syncs: list[Finding]  # those before the return: the graph breaks
     refusals: list[Finding]
     compiles: list[Finding]
@@ -113,23 +117,32 @@ class Explanation:
         yield _Row(
             0, f"{self.function[0]} at {place(self.function)}: {how}, {duration(self.seconds)}"
         )
+        generated = [report for report in self.kernels if report.kernel]
+        libraries = [report for report in self.kernels if not report.kernel]
         counts = {
             "graph": len(self._graphs),
-            "kernel": sum(report.kernel is not None for report in self.kernels),
+            "kernel": len(generated),
+            **({"library call": len(libraries)} if libraries else {}),
             "fallback": sum(finding.count for finding in self.fallbacks),
             "graph break": sum(finding.count for finding in self.syncs),
         }
-        yield _Row(1, ", ".join(counted(count, noun) for noun, count in counts.items()))
-        slowest = sorted(self.kernels, key=lambda report: -report.seconds)
-        shown = self.kernels if len(self.kernels) <= _MOST_ITEMS else slowest
-        yield from _section("Kernels", [list(_kernel_rows(report)) for report in shown])
+        if self.mode != "eager" or self._graphs:
+            yield _Row(1, ", ".join(counted(count, noun) for noun, count in counts.items()))
+            times = (f"{phase} {duration(seconds)}" for phase, seconds in self.phases.items())
+            yield _Row(1, ", ".join(times))
+        for title, reports in (("Kernels", generated), (_LIBRARY_CALLS, libraries)):
+            slowest = sorted(reports, key=lambda report: -report.seconds)
+            shown = reports if len(reports) <= _MOST_ITEMS else slowest
+            yield from _section(title, [list(_kernel_rows(report)) for report in shown])
+        without_replay = "NumPy runs it" if self.mode == "eager" else "every call traces the body"
         for title, findings in (
             ("Not fused", self.refusals),
             ("Fallbacks", self.fallbacks),
+            ("Foreign calls (not traced: as fast as without lazyjit)", self.foreign_calls),
             ("Graph breaks", self.syncs),
-            ("Compiles", self.compiles),
             ("Traced again", self.retraces),
-            ("Replay: no", self.replay_obstacles),
+            ("Compiles", self.compiles),
+            (f"Replay: no, {without_replay}", self.replay_obstacles),
         ):
             yield from _section(title, _finding_rows(findings))
         if self.replayable:
@@ -164,13 +177,14 @@ def _kernel_rows(report: KernelReport) -> Iterator[_Row]:
 
 def _finding_rows(findings: list[Finding]) -> list[list[_Row]]:
     items = []
-    remedies = {""}
+    remedies, line = {""}, None
     for finding in findings:
-        rows = [_line_row(1, finding.site)] if finding.site else []
-        depth = 1 + len(rows)
-        rows.append(
-            _Row(depth, finding.reason + f" ({finding.count:,} times)" * (finding.count > 1))
-        )
+        previous, line = line, finding.site and finding.site[1:]
+        rows = [_line_row(1, finding.site)] if finding.site and line != previous else []
+        depth = 2 if finding.site else 1
+        facts = [f"{finding.count:,} times"] * (finding.count > 1)
+        facts += [duration(finding.seconds)] * (finding.seconds > 0)
+        rows.append(_Row(depth, finding.reason + f" ({', '.join(facts)})" * bool(facts)))
         if finding.remedy not in remedies:
             remedies.add(finding.remedy)
             rows.append(_Row(depth, f"Remedy: {finding.remedy}"))

@@ -7,7 +7,7 @@ Updates take no lock. CPython switches threads only at calls and backward jumps,
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter_ns
 from typing import Literal
@@ -52,6 +52,13 @@ class Metric:
 
 COUNTERS: dict[str, Counter] = {}
 METRICS: dict[str, Metric] = {}
+BEFORE_READING: list[Callable[[], None]] = []  # for hot paths that keep a tally of their own
+
+
+def _counters() -> dict[str, Counter]:
+    for bring_up_to_date in BEFORE_READING:
+        bring_up_to_date()
+    return COUNTERS
 
 
 def _check(name: str) -> None:
@@ -87,12 +94,12 @@ def timed(name: str) -> Iterator[None]:
 
 def counter_value(name: str) -> int:
     """The count, or 0 if there is no such counter."""
-    return COUNTERS[name].value if name in COUNTERS else 0
+    return COUNTERS[name].value if name in _counters() else 0
 
 
 def counter_names() -> list[str]:
     """The counters that are not zero."""
-    return sorted(name for name, found in COUNTERS.copy().items() if found.value)
+    return sorted(name for name, found in _counters().copy().items() if found.value)
 
 
 def metric_names() -> list[str]:
@@ -101,7 +108,7 @@ def metric_names() -> list[str]:
 
 
 def clear_counters() -> None:
-    for found in COUNTERS.copy().values():
+    for found in _counters().copy().values():
         found.value = 0
 
 

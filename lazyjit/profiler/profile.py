@@ -7,7 +7,7 @@ import linecache
 import os
 import threading
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from lazyjit import events
 from lazyjit.profiler import chrome
 from lazyjit.profiler.table import Table
-from lazyjit.profiler.timeline import Span, StepSpan, spans
+from lazyjit.profiler.timeline import Span, StepSpan, outside_kernels, phases, spans
 from lazyjit.quantities import duration, size
 
 MOST_EVENTS = 1_000_000  # a few hundred megabytes, and more than a trace viewer opens
@@ -85,9 +85,7 @@ class Profile:
 
     def by_phase(self) -> Table[PhaseRow]:
         """The split among tracing, compiling, kernels, fallbacks and the rest, over all threads."""
-        times = Counter(dict.fromkeys(("tracing", "compiling", "kernels", "fallbacks"), 0))
-        for span in self._spans():
-            times[span.phase] += span.own
+        times = phases(self._spans())
         total = times.total() or 1
         return Table(
             (PhaseRow(phase, time / 1e9, time / total) for phase, time in times.most_common()),
@@ -121,14 +119,13 @@ class Profile:
         )
 
     def by_line(self) -> Table[LineRow]:
-        """Time in kernels and fallbacks. A fused kernel's is shared out by estimated cost."""
+        """Time in kernels, fallbacks and foreign calls. A kernel's is shared by estimated cost."""
         times: dict[tuple[str, int], float] = defaultdict(float)
-        for span in self._spans():
-            if isinstance(span, StepSpan):
-                for site, share in span.summary.shares:
-                    times[site[1:]] += span.own * share
-            elif span.phase == "fallbacks" and span.site:
-                times[span.site[1:]] += span.own
+        for step in self._steps():
+            for site, share in step.summary.shares:
+                times[site[1:]] += step.own * share
+        for call, time in outside_kernels(self._spans()).items():
+            times[call[1:]] += time
         rows = (
             LineRow(*line, time / 1e9, linecache.getline(*line).strip())
             for line, time in times.items()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lazyjit import events
@@ -45,13 +46,35 @@ def spans(heard: list[Event]) -> list[Span]:
     return found
 
 
+def phases(found: Iterable[Span]) -> Counter[str]:
+    """The nanoseconds in each phase. The main four are always there."""
+    times = Counter(dict.fromkeys(("tracing", "compiling", "kernels", "fallbacks"), 0))
+    for span in found:
+        times[span.phase] += span.own
+    return times
+
+
+def outside_kernels(found: Iterable[Span]) -> Counter[Site]:
+    """The nanoseconds of each fallback and foreign call."""
+    times: Counter[Site] = Counter()
+    for span in found:
+        if span.phase in ("fallbacks", "foreign calls") and span.site and type(span) is Span:
+            times[span.site] += span.own
+    return times
+
+
 def _host_spans(heard: list[Event]) -> Iterator[Span]:
+    fallbacks = {event.site for event in heard if isinstance(event, events.Fallback)}
     for event in heard:
         match event:
             case events.Called(site, mode, start, end):
                 yield Span(_CALL_PHASES[mode], site[0], site, start, end)
             case events.Fallback(site, _, start, end):
                 yield Span("fallbacks", f"numpy::{site[0]}", site, start, end)
+            case events.ForeignCall(site, start, end) if site in fallbacks:
+                yield Span("fallbacks", f"numpy::{site[0]}", site, start, end)
+            case events.ForeignCall(site, start, end):
+                yield Span("foreign calls", site[0], site, start, end)
             case Planned(sites, _, start, end):
                 yield Span("compiling", "compile graph", last_site(sites), start, end)
             case events.KernelBuilt(digest, source, start, end):

@@ -8,6 +8,7 @@ import warnings
 from collections import deque
 from dataclasses import dataclass
 from importlib import import_module
+from math import prod
 from operator import attrgetter
 from time import perf_counter_ns
 
@@ -171,9 +172,11 @@ def _why_missed(new: Cached) -> Change | None:
     def likeness(old: Cached) -> float:
         return len(old.lines & new.lines) / max(len(old.lines | new.lines), 1)
 
-    def nearness(old: Cached) -> tuple[float, int, int]:
-        pairs = zip(old.graph.entries, new.graph.entries, strict=False)
-        return likeness(old), sum(was.dtype == now.dtype for was, now in pairs), old.used
+    def nearness(old: Cached) -> tuple[float, int, int, int]:
+        pairs = list(zip(old.graph.entries, new.graph.entries, strict=False))
+        dtypes = sum(was.dtype == now.dtype for was, now in pairs)
+        sizes = sum(prod(was.shape) == prod(now.shape) for was, now in pairs)
+        return likeness(old), dtypes, sizes, old.used
 
     relatives = [old for old in _programs.values() if likeness(old) >= _SAME_CODE]
     if not relatives:

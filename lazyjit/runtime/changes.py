@@ -68,7 +68,11 @@ def _changed_inputs(old: Graph, new: Graph, sites: Sites) -> Iterator[Change]:
     for was, (position, now) in zip(before, after, strict=True):
         site = first_readers.get(position)
         name = f"an input of {named(site)}"
-        if array_type(was) != array_type(now):
+        if was.shape != now.shape and sorted(was.shape) == sorted(now.shape):
+            # A graph has its axes in memory order, so Fortran order looks like a transpose.
+            what = f"{name} was {array_type(was)}, now {array_type(now)} (axes in memory order)"
+            yield Change(site, what, _LAYOUTS)
+        elif array_type(was) != array_type(now):
             remedy = _SHAPES if was.dtype == now.dtype else _DTYPES
             yield Change(site, f"{name} was {array_type(was)}, now {array_type(now)}", remedy)
         elif was.op != now.op:

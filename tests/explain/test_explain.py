@@ -1,7 +1,9 @@
 import threading
+import time
 
 import numpy as np
 import pytest
+from scipy.ndimage import uniform_filter1d
 
 import lazyjit
 from lazyjit import events, runtime
@@ -95,6 +97,60 @@ def test_a_branch_on_data_is_a_break_and_forbids_replay():
     assert offsets(clipped, [sync.site, obstacle.site]) == [1, 1]
     assert "np.where" in sync.remedy
     assert "Replay: no" in str(report)
+
+
+def test_a_branch_on_data_has_the_same_remedy_once_the_call_is_left_to_numpy():
+    traced = lazyjit.trace(lambda x: x / 2 if x.sum() > 1 else x)
+    *_, report = (traced.explain(X[:3]) for _ in range(5))
+    assert report.mode == "eager"
+    assert "np.where" in report.replay_obstacles[0].remedy
+
+
+@pytest.mark.parametrize(
+    ("function", "findings", "remedy"),
+    [
+        (lambda x: np.unique(x + 1), "fallbacks", "docs/operations.md"),
+        (lambda x: x.astype(object), "fallbacks", "convert the array"),
+        (lambda x: np.apply_along_axis(np.sum, 0, x), "fallbacks", "Python callback"),
+        (lambda x: np.pad(x, 2, mode="median"), "fallbacks", "not in this form"),
+        (lambda x: [x, print(x.sum())], "syncs", "print outside"),
+        (lambda x: x[: int(x.sum())] + 1, "syncs", "keep the value as an array"),
+        (lambda x: uniform_filter1d(x + 1, 3), "syncs", "before or after"),
+    ],
+)
+def test_a_remedy_fits_its_cause(function, findings, remedy):
+    report = lazyjit.trace(function, backend="numpy").explain(X)
+    assert remedy in getattr(report, findings)[0].remedy
+
+
+def test_what_a_fallback_causes_needs_no_remedy_of_its_own():
+    report = lazyjit.trace(lambda x: np.apply_along_axis(np.sum, 0, x + 1)).explain(X)
+    assert (len(report.syncs), len(report.replay_obstacles)) == (1, 1)
+    assert str(report).count("Remedy") == 1
+
+
+def test_time_outside_kernels_goes_to_the_fallback_or_foreign_call_that_took_it():
+    def waiting(x):
+        time.sleep(0.02)
+        return np.apply_along_axis(lambda row: time.sleep(0.03), 0, x)
+
+    report = lazyjit.trace(waiting).explain(X)
+    (foreign,), (fallback,) = report.foreign_calls, report.fallbacks
+    assert offsets(waiting, [foreign.site, fallback.site]) == [1, 2]
+    assert report.phases["foreign calls"] == foreign.seconds >= 0.02
+    assert report.phases["fallbacks"] == fallback.seconds >= 0.03
+
+
+def test_a_library_call_is_not_shown_as_a_kernel():
+    text = str(lazyjit.trace(lambda x: np.sort(x * x)).explain(X))
+    assert "1 kernel, 1 library call" in text
+    assert text.index("fused_multiply") < text.index("Library calls") < text.index("library_sort")
+
+
+def test_another_memory_order_is_not_taken_for_another_shape():
+    traced, table = lazyjit.trace(wave), X.reshape(100, 500)
+    traced(table), traced(table[:50])
+    assert "ascontiguousarray" in traced.explain(np.asfortranarray(table)).compiles[-1].remedy
 
 
 def test_a_refused_fusion_has_its_line_and_reason():

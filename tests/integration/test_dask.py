@@ -19,7 +19,9 @@ DATA = np.random.default_rng(0).standard_normal((400, 300))
 @pytest.fixture(scope="module")
 def cluster():
     with (
-        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as workers,
+        LocalCluster(
+            2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as workers,
         Client(workers, set_as_default=False) as client,
     ):
         yield client

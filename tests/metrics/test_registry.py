@@ -126,3 +126,19 @@ def test_the_short_report_has_the_chosen_names_and_every_fallback():
 
     assert names(metrics.short_metrics_report()) == ["CachedCompile", "numpy::unique"]
     assert names(metrics.short_metrics_report(["Other"], [])) == ["Other", "numpy::unique"]
+
+
+def test_a_tally_kept_elsewhere_is_added_before_reading_and_clearing(monkeypatch):
+    tally = []
+
+    def bring_up_to_date():
+        metrics.counter("Tallied").add(len(tally))
+        tally.clear()
+
+    monkeypatch.setattr("lazyjit.metrics.registry.BEFORE_READING", [bring_up_to_date])
+    tally.append("before clearing")
+    metrics.clear_all()
+    with metrics.scope() as counted:
+        tally.append("in the scope")
+    tally.append("after it")
+    assert (counted["Tallied"], metrics.counter_value("Tallied")) == (1, 2)
