@@ -5,7 +5,6 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
-
 from lazyjit.backends.cpu import library, product, target
 from lazyjit.backends.cpu.library import LoadedKernel
 from lazyjit.ir.plan import Launch, LibraryCall, Step

@@ -1,15 +1,19 @@
 """The compiled runtime: what it assumes of NumPy, its pool of memory, and its guard."""
 
 import ctypes
+import gc
 import pickle
 import re
+import sys
+import weakref
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from lazyjit.backends.cpu.native import abi, allocator, array_guard, runtime
+from lazyjit.backends.cpu.native import ABSENT, abi, allocator, array_guard, runtime
 from tests.backends.cpu.kernels import F8, incrementer
 
 
@@ -97,3 +101,31 @@ def test_the_guard_refuses_a_written_array_that_overlaps_another():
         assert array_guard(forms, [])(*pair)
         for written in (0, 1):
             assert array_guard(forms, [written])(*pair) != np.shares_memory(*pair)
+
+
+def test_the_guard_checks_entries_and_variables_by_identity():
+    value, variable = [], ContextVar("variable")
+    names = {"present": value}
+    guard = array_guard([], [], [(names, "present", value), (names, "missing", ABSENT)])
+    assert guard()
+    for changed in ({}, {"present": []}, {"present": value, "missing": None}):
+        names.clear()
+        names.update(changed)
+        assert not guard()
+    is_set, is_unset = (array_guard([], [], variables=[(variable, x)]) for x in (value, ABSENT))
+    assert (is_set(), is_unset()) == (False, True)
+    variable.set(value)
+    references = sys.getrefcount(value)
+    assert (is_set(), is_unset()) == (True, False)
+    assert sys.getrefcount(value) == references
+
+
+def test_a_guard_in_a_cycle_is_collected():
+    def function():
+        pass
+
+    function.guard = array_guard([], [], [({}, "key", function)])
+    reference = weakref.ref(function)
+    del function
+    gc.collect()
+    assert reference() is None

@@ -83,18 +83,16 @@ def test_random_runs_of_launches_give_what_they_give_in_order(seed, phases):
 
 def test_a_temporary_in_part_of_a_dead_ones_room_waits_for_all_of_it(phases):
     size, grid = ROWS * COLUMNS, ((ROWS, COLUMNS), (COLUMNS, 1))
-    lives = [(2 * size, 0, 1), (size, 1, 2), (size, 2, 4), (size, 3, 4), (size, 4, None)]
+    # The third is never used, but pushes the fourth halfway into the rows of the first.
+    lives = [(2 * size, 0, 1), (size, 1, 3), (size // 2, 2, 3), (size, 3, 4), (size, 2, None)]
     buffers = tuple(Buffer((n,), I8, (8,), first, last) for n, first, last in lives)
-    flow = [
-        [(0, 0), (1, 0), (2, size - 50 * COLUMNS)],
-        [(2, size - 50 * COLUMNS), (1, 0), (3, 0)],
-        [(3, 0), (1, 0), (4, 0)],
-        [(4, 0), (1, 0), (5, 0)],
-        [(0, 0), (5, 0), (6, 0)],
-    ]
-    plan = Plan(2, (), buffers, tuple(subtraction(*grid, places) for places in flow), (6,), ())
+    flow = [(0, 1, 2), (2, 1, 3), (0, 1, 6), (3, 1, 5), (0, 5, 6)]
+    steps = tuple(subtraction(*grid, [(slot, 0) for slot in slots]) for slots in flow)
+    plan = Plan(2, (), buffers, steps, (6,), ())
     a, b = np.random.default_rng(0).integers(2**40, size=(2, size))
-    assert_array_equal(Program(plan).run([a, b], [])[0], 4 * b)
+    with lazyjit.options(threads=1):
+        assert_array_equal(Program(plan).run([a, b], [])[0], 3 * b)
+    assert phases
 
 
 def periodic(u, v):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -65,12 +66,26 @@ class Runtime:
 runtime = cache(Runtime)
 
 
+ABSENT = object()
+
+
 def array_guard(
-    forms: Sequence[tuple[DType, Shape, tuple[int, ...], bool]], written: Collection[int]
+    forms: Sequence[tuple[DType, Shape, tuple[int, ...], bool]],
+    written: Collection[int],
+    entries: Sequence[tuple[dict[Any, Any], object, object]] = (),
+    variables: Sequence[tuple[ContextVar[Any], object]] = (),
 ) -> Callable[..., bool]:
     """A test of its arguments against a dtype, shape, byte strides and writeable flag for each.
 
     They must also be plain, aligned arrays, and no `written` one may overlap another's range.
+    Each dictionary's key, and each variable, must have that very value, or none if it is `ABSENT`.
+    The guard holds these in a way that the garbage collector can see.
     """
+
+    def addresses(row: Any) -> Any:
+        return tuple(0 if item is ABSENT else id(item) for item in row)
+
     arrays = [(driver.Layout(*form[:3]), form[3]) for form in forms]
-    return runtime().builtin("guard", driver.guard_table(arrays, written), held=arrays)
+    checks = [list(map(addresses, rows)) for rows in (entries, variables)]
+    table = driver.guard_table(arrays, written, *checks)
+    return runtime().builtin("guard", table, held=(arrays, *entries, *variables))

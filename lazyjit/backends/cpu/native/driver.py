@@ -243,8 +243,16 @@ def _direct(code: Function) -> None:
     code.leave(outputs)
 
 
-def guard_table(arrays: Sequence[tuple[Layout, bool]], written: Collection[int]) -> list[int]:
-    """For `guard(*arrays)`: are they so laid out and writeable, with the written ones apart?"""
+def guard_table(
+    arrays: Sequence[tuple[Layout, bool]],
+    written: Collection[int],
+    entries: Sequence[tuple[int, int, int]],
+    variables: Sequence[tuple[int, int]],
+) -> list[int]:
+    """For `guard(*arrays)`: are they so laid out and writeable, with the written ones apart?
+
+    It also checks the value of each dictionary's key and context variable, all given by address.
+    """
     words = [len(arrays)]
     for layout, writeable in arrays:
         low = high = 0
@@ -253,7 +261,8 @@ def guard_table(arrays: Sequence[tuple[Layout, bool]], written: Collection[int])
             low = sum(reach for reach in reaches if reach < 0)
             high = sum(reach for reach in reaches if reach > 0) + layout.dtype.itemsize
         words += [abi.ALIGNED | abi.WRITEABLE * writeable, low, high, *layout.words]
-    return [*words, len(written), *written]
+    words += len(written), *written
+    return [*words, len(entries), *chain(*entries), len(variables), *chain(*variables)]
 
 
 def _guard(code: Function) -> None:
@@ -288,6 +297,15 @@ def _guard(code: Function) -> None:
             low = code.maximum(lows.at(written).load(), lows.at(other).load())
             high = code.minimum(highs.at(written).load(), highs.at(other).load())
             refuse_if(other.differs(written) & (low < high))
+    null = code.constant(0, "ptr")
+    with code.loop(0, table.next()):
+        dictionary, key, expected = (table.next("ptr") for _ in range(3))
+        refuse_if(code.call("PyDict_GetItem", "ptr", dictionary, key).differs(expected))
+    with code.loop(0, table.next()):
+        variable, expected, found = table.next("ptr"), table.next("ptr"), code.variable(null)
+        _fail_if(code, code.call("PyContextVar_Get", "i32", variable, null, found.pointer) < 0)
+        code.call("Py_DecRef", "void", found.get())
+        refuse_if(found.get().differs(expected))
     code.leave(code.call("PyBool_FromLong", "ptr", 1))
 
 
