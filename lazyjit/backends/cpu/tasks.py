@@ -44,7 +44,13 @@ def _of_call(step: LibraryCall) -> Task | LibraryCall:
         return step
     tile, units, sizes, work = found
     name = f"matmul {tile.dtype} {tile.rows}x{tile.registers}"
-    loaded = library.load_named(name, lambda: product.render(tile, host))
+
+    def source() -> str:
+        from lazyjit.backends.cpu.product.render import render  # a warm start never needs it
+
+        return render(tile, host)
+
+    loaded = library.load_named(name, source)
     pointers = tuple((window.slot, window.offset) for window in (step.out, *step.operands))
     return Task(loaded, units, _duration(work, 0), sizes, pointers)
 

@@ -90,9 +90,9 @@ def test_a_temporary_in_part_of_a_dead_ones_room_waits_for_all_of_it(phases):
     steps = tuple(subtraction(*grid, [(slot, 0) for slot in slots]) for slots in flow)
     plan = Plan(2, (), buffers, steps, (6,), ())
     a, b = np.random.default_rng(0).integers(2**40, size=(2, size))
-    with lazyjit.options(threads=1):
-        assert_array_equal(Program(plan).run([a, b], [])[0], 3 * b)
-    assert phases
+    assert_array_equal(Program(plan).run([a, b], [])[0], 3 * b)
+    together = [{part.launch for parts in phase for part in parts} for phase in phases]
+    assert {0, 1, 2} in together
 
 
 def periodic(u, v):

@@ -1,90 +1,15 @@
-"""Render a kernel for the matrix products that BLAS would not do better.
-
-On our own threads, a product needs no Python around it, and leaves no idle BLAS threads spinning
-on the cores that the next kernel wants. A unit of the kernel is a block of rows of the left
-matrix times a *panel* of the right one: a few registers' worth of columns, copied to the stack.
-"""
+"""Render the matrix product kernel for one shape of tile."""
 
 from __future__ import annotations
 
-from math import prod
+from itertools import count
 from typing import NamedTuple
 
 from lazyjit.backends.cpu.access import Lanes, Rows
 from lazyjit.backends.cpu.builder import WORD, Module, Value
 from lazyjit.backends.cpu.primitives import element_of
+from lazyjit.backends.cpu.product import BATCH_AXES, DEEPEST_PANEL, TURNED_ROWS, Tile
 from lazyjit.backends.cpu.target import Target
-from lazyjit.ir.plan import LibraryCall
-from lazyjit.ir.scalar import DType
-
-_BATCH_AXES = 3
-_DEEPEST_PANEL = 256  # each is summed by itself, as in BLAS, so errors grow no faster than there
-_TURNED_ROWS = 4  # of a panel, copied together from a transposed matrix
-_TALLEST_BLOCK = 768  # repays the copy of a panel, and stays in cache for the next panel
-_SHORTEST_SPLIT_BLOCK = 96
-_ENOUGH_UNITS = 16
-# BLAS has more levels of blocking, which pay once the right matrix outgrows the cache.
-LARGEST_RIGHT_BYTES = 2**20
-# With fewer rows, copying a large right matrix takes longer than multiplying by it.
-FEWEST_ROWS = 32
-_SMALL_RIGHT_BYTES = 2**14
-
-
-class Tile(NamedTuple):
-    """The part of the result that is summed in registers. It determines the kernel's code."""
-
-    dtype: DType
-    rows: int
-    registers: int  # in a row
-
-
-class Product(NamedTuple):
-    """A launch of the kernel. Its pointers are the result, the left matrix and the right one."""
-
-    tile: Tile
-    units: int
-    sizes: tuple[int, ...]
-    work: int
-
-
-def _pieces(length: int, longest: int) -> tuple[int, int]:
-    """How many equal pieces of at most this length are needed, and how long they are."""
-    count = -(-length // longest)
-    return count, -(-length // count)
-
-
-def plan(step: LibraryCall, target: Target) -> Product | None:
-    """How to run a library call as a kernel, if it is a product that suits one."""
-    out, dtype = step.out, step.out.dtype
-    if step.call.name != "matmul" or dtype.char not in "fd" or len(out.shape) > 2 + _BATCH_AXES:
-        return None
-    if not (target.is_x86 and target.has_fma and target.can_mask(dtype.itemsize)):
-        return None
-    left, right = step.operands
-    (*batch, m, n), depth = out.shape, left.shape[-1]
-    is_plain = all(x.dtype == dtype and x.shape[:-2] == out.shape[:-2] for x in step.operands)
-    down, across = right.strides[-2:]
-    is_turned = down == dtype.itemsize and across >= 0 and depth >= _TURNED_ROWS
-    is_dense = out.strides[-1] == left.strides[-1] == dtype.itemsize
-    if not (is_plain and is_dense and (across == dtype.itemsize or is_turned) and m * n * depth):
-        return None
-    largest = LARGEST_RIGHT_BYTES if m >= FEWEST_ROWS else _SMALL_RIGHT_BYTES
-    if depth * n * dtype.itemsize > largest or out.slot in (left.slot, right.slot) or 0 in batch:
-        return None
-
-    most_registers = 4 if target.has_mask_registers else 2
-    lanes = target.register_bytes // dtype.itemsize
-    panels, registers = _pieces(-(-n // lanes), most_registers)
-    tile = Tile(dtype, 6 if registers == most_registers else 8, registers)
-    shared_out = max(m * panels * prod(batch) // _ENOUGH_UNITS, _SHORTEST_SPLIT_BLOCK)
-    blocks, tiles = _pieces(-(-m // tile.rows), min(shared_out, _TALLEST_BLOCK) // tile.rows)
-    missing = _BATCH_AXES - len(batch)
-    sizes = [m, n, depth, tiles * tile.rows, _pieces(depth, _DEEPEST_PANEL)[0]]
-    sizes += [*[1] * missing, *batch, blocks, panels]
-    for window in (out, left, right):
-        sizes += [*[0] * missing, *window.strides]
-    work = prod(batch) * m * depth * panels * registers * lanes * dtype.itemsize // 8
-    return Product(tile, prod(batch) * blocks * panels, tuple(sizes), work)
 
 
 class _Matrix(NamedTuple):
@@ -112,15 +37,15 @@ class _Renderer:
             target.register_bytes // tile.dtype.itemsize,
         )
         self.width = tile.registers * self.lanes
-        self.panel = self.code.stack(self.element, _DEEPEST_PANEL * self.width)
+        self.panel = self.code.stack(self.element, DEEPEST_PANEL * self.width)
 
     def render(self) -> None:
         code = self.code
         arguments, cells, begin, end = code.parameters
-        words = (arguments.at(k).load() for k in range(100))
+        words = (arguments.at(k).load() for k in count())
         m, n, depth, block_rows, layers = (next(words) for _ in range(5))
-        grid = [next(words) for _ in range(_BATCH_AXES + 2)]
-        strides = [[next(words) for _ in range(_BATCH_AXES + 2)] for _ in range(3)]
+        grid = [next(words) for _ in range(BATCH_AXES + 2)]
+        strides = [[next(words) for _ in range(BATCH_AXES + 2)] for _ in range(3)]
         pointers = [cells.at(next(words)).load("ptr").at(next(words), "i8") for _ in strides]
         with code.loop(begin, end) as unit:
             rest, positions = unit, []
@@ -167,8 +92,8 @@ class _Renderer:
             column = code.minimum(first, columns - 1)
             some = Lanes.up_to(columns - column, lanes)
             stride = right.across // self.tile.dtype.itemsize
-            with code.loop(0, length, _TURNED_ROWS) as k:
-                top, offsets = code.minimum(k, length - _TURNED_ROWS), range(_TURNED_ROWS)
+            with code.loop(0, length, TURNED_ROWS) as k:
+                top, offsets = code.minimum(k, length - TURNED_ROWS), range(TURNED_ROWS)
                 rows = Rows(right.at(top, column), stride, element, some, self.target)
                 turned: dict[int, Value] = {}
                 for offset in offsets:
