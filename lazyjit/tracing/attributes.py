@@ -27,7 +27,7 @@ from lazyjit.frontend.methods import Flags
 from lazyjit.tracing import containers, helpers
 from lazyjit.tracing.session import Place, Session, Store
 from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol
-from lazyjit.tracing.tape import Variable
+from lazyjit.tracing.tape import Entry, Variable
 from lazyjit.tracing.values import (
     ATOMS,
     CONTAINERS,
@@ -36,6 +36,7 @@ from lazyjit.tracing.values import (
     MISSING,
     ArrayMethod,
     Wrapper,
+    is_constant,
     is_tuple,
     lookup,
     name_of,
@@ -276,9 +277,14 @@ def from_global(session: Session, value: Any, namespace: dict[str, Any], name: s
     tape = session.tape
     parent, key = Variable(tape.literal(namespace), ""), tape.literal(sys.intern(name))
     code = f"{{}}[{key}]"
+    entries: list[Entry] = [(namespace, name, (value,))]
     if name not in namespace:
         code = f"({code} if {key} in {{}} else {tape.literal(_BUILTINS)}[{key}])"
-    return session.load(place, value, parent, code, f"global {name}")
+        entries = [(namespace, name, ()), (_BUILTINS, name, (value,))]
+    held = session.load(place, value, parent, code, f"global {name}")
+    if tape.replayable and is_constant(value):
+        tape.entries[tape.variables[code.replace("{}", parent.name)].name] = entries
+    return held
 
 
 def _assigned(session: Session, holder: Any, key: Any, value: Any, put: Any, code: str) -> None:

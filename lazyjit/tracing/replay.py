@@ -1,151 +1,52 @@
-"""Turn a tape into a function that tests a call's inputs and, if they fit, does what it did."""
+"""Turn a finished call's tape into a shortcut: a replay, or else the way to NumPy."""
 
 from __future__ import annotations
 
-import reprlib
-from collections.abc import Callable, Iterable, Sequence
-from types import FunctionType
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from lazyjit import events, metrics
+from lazyjit import metrics
 from lazyjit.frontend import LazyScalar
 from lazyjit.frontend.storage import overlap, span
-from lazyjit.metrics.registry import Counter
-from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options
 from lazyjit.tracing.escape import Escape, fields
+from lazyjit.tracing.express import Arrays, EagerExpress, ReplayExpress
 from lazyjit.tracing.session import Session
+from lazyjit.tracing.shortcut import Shortcut
 from lazyjit.tracing.symbols import Conversion, Symbol
 from lazyjit.tracing.tape import (
     ARGS,
+    BODY,
     CALL,
+    ERROR_STATE,
+    ERRSTATE,
     FLAG,
     KWARGS,
     TYPE,
-    UNTIMED,
     Action,
     Obstacle,
     Step,
     Tape,
     Variable,
-    direct_entry,
 )
-from lazyjit.tracing.values import ATOMS, LAZY, all_atoms, is_constant, is_tuple, name_of
-
-MISS: Any = object()  # what a shortcut gives for a call that it does not fit
-EAGER: Any = object()  # and for one that is to be left to NumPy
+from lazyjit.tracing.values import ATOMS, LAZY, is_constant, is_tuple
 
 # A call stays with NumPy until an array or an integer has grown this much since it was traced.
 _GROWTH = 4
 _SMALL_INTEGER = 1024
 _MOST_SIZES = 6  # each costs every such call a tenth of a microsecond
 
-# What kept a call from being replayed may have been a phase, so one in this many tries again.
-_EAGER_RUN = 10_000
-
-# Timing a brief graph takes as long as running it, so after the first replays few are timed.
-_TIMED_REPLAYS = 256
-_TIMED_ONE_IN = 64  # a power of two
-
-_BODY = Variable("", "the function")
 _REPLAYS = metrics.counter("Replay")
 _HITS = metrics.counter("CachedCompile")
-_SYNCS = metrics.counter("Sync")
-_LAUNCHES = metrics.counter("KernelLaunch")
-
-
-class Shortcut:
-    """A way past tracing: `run(options, args, kwargs)` gives a result, MISS or EAGER."""
-
-    __slots__ = ("_constants", "graphs", "hits", "obstacle", "options", "run", "steps")
-
-    def __init__(
-        self,
-        tape: Tape,
-        options: Options,
-        steps: Sequence[Step],
-        guards: Sequence[Step],
-        body: Iterable[str],
-        obstacle: Obstacle | None = None,
-    ) -> None:
-        """`guards` decide as `steps` do, but quicker, and without saying what has changed."""
-        self.options, self.steps = options, steps
-        self.obstacle = obstacle  # why such calls are left to NumPy
-        self.graphs: set[Cached] = set() if obstacle else {graph.cached for graph in tape.graphs}
-        self.hits = hits = Counter()
-        stale = "".join(f" or {tape.literal(cached)}.evicted" for cached in self.graphs)
-        lines = [
-            "def shortcut(options, args, kwargs):",
-            f" if options is not {tape.literal(options)}{stale}: return MISS",
-            " try:",
-            *(f"  {_statement(step)}" for step in guards),
-            " except Exception: return MISS",
-            f" {tape.literal(hits)}.value = hits = {tape.literal(hits)}.value + 1",
-            *(f" {line}" for line in body),
-        ]
-        # Only what the text mentions: an unused constant might keep the user's data alive.
-        code = compile("\n".join(lines), "<lazyjit replay>", "exec").co_consts[0]
-        used = {name: tape.constants[name] for name in code.co_names if name in tape.constants}
-        self._constants = used | {"MISS": MISS, "EAGER": EAGER, "__builtins__": __builtins__}
-        self.run: Callable[[Options, Any, Any], Any] = FunctionType(code, self._constants)
-
-    @property
-    def is_stale(self) -> bool:
-        if self.obstacle:
-            return self.hits.value > _EAGER_RUN
-        return any(cached.evicted for cached in self.graphs)
-
-    def diagnose(self, options: Options, args: Any, kwargs: Any) -> tuple[int, str]:
-        """How many steps a call passes, and what has changed."""
-        for name, was, now in zip(Options._fields, self.options, options, strict=True):
-            if was != now:
-                return 0, f"option {name} was {was!r}, now {now!r}"
-        scope = self._constants | {"args": args, "kwargs": kwargs}
-        for passed, step in enumerate(self.steps):
-            try:
-                value = eval(step.code, scope)
-                if step.is_test and not value:
-                    return passed, _change(step, scope)
-            except Exception as error:
-                return passed, f"{step.variable.label} now gives {type(error).__name__}"
-            if not step.is_test:
-                scope[step.variable.name] = value
-        return len(self.steps), "its graph has left the cache"
-
-
-def _statement(step: Step) -> str:
-    return (
-        f"if not ({step.code}): return MISS"
-        if step.is_test
-        else f"{step.variable.name} = {step.code}"
-    )
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, np.dtype | np.number | np.bool):
-        return str(value)
-    is_data = type(value) in ATOMS or (type(value) in (tuple, list) and all_atoms(value))
-    return reprlib.repr(value) if is_data else name_of(value)
-
-
-def _change(step: Step, scope: dict[str, Any]) -> str:
-    name, label = step.variable.name, step.variable.label
-    if not step.aspect:
-        return f"{label} {step.remark}"
-    now = eval(step.aspect.format(name), scope)
-    subject = label if step.aspect == FLAG else step.aspect.format(label)
-    remark = f", {step.remark}" if step.remark else ""
-    return f"{subject} was {_shown(step.was)}, now {_shown(now)}{remark}"
 
 
 def require_errstate(tape: Tape) -> None:
     """NumPy replaces its state object at each change, so the same object means the same state."""
-    current, state = tape.literal(_extobj_contextvar.get), tape.literal(_extobj_contextvar.get())
+    current, state = tape.literal(ERROR_STATE.get), tape.literal(ERROR_STATE.get())
     test = f"{current}() is {state} or {tape.literal(np.geterr)}() == {tape.literal(np.geterr())}"
-    tape.require_that(test, CALL, "is made under another np.errstate")
+    tape.require_that(test, ERRSTATE, "is made under another np.errstate")
 
 
 def placement(written: Sequence[int], *arrays: Any) -> list[tuple[int, int, int]]:
@@ -161,32 +62,27 @@ def placement(written: Sequence[int], *arrays: Any) -> list[tuple[int, int, int]
     ]
 
 
-def _guards(tape: Tape, options: Options) -> list[Step]:
-    """Finish the steps, and give them with the tests of arrays as one compiled call if possible."""
-    names = [variable.name for variable, _ in tape.inputs]
-    arrays = [array for _, array in tape.inputs]
-    written = [index for index, name in enumerate(names) if name in tape.written]
-    overlaps, others = placement(written, *arrays), len(tape.steps)
-    if written and len(names) > 1:
-        # Whatever is written must be shared among the inputs just as it was.
-        found = f"{tape.literal(placement)}({tape.literal(written)}, {', '.join(names)})"
-        test = f"{found} == {tape.literal(overlaps)}"
-        tape.require_that(test, _BODY, "writes to an array that overlaps the others in another way")
-    is_compiled = tape.graphs and not any(graph.cached.failure for graph in tape.graphs)
-    if options.backend != "cpu" or not is_compiled or {*map(type, arrays)} != {np.ndarray}:
-        return tape.steps
-    from lazyjit.backends.cpu.native import array_guard  # kept out of `import lazyjit`
+def _require_placement(tape: Tape) -> tuple[list[int], list[Step]]:
+    """Whatever is written must be shared among the inputs just as it was.
 
-    forms = [(array.dtype, array.shape, array.strides, array.flags.behaved) for array in arrays]
-    guard = array_guard(forms, [] if overlaps else written)
-    covered = set(names)
-    guards = [
-        step
-        for step in tape.steps[:others]
-        if not (step.is_test and step.aspect and step.variable.name in covered)
-    ]
-    guards.append(Step(f"{tape.literal(guard)}({', '.join(names)})", _BODY, True))
-    return guards + (tape.steps[others:] if overlaps else [])
+    Returns the inputs that must overlap no other, or else the test that still has to be made.
+    """
+    names = [variable.name for variable, _ in tape.inputs]
+    written = [index for index, name in enumerate(names) if name in tape.written]
+    if not written or len(names) < 2:
+        return [], []
+    overlaps = placement(written, *(array for _, array in tape.inputs))
+    found = f"{tape.literal(placement)}({tape.literal(written)}, {', '.join(names)})"
+    test = f"{found} == {tape.literal(overlaps)}"
+    tape.require_that(test, BODY, "writes to an array that overlaps the others in another way")
+    return ([], tape.steps[-1:]) if overlaps else (written, [])
+
+
+def _has_compiled_guards(tape: Tape, options: Options) -> bool:
+    """Whether the CPU's runtime is loaded, and knows every input."""
+    is_loaded = tape.graphs and not any(graph.cached.failure for graph in tape.graphs)
+    is_plain = all(type(array) is np.ndarray for _, array in tape.inputs)
+    return bool(options.backend == "cpu" and is_loaded and is_plain)
 
 
 def _require_distinct_holders(session: Session) -> None:
@@ -202,7 +98,7 @@ def _require_distinct_holders(session: Session) -> None:
         part = ".__dict__" if kind.__dictoffset__ else ""
         identities = ", ".join(f"id({variable.name}{part})" for variable, _ in alike)
         remark = f"assigns to a {kind.__name__} that has two names"
-        tape.require_that(f"len({{{identities}}}) == {len(alike)}", _BODY, remark)
+        tape.require_that(f"len({{{identities}}}) == {len(alike)}", BODY, remark)
 
 
 class _Unbuildable(Exception):
@@ -300,33 +196,30 @@ def replay(session: Session, escape: Escape, result: Any, options: Options) -> S
         tape.forbid(f"it returns or stores {what}", "use arrays, numbers and plain containers")
         return None
     _require_distinct_holders(session)
-    guards = _guards(tape, options)
+    steps = list(tape.steps)
+    apart, overlapping = _require_placement(tape)
     if not tape.replayable:
         return None
-    body = [*_counting(tape, options), *_actions(tape.actions, results.arrays), *results.lines]
-    return Shortcut(tape, options, tape.steps, guards, [*body, *stores, f"return {returned}"])
+    counting = [f"{tape.literal(_REPLAYS)}.value += 1"]
+    counting += [f"{tape.literal(_HITS)}.value += {len(tape.graphs)}"]
+    ending = [*results.lines, *stores, f"return {returned}"]
+    body = [*counting, *_actions(tape.actions, results.arrays), *ending]
+    if not _has_compiled_guards(tape, options):
+        return Shortcut(tape, options, tape.steps, tape.steps, body)
+    forms = [(a.dtype, a.shape, a.strides, a.flags.behaved) for _, a in tape.inputs]
+    arrays = Arrays([variable.name for variable, _ in tape.inputs], forms, apart)
+    covered = set(arrays.names)
+    steps = [step for step in steps if not (step.aspect and step.variable.name in covered)]
+    guards = [*steps, arrays.test(tape.literal(arrays.guard())), *overlapping]
+    shortcut = Shortcut(tape, options, tape.steps, guards, body)
+    if not (options.verify or overlapping) and all(action.direct for action in tape.actions):
+        direct = [action._replace(code=action.direct) for action in tape.actions]
+        body = [*_actions(direct, results.arrays), *ending]
+        shortcut.express = ReplayExpress(tape, shortcut, steps, arrays, body)
+    return shortcut
 
 
-def _counting(tape: Tape, options: Options) -> list[str]:
-    """The statements that count a replay, and that decide whether it is timed."""
-    literal = tape.literal
-    lines = [f"{literal(_REPLAYS)}.value += 1"]
-    if tape.graphs:
-        lines.append(f"{literal(_HITS)}.value += {len(tape.graphs)}")
-    programs: list[Any] = [graph.cached.program for graph in tape.graphs if direct_entry(graph)]
-    if programs and options.verify:
-        lines.append(f"{UNTIMED} = False")
-    elif programs:
-        is_usual = f"hits > {_TIMED_REPLAYS} and hits & {_TIMED_ONE_IN - 1}"
-        lines += [
-            f"if {UNTIMED} := {is_usual} and not {literal(events.listeners)}:",
-            f" {literal(_SYNCS)}.value += {len(programs)}",
-            f" {literal(_LAUNCHES)}.value += {sum(program.launches for program in programs)}",
-        ]
-    return lines
-
-
-def eager(tape: Tape, options: Options, obstacle: Obstacle) -> Shortcut:
+def eager(tape: Tape, function: Any, options: Options, obstacle: Obstacle) -> Shortcut:
     """The shortcut that leaves calls of this kind, and of about this size, to NumPy."""
     limits = [
         (variable, f"{variable.name}.size <= {_GROWTH * array.size + _GROWTH}")
@@ -338,6 +231,7 @@ def eager(tape: Tape, options: Options, obstacle: Obstacle) -> Shortcut:
     ]
     needed = {
         CALL,
+        ERRSTATE,
         *(step.variable for step in tape.steps if step.variable.parent in (ARGS, KWARGS)),
     }
     for variable, _ in limits:
@@ -350,8 +244,9 @@ def eager(tape: Tape, options: Options, obstacle: Obstacle) -> Shortcut:
         step
         for step in tape.steps
         if step.variable.name in names
-        and (not step.is_test or step.aspect in (TYPE, FLAG) or step.variable is CALL)
+        and (not step.is_test or step.aspect in (TYPE, FLAG) or step.variable in (CALL, ERRSTATE))
     ]
     steps += [Step(test, variable, True, remark="has grown") for variable, test in limits]
-    body = [f"return EAGER if hits <= {_EAGER_RUN} else MISS"]
-    return Shortcut(tape, options, steps, steps, body, obstacle)
+    shortcut = Shortcut(tape, options, steps, steps, ["return EAGER"], obstacle)
+    shortcut.express = EagerExpress(tape, shortcut, function)
+    return shortcut

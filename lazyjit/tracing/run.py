@@ -12,8 +12,8 @@ from lazyjit.settings import Options
 from lazyjit.tracing import calls, helpers, replay, unhooked
 from lazyjit.tracing.calls import Arguments, Keywords
 from lazyjit.tracing.hooks import Hooks
-from lazyjit.tracing.replay import Shortcut
 from lazyjit.tracing.rewrite import Refusal
+from lazyjit.tracing.shortcut import Shortcut
 from lazyjit.tracing.tape import ARGS, CALL, KWARGS, Obstacle
 
 _ALWAYS_NEW = Obstacle(
@@ -103,25 +103,25 @@ def traced(
                 else:
                     hooks.tape.forbid(refusal.reason, refusal.remedy)
                     result = unhooked.run(hooks, function, inner, args, kwargs)
-                return _finish(hooks, result, options, advice)
-            except BaseException:
-                _unwind(hooks)
+                return _finish(hooks, function, result, options, advice)
+            except BaseException as error:
+                _unwind(hooks, error)
                 raise
     finally:
         hooks.close()
 
 
-def _unwind(hooks: Hooks) -> None:
+def _unwind(hooks: Hooks, error: BaseException) -> None:
     """Make the writes that came before an exception. An error still to come takes its place."""
     try:
         hooks.commit(hooks.compute([], "the function raises", final=True), [])
     except Exception:
-        if hooks.stores:
-            hooks.commit(hooks.compute([], "the function raises", final=True), [])
-        raise
+        hooks.salvage()
+        if isinstance(error, Exception) and not isinstance(error, MemoryError):
+            raise
 
 
-def _finish(hooks: Hooks, result: Any, options: Options, advice: Advice) -> Outcome:
+def _finish(hooks: Hooks, function: Any, result: Any, options: Options, advice: Advice) -> Outcome:
     tape, effort = hooks.tape, hooks.effort
     escape = hooks.compute([result], "the function returns", final=True)
     shortcut, why = None, hooks.surrender
@@ -145,6 +145,6 @@ def _finish(hooks: Hooks, result: Any, options: Options, advice: Advice) -> Outc
         reason = f"its arrays are small, and it cannot be replayed: {tape.obstacle.reason}"
         why = tape.obstacle._replace(reason=reason)
     if why:
-        shortcut = replay.eager(tape, options, why)
+        shortcut = replay.eager(tape, function, options, why)
     (real,) = hooks.commit(escape, [result])
     return Outcome(real, graphs, shortcut, tape.obstacle, hooks.surrender is not None)

@@ -132,7 +132,9 @@ class Session:
                 tape.name_input(variable, value)  # adopting it may already take a view of it
             self._guard(variable, value, held := self.arrive(value))
         else:
-            held = self.arrive(value)
+            held, (before, _) = self.arrive(value), self._loaded.get(place, (value, None))
+            if before is not value and type(value) not in _BOUND_METHODS:
+                tape.forbid(f"another thread changed {variable.label} while it ran")
             if tape.replayable and type(value) not in ATOMS:
                 self.origins.setdefault(id(value), (variable, value))
         if tape.replayable and type(value) in NUMBERS and type(value) not in BOOLS:
@@ -225,6 +227,17 @@ class Session:
                 store.put(real)
         self.outside.prune()
         return reals
+
+    def salvage(self) -> None:
+        """Make each waiting store whose value can still be computed, and undo the others."""
+        stores, loaded = dict(self.stores), dict(self._loaded)
+        for place, store in stores.items():
+            self.stores = {place: store}
+            try:
+                self.commit(self.compute([], "the function raises", final=True), [])
+            except Exception:
+                if place in loaded:
+                    store.put(loaded[place][0])
 
     def foreign(self, function: Callable[..., Any], reason: str, *args: Any) -> Any:
         """Apply a function that may run anybody's code."""

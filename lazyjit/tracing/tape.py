@@ -13,6 +13,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy._core import _ufunc_config
 
 from lazyjit.frontend import Listener, sites
 from lazyjit.ir.graph import Capture
@@ -26,8 +27,7 @@ MOST_STEPS = 50_000
 MOST_CONSTANT_BYTES = 4 << 20
 _LONGEST_LABEL = 80
 
-UNTIMED = "untimed"  # a replay's variable: whether this call may take the direct entries
-
+ERROR_STATE = vars(_ufunc_config)["_extobj_contextvar"]
 TYPE, FLAG = "type({})", "({})"  # the aspects that say what kind of call this is
 
 
@@ -38,6 +38,9 @@ class Variable(NamedTuple):
 
 
 CALL, ARGS, KWARGS = Variable("call", "the call"), Variable("args", ""), Variable("kwargs", "")
+ERRSTATE, BODY = Variable("errstate", "the call"), Variable("", "the function")
+
+Entry = tuple[dict[str, Any], str, tuple[Any, ...]]  # a namespace, a name, and its value if any
 
 
 class Step(NamedTuple):
@@ -50,11 +53,16 @@ class Step(NamedTuple):
     was: Any = None
     remark: str = ""
 
+    @classmethod
+    def test(cls, code: str) -> Step:
+        return cls(code, BODY, True)
+
 
 class Action(NamedTuple):
     """A statement, with the arrays that it names and those that it reads."""
 
     code: str
+    direct: str  # the same with no counting or timing, unless that cannot be done
     targets: tuple[str, ...]
     uses: tuple[str, ...]
     is_pure: bool = False
@@ -69,11 +77,6 @@ class Obstacle(NamedTuple):
 class Input(NamedTuple):
     variable: Variable
     array: Any
-
-
-def direct_entry(compiled: Compiled) -> Any:
-    """The builtin that runs a brief graph with no counting or timing, if its backend has one."""
-    return getattr(compiled.cached.program, "direct", None)
 
 
 def _is_ordinary(value: Any) -> bool:
@@ -96,6 +99,7 @@ class Tape(Listener):
         self.variables: dict[str, Variable] = {}  # by the code that computes them
         self.steps: list[Step] = []
         self.actions: list[Action] = []
+        self.entries: dict[str, list[Entry]] = {}  # for variables that are only tested by identity
         self.inputs: list[Input] = []
         self.integers: list[tuple[Variable, int]] = []
         self.written: set[str] = set()  # names of inputs
@@ -260,12 +264,11 @@ class Tape(Listener):
             else:
                 targets.append("_")
                 self.written.add(self.root(self.array_name(captured.nodes[result.target].value)))
-        code = f"{self.literal(compiled.run)}([{', '.join(arrays)}], [{', '.join(scalars)}])"
-        if direct := direct_entry(compiled):
-            code = f"{self.literal(direct)}({', '.join(arrays + scalars)}) if {UNTIMED} else {code}"
-        self.actions.append(
-            Action(f"[{', '.join(targets)}] = {code}", tuple(targets), tuple(arrays))
-        )
+        assign, given = f"[{', '.join(targets)}] =", (", ".join(arrays), ", ".join(scalars))
+        code = f"{assign} {self.literal(compiled.run)}([{given[0]}], [{given[1]}])"
+        entry = getattr(compiled.cached.program, "direct", None)
+        direct = f"{assign} {self.literal(entry)}({', '.join(arrays + scalars)})" if entry else ""
+        self.actions.append(Action(code, direct, tuple(targets), tuple(arrays)))
 
     def derived(self, value: Any, function: Callable[[Any], Any], source: Any) -> None:
         if not self.replayable:
@@ -275,12 +278,13 @@ class Tape(Listener):
         if value is not None:
             name = self._name_result(value)
             self._roots[name] = self.root(origin)
-            self.actions.append(Action(f"{name} = {code}", (name,), (origin,), is_pure=True))
+            code = f"{name} = {code}"
+            self.actions.append(Action(code, code, (name,), (origin,), is_pure=True))
         elif self.is_careful() or self.has_effects:
             reason = "an index or an exponent is checked inside try or with, or after a store"
             self.forbid(reason, "move the indexing to before that block or store")
         else:
-            self.actions.append(Action(code, (), (origin,)))
+            self.actions.append(Action(code, code, (), (origin,)))
 
     def constant(self, array: np.ndarray) -> None:
         self._constant_bytes += array.nbytes

@@ -61,7 +61,8 @@ def like_plain(program=None, /, *, backend="numpy", **counts):
             with lazyjit.options(backend=backend), lazyjit.metrics.scope() as counted:
                 got = program(lazyjit.trace)
         assert_same(got, want)
-        assert {name: counted[name] for name in counts} == counts
+        found = {name: counted[name] for name in counts}
+        assert found == counts, found
         assert counts or counted["Sync"] > 0, "nothing ran lazily"
 
     return test

@@ -8,7 +8,7 @@ import pytest
 
 import lazyjit
 from lazyjit import events
-from lazyjit.tracing import replay
+from lazyjit.tracing import shortcut
 from tests.tracing.helpers import N, data, like_plain, repeat
 
 TOTAL = 0.0
@@ -89,7 +89,7 @@ def test_calls_that_each_need_a_new_plan_go_to_numpy(jit):
 
 
 def test_a_call_left_to_numpy_is_tried_again_in_time(monkeypatch):
-    monkeypatch.setattr(replay, "_EAGER_RUN", 5)
+    monkeypatch.setattr(shortcut, "EAGER_RUN", 5)
     state = SimpleNamespace(verbose=True)
 
     @lazyjit.trace(backend="numpy")

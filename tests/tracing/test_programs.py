@@ -356,3 +356,19 @@ def test_work_handed_to_a_pool_and_shared_under_a_lock(jit):
 
     with ThreadPoolExecutor(4) as pool:
         return repeat(f, data(), pool)
+
+
+@like_plain
+def test_a_loop_that_waits_for_another_thread_waits_every_time(jit):
+    @jit
+    def f(x, job):
+        while job.result is None:
+            pass
+        return x * job.result
+
+    out = []
+    for k in (2.0, 3.0, 4.0):
+        job = SimpleNamespace(result=None)
+        threading.Timer(0.002, setattr, (job, "result", k)).start()
+        out.append(f(data(10**6), job)[:3])
+    return out

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 import lazyjit
 from lazyjit import events
-from lazyjit.tracing.decorator import MOST_SHORTCUTS
+from lazyjit.tracing import dispatch
+from lazyjit.tracing.dispatch import MOST_SHORTCUTS
 from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, repeat
 
 GAIN = 1.0
@@ -310,8 +311,8 @@ def run_world(jit, steps):
     return seen
 
 
-def check_world(steps):
-    with np.errstate(all="ignore"), lazyjit.options(backend="numpy"):
+def check_world(steps, backend="numpy"):
+    with np.errstate(all="ignore"), lazyjit.options(backend=backend):
         with lazyjit.metrics.scope() as counted:
             got = run_world(lazyjit.trace, steps)
         assert_same(got, run_world(lambda f: f, steps))
@@ -321,6 +322,12 @@ def check_world(steps):
 @pytest.mark.parametrize("name", CHANGES)
 def test_each_change_between_replays_is_seen(name):
     check_world([(name, 3.0), (name, 0)])
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_each_change_is_seen_by_the_express_entry(name, monkeypatch):
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 1)
+    check_world([(name, 3.0)], "cpu")
 
 
 @settings(max_examples=40)
