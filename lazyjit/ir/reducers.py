@@ -79,7 +79,7 @@ def _of_ufunc(ufunc: np.ufunc, dtype: DType) -> Reducer | None:
 @cache
 def arg(ufunc: np.ufunc, dtype: DType) -> Reducer:
     """The value and int64 index of the first NaN, or else of the first maximum or minimum."""
-    seeks_maximum = {np.maximum: True, np.minimum: False}[ufunc]
+    seeks_maximum = ufunc is np.maximum
     identity = dtype.type(_extreme(dtype, -1 if seeks_maximum else 1))
 
     def unbeaten(a: Number, b: Number) -> Scalar:

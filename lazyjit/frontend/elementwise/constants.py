@@ -46,6 +46,8 @@ def _specialised(ufunc: np.ufunc, dtype: DType, value: float) -> Formula | None:
 def _power(dtype: DType, exponent: float) -> Unary | None:
     if dtype.kind == "f" and exponent in HALF_EXPONENTS:
         return lambda x: power.half_power(x, int(2 * exponent))
+    if dtype.kind == "c" and exponent == 0.5:
+        return analytic.sqrt
     if not (abs(exponent) <= LARGEST_WHOLE_EXPONENT and exponent == int(exponent)):
         return None
     n = int(exponent)
@@ -75,7 +77,6 @@ def _divmod(which: int) -> Callable[[DType, float], Unary | None]:
 
 _BODIES: dict[np.ufunc, Callable[[DType, float], Unary | None]] = {
     np.power: _power,
-    np.float_power: _power,
     np.divide: _divide,
     np.floor_divide: _divmod(0),
     np.remainder: _divmod(1),

@@ -162,8 +162,12 @@ def whole_power(z: Complex, n: int) -> Complex:
     """z**n for a small constant n."""
     if n == 0:
         return _constant(1, z)
+    if n == -1:
+        return reciprocal(z)
     product = repeated_product(z, abs(n))
-    return product if n > 0 else _constant(1, z) / product
+    if n > 0:
+        return product
+    return choose(z == _constant(0, z), _constant(complex(nan, nan), z), _constant(1, z) / product)
 
 
 def sinh(z: Complex) -> Complex:

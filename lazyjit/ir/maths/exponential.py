@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from math import ceil
-from typing import NamedTuple
 
 from lazyjit.ir.maths import coefficients, floats, tabular
 from lazyjit.ir.maths.floats import (
@@ -21,7 +21,8 @@ from lazyjit.ir.maths.series import Pair, horner, polynomial, row
 from lazyjit.ir.scalar import Scalar, either, where
 
 
-class _Reduced(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Reduced:
     """The argument n log(2) + r, where `count` is the float `_shift` + n."""
 
     count: Scalar
@@ -139,7 +140,9 @@ def expit(x: Scalar) -> Scalar:
 
 def _hyperbolic(x: Scalar, sign: int, factor: Scalar | None) -> Scalar:
     """(exp(|x|) + sign * exp(-|x|)) / 2, by the addition theorem, so that nothing cancels."""
-    count, r = _reduce(at_most(abs(x), _reach(x) + (0 if factor is None else _extra_bits(x) * LN2)))
+    reach = _reach(x) + (0 if factor is None else _extra_bits(x) * LN2)
+    reduced = _reduce(at_most(abs(x), reach))
+    count, r = reduced.count, reduced.r
     terms = row(coefficients.EXP, x)
     cosh_r_less_1 = r * r * horner(r * r, terms[::2])
     sinh_r = muladd(r * r * r, horner(r * r, terms[1::2]), r)

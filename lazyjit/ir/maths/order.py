@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lazyjit.ir.complex import Complex, Number, choose
 from lazyjit.ir.maths import floats
-from lazyjit.ir.scalar import BOOL, Scalar, const
+from lazyjit.ir.scalar import BOOL, Scalar, const, where
 
 
 def truth(x: Scalar | Complex) -> Scalar:
@@ -69,6 +69,14 @@ def fmin(a: Number, b: Number) -> Number:
     return _unless_nan(b, a, _smaller(b, a))
 
 
+def _clips_before(a: Complex, b: Complex) -> Scalar:
+    """The order of NumPy's `clip`, which unlike `<` overlooks a NaN imaginary part."""
+    return where(a.real == b.real, a.imag < b.imag, a.real < b.real)
+
+
 def clip(x: Number, low: Number, high: Number) -> Number:
+    if isinstance(x, Complex):
+        raised = choose(isnan(x) | _clips_before(low, x), x, low)
+        return choose(isnan(raised) | _clips_before(raised, high), raised, high)
     # A bound is mostly the same for all elements, and then its test for NaN leaves the loop.
     return minimum(high, maximum(low, x))

@@ -6,8 +6,8 @@ needs about half as many terms and no division.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from math import inf, pi
-from typing import NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,8 @@ def exp2(x: Scalar) -> Scalar:
     return _exp(x + shift, n, (x - n) * LN2)
 
 
-class _Split(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Split:
     """x = 2**k m with 1 <= m < 2. `count` picks the point c nearest to m, out of 1, 16/15, ..., 2.
 
     At x's special values, k is infinite or m is NaN, which gives a logarithm its own.

@@ -6,7 +6,10 @@ import mpmath
 import numpy as np
 
 import lazyjit
+from lazyjit import runtime
 from lazyjit.frontend import elementwise
+from lazyjit.ir import builder
+from lazyjit.ir.graph import Output
 
 RULES = [rule for rules in elementwise.RULES.values() for rule in rules]
 VECTORS = Path(np.__file__).parent / "_core/tests/data"
@@ -45,6 +48,17 @@ def compiled(function, *arrays):
             return np.asarray(result)
         lazyjit.sync(*result)
         return tuple(map(np.asarray, result))
+
+
+def applied(formulas, *arrays):
+    """Each formula of the same arrays, from CPU kernels. Several to a kernel compile faster."""
+    data = tuple(map(builder.data, arrays))
+    return computed([builder.mapped(formula, data, arrays[0].shape) for formula in formulas])
+
+
+def computed(nodes):
+    with lazyjit.options(backend="cpu", strict=True):
+        return runtime.sync([Output(node) for node in nodes])
 
 
 def eager(function, *arrays):

@@ -113,6 +113,18 @@ def test_odd_and_even_functions_are_symmetric(dtype):
         assert_none(differs(left, mirrored), np.full(x.shape, name), x, right, left)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_value_does_not_depend_on_its_place_in_a_vector(dtype):
+    def functions(x):
+        return np.exp(x), np.log(x), np.sin(x), x**-0.5
+
+    x = np.random.default_rng(0).uniform(0, 9, 99).astype(dtype)
+    whole = compiled(functions, x)
+    for part in np.s_[5, ...], np.s_[3:6], np.s_[1:], np.s_[::7]:
+        for got, wanted in zip(compiled(functions, x[part]), whole, strict=True):
+            assert got.tolist() == wanted[part].tolist()
+
+
 @pytest.mark.parametrize(("cpu", "register_bytes"), [("generic", 16), ("haswell", 32)])
 def test_the_real_functions_keep_their_promises_on_older_processors(cpu, register_bytes):
     """They use other formulas than AVX-512 does, and the oldest have no fused multiply-add."""
