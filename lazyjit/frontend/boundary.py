@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import forms, sites
+from lazyjit.frontend import folding, forms, sites
 from lazyjit.frontend.forms import Form, Unsupported
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar
 from lazyjit.frontend.recording import Recorder, current
@@ -37,6 +37,8 @@ def _form_of(array: Any) -> Form | None:
     if type(array) not in ARRAY_TYPES or array.dtype not in DTYPES or array.dtype.metadata:
         return None
     flags, itemsize = array.flags, array.itemsize
+    if array.ndim > forms.MOST_AXES:
+        return None
     if not flags.aligned or any(stride % itemsize for stride in array.strides):
         return None
     # Reading `flags.writeable` of what `broadcast_arrays` returns would give a warning.
@@ -171,8 +173,10 @@ def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> li
 
 def peek(value: Lazy, reason: str) -> Any:
     """The real value, for a caller that only reads it and does not keep it."""
+    if (known := folding.folded(value)) is not None:
+        return known
     storage = value._storage
     site = builder.recording.site or sites.site_of("read")
     current.recorder.listener.unrepeatable(reason, site)
-    storage.recorder.sync([storage], reason)
+    storage.recorder.fetch(storage, reason)
     return _real(value, keep=False)

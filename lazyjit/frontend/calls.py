@@ -16,11 +16,11 @@ from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.recording import current
 from lazyjit.frontend.table import (
     OPERATIONS,
+    REFUSALS,
     Function,
     leaves,
     perform,
     replaced,
-    rule_of,
     with_out,
 )
 
@@ -64,9 +64,11 @@ def handles(function: Any) -> bool:
 
 def lookup(function: Function) -> tuple[str, Function | None]:
     """A function's name, and its rule if it has one."""
+    if found := OPERATIONS.get(function):
+        return found.name, found.rule
     ufunc = _ufunc_of(function)
     if ufunc is None or (ufunc.signature and ufunc is function):
-        return function.__name__, rule_of(function)
+        return function.__name__, None
     if ufunc is function:
         return ufunc.__name__, partial(ufuncs.call, ufunc)
     # A rule may try the ufunc out, which another library's ufunc might notice.
@@ -77,19 +79,31 @@ def lookup(function: Function) -> tuple[str, Function | None]:
 
 def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a function that `handles` accepts, whether or not any argument is lazy."""
+    name, rule = lookup(function)
     has_array = args and type(args[0]) in values.LAZIES
-    if not has_array and _is_constant(function, args, kwargs):
+    if not has_array and _are_plain((*args, *kwargs.values())):
+        found = OPERATIONS.get(function)
+        if found and found.group in _LAZY_GROUPS:
+            rule = partial(_else_constant, found.rule, function)
+        elif found or function in TABULATORS or _ufunc_of(function):
+            result = function(*args, **kwargs)
+            return result if current.recorder.eager else replaced(result, _as_constant)
+    return perform(name, rule, function, args, kwargs)
+
+
+def _are_plain(arguments: Any) -> bool:
+    return all(type(x) in _PLAIN or isinstance(x, np.dtype) for x in leaves(arguments))
+
+
+def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """What a rule cannot make of plain numbers, NumPy can make with no graph break."""
+    try:
+        return rule(*args, **kwargs)
+    except REFUSALS:
         result = function(*args, **kwargs)
-        return result if current.recorder.eager else replaced(result, _as_constant)
-    return perform(*lookup(function), function, args, kwargs)
-
-
-def _is_constant(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    if not all(type(x) in _PLAIN or isinstance(x, np.dtype) for x in leaves((*args, dict(kwargs)))):
-        return False
-    if found := OPERATIONS.get(function):
-        return found.group not in _LAZY_GROUPS
-    return function in TABULATORS or _ufunc_of(function) is not None
+        if type(result) is not np.ndarray:
+            raise
+        return boundary.constant(result)
 
 
 def _as_constant(value: Any) -> Any:
@@ -108,7 +122,10 @@ def handles_subscript(source: Any) -> bool:
 
 def subscript(source: Any, key: Any) -> Any:
     """`source[key]`, for `np.mgrid` and its kin."""
-    return perform(*_SUBSCRIPTED[id(source)], operator.getitem, (source, key))
+    name, rule = _SUBSCRIPTED[id(source)]
+    if _are_plain(key):
+        rule = partial(_else_constant, rule, operator.getitem)
+    return perform(name, rule, operator.getitem, (source, key))
 
 
 def array_ufunc(_: Lazy, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

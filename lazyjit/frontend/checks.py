@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import values
+from lazyjit.frontend import boundary, values
 from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.recording import current
 from lazyjit.ir import builder, nodes, reducers
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.nodes import Node
-from lazyjit.ir.scalar import Scalar, where
+from lazyjit.ir.scalar import DType, Scalar, where
 
 Bounds = tuple[int, int]
 
@@ -55,6 +55,11 @@ _BOUNDS_OF: dict[str, Callable[..., Bounds | None]] = {
 }
 
 
+@cache
+def limits(dtype: DType) -> Bounds:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
 def bounds(value: Lazy) -> Bounds:
     """The least and greatest that an integer or bool array can hold, whatever the inputs are."""
     node = values.node_of(value) if value._form.part else values.contents(value)
@@ -64,10 +69,10 @@ def bounds(value: Lazy) -> Bounds:
 def _bounds(node: Node, depth: int) -> Bounds:
     if node.dtype.kind == "b":
         return 0, 1
-    limits = np.iinfo(node.dtype)
+    least, greatest = limits(node.dtype)
     found = _derived_bounds(node, depth - 1) if depth else None
-    fits = found is not None and limits.min <= found[0] and found[1] <= limits.max
-    return found if found and fits else (limits.min, limits.max)
+    fits = found is not None and least <= found[0] and found[1] <= greatest
+    return found if found and fits else (least, greatest)
 
 
 def _derived_bounds(node: Node, depth: int) -> Bounds | None:
@@ -101,6 +106,21 @@ def _derived_bounds(node: Node, depth: int) -> Bounds | None:
                 known = [(int(literal),) * 2] if literal else []
                 return _BOUNDS_OF[name](*(_bounds(x, depth) for x in node.operands), *known)
     return None
+
+
+def extremes(value: Any, mask: Any = None) -> Bounds:
+    """The least of some integers and 0, and the greatest of them and -1. The graph runs now."""
+    recorder = current.recorder
+    # Without hooks, the user's code may write an array between two syncs.
+    known = recorder.ranges if recorder.listener.hooked and mask is None else {}
+    found = known.get((values.contents(value).serial, value._form))
+    if found is None:
+        wide, where = values.cast(value, _INDEX), True if mask is None else mask
+        ends = values.as_lazy([wide.min(initial=0, where=where), wide.max(initial=-1, where=where)])
+        del wide  # the sync would store it
+        found = tuple(boundary.peek(ends, "a length depends on the largest value").tolist())
+        known[values.contents(value).serial, value._form] = found
+    return found
 
 
 def check(value: Lazy, ufunc: np.ufunc, judge: Callable[[Any], None]) -> None:
@@ -172,7 +192,12 @@ def positions(index: Lazy, axis: int, length: int) -> Any:
     low, high = bounds(index)
     if low >= 0 and high < length:
         return values.cast(index, _INDEX)
-    if low < -length or high >= length:
+    checked, subject = (
+        current.recorder.checked,
+        (values.contents(index).serial, index._form, length),
+    )
+    if (low < -length or high >= length) and subject not in checked:
+        checked.add(subject)
         # Zero is in bounds, so any other maximum is an offending index.
         offenders = values.mapped(_OFFENDER, index, length)
         check(offenders, np.maximum, partial(_raise_for_offender, axis, length))

@@ -23,6 +23,7 @@ Reader = Callable[[Node], Node]
 T = TypeVar("T")
 
 CACHED_FORMS = 4096  # far more distinct shapes and views than a program's loop body holds
+MOST_AXES = 32  # NumPy allows 64, but its helpers for broadcasting do not
 _NOTHING = np.empty((), np.dtype([]))
 
 
@@ -77,17 +78,25 @@ class Form:
         return False
 
 
-make = lru_cache(CACHED_FORMS)(Form)
+@lru_cache(CACHED_FORMS)
+def make(dtype: DType, shape: Shape, *layout: Any) -> Form:
+    if len(shape) > MOST_AXES:
+        raise Unsupported(f"an array has more than {MOST_AXES} axes")
+    return Form(dtype, shape, *layout)
+
+
+broadcast = lru_cache(CACHED_FORMS)(np.broadcast_shapes)
 
 
 def permute(items: Sequence[T], axes: Axes) -> tuple[T, ...]:
-    return tuple(items[axis] for axis in axes)
+    return tuple([items[axis] for axis in axes])
 
 
 def inverse(axes: Axes) -> Axes:
     return tuple(map(axes.index, range(len(axes))))
 
 
+@cache
 def c_order(rank: int) -> Axes:
     return tuple(range(rank))
 

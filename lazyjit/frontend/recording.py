@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary, ref
 import numpy as np
 
 from lazyjit import events, runtime, settings
-from lazyjit.frontend import forms, sites
+from lazyjit.frontend import forms, keeping, sites
 from lazyjit.frontend.forms import Form
 from lazyjit.frontend.proxies import Lazy, Symbolic
 from lazyjit.frontend.storage import Storage, overlap, span, tangled
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 MOST_PENDING = 20_000
 # Copies of plain arrays live until the next sync, so this many bytes of them bring one about.
 MOST_SNAPSHOT_BYTES = 256 << 20
-# A live value that costs no more additions than this is cheaper to compute again than to store.
-CHEAP_COST = 16
 
 
 class Listener:
@@ -80,12 +78,16 @@ class Recorder:
         self.snapshot_bytes = 0
         self.pending: list[ref[Storage]] = []
         self.checks: list[Check] = []
+        self.checked: set[Hashable] = set()  # what the pending checks test, lest one be repeated
+        # The least and greatest elements of data, by its node's serial, while nothing is written.
+        self.ranges: dict[tuple[int, Form], tuple[int, int]] = {}
         self.proxies: WeakValueDictionary[int, Lazy] = WeakValueDictionary()
         self.exposed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
         self.constants: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
         self.devices: Devices | None = None  # once it has used CUDA
         self._written: list[Storage] = []  # exposed, so their writes outlive their proxies
         self._horizon = -1  # nodes up to this serial number were there at the last sync
+        self._hindsight = keeping.Hindsight()
         self._lock = threading.RLock()  # a lazy value may be read from another thread
 
     def __enter__(self) -> Recorder:
@@ -173,19 +175,19 @@ class Recorder:
     ) -> None:
         """Put these storages' contents in memory. After a flush, nothing lazy reads memory."""
         with self._lock:
+            if flush:
+                self.ranges.clear()
             needed = [s for s in wanted if s.node is not s.data and not self._look_up(s)]
             if not (needed or self.checks or (flush and self.pending) or self._written):
                 return
-            live = self.live()
-            flush = flush or any(storage.data is not None for storage in live)
-            chosen = [s for s in live if not self._stays_lazy(s, flush) and not self._look_up(s)]
-            stored = list(dict.fromkeys(needed + chosen))
+            stored, guessed = self._choose(needed, flush)
             try:
                 if stored or self.checks:
                     if events.wanted():
                         site = builder.recording.site or sites.site_of("sync")
                         events.emit(events.Synced(site, reason, final))
                     self._run(stored)
+                    self._hindsight.note(guessed)
             except BaseException:
                 self.failures += 1
                 raise
@@ -193,6 +195,33 @@ class Recorder:
                 self.pending = [ref(s) for s in self.live()]
                 self._written = [s for s in self._written if s.node is not s.data]
                 self.snapshot_bytes = 0
+
+    def fetch(self, storage: Storage, reason: str) -> None:
+        """Put one storage in memory for Python to read. Under hooks, other writes can wait."""
+        can_wait = self.listener.hooked and not self.checks
+        if not (can_wait and (storage.node is storage.data or self._look_up(storage))):
+            self.sync([storage], reason)
+
+    def _choose(
+        self, needed: list[Storage], flush: bool
+    ) -> tuple[list[Storage], list[tuple[Storage, Site | None]]]:
+        """What to store, and the large values of which that was a guess, with their lines."""
+        live = self.live()
+        self._hindsight.review([*(s.node for s in live), *(check.node for check in self.checks)])
+        written = [storage for storage in live if storage.data is not None]
+        if written:
+            self.ranges.clear()
+        chosen = [
+            s
+            for s in live
+            if s.data is not None
+            or not (keeping.is_cheap(s, self._horizon, flush or bool(written)) or self._look_up(s))
+        ]
+        large = (s for s in chosen if s.data is None and s.form.size >= keeping.FEWEST_SPARED)
+        guesses = [] if flush else [storage for storage in large if storage not in needed]
+        spared = self._hindsight.spare(guesses, written)
+        stored = dict.fromkeys(needed + [storage for storage in chosen if storage not in spared])
+        return list(stored), [(storage, storage.node.site) for storage in guesses]
 
     def _look_up(self, storage: Storage) -> bool:
         """Fetch a single element that is in memory already, which needs no graph."""
@@ -204,23 +233,6 @@ class Recorder:
             return False
         self.attach(storage, self.derive(partial(_element, node.op.index.offsets), source.value))
         return True
-
-    def _stays_lazy(self, storage: Storage, flush: bool) -> bool:
-        if storage.data is not None:
-            return False
-        cost, reads, extends = 0, False, False
-        stack = [storage.node]
-        while stack and cost <= CHEAP_COST:
-            node = stack.pop()
-            if isinstance(node.op, nodes.Map):
-                cost += node.op.formula.routine.cost or 1
-                extends |= node.serial <= self._horizon < storage.node.serial
-            elif node.operands and not isinstance(node.op, nodes.View):
-                return False
-            reads |= isinstance(node.op, nodes.Data)
-            stack += node.operands
-        # A value that grew from one sync to the next would need a new kernel each time.
-        return cost <= CHEAP_COST and not (reads and (flush or extends))
 
     def _run(self, stored: list[Storage]) -> None:
         tests = [Output(check.node) for check in self.checks]
@@ -237,6 +249,7 @@ class Recorder:
         else:
             compiled = runtime.compile(captured)
         checks, self.checks = self.checks, []
+        self.checked.clear()
         try:
             results = compiled.run(captured.arrays, captured.scalars)
             self.listener.ran(compiled, captured, results)

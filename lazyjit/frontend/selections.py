@@ -178,7 +178,7 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
 
 def widened(mask: Any, rank: int) -> Any:
     """A mask of leading axes, made to broadcast against an array of this rank."""
-    return mask[(...,) + (np.newaxis,) * (rank - mask.ndim)]
+    return mask if rank == mask.ndim else mask[(...,) + (np.newaxis,) * (rank - mask.ndim)]
 
 
 def padded(selection: Selection, filler: Any = 0) -> Any:

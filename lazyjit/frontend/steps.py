@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import boundary, checks, forms, values
+from lazyjit.frontend import boundary, checks, folding, forms, values
 from lazyjit.frontend.forms import CACHED_FORMS, Axes, Unsupported
 from lazyjit.frontend.proxies import Lazy, pinned
 from lazyjit.ir import builder
@@ -40,6 +40,8 @@ def constant(value: Any) -> Any:
     if type(value) in (list, tuple, range):
         return tuple(map(constant, value))
     value = pinned(value)
+    if isinstance(value, Lazy) and (known := folding.folded(value)) is not None:
+        return tuple(known) if known.ndim == 1 else constant(known[()])
     if value is not None and type(value) is not str and type(value) not in values.SCALARS:
         raise Unsupported("an option must be a constant")
     return value

@@ -18,6 +18,7 @@ from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.proxies import Lazy, Symbolic
 from lazyjit.frontend.recording import MOST_PENDING, MOST_SNAPSHOT_BYTES, current
 from lazyjit.frontend.sites import site_of
+from lazyjit.frontend.templates import templated
 from lazyjit.ir.builder import recording
 from lazyjit.ir.nodes import Site
 
@@ -27,8 +28,12 @@ NO_KEYWORDS: Mapping[str, Any] = {}
 REVIEW_INTERVAL = 64  # operations: often enough to give up early, and too seldom to cost
 
 # What a rule raises for arguments that it cannot take. NumPy then runs, and has the last word.
-_REFUSALS = (Unsupported, TypeError, ValueError, IndexError, ArithmeticError)
+REFUSALS = (Unsupported, TypeError, ValueError, IndexError, ArithmeticError)
 _CONVERSIONS = {"Array": values.as_lazy, "Operand": values.operand, "Target": values.target}
+# Their rules take long to record, and look at nothing but their arguments' forms.
+_COMPOSITE_GROUPS = (
+    "composites", "creation", "polynomials", "products", "rearrangement", "reductions", "statistics"
+)  # fmt: skip
 _CONTAINERS = (list, tuple, deque)
 
 
@@ -61,8 +66,9 @@ def operation(*keys: Any, out: bool = False) -> Callable[[Rule], Rule]:
 
     def register(rule: Rule) -> Rule:
         converting = _converting(rule)
-        entry = with_out(converting) if out else converting
         group = rule.__module__.rpartition(".")[2]
+        entry = templated(converting) if group in _COMPOSITE_GROUPS else converting
+        entry = with_out(entry) if out else entry
         for key in keys:
             name = key if isinstance(key, str) else key.__name__
             OPERATIONS[key] = Operation(name, entry, group, rule.__doc__ or "")
@@ -133,12 +139,14 @@ def perform(
             return fallback(name, None, function, args, kwargs)
         if len(recorder.pending) > MOST_PENDING or recorder.snapshot_bytes > MOST_SNAPSHOT_BYTES:
             recorder.relieve()
-        failures = recorder.failures
+        failures, checks, count = recorder.failures, recorder.checks, len(recorder.checks)
         try:
             result = (rule or _missing)(*args, **kwargs)
-        except _REFUSALS as error:
+        except REFUSALS as error:
             if recorder.failures != failures:
                 raise
+            del checks[count:]  # NumPy is about to raise whichever error it finds first
+            recorder.checked.clear()
             reason, invalid = _reason(error), not isinstance(error, Unsupported)
         else:
             if events.listeners:

@@ -58,11 +58,12 @@ def kind(value: Any) -> Kind:
 
 def promoted(*operands: Any) -> DType:
     """`np.result_type`, in which Python's scalars are weak."""
-    return np.result_type(*(x.dtype if type(x) in LAZIES else _zero(kind(x)) for x in operands))
+    return _promoted(*[x.dtype.type if type(x) in LAZIES else kind(x) for x in operands])
 
 
-def _zero(scalar_type: Any) -> Any:
-    return scalar_type(0)
+@lru_cache(CACHED_FORMS)
+def _promoted(*scalar_types: Any) -> DType:
+    return np.result_type(*(scalar_type(0) for scalar_type in scalar_types))
 
 
 def as_lazy(value: Any, dtype: DType | None = None) -> Any:

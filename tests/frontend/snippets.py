@@ -154,7 +154,12 @@ COMPILED = _lines("""
     np.polynomial.polynomial.polyval(a, [1, 2, 3]), np.polynomial.chebyshev.chebval(a, v[:4])
     np.gradient(v, np.cumsum(k[0] + 1)), np.gradient(a, np.arange(5), w), np.round(k, 1)
     np.nan_to_num(n, False), np.clip(a, 0, 1, b), a.sum(0, None, v), np.var(a, correction=1)
-    np.meshgrid(v, w[:3], copy=False)
+    np.meshgrid(v, w[:3], copy=False), np.linspace(v, 9, 4), np.round(a + 1j * b, 1)
+    np.average(a, 0, abs(v[:5]) + 1, True), np.average(t, (2, 1), k.T + 1), np.std(a, mean=a.mean())
+    np.linalg.matrix_norm(t), np.linalg.vector_norm(t, axis=(0, 1)), np.linalg.trace(t)
+    np.linspace(0, 1, 2) * v[0], np.mgrid[0:1:6j] * v, np.r_[1:7] * v, np.eye(6, order="F") @ v
+    np.quantile(a, np.linspace(0, 1, 5)), np.repeat(v, [1, 2, 0] * 2), np.roll(a, np.arange(3)[2])
+    np.split(v * 2, np.arange(2, 5, 2)), a[np.array([1, 2])[1]] * 2, float(np.ones(3).sum()) * a
 """)
 
 # Each has one formula for large arrays, which is tried here on small ones, and no library step.
@@ -247,6 +252,7 @@ ODD = _lines("""
     a[0] = 300; a[1] = -1; a
     a[0] = np.nan; a
     a[0, 0] = (k * 100).sum(); a
+    a[m] = np.uint32(70000); a[i] = (k * 1000).sum(); a
     a += 1; a[i * 3] = 0; a
     np.broadcast_to(v, (2, 6))[0] = 1; v
     y = np.diagonal(a); y += 1; a
@@ -293,6 +299,7 @@ ODD = _lines("""
     np.array([v[0], 300], "i1")
     np.array(a.T, copy=False, order="C")
     np.zeros(-1)
+    y = v.reshape((1,) * 40 + (6,)); (y + y.T).sum(), a[(None,) * 33].shape
     (a[:, :1] + 1).copy("F"), np.zeros_like(t[:, None].copy("F")), t.T[:0] * 2, a[:0].copy("F")
     t[k.T, k.T, 0], t[k.T, k.T, :1], t[:1, k.T, k.T], t[k.T], t[:, k.T], t[1, k.T, None]
     np.zeros(3, "U2"), np.zeros((0, 3)), np.zeros(()), np.ones(k[0, 0])

@@ -75,6 +75,15 @@ def test_an_index_is_checked_unless_its_range_is_known_to_fit(on_numpy, index, c
     assert len(on_numpy.checks) == checks
 
 
+def test_an_index_that_is_used_twice_is_checked_once_but_raises_each_time(on_numpy):
+    x, index = lazyjit.lazy(np.ones(4)), lazyjit.lazy(np.array([4]))
+    for _ in range(2):
+        pick(x, index), pick(x + 1, index)
+        assert len(on_numpy.checks) == 1
+        with pytest.raises(IndexError):
+            lazyjit.sync()
+
+
 def test_errstate_is_honoured_on_the_line_of_the_operation():
     x = lazyjit.lazy(np.array([0.0, 1.0]))
     quiet = 1 / x

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import lazyjit
-from lazyjit import frontend, metrics
+from lazyjit import events, frontend, metrics
 from lazyjit.backends.numpy import ReferenceProgram
-from lazyjit.frontend import table
+from lazyjit.frontend import keeping, table
+from lazyjit.runtime.records import Executed
 from tests.frontend.harness import real
 
 pytestmark = pytest.mark.usefixtures("on_numpy")
@@ -52,9 +53,76 @@ def test_a_sync_stores_costly_live_values_and_leaves_cheap_ones_lazy():
 
 
 def test_constants_stay_lazy_through_a_flush():
-    mask = np.tril(frontend.call(np.ones, ((4, 4), bool), {}))
+    mask = np.tril(frontend.call(np.ones, ((99, 99), bool), {}))
     np.asarray(ramp() + 1)
     assert syncs_to_read(mask) == 1
+
+
+def test_a_small_constant_is_read_with_no_graph():
+    assert syncs_to_read(frontend.call(np.arange, (9,), {})[::2] * 3) == 0
+
+
+def results_of_each_sync(function, *args):
+    heard = []
+    with events.listening(heard.append):
+        result = function(*args)
+    return result, [len(event.graph.results) for event in heard if isinstance(event, Executed)]
+
+
+def relax(x, keep):
+    x, history = x + 0, []
+    for _ in range(4):
+        step = np.sin(x)
+        x -= step
+        if keep:
+            history.append(step)
+        float(x.max())
+    return [x, step, *history]
+
+
+@pytest.mark.parametrize(("keep", "stores"), [(False, [3, 2, 2, 2]), (True, [3, 3, 3, 3])])
+def test_a_loop_stops_storing_the_temporaries_that_it_drops_unread(keep, stores):
+    start = np.linspace(0, 1, keeping.FEWEST_SPARED)
+    got, counts = results_of_each_sync(relax, lazyjit.lazy(start), keep)
+    assert counts == stores
+    np.testing.assert_array_equal(real(got), relax(start, keep))
+
+
+def test_a_temporary_is_stored_if_it_reads_what_is_written_in_the_callers_memory():
+    def relax_in_place(x):
+        for _ in range(3):
+            step = np.sin(x)
+            x -= step
+            float(x.max())
+        return step
+
+    mine, theirs = (np.linspace(0, 1, keeping.FEWEST_SPARED) for _ in range(2))
+    np.testing.assert_array_equal(real(relax_in_place(lazyjit.lazy(mine))), relax_in_place(theirs))
+    np.testing.assert_array_equal(mine, theirs)
+
+
+def test_the_range_of_labels_is_read_again_only_after_a_write():
+    @lazyjit.trace
+    def count(labels):
+        first, again = np.bincount(labels), np.bincount(labels)
+        labels += 2
+        return first + again, np.bincount(labels)
+
+    with metrics.scope() as counters:
+        before, after = count(np.array([0, 1, 1]))
+    assert (before.tolist(), after.tolist(), counters["Sync"]) == ([2, 4], [0, 0, 1, 2], 3)
+
+
+def test_reading_an_offset_from_a_table_leaves_writes_pending():
+    @lazyjit.trace
+    def stream(field, offsets):
+        for row, offset in enumerate(offsets):
+            field[row] = np.roll(field[row], offset)
+
+    field = np.arange(6).reshape(2, 3)
+    with metrics.scope() as counters:
+        stream(field, np.array([1, -1]))
+    assert (field.tolist(), counters["Sync"]) == ([[2, 0, 1], [4, 5, 3]], 1)
 
 
 def test_a_value_that_grows_between_syncs_needs_few_graphs():

@@ -55,9 +55,7 @@ def _bincount(x: Array, /, weights: Any = None, minlength: Any = 0) -> Any:
     (bins,), weights, mask = _samples([x], weights)
     low, high = checks.bounds(bins)
     if low < 0 or high >= length:
-        bins, where = values.cast(bins, builder.INDEX), True if mask is None else mask
-        ends = values.as_lazy([bins.min(initial=0, where=where), bins.max(initial=-1, where=where)])
-        low, high = boundary.peek(ends, "the length depends on the largest value").tolist()
+        low, high = checks.extremes(bins, mask)
         if low < 0:
             raise ValueError("a value is negative")
     return _tally(bins, weights, max(length, high + 1), mask)

@@ -169,21 +169,21 @@ def _linspace(
     retstep: Any = False,
     dtype: Any = None,
 ) -> Any:
-    """Real scalar ends."""
+    """Real ends."""
     start, stop, num = values.operand(start), values.operand(stop), values.integer(num)
     working = np.result_type(values.promoted(start, stop), 1.0)
     dtype = working if dtype is None else boundary.supported(dtype)
-    if np.ndim(start) or np.ndim(stop) or working.kind != "f" or working.itemsize < 4 or num < 3:
-        raise Unsupported("only three or more points between real scalars are supported")
+    rank = max(np.ndim(start), np.ndim(stop))
+    if rank > 1 or working.kind != "f" or working.itemsize < 4 or num < 3:
+        raise Unsupported("only three or more points between real scalars or vectors are supported")
     start, stop = (values.cast(values.as_lazy(end, working), working) for end in (start, stop))
     intervals = num - 1 if endpoint else num
-    position = values.iota(*_shape(num, working))
+    position = values.iota(*_shape(num, working), rank=rank + 1)
     count, width = values.cast(position, working), stop - start
     step = width / intervals
     # A step that underflows to zero would lose the whole width.
-    points = (
-        np.where(step == 0, count / intervals, count) * np.where(step == 0, width, step) + start
-    )
+    is_lost = (step == 0).any()
+    points = np.where(is_lost, count / intervals, count) * np.where(is_lost, width, step) + start
     if endpoint:
         points = np.where(position == intervals, stop, points)
     points = values.cast(np.floor(points) if dtype.kind in "iu" else points, dtype)

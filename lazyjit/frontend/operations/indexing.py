@@ -13,7 +13,7 @@ from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
 from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array, Target
+from lazyjit.frontend.values import Target
 from lazyjit.ir import builder, reducers
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.nodes import Node, Shape
@@ -135,9 +135,10 @@ def _places(array: Lazy, items: Key) -> _Places:
         if type(index) is int:
             range(source.shape[axis])[index]  # an integer is checked at once
     indices = list(map(values.as_lazy, indices))
-    block = np.broadcast_shapes(*(index.shape for index in indices))
+    block = forms.broadcast(*(index.shape for index in indices))
     adjacent = picking[-1] - picking[0] == len(picking) - 1
-    source = np.moveaxis(source, axes, range(len(axes)))
+    if axes != list(range(len(axes))):
+        source = np.moveaxis(source, axes, range(len(axes)))
     named = [axis - basic[:k].count(None) for k, axis in zip(picking, axes, strict=True)]
     return _Places(source, indices, named, block, axes[0] if adjacent else 0)
 
@@ -189,7 +190,7 @@ def _narrowed(selection: Any, items: Key) -> Any:
 
 
 @operation("__getitem__")
-def getitem(a: Array, key: Any) -> Any:
+def getitem(a: Any, key: Any) -> Any:
     """Masks of the leading axes stay lazy through work on rows, reductions and assignment."""
     array = values.copied(a) if type(a) is LazyScalar else a
     items, advanced = _parse(array, key)
@@ -232,6 +233,8 @@ def assignable(value: Any, dtype: DType, rank: int) -> Any:
 @operation("__setitem__")
 def _setitem(a: Target, key: Any, value: Any) -> None:
     items, advanced = _parse(a, key)
+    if advanced and not _picks_element(a, items) and _is_numpy_scalar(value):
+        value = values.copied(values.as_lazy(value))  # here NumPy casts it as it would an array
     if selections.is_workable(a) and _assign_in_selection(a, items, value):
         return None
     if _picks_element(a, items) and np.ndim(value):
@@ -246,6 +249,10 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
         return _assign_where(*masked, value)
     places = _places(a, items)
     return _scatter(places, assignable(value, a.dtype, len(places.shape)), None)
+
+
+def _is_numpy_scalar(value: Any) -> bool:
+    return isinstance(value.value if isinstance(value, Symbolic) else value, np.generic)
 
 
 def _assign_in_selection(selection: Any, items: Key, value: Any) -> bool:

@@ -39,8 +39,8 @@ def _take(a: Array, indices: Any, axis: Any = None, *, mode: Any = "raise") -> A
 
 def _along_axis(arr: Lazy, indices: Any, axis: Any) -> tuple[Any, ...]:
     index, axis = _index_array(indices), normalize_axis_index(values.integer(axis), arr.ndim)
-    if index.ndim != arr.ndim:
-        raise ValueError("the indices must have the array's rank")
+    if index.ndim != arr.ndim or not isinstance(indices, np.ndarray):
+        raise ValueError("the indices must be an array of the same rank")
     return tuple(
         index if k == axis else values.iota(n, k, arr.ndim) for k, n in enumerate(arr.shape)
     )

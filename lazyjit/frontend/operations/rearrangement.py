@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, forms, values
+from lazyjit.frontend import boundary, folding, forms, values
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import creation, views
 from lazyjit.frontend.operations.views import along
@@ -157,10 +157,13 @@ def _pad(
 
 @operation(np.repeat, "repeat")
 def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
-    """One count for all elements."""
+    """One count for all elements, or constant counts."""
     a, axis = views.flat_unless(a, axis)
     if np.ndim(repeats):
-        raise Unsupported("the length of the result depends on the counts")
+        counts = folding.folded(values.as_lazy(repeats))
+        if counts is None:
+            raise Unsupported("the length of the result depends on the counts")
+        return a.take(boundary.constant(np.arange(a.shape[axis]).repeat(counts)), axis)
     count = values.integer(repeats)
     shape = a.shape[:axis] + (a.shape[axis] * count,) + a.shape[axis + 1 :]
     return _stretched(np.expand_dims(a, axis + 1), axis + 1, count).reshape(shape).copy()

@@ -263,6 +263,11 @@ def _trace(a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any
     return a.diagonal(offset, axis1, axis2).sum(-1, dtype)
 
 
+@operation(np.linalg.trace)
+def _trace_of_matrices(x: Array, /, *, offset: Any = 0, dtype: Any = None) -> Any:
+    return _trace(x, offset, -2, -1, dtype)
+
+
 @operation(np.allclose)
 def _allclose(*args: Any, **kwargs: Any) -> bool:
     """The result is a Python `bool`, so it is computed at once."""

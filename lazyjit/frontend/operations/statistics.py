@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, checks, selections, values
+from lazyjit.frontend import boundary, checks, forms, selections, values
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.operations.reductions import Scope, fold, scope
-from lazyjit.frontend.proxies import Lazy, pinned
+from lazyjit.frontend.proxies import Lazy, Selection, pinned
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array
 from lazyjit.ir.scalar import DType
@@ -80,6 +80,7 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         ddof: Any = 0,
         keepdims: Any = False,
         where: Any = True,
+        mean: Any = None,
         correction: Any = None,
     ) -> Any:
         if correction is not None and pinned(ddof) != 0:
@@ -88,7 +89,10 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         elements = scope(a, axis, keepdims, where)
         drops_nan = skips_nan and a.dtype.kind in "fc"
         elements = _numbers(elements) if drops_nan else elements
-        deviations = elements.array - _mean_of(elements, _inexact(a, dtype), True)
+        if mean is not None and (type(a) is Selection or np.ndim(mean) > a.ndim):
+            raise Unsupported("this mean= is not supported")
+        centre = _mean_of(elements, _inexact(a, dtype), True) if mean is None else mean
+        deviations = elements.array - centre
         squares = _squared_magnitude(values.cast(deviations, a.dtype) if drops_nan else deviations)
         total = fold(np.add, elements.over(squares), dtype, keepdims)
         freedom = elements.count(keepdims) - pinned(ddof)
@@ -104,20 +108,28 @@ _register_spread(np.sqrt, True, np.nanstd)
 
 
 @operation(np.average)
-def _average(a: Array, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
+def _average(
+    a: Array, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Any:
     if weights is None:
+        if returned:
+            raise Unsupported("returned= needs weights")
         return a.mean(axis, keepdims=keepdims)
     weights = values.as_lazy(weights)
     is_selected = a.ndim == weights.ndim == 1 and selections.common_mask([a, weights]) is not None
     if not is_selected and weights.shape != a.shape:
-        axis = normalize_axis_index(values.integer(axis), a.ndim)
-        if weights.shape != (a.shape[axis],):
-            raise ValueError("the weights do not match the axis")
-        weights = views.turned(weights, axis, a.ndim)
+        axis = normalize_axis_tuple(values.integers(axis), a.ndim)
+        if weights.shape != forms.permute(a.shape, axis):
+            raise ValueError("the weights do not match the axes")
+        weights = weights.transpose(sorted(range(len(axis)), key=axis.__getitem__))
+        weights = weights.reshape([n if k in axis else 1 for k, n in enumerate(a.shape)])
     dtype = np.result_type(_inexact(a), weights.dtype)
     scale = weights.sum(axis, dtype, keepdims=keepdims)
     checks.require(scale != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
-    return np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale
+    average = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale
+    if returned and scale.shape != average.shape:
+        scale = np.broadcast_to(scale, average.shape).copy()
+    return (average, scale) if returned else average
 
 
 @operation(np.linalg.norm)
@@ -149,7 +161,15 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) ->
 def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     if axis is None and not keepdims:
         return _norm(x.ravel(), ord)
+    if ord == 2 and values.is_several(axis) and x._form.c_contiguous:
+        return np.sqrt(_squared_magnitude(values.cast(x, _inexact(x))).sum(axis, keepdims=keepdims))
     return _norm(x, ord, values.integer(axis), keepdims)
+
+
+@operation(np.linalg.matrix_norm)
+def _matrix_norm(x: Array, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    """The matrix norms that need no singular values."""
+    return _norm(x, ord, (-2, -1), keepdims)
 
 
 @operation(np.trapezoid)

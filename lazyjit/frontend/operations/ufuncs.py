@@ -129,13 +129,9 @@ def _compare_out_of_range(ufunc: np.ufunc, dtype: DType, left: Any, right: Any) 
     return values.decayed(values.filled(answer, array.shape, BOOL, array._form.order))
 
 
-@lru_cache(16)
-def _range(dtype: DType) -> range:
-    return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
-
-
 def _is_outside(dtype: DType, number: int) -> bool:
-    return number not in _range(dtype)
+    least, greatest = checks.limits(dtype)
+    return not least <= number <= greatest
 
 
 def call(
@@ -146,7 +142,7 @@ def call(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> Any:
-    if casting != "same_kind" and (casting != "unsafe" or dtype is not None):
+    if casting not in ("same_kind", "unsafe"):
         raise Unsupported(f"casting={casting!r} is not supported")
     inputs, outs = args[: ufunc.nin], args[ufunc.nin :]
     if out is not None:
@@ -233,10 +229,13 @@ def _conjugate(a: Array) -> Any:
 
 @operation(np.round, np.around, "round", out=True)
 def _round(a: Array, decimals: Any = 0) -> Any:
-    """Floats, and integers to whole numbers."""
+    """Integers only to whole numbers."""
     decimals = values.integer(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
         return a.copy("A") if _ROUND_COPIES else a
+    if a.dtype.kind == "c" and a._form.c_contiguous:
+        parts = (_round(part, decimals) for part in (a.real, a.imag))
+        return values.mapped(elementwise.make_complex(a.dtype), *parts)
     if a.dtype.kind != "f" or abs(decimals) > _MOST_EXACT_DECIMALS:
         raise Unsupported(f"rounding {a.dtype} to {decimals} decimals is not supported")
     scale = 10.0 ** abs(decimals)
@@ -254,6 +253,8 @@ def _fix(x: Array) -> Any:
 def _nan_to_num(
     x: Any, copy: Any = True, nan: Operand = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
+    if type(copy) is not bool:
+        raise Unsupported("copy= must be True or False")
     x = values.as_lazy(x) if copy else values.target(x)
     if copy and selections.is_workable(x):
         return Selection(_nan_to_num(x._origin[0], True, nan, posinf, neginf), x._origin[1])

@@ -1,0 +1,48 @@
+"""Small arrays that depend on no input, which can be read with no graph break."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from lazyjit.backends.numpy import evaluate
+from lazyjit.frontend import forms
+from lazyjit.frontend.proxies import Lazy, LazyScalar
+from lazyjit.frontend.recording import Recorder
+from lazyjit.ir import nodes
+from lazyjit.ir.graph import Output, capture
+from lazyjit.ir.nodes import Node
+
+# NumPy computes a table of weights or offsets of this size in less time than a sync takes.
+MOST_ELEMENTS = 4096
+MOST_NODES = 64
+
+
+def _is_constant(root: Node, recorder: Recorder) -> bool:
+    stack = [root]
+    for _ in range(MOST_NODES):
+        if not stack:
+            return True
+        node = stack.pop()
+        if type(node.op) is nodes.Data and id(node.value) not in recorder.constants:
+            return False
+        if node in recorder.listener.symbols or prod(node.shape) > MOST_ELEMENTS:
+            return False
+        if type(node.op) is nodes.Call:
+            return False
+        stack += node.operands
+    return False
+
+
+def folded(value: Lazy) -> Any:
+    """The real value, to be read only, if it is such a constant. Otherwise None."""
+    storage, form = value._storage, value._form
+    recorder = storage.recorder
+    if not form.c_contiguous or recorder.checks or not _is_constant(storage.node, recorder):
+        return None
+    read = forms.reader(form, form.shape, forms.c_order(value.ndim))
+    graph, _, arrays, scalars = capture([Output(read(storage.node) if read else storage.node)])
+    *_, last = evaluate(graph, arrays, scalars)
+    return last[()] if type(value) is LazyScalar else np.array(last, order="C")
