@@ -7,7 +7,7 @@ order, so the frontend gives a node its axes in memory order.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.scalar import DType
@@ -139,9 +139,10 @@ class Node(NamedTuple):
     site: Site | None
     value: Any = None
 
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
-    __ne__ = object.__ne__
+    if not TYPE_CHECKING:  # a type checker would take these for fields
+        __hash__ = object.__hash__
+        __eq__ = object.__eq__
+        __ne__ = object.__ne__
 
     def __repr__(self) -> str:
         return f"<{type(self.op).__name__} {self.dtype}{list(self.shape)}>"

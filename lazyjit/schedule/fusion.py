@@ -101,7 +101,9 @@ class _Fuser:
         for group, shares in uses.items():
             elements, statements = group.distinct(node, shares)
             evaluations += elements
-            if group.size + group.growth(node, statements) > limits.LARGEST_KERNEL:
+            is_wide = statements >= limits.MANY_COPIES and group.needs_unrolling
+            room = limits.LARGEST_UNROLLED_KERNEL if is_wide else limits.LARGEST_KERNEL
+            if group.size + group.growth(node, statements) > room:
                 return TOO_LARGE
             if obstacle := group.obstacle(node, list(shares), self.machine):
                 return obstacle

@@ -26,14 +26,14 @@ class Root(NamedTuple):
     """A node that the group stores, and the index that runs over what is stored."""
 
     node: Node
-    index: Index
+    index: Index  # type: ignore[assignment]
 
 
 class Use(NamedTuple):
     """An operand, where it is read, and on what share of the trips."""
 
     node: Node
-    index: Index
+    index: Index  # type: ignore[assignment]
     share: float = 1.0
 
 

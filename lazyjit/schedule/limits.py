@@ -13,6 +13,9 @@ SHORTEST_VECTOR = 8
 
 # Primitives in one kernel. LLVM's time grows faster than this does.
 LARGEST_KERNEL = 1500
+# To store one of this many unrolled copies would be to store them all, so a kernel grows further.
+MANY_COPIES = 4
+LARGEST_UNROLLED_KERNEL = 3000
 MOST_STORES = 16
 
 # Launches that peeling may make of one kernel: a periodic stencil in three dimensions takes 27.

@@ -67,7 +67,7 @@ class Patchwork:
 
     def view(self, source: Node, view: IndexMap, shape: Shape) -> Node:
         """A view of the source, or of the one patch of it that the view reaches."""
-        if (source in self.patches or isinstance(source.op, View)) and prod(shape):
+        if (source in self.patches or isinstance(source.op, View)) and 0 not in shape:
             index = through(view, identity(shape))
             while True:
                 if isinstance(source.op, View):

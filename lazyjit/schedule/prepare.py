@@ -7,9 +7,10 @@ node that can.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 
 from lazyjit.ir import casts
-from lazyjit.ir.graph import Graph
+from lazyjit.ir.graph import Entry, Graph
 from lazyjit.ir.nodes import (
     Call,
     Concat,
@@ -30,6 +31,7 @@ from lazyjit.ir.nodes import (
 )
 from lazyjit.ir.plan import Machine
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.shortcuts import combined
 from lazyjit.schedule import limits
 from lazyjit.schedule.affine import (
     dense_strides,
@@ -50,7 +52,7 @@ def prepare(graph: Graph, machine: Machine) -> Program:
     rewriter = _Rewriter(program, Patchwork(program, graph), machine)
     numbers: Counter[type] = Counter()
     nodes: list[Node] = []
-    for program.position, (kind, op, operands, shape, dtype) in enumerate(graph.entries):
+    for program.position, (kind, op, operands, shape, dtype) in enumerate(_with_shortcuts(graph)):
         if kind in (Data, Param):
             node = program.fresh(op, (), shape, dtype, numbers[kind])
             numbers[kind] += 1
@@ -62,6 +64,18 @@ def prepare(graph: Graph, machine: Machine) -> Program:
         node = rewriter.result(nodes[program.position], taken)
         program.results.append((node, None if target is None else nodes[target]))
     return program
+
+
+def _with_shortcuts(graph: Graph) -> Iterator[Entry]:
+    """The entries, with two formulas as one where nothing else sees the value between them."""
+    uses = Counter(operand for entry in graph.entries for operand in entry.operands)
+    uses.update(result.position for result in graph.results)
+    for entry in graph.entries:
+        if isinstance(entry.op, Map) and len(entry.operands) == 1 == uses[entry.operands[0]]:
+            inner = graph.entries[entry.operands[0]]
+            if isinstance(inner.op, Map) and (both := combined(entry.op.formula, inner.op.formula)):
+                entry = entry._replace(op=Map(both), operands=inner.operands)
+        yield entry
 
 
 class _Rewriter:

@@ -101,10 +101,8 @@ class Loops:
         return best
 
     def _time(self, vector: list[int], nest: Nest) -> float:
-        time = 0.0
-        for axis in vector:
-            if axis not in self.grid:
-                time += _VECTOR_LOOP_COST * nest.trips(nest[axis].parent)
+        starts = sum(nest.trips(nest[axis].parent) for axis in vector if axis not in self.grid)
+        time = float(_VECTOR_LOOP_COST * starts)
         for step, scope in zip(self.steps, self.scopes, strict=True):
             inside = step.axes[-1] if step.kind is Kind.FOLD else scope
             axis = next((k for k in nest.path(inside) if k in vector), None)

@@ -11,7 +11,18 @@ from typing import NamedTuple
 
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.graph import Entry
-from lazyjit.ir.nodes import Const, Data, Gather, IndexMap, Node, Param, Scatter, Shape, Update, View
+from lazyjit.ir.nodes import (
+    Const,
+    Data,
+    Gather,
+    IndexMap,
+    Node,
+    Param,
+    Scatter,
+    Shape,
+    Update,
+    View,
+)
 from lazyjit.ir.scalar import DType
 from lazyjit.schedule import limits, roots
 from lazyjit.schedule.affine import Affine, Index, dot, identity, remembered, through
@@ -47,7 +58,7 @@ class Write(NamedTuple):
     """Store an entry, at each trip of `index`."""
 
     position: int
-    index: Index
+    index: Index  # type: ignore[assignment]
     place: Affine
     destination: int  # the write whose destination `place` counts from
     lookups: tuple[tuple[int, int], ...] = ()  # a scatter's index entries, and their strides
