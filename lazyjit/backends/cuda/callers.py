@@ -136,6 +136,8 @@ def export(array: DeviceArray, library: str) -> Any:
         if library == "cupy":
             made = as_cupy(plain)
         else:
-            made = sys.modules["torch"].as_tensor(_Streamless(plain), device=f"cuda:{device.number}")
+            made = sys.modules["torch"].as_tensor(
+                _Streamless(plain), device=f"cuda:{device.number}"
+            )
         with in_turn([Borrowed(made)], device):  # the library's current stream waits for ours
             return made

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 
+import numpy as np
 from cuda.bindings import nvjitlink
 from numba import cuda
 from numba.cuda import libdevice, types
@@ -15,6 +17,13 @@ from lazyjit.backends.cuda.render import Parameter
 from lazyjit.backends.cuda.writer import Source
 
 Capability = tuple[int, int]
+
+if not hasattr(np, "row_stack"):  # NumPy 2.5 removed it, and numba-cuda 0.30 names it on import
+    vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+    try:
+        import_module("numba.cuda.np.arrayobj")
+    finally:
+        del vars(np)["row_stack"]
 
 # Stated, so that NUMBA_OPT and NUMBA_CUDA_DEBUGINFO, which adds checks, do not change kernels.
 _OPTIONS = {"debug": False, "opt": True, "fastmath": False}

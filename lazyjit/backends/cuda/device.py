@@ -9,8 +9,6 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any, Protocol
 
-import numpy as np
-
 from lazyjit.backends.cuda.geometry import Geometry
 from lazyjit.backends.cuda.layout import Layout
 from lazyjit.backends.cuda.render import Parameter
@@ -20,8 +18,6 @@ from lazyjit.ir.scalar import DType
 # Everything runs on the legacy default stream, which the array interface numbers 1. Being in
 # order, its work may reuse memory without waiting.
 OUR_STREAM = 1
-
-_REMEDY = 'Install the cuda extra: pip install ".[cuda]" in a checkout of lazyjit.'
 
 
 class CudaUnavailableError(RuntimeError):
@@ -80,18 +76,17 @@ class Device(Hashable, Protocol):
 def open_device() -> Device:
     """The device of this process: the GPU that is current when it is first asked for."""
     try:
-        release = version("numba-cuda")  # `numba.cuda` alone might be Numba's retired target
+        version("numba-cuda")  # `numba.cuda` alone might be Numba's retired target
         from lazyjit.backends.cuda.gpu import Gpu
     except ImportError as error:
         raise CudaUnavailableError(
-            f'backend="cuda" needs numba-cuda ({error}). {_REMEDY}'
+            f'backend="cuda" needs numba-cuda ({error}). '
+            'Install the cuda extra: pip install ".[cuda]" in a checkout of lazyjit.'
         ) from error
     if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"):
         from lazyjit.backends.cuda.simulator import Simulator
 
         return Simulator()
-    if release.startswith("0.30.") and not hasattr(np, "row_stack"):
-        raise CudaUnavailableError(f"numba-cuda {release} needs NumPy below 2.5. {_REMEDY}")
     return Gpu()
 
 

@@ -1,65 +1,71 @@
 /* A stand-in for libcuda whose memory is the host's, and which runs kernels that were compiled for
    the host. A block's threads are coroutines, which a barrier suspends. */
 #define _GNU_SOURCE
+#undef _FORTIFY_SOURCE /* it forbids jumps between stacks */
 #include <dlfcn.h>
 #include <math.h>
+#include <pthread.h>
+#include <setjmp.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
 
 enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY };
-enum { INVALID_CONTEXT = 201, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
-enum { MOST_THREADS = 1024, STACK = 1 << 16, CAPACITY = 1 << 30, HANDLE = 16 };
+enum { NO_DEVICE = 100, INVALID_IMAGE = 200, INVALID_CONTEXT, NOT_FOUND = 500 };
+enum { LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
+enum { MOST_THREADS = 256, DEEPEST = 64, STACK = 1 << 16, CAPACITY = 1 << 30, HANDLE = 16 };
 typedef void (*Kernel)(void **);
 
 /* ---- threads */
 
 void (*find_kernel)(const char *name, Kernel *found, int *has_barriers);
-int tid_x, tid_y, tid_z, ntid_x, ntid_y, ntid_z = 1;
+int tid_x, tid_y, tid_z, ntid_x, ntid_y, ntid_z;
+#define THREADS (ntid_x * ntid_y * ntid_z)
 int ctaid_x, ctaid_y, ctaid_z, nctaid_x, nctaid_y = 1, nctaid_z = 1;
-static ucontext_t block, threads[MOST_THREADS];
+static jmp_buf block, threads[MOST_THREADS]; /* swapcontext would make a system call each time */
+static int started;
 static char stacks[MOST_THREADS][STACK];
 static void *waiting_at[MOST_THREADS]; /* the barrier that each thread has reached, if any */
 static Kernel kernel;
 static void **arguments;
 
-void barrier(void) {
-    int thread = tid_y * ntid_x + tid_x;
-    waiting_at[thread] = __builtin_return_address(0);
-    swapcontext(&threads[thread], &block);
+static void wait_at(void *place) {
+    int thread = (tid_z * ntid_y + tid_y) * ntid_x + tid_x;
+    waiting_at[thread] = place;
+    if (!_setjmp(threads[thread])) _longjmp(block, 1);
 }
 
-static void run_thread(void) { kernel(arguments); }
+void barrier(void) { wait_at(__builtin_return_address(0)); }
+
+static void run_thread(void) {
+    for (;;) kernel(arguments), wait_at(NULL);
+}
+
+static void resume(int thread) {
+    if (_setjmp(block)) return;
+    if (thread < started) _longjmp(threads[thread], 1);
+    ucontext_t first;
+    getcontext(&first);
+    first.uc_stack = (stack_t){.ss_sp = stacks[thread], .ss_size = STACK};
+    makecontext(&first, run_thread, 0);
+    setcontext(&first);
+}
 
 /* Threads go up in even blocks and down in odd ones, so that no kernel can rely on their order. */
 static int choose(int turn) {
-    int thread = ctaid_x % 2 ? ntid_x * ntid_y - 1 - turn : turn;
-    tid_x = thread % ntid_x, tid_y = thread / ntid_x;
+    int thread = ctaid_x % 2 ? THREADS - 1 - turn : turn;
+    tid_x = thread % ntid_x, tid_y = thread / ntid_x % ntid_y, tid_z = thread / ntid_x / ntid_y;
     return thread;
 }
 
 static int run_block(int has_barriers) {
-    int count = ntid_x * ntid_y;
-    for (int t = 0; t < count; t++) {
-        if (!has_barriers) {
-            choose(t), run_thread();
-            continue;
-        }
-        getcontext(&threads[t]);
-        threads[t].uc_stack = (stack_t){.ss_sp = stacks[t], .ss_size = STACK};
-        threads[t].uc_link = &block;
-        makecontext(&threads[t], run_thread, 0);
-    }
+    for (int turn = 0; !has_barriers && turn < THREADS; turn++) choose(turn), kernel(arguments);
     while (has_barriers) {
-        for (int turn = 0; turn < count; turn++) {
-            int thread = choose(turn);
-            waiting_at[thread] = NULL;
-            swapcontext(&block, &threads[thread]);
-        }
-        for (int t = 0; t < count; t++)
-            if (waiting_at[t] != waiting_at[0]) return LAUNCH_FAILED; /* a GPU might hang */
+        for (int turn = 0; turn < THREADS; turn++) resume(choose(turn));
+        if (started < THREADS) started = THREADS;
+        for (int t = 0; t < THREADS; t++)
+            if (waiting_at[t] != waiting_at[0]) return started = 0, LAUNCH_FAILED; /* might hang */
         has_barriers = waiting_at[0] != NULL;
     }
     return SUCCESS;
@@ -96,15 +102,16 @@ int wait_count;
 #define GIVES(name, type, value) int name(type *out) { *out = value; return SUCCESS; }
 #define SUCCEEDS(name) int name(void) { return SUCCESS; }
 
-SUCCEEDS(cuInit) SUCCEEDS(cuDeviceGetUuid) SUCCEEDS(cuDevicePrimaryCtxRelease)
+SUCCEEDS(cuDeviceGetUuid) SUCCEEDS(cuDevicePrimaryCtxRelease)
 SUCCEEDS(cuCtxSynchronize) SUCCEEDS(cuStreamSynchronize) SUCCEEDS(cuStreamDestroy)
-SUCCEEDS(cuLibraryUnload)
+SUCCEEDS(cuModuleUnload)
 GIVES(cuDriverGetVersion, int, 12090) GIVES(cuDeviceGetCount, int, 1) GIVES(cuDeviceGet, int, 0)
 GIVES(cuCtxGetDevice, int, 0) GIVES(cuDeviceTotalMem, size_t, CAPACITY)
-GIVES(cuDevicePrimaryCtxRetain, intptr_t, HANDLE) GIVES(cuLibraryLoadData, void *, malloc(1))
+GIVES(cuDevicePrimaryCtxRetain, intptr_t, HANDLE)
 GIVES(cuCtxGetCurrent, intptr_t, contexts ? HANDLE : 0)
 GIVES(cuStreamCreate, void *, malloc(1)) GIVES(cuEventCreate, void *, malloc(sizeof(intptr_t)))
 
+int cuInit(void) { return getenv("EMULATOR_HAS_NO_GPU") ? NO_DEVICE : SUCCESS; }
 int cuGetErrorName(int code, char **name) { *name = "EMULATED_ERROR"; return SUCCESS; }
 int cuGetErrorString(int code, char **text) { return cuGetErrorName(code, text); }
 int cuDeviceGetName(char *name) { strcpy(name, "Emulated GPU"); return SUCCESS; }
@@ -150,20 +157,35 @@ int cuStreamWaitEvent(intptr_t stream, intptr_t *event) {
     return SUCCESS;
 }
 
-int cuLibraryGetKernel(char **out, void *library, char *name) { *out = strdup(name); return SUCCESS; }
-int cuKernelGetAttribute(int *value) { *value = 0; return SUCCESS; }
-
-int cuLaunchKernelEx(unsigned *shape, char *name, void **values) {
+int cuModuleLoadData(void **out, char *image) {
     IN_CONTEXT;
+    *out = &kernel;
+    return memcmp(image, "\177ELF", 4) ? INVALID_IMAGE : SUCCESS;
+}
+int cuModuleGetFunction(char **out, void *module, char *name) { *out = strdup(name); return SUCCESS; }
+
+static pthread_mutex_t one_kernel = PTHREAD_MUTEX_INITIALIZER;
+
+static int run_grid(char *name, void **values) {
     int has_barriers;
-    nctaid_x = shape[0], ntid_x = shape[3], ntid_y = shape[4];
-    if (!nctaid_x || ntid_x * ntid_y > MOST_THREADS) return INVALID_VALUE;
+    if (nctaid_x < 1 || THREADS < 1 || THREADS > MOST_THREADS || ntid_z > DEEPEST) return INVALID_VALUE;
     kernel = NULL, arguments = values;
     find_kernel(name, &kernel, &has_barriers);
-    if (!kernel) return LAUNCH_FAILED;
+    if (!kernel) return NOT_FOUND;
     for (ctaid_x = nctaid_x - 1; ctaid_x >= 0; ctaid_x--)
         if (run_block(has_barriers)) return LAUNCH_FAILED;
     return SUCCESS;
+}
+
+int cuLaunchKernel(char *name, int blocks, int blocks_y, int blocks_z, int x, int y, int z,
+                   int shared, void *stream, void **values, void **extra) {
+    IN_CONTEXT;
+    if (blocks_y != 1 || blocks_z != 1 || shared || extra) return NOT_SUPPORTED;
+    pthread_mutex_lock(&one_kernel);
+    nctaid_x = blocks, ntid_x = x, ntid_y = y, ntid_z = z;
+    int status = run_grid(name, values);
+    pthread_mutex_unlock(&one_kernel);
+    return status;
 }
 
 static int unsupported(void) { return NOT_SUPPORTED; }

@@ -1,7 +1,7 @@
-"""Run the real `numba.cuda` without a GPU, on a stand-in driver.
+"""Run the backend's path for real hardware without a GPU, on a stand-in driver.
 
-Kernels go through Numba's typing and lowering, NVVM and the linker, and are launched by Numba's
-dispatcher. What then runs is their LLVM IR, compiled for the host. So this shows what the
+Kernels go through Numba's typing and lowering, NVVM and nvJitLink, and are launched through the
+driver's bindings. What then runs is their LLVM IR, compiled for the host. So this shows what the
 simulator cannot: compiled typing, argument passing, the driver calls and full-sized blocks.
 """
 
@@ -9,6 +9,7 @@ import ctypes
 import re
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -21,16 +22,19 @@ _FIND = ctypes.CFUNCTYPE(
 )
 
 
-class Emulator:
-    """Make it before anything in the process has looked for a driver."""
+def load_driver():
+    """Build and load the stand-in, before anything in the process has looked for a driver."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("driver.c"), Path(folder, "libcuda.so.1")
+        flags = ["-shared", "-fPIC", "-O1", "-Wl,-soname,libcuda.so.1"]
+        subprocess.run(["cc", *flags, source, "-o", library, "-lm"], check=True)
+        llvm.load_library_permanently(str(library))
+        return ctypes.CDLL(library)
 
+
+class Emulator:
     def __init__(self):
-        with tempfile.TemporaryDirectory() as folder:
-            source, library = Path(__file__).with_name("driver.c"), Path(folder, "libcuda.so.1")
-            flags = ["-shared", "-fPIC", "-O1", "-Wl,-soname,libcuda.so.1"]
-            subprocess.run(["cc", *flags, source, "-o", library, "-lm"], check=True)
-            self.driver = ctypes.CDLL(library)
-            llvm.load_library_permanently(str(library))
+        self.driver = load_driver()
         from numba.cuda.cudadrv import nvvm
 
         self._modules, self._kernels = {}, {}
@@ -93,6 +97,11 @@ def _for_host(module):
     return module + "".join(f"\n@{register} = external global i32" for register in _REGISTERS)
 
 
+@cache
+def install():
+    return Emulator()
+
+
 def pytest_configure(config):
     """As a plug-in, this module puts the emulator under the tests."""
-    config.emulator = Emulator()
+    config.emulator = install()

@@ -1,5 +1,7 @@
 """Every kind of kernel, at sizes that follow the device, so that each form of it is reached."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -39,6 +41,16 @@ def test_rows_columns_and_whole_arrays_reduce(row):
 
     for shape in [(21, row), (row, 21), (19, 17)]:
         assert_exact(reductions, integers(shape, np.float32))
+
+
+def test_teams_share_columns_that_are_too_few_for_a_thread_each(device, monkeypatch):
+    def columns(x):
+        total = np.cumsum(x, axis=0)
+        return x.argmin(axis=0), (np.maximum.accumulate(total, axis=0) - total).max(axis=0)
+
+    if device.simulated:
+        monkeypatch.setattr(device, "geometry", replace(device.geometry, resident=128))
+    assert_exact(columns, integers((45, 27), np.int32))
 
 
 def test_axes_on_both_sides_of_a_kept_one_reduce():

@@ -50,4 +50,5 @@ def test_a_random_graph_matches_the_reference(seed):
 @settings(max_examples=20, phases=[Phase.generate])
 @given(st.integers(0, 2**32).map(generate))
 def test_a_random_function_gives_numpys_bits(program):
-    assert first_difference(program) is None, report(program)
+    difference = first_difference(program)
+    assert difference is None, report(program, difference)

@@ -1,4 +1,4 @@
-"""These tests need a device, so `test_devices.py` and `scripts/gpu_check` run them by name."""
+"""These need a device. `test_simulator.py`, `test_emulator.py` and `gpu_check` run them by name."""
 
 import sys
 
@@ -15,3 +15,16 @@ def device():
     if found.simulated:
         sys.setswitchinterval(1e-5)  # every barrier of the simulator waits for the GIL
     return found
+
+
+@pytest.fixture
+def emulator(pytestconfig):
+    if not hasattr(pytestconfig, "emulator"):
+        pytest.skip("it looks inside the emulated driver")
+    return pytestconfig.emulator
+
+
+@pytest.fixture
+def driven(device):
+    if device.simulated:
+        pytest.skip("it needs a driver")
