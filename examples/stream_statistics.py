@@ -40,6 +40,7 @@ zeros = np.zeros(table.shape[1])
 unit = AutoUnit(update, Summary(zeros, zeros, zeros), dtype=np.float64, progress=True)
 summary = unit.fit(batches)
 
+np.set_printoptions(suppress=True)
 print(f"{len(table):,} rows; waited {unit.data_wait:.2f} s for data")
 print("mean", np.round(summary.mean, 3))
 print("std ", np.round(np.sqrt(summary.squares / summary.count), 3))

@@ -1,5 +1,6 @@
 """A JIT for NumPy: put `@lazyjit.trace` on a function and change nothing else."""
 
+import gc as _gc
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
@@ -50,7 +51,13 @@ else:
     def __getattr__(name):
         if name not in _DEFERRED:
             raise AttributeError(f"module 'lazyjit' has no attribute {name!r}")
-        module = _import_module(f"lazyjit.{_DEFERRED[name]}")
+        was_collecting = _gc.isenabled()
+        _gc.disable()  # importing makes many objects and no garbage
+        try:
+            module = _import_module(f"lazyjit.{_DEFERRED[name]}")
+        finally:
+            if was_collecting:
+                _gc.enable()
         globals()[name] = module if name == _DEFERRED[name] else getattr(module, name)
         return globals()[name]
 

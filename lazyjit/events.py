@@ -3,11 +3,11 @@
 An emitter asks first, so that nothing is built when nobody listens:
 `if events.wanted(): events.emit(...)`. Events that are too frequent to log ask only
 `if events.listeners`. Times are `perf_counter_ns`. No event holds an array.
+Events go without `eq` and `repr`, which every process would spend milliseconds generating.
 """
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ class Event:
         return None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Called(Event):
     """A call of a traced function ended. The site is its name and its `def`."""
 
@@ -45,7 +45,7 @@ class Called(Event):
         return f"call of {self.site[0]} at {place(self.site)}: {self.mode}"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Recorded(Event):
     """An operation joined the graph. Its nodes, and no others, have this very `site` object."""
 
@@ -53,7 +53,7 @@ class Recorded(Event):
     time: int = field(default_factory=perf_counter_ns)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Fallback(Event):
     """An operation ran in NumPy. The times leave out the sync of its operands."""
 
@@ -66,7 +66,7 @@ class Fallback(Event):
         return f"fallback: {self.site[0]} at {place(self.site)}: {self.reason}"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ForeignCall(Event):
     """Code that is not traced ran, on real arrays."""
 
@@ -75,7 +75,7 @@ class ForeignCall(Event):
     end: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Synced(Event):
     """Pending work is about to run, because the site needs it."""
 
@@ -87,7 +87,7 @@ class Synced(Event):
         return f"sync at {place(self.site)}: {self.reason}"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Retraced(Event):
     """No stored replay fits this call. The reason says what changed, from what, to what."""
 
@@ -97,7 +97,7 @@ class Retraced(Event):
         return f"traced again: {self.reason}"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Unreplayable(Event):
     """The next such call will have to run the function's body again."""
 
@@ -109,7 +109,7 @@ class Unreplayable(Event):
         return f"cannot be replayed: {place(self.site)}: {self.reason}"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class GaveUp(Event):
     """The call, or the rest of it, is left to NumPy. Later eager calls repeat the event."""
 
@@ -121,7 +121,7 @@ class GaveUp(Event):
         return f"left to NumPy: {place(self.site)}: {self.reason}"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class KernelBuilt(Event):
     """A kernel that was not in memory got its machine code."""
 
@@ -135,7 +135,7 @@ class KernelBuilt(Event):
         return f"kernel {self.digest[:8]} {how} in {(self.end - self.start) / 1e6:.1f} ms"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class StepRan(Event):
     """The running plan's `steps[number]` was handed over at `launched`, and has finished."""
 
@@ -147,8 +147,6 @@ class StepRan(Event):
 
 Listener = Callable[[Event], None]
 listeners: list[Listener] = []  # each hears every thread
-
-_logger = logging.getLogger("lazyjit")
 
 
 def wanted() -> bool:
@@ -163,12 +161,15 @@ def emit(event: Event) -> None:
 
 
 def _log(message: str) -> None:
+    import logging  # only those who log pay for the import
+
+    logger = logging.getLogger("lazyjit")
     # Turning the option on must be enough to see something, however logging is set up.
-    if _logger.level == logging.NOTSET:
-        _logger.setLevel(logging.INFO)
-    if _logger.hasHandlers():
-        _logger.info("%s", message)
-    elif _logger.isEnabledFor(logging.INFO):
+    if logger.level == logging.NOTSET:
+        logger.setLevel(logging.INFO)
+    if logger.hasHandlers():
+        logger.info("%s", message)
+    elif logger.isEnabledFor(logging.INFO):
         logging.StreamHandler().emit(logging.makeLogRecord({"msg": f"lazyjit: {message}"}))
 
 

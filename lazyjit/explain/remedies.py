@@ -25,6 +25,7 @@ _FALLBACKS = {
     "of at most 64 bits a part, before the call",
     r"not plain data|an operand is a ": "work on whole arrays in place of a Python callback, and "
     "pass plain arrays in place of pandas objects or subclasses",
+    r"as laid out": "pass a copy of the array (array.copy()), which is aligned and contiguous",
     r"errstate": "set np.errstate to 'ignore' or 'warn' around this line",
     r"no compiled form": "write it with the operations in docs/operations.md, or compute it "
     "outside the function and pass it in",

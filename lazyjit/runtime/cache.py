@@ -15,6 +15,7 @@ from time import perf_counter_ns
 from lazyjit import events, metrics
 from lazyjit.backends.interface import Backend, CompileError, Program
 from lazyjit.ir.graph import Graph
+from lazyjit.ir.nodes import Site
 from lazyjit.ir.plan import Machine, Plan
 from lazyjit.runtime.records import Change, Planned, Sites, last_site
 from lazyjit.settings import Options
@@ -44,7 +45,7 @@ class Cached:
     backend: str
     graph: Graph
     sites: Sites  # of the capture that missed, to say later what changed
-    lines: frozenset[tuple[str, int]]
+    lines: frozenset[Site]
     program: Program
     failure: str | None
     used: int  # when it last ran
@@ -160,8 +161,9 @@ def clear() -> None:
         _evicted.clear()
 
 
-def _lines(sites: Sites) -> frozenset[tuple[str, int]]:
-    return frozenset(site[1:] for site in sites if site)
+def _lines(sites: Sites) -> frozenset[Site]:
+    """With their operations: the graphs on two sides of a break may share a line."""
+    return frozenset(filter(None, sites))
 
 
 def _why_missed(new: Cached) -> Change | None:

@@ -28,7 +28,7 @@ class Change(NamedTuple):
     remedy: str = ""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Planned(Event):
     """A graph missed the cache. `change` says why, if the same lines were compiled before."""
 
@@ -45,7 +45,7 @@ class Planned(Event):
         )
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Executed(Event):
     """A graph ran. The `StepRan` events of its plan came just before."""
 

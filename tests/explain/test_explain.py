@@ -82,7 +82,7 @@ def test_a_fallback_in_a_helper_has_its_line_count_and_remedy():
     assert offsets(helper, [fallback.site, sync.site]) == [1, 1]
     assert (fallback.count, sync.count) == (3, 3)
     assert "unique" in fallback.reason
-    assert f"Remedy: {fallback.remedy}" in str(report)
+    assert f"Remedy: {fallback.remedy}" in " ".join(str(report).split())
     assert not report.replayable
 
 
@@ -170,6 +170,11 @@ def test_a_recompile_says_what_changed_from_the_nearest_graph():
     assert "was float64[50000], now float64[40000]" in report.compiles[-1].reason
     assert "0 kernels compiled" in report.compiles[0].reason
     assert "x.shape" in report.retraces[0].reason
+
+
+def test_the_graph_after_a_break_is_no_recompile_of_the_one_before():
+    (finding,) = lazyjit.trace(lambda x: np.unique(x * 2) + 1).explain(X).compiles
+    assert finding.reason.startswith("2 new graphs")
 
 
 def test_a_call_that_hits_still_tells_of_earlier_recompiles():

@@ -1,6 +1,8 @@
+import os
 import subprocess
 import sys
 from collections import Counter
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -19,6 +21,7 @@ DATA = np.random.default_rng(0).standard_normal((400, 300))
 @pytest.fixture(scope="module")
 def cluster():
     with (
+        patch.dict(os.environ),  # a cluster sets OMP_NUM_THREADS in this process too
         LocalCluster(
             2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as workers,
@@ -46,7 +49,7 @@ def test_the_second_worker_loads_what_the_first_compiled(client):
         future = client.submit(lazyjit.trace(unseen), DATA, workers=[worker], pure=False)
         np.testing.assert_array_equal(future.result(), unseen(DATA))
     counted = client.run(counters)
-    assert counted[first]["KernelCompile"] > 0
+    assert "KernelCompile" in counted[first], counted
     assert "KernelCompile" not in counted[second]
     assert counted[second]["PersistentCacheHit"] > 0
 
