@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import accumulate
 from math import prod
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyjit.backends import threads
 from lazyjit.frontend import boundary, checks, folding, forms, values
 from lazyjit.frontend.forms import CACHED_FORMS, Axes, Unsupported
 from lazyjit.frontend.proxies import Lazy, pinned
@@ -22,6 +24,8 @@ Function = Callable[..., Any]
 
 # With fewer elements than this, a step costs less than recording and compiling its long formula.
 FEWEST_FUSED = 1024
+# Sorting or transforming this many elements takes several times as long as starting a thread.
+FEWEST_PER_THREAD = 1 << 16
 
 
 class Invocation(NamedTuple):
@@ -66,24 +70,33 @@ def trial(call: Invocation, arrays: Sequence[Lazy]) -> Any:
     return _trial(call, *((array.dtype, array.ndim) for array in arrays))
 
 
-def _copy_in(out: np.ndarray, *rest: Any) -> None:
-    *operands, call, axes = rest
-    out.transpose(axes)[...] = call(*operands)
+def _copy_in(target: np.ndarray, call: Invocation, *operands: np.ndarray) -> None:
+    target[...] = call(*operands)
 
 
-def with_out(out: np.ndarray, *rest: Any) -> None:
-    """For a function that takes `out=`, though some versions of NumPy pay it no heed."""
-    *operands, call, axes = rest
-    target = out.transpose(axes)
-    if (result := call(*operands, out=target)) is not target:
-        target[...] = result
+def with_out(target: np.ndarray, call: Invocation, *operands: np.ndarray) -> None:
+    call(*operands, out=target)
 
 
-def in_place(out: np.ndarray, operand: np.ndarray, call: Invocation, axes: Axes) -> None:
+def in_place(target: np.ndarray, call: Invocation, operand: np.ndarray) -> None:
     """For a function whose method of the same name works in place."""
-    target = out.transpose(axes)
     target[...] = operand
     getattr(target, call.function.__name__)(**dict(call.options))
+
+
+def _run(out: np.ndarray, *rest: Any) -> None:
+    *operands, call, fill, axes, free = rest
+    target, count = out.transpose(axes), 1
+    if free is not None:
+        count = min(threads.count(), target.shape[free], operands[0].size // FEWEST_PER_THREAD)
+    if count < 2:
+        fill(target, call, *operands)
+        return
+    targets, parts = (np.array_split(array, count, free) for array in (target, *operands))
+    with ThreadPoolExecutor(count - 1) as pool:  # NumPy releases the GIL
+        others = pool.map(fill, targets[1:], [call] * count, parts[1:])
+        fill(targets[0], call, parts[0])
+        list(others)
 
 
 def step(
@@ -94,13 +107,19 @@ def step(
     *,
     tried: Invocation | None = None,
     fill: Callable[..., None] = _copy_in,
+    along: Axes | None = None,
 ) -> Any:
-    """A call that cannot fail. `tried` stands in for it on single elements."""
+    """A call that cannot fail. `tried` stands in for it on single elements.
+
+    If it works only `along` some axes of its one operand, and keeps them all, threads share it.
+    """
     dtype = boundary.supported(trial(tried or call, arrays).dtype)
-    order = order or forms.c_order(len(shape))
-    operands, settings = list(map(values.node_of, arrays)), (call, forms.inverse(order))
+    order, first = order or forms.c_order(len(shape)), arrays[0]
+    others = [k for k in first._form.order if along and k not in along and first.shape[k] > 1]
+    free = others[0] - first.ndim if others else None
     name, extent = call.function.__name__.lstrip("_"), forms.permute(shape, order)
-    node = builder.call(name, fill, operands, extent, dtype, settings)
+    operands, settings = list(map(values.node_of, arrays)), (call, fill, forms.inverse(order), free)
+    node = builder.call(name, _run, operands, extent, dtype, settings)
     return values.decayed(values.fresh(node, order))
 
 

@@ -5,6 +5,7 @@ from functools import cache, partial
 from types import ModuleType
 
 import numpy as np
+import pytest
 
 import lazyjit
 from lazyjit import frontend
@@ -97,8 +98,13 @@ def eager(source, arrays):
         return error
 
 
-def lazily(source, arrays):
-    with frontend.Recorder():
+class Repeatable(frontend.Listener):
+    def unrepeatable(self, reason, site):
+        pytest.fail(f"a replay is ruled out: {reason}")
+
+
+def lazily(source, arrays, listener):
+    with frontend.Recorder(listener):
         try:
             proxies = {name: lazyjit.lazy(array) for name, array in arrays.items()}
             return real(_evaluate(source, {"np": Routed(), **proxies}))
@@ -150,12 +156,12 @@ def assert_same(got, want, arrays=({}, {}), exact=False):
         assert got == want
 
 
-def check(source, makers=None, exact=False):
+def check(source, makers=None, exact=False, listener=None):
     """Assert that a snippet does the same lazily. Returns the counters, and NumPy's outcome."""
     makers, names = makers or operands(), _compiled(source).co_names
     mine, theirs = ({n: make() for n, make in makers.items() if n in names} for _ in range(2))
     with warnings.catch_warnings(action="ignore"), lazyjit.metrics.scope() as counters:
-        want, got = eager(source, theirs), lazily(source, mine)
+        want, got = eager(source, theirs), lazily(source, mine, listener)
     assert_same(got, want, (mine, theirs), exact)
     for name in theirs:
         assert_same_values(mine[name], theirs[name], exact)

@@ -1,6 +1,7 @@
 """Generated expressions, indices, reductions and products, on both backends against NumPy."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
@@ -75,19 +76,47 @@ def test_exact_expressions_give_numpys_bits(backend, data, shape, source):
     agree(backend, source, **{n: data.draw(makers(s, REAL, True)) for n, s in shapes.items()})
 
 
-@examples
-@given(st.data(), SHAPES)
-def test_reductions_and_scans_agree_over_any_axes(backend, data, shape):
+# Each operation has its own few examples, so that none can go undrawn.
+few = settings(max_examples=max(2, settings().max_examples // 8))
+REDUCTIONS = "sum max min any all mean var std ptp count_nonzero average nansum nanmax nanmin"
+REDUCTIONS += " nanmean nanvar nanstd bitwise_or.reduce logical_xor.reduce"
+SCANS = "argmax argmin nanargmax nanargmin cumsum nancumsum maximum.accumulate minimum.accumulate"
+ALONG_AXES = [
+    *(f"np.{name}(x, AXES)" for name in REDUCTIONS.split()),
+    *(f"np.{name}(x, axis=AXIS)" for name in SCANS.split()),
+    *(f"np.{name}(x, AXES, where=y > 0)" for name in ("sum", "any", "mean", "var")),
+    *(f"np.{name}(x > y, AXES, initial=2)" for name in ("prod", "nanprod")),
+    "np.max(x, AXES, where=y > 0, initial=1)", "np.sum(x, AXES, dtype='c16')",
+    "np.cumprod(np.where(x > y, -1, 1), AXIS)", "np.linalg.norm(x, axis=AXIS)",
+    "np.linalg.norm(x, 1, AXIS)", "np.average(x, -1, y != 0)", "np.trace(x[None], 0, 0, AXIS)",
+    "np.allclose(x, y, atol=3)", "x[x > y].mean()", "np.gradient(x, axis=AXIS)",
+    "np.polyval([1, -2, 1], x)", "np.select([x > 1, y > 0], [x, y])", "np.outer(x, y)",
+    "np.maximum.outer(y, x)", "np.cross(np.stack([x] * 3, -1), [1, 2, 0])", "np.dot(x, y)",
+    "x @ np.outer(y, y)", "np.tensordot(x, x, ([AXIS], [AXIS]))", "np.diag(y, AXIS) * 2",
+    "[2 * part for part in np.array_split(x, 3, AXIS)]", "np.triu(x, AXIS)",
+    "np.lib.stride_tricks.sliding_window_view(x * 2, 2, AXIS).max(-1)",
+    "z = np.outer(y, y); np.fill_diagonal(z, 3); z", "np.take(x, (y > 0) - 1, AXIS)",
+    "np.take_along_axis(x, (x > y) - 1, AXIS)", "x[x > y] = x[x > y] * x[x > y]; x",
+    "np.add.at(x, (..., (y > 0) - 1), x > 0); x", "x[..., (y > 0) - 1] = y; x",
+    "np.bincount((x > y).ravel(), x.real.ravel())", "np.dstack([x, x > y]), np.vstack([x, x])",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("source", ALONG_AXES)
+@few
+@given(data=st.data(), shape=SHAPES)
+def test_an_operation_agrees_on_any_shape_and_axes(backend, source, data, shape):
     axis = data.draw(st.integers(-len(shape), len(shape) - 1))
     axes = data.draw(npst.valid_tuple_axes(len(shape)) | st.none())
-    several = "sum max min any all mean var std ptp count_nonzero nansum nanmax nanmean nanstd"
-    name = data.draw(st.sampled_from(several.split()))
-    single = data.draw(st.sampled_from(["argmax", "argmin", "cumsum", "maximum.accumulate"]))
-    masked = ", where=y > 0" if name in ("sum", "any", "all", "mean") else ""
     keep = data.draw(st.booleans())
-    source = f"np.{name}(x, axis={axes}, keepdims={keep}{masked}), np.{single}(x, axis={axis})"
     x, y = data.draw(makers(shape)), data.draw(makers(shape[-1:], REAL))
-    agree(backend, source, False, x=x, y=y)
+    agree(
+        backend,
+        source.replace("AXES", f"axis={axes}, keepdims={keep}").replace("AXIS", str(axis)),
+        False,
+        x=x,
+        y=y,
+    )
 
 
 @st.composite

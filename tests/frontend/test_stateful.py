@@ -17,6 +17,7 @@ VIEWS = [
     lambda a: a.ravel("K"),
     lambda a: a[None],
     lambda a: a.view(),
+    lambda a: a[:, None] if a.ndim < 4 else a[..., ::-1],
 ]
 COMPUTATIONS = [
     lambda a: a * 3 % 11,
@@ -26,6 +27,8 @@ COMPUTATIONS = [
     lambda a: np.sort(a.ravel()),
     lambda a: np.cumsum(a) % 7,
     lambda a: a[a % 2 == 0],
+    lambda a: a[a > 2] * 2,
+    lambda a: a[np.nonzero(a > 3)],
     np.zeros_like,
     np.unique,
 ]

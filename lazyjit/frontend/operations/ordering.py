@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -21,6 +21,10 @@ from lazyjit.ir.nodes import Shape
 # A longer row is not unrolled in one kernel. A median needs one place of it, so 5 by 5 still fits.
 LONGEST_SORTED = 12
 LONGEST_MEDIAN = 27
+# NumPy sorts, and selects one rank, with vectors, but selects several ranks at once without them.
+# Selecting takes a third of the time of sorting, if rows are long.
+MOST_SELECTED_RANKS = 6
+SHORTEST_SELECTED = 512
 
 
 def _comparators(length: int) -> Iterator[tuple[int, int]]:
@@ -68,7 +72,7 @@ def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
         items = _ranked(a, (axis,), _by_swapping if a.dtype.kind == "f" else _by_extremes)
         return values.joined([np.expand_dims(item, axis) for item in items], axis, order)
     call = steps.invocation(np.sort, axis=axis, kind=kind, stable=stable)
-    return steps.step(call, [a], a.shape, order, fill=steps.in_place)
+    return steps.step(call, [a], a.shape, order, fill=steps.in_place, along=(axis,))
 
 
 @operation("sort")
@@ -80,7 +84,7 @@ def _sort_in_place(a: Target, axis: Any = -1, kind: Any = None, *, stable: Any =
 def _argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a, axis = views.flat_unless(a, axis)
     call = steps.invocation(np.argsort, axis=axis, kind=kind, stable=stable)
-    return steps.step(call, [a], a.shape)
+    return steps.step(call, [a], a.shape, along=(axis,))
 
 
 def _lexsort(*keys: np.ndarray) -> Any:
@@ -106,14 +110,15 @@ def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[steps.
 def _partition(a: Array, kth: Any, axis: Any = -1) -> Any:
     a, axis = views.flat_unless(a, axis)
     call, tried = _partitions(np.partition, a, kth, axis)
-    return steps.step(call, [a], a.shape, views.layout(a, "K"), tried=tried, fill=steps.in_place)
+    order = views.layout(a, "K")
+    return steps.step(call, [a], a.shape, order, tried=tried, fill=steps.in_place, along=(axis,))
 
 
 @operation(np.argpartition, "argpartition")
 def _argpartition(a: Array, kth: Any, axis: Any = -1) -> Any:
     a, axis = views.flat_unless(a, axis)
     call, tried = _partitions(np.argpartition, a, kth, axis)
-    return steps.step(call, [a], a.shape, tried=tried)
+    return steps.step(call, [a], a.shape, tried=tried, along=(axis,))
 
 
 def _axes(a: Lazy, axis: Any) -> Axes:
@@ -133,34 +138,82 @@ def _median_order(a: Any, axes: Axes) -> Axes:
     return tuple(kept.index(k) for k in views.layout(a, "K") if k in kept)
 
 
+def _order_statistics(a: np.ndarray, axes: Axes, ranks: Sequence[int]) -> dict[int, np.ndarray]:
+    """For each rank, the elements that have it along some axes, which stay. A NaN spoils all."""
+    kept = [k for k in range(a.ndim) if k not in axes]
+    rows = a.transpose(*kept, *axes).copy().reshape(prod(a.shape[k] for k in kept), -1)
+    wanted, found, start = sorted(set(ranks)), {}, 0
+    if len(wanted) > MOST_SELECTED_RANKS or rows.shape[1] < SHORTEST_SELECTED:
+        rows.sort()
+        found, start = {rank: rows[:, rank] for rank in wanted}, rows.shape[1]
+    for rank in wanted if not found else ():
+        if rank == start:
+            found[rank] = rows[:, start:].min(1)
+        else:
+            rows[:, start:].partition(rank - start)
+            found[rank], start = rows[:, rank], rank + 1
+    greatest = rows[:, min(start, rows.shape[1] - 1) :].max(1)
+    shape = [1 if k in axes else n for k, n in enumerate(a.shape)]
+    return {k: np.where(np.isnan(greatest), greatest, x).reshape(shape) for k, x in found.items()}
+
+
+def _median(a: np.ndarray, axes: Axes) -> Any:
+    length = prod(forms.permute(a.shape, axes))
+    middle = _order_statistics(a, axes, [(length - 1) // 2, length // 2])
+    return np.mean(list(middle.values()), 0)
+
+
+def _quantile(a: np.ndarray, q: Any, axes: Axes) -> Any:
+    """The linear method. NumPy interpolates, between just the two neighbours of each."""
+    last = prod(forms.permute(a.shape, axes)) - 1
+    places = [(int(place), place % 1) for place in last * np.ravel(q)]
+    pairs = [(rank, min(rank + 1, last)) for rank, _ in places]
+    found = _order_statistics(a, axes, [rank for pair in pairs for rank in pair])
+    results = [
+        np.quantile([found[low], found[high]], share, 0)
+        for (low, high), (_, share) in zip(pairs, places, strict=True)
+    ]
+    return np.reshape(results, np.shape(q) + results[0].shape)
+
+
 @operation(np.median)
-def _median(
+def _median_rule(
     a: Array, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False
 ) -> Any:
     """Many groups of up to 27 fuse."""
     axes = _axes(a, axis)
-    shape, order = _remaining(a, axes, False), _median_order(a, axes)
+    if a.dtype.kind == "c" or not axes:
+        call = steps.invocation(np.median, axis=axes, keepdims=True)
+    else:
+        call = steps.invocation(_median, axes=axes)
     if _suits_network(a, axes, LONGEST_MEDIAN):
         items = _ranked(a, axes, _by_extremes)
-        middle = items[(len(items) - 1) // 2 : len(items) // 2 + 1]
-        result = values.copied(np.stack(middle).mean(0), order=order)
+        medians = np.stack(items[(len(items) - 1) // 2 : len(items) // 2 + 1]).mean(0)
     else:
-        result = steps.step(steps.invocation(np.median, axis=views.plain(axis)), [a], shape, order)
+        medians = steps.step(call, [a], _remaining(a, axes, True), along=axes).squeeze(axes)
+    result = values.decayed(values.copied(medians, order=_median_order(a, axes)))
     return np.expand_dims(result, axes) if keepdims and axes else result
 
 
-def _register_quantile(function: Function) -> None:
+def _register_quantile(function: Function, whole: int) -> None:
     @operation(function)
     def rule(
         a: Array, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
     ) -> Any:
+        """Quantiles that are constants."""
         axes, q = _axes(a, axis), steps.constant(q)
         if a.ndim - len(axes) > 1 and not a._form.c_contiguous:
             raise Unsupported("a result of several axes needs a C-ordered operand")
-        options = {"q": q, "axis": views.plain(axis), "method": method, "keepdims": keepdims}
-        shape = np.shape(q) + _remaining(a, axes, keepdims)
-        return steps.step(steps.invocation(function, **options), [a], shape)
+        tried = call = steps.invocation(function, q=q, axis=axes, method=method, keepdims=True)
+        shares = np.true_divide(q, whole) if whole > 1 else np.asarray(q)
+        # For narrower floats, the precision of a place depends on NumPy's version.
+        is_double = np.result_type(a.dtype, 1.0) == shares.dtype == np.float64
+        if method == "linear" and is_double and axes and shares.size:
+            call = steps.invocation(_quantile, q=shares.tolist(), axes=axes)
+        shape = np.shape(q) + _remaining(a, axes, True)
+        result = steps.step(call, [a], shape, tried=tried, along=axes)
+        return values.decayed(result.reshape(np.shape(q) + _remaining(a, axes, keepdims)))
 
 
-_register_quantile(np.quantile)
-_register_quantile(np.percentile)
+_register_quantile(np.quantile, 1)
+_register_quantile(np.percentile, 100)

@@ -172,7 +172,7 @@ def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
 @operation(np.tile)
 def _tile(A: Array, reps: Any) -> Any:
     counts = values.integers(reps)
-    a = np.array(A, ndmin=len(counts))
+    a = views.sliced(values.copied(A, order=views.layout(A, "K")), (None,) * (len(counts) - A.ndim))
     if set(counts) <= {1}:
         return a
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))

@@ -52,28 +52,29 @@ _register_sliding(np.convolve, "full")
 _register_sliding(np.correlate, "valid")
 
 
-def _register_transform(function: Function, default_axes: Any) -> None:
-    name = function.__name__
+def _transformed(name: str, a: Lazy, length: Any, axis: int, norm: Any) -> Any:
+    if length is None:
+        length = 2 * (a.shape[axis] - 1) if name == "irfft" else a.shape[axis]
+    if (length := values.integer(length)) < 1:
+        raise Unsupported("the lengths must be positive")
+    function = getattr(np.fft, name)
+    call, tried = (steps.invocation(function, n=n, axis=axis, norm=norm) for n in (length, 2))
+    shape = (*a.shape[:axis], length // 2 + 1 if name == "rfft" else length, *a.shape[axis + 1 :])
+    order = views.layout(a, "K")
+    return steps.step(call, [a], shape, order, tried=tried, fill=steps.with_out, along=(axis,))
 
+
+def _register_transform(name: str, function: Function, default_axes: Any) -> None:
     def transform(a: Lazy, lengths: Any, axes: Any, norm: Any) -> Any:
+        """One pass for each axis, in NumPy's order."""
         axes = normalize_axis_tuple(values.integers(axes), a.ndim)
-        natural = [a.shape[axis] for axis in axes]
-        if lengths is None:
-            lengths = [*natural[:-1], 2 * (natural[-1] - 1)] if name[:2] == "ir" else natural
-        lengths, shape = values.integers(lengths), list(a.shape)
-        for axis, length in zip(axes, lengths, strict=True):
-            shape[axis] = length // 2 + 1 if name[0] == "r" and axis == axes[-1] else length
-        if min(lengths) < 1:
-            raise Unsupported("the lengths must be positive")
-        call, tried = (
-            steps.invocation(function, n=s[0], axis=axes[0], norm=norm)
-            if default_axes == -1
-            else steps.invocation(function, s=s, axes=axes, norm=norm)
-            for s in (lengths, (2,) * len(axes))
-        )
-        # Each pass writes to `out=`, so the later ones must keep the shape.
-        direct = {"fill": steps.with_out} if list(lengths[:-1]) == natural[:-1] else {}
-        return steps.step(call, [a], tuple(shape), views.layout(a, "K"), tried=tried, **direct)
+        lengths = [None] * len(axes) if lengths is None else values.integers(lengths)
+        *passes, (length, axis) = zip(lengths, axes, strict=True)
+        plain = [(name.replace("r", ""), *one) for one in passes]
+        last = (name, length, axis)
+        for kind, length, axis in [*plain, last] if name == "irfft" else [last, *plain[::-1]]:
+            a = _transformed(kind, a, length, axis, norm)
+        return a
 
     def along_one(a: Array, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
         return transform(a, n, values.integer(axis), norm)
@@ -86,4 +87,4 @@ def _register_transform(function: Function, default_axes: Any) -> None:
 
 for _name in ("fft", "ifft", "rfft", "irfft"):
     for _suffix, _axes in (("", -1), ("2", (-2, -1)), ("n", None)):
-        _register_transform(getattr(np.fft, _name + _suffix), _axes)
+        _register_transform(_name, getattr(np.fft, _name + _suffix), _axes)

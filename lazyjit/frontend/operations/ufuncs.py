@@ -34,6 +34,7 @@ _COMPARISONS = frozenset(
 _SPECIALISED = _DIVISIONS | _COMPARISONS | {np.power}
 _MOST_EXACT_DECIMALS = 22  # 1e22 is the last power of ten that a float64 holds
 _ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since NumPy 2.4
+_CLIP_IS_LENIENT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # of missing and outsize bounds
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
@@ -195,7 +196,7 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
 
 @operation(np.clip, out=True)
 def _clip_function(a: Array, a_min: Any = ..., a_max: Any = ..., **bounds: Any) -> Any:
-    if a_min is a_max is ...:
+    if a_min is a_max is ... and _CLIP_IS_LENIENT:
         return _clip(a, **bounds)
     return _clip(a, a_min, a_max, **bounds)
 
@@ -203,6 +204,8 @@ def _clip_function(a: Array, a_min: Any = ..., a_max: Any = ..., **bounds: Any) 
 @operation("clip", out=True)
 def _clip(a: Array, min: Any = None, max: Any = None) -> Any:
     low, high = _bound(a, min, -1), _bound(a, max, 1)
+    if low is high is None and not _CLIP_IS_LENIENT:
+        raise ValueError("a bound must be given")
     if low is None:
         return np.positive(a) if high is None else np.minimum(a, high)
     if high is None:
@@ -216,7 +219,7 @@ def _bound(a: Lazy, bound: Any, side: int) -> Any:
     if bound is None:
         return None
     bound = values.operand(bound)
-    if a.dtype.kind in "iu" and not isinstance(bound, Lazy) and values.kind(bound) is int:
+    if _CLIP_IS_LENIENT and a.dtype.kind in "iu" and values.kind(bound) is int:
         beyond = satisfies(bound, partial(_is_outside, a.dtype)) and pinned(bound) * side > 0
         return None if beyond else bound
     return bound

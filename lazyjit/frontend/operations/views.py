@@ -20,6 +20,7 @@ from lazyjit.frontend.values import Array, Target
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.scalar import DType
 
+_KEEPS_UNSTRETCHED = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # in `broadcast_arrays`
 _REINTERPRETABLE = frozenset(d for d in boundary.DTYPES if d.kind in "iuf" and d != np.float16)
 
 
@@ -305,7 +306,8 @@ def _broadcast_arrays(*args: Any) -> Any:
     arrays = list(map(viewable, args))
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     stretch = Viewer(_broadcast_writeable, (shape,))
-    return tuple(array if array.shape == shape else view(array, stretch) for array in arrays)
+    keeps = _KEEPS_UNSTRETCHED or all(array.shape == shape for array in arrays)
+    return tuple(a if keeps and a.shape == shape else view(a, stretch) for a in arrays)
 
 
 def _broadcast_writeable(array: np.ndarray, shape: tuple[int, ...]) -> Any:
