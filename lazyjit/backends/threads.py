@@ -16,6 +16,9 @@ import threadpoolctl
 from lazyjit import settings
 
 MOST_THREADS = 256
+# Dask and joblib set this for their workers, to share the machine out among them. It is read once,
+# as OpenMP reads it, since Dask leaves it set in the parent too.
+_REQUESTED = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
 
 
 def quota(groups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
@@ -38,9 +41,7 @@ def quota(groups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cg
 
 @cache
 def _allowance() -> int:
-    # Dask and joblib set this in their workers, to share the machine out among them.
-    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    return min(quota(), int(requested) or MOST_THREADS) if requested.isdecimal() else quota()
+    return min(quota(), int(_REQUESTED) or MOST_THREADS) if _REQUESTED.isdecimal() else quota()
 
 
 def available() -> int:

@@ -89,14 +89,14 @@ class Value:
         return self.code.pure(text, "ptr", index.lanes, self, index)
 
     def load(self, element: str = WORD, lanes: int = 1, *, pinned: bool = False) -> Value:
-        """LLVM neither removes a `pinned` load nor moves it past another."""
+        """Arrays may be unaligned. LLVM neither removes nor reorders `pinned` loads."""
         kind = "load volatile" if pinned else "load"
-        text = f"{kind} {type_of(element, lanes)}, {self}, align {BYTES[element]}"
+        text = f"{kind} {type_of(element, lanes)}, {self}, align 1"
         return self.code.effect(text, element, lanes)
 
     def store(self, value: Value | int) -> None:
         value = self.code.value(value)
-        self.code.line(f"store {value}, {self}, align {BYTES[value.element]}")
+        self.code.line(f"store {value}, {self}, align 1")
 
 
 @dataclass(frozen=True, slots=True)
@@ -355,9 +355,11 @@ class Function:
 
     # The stack
 
-    def stack(self, element: str, length: int, align: int = 64) -> Value:
+    def stack(self, element: str, length: Value | int) -> Value:
+        """Memory for the whole call. A length that varies must come from outside all loops."""
         name = self._name()
-        self._allocations.append(f"  {name} = alloca [{length} x {element}], align {align}")
+        lines = self._allocations if isinstance(length, int) else self._entry.lines
+        lines.append(f"  {name} = alloca {element}, {self.value(length)}, align 64")
         return Value(self, name, "ptr", 1, self._entry)
 
     def variable(self, initial: Value | int, *, at_entry: bool = False) -> Variable:

@@ -1,7 +1,11 @@
-"""Turn LLVM IR into object code with Numba. Only this module imports Numba."""
+"""Turn LLVM IR into object code with Numba. Only this module of the backend imports Numba.
+
+It overrides private methods of two of Numba's classes, and a test checks that they still exist.
+"""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -41,6 +45,11 @@ class _Codegen(AOTCPUCodegen):  # type: ignore[misc]
 
     def _customize_tm_features(self) -> str:
         return self._features
+
+    def _customize_tm_options(self, options: dict[str, Any]) -> None:
+        super()._customize_tm_options(options)
+        if os.name == "nt":  # this makes llvmlite write ELF there, which is all that it can load
+            options.update(reloc="static", codemodel="jitdefault")
 
 
 _codegen = cache(_Codegen)

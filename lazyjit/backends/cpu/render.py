@@ -162,7 +162,10 @@ class _Renderer:
         """The current place in a row on the stack. A tail may run past the row's end."""
         (loop, start), lanes = self.frame.loops[-1], self.lanes_per_position()
         if (row, lanes) not in self.rows:
-            length = width.LONGEST_KEPT_ROW * lanes + self.target.register_bytes
+            longest: Value | int = width.LONGEST_KEPT_ROW
+            if lanes > 1:  # the longest would take megabytes
+                longest = self.code.minimum(self.frame.sizes[loop.extent], longest)
+            length = longest * lanes + self.target.register_bytes
             self.rows[row, lanes] = self.code.stack(element, length)
         return self.rows[row, lanes].at((self.frame.positions[loop.axis] - start) * lanes, element)
 

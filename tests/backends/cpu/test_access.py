@@ -83,6 +83,14 @@ def test_scatters_meet_repeated_places_in_order(vector):
         assert_array_equal(sums, want_sums)
 
 
+@pytest.mark.parametrize("stride", [1, 2, -1])
+def test_arrays_need_not_be_aligned(stride):
+    source, copy = (np.ndarray(400, F8, bytearray(3203), 3)[::stride] for _ in range(2))
+    source[:] = np.arange(source.size)
+    run([Load(0, F8, at(0, stride)), Store(at(1, stride), (0,))], [source, copy], [source.size])
+    assert_array_equal(copy, np.arange(source.size))
+
+
 def test_any_non_zero_byte_is_true():
     flags, out = np.arange(200, dtype="u1").view("?"), np.zeros(200, "?")
     run([Load(0, flags.dtype, at(0, 1)), Store(at(1, 1), (0,))], [flags, out], [200])

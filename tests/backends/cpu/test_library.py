@@ -1,6 +1,7 @@
 """Where machine code comes from, and when it goes."""
 
 import gc
+import re
 import weakref
 
 import numpy as np
@@ -59,6 +60,13 @@ def test_a_second_process_neither_compiles_nor_imports_numba(tmp_path):
     """
     assert python(source, LAZYJIT_CACHE_DIR=str(tmp_path)) == "[1. 1.] 1 True"
     assert python(source, LAZYJIT_CACHE_DIR=str(tmp_path)) == "[1. 1.] 0 False"
+
+
+@pytest.mark.parametrize("ours", [compiler._Library, compiler._Codegen])
+def test_what_the_compiler_overrides_is_still_part_of_numba(ours):
+    overridden = [name for name in vars(ours) if re.fullmatch(r"_[a-z]\w+", name)]
+    assert len(overridden) > 1
+    assert [name for name in overridden if not hasattr(ours.__base__, name)] == []
 
 
 def test_bad_code_is_a_compile_error():

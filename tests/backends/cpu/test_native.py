@@ -1,6 +1,5 @@
 """The compiled runtime: what it assumes of NumPy, its pool of memory, and its guard."""
 
-import ctypes
 import gc
 import pickle
 import re
@@ -14,21 +13,17 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from lazyjit.backends.cpu.native import ABSENT, abi, allocator, array_guard, runtime
+from lazyjit.backends.interface import CompileError
 from tests.backends.cpu.kernels import F8, incrementer
 
 
-def test_array_fields_are_where_compiled_code_reads_them():
-    array = np.zeros((3, 4, 5), "f4")[1:, ::-2]
-
-    def read(name):
-        offset, element = abi.FIELDS[name]
-        kind = ctypes.c_size_t if element == "ptr" else ctypes.c_int
-        return kind.from_address(id(array) + offset).value
-
-    assert (read("type"), read("dtype")) == (id(np.ndarray), id(array.dtype))
-    assert (read("data"), read("ndim"), read("flags")) == (array.ctypes.data, 3, array.flags.num)
-    for name in ("shape", "strides"):
-        assert tuple((ctypes.c_ssize_t * 3).from_address(read(name))) == getattr(array, name)
+@pytest.mark.parametrize("name", ["type", "data", "ndim", "dtype", "flags"])
+def test_a_field_that_has_moved_is_noticed_at_start_up(name, monkeypatch):
+    abi.check()
+    offset, element = abi.FIELDS[name]
+    monkeypatch.setitem(abi.FIELDS, name, (offset - 8, element))
+    with pytest.raises(CompileError, match="unknown layout"):
+        abi.check()
 
 
 def test_function_numbers_and_flags_match_numpys_headers():
@@ -37,8 +32,7 @@ def test_function_numbers_and_flags_match_numpys_headers():
     for name, number in abi.API.items():
         assert re.search(rf"#define {name} [^#]*?PyArray_API\[(\d+)\]", table)[1] == str(number)
     types = (folder / "ndarraytypes.h").read_text()
-    for name, flag in (("ALIGNED", abi.ALIGNED), ("WRITEABLE", abi.WRITEABLE)):
-        assert int(re.search(rf"#define NPY_ARRAY_{name} +(\w+)", types)[1], 16) == flag
+    assert int(re.search(r"#define NPY_ARRAY_WRITEABLE +(\w+)", types)[1], 16) == abi.WRITEABLE
 
 
 def test_a_large_result_reuses_the_memory_of_a_dead_one_only():
@@ -83,12 +77,12 @@ def test_the_guard_accepts_only_arrays_of_the_recorded_form():
     good = np.zeros((2, 3))
     assert guard(good) is True
     assert guard(pickle.loads(pickle.dumps(good)))
+    assert guard(np.ndarray((2, 3), F8, bytearray(49), 1))
     frozen = good.copy()
     frozen.flags.writeable = False
-    unaligned = np.ndarray((2, 3), F8, bytearray(49), 1)
     others = [good.astype(dtype) for dtype in ("i8", ">f8")]
     others += [np.zeros((1, 3)), good[..., None], good.copy("F"), good.view(np.ma.MaskedArray)]
-    assert not any(map(guard, [frozen, unaligned, 1.0, None, *others]))
+    assert not any(map(guard, [frozen, 1.0, None, *others]))
     assert not guard()
     assert not guard(good, good)
 

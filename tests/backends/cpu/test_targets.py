@@ -87,7 +87,7 @@ def test_the_kernel_tests_pass_on_older_processors(cpu, register_bytes):
         import pytest
         from lazyjit.backends.cpu import target
         assert target.host().register_bytes == {register_bytes}
-        files = [f"tests/backends/cpu/test_{{name}}.py" for name in ("access", "render")]
+        files = [f"tests/backends/cpu/test_{{name}}.py" for name in ("access", "render", "product")]
         raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", *files]))
     """
     assert "passed" in python(source, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")

@@ -118,6 +118,13 @@ def test_the_default_follows_the_limit_that_dask_and_joblib_set():
     assert python(source, OMP_NUM_THREADS="1") == "1"
 
 
+def test_a_limit_that_is_set_for_children_does_not_bind_the_parent(monkeypatch):
+    default = threads.count()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    threads._allowance.cache_clear()
+    assert threads.count() == default
+
+
 @pytest.mark.parametrize(
     ("own", "files", "cores"),
     [

@@ -34,6 +34,7 @@ class _Table(np.ndarray[Any, Any]):
 
 class Runtime:
     def __init__(self) -> None:
+        abi.check()
         for symbol, address in abi.imports().items():
             llvm.add_symbol(symbol, address)
         library = Library(f"runtime {abi.FIELDS}", lambda: source(target.host()))
@@ -77,7 +78,7 @@ def array_guard(
 ) -> Callable[..., bool]:
     """A test of its arguments against a dtype, shape, byte strides and writeable flag for each.
 
-    They must also be plain, aligned arrays, and no `written` one may overlap another's range.
+    They must also be plain arrays, and no `written` one may overlap another's range.
     Each dictionary's key, and each variable, must have that very value, or none if it is `ABSENT`.
     The guard holds these in a way that the garbage collector can see.
     """

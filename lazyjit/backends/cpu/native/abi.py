@@ -1,8 +1,12 @@
-"""All that compiled code assumes about the insides of CPython and NumPy. A test checks each."""
+"""All that compiled code assumes about the insides of CPython and NumPy.
+
+`check` tries the fields at start-up, and a test compares the numbers with NumPy's headers.
+"""
 
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from contextvars import Context
 from typing import Any
@@ -11,6 +15,7 @@ import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from lazyjit.backends.cpu.builder import Value
+from lazyjit.backends.interface import CompileError
 
 _HEADER = object.__basicsize__
 # Byte offsets and types of the fields of PyObject and PyArrayObject.
@@ -23,7 +28,7 @@ FIELDS = {
     "dtype": (_HEADER + 40, "ptr"),
     "flags": (_HEADER + 48, "i32"),
 }
-ALIGNED, WRITEABLE = 0x100, 0x400
+WRITEABLE = 0x400
 # Places in NumPy's table of C functions, which are fixed for all of NumPy 2.
 API = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyDataMem_SetHandler": 304,
         "PyDataMem_DefaultHandler": 306}  # fmt: skip
@@ -35,6 +40,30 @@ ALLOCATOR_FUNCTIONS = ("malloc", "calloc", "realloc", "free")
 def field(pointer: Value, name: str) -> Value:
     offset, element = FIELDS[name]
     return pointer.at(offset, "i8").load(element)
+
+
+def check() -> None:
+    """Raise unless this Python and this NumPy are laid out as compiled code assumes."""
+    if ctypes.sizeof(ctypes.c_void_p) != 8 or not getattr(sys, "_is_gil_enabled", lambda: True)():
+        raise CompileError("kernels need a 64-bit Python that has the GIL")
+    array = np.zeros((3, 4, 5), np.float32)[1:, ::-2]
+
+    def read(name: str) -> int:
+        offset, element = FIELDS[name]
+        kind = ctypes.c_size_t if element == "ptr" else ctypes.c_int
+        return kind.from_address(id(array) + offset).value
+
+    def axes(name: str) -> tuple[int, ...]:
+        return tuple((ctypes.c_ssize_t * array.ndim).from_address(read(name)))
+
+    data, _ = array.__array_interface__["data"]
+    known = {"type": id(np.ndarray), "dtype": id(array.dtype), "data": data}
+    known |= {"ndim": array.ndim, "flags": array.flags.num}
+    # Only if those are right is it safe to follow pointers.
+    if any(read(name) != value for name, value in known.items()) or any(
+        axes(name) != getattr(array, name) for name in ("shape", "strides")
+    ):
+        raise CompileError(f"the arrays of NumPy {np.__version__} have an unknown layout")
 
 
 def _python_api(name: str | int, returns: Any, *parameters: Any) -> Callable[..., Any]:

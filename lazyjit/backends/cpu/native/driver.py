@@ -260,7 +260,7 @@ def guard_table(
             reaches = (np.subtract(layout.shape, 1) * layout.strides).tolist()
             low = sum(reach for reach in reaches if reach < 0)
             high = sum(reach for reach in reaches if reach > 0) + layout.dtype.itemsize
-        words += [abi.ALIGNED | abi.WRITEABLE * writeable, low, high, *layout.words]
+        words += [abi.WRITEABLE * writeable, low, high, *layout.words]
     words += len(written), *written
     return [*words, len(entries), *chain(*entries), len(variables), *chain(*variables)]
 
@@ -279,7 +279,7 @@ def _guard(code: Function) -> None:
         array = arrays.at(index).load("ptr")
         refuse_if(abi.field(array, "type").differs(code.literal("@numpy_ndarray", "ptr")))
         flags = code.convert("zext", abi.field(array, "flags"), WORD)
-        refuse_if((flags & (abi.ALIGNED | abi.WRITEABLE)).differs(table.next()))
+        refuse_if((flags & abi.WRITEABLE).differs(table.next()))
         data = code.convert("ptrtoint", abi.field(array, "data"), WORD)
         lows.at(index).store(data + table.next())
         highs.at(index).store(data + table.next())
