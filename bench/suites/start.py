@@ -39,4 +39,4 @@ def _python(*arguments: str | Path) -> bytes:
 
 def _start(engine: str) -> dict[str, Any]:
     seconds, output = timed(lambda: _python(SCRIPT, engine))
-    return json.loads(output) | {"seconds": seconds}
+    return {**json.loads(output), "seconds": seconds}

@@ -6,10 +6,10 @@ import sys
 import numpy as np
 
 
-def attention_entropy(scores):
+def attention_entropy(scores: np.ndarray) -> float:
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
     weights /= weights.sum(axis=-1, keepdims=True)
-    return -(weights * np.log(weights)).sum(axis=-1).mean()
+    return float(-(weights * np.log(weights)).sum(axis=-1).mean())
 
 
 scores = np.sin(np.arange(250_000.0)).reshape(500, 500)

@@ -340,7 +340,7 @@ class Function:
 
     def concatenate(self, parts: Sequence[Value]) -> Value:
         """Equal parts, followed by copies of the first if their number is not a power of two."""
-        parts = [*parts, *parts[:1] * ((1 << (len(parts) - 1).bit_length()) - len(parts))]
+        parts = [*parts, *[parts[0]] * ((1 << (len(parts) - 1).bit_length()) - len(parts))]
         if len(parts) == 1:
             return parts[0]
         if parts[0].lanes == 1:

@@ -13,12 +13,12 @@ import numpy as np
 
 from lazyjit import events, metrics
 from lazyjit.backends import threads
-from lazyjit.backends.cpu import arena, tasks, tiling
+from lazyjit.backends.cpu import arena, calls, tasks, tiling
 from lazyjit.backends.cpu.footprints import Footprints
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import Job, Layout, Source
 from lazyjit.backends.cpu.tasks import Task
-from lazyjit.ir.plan import Launch, LibraryCall, Plan, Step, Window
+from lazyjit.ir.plan import Launch, LibraryCall, Plan, Step
 
 # Times are estimates in nanoseconds, for one core.
 BRIEF_NS = 5_000  # less is not worth releasing the GIL for
@@ -99,7 +99,7 @@ class Program:
             return self.direct(*arrays, *scalars)
         outputs = self._allocate(*arrays)
         team = 0 if self._is_brief else threads.count()
-        arguments = outputs, team, *arrays, *scalars, *self._parts(scalars)
+        arguments = outputs, team, *arrays, *scalars, *(self._split and self._parts(scalars))
         if is_timed:
             self._run_timed(*arguments)
         else:
@@ -150,17 +150,6 @@ class Program:
             return allocate
         pooling = runtime().pooling
         return lambda *arrays: pooling.copy().run(allocate, *arrays)
-
-    def _view(self, window: Window, arrays: Sequence[Any], outputs: list[Any]) -> Any:
-        source, number, start = self._places[window.slot]
-        owner = (arrays, outputs)[source][number]
-        offset = start + window.offset
-        form = window.shape, window.strides, window.dtype
-        if offset == 0 and form == (owner.shape, owner.strides, owner.dtype):
-            return owner
-        if owner.flags.forc:
-            return np.ndarray(window.shape, window.dtype, owner, offset, window.strides)
-        return np.asarray(_Borrowed(owner, offset, window))
 
     # Stages
 
@@ -233,13 +222,8 @@ class Program:
 
     def _stage(self, run: Sequence[Piece] | LibraryCall) -> Stage:
         if isinstance(run, LibraryCall):
-            return partial(self._call, run)
+            return calls.stage(run, self._places)
         return runtime().builtin("launch", driver.launch_table(*self._tables(run)))
-
-    def _call(self, step: LibraryCall, outputs: list[Any], _: int, *arrays: Any) -> None:
-        views = [self._view(window, arrays, outputs) for window in (step.out, *step.operands)]
-        with np.errstate(all="ignore"):
-            step.call.function(*views, *step.call.settings)
 
     @cached_property
     def _single_steps(self) -> list[Stage]:
@@ -259,18 +243,3 @@ class Program:
                 for k, (start, end) in enumerate(pairwise(times), first):
                     events.emit(events.StepRan(k, start, start, end))
                 calls = [perf_counter_ns]
-
-
-class _Borrowed:
-    """A window on the memory of an array that has gaps, which therefore offers no buffer."""
-
-    def __init__(self, owner: Any, offset: int, window: Window) -> None:
-        self.owner = owner
-        address, read_only = owner.__array_interface__["data"]
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address + offset, read_only),
-            "shape": window.shape,
-            "strides": window.strides,
-            "typestr": window.dtype.str,
-        }
