@@ -39,7 +39,7 @@ def _form_of(array: Any) -> Form | None:
     flags, itemsize = array.flags, array.itemsize
     if array.ndim > forms.MOST_AXES:
         return None
-    if not flags.aligned or any(stride % itemsize for stride in array.strides):
+    if any(stride % itemsize for stride in array.strides):
         return None
     # Reading `flags.writeable` of what `broadcast_arrays` returns would give a warning.
     return forms.of_memory(array.dtype, array.shape, array.strides, bool(flags.num & _WRITEABLE))

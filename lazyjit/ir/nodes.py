@@ -31,7 +31,7 @@ class IndexMap(NamedTuple):
 
 
 class Data(NamedTuple):
-    """An aligned, native-endian array in memory: the node's `value`. Strides count elements."""
+    """A native-endian array in memory: the node's `value`. Strides count elements."""
 
     strides: tuple[int, ...]
 
