@@ -7,16 +7,15 @@ import traceback
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 import lazyjit
 from lazyjit import runtime
-from lazyjit.tracing import effort
 from tests.fuzz.inputs import ARGUMENTS, OUTSIDE
 from tests.fuzz.preconditions import stripped
 from tests.fuzz.program import is_sound, quietly
+from tests.fuzz.thresholds import lowered_for
 
 OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign)
 
@@ -24,13 +23,7 @@ OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign)
 def first_difference(program, trace=None):
     """Where lazyjit departs from NumPy in any call, or None."""
     source = stripped(program.source())
-    # Arrays are small to save time. Most programs are treated as if theirs were large.
-    paying = effort.PAYING_ELEMENTS if program.may_be_given_up else 0
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(effort, "PAYING_ELEMENTS", paying),
-        quietly(),
-    ):
+    with tempfile.TemporaryDirectory() as folder, lowered_for(program.paths), quietly():
         path = Path(folder, "random_program.py")  # tracing reads a function's source
         path.write_text(source)
         plain = _outcomes(program, path, lambda fn: fn)
@@ -129,7 +122,7 @@ def _smaller(program):
         defined = program.statements[end - 1].partition(" = ")[0]
         results = (defined,) if defined.isidentifier() else ()
         yield replace(program, statements=program.statements[:end], results=results)
-    for field in ("statements", "results", "calls"):
+    for field in ("paths", "statements", "results", "calls"):
         items = getattr(program, field)
         for i in reversed(range(len(items))):
             yield replace(program, **{field: items[:i] + items[i + 1 :]})
@@ -142,4 +135,6 @@ def report(program, difference, trace=None):
     source = stripped(program.source()).replace("@nested", "@lazyjit.trace")
     source = source.replace("def program", "@lazyjit.trace\ndef program")
     heading = textwrap.indent(difference, "# ")
+    if program.paths:
+        heading += f"\n# Only within tests.fuzz.thresholds.lowered_for({program.paths})"
     return "\n\n".join([f"{heading}\nimport lazyjit\n{source}", *calls])

@@ -125,8 +125,9 @@ def disturbed(random, inputs):
     """The inputs with something changed that a guard or a cache key must notice."""
     inputs = list(inputs)
     first, i = inputs[0], random.randrange(len(inputs))
-    twin = i > 0 and (inputs[i].dtype, inputs[i].shape) == (first.dtype, first.shape)
-    if twin and random.random() < 0.7:
+    twins = [k for k, x in enumerate(inputs) if (x.dtype, x.shape) == (first.dtype, first.shape)]
+    if twins[1:] and random.random() < 0.7:
+        i = random.choice(twins[1:])
         alias = random.choice(["{}", "{}[::-1]", "{}.view()"]).format(first.name)
         inputs[i] = replace(inputs[i], alias="" if inputs[i].alias else alias)
     elif random.random() < 0.15:  # the strides stay, so only the dtype tells

@@ -12,6 +12,7 @@ import numpy as np
 from tests.fuzz.inputs import ARGUMENTS, call_source, disturbed, draw_inputs
 from tests.fuzz.preconditions import CONDITIONS, UnsoundError
 from tests.fuzz.statements import Statements
+from tests.fuzz.thresholds import draw_paths
 
 PRELUDE = """\
 import copy
@@ -37,7 +38,7 @@ class Program:
     statements: tuple[str, ...]
     results: tuple[str, ...]
     calls: tuple[str, ...]  # each sets the module's inputs
-    may_be_given_up: bool
+    paths: tuple[str, ...]  # whose thresholds are lowered
 
     @property
     def invocation(self):
@@ -85,7 +86,9 @@ def generate(seed):
     with quietly():
         helpers, statements, results = _grow(random, names, calls)
         parameters = (*(name for name in names if name in ARGUMENTS), "s", "k")
-        program = Program(parameters, helpers, statements, results, tuple(calls), seed % 8 == 0)
+        program = Program(
+            parameters, helpers, statements, results, tuple(calls), draw_paths(random)
+        )
         odd_call = call_source(random, disturbed(random, inputs))
         if random.random() < 0.4 and is_sound(program, odd_call):
             return replace(program, calls=(*calls, odd_call, calls[0]))

@@ -159,5 +159,5 @@ class Statements(Expressions):
         (_observation, 2),
         (_branch, 4),
         (_loop, 5),
-        (_caught_error, 1),
+        (_caught_error, 2),
     )

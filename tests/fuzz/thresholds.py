@@ -1,0 +1,54 @@
+"""Thresholds that a program may run with lowered, so its small arrays take large ones' paths."""
+
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from unittest import mock
+
+from lazyjit.backends.cpu import MACHINE
+
+# For each path: the share of programs that take it, and the values that lead there.
+PATHS = {
+    "never given up": (0.88, {"tracing.effort.PAYING_ELEMENTS": 0}),
+    "composites fused": (0.6, {"frontend.steps.FEWEST_FUSED": 1}),
+    "flushed midway": (0.04, {"frontend.table.MOST_PENDING": 5}),
+    "split kernels": (0.04, {"schedule.limits.LARGEST_KERNEL": 60}),
+    "blocked reductions": (
+        0.1,
+        {
+            "backends.cpu.MACHINE": replace(MACHINE, block_elements=64, busy_grid=4),
+            "schedule.limits.FEWEST_BLOCK_ELEMENTS": 16,
+            "schedule.limits.FEWEST_BLOCK_ROWS": 4,
+        },
+    ),
+    "threads": (
+        0.1,
+        {
+            "backends.cpu.program.BRIEF_NS": 0,
+            "backends.cpu.program.SHARE_NS": 10,
+            "backends.cpu.program.WAKE_NS": 0,
+        },
+    ),
+    "tiled launches": (
+        0.25,
+        {
+            "backends.cpu.program.BRIEF_NS": 0,
+            "backends.cpu.tiling.TILE_BYTES": 1000,
+            "backends.cpu.tiling.SHORTEST_ROW_BYTES": 16,
+            "backends.cpu.tiling.FEWEST_TILE_ROWS": 2,
+            "backends.cpu.tiling._FLAT_ROW_POINTS": 8,
+        },
+    ),
+}
+
+
+def draw_paths(random):
+    return tuple(path for path, (share, _) in PATHS.items() if random.random() < share)
+
+
+@contextmanager
+def lowered_for(paths):
+    with ExitStack() as stack:
+        for path in paths:
+            for name, value in PATHS[path][1].items():
+                stack.enter_context(mock.patch(f"lazyjit.{name}", value))
+        yield
