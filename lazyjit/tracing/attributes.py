@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import operator
 import sys
-from collections import namedtuple
 from contextlib import suppress
 from enum import Enum, EnumType
 from functools import partial
@@ -44,9 +43,9 @@ from lazyjit.tracing.values import (
 
 # Classes written in C that get and set attributes as `object` does.
 _ORDINARY = (object, SimpleNamespace, tuple, dict, list, partial, FunctionType, np.ufunc)
-_GETTERS = [kind.__getattribute__ for kind in _ORDINARY]
-_SETTERS = (object.__setattr__, SimpleNamespace.__setattr__)
-_FIELD = type(namedtuple("_", "field").field)
+_GETTERS: list[Any] = [kind.__getattribute__ for kind in _ORDINARY]
+_SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr__)
+_FIELD = type(vars(Variable)["name"])  # of a named tuple
 _C_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 _BUILTINS = vars(builtins)
 DRAW_OUTSIDE = "draw them outside, and pass them in"
@@ -212,7 +211,7 @@ def _of_class(session: Session, holder: Any, name: str, after: type | None = Non
     else:
         tape, raw = session.tape, getattr(super(after, kind), name)
         code = tape.dotted(f"super({tape.literal(after)}, {{}})", name)
-        value = session.load((id(after), (kind, name)), raw, session.origin(kind), code, name)
+        value = session.load((id(after), (id(kind), name)), raw, session.origin(kind), code, name)
     if type(found) is property:
         getter = load(session, value, "fget")
         is_hookable = type(getter) is FunctionType and helpers.is_users(session, getter)

@@ -111,7 +111,7 @@ def prepare(
     else:
         values = list(hooks.hand_over([function, *args, *kwargs.values()], reason))
     named = dict(zip(kwargs, values[len(args) + 1 :], strict=True))
-    return Callee.FOREIGN, partial(*values[: len(args) + 1], **named)
+    return Callee.FOREIGN, partial(values[0], *values[1 : len(args) + 1], **named)
 
 
 def _draws_numbers(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> bool:
@@ -305,7 +305,8 @@ def _instance(hooks: Hooks, kind: type, args: Arguments, kwargs: Keywords) -> An
     """An object of a simple class, which can hold lazy values until it leaves the trace."""
     if type(kind) not in (type, ABCMeta) or lookup(kind, "__del__") is not MISSING:
         return MISSING
-    new, init = kind.__new__, lookup(kind, "__init__")
+    new: Any = kind.__new__
+    init = lookup(kind, "__init__")
     if is_tuple(kind) and new.__module__.startswith("namedtuple_") and init is object.__init__:
         if kind.__dictoffset__:
             return MISSING

@@ -313,7 +313,7 @@ def iterate(session: Session, value: Any, pattern: Any = None) -> Iterable[Any]:
     kind = type(value)
     items: Iterable[Any]
     if kind in _SELF_ITERATING:
-        return value  # type: ignore[no-any-return]
+        return session.effort.measured(value) if kind is range and not session.is_over else value
     if kind is Stream:
         items = _watched(session, value.items)
     elif session.is_over:
@@ -371,7 +371,7 @@ def unpack(session: Session, value: Any, pattern: tuple[Any, ...]) -> Iterable[A
     """What to assign to a tuple target. Python itself checks the number of items."""
     if not any(type(part) is tuple for part in pattern):
         is_local = type(value) is tuple and value not in session.outside
-        return value if is_local else iterate(session, value)  # type: ignore[no-any-return]
+        return value if is_local else iterate(session, value)
     is_starred = ... in pattern
     items = list(islice(iterate(session, value), None if is_starred else len(pattern) + 1))
     parts = list(pattern)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from lazyjit import events, metrics, runtime, settings
 from lazyjit.events import listeners
+from lazyjit.ir.nodes import Site
 from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options, current
 from lazyjit.tracing import express, run
@@ -50,7 +51,9 @@ class Dispatcher:
         self._inner = run.underlying(function)
         self._graphs: set[Cached] = set()
         self._shortcuts: tuple[Shortcut, ...] = ()
-        self.cache_clear()
+        self._misses = self._past_hits = 0
+        self._unreplayed = self._novel = 0  # in a row: traces with no replay, and with a new graph
+        self._enter_by(self._call)
 
     def _enter_by(self, entry: Any) -> None:
         if (owner := self._owner()) is not None:
@@ -107,7 +110,7 @@ class Dispatcher:
         is_full = len(self._shortcuts) >= MOST_SHORTCUTS
         advice = run.Advice(
             keeps_replay=not is_full or self._misses % _MISSES_PER_REPLAY == 0,
-            leaves_small_calls=self._unreplayed > 0,  # a first call often sets things up
+            unreplayed=self._unreplayed,
             known_graphs=self._graphs if self._novel >= _MOST_NOVEL_CALLS else None,
         )
         start, gave_up = perf_counter_ns() - sum(time.total for time in _OTHER_TIMES), False
@@ -177,11 +180,11 @@ class Dispatcher:
             events.emit(events.Called(self._site, mode, start, perf_counter_ns()))
 
     @property
-    def _site(self) -> events.Site:
+    def _site(self) -> Site:
         code = self._inner and self._inner.__code__
         if code is None:
-            return repr(self._function), "", 0
-        return code.co_qualname, code.co_filename, code.co_firstlineno
+            return Site(repr(self._function), "", 0)
+        return Site(code.co_qualname, code.co_filename, code.co_firstlineno)
 
     def cache_info(self) -> CacheInfo:
         express.update_counters()

@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
 from lazyjit.frontend import Recorder, sites
 from lazyjit.tracing.tape import Obstacle, Tape
 
-# Tracing an operation takes about as long as NumPy needs for this many elements.
+# Recording an operation takes about as long as NumPy needs for this many elements.
 PAYING_ELEMENTS = 4096
 # A turn of a loop under hooks costs about a quarter of a traced operation.
 _TURNS_PER_OPERATION = 4
-_OPERATIONS_PER_PLANNED_NODE = 20
+# With its hooks, a call that is traced every time needs this many times more to break even.
+_BREAK_EVEN = 4
+_OPERATIONS_PER_SYNC = 4  # and as many for the call itself
+_OPERATIONS_PER_PLANNED_NODE = 5
 # Loops are judged this often: every few milliseconds of tracing.
 _TURNS_BETWEEN_VERDICTS = 16
 # Without a replay, small arrays lose on every operation. This many lose a few milliseconds.
 _MOST_UNREPLAYED = 400
+_MOST_LOSING = 2_000  # the same for larger arrays, which lose less
 # Scalar code of up to this many operations is straight-line code that compiles quickly.
 _MOST_SCALAR_OPERATIONS = 400
 # A loop of plain Python runs at a twentieth of its speed under hooks.
 _MOST_IDLE_TURNS = 20_000
 # Planning takes about 100 µs a node, so small arrays get a few seconds of it.
-_MOST_PLANNED_NODES = 50_000
+_MOST_PLANNED_NODES = 40_000
 # Tracing this many takes some seconds, which a replay has to win back.
-_MOST_OPERATIONS = 300_000
+_MOST_OPERATIONS = 150_000
+# A loop of more operations than this is cut, between its turns, into pieces. Those of a time loop
+# are all one graph, which is planned once.
+_MOST_IN_ONE_GRAPH = 20_000
+_PIECE = 2_000
+_UNLIKE_PIECES = 8  # so many different graphs mean that the rest will differ too
+# The turns from which a `range` loop's length is forecast. The first few often set things up.
+_SAMPLE = slice(2, 6)
 
 _VECTORISE = "write the loop as operations on whole arrays"
 
@@ -32,13 +46,45 @@ class Effort:
         self.may_give_up = may_give_up
         self.turns = 0
         self.scalars = 0  # operations on single elements
+        self._forecast = 0  # of the call's operations
+        self._graphs = self._settled = 0  # graphs and operations at the latest sync
 
-    def is_small(self, planned: int = 0) -> bool:
-        """Whether NumPy is quicker than tracing the work so far, and planning so many nodes."""
-        elements = self._recorder.elements + sum(array.size for _, array in self._tape.inputs)
-        cost = self._recorder.operations + self.turns // _TURNS_PER_OPERATION
+    def _elements(self) -> int:
+        return int(self._recorder.elements + sum(array.size for _, array in self._tape.inputs))
+
+    def _cost(self) -> int:
+        return max(self._recorder.operations + self.turns // _TURNS_PER_OPERATION, 1)
+
+    def is_small(self) -> bool:
+        """Whether NumPy would have done the work so far in far less time than it took to trace."""
+        return self._elements() < PAYING_ELEMENTS * self._cost()
+
+    def is_losing(self, planned: int = 0) -> bool:
+        """Whether NumPy is quicker than tracing like this and planning so many nodes."""
+        cost = self._cost() + (len(self._tape.graphs) + 1) * _OPERATIONS_PER_SYNC
         cost += planned * _OPERATIONS_PER_PLANNED_NODE
-        return elements < PAYING_ELEMENTS * max(cost, 1)
+        return self._elements() < _BREAK_EVEN * PAYING_ELEMENTS * cost
+
+    def measured(self, indices: range) -> Iterable[int]:
+        """The same indices, from whose first turns the length of the loop is forecast."""
+        rest = indices[_SAMPLE.stop :]
+
+        def sample() -> Iterator[int]:
+            before = self._recorder.operations
+            yield from indices[_SAMPLE]
+            now, turns = self._recorder.operations, _SAMPLE.stop - _SAMPLE.start
+            coming = (now - before) * len(rest[:_MOST_OPERATIONS]) // turns
+            self._forecast = max(self._forecast, now + coming)
+
+        return chain(indices[: _SAMPLE.start], sample(), rest) if rest else indices
+
+    def has_filled_a_graph(self) -> bool:
+        """Whether to compute all that is pending, at the start of this turn."""
+        operations, graphs = self._recorder.operations, len(self._tape.graphs)
+        if graphs != self._graphs:
+            self._graphs, self._settled = graphs, operations
+        is_long = max(operations, self._forecast) > _MOST_IN_ONE_GRAPH
+        return is_long and operations - self._settled >= _PIECE
 
     def turn(self) -> Obstacle | None:
         """Count a turn of a loop, or a call of a helper, and say if it is time to give up."""
@@ -48,7 +94,8 @@ class Effort:
     def verdict(self) -> Obstacle | None:
         """Why it is time to give up, if it is."""
         reason = self._reason() if self.may_give_up else None
-        if reason is None or not self.is_small():
+        is_hopeless = self._tape.obstacle and self._cost() > _MOST_LOSING
+        if reason is None or not (self.is_losing() if is_hopeless else self.is_small()):
             return None
         return Obstacle(sites.site_of("loop"), *reason)
 
@@ -63,6 +110,9 @@ class Effort:
             return reason, obstacle.remedy
         graphs = {compiled.cached for compiled in self._tape.graphs}
         planned = sum(len(cached.sites) for cached in graphs)
-        if planned > _MOST_PLANNED_NODES or operations > _MOST_OPERATIONS:
+        expected = max(operations, self._forecast)
+        if len(graphs) >= _UNLIKE_PIECES:
+            planned = planned * expected // max(operations, 1)
+        if planned > _MOST_PLANNED_NODES or expected > _MOST_OPERATIONS:
             return "a loop over small arrays is too long to unroll", "trace the loop's body instead"
         return None

@@ -61,10 +61,8 @@ class Arrays(NamedTuple):
     def guard(self, entries: Sequence[Entry] = (), variables: Sequence[Any] = ()) -> Any:
         from lazyjit.backends.cpu import native  # kept out of `import lazyjit`
 
-        entries = [
-            (table, key, found[0] if found else native.ABSENT) for table, key, found in entries
-        ]
-        return native.array_guard(self.forms, self.written, entries, variables)
+        rows = [(table, key, found[0] if found else native.ABSENT) for table, key, found in entries]
+        return native.array_guard(self.forms, self.written, rows, variables)
 
     def test(self, guard: str) -> Step:
         return Step.test(f"{guard}({', '.join(self.names)})")
@@ -136,5 +134,5 @@ class ReplayExpress(Express):
         entries, tally = [*self._entries, entry], _Tally(self._shares)
         guard = self._arrays.guard(entries, variables)
         function = self._generate(dispatch, guard=guard, tally=tally)
-        weakref.finalize(function, tally.close).atexit = False  # type: ignore[misc]
+        weakref.finalize(function, tally.close).atexit = False
         return function

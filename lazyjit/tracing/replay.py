@@ -34,7 +34,7 @@ from lazyjit.tracing.tape import (
 from lazyjit.tracing.values import ATOMS, LAZY, is_constant, is_tuple
 
 # A call stays with NumPy until an array or an integer has grown this much since it was traced.
-_GROWTH = 4
+_GROWTH = 2
 _SMALL_INTEGER = 1024
 _MOST_SIZES = 6  # each costs every such call a tenth of a microsecond
 
@@ -81,7 +81,7 @@ def _require_placement(tape: Tape) -> tuple[list[int], list[Step]]:
 def _has_compiled_guards(tape: Tape, options: Options) -> bool:
     """Whether the CPU's runtime is loaded, and knows every input."""
     is_loaded = tape.graphs and not any(graph.cached.failure for graph in tape.graphs)
-    is_plain = all(type(array) is np.ndarray for _, array in tape.inputs)
+    is_plain = all(type(a) is np.ndarray and a.flags.aligned for _, a in tape.inputs)
     return bool(options.backend == "cpu" and is_loaded and is_plain)
 
 

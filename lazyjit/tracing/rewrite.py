@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import count
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lazyjit.tracing import source
 from lazyjit.tracing.expressions import (
@@ -199,7 +199,7 @@ class _Statements(Expressions):
         step = hook(node, "step", *self.sharing(self.names.mentioned(node), "a loop"))
         switch = ast.NamedExpr(ast.Name(flag, ast.Store()), step)
         is_plain = ast.BoolOp(ast.Or(), [variable(flag), switch])
-        plain = [_Undeclare().visit(statement) for statement in node.body]
+        plain: list[Any] = [_Undeclare().visit(statement) for statement in node.body]
         body = [_located(ast.If(is_plain, plain, self.block(node.body)), node)]
         loop = replaced(node, body=body, orelse=self.block(node.orelse))
         if isinstance(loop, ast.For):

@@ -11,11 +11,13 @@ from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options
 from lazyjit.tracing import calls, helpers, replay, unhooked
 from lazyjit.tracing.calls import Arguments, Keywords
+from lazyjit.tracing.effort import Effort
 from lazyjit.tracing.hooks import Hooks
 from lazyjit.tracing.rewrite import Refusal
 from lazyjit.tracing.shortcut import Shortcut
 from lazyjit.tracing.tape import ARGS, CALL, KWARGS, Obstacle
 
+_PATIENCE = 16  # calls that lose less than a millisecond each
 _ALWAYS_NEW = Obstacle(
     None,
     "every call needs a new plan, which takes longer than NumPy does",
@@ -37,7 +39,7 @@ class Advice(NamedTuple):
     """What the function's history says about this call."""
 
     keeps_replay: bool
-    leaves_small_calls: bool  # to NumPy, if this one cannot be replayed either
+    unreplayed: int  # how many traces in a row have given no replay
     known_graphs: set[Cached] | None  # given once call after call has needed a new one
 
 
@@ -121,6 +123,13 @@ def _unwind(hooks: Hooks, error: BaseException) -> None:
             raise
 
 
+def _is_better_in_numpy(effort: Effort, unreplayed: int) -> bool:
+    """For a call with no replay. A function's first call often sets things up, so it is let off."""
+    if not (effort.may_give_up and unreplayed):
+        return False
+    return effort.is_losing() if unreplayed >= _PATIENCE else effort.is_small()
+
+
 def _finish(hooks: Hooks, function: Any, result: Any, options: Options, advice: Advice) -> Outcome:
     tape, effort = hooks.tape, hooks.effort
     escape = hooks.compute([result], "the function returns", final=True)
@@ -128,20 +137,14 @@ def _finish(hooks: Hooks, function: Any, result: Any, options: Options, advice: 
     graphs = {compiled.cached for compiled in tape.graphs}
     if advice.known_graphs is not None and effort.may_give_up and not why:
         planned = sum(len(cached.sites) for cached in graphs - advice.known_graphs)
-        if planned and effort.is_small(planned):
+        if planned and effort.is_losing(planned):
             tape.forbid(_ALWAYS_NEW.reason, _ALWAYS_NEW.remedy)
             why = _ALWAYS_NEW
     if tape.replayable and not advice.keeps_replay:
         tape.forbid("its inputs keep changing in ways that need a new trace", "see what changed")
     if tape.replayable:
         shortcut = replay.replay(hooks, escape, result, options)
-    if (
-        tape.obstacle
-        and not why
-        and advice.leaves_small_calls
-        and effort.may_give_up
-        and effort.is_small()
-    ):
+    if tape.obstacle and not why and _is_better_in_numpy(effort, advice.unreplayed):
         reason = f"its arrays are small, and it cannot be replayed: {tape.obstacle.reason}"
         why = tape.obstacle._replace(reason=reason)
     if why:

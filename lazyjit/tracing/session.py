@@ -245,8 +245,12 @@ class Session:
 
     def tick(self) -> bool:
         """Count a turn of a loop, or a call of a helper."""
-        if not self.is_over and (why := self.effort.turn()):
+        if self.is_over:
+            return True
+        if why := self.effort.turn():
             self.give_up(why)
+        elif self.effort.has_filled_a_graph():
+            self.recorder.relieve()
         return True
 
     def give_up(self, why: Obstacle) -> None:

@@ -75,11 +75,12 @@ class Definition:
         flags = self.code.co_flags & _FUTURE_FLAGS
         with _quiet():
             compiled = compile(module, self.code.co_filename, "exec", flags, dont_inherit=True)
+        code = _inner(compiled)
         for _ in scopes:
-            compiled = _inner(compiled)
-        while (compiled := _inner(compiled)).co_name != self.code.co_name:
-            pass  # type parameters have a scope of their own
-        return compiled.replace(co_qualname=self.code.co_qualname)
+            code = _inner(code)
+        while code.co_name != self.code.co_name:  # type parameters have a scope of their own
+            code = _inner(code)
+        return code.replace(co_qualname=self.code.co_qualname)
 
 
 def _inner(code: CodeType) -> CodeType:
@@ -109,10 +110,19 @@ def _parse(text: str, rewrite: Callable[[ast.Module, bytes], None] | None) -> _F
     functions: dict[tuple[str, int], list[Function]] = defaultdict(list)
     for node in ast.walk(module):
         if isinstance(node, ast.FunctionDef):
-            functions[node.name, (node.decorator_list or [node])[0].lineno].append(node)
+            first = node.decorator_list[0] if node.decorator_list else node
+            functions[node.name, first.lineno].append(node)
         elif isinstance(node, ast.Lambda):
             functions["<lambda>", node.lineno].append(node)
-    return _File(functions, tuple(_imports(module)))
+    # Those that pytest adds have no proper place in the file.
+    imports = [_placeless(statement) for statement in _imports(module)]
+    return _File(functions, tuple(imports))
+
+
+def _placeless(statement: ast.stmt) -> ast.stmt:
+    for node in ast.walk(statement):
+        vars(node).update(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
+    return statement
 
 
 def _pytest_rewriter(code: CodeType) -> Any:

@@ -15,7 +15,7 @@ from abc import ABCMeta
 from collections.abc import Callable, Iterator
 from enum import EnumType
 from types import UnionType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import numpy as np
 
@@ -82,14 +82,14 @@ def _callable(hooks: Hooks, value: Any, /) -> Any:
 
 def _are_ordinary(classes: Any) -> bool:
     if type(classes) is tuple or type(classes) is UnionType:
-        return all(map(_are_ordinary, getattr(classes, "__args__", classes)))
+        return all(map(_are_ordinary, classes if type(classes) is tuple else get_args(classes)))
     return type(classes) in (type, ABCMeta, EnumType, type(np.dtype))
 
 
 @_register(CALLS, isinstance)
 def _isinstance(hooks: Hooks, value: Any, classes: Any, /) -> Any:
     classes = plain(hooks, classes)
-    if not _are_ordinary(classes):
+    if not _are_ordinary(classes) or type(value) is ArrayMethod:
         return MISSING
     if type(value) in STAND_INS:
         return issubclass(real_type(value), classes)

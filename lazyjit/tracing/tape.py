@@ -213,8 +213,8 @@ class Tape(Listener):
             remark = "as it is read-only or unaligned"
             self.require(f"{name}.flags.behaved", variable, True, remark, "{}.flags.behaved")
         else:
-            self.require_aspect(variable, "{}.flags.aligned", True)
-            self.require_aspect(variable, "{}.flags.behaved", False)
+            for aspect in ("aligned", "writeable"):
+                self.require_aspect(variable, f"{{}}.flags.{aspect}", getattr(array.flags, aspect))
 
     def array_name(self, array: Any) -> str:
         name = self._arrays.get(id(array))

@@ -1,7 +1,6 @@
 """The decorator composes with the rest of Python, and works wherever a function is defined."""
 
 import asyncio
-import contextlib
 import functools
 import importlib.util
 import inspect
@@ -18,7 +17,7 @@ import numpy as np
 import pytest
 
 import lazyjit
-from tests.tracing.helpers import assert_same, attempt, data, like_plain, repeat
+from tests.tracing.helpers import assert_same, data, like_plain, repeat
 
 
 @lazyjit.trace(backend="numpy")
@@ -65,7 +64,7 @@ def test_bad_input_is_named(make, error, text):
 def test_pickling_is_by_name_where_there_is_one_and_keeps_options():
     assert pickle.loads(pickle.dumps(named)) is named
     off = lazyjit.trace(unnamed, enabled=False)
-    closure = lazyjit.trace(lambda x: unnamed(x), enabled=False)
+    closure = lazyjit.trace(lambda x: unnamed(x), enabled=False)  # noqa: PLW0108
     for module, function in [(pickle, off), (cloudpickle, closure)]:
         with lazyjit.metrics.scope() as counted:
             assert_same(pickle.loads(module.dumps(function))(data()), data() + 1)

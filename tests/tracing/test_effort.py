@@ -8,7 +8,7 @@ import pytest
 
 import lazyjit
 from lazyjit import events
-from lazyjit.tracing import shortcut
+from lazyjit.tracing import effort, shortcut
 from tests.tracing.helpers import N, data, like_plain, repeat
 
 TOTAL = 0.0
@@ -35,7 +35,7 @@ def test_everything_that_a_loop_holds_turns_real_when_it_gives_up(jit):
 
     @jit
     def f(x, k, table):
-        global TOTAL
+        global TOTAL  # noqa: PLW0603
         y, untouched, mine = x * k, x + 1, []
         rows = [y[:2], y[2:4]] * 500
 
@@ -125,6 +125,38 @@ def test_a_time_loop_on_a_small_grid_replays_as_one_graph(jit):
     return [diffuse(u, rate) for rate in (0.1, 0.2, 0.3, 0.4)], u
 
 
+@pytest.fixture
+def short_limits(monkeypatch):
+    limits = {"_PIECE": 20, "_MOST_IN_ONE_GRAPH": 200, "_MOST_PLANNED_NODES": 400}
+    for name, value in (limits | {"_MOST_OPERATIONS": 1500}).items():
+        monkeypatch.setattr(effort, name, value)
+
+
+def in_time(u, steps):
+    for _ in range(steps):
+        u[1:] = u[:-1] * 0.625 + 3
+    return u
+
+
+def by_rows(u, steps):
+    for i in range(steps):
+        u[i + 1] = u[i] * 0.625 + 3
+    return u
+
+
+@pytest.mark.usefixtures("short_limits")
+@pytest.mark.parametrize(
+    ("loop", "steps", "counts"),
+    [
+        (in_time, 300, {"Replay": 3, "UncachedCompile": 1}),
+        (in_time, 900, {"EagerCall": 4, "Sync": 3}),
+        (by_rows, 300, {"EagerCall": 4, "UncachedCompile": 11}),
+    ],
+)
+def test_a_long_loop_is_planned_in_equal_pieces_or_given_up_early(loop, steps, counts):
+    like_plain(lambda jit: repeat(jit(loop), data((301, 3)), steps), **counts)()
+
+
 @like_plain(Trace=4, EagerCall=3)
 def test_small_calls_with_no_replay_go_to_numpy_until_their_arrays_grow(jit):
     class Noisy:
@@ -138,6 +170,12 @@ def test_small_calls_with_no_replay_go_to_numpy_until_their_arrays_grow(jit):
         noisy.x = data(size)
         out.append(noisy.step())
     return out
+
+
+@like_plain(Trace=17 + 2, EagerCall=3)
+def test_larger_calls_with_no_replay_go_to_numpy_later(jit):
+    f = jit(lambda x: (x * 2 if x.max() > 0 else x)[:3])
+    return [f(data(size)) for size in [2 * N] * 20 + [40 * N] * 2]
 
 
 def test_later_calls_repeat_the_reason():
@@ -160,5 +198,5 @@ def test_later_calls_repeat_the_reason():
 def test_whoever_asked_to_be_told_is_not_left_to_numpy(option):
     f = lazyjit.trace(lambda x: sum(v for v in x), backend="numpy", **{option: True})
     with lazyjit.metrics.scope() as counted:
-        assert f(np.ones(600)) == 600
+        assert f(np.ones(300)) == 300
     assert (counted["Trace"], counted["EagerCall"]) == (1, 0)

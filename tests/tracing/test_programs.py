@@ -2,6 +2,7 @@
 
 import decimal
 import fractions
+import itertools
 import math
 import operator
 import statistics
@@ -34,7 +35,7 @@ def test_scalars_of_every_type_behave_as_themselves(call):
     @like_plain
     def check(jit):
         f = jit(lambda x, a, b: (call(a, b), x + 1))
-        pairs = [*zip(SCALARS, SCALARS[1:], strict=False), *((a, a) for a in SCALARS)]
+        pairs = [*itertools.pairwise(SCALARS), *((a, a) for a in SCALARS)]
         return [attempt(f, np.ones(2), a, b) for a, b in pairs]
 
     check()
@@ -45,9 +46,9 @@ def test_lazy_scalars_behave_as_numpys_in_python(jit):
     uses = [
         lambda s: [1, 2] * s,
         lambda s: "ab" * s,
-        lambda s: list(range(s)),
+        lambda s: [*range(s)],
         lambda s: [5, 6, 7, 8][s],
-        lambda s: {2: "two"}.get(s),
+        lambda s: {2: "two"}.get(s),  # noqa: PLW0108
         lambda s: (math.floor(s), math.isnan(s), round(s, 1), s.item(), divmod(7, s), 2**s),
         lambda s: (f"{s:>5}", repr(s), str([s]), "%d" % s),  # noqa: UP031
         lambda s: (s * fractions.Fraction(1, 2), s == None, s is None),  # noqa: E711
@@ -60,6 +61,11 @@ def test_lazy_scalars_behave_as_numpys_in_python(jit):
     ]
     f = jit(lambda x, use: use((x + 1).max()))
     return [attempt(f, np.ones(3, kind), use) for use in uses for kind in (int, np.float32, float)]
+
+
+@like_plain
+def test_a_method_of_an_array_is_a_builtin(jit):
+    return repeat(jit(lambda x: (x + 1, isinstance(x.sum, tuple), x.sum.__name__)), data())
 
 
 @like_plain

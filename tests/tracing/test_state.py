@@ -68,7 +68,7 @@ def test_objects_that_share_a_dict_agree(jit):
 def test_globals_are_the_same_by_name_dict_and_module(jit):
     @jit
     def f(x):
-        global LAST
+        global LAST  # noqa: PLW0603
         globals()["MADE_INSIDE"] = x * 2
         LAST = MADE_INSIDE + 1  # noqa: F821
         module = sys.modules[__name__]
@@ -493,7 +493,7 @@ def test_logging_and_files_see_each_value_at_its_line(jit):
         logger.warning("%s %r %.1f", x[:2], k, x.max())
         x *= 2
         np.savetxt(stream, x[:2])
-        stream.write("%s %d {} {k:.2f}".format(x[0], k=k) % (x[:2], k))
+        stream.write("%s %d {} {k:.2f}".format(x[0], k=k) % (x[:2], k))  # noqa: UP032
         with np.printoptions(precision=1), contextlib.redirect_stdout(stream):
             print(str(x[:2] / 7), np.array2string(x[:2] / 7))
 

@@ -205,7 +205,7 @@ def test_global_and_nonlocal_assignments_replay(jit):
 
     @jit
     def f(x):
-        global COUNT, LAST
+        global COUNT, LAST  # noqa: PLW0603
         nonlocal total
         COUNT += 1
         total = total + x * COUNT
@@ -342,7 +342,7 @@ def test_loops_keep_break_continue_and_else(jit):
             x = -x
         while (n := n - 1) > 0:
             x = x * 2
-        else:
+        else:  # noqa: PLW0120
             x = x + n
         return x
 
