@@ -41,6 +41,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--scale", type=float, default=1.0, help="of the arrays' sizes")
     parser.add_argument(
+        "--patience", type=float, metavar="SECONDS", help="stop a peer's first call after so long"
+    )
+    parser.add_argument(
         "--out",
         type=Path,
         default=Path("build/bench"),
@@ -69,7 +72,7 @@ def run_suite(name: str, arguments: argparse.Namespace, earlier: Record) -> Reco
     # A few workloads can join an earlier table only if it was measured in the same way.
     joins = arguments.k and now.items() <= earlier.items()
     rows = earlier["rows"] if joins else []
-    settings = Settings(arguments.peers, arguments.scale, arguments.k, rows)
+    settings = Settings(arguments.peers, arguments.scale, arguments.patience, arguments.k, rows)
     # Empty caches make first calls honest; the environment reaches child processes too.
     with tempfile.TemporaryDirectory() as cache, lazyjit.options(cache_dir=cache):
         os.environ["LAZYJIT_CACHE_DIR"] = cache

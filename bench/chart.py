@@ -41,11 +41,11 @@ def draw(rows: list[Measurement], machine: str, path: Path) -> None:
             )
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}\N{MULTIPLICATION SIGN}"))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:.4g}\N{MULTIPLICATION SIGN}"))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_yticks(range(len(rows)), [row.name for row in rows], fontsize=9)
     axes.set_ylim(-0.7, len(rows) - 0.3)
-    axes.set_xlabel(f"Speed-up over NumPy (no mark: the peer cannot run it)\n{machine}", fontsize=9)
+    axes.set_xlabel(f"Speed-up over NumPy (no mark: the peer has no result)\n{machine}", fontsize=9)
     axes.grid(color="#e6e6e6")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(

@@ -1,7 +1,9 @@
 """Times engines side by side on one workload, after checking each one's result."""
 
+import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 
 import lazyjit
 from bench.agreement import differences, leaves
-from bench.engines import ENGINES, OURS
+from bench.engines import ENGINES, OURS, PEERS
 from bench.workloads.spec import Workload
 
 ROUNDS = 3
@@ -21,6 +23,10 @@ MOST_SETTLE_S = 0.4
 
 class WrongResultError(Exception):
     """An engine's result is not NumPy's."""
+
+
+class TooSlow(BaseException):  # compilers catch `Exception`, and try another way
+    """A peer was stopped in its first call."""
 
 
 @dataclass
@@ -85,7 +91,29 @@ def _check_values(name: str, got: Any, want: Any) -> None:
     check(name, got, [w.astype(g.dtype) for g, w in zip(got, want, strict=True)])
 
 
-def measure(workload: Workload, engines: Iterable[str], scale: float = 1.0) -> Measurement:
+@contextmanager
+def _at_most(seconds: float | None) -> Iterator[None]:
+    if not seconds or not hasattr(signal, "setitimer"):
+        yield
+        return
+
+    def stop(number: int, frame: Any) -> None:
+        # One that is waiting for a C++ compiler is nearly done, and would leave it running.
+        if frame.f_globals.get("__name__") not in ("selectors", "subprocess", "threading"):
+            raise TooSlow(f"over {seconds:g} s")
+
+    before = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def measure(
+    workload: Workload, engines: Iterable[str], scale: float = 1.0, patience: float | None = None
+) -> Measurement:
     """A peer's failure is recorded; lazyjit's is raised."""
     row = Measurement(workload.name, workload.kind)
     want = _outcome("numpy", workload, scale, seed=0)
@@ -93,9 +121,10 @@ def measure(workload: Workload, engines: Iterable[str], scale: float = 1.0) -> M
     for engine in ("numpy", *engines):
         try:
             run, observe = ENGINES[engine](workload.fn, workload.arguments(scale))
-            first_call, result = timed(run)
+            with _at_most(patience if engine in PEERS else None):
+                first_call, result = timed(run)
             (check if engine in OURS else _check_values)(workload.name, observe(result), want)
-        except Exception as error:
+        except (Exception, TooSlow) as error:
             if engine in OURS:
                 raise
             row.faults[engine] = f"{type(error).__name__}: {error}"[:200]

@@ -16,6 +16,7 @@ Row = dict[str, Any]
 class Settings:
     peers: Sequence[str]
     scale: float
+    patience: float | None = None
     keywords: Sequence[str] = ()
     earlier: Sequence[Row] = ()
     failures: list[str] = field(default_factory=list)

@@ -1,5 +1,6 @@
 import json
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -44,6 +45,17 @@ def test_a_wrong_peer_gets_no_time_and_a_wrong_lazyjit_raises(monkeypatch):
     monkeypatch.setitem(measure.ENGINES, "lazyjit", off_by_one)
     with pytest.raises(measure.WrongResultError, match="quaternion_product"):
         measure.measure(workload, ["lazyjit"])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no interval timer")
+def test_a_peer_that_compiles_for_too_long_is_stopped(monkeypatch):
+    def endless(fn, args):
+        return measure.ENGINES["numpy"](lambda *given: time.sleep(600), args)
+
+    monkeypatch.setattr(measure, "ROUNDS", 1)
+    monkeypatch.setitem(measure.ENGINES, "jax", endless)
+    row = measure.measure(BY_NAME["quaternion_product"], ["lazyjit", "jax"], patience=0.05)
+    assert row.faults == {"jax": "TooSlow: over 0.05 s"}
 
 
 def test_peak_memory_counts_what_waits_in_the_pool():

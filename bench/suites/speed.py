@@ -7,7 +7,7 @@ from statistics import geometric_mean, median
 import numpy as np
 
 from bench.engines import OURS
-from bench.measure import Measurement, WrongResultError, load, measure
+from bench.measure import Measurement, TooSlow, WrongResultError, load, measure
 from bench.report import Report, Settings, ratio, table
 from bench.workloads import everyday, fields, loops
 from bench.workloads.spec import Args, Array, Rng, Workload
@@ -65,17 +65,22 @@ def _compare(
 ) -> Report:
     engines = [*ours, *peers]
     load(engines)
-    saved = settings.rows(workloads, lambda w: asdict(measure(w, engines, settings.scale)))
+    saved = settings.rows(
+        workloads, lambda w: asdict(measure(w, engines, settings.scale, settings.patience))
+    )
     rows = [Measurement(**row) for row in saved]
     markdown = _speedups(rows, engines, peers) + _details(rows, peers) if rows else ""
     return Report(markdown, saved)
 
 
+def _excuse(row: Measurement, peer: str) -> str:
+    kind, _, message = row.faults[peer].partition(": ")
+    return {WrongResultError.__name__: "wrong", TooSlow.__name__: message}.get(kind, "-")
+
+
 def _speedups(rows: list[Measurement], engines: list[str], peers: Sequence[str]) -> str:
     def cell(row: Measurement, engine: str) -> str:
-        if engine not in row.faults:
-            return ratio(row.speedup(engine))
-        return "wrong" if row.faults[engine].startswith(WrongResultError.__name__) else "-"
+        return _excuse(row, engine) if engine in row.faults else ratio(row.speedup(engine))
 
     header = ["workload", "NumPy", *engines]
     lines = [[r.name, duration(r.seconds["numpy"]), *(cell(r, e) for e in engines)] for r in rows]
@@ -89,7 +94,10 @@ def _speedups(rows: list[Measurement], engines: list[str], peers: Sequence[str])
         header.append("lazyjit over the best other")
         for line, lead in zip(lines, [*leads, geometric_mean(leads)], strict=True):
             line.append(ratio(lead))
-        caption += " A peer that cannot run a workload (-), or gets it wrong, counts as NumPy."
+        caption += (
+            " A peer counts as NumPy where it cannot run a workload (-), gets it wrong, or was"
+            " stopped while compiling (over so many seconds)."
+        )
     return table(caption, header, lines)
 
 
@@ -104,7 +112,10 @@ def _details(rows: list[Measurement], peers: Sequence[str]) -> str:
     lines = [
         [
             row.name,
-            *(duration(row.first_call[e]) if e in row.first_call else "-" for e in compilers),
+            *(
+                duration(row.first_call[e]) if e in row.first_call else _excuse(row, e)
+                for e in compilers
+            ),
             row.counters.get("Sync", 0),
             row.counters.get("KernelLaunch", 0),
             fallbacks(row),
