@@ -13,7 +13,17 @@ _FROM_1_TO_2_OR_NAN = 0b1100  # getmant's interval, and what it does with a sign
 
 
 def extension(instruction: Instruction, operands: Sequence[Value]) -> Value:
-    """LLVM splits and pads only its own operations, so this goes one whole register at a time."""
+    first = operands[0]
+    convert = first.code.convert
+    if instruction.op == "from_half":
+        return convert("fpext", convert("bitcast", first, "half"), "float")
+    if instruction.op == "to_half":
+        return convert("bitcast", convert("fptrunc", first, "half"), "i16")
+    return _by_registers(instruction, operands)
+
+
+def _by_registers(instruction: Instruction, operands: Sequence[Value]) -> Value:
+    """LLVM splits and pads only its own operations, not those of one processor."""
     first = operands[0]
     code, lanes, width = first.code, first.lanes, _REGISTER_BYTES // BYTES[first.element]
     if lanes == 1:

@@ -28,6 +28,7 @@ FEWEST_TILE_ROWS = 8  # or the gaps would be most of the work
 _FEWEST_TILES_PER_THREAD = 2  # with fewer, the arrays stay in the threads' caches anyway
 _LEAST_REUSE = 1.3  # bytes moved over bytes touched
 _WIDEST_REACH = 16  # rows that one access touches from one position
+_MOST_UNSHARED_WORK = 200_000  # additions; a launch in few tiles runs on few threads
 _LONGEST_STALL = 64  # launches without progress that end a phase
 
 
@@ -58,6 +59,7 @@ class _Member(NamedTuple):
     grain: int
     extent: int
     traffic: int
+    is_small: bool
     accesses: list[tuple[_Array, Access]]
 
     def part(self, positions: range) -> Part:
@@ -201,7 +203,12 @@ def _schedule(run: _Run, threads: int) -> Iterator[Phase | int]:
         return
     works = [_work(member, run) for member in run.members]
     tiles = _Tiles(max(max(x.reach, default=0) + x.left.bit_length() for x in works), count)
-    for can_hold, group in groupby(works, tiles.can_hold):
+
+    def suits(work: _Work) -> bool:
+        is_spread = work.member.is_small or 2 * work.member.positions >= height
+        return is_spread and tiles.can_hold(work)
+
+    for can_hold, group in groupby(works, suits):
         chosen = list(group)
         arrays = {array for work in chosen for array, _ in work.member.accesses}
         touched = height * sum(run.pitches.get(array, 0) for array in arrays)
@@ -214,6 +221,10 @@ def _schedule(run: _Run, threads: int) -> Iterator[Phase | int]:
 
 def _has_two_large(works: Sequence[_Work], touched: int) -> bool:
     return sum(work.member.traffic > touched / 8 for work in works) > 1
+
+
+def _is_small(launch: Launch) -> bool:
+    return launch.traffic <= TILE_BYTES and launch.work <= _MOST_UNSHARED_WORK
 
 
 def _member(
@@ -229,7 +240,7 @@ def _member(
         return None
     if extent > 1 and step >= SHORTEST_ROW_BYTES:
         grain = 1
-    elif launch.traffic <= TILE_BYTES:
+    elif _is_small(launch):
         grain = extent
     elif step > 0:  # a flattened loop, whose rows are those that other launches see
         known = [pitches[x.slot] // x.step for x in accesses if x.step > 0 and x.slot in pitches]
@@ -242,7 +253,7 @@ def _member(
         span = low + min(reach, 0), high + max(reach, 0)
         placed.append((rooms[slot][:2], Access(slot, writes, step * grain, *span, looks_up)))
     positions = -(-extent // grain) if grain < extent else 0
-    return _Member(number, positions, grain, extent, launch.traffic, placed)
+    return _Member(number, positions, grain, extent, launch.traffic, _is_small(launch), placed)
 
 
 def arrange(

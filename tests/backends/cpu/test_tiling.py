@@ -1,5 +1,7 @@
 """Launches that are reordered into tiles give the very bits that they give in order."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -93,6 +95,15 @@ def test_a_temporary_in_part_of_a_dead_ones_room_waits_for_all_of_it(phases):
     assert_array_equal(Program(plan).run([a, b], [])[0], 3 * b)
     together = [{part.launch for parts in phase for part in parts} for phase in phases]
     assert {0, 1, 2} in together
+
+
+def test_a_costly_launch_with_few_rows_is_not_left_to_one_tile(phases):
+    places = [(0, 0), (1, 0), (2, 0)]
+    large = subtraction((ROWS, COLUMNS), (COLUMNS, 1), places)
+    costly = replace(subtraction((3, COLUMNS), (COLUMNS, 1), places), work=10**9)
+    Program(Plan(3, (), (), (large, large, costly, large, large), (), ()))
+    tiled = {part.launch for phase in phases for parts in phase for part in parts}
+    assert tiled == {0, 1, 3, 4}
 
 
 def periodic(u, v):
