@@ -10,6 +10,7 @@ from lazyjit.backends.cpu import MACHINE
 PATHS = {
     "never given up": (0.88, {"tracing.effort.PAYING_ELEMENTS": 0}),
     "composites fused": (0.6, {"frontend.steps.FEWEST_FUSED": 1}),
+    "express replays": (0.5, {"tracing.dispatch.CALLS_BEFORE_EXPRESS": 1}),
     "flushed midway": (0.04, {"frontend.table.MOST_PENDING": 5}),
     "split kernels": (0.04, {"schedule.limits.LARGEST_KERNEL": 60}),
     "blocked reductions": (
