@@ -12,7 +12,7 @@ _MEASURED = re.compile(
 
 
 def steady_part(output):
-    """The lines without times, sizes and kernels' names, or the order and spacing that these decide."""
+    """The lines without times, sizes and kernels' names, or the order and spacing they decide."""
     return sorted(" ".join(_MEASURED.sub("#", line).split()) for line in output.splitlines())
 
 

@@ -177,9 +177,9 @@ def _kernel_rows(report: KernelReport) -> Iterator[_Row]:
 
 def _finding_rows(findings: list[Finding]) -> list[list[_Row]]:
     items = []
-    remedies, line = {""}, None
-    for finding in findings:
-        previous, line = line, finding.site and finding.site[1:]
+    remedies = {""}
+    lines = [finding.site[1:] if finding.site else None for finding in findings]
+    for finding, line, previous in zip(findings, lines, [None, *lines], strict=False):
         rows = [_line_row(1, finding.site)] if finding.site and line != previous else []
         depth = 2 if finding.site else 1
         facts = [f"{finding.count:,} times"] * (finding.count > 1)

@@ -1,5 +1,5 @@
 """`with lazyjit.profile() as p`: where the time goes, by phase, kernel, line and operation."""
 
-from lazyjit.profiler.profile import Profile, profile
+from lazyjit.profiler.recording import Profile, profile
 
 __all__ = ["Profile", "profile"]

@@ -1,4 +1,3 @@
-import importlib
 import json
 import os
 import subprocess
@@ -135,7 +134,7 @@ def test_an_empty_profile_prints_and_exports(tmp_path):
 
 
 def test_a_profile_is_bounded_and_says_so(monkeypatch):
-    monkeypatch.setattr(importlib.import_module("lazyjit.profiler.profile"), "MOST_EVENTS", 30)
+    monkeypatch.setattr("lazyjit.profiler.recording.MOST_EVENTS", 30)
     with pytest.warns(UserWarning, match="first 30 of"):
         profile = profiled(wave, 100)
     assert 0 < profile.by_kernel()[0].launches < 15
