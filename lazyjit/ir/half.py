@@ -1,4 +1,4 @@
-"""Conversions between the bits of a float16 and wider floats, which need no hardware support."""
+"""Conversions between the bits of a float16 and wider floats, with or without hardware support."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from math import inf, nan
 import numpy as np
 
 from lazyjit.ir.maths import floats
-from lazyjit.ir.scalar import Scalar, const, where
+from lazyjit.ir.scalar import Scalar, const, either, where
 
 _MANTISSA = 10
 _BIAS = 15
@@ -35,7 +35,8 @@ def unpack(bits: Scalar) -> Half:
     normal = where(magnitude >= _INFINITY, moved | (255 << 23), moved + ((127 - _BIAS) << 23))
     subnormal = floats.signed(magnitude.cast(np.float32) * _SMALLEST)
     single = where(magnitude < 1 << _MANTISSA, subnormal, normal) | ((wide & _SIGN) << 16)
-    return Half("bitcast", np.dtype(np.float32), (single,), bits=bits)
+    value = either(single.bitcast(np.float32), Scalar("from_half", np.dtype(np.float32), (bits,)))
+    return Half(value.op, value.dtype, value.operands, bits=bits)
 
 
 def pack(x: Scalar) -> Scalar:
@@ -50,7 +51,8 @@ def pack(x: Scalar) -> Scalar:
     # The last place of this sum is worth the smallest float16, so the addition does the rounding.
     subnormal = floats.unsigned(magnitude + _SMALLEST * 2.0**nmant)
     packed = where(floats.isnan(x), _NAN, where(magnitude < _SMALLEST_NORMAL, subnormal, normal))
-    return (packed | (floats.sign_of(x) >> floats.width(x) - 16)).cast(np.uint16)
+    half = (packed | (floats.sign_of(x) >> floats.width(x) - 16)).cast(np.uint16)
+    return either(half, Scalar("to_half", half.dtype, (x,))) if floats.is_single(x) else half
 
 
 def nextafter(a: Half, b: Half) -> Scalar:

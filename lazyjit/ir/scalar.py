@@ -60,6 +60,8 @@ EXTENSIONS = {
     "getmant": "a / 2**getexp(a); 1 for zeros and +infinity, and NaN below zero",
     "rsqrt14": "1 / sqrt(a), to 14 bits",
     "permute": "the one of the 16 floats in `detail` that the low four bits of a select",
+    "from_half": "the float32 that equals the float16 with the uint16 bits a",
+    "to_half": "the uint16 bits of the float16 nearest to the float32 a",
 }
 
 

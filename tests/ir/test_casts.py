@@ -35,6 +35,11 @@ def test_floats_round_once_to_float16(source):
     assert_none(differs(got, eager(x.astype, "f2")), x, got)
 
 
+def test_two_casts_to_float16_round_twice():
+    x = np.array([1 + 2.0**-11 + 2.0**-30])
+    assert accuracy.compiled(lambda x: x.astype("f4").astype("f2"), x).tolist() == [1]
+
+
 @pytest.mark.parametrize("source", [np.dtype("i8"), np.dtype("u8")], ids=str)
 def test_wide_integers_round_once_to_floats(source):
     x = np.array([2**62 + 2**bit + nudge for bit in (9, 38) for nudge in (-1, 0, 1)], source)

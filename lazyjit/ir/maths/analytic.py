@@ -159,13 +159,16 @@ def power(base: Complex, exponent: Complex) -> Complex:
 
 
 def whole_power(z: Complex, n: int) -> Complex:
-    """z**n for a small constant n."""
-    if n == 0:
-        return _constant(1, z)
+    """z**n for a small constant n. NumPy's order of products decides which parts become NaN."""
     if n == -1:
         return reciprocal(z)
-    product = repeated_product(z, abs(n))
-    if n > 0:
+    if 1 <= n <= 3:
+        return repeated_product(z, n)
+    product, square = _constant(1, z), z
+    for step in range(abs(n).bit_length()):
+        product = product * square if abs(n) >> step & 1 else product
+        square = square * square
+    if n >= 0:
         return product
     return choose(z == _constant(0, z), _constant(complex(nan, nan), z), _constant(1, z) / product)
 

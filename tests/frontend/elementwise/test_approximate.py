@@ -1,10 +1,13 @@
 """Every approximate ufunc keeps its bound, and is right at its special values."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.special
 
 from lazyjit.backends.cpu import target
+from lazyjit.frontend.elementwise.approximate import ELEMENTARY_ULPS
 from tests.backends.cpu.kernels import python
 from tests.frontend.elementwise import accuracy
 from tests.frontend.elementwise.accuracy import assert_none, compiled, differs, eager
@@ -22,6 +25,12 @@ def test_the_error_is_within_the_bound(case):
     got = compiled(rule.ufunc, *arrays)
     errors = accuracy.errors(rule, arrays, got)
     assert_none(errors > rule.ulps, *arrays, got, errors)
+
+
+def test_the_docs_state_every_bound():
+    page = (Path(__file__).parents[3] / "docs/accuracy.md").read_text()
+    rows = {f"| `{accuracy.label(rule)}` | {rule.ulps} |" for rule, _ in CASES.values()}
+    assert [row for row in rows if row not in page] == []
 
 
 def is_special(x):
@@ -52,6 +61,15 @@ def test_complex_zeros_infinities_and_nans_are_numpys(case):
         is_close = np.isclose(ours, theirs, rtol=1e-5, atol=1e-6, equal_nan=True)
         wrong_zero = (ours == theirs) & differs(ours, theirs)
         assert_none(~is_close | wrong_zero, *arrays, got, wanted)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("ufunc", [np.divide, np.reciprocal])
+def test_complex_division_overflows_and_underflows_as_numpys_does(ufunc, dtype):
+    arrays = accuracy.specials_and_samples([np.dtype(dtype)] * ufunc.nin, 10_000)
+    got, wanted = compiled(ufunc, *arrays), eager(ufunc, *arrays)
+    errors = accuracy.ulp_errors(got, wanted.astype(np.clongdouble))
+    assert_none(errors > ELEMENTARY_ULPS, *arrays, got, wanted)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -90,6 +108,13 @@ def test_round_numbers_come_out_exactly(dtype):
         assert_none(got != wanted, np.full(got.shape, ufunc.__name__), *arrays, got)
 
 
+@pytest.mark.parametrize("ufunc", [np.sin, np.cos, np.tan])
+def test_the_float32_nearest_to_each_multiple_of_half_pi_keeps_the_bound(ufunc):
+    x = (np.arange(100_000) * (np.pi / 2)).astype(np.float32)
+    got = compiled(ufunc, x)
+    assert_none(accuracy.ulp_errors(got, ufunc(x.astype(float))) > ELEMENTARY_ULPS, x, got)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_bounded_functions_stay_in_their_range(dtype):
     """Or else `arccos(cos(x))` and `sqrt(1 - tanh(x)**2)` would give NaN."""
@@ -126,7 +151,7 @@ def test_a_value_does_not_depend_on_its_place_in_a_vector(dtype):
 
 
 @pytest.mark.parametrize(("cpu", "register_bytes"), [("generic", 16), ("haswell", 32)])
-def test_the_real_functions_keep_their_promises_on_older_processors(cpu, register_bytes):
+def test_real_functions_and_casts_keep_their_promises_on_older_processors(cpu, register_bytes):
     """They use other formulas than AVX-512 does, and the oldest have no fused multiply-add."""
     if not target.host().is_x86 or target.host().register_bytes <= register_bytes:
         pytest.skip("this processor is no newer")
@@ -134,7 +159,8 @@ def test_the_real_functions_keep_their_promises_on_older_processors(cpu, registe
         import pytest
         from lazyjit.backends.cpu import target
         assert target.host().register_bytes == {register_bytes}
-        chosen = "not older and not complex and not float16"
-        raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", chosen, {__file__!r}]))
+        files = [{__file__!r}, "tests/ir/test_casts.py"]
+        chosen = "(approximate and not (older or complex or float16)) or (casts and float16)"
+        raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", chosen, *files]))
     """
     assert "passed" in python(source, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")

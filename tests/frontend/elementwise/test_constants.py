@@ -58,7 +58,7 @@ def test_complex_constant_powers_are_within_the_bound(dtype):
 
 def test_complex_constant_powers_have_numpys_special_values():
     z = accuracy.special_values(np.dtype(complex))
-    for exponent, got in results(np.power, z, [-4, -3, -2, -1, 0, 0.5, 1, 2, 3, 4]):
+    for exponent, got in results(np.power, z, [-4, -3, -2, -1, 0, 0.5, 1, 2, 3, 4, 5, 11]):
         wanted = eager(pow, z, exponent)
         for part in np.real, np.imag:
             is_close = np.isclose(part(got), part(wanted), equal_nan=True)

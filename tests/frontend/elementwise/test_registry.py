@@ -36,7 +36,7 @@ def test_unknown_ufuncs_and_dtypes_have_no_formula():
 
 def test_only_extended_code_uses_the_extensions():
     loops = {(rule.ufunc, loop) for rule in RULES for loop in supported_loops(rule.ufunc)}
-    routines = [formula(u, loop).routine for u, loop in loops if loop[0] == F8]
+    routines = [formula(u, loop).routine for u, loop in loops if loop[0].char in "ed"]
     routines.append(with_scalar(np.power, (F8,) * 3, -0.5).routine)
     portable = {step.op for routine in routines for step in routine.code.instructions}
     extended = {step.op for routine in routines for step in routine.extended_code.instructions}
