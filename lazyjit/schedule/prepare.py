@@ -45,14 +45,19 @@ from lazyjit.schedule.affine import (
 from lazyjit.schedule.blocks import in_blocks
 from lazyjit.schedule.patchwork import Patchwork
 from lazyjit.schedule.program import FREE, IN_MEMORY, Program, owner, size, viewed
+from lazyjit.schedule.reshapes import reshaped_inside
 
 
 def prepare(graph: Graph, machine: Machine) -> Program:
     program = Program()
-    rewriter = _Rewriter(program, Patchwork(program, graph), machine)
+    uses = Counter(operand for entry in graph.entries for operand in entry.operands)
+    uses.update(result.position for result in graph.results)
+    rewriter = _Rewriter(program, Patchwork(program, graph), uses, machine)
     numbers: Counter[type] = Counter()
     nodes: list[Node] = []
-    for program.position, (kind, op, operands, shape, dtype) in enumerate(_with_shortcuts(graph)):
+    for program.position, (kind, op, operands, shape, dtype) in enumerate(
+        _with_shortcuts(graph, uses)
+    ):
         if kind in (Data, Param):
             node = program.fresh(op, (), shape, dtype, numbers[kind])
             numbers[kind] += 1
@@ -66,10 +71,8 @@ def prepare(graph: Graph, machine: Machine) -> Program:
     return program
 
 
-def _with_shortcuts(graph: Graph) -> Iterator[Entry]:
+def _with_shortcuts(graph: Graph, uses: Counter[int]) -> Iterator[Entry]:
     """The entries, with two formulas as one where nothing else sees the value between them."""
-    uses = Counter(operand for entry in graph.entries for operand in entry.operands)
-    uses.update(result.position for result in graph.results)
     for entry in graph.entries:
         if isinstance(entry.op, Map) and len(entry.operands) == 1 == uses[entry.operands[0]]:
             inner = graph.entries[entry.operands[0]]
@@ -79,7 +82,10 @@ def _with_shortcuts(graph: Graph) -> Iterator[Entry]:
 
 
 class _Rewriter:
-    def __init__(self, program: Program, patchwork: Patchwork, machine: Machine) -> None:
+    def __init__(
+        self, program: Program, patchwork: Patchwork, uses: Counter[int], machine: Machine
+    ) -> None:
+        self.uses = uses
         self.program, self.patchwork, self.machine = program, patchwork, machine
         self.fresh, self.shared = program.fresh, program.shared
         self.view = self.patchwork.view
@@ -119,6 +125,11 @@ class _Rewriter:
                 return self.view(operands[0], index, shape)
             case Reshape():
                 (source,) = operands
+                is_computed = isinstance(source.op, Map)
+                if is_computed and (
+                    moved := reshaped_inside(self.program, source, shape, self.uses)
+                ):
+                    return moved
                 if isinstance(source.op, Data) and not is_dense(source.shape, source.op.strides):
                     source = self.copy(source)
                 operands = (self.in_memory(source, "a reshape merges its axes"),)

@@ -29,7 +29,7 @@ from lazyjit.schedule.affine import Affine, Index, dot, identity, remembered, th
 from lazyjit.schedule.group import Group, Root
 from lazyjit.schedule.nest import Axis, Nest
 from lazyjit.schedule.program import WRITES
-from lazyjit.schedule.regions import Box
+from lazyjit.schedule.regions import Box, extents
 
 
 class Layout(NamedTuple):
@@ -87,6 +87,7 @@ def describe(
     """The group's task. A destination has the shape of its root's domain, or a scatter's base."""
     entries: list[Entry] = []
     positions: dict[Node, int] = {}
+    rows_read: dict[tuple[Node, Box], int] = {}
     binding = Binding(list(destinations), {}, {})
     loaded = {node for node, _ in group.reads}
 
@@ -105,16 +106,34 @@ def describe(
             positions[node] = data(node) if node in loaded else add(unread)
         return positions[node]
 
+    def row_of(source: Node, view: IndexMap) -> tuple[View, int] | None:
+        """A view of one row in memory, without saying which: each step of a loop takes another."""
+        rows = zip(source.shape, view.steps, strict=True)
+        fixed = [extent > limits.TINY and not any(steps) for extent, steps in rows]
+        if not any(fixed) or source not in loaded:
+            return None
+        spans = zip(fixed, view.offsets, source.shape, strict=True)
+        box = tuple((at, at + 1) if is_fixed else (0, extent) for is_fixed, at, extent in spans)
+        if (source, box) not in rows_read:
+            layout = binding.sources[len(entries)] = layout_of(source).from_corner(box)
+            rows_read[source, box] = add(
+                Entry(Data, Data(layout.strides), (), extents(box), source.dtype)
+            )
+        offsets = tuple(at - start for at, (start, _) in zip(view.offsets, box, strict=True))
+        return View(IndexMap(offsets, view.steps)), rows_read[source, box]
+
     for node in reversed(group.members):
-        operands = [
-            data(operand) if isinstance(node.op, Gather) and not k else position(operand)
-            for k, operand in enumerate(node.operands)
-        ]
-        if isinstance(node.op, Param):
+        op = node.op
+        if isinstance(op, View) and (row := row_of(node.operands[0], op[0])):
+            op, *operands = row
+        else:
+            operands = [
+                data(operand) if isinstance(op, Gather) and not k else position(operand)
+                for k, operand in enumerate(node.operands)
+            ]
+        if isinstance(op, Param):
             binding.parameters[len(entries)] = node.value
-        positions[node] = add(
-            Entry(type(node.op), node.op, tuple(operands), node.shape, node.dtype)
-        )
+        positions[node] = add(Entry(type(op), op, tuple(operands), node.shape, node.dtype))
 
     streams: dict[tuple[object, ...], int] = {}
 

@@ -9,6 +9,7 @@ import lazyjit
 from lazyjit import events
 from lazyjit.ir.plan import Launch
 from lazyjit.runtime.records import Executed
+from lazyjit.schedule.lowering import lower
 
 
 def normal(*shape):
@@ -173,3 +174,18 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
     plan = planned(chain, normal(5000))
     assert len(kernels(plan)) <= 3 < len(plan.steps)
     assert {x.reason for x in plan.refusals} == {"the kernel that reads it is at the size limit"}
+
+
+def test_a_reshape_that_merges_axes_does_not_store_what_leads_to_it():
+    plan = planned(lambda x, y: np.dot((x - 0.5).ravel(), (x * y).ravel()), *normal(2, 90, 70))
+    assert max(temporaries(plan)) < 100
+
+
+def test_the_steps_of_a_row_recurrence_are_lowered_once():
+    def smooth(x):
+        for i in range(1, len(x)):
+            x[i] = 0.9 * x[i - 1] + 0.1 * x[i]
+
+    lower.cache_clear()
+    assert len(planned(smooth, normal(50, 3000)).steps) == 49
+    assert lower.cache_info().misses == 1
