@@ -8,7 +8,7 @@ from weakref import ref
 
 from cachetools import LRUCache
 
-from lazyjit.frontend.storage import Storage
+from lazyjit.frontend.storage import Storage, overlap, span
 from lazyjit.ir import nodes
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Node, Site
@@ -72,13 +72,17 @@ class Hindsight:
 
     def spare(self, candidates: Sequence[Storage], written: Sequence[Storage]) -> list[Storage]:
         """The candidates that can stay lazy. What they read of `written` is left as it is."""
-        spared = []
+        spared: list[Storage] = []
+        moved: set[Storage] = set()
         for storage in candidates:
             if self._is_temporary and self._is_temporary.get(storage.node.site):
-                read = set(post_order([storage.node]))
-                in_the_way = [other for other in written if other.data in read]
+                read = [n.value for n in post_order([storage.node]) if type(n.op) is nodes.Data]
+                # By address, since the caller's memory may have several names.
+                spans = list(map(span, read))
+                in_the_way = [s for s in written if any(overlap(span(s.base), x) for x in spans)]
                 if not any(s.exposed or s.form.size > 2 * storage.form.size for s in in_the_way):
                     spared.append(storage)
-                    for other in in_the_way:  # its new contents get new memory
-                        other.base = other.data = None
+                    moved.update(in_the_way)
+        for storage in moved:  # its new contents get new memory
+            storage.base = storage.data = None
         return spared

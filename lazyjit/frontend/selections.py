@@ -34,8 +34,9 @@ def select(array: Lazy, mask: Lazy) -> Selection:
 def coordinates(mask: Lazy) -> tuple[Selection, ...]:
     """`np.nonzero(mask)`. Programs ask for it when few are true, so it is never worked on whole."""
     mask, shape = values.copied(mask), mask.shape
-    lines = [np.broadcast_to(values.iota(n, k, len(shape)), shape) for k, n in enumerate(shape)]
-    found = tuple(Selection(line, mask) for line in lines)
+    lines = [values.iota(n, axis, len(shape)) for axis, n in enumerate(shape)]
+    grids: list[Any] = [np.broadcast_to(line, shape) for line in lines]
+    found = tuple(Selection(grid, mask) for grid in grids)
     siblings = [ref(selection) for selection in found]
     for axis, selection in enumerate(found):
         selection._kin = Kin(axis=axis, followers=siblings)
@@ -61,7 +62,10 @@ def view(selection: Selection, whole: Lazy, make: Callable[[Any], Any]) -> Selec
 def length(selection: Selection) -> int:
     kin = selection._kin
     if kin.length is None:
-        kin.length = int(boundary.peek(selection._origin[1].sum(), _UNKNOWN_LENGTH))
+        count = selection._origin[1].sum()  # it is real if tracing has given up
+        kin.length = int(
+            boundary.peek(count, _UNKNOWN_LENGTH) if isinstance(count, Lazy) else count
+        )
     return kin.length
 
 

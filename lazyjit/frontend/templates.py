@@ -72,7 +72,7 @@ class Template(NamedTuple):
 
 def _describe(items: Iterable[Any], operands: list[Node]) -> tuple[Hashable, ...]:
     """Each item's type and what tells it from others. The lazy ones' nodes are collected."""
-    described: list[Hashable] = []
+    described: list[Any] = []
     for item in items:
         kind = type(item)
         if kind is LazyArray or kind is LazyScalar:

@@ -49,7 +49,7 @@ def convolution_layer(nchw, W):
     n, c, h, w = nchw.shape
     s = nchw.strides
     win = as_strided(nchw, (n, c, h - 2, w - 2, 3, 3), s + s[2:])
-    return np.maximum(np.einsum("nchwij,ocij->nohw", win, W, optimize=True), 0)
+    return np.maximum(np.einsum("nchwij,ocij->nohw", win, W), 0)
 
 
 def rgb_to_hsv(rgb):

@@ -299,6 +299,7 @@ ODD = _lines("""
     np.array([v[0], 300], "i1")
     np.array(a.T, copy=False, order="C")
     np.zeros(-1)
+    np.mean(t, 1, where=v > 0), np.var(t, 0, where=v > 0), np.average(a[:0], ())
     y = v.reshape((1,) * 40 + (6,)); (y + y.T).sum(), a[(None,) * 33].shape
     (a[:, :1] + 1).copy("F"), np.zeros_like(t[:, None].copy("F")), t.T[:0] * 2, a[:0].copy("F")
     t[k.T, k.T, 0], t[k.T, k.T, :1], t[:1, k.T, k.T], t[k.T], t[:, k.T], t[1, k.T, None]

@@ -88,16 +88,18 @@ def test_a_loop_stops_storing_the_temporaries_that_it_drops_unread(keep, stores)
     np.testing.assert_array_equal(real(got), relax(start, keep))
 
 
-def test_a_temporary_is_stored_if_it_reads_what_is_written_in_the_callers_memory():
-    def relax_in_place(x):
+@pytest.mark.parametrize("alias", [lambda x: x, np.flip])
+def test_a_temporary_is_stored_if_it_reads_what_is_written_in_the_callers_memory(alias):
+    def relax_in_place(x, same):
         for _ in range(3):
-            step = np.sin(x)
+            step = np.sin(same)
             x -= step
             float(x.max())
         return step
 
     mine, theirs = (np.linspace(0, 1, keeping.FEWEST_SPARED) for _ in range(2))
-    np.testing.assert_array_equal(real(relax_in_place(lazyjit.lazy(mine))), relax_in_place(theirs))
+    got = relax_in_place(lazyjit.lazy(mine), lazyjit.lazy(alias(mine)))
+    np.testing.assert_array_equal(real(got), relax_in_place(theirs, alias(theirs)))
     np.testing.assert_array_equal(mine, theirs)
 
 
@@ -123,6 +125,23 @@ def test_reading_an_offset_from_a_table_leaves_writes_pending():
     with metrics.scope() as counters:
         stream(field, np.array([1, -1]))
     assert (field.tolist(), counters["Sync"]) == ([[2, 0, 1], [4, 5, 3]], 1)
+
+
+def test_the_length_of_a_masked_read_needs_only_its_count(on_numpy):
+    x = ramp()
+    first, second = x[x > 4], x[x > 1]
+    with metrics.scope() as counters:
+        assert (len(first), first.size, float(first.mean())) == (3, 3, 6)
+    assert (counters["Sync"], counters["numpy::getitem"]) == (2, 0)
+    on_numpy.eager = True
+    assert len(second) == 6
+
+
+def test_a_masked_read_is_made_real_before_its_rows_grow_wide():
+    x = ramp()
+    wide = x[x > 6][:, None] * ramp(100)
+    assert type(wide) is frontend.LazyArray
+    assert wide.tolist() == [list(range(0, 700, 7))]
 
 
 def test_a_value_that_grows_between_syncs_needs_few_graphs():

@@ -11,7 +11,7 @@ import numpy as np
 from lazyjit.frontend import boundary, checks, selections, steps, values
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import searching, views
-from lazyjit.frontend.proxies import Lazy, Selection
+from lazyjit.frontend.proxies import Selection
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array
 from lazyjit.ir import builder, reducers
@@ -34,7 +34,7 @@ def _samples(arrays: Sequence[Any], weights: Any) -> tuple[list[Any], Any, Any]:
     return given[: len(arrays)], None if weights is None else given[-1], mask
 
 
-def _tally(bins: Lazy, weights: Any, length: int, mask: Any) -> Any:
+def _tally(bins: Any, weights: Any, length: int, mask: Any) -> Any:
     """How many, or how much, each bin gets. What the mask leaves out goes to a spare one."""
     dtype = builder.INDEX if weights is None else _DOUBLE
     amounts = values.filled(1, (), dtype) if weights is None else values.cast(weights, dtype)
@@ -165,7 +165,8 @@ def _histogram2d(
 def _histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    if isinstance(sample, np.ndarray):
+    if type(sample) not in (list, tuple):
+        sample = values.as_lazy(sample)
         if sample.ndim != 2:
             raise Unsupported("the samples must be the rows of a matrix")
         width = selections.row_shape(sample) if type(sample) is Selection else sample.shape[1:]

@@ -178,7 +178,7 @@ def _linspace(
         raise Unsupported("only three or more points between real scalars or vectors are supported")
     start, stop = (values.cast(values.as_lazy(end, working), working) for end in (start, stop))
     intervals = num - 1 if endpoint else num
-    position = values.iota(*_shape(num, working), rank=rank + 1)
+    position = values.iota(_shape(num, working)[0], 0, rank + 1)
     count, width = values.cast(position, working), stop - start
     step = width / intervals
     # A step that underflows to zero would lose the whole width.

@@ -112,7 +112,7 @@ def _alike(rule: Function, a: Any, *rest: Any, **options: Any) -> Any:
 
 @_lifts(np.stack)
 def _stack(rule: Function, arrays: Any, axis: Any = 0, **options: Any) -> Any:
-    mask = common_mask(arrays) if type(arrays) in (list, tuple) else None
+    mask: Any = common_mask(arrays) if type(arrays) in (list, tuple) else None
     place = None if mask is None else _row_axes(axis, arrays[0].ndim + 1, mask)
     if place is None:
         return None

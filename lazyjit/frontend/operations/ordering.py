@@ -49,7 +49,7 @@ def _by_swapping(a: Any, b: Any) -> tuple[Any, Any]:
     return np.where(swap, b, a), np.where(swap, a, b)
 
 
-def _ranked(a: Lazy, axes: Axes, exchange: Callable[[Any, Any], tuple[Any, Any]]) -> list[Any]:
+def _ranked(a: Any, axes: Axes, exchange: Callable[[Any, Any], tuple[Any, Any]]) -> list[Any]:
     """For each rank along some axes, the array of the elements that have it."""
     rows = np.moveaxis(a, axes, range(len(axes)))
     items = [rows[place] for place in np.ndindex(rows.shape[: len(axes)])]

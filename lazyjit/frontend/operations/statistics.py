@@ -34,7 +34,7 @@ def _per(total: Any, count: Any) -> Any:
         if count <= 0:
             raise Unsupported("there are too few elements")  # NumPy gives a warning
         count = np.float64(count) if total.dtype == np.float16 else count
-    return values.decayed(values.cast(total / count, total.dtype))
+    return values.decayed(values.copied(total / count, total.dtype, total._form.order))
 
 
 def _mean_of(elements: Scope, dtype: DType, keepdims: Any) -> Any:
@@ -112,8 +112,8 @@ def _average(
     a: Array, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
 ) -> Any:
     if weights is None:
-        if returned:
-            raise Unsupported("returned= needs weights")
+        if returned or not a.size:
+            raise Unsupported("there must be elements, and returned= needs weights")
         return a.mean(axis, keepdims=keepdims)
     weights = values.as_lazy(weights)
     is_selected = a.ndim == weights.ndim == 1 and selections.common_mask([a, weights]) is not None
