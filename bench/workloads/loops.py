@@ -81,6 +81,26 @@ def _wave_2d_args(rng: Rng, scale: float) -> Args:
     return u, u.copy(), 0.5, 300
 
 
+def forward_substitution(lower: Array, b: Array) -> Array:
+    x = np.zeros_like(b)
+    for i in range(len(b)):
+        x[i] = (b[i] - lower[i, :i] @ x[:i]) / lower[i, i]
+    return x
+
+
+def _forward_substitution_args(rng: Rng, scale: float) -> Args:
+    return np.linalg.cholesky(_positive_definite(rng, 1000)), rng.random(1000)
+
+
+def forced_diffusion(u: Array, dt: float, end: float) -> Array:
+    """On a ring, with a loop that counts time and not steps."""
+    t = 0.0
+    while t < end:
+        u = u + dt * (np.roll(u, 1) - 2 * u + np.roll(u, -1) + np.sin(t))
+        t += dt
+    return u
+
+
 def matrix_polynomial(a: Array, b: Array) -> Array:
     return a @ b @ a + 0.5 * (b @ b)
 
@@ -91,7 +111,9 @@ WORKLOADS = [
     workload("scalar", crc16, lambda rng, _: (rng.integers(0, 256, 20_000, dtype=np.uint8),)),
     workload("rows", row_recurrence, lambda rng, _: (rng.random((3000, 200)), 0.9)),
     workload("rows", gaussian_elimination, lambda rng, _: (_positive_definite(rng, 250),)),
+    workload("rows", forward_substitution, _forward_substitution_args),
     workload("time", jacobi_1d, lambda rng, _: (rng.random(2000), rng.random(2000), 1000)),
     workload("time", wave_2d, _wave_2d_args),
+    workload("time", forced_diffusion, lambda rng, _: (rng.random(200), 0.002, 1.001)),
     workload("blas", matrix_polynomial, lambda rng, _: tuple(rng.random((2, 700, 700)))),
 ]

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.methods import Flags
-from lazyjit.tracing import containers, helpers
+from lazyjit.tracing import containers
 from lazyjit.tracing.session import Place, Session, Store
 from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol
 from lazyjit.tracing.tape import Entry, Variable
@@ -214,12 +214,10 @@ def _of_class(session: Session, holder: Any, name: str, after: type | None = Non
         value = session.load((id(after), (id(kind), name)), raw, session.origin(kind), code, name)
     if type(found) is property:
         getter = load(session, value, "fget")
-        is_hookable = type(getter) is FunctionType and helpers.is_users(session, getter)
         # An AttributeError inside a property falls back on `__getattr__`.
-        if not is_hookable or lookup(kind, "__getattr__") is not MISSING:
+        if getter is None or lookup(kind, "__getattr__") is not MISSING:
             return MISSING
-        getter = helpers.with_hooks(session, getter, 1)
-        return MISSING if getter is None else getter(holder)
+        return session.invoke(getter, holder)
     return MethodType(value, holder) if binds else value
 
 

@@ -151,7 +151,7 @@ def _known(
     if kind is FunctionType or is_constant(function):
         hooks.fix(function)
         return _library(hooks, function, args, kwargs, streams)
-    if type(lookup(kind, "__call__")) is FunctionType:
+    if issubclass(type(lookup(kind, "__call__")), FunctionType | Wrapper):
         method = attributes.load(hooks, kind, "__call__")
         return _known(hooks, method, (function, *args), kwargs, streams)
     return None

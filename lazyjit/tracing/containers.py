@@ -15,6 +15,7 @@ from lazyjit.frontend import LazyArray, LazyScalar
 from lazyjit.frontend.methods import Flags
 from lazyjit.tracing.session import Session, Store
 from lazyjit.tracing.symbols import Conversion, Symbol
+from lazyjit.tracing.tape import MOST_STEPS
 from lazyjit.tracing.values import (
     ATOMS,
     LAZY,
@@ -49,8 +50,11 @@ def is_bulk(session: Session, value: Any) -> bool:
     """Whether it holds too many numbers to take in one at a time."""
     if type(value) in LAZY:
         return bool(value.ndim == 1 and len(value) > _MOST_UNROLLED_ELEMENTS)
+    if type(value) is range:
+        return bool(value[MOST_STEPS:])
     is_long = type(value) in (list, tuple) and len(value) > _MOST_GUARDED_NUMBERS
-    return is_long and type(value[0]) in ATOMS and value in session.outside
+    could_replay = session.tape.replayable and value not in session.outside
+    return is_long and type(value[0]) in ATOMS and not could_replay
 
 
 def _reads_as_a_whole(session: Session, container: Any) -> None:

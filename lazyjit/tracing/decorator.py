@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar,
 
 from lazyjit import settings
 from lazyjit.tracing.dispatch import CacheInfo, Dispatcher
-from lazyjit.tracing.values import MISSING, Wrapper
+from lazyjit.tracing.values import MISSING, Bound, Wrapper
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -103,7 +103,7 @@ def _is_pickled_by_value() -> bool:
     return "cloudpickle" in sys._getframe(2).f_globals.get("__name__", "")
 
 
-class _Bound(partial[Any]):
+class _Bound(Bound):
     """A traced method of an object. Unlike Python's bound methods, it binds `explain` too."""
 
     __slots__ = ()

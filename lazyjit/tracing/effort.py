@@ -26,14 +26,14 @@ _MOST_SCALAR_OPERATIONS = 400
 # A loop of plain Python runs at a twentieth of its speed under hooks.
 _MOST_IDLE_TURNS = 20_000
 # Planning takes about 100 µs a node, so small arrays get a few seconds of it.
-_MOST_PLANNED_NODES = 40_000
+_MOST_PLANNED_NODES = 30_000
 # Tracing this many takes some seconds, which a replay has to win back.
-_MOST_OPERATIONS = 150_000
+_MOST_OPERATIONS = 80_000
 # A loop of more operations than this is cut, between its turns, into pieces. Those of a time loop
 # are all one graph, which is planned once.
 _MOST_IN_ONE_GRAPH = 20_000
 _PIECE = 2_000
-_UNLIKE_PIECES = 8  # so many different graphs mean that the rest will differ too
+_UNLIKE_PIECES = 5  # so many different graphs mean that the rest will differ too
 # The turns from which a `range` loop's length is forecast. The first few often set things up.
 _SAMPLE = slice(2, 6)
 

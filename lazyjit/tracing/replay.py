@@ -30,6 +30,7 @@ from lazyjit.tracing.tape import (
     Step,
     Tape,
     Variable,
+    is_writeable,
 )
 from lazyjit.tracing.values import ATOMS, LAZY, is_constant, is_tuple
 
@@ -81,7 +82,7 @@ def _require_placement(tape: Tape) -> tuple[list[int], list[Step]]:
 def _has_compiled_guards(tape: Tape, options: Options) -> bool:
     """Whether the CPU's runtime is loaded, and knows every input."""
     is_loaded = tape.graphs and not any(graph.cached.failure for graph in tape.graphs)
-    is_plain = all(type(a) is np.ndarray and a.flags.aligned for _, a in tape.inputs)
+    is_plain = all(type(array) is np.ndarray for _, array in tape.inputs)
     return bool(options.backend == "cpu" and is_loaded and is_plain)
 
 
@@ -206,7 +207,7 @@ def replay(session: Session, escape: Escape, result: Any, options: Options) -> S
     body = [*counting, *_actions(tape.actions, results.arrays), *ending]
     if not _has_compiled_guards(tape, options):
         return Shortcut(tape, options, tape.steps, tape.steps, body)
-    forms = [(a.dtype, a.shape, a.strides, a.flags.behaved) for _, a in tape.inputs]
+    forms = [(a.dtype, a.shape, a.strides, is_writeable(a)) for _, a in tape.inputs]
     arrays = Arrays([variable.name for variable, _ in tape.inputs], forms, apart)
     covered = set(arrays.names)
     steps = [step for step in steps if not (step.aspect and step.variable.name in covered)]

@@ -21,6 +21,7 @@ from lazyjit.tracing.values import (
     LAZY,
     MISSING,
     NUMBERS,
+    Bound,
     all_atoms,
     is_constant,
 )
@@ -30,7 +31,7 @@ _STEPS_WITHOUT_REPLAY = 200
 _FOREIGN_REMEDY = "move it out of the traced function, and pass in what it gives"
 _UNCOMPILED = settings.Pinned({"backend": "numpy"})
 _SINGLETONS = BOOLS | {type(None), type(...)}
-_BOUND_METHODS = frozenset({MethodType, BuiltinFunctionType})  # each load makes a new one
+_BOUND_METHODS = (MethodType, BuiltinFunctionType, Bound)  # each load makes a new one
 
 Place = tuple[int, Hashable]  # a holder's id, and a key or an attribute's name
 
@@ -46,6 +47,8 @@ class Store(NamedTuple):
 
 
 class Session:
+    invoke: Callable[..., Any]  # a whole call under hooks, which `Hooks` provides
+
     def __init__(self, package: str | None, may_give_up: bool) -> None:
         self.package = package  # of the traced function: its helpers are hooked wherever they are
         self.tape = Tape()
@@ -111,7 +114,7 @@ class Session:
         if place in self.stores:
             return self.stores[place].value
         raw, held = self._loaded.get(place, (MISSING, MISSING))
-        return held if raw is value or type(value) in _BOUND_METHODS else MISSING
+        return held if raw is value or issubclass(type(value), _BOUND_METHODS) else MISSING
 
     def load(self, place: Place, value: Any, parent: Variable | None, code: str, label: str) -> Any:
         """Take in a value that a replay would fetch by `code`, in which {} is the parent."""
@@ -133,7 +136,7 @@ class Session:
             self._guard(variable, value, held := self.arrive(value))
         else:
             held, (before, _) = self.arrive(value), self._loaded.get(place, (value, None))
-            if before is not value and type(value) not in _BOUND_METHODS:
+            if before is not value:
                 tape.forbid(f"another thread changed {variable.label} while it ran")
             if tape.replayable and type(value) not in ATOMS:
                 self.origins.setdefault(id(value), (variable, value))

@@ -79,6 +79,12 @@ class Input(NamedTuple):
     array: Any
 
 
+def is_writeable(array: Any) -> bool:
+    """Reading `flags.writeable` of what `broadcast_arrays` returns would give a warning."""
+    flags = array.flags
+    return bool(flags.behaved or (not flags.aligned and flags.writeable))
+
+
 def _is_ordinary(value: Any) -> bool:
     """Whether `==` identifies it, as it does not a zero, a NaN or a complex number's parts."""
     return not isinstance(value, complex | np.complexfloating) and bool(abs(value) > 0)
@@ -213,8 +219,9 @@ class Tape(Listener):
             remark = "as it is read-only or unaligned"
             self.require(f"{name}.flags.behaved", variable, True, remark, "{}.flags.behaved")
         else:
-            for aspect in ("aligned", "writeable"):
-                self.require_aspect(variable, f"{{}}.flags.{aspect}", getattr(array.flags, aspect))
+            writeable = is_writeable(array)
+            test = f"{self.literal(is_writeable)}({name}) is {writeable}"
+            self.require(test, variable, writeable, aspect="{}.flags.writeable")
 
     def array_name(self, array: Any) -> str:
         name = self._arrays.get(id(array))

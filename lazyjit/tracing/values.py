@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from enum import Enum
+from functools import partial
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -104,6 +105,12 @@ def name_of(value: Any) -> str:
         if isinstance(name, str):
             return name
     return type(value).__name__
+
+
+class Bound(partial[Any]):
+    """A traced method of an object, as hooks see it."""
+
+    __slots__ = ()
 
 
 class Wrapper:

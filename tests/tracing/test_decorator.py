@@ -340,6 +340,55 @@ def test_lambdas_on_one_line_are_told_apart(jit):
     return [repeat(f, data()) for f in (jit(lambda x: x + 1), jit(lambda x: x + 2))]
 
 
+@like_plain(Trace=1, Replay=3, Sync=4)
+def test_traced_members_of_every_kind_join_the_callers_graph(jit):
+    class Layer:
+        weight = data()
+
+        @jit
+        def __call__(self, x):
+            return self.twice(self.twice(x)) * self.scaled + self.shifted(x)
+
+        @property
+        @jit
+        def scaled(self):
+            return self.weight * 3
+
+        @classmethod
+        @jit
+        def twice(cls, x):
+            return x * 2
+
+        @staticmethod
+        @jit
+        def shifted(x):
+            return x + 1
+
+    layer = Layer()
+    return repeat(jit(lambda x: layer(layer(x)) - 1), data())
+
+
+def test_coverage_sees_the_branches_that_ran(tmp_path):
+    coverage = pytest.importorskip("coverage")
+    path = tmp_path / "covered.py"
+    path.write_text("def f(x, k):\n    if k > 0:\n        return x * k\n    return x\n")
+    f = lazyjit.trace(load(path).f, backend="numpy")
+    measurement = coverage.Coverage(data_file=None, include=[str(path)], config_file=False)
+    with measurement.collect():
+        repeat(f, data(), 2)
+    assert sorted(measurement.get_data().lines(str(path))) == [2, 3]
+    assert f.cache_info().hits == 3
+
+
+def test_inspect_knows_what_kind_of_function_it_is():
+    async def later(x, k=1):
+        return x * k
+
+    assert inspect.iscoroutinefunction(lazyjit.trace(later))
+    assert inspect.isgeneratorfunction(lazyjit.trace(lambda: (yield)))
+    assert inspect.getfullargspec(named).args == ["x", "k"]
+
+
 def test_a_notebook_cell_is_hooked(monkeypatch, tmp_path):
     monkeypatch.setenv("LAZYJIT_BACKEND", "numpy")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))

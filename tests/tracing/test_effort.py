@@ -150,7 +150,7 @@ def by_rows(u, steps):
     [
         (in_time, 300, {"Replay": 3, "UncachedCompile": 1}),
         (in_time, 900, {"EagerCall": 4, "Sync": 3}),
-        (by_rows, 300, {"EagerCall": 4, "UncachedCompile": 11}),
+        (by_rows, 300, {"EagerCall": 4, "UncachedCompile": 8}),
     ],
 )
 def test_a_long_loop_is_planned_in_equal_pieces_or_given_up_early(loop, steps, counts):
