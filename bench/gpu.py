@@ -82,14 +82,14 @@ def _until(deadline: float) -> Iterator[None]:
     def expire(*_: Any) -> None:
         raise TimeoutError("it did not compile in the time allowed")
 
-    if time.time() >= deadline:
+    if (left := deadline - time.time()) <= 0:
         expire()
     signal.signal(signal.SIGALRM, expire)
-    signal.alarm(1 + int(deadline - time.time()))
+    signal.setitimer(signal.ITIMER_REAL, left, 1)  # again each second, in case it is swallowed
     try:
         yield
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _outputs(engine: OnGpu, written: list[int]) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from contextlib import nullcontext
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -56,7 +57,8 @@ def _ported(fn: Function, **replacements: Any) -> Function:
     def unchanged(definition: ast.FunctionDef) -> ast.AST:
         return definition
 
-    return port(fn, fn.__globals__ | replacements, unchanged)
+    # Under the original's name, Dynamo would look for the replacements in that module.
+    return port(fn, fn.__globals__ | replacements | {"__name__": "ported"}, unchanged)
 
 
 def _lazyjit(fn: Function, args: Args) -> OnGpu:
@@ -91,9 +93,19 @@ def _torch(fn: Function, args: Args) -> OnGpu:
     device = torch.device("cuda" if has_gpu else "cpu")
     compiled = torch.compile(torch.compiler.wrap_numpy(_ported(fn, ndtr=ndtr)), dynamic=False)
 
+    # The device as a context places the arrays that the function makes, but some releases of
+    # Dynamo cannot trace NumPy under it.
+    contexts = [nullcontext(), device]
+
     def call(*resident: Any) -> Any:
-        with device:  # for the arrays that the function makes
-            return compiled(*resident)
+        try:
+            with contexts[-1]:
+                return compiled(*resident)
+        except torch._dynamo.exc.TorchRuntimeError:
+            if contexts.pop() is not device:
+                raise
+        torch.compiler.reset()
+        return call(*resident)
 
     wait = torch.cuda.synchronize if has_gpu else torch.cpu.synchronize
     return _resident(

@@ -1,4 +1,4 @@
-"""Compile generated source with `numba.cuda`, for a named architecture. This needs no GPU."""
+"""Compile generated source with `numba.cuda`, for a named architecture."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from lazyjit.backends.cuda.writer import Source
 Capability = tuple[int, int]
 
 if not hasattr(np, "row_stack"):  # NumPy 2.5 removed it, and numba-cuda 0.30 names it on import
-    vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+    vars(np)["row_stack"] = np.vstack
     try:
         import_module("numba.cuda.np.arrayobj")
     finally:
@@ -27,6 +27,8 @@ if not hasattr(np, "row_stack"):  # NumPy 2.5 removed it, and numba-cuda 0.30 na
 
 # Stated, so that NUMBA_OPT and NUMBA_CUDA_DEBUGINFO, which adds checks, do not change kernels.
 _OPTIONS = {"debug": False, "opt": True, "fastmath": False}
+# Unless it is told that one block on a multiprocessor will do, ptxas spills to fit another.
+_BOUNDS = (BLOCK, 1)
 
 _linker = Linker(
     {
@@ -46,7 +48,11 @@ def ptx(source: Source, parameters: Sequence[Parameter], capability: Capability)
         for p in parameters
     )
     code: str = cuda.compile_ptx(
-        _linker.link(source), types.void(*arguments), cc=capability, launch_bounds=BLOCK, **_OPTIONS
+        _linker.link(source),
+        types.void(*arguments),
+        cc=capability,
+        launch_bounds=_BOUNDS,
+        **_OPTIONS,
     )[0]
     return code
 

@@ -106,7 +106,10 @@ class _Renderer:
         """The loop in which threads stride over the points."""
         writer, outer = self.writer, _Scope()
         *hoisted, innermost = self.kernel.levels
-        self.statements(hoisted[0] if hoisted else (), [outer])
+        constant = hoisted[0] if hoisted else ()
+        # Many loads are better repeated from the cache than held in registers throughout.
+        repeats = len(survey.find(loops.Load, constant)) > EARLY_LOADS and not self.kernel.ordered
+        self.statements(() if repeats else constant, [outer])
         if self.form.team:
             writer.line("lane, lanes = index(cuda.threadIdx.y), index(cuda.blockDim.y)")
             writer.line("pitch = index(cuda.blockDim.x)")
@@ -124,6 +127,7 @@ class _Renderer:
         writer.line(f"end = {'index(points * segments)' if self.segmented else 'points'}")
         body = [*chain(*hoisted[1:]), *innermost]
         with writer.block("while first < end"):
+            self.statements(constant if repeats else (), [outer])
             scopes = [self.point(outer, offset) for offset in offsets]
             self.statements(_loads_first(body), scopes, together=self.form.team)
             writer.line(f"first = index(first + {len(offsets)} * stride)")

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from importlib.metadata import distributions
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -22,6 +23,13 @@ _compiled = {}
 def ptxas():
     wheels = (d for d in distributions() if d.name.startswith("nvidia-cuda-nvcc"))
     return next(file.locate() for wheel in wheels for file in wheel.files if file.stem == "ptxas")
+
+
+@pytest.fixture(autouse=True)
+def _a_current_device(monkeypatch):
+    """Numba asks it for the architecture of each device function that a kernel calls."""
+    device = SimpleNamespace(compute_capability=(8, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
 
 
 def for_both_architectures(kernel, form):
@@ -51,6 +59,7 @@ def test_every_kernel_of_a_workload_assembles_without_spills(workload, ptxas, tm
         source.write_text(ptx)
         command = [ptxas, "-v", f"-arch={architecture}", source, "-o", tmp_path / "kernel.cubin"]
         report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        print(architecture, *re.findall(r"Used \d+ registers", report))
         assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
 
 

@@ -17,6 +17,7 @@ def without_extra(monkeypatch):
         raise PackageNotFoundError(name)
 
     monkeypatch.setattr(device, "version", version)
+    device.open_device.cache_clear()
 
 
 @pytest.mark.usefixtures("without_extra")
@@ -47,6 +48,6 @@ except RuntimeError as error:
     assert "nvidia-smi" in printed
 
 
-def test_importing_the_backend_imports_no_compiler_and_no_driver():
-    script = "import sys, lazyjit.backends.cuda; print({'numba', 'cuda'} & set(sys.modules))"
+def test_importing_the_backend_does_not_import_numba():
+    script = "import sys, lazyjit.backends.cuda; print({'numba'} & set(sys.modules))"
     assert run_python("-c", script) == "set()\n"

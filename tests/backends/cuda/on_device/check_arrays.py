@@ -78,6 +78,11 @@ def test_a_write_to_a_strided_host_array_leaves_its_gaps_alone():
     assert_array_equal(memory, want)
 
 
+def test_an_unaligned_host_array_is_aligned_on_the_device():
+    x = np.zeros(8 * LENGTH + 1, np.uint8)[1:].view(np.float64)
+    assert_array_equal(add_to(x, numbers()), numbers())
+
+
 def test_device_memory_is_reused():
     add(numbers(), numbers(1))
     gc.collect()
@@ -151,6 +156,9 @@ def test_a_device_array_may_be_transposed():
 def test_a_read_only_device_array_is_not_written():
     x = Exporter(numbers())
     x.__cuda_array_interface__["data"] = x.memory.address, True
+    for _ in range(3):
+        assert_array_equal(to_host(add(x, numbers(1))), numbers() + numbers(1))
+        add_to(Exporter(numbers()), numbers(1))
     with pytest.raises(ValueError, match="read-only"):
         add_to(x, numbers(1))
     assert_array_equal(to_host(x), numbers())
