@@ -66,9 +66,10 @@ def is_random(value: Any) -> bool:
 
 
 def is_computed(kind: type, name: str) -> bool:
-    """Whether assigning to the attribute runs a descriptor other than a slot."""
+    """Whether assigning to the attribute runs a descriptor other than a Python class's slot."""
     found = lookup(kind, name)
-    return _is_data_descriptor(found) and type(found) is not MemberDescriptorType
+    is_slot = type(found) is MemberDescriptorType and "__slots__" in vars(found.__objclass__)
+    return _is_data_descriptor(found) and not is_slot
 
 
 def _home(holder: Any, name: str) -> Place:
@@ -174,6 +175,8 @@ def _of_instance(session: Session, holder: Any, name: str) -> Any:
         with suppress(AttributeError):
             return load(session, holder, name)
         return MISSING
+    if _is_data_descriptor(found) and not hasattr(type(found), "__get__"):
+        return MISSING  # a validator, which leaves reading to the object's own dict
     if not _is_data_descriptor(found):
         own = _namespace(holder)
         if name in own or _is_waiting(session, holder, name):
@@ -224,8 +227,11 @@ def _of_class(session: Session, holder: Any, name: str, after: type | None = Non
 def has_attribute(session: Session, holder: Any, name: str) -> Any:
     """Whether an ordinary object has an attribute, or MISSING if only running code can tell."""
     kind = type(holder)
-    if kind in STAND_INS or kind in ATOMS or kind in CONTAINERS:
-        return hasattr(containers.real_type(holder), name)
+    if kind in ATOMS or kind in CONTAINERS:
+        return hasattr(holder, name)
+    if kind in STAND_INS:
+        real = containers.real_type(holder)
+        return MISSING if real is np.memmap else lookup(real, name) is not MISSING
     found = lookup(kind, name)
     if not is_ordinary(kind) or lookup(kind, "__getattr__") is not MISSING:
         return MISSING

@@ -210,7 +210,7 @@ def _library(
         if stand_in and standins.fits(stand_in, len(args), tuple(kwargs)):
             result = stand_in(hooks, *args, **kwargs)
             if result is not MISSING:
-                return _done(result if table is standins.CALLS else Stream(iter(result)))
+                return _done(result if table is standins.CALLS else _stream(result, function, args))
     is_numeric = is_math or function in _NUMERIC or type(function) is np.ufunc
     if not _runs_callbacks(function):
         if is_numeric and args and not kwargs and SCALARS.issuperset(map(type, args)):
@@ -227,6 +227,11 @@ def _library(
         name = name_of(args[0] if name_of(function) == "__call__" else function)
         frontend.note_fallback(name, "it has no compiled form")
     return None
+
+
+def _stream(items: Any, function: Any, args: Arguments) -> Stream:
+    is_view = getattr(function, "__objclass__", None) is dict
+    return Stream(iter(items), function.__get__(args[0]) if is_view else None)
 
 
 def _is_ufunc_method(function: Any) -> bool:
@@ -307,7 +312,7 @@ def _instance(hooks: Hooks, kind: type, args: Arguments, kwargs: Keywords) -> An
         return MISSING
     new: Any = kind.__new__
     init = lookup(kind, "__init__")
-    if is_tuple(kind) and new.__module__.startswith("namedtuple_") and init is object.__init__:
+    if is_tuple(kind) and str(new.__module__).startswith("namedtuple_") and init is object.__init__:
         if kind.__dictoffset__:
             return MISSING
         defaults = attributes.load(hooks, attributes.load(hooks, kind, "__new__"), "__defaults__")

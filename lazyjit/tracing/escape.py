@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 # Each hand-over looks at this many of the newest objects, which is where a loop's garbage is.
 _RECENT = 16
 _TRACKED = CONTAINERS - {tuple} | {FunctionType, CellType, MethodType, BuiltinFunctionType}
-_WRAPPED = {Conversion: "scalar", Flags: "_array", super: "__self__"}  # each holds one value
+_WRAPPED = {
+    Conversion: "scalar",
+    Flags: "_array",
+    Stream: "view",
+    super: "__self__",
+}  # each holds one value
 
 
 class Outside:
@@ -100,7 +105,7 @@ class Escape:
         while stack:
             value = stack.pop()
             kind = type(value)
-            if kind in ATOMS or kind is Symbol or kind is Stream or id(value) in seen:
+            if kind in ATOMS or kind is Symbol or id(value) in seen:
                 continue
             seen.add(id(value))
             if kind in LAZY:
@@ -133,7 +138,7 @@ class Escape:
         elif kind is ArrayMethod:
             real = getattr(self.real(value.array), value.name)
         elif kind is Stream:
-            real = _real_items(self._session, value.items)
+            real = value.view() if value.view else _real_items(self._session, value.items)
         elif is_tuple(kind) and value not in self._session.outside:
             items = [self.real(item) for item in value]
             if any(new is not old for new, old in zip(items, value, strict=True)):

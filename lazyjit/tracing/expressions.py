@@ -19,7 +19,7 @@ GLOBALS = "_lazyjit_globals"
 # Calls that use up their first argument, and calls that iterate over all of theirs as they are
 # iterated themselves. An iterator in such a place cannot outlive the trace, so it may stay hooked.
 _DRAINS = {"all", "any", "dict", "extend", "list", "max", "min", "prod", "sorted", "sum", "tuple"}
-_ADAPTERS = {"chain", "combinations", "enumerate", "map", "pairwise", "product", "reversed", "zip"}
+_ADAPTERS = {"chain", "combinations", "enumerate", "map", "pairwise", "product", "zip"}
 # pandas and numexpr look up the names in a string among their caller's variables.
 _FRAME_READERS = {"eval", "evaluate", "query"}
 

@@ -43,6 +43,7 @@ class Stream(NamedTuple):
     """An iterator that runs hooks, made for a loop or a call that is about to use it up."""
 
     items: Iterator[Any]
+    view: Any = None  # the method of a dict that would have given them, for any other user
 
 
 class ArrayMethod(NamedTuple):

@@ -69,6 +69,16 @@ def test_a_method_of_an_array_is_a_builtin(jit):
 
 
 @like_plain
+def test_a_value_does_not_have_the_attributes_of_its_class(jit):
+    @jit
+    def f(x, k):
+        values = x * 2, x.sum(), k, [k], "text"
+        return values, [hasattr(v, name) for v in values for name in ("__call__", "__name__")]
+
+    return repeat(f, data(), 2.0)
+
+
+@like_plain
 def test_numbers_of_other_kinds(jit):
     f = jit(lambda x, k: (x[:3] * k, x + 1))
     others = [

@@ -436,6 +436,36 @@ def test_classes_with_operators_and_hooks_of_their_own(jit):
 
 
 @like_plain
+def test_a_descriptor_that_only_validates(jit):
+    class Positive:
+        def __set__(self, owner, value):
+            vars(owner)["mass"] = np.abs(value)
+
+    class Body:
+        mass = Positive()
+
+    @jit
+    def f(x, body):
+        body.mass = -x
+        return body.mass * 2
+
+    return repeat(f, data(), Body())
+
+
+@like_plain
+def test_a_view_of_a_dict_stays_one_whatever_it_is_given_to(jit):
+    def product(values):
+        return len(values), [*values], [*values]
+
+    @jit
+    def f(x):
+        table = {"a": x * 2, "b": x + 1}
+        return list(reversed(table.items())), list(product(table.values()))
+
+    return repeat(f, data())
+
+
+@like_plain
 def test_memory_reached_without_an_array(jit):
     @jit
     def f(x, raw):
