@@ -81,6 +81,7 @@ class Recorder:
         self.checked: set[Hashable] = set()  # what the pending checks test, lest one be repeated
         # The least and greatest elements of data, by its node's serial, while nothing is written.
         self.ranges: dict[tuple[int, Form], tuple[int, int]] = {}
+        self.masked_rows = (-1, 0)  # the serial of the last data reduced under masks, and how often
         self.proxies: WeakValueDictionary[int, Lazy] = WeakValueDictionary()
         self.exposed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
         self.constants: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()

@@ -129,6 +129,10 @@ COMPILED = _lines("""
     np.linalg.pinv(a), np.linalg.qr(p), np.linalg.svd(a, compute_uv=False), np.lexsort((v, w))
     np.linalg.multi_dot([v, a.T, s, b]), np.linalg.multi_dot([a, b.T, s])
     y = s * 1; y @= s; y
+    np.dot(a, v, w[:5]), np.einsum("ij->i", a, dtype="c16"), np.einsum(t, [..., 1], v, [1], [...])
+    np.einsum(a, [30, 1], b, [2, 1]), np.kron(a.T, s), np.kron(v, a[:, 1:]), np.kron(a, v[0])
+    np.cross(p.T, p, 0, 1, 0), np.linalg.outer(v, w), np.linalg.tensordot(t, s, axes=(1, 0))
+    t.T[..., None, :] @ big[:4, :2], np.vecdot(t.T, v[:4]), np.kron(a.T, v[:, None])
     np.median(t.T, 1), np.median(t.T, (0, 2), keepdims=True), np.median(t[None].T, (1, 2))
     np.add.reduceat(v, [0, 2]), np.maximum.reduceat(a, k[0] & 3, 1), np.resize(v, (2, 7))
     np.choose(k % 3, [a, v, 1]), k.choose(t, mode="wrap"), np.choose(k, [1, 2], mode="clip")

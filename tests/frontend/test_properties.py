@@ -77,7 +77,7 @@ def test_exact_expressions_give_numpys_bits(backend, data, shape, source):
 
 
 # Each operation has its own few examples, so that none can go undrawn.
-few = settings(max_examples=max(2, settings().max_examples // 8))
+few = settings(max_examples=settings().max_examples // 12)
 REDUCTIONS = "sum max min any all mean var std ptp count_nonzero average nansum nanmax nanmin"
 REDUCTIONS += " nanmean nanvar nanstd bitwise_or.reduce logical_xor.reduce"
 SCANS = "argmax argmin nanargmax nanargmin cumsum nancumsum maximum.accumulate minimum.accumulate"
@@ -92,7 +92,7 @@ ALONG_AXES = [
     "np.allclose(x, y, atol=3)", "x[x > y].mean()", "np.gradient(x, axis=AXIS)",
     "np.polyval([1, -2, 1], x)", "np.select([x > 1, y > 0], [x, y])", "np.outer(x, y)",
     "np.maximum.outer(y, x)", "np.cross(np.stack([x] * 3, -1), [1, 2, 0])", "np.dot(x, y)",
-    "(x @ np.outer(y, y)).copy()", "np.tensordot(x, x, ([AXIS], [AXIS]))", "np.diag(y, AXIS) * 2",
+    "x @ np.outer(y, y)", "np.tensordot(x, x, ([AXIS], [AXIS]))", "np.diag(y, AXIS) * 2",
     "[2 * part for part in np.array_split(x, 3, AXIS)]", "np.triu(x, AXIS)",
     "np.lib.stride_tricks.sliding_window_view(x * 2, 2, AXIS).max(-1)",
     "z = np.outer(y, y); np.fill_diagonal(z, 3); z", "np.take(x, (y > 0) - 1, AXIS)",

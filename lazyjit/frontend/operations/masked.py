@@ -11,16 +11,22 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from lazyjit.frontend import selections, values
+from lazyjit.frontend import selections, steps, values
 from lazyjit.frontend.forms import Unsupported
 
 # Their rules are extended below, so they must be registered first.
 from lazyjit.frontend.operations import products, rearrangement, statistics, ufuncs  # noqa: F401
 from lazyjit.frontend.proxies import Lazy, Selection
+from lazyjit.frontend.recording import current
 from lazyjit.frontend.selections import WIDEST_NEW_ROW, common_mask, is_workable, row_shape
 from lazyjit.frontend.table import OPERATIONS, Function, operation
 from lazyjit.frontend.values import Array
+from lazyjit.ir import nodes
 from lazyjit.ir.scalar import BOOL
+
+# Past this many masks of one table, they keep few rows each, and rows this wide are worth skipping.
+MOST_FUSED_GROUPS = 4
+NARROWEST_SKIPPED = 64
 
 
 @operation(np.nonzero, "nonzero")
@@ -96,6 +102,36 @@ def _along_rows(rule: Function, a: Any, axis: Any = None, *rest: Any, **options:
     whole, mask = a._origin
     axes = _row_axes(axis, a.ndim, mask)
     return None if axes is None else Selection(rule(whole, axes, **options), mask)
+
+
+def _of_rows(a: np.ndarray, mask: np.ndarray, name: str) -> Any:
+    rows = a.take(np.flatnonzero(mask), 0)
+    if not len(rows) and name != "sum":  # NumPy's result, without its warning
+        return getattr(a[:1], name)(0) * np.nan
+    return getattr(rows, name)(0)
+
+
+def _one_group_of_many(
+    name: str, _: Function, a: Any, axis: Any = None, *rest: Any, **options: Any
+) -> Any:
+    """As in `for k in labels: x[y == k].mean(0)`, where a kernel would read all rows each time."""
+    if rest or options or type(axis) is not int or axis or not is_workable(a):
+        return None
+    whole, mask = a._origin
+    node, recorder = values.contents(whole), current.recorder
+    if mask.ndim > 1 or prod(row_shape(a)) < NARROWEST_SKIPPED or a.dtype.kind == "c":
+        return None
+    if type(node.op) is not nodes.Data or not whole._form.c_contiguous:
+        return None
+    serial, count = recorder.masked_rows
+    recorder.masked_rows = node.serial, (count := count + 1 if serial == node.serial else 1)
+    if count <= MOST_FUSED_GROUPS:
+        return None
+    return steps.step(steps.invocation(_of_rows, name=name), [whole, mask], row_shape(a))
+
+
+for _name in ("sum", "mean", "var", "std"):
+    _lifts(_name, getattr(np, _name))(partial(_one_group_of_many, _name))
 
 
 @_lifts(np.linalg.norm)

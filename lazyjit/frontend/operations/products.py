@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import string
 from collections.abc import Hashable, Sequence
 from math import prod
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import forms, values
+from lazyjit.frontend import boundary, forms, values
 from lazyjit.frontend.forms import Axes, Unsupported
 from lazyjit.frontend.operations import reductions, views
-from lazyjit.frontend.table import operation
+from lazyjit.frontend.table import operation, with_out
 from lazyjit.frontend.values import Array
 from lazyjit.ir import builder
 
@@ -26,6 +27,7 @@ MOST_FUSED_DEPTH = 8
 MOST_FUSED_AREA = 64
 # A lone product of this few terms takes less time than a library call does.
 MOST_FUSED_TERMS = 1 << 14
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def matmul_step(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
@@ -54,7 +56,11 @@ def _contract(a: Any, b: Any, axes: Axes) -> Any:
     batch, inner = [k for k in shared if k not in axes], [k for k in shared if k in axes]
     rows, columns = ([k for k in every if x.shape[k] > 1 and k not in shared] for x in (a, b))
     m, n, depth = (prod(x.shape[k] for k in ks) for x, ks in ((a, rows), (b, columns), (a, inner)))
-    if _fuses(m, n, depth, is_batched=bool(batch)) or a.dtype.kind not in "fc" or not (a.size and b.size):
+    if (
+        _fuses(m, n, depth, is_batched=bool(batch))
+        or a.dtype.kind not in "fc"
+        or not (a.size and b.size)
+    ):
         return _summed(a * b, axes)
     extents = [a.shape[k] for k in batch]
     left = _leading(a, batch + rows + inner).reshape(*extents, m, depth)
@@ -90,8 +96,11 @@ def _aligned(a: Any, own: Labels, labels: Labels) -> Any:
     return views.sliced(a, tuple((None,) if label in own else None for label in labels))
 
 
-def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: str = "C") -> Any:
-    """The product of labelled arrays, summed over the labels that the result lacks."""
+def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: Axes | None) -> Any:
+    """The product of labelled arrays, summed over the labels that the result lacks.
+
+    With no `order`, its memory order follows the operands'.
+    """
     labels = list(dict.fromkeys([*result, *(label for _, own in terms for label in own)]))
     dtype = np.result_type(*(a.dtype for a, _ in terms))
     working = np.dtype(np.float32) if dtype == np.float16 else dtype
@@ -117,8 +126,8 @@ def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: str = 
         factors[i] = _contract(factors[i], factors[j], closed(pair))
         del factors[j]
     total = views.sliced(views.viewable(factors[0]), (...,) + (0,) * len(summed))
-    axes = [k for k in natural if k < len(result)] if order == "K" else range(len(result))
-    return values.decayed(values.copied(total, dtype, tuple(axes)))
+    order = order or tuple(k for k in natural if k < len(result))
+    return values.decayed(values.copied(total, dtype, order))
 
 
 def _tensordot(a: Any, b: Any, left: Axes, right: Axes) -> Any:
@@ -126,7 +135,7 @@ def _tensordot(a: Any, b: Any, left: Axes, right: Axes) -> Any:
         raise ValueError("the summed axes differ in length")
     own = [left[right.index(k)] if k in right else a.ndim + k for k in range(b.ndim)]
     free = [k for k in (*range(a.ndim), *own) if k not in left]
-    return _einstein([(a, range(a.ndim)), (b, own)], free)
+    return _einstein([(a, range(a.ndim)), (b, own)], free, forms.c_order(len(free)))
 
 
 def batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
@@ -137,7 +146,11 @@ def batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
         raise ValueError("the summed axes differ in length")
     batches = a.ndim - len(left), b.ndim - len(right)
     terms = [(a, [*range(-batches[0], 0), *left]), (b, [*range(-batches[1], 0), *right])]
-    return _einstein(terms, [*range(-max(batches), 0), *result])
+    stacks = [(x.strides[:n], x.shape[:n]) for x, n in zip((a, b), batches, strict=True)]
+    shape = forms.broadcast(*(own for _, own in stacks))
+    order = forms.memory_order(shape, [forms.stretched(*stack, shape) for stack in stacks])
+    labels = [*range(-len(shape), 0), *result]
+    return _einstein(terms, labels, order + forms.c_order(len(labels))[len(shape) :])
 
 
 @operation(np.matmul, np.linalg.matmul, out=True)
@@ -152,7 +165,11 @@ def _vecdot(a: Array, b: Array, /) -> Any:
 
 
 @operation(np.dot, "dot")
-def _dot(a: Array, b: Array) -> Any:
+def _dot(a: Array, b: Array, out: Any = None) -> Any:
+    if out is not None:
+        if not values.target(out)._form.c_contiguous:
+            raise ValueError("out= must be C-ordered")
+        return with_out(_dot)(a, b, out=out)
     if not (a.ndim and b.ndim):
         return a * b
     return _tensordot(a, b, (a.ndim - 1,), (max(b.ndim - 2, 0),))
@@ -170,7 +187,7 @@ def _vdot(a: Array, b: Array, /) -> Any:
     return _tensordot(a.conj(), b, forms.c_order(a.ndim), forms.c_order(b.ndim))
 
 
-@operation(np.tensordot)
+@operation(np.tensordot, np.linalg.tensordot)
 def _tensordot_rule(a: Array, b: Array, axes: Any = 2) -> Any:
     axes = views.plain(axes)
     left, right = axes if isinstance(axes, tuple) else (range(-axes, 0), range(axes))
@@ -185,10 +202,18 @@ def _outer(a: Array, b: Array) -> Any:
     return a.ravel()[:, np.newaxis] * b.ravel()
 
 
+@operation(np.linalg.outer)
+def _outer_of_vectors(a: Array, b: Array, /) -> Any:
+    if a.ndim != 1 or b.ndim != 1:
+        raise ValueError("the operands must be vectors")
+    return _outer(a, b)
+
+
 @operation(np.kron)
 def _kron(a: Array, b: Array) -> Any:
-    if a.ndim != b.ndim or not a.ndim or not (a._form.c_contiguous and b._form.c_contiguous):
-        raise Unsupported("the operands must be C-ordered arrays of one rank")
+    if not (a.ndim and b.ndim):
+        return a * b
+    a, b = (views.sliced(x, (None,) * (max(a.ndim, b.ndim) - x.ndim)) for x in (a, b))
     even = range(0, 2 * a.ndim, 2)
     blocks = np.expand_dims(a, tuple(k + 1 for k in even)) * np.expand_dims(b, tuple(even))
     return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
@@ -201,13 +226,30 @@ def _labels(subscripts: str, rank: int) -> list[Hashable]:
     return [*head, *range(len(head + tail) - rank if dots else 0, 0), *tail]
 
 
+def _spelled(*items: Any) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and the operands, from operands that each have a list of labels."""
+
+    def word(labels: Any) -> str:
+        return "".join("..." if x is ... else _LETTERS[values.integer(x)] for x in labels)
+
+    if len(items) < 2 or any(x is not ... and x < 0 for labels in items[1::2] for x in labels):
+        raise ValueError("each operand needs labels, which are not negative")
+    output = f"->{word(items[-1])}" if len(items) % 2 else ""
+    return ",".join(map(word, items[1::2])) + output, items[:-1:2]
+
+
 @operation(np.einsum, out=True)
-def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
-    """Subscripts given as a string."""
+def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False) -> Any:
+    """With `optimize`, the result's memory order may not be NumPy's."""
     if type(subscripts) is not str:
-        raise Unsupported("the subscripts must be a string")
+        subscripts, operands = _spelled(subscripts, *operands)
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    arrays = map(values.as_lazy, operands)
+    arrays = list(map(values.as_lazy, operands))
+    if dtype is not None:
+        dtype = boundary.supported(dtype)
+        if not all(np.can_cast(a.dtype, dtype) for a in arrays):
+            raise TypeError("the cast is not allowed")
+        arrays = [values.cast(a, dtype) for a in arrays]
     terms = [(a, _labels(s, a.ndim)) for a, s in zip(arrays, inputs.split(","), strict=True)]
     given = [label for _, own in terms for label in own]
     if not arrow:
@@ -220,15 +262,23 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
         if len(result) < len(given) or not result:
             raise Unsupported("a writeable diagonal is not supported")
         return _aligned(views.viewable(operands[0]), given, result)
-    return _einstein(terms, result, "K")
+    return _einstein(terms, result, None)
 
 
-@operation(np.cross, np.linalg.cross)
-def _cross(a: Array, b: Array, *, axis: Any = -1) -> Any:
+@operation(np.linalg.cross)
+def _cross_along(a: Array, b: Array, /, *, axis: Any = -1) -> Any:
+    return _cross(a, b, axis=axis)
+
+
+@operation(np.cross)
+def _cross(
+    a: Array, b: Array, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+) -> Any:
     """Vectors of three components."""
-    u, v = (_components(x, axis) for x in (a, b))
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    u, v = _components(a, axisa), _components(b, axisb)
     turns = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return np.moveaxis(np.stack(turns, -1).copy(), -1, axis)
+    return np.moveaxis(np.stack(turns, -1).copy(), -1, axisc)
 
 
 def _components(a: Any, axis: Any) -> Any:
