@@ -133,7 +133,7 @@ class _Fuser:
             return
         if reason is not None:
             self.refusals.append(Refusal(node.serial, reason))
-        group, index = self.home(node, uses) or self.new_home(node)
+        group, index = self.stage(node, uses) or self.home(node, uses) or self.new_home(node)
         group.roots.append(Root(node, index))
         self.homes[node] = group
         group.piecewise |= self.is_piecewise(node)
@@ -148,6 +148,8 @@ class _Fuser:
             if size(node.operands[1]):
                 for operand in node.operands[1:]:
                     self.use(group, Use(operand, index[: len(operand.shape)]))
+        elif node in group.staged:
+            self.inline(node, group, {index: 1.0})
         else:
             self.inline(node, group, uses.pop(group, {}) | {index: 1.0})
         self.load(node, uses)
@@ -170,6 +172,25 @@ class _Fuser:
             group.closed = True
             return group, ()
         return group, roots.in_new_nest(group.nest, node)
+
+    def stage(self, node: Node, uses: dict[Group, Shares]) -> tuple[Group, Index] | None:
+        """The node's first reader, if that sums down the columns of the rows that the node sums."""
+        if not self.machine.loops_in_lanes or not uses or isinstance(node.op, IN_MEMORY):
+            return None
+        group = max(uses, key=attrgetter("number"))
+        if not group.serial_columns or self.estimates[node].footprint <= limits.TINY * size(node):
+            return None
+        if node in self.needed_by or node in self.writers or node in self.overwrites:
+            return None
+        if group.number < max(self.fence, self.deadline(node)):
+            return None
+        before, read = list(group.nest.axes), list(uses[group])
+        index = roots.as_read(group, node, read) is None and roots.staged(group, node, read)
+        if index and self.fits(node, group, index, []):
+            group.staged[node] = group.nest.scope(index)
+            return group, index
+        group.nest = Nest(before)
+        return None
 
     def home(self, node: Node, uses: dict[Group, Shares]) -> tuple[Group, Index] | None:
         """An existing group that can store the node, and the index at which it does."""

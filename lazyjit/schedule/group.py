@@ -44,6 +44,7 @@ class Group:
     roots: list[Root] = field(default_factory=list)
     members: dict[Node, tuple[int, ...]] = field(default_factory=dict)  # with the axes they reduce
     reads: list[tuple[Node, Index | None]] = field(default_factory=list)  # None: anywhere
+    staged: dict[Node, int] = field(default_factory=dict)  # stored in this loop, for a later one
     size: int = 0
     closed: bool = False  # a scatter or a library call, which shares with no other root
     piecewise: bool = False  # its edges are likely to be peeled

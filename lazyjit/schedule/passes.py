@@ -106,11 +106,15 @@ class _Arranger:
         earlier: dict[int, Pass] = {}  # the pass that first computed each step
         for number in range(last + 2):
             items += [k for k in own if ready[k] == number]
-            for axis, loop in rounds.get(number, {}).items():
+            # A loop over a block's rows may store what a loop over its columns loads.
+            for axis, loop in sorted(rounds.get(number, {}).items(), key=self.is_unblocked):
                 below = [k for k in inner_stores if self.paths[scopes[k]][depth] == axis]
                 self.fill(loop, below if number == last else [], earlier, recalled)
                 items.append(loop)
         return items + [k for k in stores if scopes[k] == scope]
+
+    def is_unblocked(self, loop: tuple[int, Pass]) -> bool:
+        return self.loops.nest[loop[0]].block is None
 
     def fill(
         self, loop: Pass, stores: list[int], earlier: dict[int, Pass], known: set[int]

@@ -141,9 +141,11 @@ class _Placer:
     def reusable(self, group: Group, root: Root) -> Layout | None:
         """The root's target, or a temporary that the group reads for the last time."""
         node, index = root
+        if node in group.staged:
+            return None
         options = [layout] if (layout := self.in_target(node)) else []
         for read, _ in group.reads:
-            if (read.shape, read.dtype) == (node.shape, node.dtype):
+            if (read.shape, read.dtype) == (node.shape, node.dtype) and read not in group.staged:
                 memory = self.layout(read).memory
                 if memory >= self.inputs:
                     options.append(Layout(memory, dense_strides(node.shape)))

@@ -78,6 +78,28 @@ def as_read(group: Group, node: Node, indices: Sequence[Index]) -> Index | None:
     return _completed(nest, node.shape, loops)
 
 
+def staged(group: Group, node: Node, indices: Sequence[Index]) -> Index | None:
+    """An index at which to store a block of rows just before the block's columns read it.
+
+    So the two products of `x.T @ f(x @ w)` fetch `x` once.
+    """
+    nest, looped = group.nest, _looped_dimensions(node)
+    if len(looped) != 1 or _blocked_dimension(node) is not None or isinstance(node.op, Scan):
+        return None
+    loops = [index[looped[0]].plain_axis for index in indices]
+    if None in loops or len(blocks := {nest[k].block for k in loops if k is not None}) != 1:
+        return None
+    block, extent = blocks.pop(), node.shape[looped[0]]
+    if block is None or nest[block[0]].parent != TOP:
+        return None
+    if any(nest[k].extent != extent for k in loops if k is not None):
+        return None
+    for index in indices:
+        if any(nest.uses_loop(place.terms) for k, place in enumerate(index) if k != looped[0]):
+            return None
+    return _completed(nest, node.shape, {looped[0]: nest.accumulating(block[0], extent, block)})
+
+
 def beside(group: Group, node: Node, machine: Machine) -> Index | None:
     """An index at which to store a node that the group does not read, on loops that it has."""
     nest, shape = group.nest, domain(node)

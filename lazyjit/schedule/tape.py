@@ -68,6 +68,7 @@ class _Recorder:
         self.task, self.nest = task, nest
         self.extents = nest.extents
         self.reduced = dict(task.reduced)
+        self.staged = {position: (axis, data) for position, axis, data in task.staged}
         self.steps: dict[Step, int] = {}
 
     def run(self, starts: Sequence[int]) -> list[Step]:
@@ -123,7 +124,13 @@ class _Recorder:
     def leading(self, position: int, index: Index) -> Need:
         return position, index[: len(self.task.entries[position].shape)]
 
+    def is_fetched(self, position: int, index: Index) -> bool:
+        """Whether an earlier loop of the kernel has stored this value."""
+        return position in self.staged and self.staged[position][0] not in axes_of(index)
+
     def reads(self, position: int, index: Index) -> list[Need]:
+        if self.is_fetched(position, index):
+            return [(self.staged[position][1], index)]
         _, op, operands, _, _ = self.task.entries[position]
         match op:
             case Map():
@@ -161,6 +168,8 @@ class _Recorder:
         return tuple((number, k) for k in range(len(step.dtypes)))
 
     def evaluate(self, position: int, index: Index, operands: list[Parts]) -> Parts:
+        if self.is_fetched(position, index):
+            return operands[0]
         entry = self.task.entries[position]
         dtypes = part_types(entry.dtype)
         match entry.op:

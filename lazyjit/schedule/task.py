@@ -71,6 +71,7 @@ class Task(NamedTuple):
     reduced: tuple[tuple[int, tuple[int, ...]], ...]  # each reduction, and its axes
     writes: tuple[Write, ...]
     needs_unrolling: bool
+    staged: tuple[tuple[int, int, int], ...] = ()  # an entry, its loop, and its data elsewhere
 
 
 class Binding(NamedTuple):
@@ -87,6 +88,7 @@ def describe(
     """The group's task. A destination has the shape of its root's domain, or a scatter's base."""
     entries: list[Entry] = []
     positions: dict[Node, int] = {}
+    staged: list[tuple[int, int, int]] = []
     rows_read: dict[tuple[Node, Box], int] = {}
     binding = Binding(list(destinations), {}, {})
     loaded = {node for node, _ in group.reads}
@@ -110,7 +112,7 @@ def describe(
         """A view of one row in memory, without saying which: each step of a loop takes another."""
         rows = zip(source.shape, view.steps, strict=True)
         fixed = [extent > limits.TINY and not any(steps) for extent, steps in rows]
-        if not any(fixed) or source not in loaded:
+        if not any(fixed) or source not in loaded or source in group.staged:
             return None
         spans = zip(fixed, view.offsets, source.shape, strict=True)
         box = tuple((at, at + 1) if is_fixed else (0, extent) for is_fixed, at, extent in spans)
@@ -131,6 +133,8 @@ def describe(
                 data(operand) if isinstance(op, Gather) and not k else position(operand)
                 for k, operand in enumerate(node.operands)
             ]
+        if node in group.staged:
+            staged.append((len(entries) + 1, group.staged[node], data(node)))
         if isinstance(op, Param):
             binding.parameters[len(entries)] = node.value
         positions[node] = add(Entry(type(op), op, tuple(operands), node.shape, node.dtype))
@@ -155,7 +159,14 @@ def describe(
 
     writes = tuple(starmap(write, enumerate(group.roots)))
     reduced = tuple((positions[node], axes) for node, axes in group.members.items() if axes)
-    task = Task(tuple(entries), tuple(group.nest.axes), reduced, writes, group.needs_unrolling)
+    task = Task(
+        tuple(entries),
+        tuple(group.nest.axes),
+        reduced,
+        writes,
+        group.needs_unrolling,
+        tuple(staged),
+    )
     return task, binding
 
 

@@ -121,6 +121,16 @@ class RandomGraph:
         total = self.reduce(x)
         return apply(np.subtract, x, builder.view(total, builder.identity(total.shape), x.shape))
 
+    def gradient(self, x):
+        """A sum down the columns, weighted by a function of each row's sum."""
+        if len(x.shape) < 2:
+            return x
+        add = reducers.of_ufunc(np.add, INT)
+        rows = builder.reduce(add, (x,), (len(x.shape) - 1,))
+        self.values += [rows, self.costly(rows)]
+        weights = builder.view(self.random.choice(self.values[-2:]), builder.identity(rows.shape), x.shape)
+        return builder.reduce(add, (apply(np.multiply, x, weights),), (0,))
+
     def scan(self, x):
         return builder.scan(reducers.of_ufunc(np.add, INT), x, self.random.randrange(len(x.shape)))
 
@@ -169,7 +179,7 @@ class RandomGraph:
         self.versions = {x: x for x in self.values[:2]}
         kinds = [self.combine] * 3 + [self.write, self.reduce, self.concat] * 2
         kinds += [self.costly, self.spread, self.stencil, self.position, self.normalise, self.scan]
-        kinds += [self.reshape, self.gather, self.call, self.update, self.scatter]
+        kinds += [self.reshape, self.gather, self.call, self.update, self.scatter, self.gradient]
         kinds = self.random.sample(kinds, self.random.randint(3, len(kinds)))
         for _ in range(operations):
             self.values.append(self.random.choice(kinds)(self.recent()))

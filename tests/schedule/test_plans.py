@@ -189,3 +189,12 @@ def test_the_steps_of_a_row_recurrence_are_lowered_once():
     lower.cache_clear()
     assert len(planned(smooth, normal(50, 3000)).steps) == 49
     assert lower.cache_info().misses == 1
+
+
+def test_both_products_of_a_gradient_share_a_pass_over_the_rows():
+    def gradient(x, w, y):
+        z = x @ w
+        return x.T @ (np.tanh(z) - y), (z * z).mean()
+
+    plan = planned(gradient, normal(5000, 60), normal(60), normal(5000))
+    assert passes_over(plan, 5000 * 60) == 1
