@@ -88,7 +88,8 @@ def check(name: str, got: Any, want: Any) -> None:
 def _check_values(name: str, got: Any, want: Any) -> None:
     """A peer need only match the result's values, or the arguments' if there is no result."""
     got, want = (leaves(result) or leaves(args) for result, args in (got, want))
-    check(name, got, [w.astype(g.dtype) for g, w in zip(got, want, strict=True)])
+    # In NumPy's dtype, and so to its precision: Numba widens float32 to meet a Python float.
+    check(name, [g.astype(w.dtype) for g, w in zip(got, want, strict=True)], want)
 
 
 @contextmanager

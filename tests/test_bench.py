@@ -47,6 +47,15 @@ def test_a_wrong_peer_gets_no_time_and_a_wrong_lazyjit_raises(monkeypatch):
         measure.measure(workload, ["lazyjit"])
 
 
+def test_a_peer_may_compute_more_precisely_than_numpy(monkeypatch):
+    def in_float64(fn, args):
+        return measure.ENGINES["numpy"](fn, tuple(a.astype(np.float64) for a in args))
+
+    monkeypatch.setattr(measure, "ROUNDS", 1)
+    monkeypatch.setitem(measure.ENGINES, "njit", in_float64)
+    assert measure.measure(BY_NAME["bias_gelu"], ["lazyjit", "njit"], 0.02).faults == {}
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no interval timer")
 def test_a_peer_that_compiles_for_too_long_is_stopped(monkeypatch):
     def endless(fn, args):
