@@ -107,10 +107,10 @@ def with_out(rule: Function) -> Function:
     def writing(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         if len(args) == count and out is None:
             args, out = args[:-1], args[-1]
-        result = rule(*args, **kwargs)
         if out is None:
-            return result
+            return rule(*args, **kwargs)
         array = values.target(out[0] if type(out) is tuple and len(out) == 1 else out)
+        result = rule(*args, **kwargs)
         if (array.shape, array.dtype) != (result.shape, result.dtype):
             raise Unsupported("out= has another shape or dtype than the result")
         values.write(array, result)

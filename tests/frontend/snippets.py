@@ -343,7 +343,7 @@ ODD = _lines("""
     np.copyto(k, a); k
     a.shape = (a.size,); a * 2
     y = a * 2; z = y[0]; y.shape = (5, 6, 1); y += 1; y, z
-    y = v * 2; y.resize(8); y
+    y = v * 2; y.resize(8, refcheck=False); y
     a.flags.writeable = False; a += 1; a
     a.flat[3] = 1; a.put(0, 2); a * 2
     v.view("u1")[:] = 0; v + 1
