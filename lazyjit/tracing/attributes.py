@@ -121,6 +121,8 @@ def attribute(session: Session, holder: Any, name: str) -> Any:
         value = getattr(holder.value, name)
     elif kind is Symbol or kind is Conversion:
         value = getattr(containers.plain(session, holder), name)
+    elif kind in CONTAINERS and name.startswith("__") and name != "__class__":
+        value = MISSING  # a special method would take the container away unseen
     elif kind in ATOMS or kind in CONTAINERS or kind in LIMITS or kind in (slice, np.ufunc):
         value = getattr(holder, name)
     elif kind is super:

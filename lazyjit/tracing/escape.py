@@ -137,6 +137,10 @@ class Escape:
             real = self.real(value._array).flags
         elif kind is ArrayMethod:
             real = getattr(self.real(value.array), value.name)
+        elif kind in (MethodType, BuiltinFunctionType) and value not in self._session.outside:
+            if (owner := self.real(value.__self__)) is not value.__self__:  # a tuple was rebuilt
+                is_python = kind is MethodType
+                real = kind(value.__func__, owner) if is_python else getattr(owner, value.__name__)
         elif kind is Stream:
             real = value.view() if value.view else _real_items(self._session, value.items)
         elif is_tuple(kind) and value not in self._session.outside:

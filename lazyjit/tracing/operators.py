@@ -12,7 +12,7 @@ from lazyjit.frontend import LazyScalar
 from lazyjit.tracing import containers
 from lazyjit.tracing.containers import plain
 from lazyjit.tracing.session import Session
-from lazyjit.tracing.symbols import SCALARS, Conversion, Symbol, derive
+from lazyjit.tracing.symbols import SCALARS, Conversion, Symbol, derive, read
 from lazyjit.tracing.values import (
     ATOMS,
     BOOLS,
@@ -79,7 +79,7 @@ def _apply(session: Session, op: Operator, function: Callable[..., Any], *operan
         session.effort.scalars += type(result) is LazyScalar
         return result
     if Conversion in kinds:
-        return _apply(session, op, function, *(_read(operand) for operand in operands))
+        return _apply(session, op, function, *map(read, operands))
     if not session.is_over:
         result = _on_data(session, op, function, operands)
         if result is not MISSING:
@@ -87,10 +87,6 @@ def _apply(session: Session, op: Operator, function: Callable[..., Any], *operan
         containers.count_left_to_numpy(op.ufunc, *operands)
     names = " and ".join(containers.real_type(operand).__name__ for operand in operands)
     return session.foreign(function, f"it applies {op.syntax.strip('{} ')} to {names}", *operands)
-
-
-def _read(value: Any) -> Any:
-    return value.read() if type(value) is Conversion else value
 
 
 def _on_data(

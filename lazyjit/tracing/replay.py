@@ -11,6 +11,7 @@ from lazyjit import metrics
 from lazyjit.frontend import LazyScalar
 from lazyjit.frontend.storage import overlap, span
 from lazyjit.settings import Options
+from lazyjit.tracing.attributes import is_ordinary
 from lazyjit.tracing.escape import Escape, fields
 from lazyjit.tracing.express import Arrays, EagerExpress, ReplayExpress
 from lazyjit.tracing.session import Session
@@ -102,6 +103,18 @@ def _require_distinct_holders(session: Session) -> None:
         tape.require_that(f"len({{{identities}}}) == {len(alike)}", BODY, remark)
 
 
+def _require_distinct_namespaces(session: Session) -> None:
+    """Nor must a dict and an object that have an assigned name in common come to be one."""
+    names = {name for _, name in session.stores if type(name) is str}
+    found = session.origins.values()
+    dicts = [(v, d) for v, d in found if type(d) is dict and not names.isdisjoint(d)]
+    for variable, value in found if dicts else ():
+        if type(value).__dictoffset__ and is_ordinary(type(value)) and names & vars(value).keys():
+            for other in (other for other, table in dicts if table is not vars(value)):
+                test = f"{variable.name}.__dict__ is not {other.name}"
+                session.tape.require_that(test, other, f"is vars({variable.label}) now")
+
+
 class _Unbuildable(Exception):
     pass
 
@@ -112,6 +125,7 @@ class _Results:
     def __init__(self, session: Session, escape: Escape) -> None:
         self._session, self._tape, self._escape = session, session.tape, escape
         self._names: dict[int, str | None] = {}
+        self._seen: list[Any] = []  # so that their ids stay their own
         self.arrays: list[str] = []
         self.lines: list[str] = []
 
@@ -125,6 +139,7 @@ class _Results:
             return known[0].name
         if id(value) not in self._names:
             self._names[id(value)] = None
+            self._seen.append(value)
             built = self._build(value)
             name = self._names[id(value)] = f"b{len(self.lines)}"
             self.lines.append(f"{name} = {built}")
@@ -197,6 +212,7 @@ def replay(session: Session, escape: Escape, result: Any, options: Options) -> S
         tape.forbid(f"it returns or stores {what}", "use arrays, numbers and plain containers")
         return None
     _require_distinct_holders(session)
+    _require_distinct_namespaces(session)
     steps = list(tape.steps)
     apart, overlapping = _require_placement(tape)
     if not tape.replayable:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import frontend, settings
-from lazyjit.frontend import Recorder
+from lazyjit.frontend import LazyScalar, Recorder
 from lazyjit.frontend.proxies import pinned
 from lazyjit.tracing.effort import Effort
 from lazyjit.tracing.escape import Escape, Outside
-from lazyjit.tracing.symbols import STAND_INS, Symbol
+from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol
 from lazyjit.tracing.tape import MOST_STEPS, Obstacle, Tape, Variable
 from lazyjit.tracing.values import (
     ATOMS,
@@ -30,6 +30,7 @@ from lazyjit.tracing.values import (
 _STEPS_WITHOUT_REPLAY = 200
 _FOREIGN_REMEDY = "move it out of the traced function, and pass in what it gives"
 _UNCOMPILED = settings.Pinned({"backend": "numpy"})
+_IMMUTABLE_STAND_INS = frozenset({Conversion, LazyScalar, Symbol})
 _SINGLETONS = BOOLS | {type(None), type(...)}
 _BOUND_METHODS = (MethodType, BuiltinFunctionType, Bound)  # each load makes a new one
 
@@ -64,6 +65,7 @@ class Session:
         self.origins: dict[int, tuple[Variable, Any]] = {}
         self._loaded: dict[Place, tuple[Any, Any]] = {}
         self._adopted: dict[int, Any] = {}  # overlaps are found among the proxies that are alive
+        self._has_shown = False  # whether a waiting store holds something that can change
         self._lent: list[Any] = []  # the arrays of the latest hand-over
 
     def origin(self, value: Any) -> Variable | None:
@@ -190,6 +192,11 @@ class Session:
         self.recorder.settle()
         self.tape.has_effects = True
         self.stores[place] = store
+        kind = type(store.value)
+        if kind not in ATOMS and kind not in _IMMUTABLE_STAND_INS and not self._has_shown:
+            # Later writes to it are as good as visible, so no error may be put off past them.
+            self._has_shown = True
+            self.recorder.guarded += 1
 
     def hand_over(self, values: Sequence[Any], reason: str) -> Sequence[Any]:
         """Real values for foreign code, which may then use all that it can reach."""
@@ -225,6 +232,8 @@ class Session:
         escape.patch()
         for table in (self.stores, self.grown, self.bound, self._loaded, self._adopted):
             table.clear()
+        self.recorder.guarded -= self._has_shown
+        self._has_shown = False
         for store, real in stores:
             if real is not store.shown:
                 store.put(real)

@@ -22,7 +22,7 @@ import numpy as np
 from lazyjit.frontend import LazyScalar
 from lazyjit.tracing import attributes, containers, operators
 from lazyjit.tracing.containers import concrete, iterate, opened, plain, real_type
-from lazyjit.tracing.symbols import SCALARS, STAND_INS, Conversion, derive
+from lazyjit.tracing.symbols import SCALARS, STAND_INS, Conversion, derive, read
 from lazyjit.tracing.values import (
     ATOMS,
     CONTAINERS,
@@ -149,6 +149,7 @@ def _dict(hooks: Hooks, source: Any = (), /, **more: Any) -> Any:
 
 def _fold(hooks: Hooks, builtin: Any, name: str, items: Iterator[Any], total: Any) -> Any:
     """Python's own sum of floats is compensated, so numbers alone are left to it."""
+    items, total = map(read, items), read(total)
     numbers = [total]
     for item in items:
         numbers.append(item)
@@ -337,7 +338,9 @@ def _ndindex(hooks: Hooks, *shape: Any) -> Any:
 
 def _combine(tool: Any, hooks: Hooks, /, *args: Any, **counts: Any) -> Any:
     """The itertools whose arguments are iterables and counts."""
-    given = [concrete(hooks, a) if real_type(a) is int else iterate(hooks, a) for a in args]
+    sources = 1 if tool in (itertools.combinations, itertools.permutations) else len(args)
+    given = [iterate(hooks, source) for source in args[:sources]]
+    given += [concrete(hooks, count) for count in args[sources:]]
     return tool(*given, **{name: concrete(hooks, count) for name, count in counts.items()})
 
 

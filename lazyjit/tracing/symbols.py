@@ -68,6 +68,10 @@ class Conversion:
         return self.convert(self.scalar)
 
 
+def read(value: Any) -> Any:
+    return value.read() if type(value) is Conversion else value
+
+
 SCALARS = NUMBERS | {Symbol}
 STAND_INS = LAZY | {Symbol, Conversion}
 

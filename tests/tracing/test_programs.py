@@ -179,6 +179,31 @@ def test_effects_before_an_error_stay_and_later_ones_never_happen(jit):
 
 
 @like_plain
+def test_what_was_stored_is_not_changed_after_the_line_that_fails(jit):
+    @jit
+    def f(x, index, state):
+        state.out, state.log = out, log = x * 0, []
+        picked = x[index]
+        out += 1
+        log.append(1)
+        return picked
+
+    state = SimpleNamespace()
+    return [(attempt(f, data(), np.array([i]), state), dict(vars(state))) for i in (0, 1, N)]
+
+
+@like_plain
+def test_counts_of_itertools_and_sums_of_floats(jit):
+    @jit
+    def f(x, count):
+        parts = [x[0] * 1e100, x[1] + 0, x[0] * -1e100]
+        pairs = [a - b for a, b in itertools.combinations(parts, count)]
+        return pairs, list(itertools.permutations(parts, None)), sum([float(p) for p in parts])
+
+    return repeat(f, data(), np.int64(2))
+
+
+@like_plain
 def test_a_helpers_error_reaches_the_callers_handler(jit):
     def pick(x, index):
         return x[index] * 2

@@ -465,6 +465,33 @@ def test_a_view_of_a_dict_stays_one_whatever_it_is_given_to(jit):
     return repeat(f, data())
 
 
+@like_plain(Trace=1, Replay=3)
+def test_several_slices_are_returned_apart(jit):
+    return repeat(jit(lambda x: (x * 2, slice(0, 3), slice(4, 7))), data())
+
+
+@like_plain
+def test_methods_of_a_tuple_made_inside_get_real_items(jit):
+    Pair = collections.namedtuple("Pair", "a b")
+
+    @jit
+    def f(x, t):
+        return tuple(Pair(x * 2, t)._replace(b=3)), Pair(x + 1, t)._asdict(), (x * 3, t).__getitem__
+
+    return [(pair, table, get(0), get(1)) for pair, table, get in repeat(f, data(), 2.0)]
+
+
+@like_plain
+def test_a_dict_that_comes_to_be_an_objects_own(jit):
+    @jit
+    def f(x, state, table):
+        state.y = x * 2
+        return table["y"] + 1
+
+    state = SimpleNamespace(y=0.0)
+    return [f(data(seed=s), state, t) for s, t in enumerate([{"y": 1.0}] * 2 + [vars(state)] * 2)]
+
+
 @like_plain
 def test_memory_reached_without_an_array(jit):
     @jit
