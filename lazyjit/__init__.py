@@ -4,6 +4,8 @@ import gc as _gc
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+import numpy as _numpy  # noqa: F401  (threadpoolctl finds our threads by NumPy's library)
+
 from lazyjit import metrics
 from lazyjit.backends import threads as _threads  # noqa: F401  (registers with threadpoolctl)
 from lazyjit.settings import describe_options, get_option, options, set_option

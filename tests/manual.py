@@ -1,7 +1,8 @@
 """The examples in the README and the docs. `python -m tests.manual PAGE` renews a page's output.
 
-A page's `python` blocks are one script. A `text output` block holds what the block before it
-prints. A fence of `py` holds a fragment that is not meant to run.
+A page's `python` blocks are one script, but one with a `__main__` guard, which other processes
+import, stands alone. A `text output` block holds what the block before it prints. A fence of `py`
+holds a fragment that is not meant to run.
 """
 
 import os
@@ -30,9 +31,17 @@ def python_blocks(page):
 def run(page):
     """Each example of the page, with what it prints."""
     found = examples(page)
+    alone = [example for example in found if "__main__" in example["code"]]
+    scripts = [[example for example in found if example not in alone], *([one] for one in alone)]
+    pairs = [pair for script in scripts for pair in _run_together(script)]
+    return sorted(pairs, key=lambda pair: pair[0].start())
+
+
+def _run_together(found):
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "example.py")
-        script.write_text("print(end='\\f')\n".join(python_blocks(page)), encoding="utf-8")
+        source = "print(end='\\f')\n".join(example["code"] for example in found)
+        script.write_text(source, encoding="utf-8")
         environment = dict(os.environ)
         if any(example["output"] is not None for example in found):
             environment["LAZYJIT_CACHE_DIR"] = ""  # the output tells of compiles
