@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +13,15 @@ from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-de
 
 from lazyjit.frontend import boundary, elementwise, forms
 from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Reader, Unsupported
-from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic
+from lazyjit.frontend.proxies import (
+    Lazy,
+    LazyArray,
+    LazyScalar,
+    Selection,
+    Symbolic,
+    pinned,
+    satisfies,
+)
 from lazyjit.frontend.recording import current
 from lazyjit.ir import builder, casts, nodes
 from lazyjit.ir.formula import Formula
@@ -72,6 +80,8 @@ def as_lazy(value: Any, dtype: DType | None = None) -> Any:
         return value
     if type(value) in SCALARS or isinstance(value, Symbolic):
         number = value.value if isinstance(value, Symbolic) else value
+        if dtype is None and type(number) is int and not satisfies(value, _fits_int64):
+            number = value = pinned(value)  # its size decides its dtype
         return fresh(param(value, boundary.supported(np.asarray(number, dtype).dtype)))
     if type(value) in boundary.ARRAY_TYPES:
         proxy = _proxy_of(value)
@@ -81,11 +91,27 @@ def as_lazy(value: Any, dtype: DType | None = None) -> Any:
     if _is_literal(value):
         return boundary.constant(np.array(value, dtype))
     items = [as_lazy(item, dtype) for item in value]
+    for item in value if dtype is not None else ():
+        vet_conversion(item, dtype)
     dtype = dtype or reduce(np.promote_types, [item.dtype for item in items])
     if len({item.shape for item in items}) > 1:
         raise ValueError("the items have different shapes")
     rows = [builder.reshape(node_of(cast(item, dtype)), (1, *item.shape)) for item in items]
     return fresh(builder.concat(rows, 0))
+
+
+def _fits_int64(number: int) -> bool:
+    return -(2**63) <= number < 2**63
+
+
+def vet_conversion(value: Any, dtype: Any) -> None:
+    """NumPy refuses to store a float scalar as a signed integer that cannot hold it."""
+    if type(value) is LazyScalar and value.dtype.kind == "f" and dtype.kind == "i":
+        current.recorder.check(node_of(value), partial(_store_as, dtype))
+
+
+def _store_as(dtype: DType, value: Any) -> None:
+    np.empty(1, dtype)[0] = value
 
 
 def _is_literal(items: Sequence[Any]) -> bool:

@@ -303,6 +303,10 @@ ODD = _lines("""
     np.array([v[0], 300], "i1")
     np.array(a.T, copy=False, order="C")
     np.zeros(-1)
+    k[0, 0] = n.real.sum(); k
+    k[0] = n.real[4].max(); k
+    k[m] = n.real.sum() > 0; a[0, 0] = b.real.max() / 2; a, k
+    np.array([n.real[0, 0], 1], int)
     np.mean(t, 1, where=v > 0), np.var(t, 0, where=v > 0), np.average(a[:0], ())
     y = v.reshape((1,) * 40 + (6,)); (y + y.T).sum(), a[(None,) * 33].shape
     (a[:, :1] + 1).copy("F"), np.zeros_like(t[:, None].copy("F")), t.T[:0] * 2, a[:0].copy("F")

@@ -124,3 +124,14 @@ def test_another_librarys_ufunc_is_called_only_on_the_users_data():
     noting = np.frompyfunc(lambda a, b: seen.append((a, b)) or b, 2, 1)
     noting.reduce(lazyjit.lazy(np.array([5, 7])))
     assert seen == [(5, 7)]
+
+
+def test_a_replay_follows_the_dtype_that_a_python_integers_size_decides():
+    fill = lazyjit.trace(lambda x, n: np.full(x.shape, n))
+    results = [fill(np.ones(2), n) for n in (2**63, 5, 6, 2**63 + 1)]
+    assert [(r.dtype.kind, int(r[0])) for r in results] == [
+        ("u", 2**63),
+        ("i", 5),
+        ("i", 6),
+        ("u", 2**63 + 1),
+    ]

@@ -217,6 +217,7 @@ def assignable(value: Any, dtype: DType, rank: int) -> Any:
         cell = np.empty((), dtype)
         cell[()] = value
         return values.as_lazy(cell[()])
+    values.vet_conversion(value, dtype)
     array = values.as_lazy(value, dtype)
     if type(array) is LazyScalar and dtype.kind == "i" and array.dtype.kind in "iu":
         (low, high), limits = checks.bounds(array), np.iinfo(dtype)
