@@ -57,8 +57,9 @@ def _ported(fn: Function, **replacements: Any) -> Function:
     def unchanged(definition: ast.FunctionDef) -> ast.AST:
         return definition
 
-    # Under the original's name, Dynamo would look for the replacements in that module.
-    return port(fn, fn.__globals__ | replacements | {"__name__": "ported"}, unchanged)
+    scope = fn.__globals__ | replacements
+    del scope["__name__"]  # or Dynamo would look for the replacements in that module
+    return port(fn, scope, unchanged)
 
 
 def _lazyjit(fn: Function, args: Args) -> OnGpu:

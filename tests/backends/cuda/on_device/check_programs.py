@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 
 import lazyjit
-from bench.agreement import differences
+from bench.agreement import differences, leaves
+from bench.engines.gpu import ENGINES
 from bench.workloads import everyday
 from lazyjit import runtime
 from tests.fuzz.check import first_difference, report
@@ -35,6 +34,16 @@ def test_a_workload_matches_numpy(workload, device):
     assert not lazyjit.metrics.executed_fallback_ops()
 
 
+@pytest.mark.parametrize("workload", everyday.WORKLOADS, ids=lambda workload: workload.name)
+def test_a_workload_matches_numpy_on_device_arrays(workload, device):
+    theirs = smaller(workload, device)
+    (run, observe), _, download = ENGINES["lazyjit"](workload.fn, smaller(workload, device))
+    for _ in range(1 if device.simulated else 3):  # the later ones may be replays
+        got, want = download(observe(run())), (workload.fn(*theirs), theirs)
+        assert list(differences(leaves(got), leaves(want))) == []
+    assert not lazyjit.metrics.executed_fallback_ops()
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_graph_matches_the_reference(seed):
     outcomes = []
@@ -47,8 +56,8 @@ def test_a_random_graph_matches_the_reference(seed):
         np.testing.assert_array_equal(got, want, strict=True)
 
 
-@settings(max_examples=20, phases=[Phase.generate])
-@given(st.integers(0, 2**32).map(generate))
-def test_a_random_function_gives_numpys_bits(program):
+@pytest.mark.parametrize("seed", range(20))
+def test_a_random_function_gives_numpys_bits(seed):
+    program = generate(seed)
     difference = first_difference(program)
     assert difference is None, report(program, difference)
