@@ -59,7 +59,7 @@ class Map(NamedTuple):
 class View(NamedTuple):
     """The operand, read through an index map."""
 
-    index: IndexMap
+    index: IndexMap  # type: ignore[assignment]
 
 
 class Reshape(NamedTuple):
@@ -139,7 +139,8 @@ class Node(NamedTuple):
     site: Site | None
     value: Any = None
 
-    if not TYPE_CHECKING:  # a type checker would take these for fields
+    # A type checker would take these for fields.
+    if not TYPE_CHECKING:  # type: ignore[misc]
         __hash__ = object.__hash__
         __eq__ = object.__eq__
         __ne__ = object.__ne__

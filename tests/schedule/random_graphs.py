@@ -128,7 +128,9 @@ class RandomGraph:
         add = reducers.of_ufunc(np.add, INT)
         rows = builder.reduce(add, (x,), (len(x.shape) - 1,))
         self.values += [rows, self.costly(rows)]
-        weights = builder.view(self.random.choice(self.values[-2:]), builder.identity(rows.shape), x.shape)
+        weights = builder.view(
+            self.random.choice(self.values[-2:]), builder.identity(rows.shape), x.shape
+        )
         return builder.reduce(add, (apply(np.multiply, x, weights),), (0,))
 
     def scan(self, x):
