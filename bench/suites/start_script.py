@@ -12,7 +12,7 @@ def attention_entropy(scores: np.ndarray) -> float:
     return float(-(weights * np.log(weights)).sum(axis=-1).mean())
 
 
-scores = np.sin(np.arange(250_000.0)).reshape(500, 500)
+scores = np.tile(np.sin(np.arange(250_000.0)).reshape(500, 500), (int(sys.argv[2]), 1))
 if sys.argv[1] == "lazyjit":
     import lazyjit
 
