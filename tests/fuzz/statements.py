@@ -150,7 +150,9 @@ class Statements(Expressions):
 
     def _caught_error(self):
         x, index = self.variable(), self.indices(9)
-        attempt = [self._write(), f"log.append({x}[{index} * {INTEGER}])", self._write()]
+        use = self.choose("log.append({})", "unused = {}").format(f"{x}[{index} * {INTEGER}]")
+        writes = [self._write() for _ in range(self.choose(0, 1, 2))]
+        attempt = [*writes[:1], use, *writes[1:]]
         return f"{_block('try:', attempt)}\n{_block('except IndexError:', ['log.append(None)'])}"
 
     _EFFECTS = (
