@@ -154,9 +154,17 @@ def integers(value: Any) -> tuple[int, ...]:
     return tuple(map(integer, value)) if is_several(value) else (integer(value),)
 
 
+def axis_numbers(axis: Any) -> tuple[int, ...]:
+    """An `axis=` argument. Unlike a shape, it cannot be an array: that is `np.max(a, b)`."""
+    if getattr(axis, "ndim", None):
+        raise TypeError("an axis cannot be an array")
+    return integers(axis)
+
+
 def param(value: Any, dtype: DType) -> Node:
     if not isinstance(value, Symbolic):
         return builder.param(value, dtype)
+    require_quiet()  # another value might overflow the dtype
     node = builder.param(value.value, dtype)
     current.recorder.listener.symbols[node] = value
     return node

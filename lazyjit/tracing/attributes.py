@@ -48,6 +48,7 @@ _SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr__)
 _FIELD = type(vars(Variable)["name"])  # of a named tuple
 _C_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 _BUILTINS = vars(builtins)
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 DRAW_OUTSIDE = "draw them outside, and pass them in"
 _OF_THE_TYPE = ("dtype", "ndim", "shape", "size")  # a scalar's value does not decide these
 
@@ -84,9 +85,24 @@ def _is_waiting(session: Session, holder: Any, name: str) -> bool:
     return bool(session.stores) and _home(holder, name) in session.stores
 
 
+def _require_definition(session: Session, kind: type, name: str) -> None:
+    """Make the replay depend on what sort of thing a class defines under a name, if anything."""
+    tape = session.tape
+    for base in kind.__mro__ if tape.replayable else ():
+        if not base.__flags__ & _IMMUTABLE_TYPE:
+            table, key = f"{tape.literal(base)}.__dict__", tape.literal(sys.intern(name))
+            test = f"{key} not in {table}"
+            if name in vars(base):
+                test = f"type({table}[{key}]) is {tape.literal(type(vars(base)[name]))}"
+            tape.require_that(test, Variable("", base.__name__), f"defines {name} differently now")
+        if name in vars(base):
+            return
+
+
 def load(session: Session, holder: Any, name: str) -> Any:
     """Read an attribute that is known to run nobody's code."""
     if _is_waiting(session, holder, name):
+        _require_definition(session, type(holder), name)  # a property would give something else
         return session.stored(_home(holder, name), holder)
     place, kind = (id(holder), name), type(holder)
     value = getattr(holder, name)
@@ -142,7 +158,9 @@ def _of_lazy(array: Any, name: str) -> Any:
     found = getattr(array.__class__, name, MISSING)
     if type(found) in _C_METHODS:
         return MISSING if name.startswith("__") else ArrayMethod(array, name)
-    return MISSING if found is MISSING or name.startswith("__") else getattr(array, name)
+    value = MISSING if found is MISSING or name.startswith("__") else getattr(array, name)
+    # Arrays of one form share a `shape`, which may also be an input: an earlier call gave it out.
+    return (*value,) if type(value) is tuple else value
 
 
 def _of_type(session: Session, kind: type, name: str) -> Any:
@@ -213,6 +231,8 @@ def _of_class(session: Session, holder: Any, name: str, after: type | None = Non
         return MISSING
     if after is None:
         value = load(session, kind, name)
+        if binds or type(found) is staticmethod:  # read from the class, the two look alike
+            _require_definition(session, kind, name)
     else:
         tape, raw = session.tape, getattr(super(after, kind), name)
         code = tape.dotted(f"super({tape.literal(after)}, {{}})", name)

@@ -16,6 +16,7 @@ import numpy as np
 
 from lazyjit import frontend, settings
 from lazyjit.frontend import LazyScalar
+from lazyjit.frontend.table import leaves
 from lazyjit.tracing import attributes, containers, helpers, standins
 from lazyjit.tracing.containers import plain
 from lazyjit.tracing.symbols import SCALARS, Conversion, derive
@@ -48,7 +49,7 @@ _DEEPEST_HELPERS = 64
 _NUMERIC = {abs, complex, float, int, pow, round, np.clip, np.isclose, np.round, np.sinc, *NUMBERS}
 # Other functions that depend on their plain arguments alone, and change nothing.
 _PURE = {
-    *(bin, chr, divmod, format, frozenset, hex, issubclass, ord, range, repr, set, slice, str),
+    *(bin, chr, divmod, format, frozenset, hex, ord, range, repr, set, slice, str),
     *(np.broadcast_shapes, np.dtype, np.errstate, np.finfo, np.iinfo, np.isdtype),
     *(np.issubdtype, np.promote_types, tuple.count, tuple.index, list.count, list.index),
 }
@@ -295,8 +296,8 @@ def _pure(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords, arrays
         if issubclass(function, np.generic) and np.can_cast(args[0].dtype, function, "same_kind"):
             return args[0].astype(function)[()]
     given = _given(hooks, args, kwargs, arrays=arrays)
-    if given is None:
-        return MISSING
+    if given is None or (function is str.format and any(map(is_constant, leaves(given)))):
+        return MISSING  # a format's field can name an attribute of a class or a module
     result = function(*given[0], **given[1])
     if type(result) is np.errstate:
         hooks.outside.made[id(result)] = np.errstate
@@ -330,7 +331,9 @@ def _instance(hooks: Hooks, kind: type, args: Arguments, kwargs: Keywords) -> An
     if not helpers.is_users(hooks, init):
         return MISSING
     instance = _make(hooks, kind)
-    hooks.invoke(init, instance, *args, **kwargs)
+    if (result := hooks.invoke(init, instance, *args, **kwargs)) is not None:
+        name = containers.real_type(result).__name__
+        raise TypeError(f"__init__() should return None, not {name!r}")
     return instance
 
 

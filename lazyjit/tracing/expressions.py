@@ -68,6 +68,10 @@ def is_number(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, int | float | complex)
 
 
+def _is_folded(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) or is_number(node)
+
+
 def _last_name(node: ast.expr) -> str | None:
     return getattr(node, "id", None) or getattr(node, "attr", None)
 
@@ -118,7 +122,12 @@ class Expressions:
             case ast.Starred():
                 return replaced(node, value=self.iterable(node.value))
             case ast.Tuple() | ast.List():
-                return replaced(node, elts=[self.value(item) for item in node.elts])
+                items = [self.value(item) for item in node.elts]
+                if isinstance(node, ast.Tuple) and all(map(_is_folded, items)):
+                    # Tuples are known by identity, so a constant one that came back as an input
+                    # would be taken for that input. This makes a new one each time.
+                    items = [ast.Starred(ast.List(items, ast.Load()), ast.Load())]
+                return replaced(node, elts=items)
             case ast.Set():
                 return hook(node, "make_set", self.value(ast.Tuple(node.elts, ast.Load())))
             case ast.Dict():

@@ -11,7 +11,7 @@ import inspect
 import itertools
 import math
 import operator
-from abc import ABCMeta
+from abc import ABCMeta, get_cache_token
 from collections.abc import Callable, Iterator
 from enum import EnumType
 from types import UnionType
@@ -23,6 +23,7 @@ from lazyjit.frontend import LazyScalar
 from lazyjit.tracing import attributes, containers, operators
 from lazyjit.tracing.containers import concrete, iterate, opened, plain, real_type
 from lazyjit.tracing.symbols import SCALARS, STAND_INS, Conversion, derive, read
+from lazyjit.tracing.tape import BODY
 from lazyjit.tracing.values import (
     ATOMS,
     CONTAINERS,
@@ -86,11 +87,33 @@ def _are_ordinary(classes: Any) -> bool:
     return type(classes) in (type, ABCMeta, EnumType, type(np.dtype))
 
 
+def _require_registrations(hooks: Hooks, classes: Any) -> None:
+    """`register` changes which classes an abstract one covers."""
+    if type(classes) is tuple or type(classes) is UnionType:
+        for part in classes if type(classes) is tuple else get_args(classes):
+            _require_registrations(hooks, part)
+    elif type(classes) is ABCMeta:
+        test = f"{hooks.tape.literal(get_cache_token)}() == {hooks.tape.literal(get_cache_token())}"
+        hooks.tape.require_that(
+            test, BODY, "tests for an abstract class, and one has gained members"
+        )
+
+
+@_register(CALLS, issubclass)
+def _issubclass(hooks: Hooks, kind: Any, classes: Any, /) -> Any:
+    classes = plain(hooks, classes)
+    if not (_are_ordinary(kind) and _are_ordinary(classes)):
+        return MISSING
+    _require_registrations(hooks, classes)
+    return issubclass(kind, classes)
+
+
 @_register(CALLS, isinstance)
 def _isinstance(hooks: Hooks, value: Any, classes: Any, /) -> Any:
     classes = plain(hooks, classes)
     if not _are_ordinary(classes) or type(value) is ArrayMethod:
         return MISSING
+    _require_registrations(hooks, classes)
     if type(value) in STAND_INS:
         return issubclass(real_type(value), classes)
     is_honest = attributes.attribute(hooks, value, "__class__") is type(value)

@@ -326,6 +326,13 @@ ODD = _lines("""
     np.where(m)[0].tolist(), np.nonzero(a)[1] + 1, np.unique(k), np.linalg.eigh(s + s.T)[0].shape
     np.where(m, a, 1000), np.select([m], [1])
     np.clip(a, -1000, 1000), np.clip(a, 0.5, 2), np.clip(a, 3, 1), np.clip(1, a, b)
+    np.round(k[0, 0, ...]), np.choose(m[0, 0], [v[0], w[0]])
+    np.dot(a.T, 2.0), np.inner(v[0], a.T), np.dot(2, t.T)
+    np.max(a, k[0, :1] * 0)
+    np.roll(v, 1, axis=())
+    np.concatenate([a, b], axis=())
+    np.dsplit([a, b], [1])
+    np.fft.fftn(a, axes=1)
     np.take(a, 99)
     np.take(a, 3), np.take(a, 1, 0), np.take(a, [True, False])
     np.bincount(i)

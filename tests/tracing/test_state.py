@@ -1,5 +1,6 @@
 """Ordinary programs that keep state under several names, and whose answers must never be stale."""
 
+import abc
 import collections
 import contextlib
 import copy
@@ -17,7 +18,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.tracing.helpers import attempt, data, like_plain, repeat
+from tests.tracing.helpers import N, attempt, data, like_plain, repeat
 
 LAST = None
 SETTINGS = {"gain": 1.0}
@@ -611,3 +612,98 @@ def test_dispatch_and_caches_from_functools(jit):
         return kind(x * 2), kind(k), kind(x.sum()), x * weights
 
     return [f(data(), k) for k in (1.0, 2.0, 3)]
+
+
+@like_plain
+def test_a_shape_that_an_earlier_call_stored_is_not_taken_for_an_input(jit):
+    state = SimpleNamespace(shape=None)
+
+    @jit
+    def f(x):
+        _, state.shape = state.shape, x.shape
+        return x / x.shape[0]
+
+    return [(f(data(n)), state.shape) for n in (N, N, N + 5, N, N)]
+
+
+@like_plain
+def test_a_literal_tuple_that_comes_back_is_not_taken_for_an_input(jit):
+    @jit
+    def f(x, state):
+        gain = 1.0 if state is None else state[0] * state[1][0]
+        return x * gain, (1.0, (-2.0, None))
+
+    _, first = f(data(), None)
+    return [f(data(), state) for state in (first, first, (5.0, (6.0, None)), first)]
+
+
+@like_plain
+def test_a_class_changes_what_sort_of_attribute_it_has(jit):
+    def scale(*args):
+        return args[-1] * len(args)
+
+    class Base:
+        apply = scale
+
+    class Model(Base):
+        pass
+
+    @jit
+    def f(model, x):
+        model.out = model.apply(x)
+        return model.out + 1
+
+    model, seen = Model(), []
+    constant = property(lambda _: 5, lambda *_: None)
+    for name, value in (("apply", staticmethod(scale)), ("apply", scale), ("out", constant)):
+        seen += repeat(f, model, data())
+        setattr(Base, name, value)
+    return seen + repeat(f, model, data())
+
+
+@like_plain
+def test_a_class_is_registered_with_an_abstract_one(jit):
+    class Plain:
+        pass
+
+    abstract = abc.ABCMeta("Abstract", (), {})
+    of_object = jit(lambda x, thing: x * isinstance(thing, (int, abstract)))
+    of_class = jit(lambda x, thing: x * issubclass(type(thing), abstract))
+    seen = [repeat(f, data(), Plain()) for f in (of_object, of_class)]
+    abstract.register(Plain)
+    return seen + [repeat(f, data(), Plain()) for f in (of_object, of_class)]
+
+
+@like_plain
+def test_a_format_field_reads_an_attribute_of_a_class(jit):
+    class Config:
+        rate = 1
+
+    template = "{0.rate}"
+    f = jit(lambda x: (x * 2, template.format(Config)))
+    seen = repeat(f, data())
+    Config.rate = 2
+    return seen + repeat(f, data())
+
+
+@like_plain
+def test_an_initialiser_that_returns_a_value_is_an_error(jit):
+    class Model:
+        def __init__(self, x):
+            x += 1
+            return x  # noqa: PLE0101
+
+    x, f = data(), jit(lambda x: Model(x) and x)
+    return [attempt(f, x) for _ in range(3)], x
+
+
+@like_plain
+def test_a_new_scalar_overflows_a_narrow_array_under_errstate(jit):
+    @jit
+    def f(x, value):
+        x[:3] = value
+        return x
+
+    seen = [f(data(dtype="f4"), 1.0)]
+    with np.errstate(over="raise"):
+        return seen + [attempt(f, data(dtype="f4"), value) for value in (1.0, 2.0, 1e300, 3.0)]

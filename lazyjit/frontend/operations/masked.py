@@ -82,7 +82,7 @@ def _lifted(lift: Function, rule: Function, /, *args: Any, **kwargs: Any) -> Any
 
 def _row_axes(axis: Any, rank: int, mask: Lazy) -> Any:
     """The same axes of the whole array, or None if the selected one is among them."""
-    axes = () if axis is None else normalize_axis_tuple(values.integers(axis), rank)
+    axes = () if axis is None else normalize_axis_tuple(values.axis_numbers(axis), rank)
     if not axes or 0 in axes or type(axis) is list:
         return None
     shifted = tuple(k + mask.ndim - 1 for k in axes)

@@ -164,6 +164,13 @@ def _vecdot(a: Array, b: Array, /) -> Any:
     return batched(a.conj(), b, "k", "k", "")
 
 
+def _scaled(a: Any, b: Any) -> Any:
+    """`dot` with a scalar, whose memory order depends on whether NumPy gives it to BLAS."""
+    if any(x.ndim > 1 and x._form.order != forms.c_order(x.ndim) for x in (a, b)):
+        raise Unsupported("a scalar's product with an array needs C order")
+    return a * b
+
+
 @operation(np.dot, "dot")
 def _dot(a: Array, b: Array, out: Any = None) -> Any:
     if out is not None:
@@ -171,13 +178,13 @@ def _dot(a: Array, b: Array, out: Any = None) -> Any:
             raise ValueError("out= must be C-ordered")
         return with_out(_dot)(a, b, out=out)
     if not (a.ndim and b.ndim):
-        return a * b
+        return _scaled(a, b)
     return _tensordot(a, b, (a.ndim - 1,), (max(b.ndim - 2, 0),))
 
 
 @operation(np.inner)
 def _inner(a: Array, b: Array, /) -> Any:
-    return _tensordot(a, b, (a.ndim - 1,), (b.ndim - 1,)) if a.ndim and b.ndim else a * b
+    return _tensordot(a, b, (a.ndim - 1,), (b.ndim - 1,)) if a.ndim and b.ndim else _scaled(a, b)
 
 
 @operation(np.vdot)

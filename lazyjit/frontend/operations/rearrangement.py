@@ -34,7 +34,7 @@ def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     if axis is None and not all(isinstance(x, np.ndarray | list | tuple) for x in arrays):
         raise Unsupported("scalars are not supported with axis=None")
     parts = [part.ravel() if axis is None else part for part in _arrays(arrays)]
-    axis = _axis(axis or 0, parts[0].ndim)
+    axis = _axis(0 if axis is None else axis, parts[0].ndim)
     if len({(p.ndim, p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
         raise ValueError("the shapes do not match")
     dtypes = {part.dtype for part in parts}
@@ -78,7 +78,11 @@ def _column_stack(tup: Any) -> Any:
 
 @operation(np.append)
 def _append(arr: Array, values: Array, axis: Any = None) -> Any:
-    return _concatenate([arr.ravel(), values.ravel()] if axis is None else [arr, values], axis or 0)
+    return (
+        _concatenate([arr.ravel(), values.ravel()])
+        if axis is None
+        else _concatenate([arr, values], axis)
+    )
 
 
 @operation(np.roll)
@@ -86,7 +90,8 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
     if axis is None and a.ndim != 1:
         return _roll(a.ravel(), shift, 0).reshape(a.shape).copy()[...]
     shifts = values.integers(shift)
-    axes = normalize_axis_tuple(values.integers(axis or 0), a.ndim, allow_duplicate=True)
+    given = (0,) if axis is None else values.integers(axis)
+    axes = normalize_axis_tuple(given, a.ndim, allow_duplicate=True)
     if len(shifts) != len(axes):
         (count,) = np.broadcast_shapes(len(shifts), len(axes))
         shifts, axes = (shifts * count)[:count], (axes * count)[:count]

@@ -41,7 +41,8 @@ class Scope(NamedTuple):
 def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
     if type(axis) is list:
         raise TypeError("the axes must be a tuple")
-    axes = normalize_axis_tuple(range(a.ndim) if axis is None else values.integers(axis), a.ndim)
+    given = range(a.ndim) if axis is None else values.axis_numbers(axis)
+    axes = normalize_axis_tuple(given, a.ndim)
     if type(a) is Selection and 0 in axes and not keepdims and where is True:
         a, mask = a._origin
         axes = (*range(mask.ndim), *(k + mask.ndim - 1 for k in axes if k))

@@ -131,4 +131,4 @@ def _choose(a: Array, choices: Any, *, mode: Any = "raise") -> Any:
     if not options or not np.can_cast(a.dtype, builder.INDEX):
         raise TypeError("there must be choices, and integers to choose with")
     index = checks.confined(a, len(options), mode, "invalid entry in choice array")
-    return np.select([index == k for k in range(len(options))], options, options[0])
+    return values.decayed(np.select([index == k for k in range(len(options))], options, options[0]))

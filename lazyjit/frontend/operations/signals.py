@@ -80,6 +80,8 @@ def _register_transform(name: str, function: Function, default_axes: Any) -> Non
         return transform(a, n, values.integer(axis), norm)
 
     def along_several(a: Array, s: Any = None, axes: Any = default_axes, norm: Any = None) -> Any:
+        if not all(given is None or values.is_several(given) for given in (s, axes)):
+            raise TypeError("s= and axes= must be sequences")
         return transform(a, s, range(a.ndim) if axes is s is None else axes, norm)
 
     operation(function)(along_one if default_axes == -1 else along_several)

@@ -335,19 +335,19 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
 
 
 @operation(np.hsplit)
-def _hsplit(ary: Any, indices_or_sections: Any) -> Any:
+def _hsplit(ary: Target, indices_or_sections: Any) -> Any:
     return _split(ary, indices_or_sections, int(np.ndim(ary) > 1))
 
 
 @operation(np.vsplit)
-def _vsplit(ary: Any, indices_or_sections: Any) -> Any:
+def _vsplit(ary: Target, indices_or_sections: Any) -> Any:
     if np.ndim(ary) < 2:
         raise ValueError("the array needs two axes")
     return _split(ary, indices_or_sections, 0)
 
 
 @operation(np.dsplit)
-def _dsplit(ary: Any, indices_or_sections: Any) -> Any:
+def _dsplit(ary: Target, indices_or_sections: Any) -> Any:
     return _split(ary, indices_or_sections, 2)
 
 
