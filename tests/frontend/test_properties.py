@@ -167,3 +167,18 @@ def test_einsum_agrees_whether_it_fuses_or_calls_blas(backend, data, terms):
     named = {name: data.draw(makers(s, dtypes)) for name, s in zip("xyz", shapes, strict=False)}
     source = f"np.einsum('{','.join(terms)}->{''.join(output)}', {', '.join(named)})"
     agree(backend, source, False, **named)
+
+
+@pytest.mark.parametrize("extreme", ["max", "min", "fmax.reduce", "fmin.reduce"])
+@pytest.mark.parametrize("order", "CF")
+def test_a_complex_extreme_is_the_first_nan_in_memory(extreme, order):
+    def table():
+        z = np.full((40, 50), complex(np.nan, 0), order=order)
+        z.imag = np.random.default_rng(0).permutation(2000).reshape(40, 50)
+        z[0, 0] = z[0, 0] if extreme.startswith("f") else 1
+        return z
+
+    for axis in (None, 0, 1):
+        source = f"r = np.{extreme}(z, axis={axis}); r.real, r.imag"
+        with lazyjit.options(backend="cpu", strict=True):
+            check(source, {"z": table}, exact=True)

@@ -20,6 +20,7 @@ from lazyjit.ir.formula import Reducer
 from lazyjit.ir.scalar import BOOL, DType
 
 MISSING: Any = object()
+_EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
 
 class Scope(NamedTuple):
@@ -86,6 +87,14 @@ def _result_dtype(method: Callable[..., Any], a: Lazy, dtype: Any) -> DType:
     return values.probe(method, a.dtype, dtype=dtype)
 
 
+def _first_nan(a: Lazy, axes: Axes, keepdims: Any) -> Any:
+    """Complex NaNs differ in their other part, and NumPy's extremes keep the first in memory."""
+    order = a._form.order
+    places = builder.reshape(builder.iota(a.size), forms.permute(a.shape, order))
+    operands = [a, values.fresh(places, order)]
+    return _reduced(reducers.arg(np.maximum, a.dtype), operands, axes, keepdims)
+
+
 def fold(
     ufunc: np.ufunc, scope: Scope, dtype: Any = None, keepdims: Any = False, initial: Any = MISSING
 ) -> Any:
@@ -107,6 +116,9 @@ def fold(
         neutral = values.filled(identity, (), working)
         terms = values.mapped(elementwise.where(working), mask, terms, neutral)
     result = _reduced(reducer, [terms], axes, keepdims)
+    if working.kind == "c" and ufunc in _EXTREMES and a.size:
+        first = _first_nan(terms, axes, keepdims)
+        result = values.mapped(elementwise.where(working), np.isnan(result), first, result)
     if initial is not MISSING:
         result = ufunc(indexing.assignable(initial, dtype, 0), result)
     elif ufunc is np.add and working.kind in "fc":
