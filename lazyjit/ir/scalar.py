@@ -74,7 +74,7 @@ def _binary(op: str, *, swap: bool = False, test: bool = False) -> Callable[...,
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Scalar:
+class Scalar:  # noqa: PLW1641 - `==` builds a scalar, so there is no hash
     """One primitive applied to other scalars."""
 
     op: str
