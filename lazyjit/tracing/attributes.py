@@ -140,7 +140,7 @@ def attribute(session: Session, holder: Any, name: str) -> Any:
     elif kind in CONTAINERS and name.startswith("__") and name != "__class__":
         value = MISSING  # a special method would take the container away unseen
     elif kind in ATOMS or kind in CONTAINERS or kind in LIMITS or kind in (slice, np.ufunc):
-        value = getattr(holder, name)
+        value = _unshared(getattr(holder, name))
     elif kind is super:
         value = _of_class(session, holder.__self__, name, holder.__thisclass__)
     elif issubclass(kind, type):
@@ -158,8 +158,11 @@ def _of_lazy(array: Any, name: str) -> Any:
     found = getattr(array.__class__, name, MISSING)
     if type(found) in _C_METHODS:
         return MISSING if name.startswith("__") else ArrayMethod(array, name)
-    value = MISSING if found is MISSING or name.startswith("__") else getattr(array, name)
-    # Arrays of one form share a `shape`, which may also be an input: an earlier call gave it out.
+    return MISSING if found is MISSING or name.startswith("__") else _unshared(getattr(array, name))
+
+
+def _unshared(value: Any) -> Any:
+    """Tuples are known by identity, and a `shape` that an earlier call gave out may be an input."""
     return (*value,) if type(value) is tuple else value
 
 

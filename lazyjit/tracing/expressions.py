@@ -221,10 +221,15 @@ class Expressions:
                 return replaced(node, value=self.target(node.value))
         return node
 
-    def assigned(self, value: ast.expr, names: Iterable[str]) -> ast.expr:
+    def are_visible(self, names: list[str]) -> bool:
+        return any(self.names.home(name) in (Home.GLOBAL, Home.FREE) for name in names)
+
+    def assigned(self, value: ast.expr, names: list[str]) -> ast.expr:
         """Deferred errors come before an assignment that the outside can see."""
-        visible = any(self.names.home(name) in (Home.GLOBAL, Home.FREE) for name in names)
-        return hook(value, "settled", value) if visible else value
+        if self.are_visible(names):
+            return hook(value, "settled", value)
+        cells = [name for name in names if self.names.home(name) is Home.CELL]
+        return hook(value, "settled_if_shared", value, closure_over(cells)) if cells else value
 
     def notices(self, at: ast.AST, names: Iterable[str]) -> list[ast.expr]:
         """The hooks to call once these names have been bound or deleted."""

@@ -95,6 +95,11 @@ class Hooks(Session):
         self.recorder.settle()
         return value
 
+    def settled_if_shared(self, value: Any, variables: FunctionType) -> Any:
+        """For variables that the outside sees once it has been given a closure over them."""
+        is_shared = any(cell in self.outside for cell in variables.__closure__ or ())
+        return self.settled(value) if is_shared else value
+
     def attributes(self, holder: Any) -> _Attributes:
         return _Attributes(self, holder)
 

@@ -30,11 +30,12 @@ class Operator(NamedTuple):
     syntax: str
     ufunc: str  # the name under which NumPy's work is counted
     in_place: Callable[..., Any] | None = None
+    reflected: str = ""  # the name of the right operand's method
 
 
 def _arithmetic(name: str, sign: str, ufunc: str) -> Operator:
     function, in_place = (getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i"))
-    return Operator(function, f"{{}} {sign} {{}}", ufunc, in_place)
+    return Operator(function, f"{{}} {sign} {{}}", ufunc, in_place, f"__r{name}__")
 
 
 # By the names of their classes in `ast`.
@@ -63,6 +64,7 @@ OPERATORS = {
     "GtE": Operator(operator.ge, "{} >= {}", "greater_equal"),
 }
 _OPERANDS = SCALARS | LAZY
+_REFLECTED = vars(LazyScalar)
 _SEQUENCES = (list, tuple)
 _TRUTH_METHODS = ("__bool__", "__len__")
 _EXTENDING = (*_SEQUENCES, range)
@@ -75,7 +77,12 @@ def _apply(session: Session, op: Operator, function: Callable[..., Any], *operan
     if kinds <= SCALARS:
         return derive(op.function, operands, op.syntax)
     if kinds <= _OPERANDS:
-        result = function(*operands)
+        # A NumPy scalar would turn to the ufunc, which unlike the operator reports no overflow.
+        reflected = _REFLECTED.get(op.reflected) if type(operands[-1]) is LazyScalar else None
+        if reflected and type(operands[0]) in NUMBERS:
+            result = reflected(*operands[::-1])
+        else:
+            result = function(*operands)
         session.effort.scalars += type(result) is LazyScalar
         return result
     if Conversion in kinds:

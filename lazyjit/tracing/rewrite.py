@@ -208,7 +208,12 @@ class _Statements(Expressions):
         else:
             test = ast.IfExp(variable(flag), loop.test, self.condition(loop.test))
             loop.test = ast.copy_location(test, loop.test)
-        return [_assign(node, flag, ast.Constant(False)), loop]
+        statements = [_assign(node, flag, ast.Constant(False)), loop]
+        if isinstance(node, ast.For) and self.are_visible(bound(node.target)):
+            # Python assigns the target before a hook can raise an error that was put off.
+            careful = ast.With([ast.withitem(hook(node, "careful"))], statements)
+            return [*_run([hook(node, "settled", None)]), _located(careful, node)]
+        return statements
 
     def _with(self, node: ast.With) -> ast.stmt:
         items, targets = [], []

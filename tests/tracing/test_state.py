@@ -707,3 +707,50 @@ def test_a_new_scalar_overflows_a_narrow_array_under_errstate(jit):
     seen = [f(data(dtype="f4"), 1.0)]
     with np.errstate(over="raise"):
         return seen + [attempt(f, data(dtype="f4"), value) for value in (1.0, 2.0, 1e300, 3.0)]
+
+
+@like_plain
+def test_a_bad_index_comes_before_an_assignment_that_a_callback_can_see(jit):
+    callbacks = collections.deque()
+
+    @jit
+    def f(x, index):
+        progress = None
+        callbacks.append(lambda: progress)
+        picked = x[index]
+        progress = x * 2
+        return picked
+
+    return [(attempt(f, data(), data(dtype=int) * k), callbacks[-1]()) for k in (1, N, 1, N)]
+
+
+@like_plain
+def test_a_scalar_sum_overflows_under_errstate(jit):
+    f = jit(lambda x: np.uint8(255) + x[0])
+    seen = repeat(f, data(dtype="u1"))
+    with np.errstate(over="raise"):
+        return seen, attempt(f, data(dtype="u1"))
+
+
+@like_plain
+def test_a_bad_index_comes_before_the_next_value_of_a_loop_variable_that_is_outside(jit):
+    row = None
+
+    @jit
+    def f(table, before, inside):
+        nonlocal row
+        total = table[0][before]
+        for row in range(len(table)):
+            total += table[row][inside]
+        return total
+
+    good, bad = data(dtype=int), data(dtype=int) * N
+    cases = [(bad, good), (good, bad), (good, good)]
+    return [(attempt(f, data((3, N)), *indices), row) for indices in cases]
+
+
+@like_plain
+def test_the_shape_of_a_dtype_is_not_taken_for_an_input(jit):
+    pairs = np.dtype((float, (2,)))
+    f = jit(lambda x, shape: x * shape[0] + pairs.shape[0])
+    return [f(data(), shape) for shape in (pairs.shape, pairs.shape, (5,))]
