@@ -90,7 +90,8 @@ def _require_definition(session: Session, kind: type, name: str) -> None:
     tape = session.tape
     for base in kind.__mro__ if tape.replayable else ():
         if not base.__flags__ & _IMMUTABLE_TYPE:
-            table, key = f"{tape.literal(base)}.__dict__", tape.literal(sys.intern(name))
+            table = tape.literal(session.definitions.setdefault(id(base), vars(base)))
+            key = tape.literal(sys.intern(name))
             test = f"{key} not in {table}"
             if name in vars(base):
                 test = f"type({table}[{key}]) is {tape.literal(type(vars(base)[name]))}"
@@ -111,6 +112,8 @@ def load(session: Session, holder: Any, name: str) -> Any:
     held = session.recall(place, value)
     if held is MISSING:
         code = session.tape.dotted("{}", name)
+        if _home(holder, name) != place:  # were the class to gain a property, a guard would run it
+            _require_definition(session, kind, name)
         # Were the attribute deleted, a guard must run neither a cached property nor `__getattr__`.
         if hasattr(type(lookup(kind, name)), "__get__") and _home(holder, name) != place:
             code = f"{{}}.__dict__[{session.tape.literal(name)}]"

@@ -60,6 +60,7 @@ class Session:
         self.stores: dict[Place, Store] = {}
         self.grown: set[int] = set()  # containers to which a waiting store adds an item
         self.bound: dict[tuple[int, bool], FunctionType] = {}  # hooked forms of outside functions
+        self.definitions: dict[int, Any] = {}  # a live view of each class's namespace, by its id
         self.is_over = False  # after giving up or returning, every hook is plain Python
         self.surrender: Obstacle | None = None
         self.origins: dict[int, tuple[Variable, Any]] = {}
@@ -283,5 +284,6 @@ class Session:
         for table in (self.stores, self.bound, self.origins, self._loaded, self._adopted):
             table.clear()
         self._lent.clear()
+        self.definitions.clear()
         self.outside.objects.clear()
         self.tape.close()

@@ -332,6 +332,8 @@ ODD = _lines("""
     np.roll(v, 1, axis=())
     np.concatenate([a, b], axis=())
     np.dsplit([a, b], [1])
+    np.partition(v, i[:0]), np.argpartition(v, i[:0])
+    np.array_split([v, w], 2, 1)
     np.fft.fftn(a, axes=1)
     np.take(a, 99)
     np.take(a, 3), np.take(a, 1, 0), np.take(a, [True, False])

@@ -754,3 +754,16 @@ def test_the_shape_of_a_dtype_is_not_taken_for_an_input(jit):
     pairs = np.dtype((float, (2,)))
     f = jit(lambda x, shape: x * shape[0] + pairs.shape[0])
     return [f(data(), shape) for shape in (pairs.shape, pairs.shape, (5,))]
+
+
+@like_plain
+def test_a_property_that_comes_to_hide_an_attribute_runs_once_for_each_read(jit):
+    class Model:
+        def __init__(self):
+            self.gain = 2
+
+    model, reads = Model(), itertools.count()
+    f = jit(lambda x: x * model.gain + model.gain)
+    seen = repeat(f, data())
+    Model.gain = property(lambda _: next(reads))
+    return seen + repeat(f, data()), next(reads)

@@ -103,6 +103,8 @@ def _lexsort_rule(keys: Any) -> Any:
 def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[steps.Invocation]:
     """The call, and one that suits a single element."""
     ranks = tuple(range(a.shape[axis])[k] for k in values.integers(kth))
+    if not ranks:
+        raise Unsupported("there must be a rank")
     return [steps.invocation(function, kth=k, axis=axis) for k in (ranks, 0)]
 
 

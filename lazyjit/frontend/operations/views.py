@@ -318,6 +318,8 @@ def _broadcast_writeable(array: np.ndarray, shape: tuple[int, ...]) -> Any:
 def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     array, cuts = viewable(ary), plain(indices_or_sections)
     axis = normalize_axis_index(values.integer(axis), array.ndim)
+    if axis and not isinstance(ary, np.ndarray):
+        raise Unsupported("NumPy cuts a list by its length, whatever the axis")
     if not isinstance(cuts, tuple):
         if cuts < 1:
             raise ValueError("there must be at least one section")
