@@ -332,6 +332,9 @@ ODD = _lines("""
     np.roll(v, 1, axis=())
     np.concatenate([a, b], axis=())
     np.dsplit([a, b], [1])
+    np.dot(v, w, out=a[0, 0, ...]), a
+    m.choose(a, b), m.choose(a, 2, mode="clip"), m.choose([a, b], out=n)
+    np.flip(v[0, ...], 0)
     np.partition(v, i[:0]), np.argpartition(v, i[:0])
     np.array_split([v, w], 2, 1)
     np.fft.fftn(a, axes=1)

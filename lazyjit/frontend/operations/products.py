@@ -176,7 +176,7 @@ def _dot(a: Array, b: Array, out: Any = None) -> Any:
     if out is not None:
         if not values.target(out)._form.c_contiguous:
             raise ValueError("out= must be C-ordered")
-        return with_out(_dot)(a, b, out=out)
+        return values.decayed(with_out(_dot)(a, b, out=out))
     if not (a.ndim and b.ndim):
         return _scaled(a, b)
     return _tensordot(a, b, (a.ndim - 1,), (max(b.ndim - 2, 0),))

@@ -125,10 +125,15 @@ def _isin(
     return views.viewable(steps.step(call, [element, test_elements], element.shape))
 
 
-@operation(np.choose, "choose", out=True)
+@operation(np.choose, out=True)
 def _choose(a: Array, choices: Any, *, mode: Any = "raise") -> Any:
     options = list(map(values.operand, choices))
     if not options or not np.can_cast(a.dtype, builder.INDEX):
         raise TypeError("there must be choices, and integers to choose with")
     index = checks.confined(a, len(options), mode, "invalid entry in choice array")
     return values.decayed(np.select([index == k for k in range(len(options))], options, options[0]))
+
+
+@operation("choose", out=True)
+def _choose_method(a: Array, *choices: Any, mode: Any = "raise") -> Any:
+    return _choose(a, choices[0] if len(choices) == 1 else choices, mode=mode)

@@ -133,6 +133,8 @@ def _matrix_transposed(a: Array) -> Any:
 @operation(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
     array = viewable(m)
+    if not array.ndim and axis is not None:
+        raise Unsupported("the array has no axes")
     return view(array, Viewer(np.flip, (plain(axis),))) if array.ndim else array[()]
 
 
