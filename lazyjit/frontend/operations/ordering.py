@@ -204,6 +204,8 @@ def _register_quantile(function: Function, whole: int) -> None:
     ) -> Any:
         """Quantiles that are constants."""
         axes, q = _axes(a, axis), steps.constant(q)
+        if not a.ndim:
+            raise Unsupported("the array has no axes")
         if a.ndim - len(axes) > 1 and not a._form.c_contiguous:
             raise Unsupported("a result of several axes needs a C-ordered operand")
         tried = call = steps.invocation(function, q=q, axis=axes, method=method, keepdims=True)

@@ -335,7 +335,7 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     array, cuts = viewable(ary), plain(indices_or_sections)
     if not isinstance(cuts, tuple) and array.shape[axis] % cuts:
         raise ValueError("the sections would not be equal")
-    return _array_split(array, cuts, axis)
+    return _array_split(ary, cuts, axis)
 
 
 @operation(np.hsplit)
