@@ -12,6 +12,8 @@ def prepare(name: str | Path, *requirements: str, base: str = sys.executable) ->
     """The interpreter of an environment, named from the checkout, with these pip arguments."""
     folder = ROOT / name
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if Path(sys.prefix).resolve() == folder:
+        return python  # it is activated, so whoever did that looks after it
     stamp = folder / "installed"
     wanted = repr(requirements) + (ROOT / "pyproject.toml").read_text()
     if not python.exists():
