@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# In the folders' order, the backends' long tests start first and do not end up running alone.
+IN_PARALLEL = ("--numprocesses=auto", "--dist=loadfile", "--no-loadscope-reorder")
 
 
 def prepare(name: str | Path, *requirements: str, base: str = sys.executable) -> Path:

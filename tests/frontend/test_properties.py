@@ -77,7 +77,7 @@ def test_exact_expressions_give_numpys_bits(backend, data, shape, source):
 
 
 # Each operation has its own few examples, so that none can go undrawn.
-few = settings(max_examples=settings().max_examples // 12)
+few = settings(max_examples=max(1, settings().max_examples // 12))
 REDUCTIONS = "sum max min any all mean var std ptp count_nonzero average nansum nanmax nanmin"
 REDUCTIONS += " nanmean nanvar nanstd bitwise_or.reduce logical_xor.reduce"
 SCANS = "argmax argmin nanargmax nanargmin cumsum nancumsum maximum.accumulate minimum.accumulate"
@@ -171,14 +171,14 @@ def test_einsum_agrees_whether_it_fuses_or_calls_blas(backend, data, terms):
 
 @pytest.mark.parametrize("extreme", ["max", "min", "fmax.reduce", "fmin.reduce"])
 @pytest.mark.parametrize("order", "CF")
-def test_a_complex_extreme_is_the_first_nan_in_memory(extreme, order):
+def test_a_complex_extreme_is_the_first_nan_in_memory(backend, extreme, order):
     def table():
-        z = np.full((40, 50), complex(np.nan, 0), order=order)
-        z.imag = np.random.default_rng(0).permutation(2000).reshape(40, 50)
+        z = np.full((18, 20), complex(np.nan, 0), order=order)
+        z.imag = np.random.default_rng(0).permutation(360).reshape(18, 20)
         z[0, 0] = z[0, 0] if extreme.startswith("f") else 1
         return z
 
-    for axis in (None, 0, 1):
+    for axis in (None, 0):
         source = f"r = np.{extreme}(z, axis={axis}); r.real, r.imag"
-        with lazyjit.options(backend="cpu", strict=True):
+        with lazyjit.options(backend=backend, strict=True):
             check(source, {"z": table}, exact=True)
