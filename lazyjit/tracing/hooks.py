@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import events
-from lazyjit.frontend import sites
+from lazyjit.frontend import LazyArray, sites
 from lazyjit.tracing import attributes, calls, containers, operators, values
 from lazyjit.tracing.calls import Callee
 from lazyjit.tracing.session import Session
@@ -137,6 +137,10 @@ class Hooks(Session):
         if self.is_over:
             self.share(*sharing)
         return self.is_over
+
+    def spent(self, value: Any) -> Any:
+        """A variable is about to be set again, unread. Other objects may care when they die."""
+        return None if type(value) is LazyArray else value
 
     def careful(self) -> _Careful:
         return _Careful(self)

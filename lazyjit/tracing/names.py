@@ -5,8 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from itertools import takewhile
 
 from lazyjit.tracing.source import Definition
+
+_STRAIGHT = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
 
 
 class Home(Enum):
@@ -52,6 +55,27 @@ def bound(*roots: ast.AST) -> list[str]:
                 if isinstance(own := getattr(node, "name", None), str):
                     names.add(own)
     return sorted(names)
+
+
+def _only_names(target: ast.expr) -> bool:
+    if isinstance(target, ast.Tuple):
+        return all(map(_only_names, target.elts))
+    return isinstance(target, ast.Name)
+
+
+def set_afresh(body: list[ast.stmt]) -> list[str]:
+    """The names that a block assigns before it can branch or read them, and never deletes."""
+    fresh: list[str] = []
+    used: set[str] = set()
+    for statement in takewhile(lambda node: isinstance(node, _STRAIGHT), body):
+        names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+        used.update(node.id for node in names if isinstance(node.ctx, ast.Load))
+        if isinstance(statement, ast.Assign):
+            plain = (x for x in statement.targets if _only_names(x))
+            fresh += (name for name in bound(*plain) if name not in used)
+        used.update(node.id for node in names)
+    deleted = bound(*(node for node in in_scope(body) if isinstance(node, ast.Delete)))
+    return [name for name in fresh if name not in deleted]
 
 
 def captured(root: ast.AST) -> set[str]:

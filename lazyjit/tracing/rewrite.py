@@ -20,7 +20,7 @@ from lazyjit.tracing.expressions import (
     replaced,
     variable,
 )
-from lazyjit.tracing.names import Home, Names, body_of, bound, in_scope
+from lazyjit.tracing.names import Home, Names, body_of, bound, in_scope, set_afresh
 
 _KEPT_FUNCTIONS = 2048  # traced functions and their helpers; each costs a few kilobytes
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -87,6 +87,8 @@ class _Statements(Expressions):
         super().__init__(Names(definition))
         self._definition = definition
         self._temporaries = (f"_lazyjit_{number}" for number in count())
+        catchers = (ast.Try, ast.TryStar, ast.With)
+        self._can_catch = any(isinstance(x, catchers) for x in in_scope(body_of(definition)))
 
     def function(self) -> source.Function:
         self._refuse_frame_access()
@@ -200,7 +202,8 @@ class _Statements(Expressions):
         switch = ast.NamedExpr(ast.Name(flag, ast.Store()), step)
         is_plain = ast.BoolOp(ast.Or(), [variable(flag), switch])
         plain: list[Any] = [_Undeclare().visit(statement) for statement in node.body]
-        body = [_located(ast.If(is_plain, plain, self.block(node.body)), node)]
+        before, top, hooked_top = self._dropping_temporaries(node)
+        body = [*top, _located(ast.If(is_plain, plain, hooked_top + self.block(node.body)), node)]
         loop = replaced(node, body=body, orelse=self.block(node.orelse))
         if isinstance(loop, ast.For):
             body[:0] = self._noticed(node, loop.target)
@@ -208,12 +211,25 @@ class _Statements(Expressions):
         else:
             test = ast.IfExp(variable(flag), loop.test, self.condition(loop.test))
             loop.test = ast.copy_location(test, loop.test)
-        statements = [_assign(node, flag, ast.Constant(False)), loop]
+        statements = [*before, _assign(node, flag, ast.Constant(False)), loop]
         if isinstance(node, ast.For) and self.are_visible(bound(node.target)):
             # Python assigns the target before a hook can raise an error that was put off.
             careful = ast.With([ast.withitem(hook(node, "careful"))], statements)
             return [*_run([hook(node, "settled", None)]), _located(careful, node)]
         return statements
+
+    def _dropping_temporaries(self, loop: ast.For | ast.While) -> tuple[list[ast.stmt], ...]:
+        """Let go of the last turn's temporaries, which a cut between turns would have to store.
+
+        The statements go before the loop, at the top of a turn, and at the top of a hooked turn.
+        """
+        names = [name for name in set_afresh(loop.body) if self.names.home(name) is Home.LOCAL]
+        if not names or self._can_catch:  # a handler could read one before it is set again
+            return [], [], []
+        are_set = next(self._temporaries)
+        unset, is_set = (_assign(loop, are_set, ast.Constant(value)) for value in (False, True))
+        drops = [_assign(loop, name, hook(loop, "spent", variable(name))) for name in names]
+        return [unset], [_located(ast.If(variable(are_set), [*drops, unset], []), loop)], [is_set]
 
     def _with(self, node: ast.With) -> ast.stmt:
         items, targets = [], []

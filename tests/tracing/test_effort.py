@@ -8,6 +8,7 @@ import pytest
 
 import lazyjit
 from lazyjit import events
+from lazyjit.runtime.records import Executed
 from lazyjit.tracing import effort, shortcut
 from tests.tracing.helpers import N, data, like_plain, repeat
 
@@ -155,6 +156,47 @@ def by_rows(u, steps):
 )
 def test_a_long_loop_is_planned_in_equal_pieces_or_given_up_early(loop, steps, counts):
     like_plain(lambda jit: repeat(jit(loop), data((301, 3)), steps), **counts)()
+
+
+@pytest.mark.usefixtures("short_limits")
+def test_the_pieces_of_a_loop_do_not_store_its_temporaries():
+    def diffuse(u, steps):
+        for _ in range(steps):
+            change = np.tanh(u[1:] - u[:-1])
+            u[1:] += 0.25 * change
+
+    heard, got, want = [], data(N), data(N)
+    with events.listening(heard.append):
+        lazyjit.trace(diffuse, backend="numpy")(got, 200)
+    diffuse(want, 200)
+    results = [len(event.graph.results) for event in heard if isinstance(event, Executed)]
+    assert len(results) > 1
+    assert set(results) == {1}
+    np.testing.assert_array_equal(got, want)
+
+
+@like_plain()
+def test_a_loops_variables_last_while_anything_can_read_them(jit):
+    @jit
+    def carried(x):
+        last = x
+        for turn in range(4):
+            step, both = last + 1, x * turn
+            last = step * 2
+            if turn == 2:
+                break
+            late = both - 1
+        return step, both, last, late
+
+    @jit
+    def caught(x):
+        try:
+            for divisor in (2, 1, 0):
+                y = x + 4 // divisor
+        except ZeroDivisionError:
+            return y
+
+    return repeat(carried, data(N)), repeat(caught, data(N))
 
 
 @like_plain(Trace=4, EagerCall=3)
