@@ -57,7 +57,9 @@ def pack(x: Scalar) -> Scalar:
 
 def nextafter(a: Half, b: Half) -> Scalar:
     moved = floats.next_bits(a, b, a.bits, b.bits)
-    return unpack(where(floats.isnan(a) | floats.isnan(b), _NAN, where(a == b, a.bits, moved)))
+    # Between two zeros NumPy 2.5 gives the second, as C does, and earlier releases the first.
+    tie = b if np.signbit(np.nextafter(np.float16(0.0), np.float16(-0.0))) else a
+    return unpack(where(floats.isnan(a) | floats.isnan(b), _NAN, where(a == b, tie.bits, moved)))
 
 
 def spacing(x: Half) -> Scalar:

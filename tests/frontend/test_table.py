@@ -20,6 +20,9 @@ from tests.frontend.harness import LAYOUTS, Repeatable, Routed, check, fallbacks
 from tests.frontend.snippets import COMPILED, FUSED_WHEN_LARGE, ODD, PARTLY_FUSED
 
 ROOT = Path(__file__).parents[2]
+# Before NumPy 2.3, `count_nonzero` gave a Python integer; 2.0's `clip` refuses some of these forms.
+IS_OLD = np.lib.NumpyVersion(np.__version__) < "2.3.0"
+TRACED_WHEN_OLD = ("np.count_nonzero(", "np.clip(")
 VARIANTS = [(dtype, "C") for dtype in DTYPES] + [("f8", layout) for layout in LAYOUTS]
 
 
@@ -46,7 +49,8 @@ def test_every_entry_of_the_table_has_a_snippet():
 def test_a_supported_operation_compiles_into_one_graph(source):
     with lazyjit.options(backend="cpu", strict=True):
         gives_bool = source.startswith(("np.allclose", "np.array_equal"))
-        counters, want = check(source, listener=None if gives_bool else Repeatable())
+        may_trace = gives_bool or (IS_OLD and any(name in source for name in TRACED_WHEN_OLD))
+        counters, want = check(source, listener=None if may_trace else Repeatable())
     assert not isinstance(want, Exception) or np.lib.NumpyVersion(np.__version__) < "2.1.0"
     assert counters["Sync"] <= 1
     assert fallbacks(counters) == []

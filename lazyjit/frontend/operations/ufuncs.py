@@ -235,7 +235,7 @@ def _round(a: Array, decimals: Any = 0) -> Any:
     """Integers only to whole numbers."""
     decimals = values.integer(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
-        return values.decayed(a.copy("A")) if _ROUND_COPIES else a
+        return values.decayed(a.copy("A") if _ROUND_COPIES else a)
     if a.dtype.kind == "c" and a._form.c_contiguous:
         parts = (_round(part, decimals) for part in (a.real, a.imag))
         return values.mapped(elementwise.make_complex(a.dtype), *parts)

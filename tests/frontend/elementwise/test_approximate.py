@@ -52,6 +52,9 @@ def test_complex_zeros_infinities_and_nans_are_numpys(case):
     rule, loop = CASES[case]
     arrays = accuracy.every_pair(*map(accuracy.special_values, loop))
     got, wanted = compiled(rule.ufunc, *arrays), eager(rule.ufunc, *arrays)
+    if rule.ufunc is np.arccosh:  # C17's value, which NumPy 2.0's wheels do not yet give
+        (z,) = arrays
+        wanted[(z.real == 0) & np.isnan(z.imag)] = complex(np.nan, np.pi / 2)
     for ours, theirs, other in [
         (got.real, wanted.real, wanted.imag),
         (got.imag, wanted.imag, wanted.real),
