@@ -58,7 +58,8 @@ class Expressions(Operands):
     def unsigned_zero(self, text):
         """Adding zero drops a sign that a tie, or the order of a sum, may choose."""
         x = self.term(text)
-        return self.term(f"({x} + 0.0)") if x.dtype.kind in "fc" else x
+        # `False` keeps any dtype, and a later call may bring floats where these are integers.
+        return self.term(f"({x} + {0.0 if x.dtype.kind in 'fc' else False})")
 
     def rounded(self, text, summed="0.0", power=1):
         """An inexact value made exact. The odd factor keeps round values away from ties."""

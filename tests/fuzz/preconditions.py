@@ -99,6 +99,7 @@ def steady(x, summed=0.0, power=1):
     if x.dtype.kind == "c":
         finite(x)
     parts = _finite_parts(x)
+    require(_finite_parts(summed).sum() ** power < np.finfo(x.dtype).max)  # no order overflows
     size = np.maximum(parts, 1 + 8 * _finite_parts(summed).max(initial=0) ** power)
     slack = (SLACK_ULPS + np.sqrt(np.size(summed))) * float(np.finfo(x.dtype).eps) * size
     require(np.abs(parts % 1 - 0.5) > slack)
