@@ -14,6 +14,8 @@ from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 
+import numpy as np
+
 MOST_BYTES = 256 * 2**20  # tens of thousands of kernels
 # Listing the folder takes time, so one write in this many does it, on average.
 _WRITES_BETWEEN_TRIMS = 64
@@ -33,7 +35,8 @@ def generator_digest(backend: str) -> str:
     """Changes with the source of anything that a backend's code is generated from."""
     folders = (*_GENERATORS, f"backends/{backend}")
     files = [file for folder in folders for file in sorted((_PACKAGE / folder).rglob("*.py"))]
-    return _digest(*(file.read_bytes() for file in files)).hex()
+    # A few formulas follow what the installed NumPy does.
+    return _digest(np.__version__.encode(), *(file.read_bytes() for file in files)).hex()
 
 
 def _path(folder: str, key: str) -> Path:

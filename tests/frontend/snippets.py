@@ -356,6 +356,7 @@ ODD = _lines("""
     np.histogram(n)
     np.sort(a, kind="nonsense")
     np.percentile(a, 101)
+    np.tile(np.broadcast_to(v[:0], (2, 0)), 2)
     np.fill_diagonal(a, [1, 2]); a
     np.copyto(k, a); k
     a.shape = (a.size,); a * 2

@@ -177,6 +177,8 @@ def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
 @operation(np.tile)
 def _tile(A: Array, reps: Any) -> Any:
     counts = values.integers(reps)
+    if not A.size:
+        raise Unsupported("the array is empty")  # NumPy then gives a view, which may be read-only
     a = views.sliced(values.copied(A, order=views.layout(A, "K")), (None,) * (len(counts) - A.ndim))
     if set(counts) <= {1}:
         return a
