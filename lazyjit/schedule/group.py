@@ -123,6 +123,9 @@ class Group:
         fixed = self.closed or self.serial_columns or self.nest.counts_blocks(axis)
         return extent <= limits.TINY and self.size * extent <= limits.LARGEST_KERNEL and not fixed
 
+    def _can_cut(self, axis: int) -> bool:
+        return not self.nest[axis].whole and self._all_roots_use(axis)
+
     def _can_peel(self, node: Node, dimension: int, indices: Sequence[Index]) -> bool:
         trial = Nest(self.nest.axes)
         for index in indices:
@@ -133,7 +136,7 @@ class Group:
                 return False
             axis = place.terms[0][0]
             if not self._can_unroll(axis):
-                if trial[axis].whole or not self._all_roots_use(axis):
+                if not self._can_cut(axis):
                     return False
                 _cut(trial, node, dimension, place)
         return trial.boxes <= limits.MOST_BOXES
@@ -176,7 +179,9 @@ class Group:
     def _parts(self, node: Node, dimension: int, index: Index) -> Iterator[Use]:
         nest, place = self.nest, index[dimension]
         if nest.uses_loop(place.terms):
-            if self._can_unroll(axis := place.terms[0][0]):
+            axis = place.terms[0][0]
+            # The kernel may have grown too large to unroll since `obstacle` counted on it.
+            if self._can_unroll(axis) or not self._can_cut(axis):
                 self.size *= nest[axis].extent
                 nest.unroll(axis)
             else:

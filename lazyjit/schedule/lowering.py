@@ -66,6 +66,7 @@ def _rolled_up(task: Task) -> Nest | None:
 
 
 def _boxes(nest: Nest) -> Iterator[tuple[Nest, list[int]]]:
+    assert not any(axis.whole and axis.cuts for axis in nest.axes), "a reduction would be cut"
     spans = [pairwise([0, *sorted(axis.cuts), axis.extent]) for axis in nest.axes]
     for box in product(*spans):
         pairs = zip(nest.axes, box, strict=True)

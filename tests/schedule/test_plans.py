@@ -198,3 +198,14 @@ def test_both_products_of_a_gradient_share_a_pass_over_the_rows():
 
     plan = planned(gradient, normal(5000, 60), normal(60), normal(5000))
     assert passes_over(plan, 5000 * 60) == 1
+
+
+@pytest.mark.parametrize("rows", range(2, 17))
+def test_a_reduction_takes_in_every_part_however_large_its_kernel_has_grown(rows):
+    def shifted(a, b):
+        both = np.concatenate([b, a], axis=1)
+        below = (both - (both.max(keepdims=True) + 0.0)).copy()
+        below[rows // 2 + 1 :] = 3.0
+        return below
+
+    planned(shifted, np.arange(2 * rows, dtype=np.int32).reshape(rows, 2), normal(rows, 2) - 9)
