@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import ctypes.util
 import operator
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from typing import Any
 
 import numpy as np
 from numba import cuda
+from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
 from lazyjit.backends.cuda.functions import Linker
 from lazyjit.backends.cuda.geometry import Geometry
@@ -97,6 +99,13 @@ class _Function:
             self._kernel[layout.blocks, layout.threads](*typed)
 
 
+def _shared_array(block: Any, shape: int, dtype: Any) -> Any:
+    """Numba's own looks and then stores, so two threads of a block can get different arrays."""
+    caller = sys._getframe(1)
+    fresh = np.empty(shape, getattr(dtype, "name", dtype))
+    return block._allocations.setdefault((caller.f_code, caller.f_lineno), fresh)
+
+
 class Simulator:
     name = "Numba's CUDA simulator (NUMBA_ENABLE_CUDASIM)"
     number = 0
@@ -105,6 +114,7 @@ class Simulator:
     simulated = True
 
     def __init__(self) -> None:
+        FakeCUDAShared.array = _shared_array
         intrinsics = {
             "cuda": cuda,
             "libdevice": _Libdevice(),
