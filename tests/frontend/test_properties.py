@@ -182,3 +182,26 @@ def test_a_complex_extreme_is_the_first_nan_in_memory(backend, extreme, order):
         source = f"r = np.{extreme}(z, axis={axis}); r.real, r.imag"
         with lazyjit.options(backend=backend, strict=True):
             check(source, {"z": table}, exact=True)
+
+
+@pytest.mark.parametrize("extreme", ["nanmax", "nanmin"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "z[0]",
+        "z[0, ...]",
+        "z[2]",
+        "z.real[0], initial=1",
+        "[z[0], z[1]]",
+        "[z[0], z[2]]",
+        "[z, z[::-1]], 0",
+        "[z.real, z.real], 0, initial=1",
+        "[z.real, z.real], 1, keepdims=True, initial=1, where=z.imag > 0",
+    ],
+)
+def test_all_nan_scalars_and_lists_have_a_plain_nan_as_their_extreme(backend, extreme, arguments):
+    def numbers():
+        return np.array([complex(np.nan, 2), complex(3, np.nan), complex(-np.inf, -1)])
+
+    with lazyjit.options(backend=backend, strict=True):
+        check(f"r = np.{extreme}({arguments}); r.real, r.imag", {"z": numbers}, exact=True)

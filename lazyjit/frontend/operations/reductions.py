@@ -198,8 +198,30 @@ def _register_extreme(ufunc: np.ufunc, *keys: Any) -> None:
 
 _register_extreme(np.maximum, np.max, np.amax, "max")
 _register_extreme(np.minimum, np.min, np.amin, "min")
-_register_extreme(np.fmax, np.nanmax)
-_register_extreme(np.fmin, np.nanmin)
+
+
+def _register_nan_extreme(skipping: np.ufunc, plain: np.ufunc, worst: float, key: Any) -> None:
+    @operation(key, out=True)
+    def rule(
+        a: Any,
+        axis: Any = None,
+        *,
+        keepdims: Any = False,
+        initial: Any = MISSING,
+        where: Any = True,
+    ) -> Any:
+        options = {"keepdims": keepdims, "where": where}
+        is_array, a = isinstance(a, np.ndarray), values.as_lazy(a)
+        if is_array or a.dtype.kind not in "fc":
+            return reduce(skipping, a, axis, initial=initial, **options)
+        # For a scalar or a list, NumPy gives a plain NaN where all are NaN, whatever `initial` is.
+        extreme = reduce(plain, without_nan(a, worst), axis, initial=initial, **options)
+        all_nan = reduce(np.logical_and, np.isnan(a), axis, **options)
+        return values.decayed(np.where(all_nan, np.nan, extreme))
+
+
+_register_nan_extreme(np.fmax, np.maximum, -np.inf, np.nanmax)
+_register_nan_extreme(np.fmin, np.minimum, np.inf, np.nanmin)
 
 
 def _register_logical(ufunc: np.ufunc, *keys: Any) -> None:
