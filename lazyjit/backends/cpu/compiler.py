@@ -18,6 +18,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from lazyjit.backends.cpu.target import Target
 from lazyjit.backends.interface import CompileError
 
+# LLVM's process-wide options, with the values that turn the pass off and on again.
+_UNWANTED_PASSES = {"enable-misched": ("false", "true"), "disable-lsr": ("true", "false")}
+
 
 class _Library(AOTCodeLibrary):  # type: ignore[misc]
     """Runs a few passes in place of Numba's three pipelines: the IR is already vector code."""
@@ -48,6 +51,7 @@ class _Codegen(AOTCPUCodegen):  # type: ignore[misc]
 
     def _customize_tm_options(self, options: dict[str, Any]) -> None:
         super()._customize_tm_options(options)
+        options["opt"] = 3  # code made under `NUMBA_OPT=0` would stay in the disk cache
         if os.name == "nt":  # this makes llvmlite write ELF there, which is all that it can load
             options.update(reloc="static", codemodel="jitdefault")
 
@@ -62,13 +66,13 @@ def _in_written_order() -> Iterator[None]:
     The scheduler would undo the interleaving of a wide vector's registers, which hides latency.
     Strength reduction takes up to a third of the time, and addresses are already simple.
     """
-    llvm.set_option("lazyjit", "-enable-misched=false")
-    llvm.set_option("lazyjit", "-disable-lsr=true")
+    for option, (off, _) in _UNWANTED_PASSES.items():
+        llvm.set_option("lazyjit", f"-{option}={off}")
     try:
         yield
     finally:
-        llvm.set_option("lazyjit", "-enable-misched=true")
-        llvm.set_option("lazyjit", "-disable-lsr=false")
+        for option, (_, on) in _UNWANTED_PASSES.items():
+            llvm.set_option("lazyjit", f"-{option}={on}")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import gc
 import re
 import weakref
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from cachetools import LRUCache
@@ -14,6 +15,7 @@ from lazyjit.backends.cpu import BACKEND, compiler, library, target
 from lazyjit.backends.interface import CompileError
 from lazyjit.ir.loops import Position, Store
 from tests.backends.cpu.kernels import I8, at, increment, incrementer, launch, python
+from tests.backends.cpu.test_targets import varied_kernel
 
 
 def counting_from(start):
@@ -67,6 +69,32 @@ def test_what_the_compiler_overrides_is_still_part_of_numba(ours):
     overridden = [name for name in vars(ours) if re.fullmatch(r"_[a-z]\w+", name)]
     assert len(overridden) > 1
     assert [name for name in overridden if not hasattr(ours.__base__, name)] == []
+
+
+def test_numbas_optimisation_level_does_not_shape_code_that_other_processes_will_load():
+    source = """
+        from lazyjit.backends.cpu import BACKEND
+        from tests.backends.cpu.kernels import increment
+        print(BACKEND.listings(increment(3, 0, 1).kernel)["assembly"])
+    """
+    usual = BACKEND.listings(increment(3, 0, 1).kernel)["assembly"]
+    assert python(source, NUMBA_OPT="0") == usual.strip()
+
+
+@pytest.mark.parametrize("option", compiler._UNWANTED_PASSES)
+def test_each_option_turns_a_pass_off_for_our_kernels_alone(option, monkeypatch):
+    """LLVM ignores an option that it does not know."""
+    host, source = target.host(), library.source_of(varied_kernel())
+
+    def for_others():
+        return target.machine(*host[:3]).emit_assembly(llvm.parse_assembly(source))
+
+    ours = compiler.assembly(source, host)
+    after = for_others()
+    with compiler._in_written_order():
+        assert for_others() != after
+    monkeypatch.delitem(compiler._UNWANTED_PASSES, option)
+    assert compiler.assembly(source, host) != ours
 
 
 def test_bad_code_is_a_compile_error():
