@@ -78,6 +78,7 @@ class Program:
     """
 
     def __init__(self, plan: Plan) -> None:
+        runtime()  # it may refuse this NumPy, and only now can the caller still fall back
         self.plan = plan
         self.launches = sum(isinstance(step, Launch) for step in plan.steps)
         self._steps = list(map(tasks.load, plan.steps))
