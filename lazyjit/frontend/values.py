@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -37,6 +38,8 @@ WEAK = (int, float, complex)  # they take the precision of the array that they m
 SCALARS = frozenset({bool, *WEAK, np.longlong, np.ulonglong, *(d.type for d in casts.DTYPES)})
 LAZIES = frozenset({LazyArray, LazyScalar, Selection})
 _READY = SCALARS | LAZIES
+# Private to NumPy. It holds a new object whenever `np.errstate` or `np.seterr` changes anything.
+ERROR_STATE: ContextVar[object] = _extobj_contextvar
 Kind: TypeAlias = Form | type  # all that an operand's dtype, shape and layout depend on
 
 
@@ -48,7 +51,7 @@ def _is_quiet(state: object) -> bool:
 def require_quiet() -> None:
     """Kernels report no floating-point errors, so NumPy computes when somebody asks for them."""
     # `np.geterr` takes longer than recording does, so it is asked once for each state object.
-    if not _is_quiet(_extobj_contextvar.get()):
+    if not _is_quiet(ERROR_STATE.get()):
         raise Unsupported("np.errstate asks for floating-point errors")
 
 
