@@ -18,7 +18,6 @@ from lazyjit.ir.scalar import DType
 
 ARRAY_TYPES = (np.ndarray, np.memmap)
 DTYPES = frozenset(casts.DTYPES)
-_WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
 _SCALAR_OF = itemgetter(())
 
 
@@ -36,13 +35,12 @@ def _form_of(array: Any) -> Form | None:
     """The form of a real array, if kernels can use its memory."""
     if type(array) not in ARRAY_TYPES or array.dtype not in DTYPES or array.dtype.metadata:
         return None
-    flags, itemsize = array.flags, array.itemsize
+    itemsize = array.itemsize
     if array.ndim > forms.MOST_AXES:
         return None
     if any(stride % itemsize for stride in array.strides):
         return None
-    # Reading `flags.writeable` of what `broadcast_arrays` returns would give a warning.
-    return forms.of_memory(array.dtype, array.shape, array.strides, bool(flags.num & _WRITEABLE))
+    return forms.of_memory(array.dtype, array.shape, array.strides, forms.is_writeable(array))
 
 
 def adopt(value: Any) -> Any:

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 CACHED_FORMS = 4096  # far more distinct shapes and views than a program's loop body holds
 MOST_AXES = 32  # NumPy allows 64, but its helpers for broadcasting do not
+WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, a bit of `flags.num`
 _NOTHING = np.empty((), np.dtype([]))
 
 
@@ -110,19 +111,27 @@ def memory_order(shape: Shape, operands: Sequence[Sequence[int]]) -> Axes:
     """The order that NumPy gives a result, from its operands' strides. C order wins a conflict."""
     if 0 in shape:
         return c_order(len(shape))
-    moving = [axis for axis, n in enumerate(shape) if n > 1]
-    inner_first: list[int] = []
-    for axis in reversed(moving):
-        place = len(inner_first)
+
+    def is_inside(axis: int, other: int) -> list[bool]:
+        return [abs(s[axis]) < abs(s[other]) for s in operands if s[axis] and s[other]]
+
+    inner_first = sorted_by_votes([k for k, n in enumerate(shape) if n > 1][::-1], is_inside)
+    return tuple(inner_first.pop() if n > 1 else axis for axis, n in enumerate(shape))
+
+
+def sorted_by_votes(axes: Sequence[int], precedes: Callable[[int, int], list[bool]]) -> list[int]:
+    """An axis passes an earlier one if all who vote agree, and looks past one that has no vote."""
+    done: list[int] = []
+    for axis in axes:
+        place = len(done)
         for position in reversed(range(place)):
-            other = inner_first[position]
-            votes = [abs(s[other]) > abs(s[axis]) for s in operands if s[other] and s[axis]]
+            votes = precedes(axis, done[position])
             if not all(votes):
                 break
             if votes:
                 place = position
-        inner_first.insert(place, axis)
-    return tuple(inner_first.pop() if n > 1 else axis for axis, n in enumerate(shape))
+        done.insert(place, axis)
+    return done
 
 
 @lru_cache(CACHED_FORMS)
@@ -223,10 +232,15 @@ def viewed(form: Form, function: Callable[[Any], Any]) -> Form | None:
     else:
         strides, steps = real_view.strides, node_view.strides
         offset = form.offset + _address(node_view) - _address(node)
-    writeable = real_view.flags.writeable
+    writeable = is_writeable(real_view)
     return make(
         form.dtype, real_view.shape, strides, form.extent, steps, offset, writeable, form.part
     )
+
+
+def is_writeable(array: np.ndarray) -> bool:
+    """`flags.writeable` and `flags.behaved` give a warning on what `broadcast_arrays` returns."""
+    return bool(array.flags.num & WRITEABLE)
 
 
 def _phantom(form: Form, strides: tuple[int, ...]) -> np.ndarray:

@@ -13,9 +13,11 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy._core import _ufunc_config
 
 from lazyjit.frontend import Listener, sites
+from lazyjit.frontend.forms import WRITEABLE
+from lazyjit.frontend.forms import is_writeable as is_writeable
+from lazyjit.frontend.values import ERROR_STATE as ERROR_STATE
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node, Param, Site
 from lazyjit.runtime import Compiled
@@ -27,7 +29,6 @@ MOST_STEPS = 50_000
 MOST_CONSTANT_BYTES = 4 << 20
 _LONGEST_LABEL = 80
 
-ERROR_STATE = vars(_ufunc_config)["_extobj_contextvar"]
 TYPE, FLAG = "type({})", "({})"  # the aspects that say what kind of call this is
 
 
@@ -77,12 +78,6 @@ class Obstacle(NamedTuple):
 class Input(NamedTuple):
     variable: Variable
     array: Any
-
-
-def is_writeable(array: Any) -> bool:
-    """Reading `flags.writeable` of what `broadcast_arrays` returns would give a warning."""
-    flags = array.flags
-    return bool(flags.behaved or (not flags.aligned and flags.writeable))
 
 
 def _is_ordinary(value: Any) -> bool:
@@ -215,13 +210,12 @@ class Tape(Listener):
         self.require(same_dtype, variable, array.dtype, aspect="{}.dtype")
         self.require_aspect(variable, "{}.shape", array.shape)
         self.require_aspect(variable, "{}.strides", array.strides)
-        if array.flags.behaved:
-            remark = "as it is read-only or unaligned"
-            self.require(f"{name}.flags.behaved", variable, True, remark, "{}.flags.behaved")
-        else:
+        if isinstance(array, np.ndarray):
             writeable = is_writeable(array)
-            test = f"{self.literal(is_writeable)}({name}) is {writeable}"
+            test = f"{name}.flags.num & {WRITEABLE} == {WRITEABLE * writeable}"
             self.require(test, variable, writeable, aspect="{}.flags.writeable")
+        else:  # device memory, which must also stay aligned
+            self.require_aspect(variable, "{}.flags", array.flags)
 
     def array_name(self, array: Any) -> str:
         name = self._arrays.get(id(array))

@@ -36,7 +36,8 @@ def _viewer(
             return owner
         if not owner.flags.forc:
             return np.asarray(_Borrowed(owner, offset, window))
-        return np.ndarray(shape, dtype, owner, offset, strides)
+        # Given the array itself, NumPy asks to write, which warns after `broadcast_arrays`.
+        return np.ndarray(shape, dtype, owner.data if is_input else owner, offset, strides)
 
     return view
 

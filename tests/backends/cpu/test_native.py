@@ -12,8 +12,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from lazyjit.backends.cpu.native import ABSENT, abi, allocator, array_guard, runtime
+import lazyjit
+from lazyjit.backends.cpu import program
+from lazyjit.backends.cpu.native import ABSENT, Runtime, abi, allocator, array_guard, runtime
 from lazyjit.backends.interface import CompileError
+from lazyjit.frontend import forms
 from tests.backends.cpu.kernels import F8, incrementer
 
 
@@ -26,13 +29,43 @@ def test_a_field_that_has_moved_is_noticed_at_start_up(name, monkeypatch):
         abi.check()
 
 
+@pytest.mark.parametrize("body", [lambda x: x * 3 - 7, lambda x: np.sort(x, axis=1)])
+def test_after_a_mismatch_calls_run_in_numpy_even_if_they_need_no_kernel(body, monkeypatch):
+    monkeypatch.setitem(abi.FIELDS, "flags", abi.FIELDS["ndim"])
+    monkeypatch.setattr(program, "runtime", Runtime)
+    x = np.random.default_rng(0).random((301, 299))
+    traced = lazyjit.trace(body)
+    with pytest.warns(lazyjit.CompileWarning, match="unknown layout"):
+        assert_array_equal(traced(x), body(x))
+    traced.cache_clear()
+
+
 def test_function_numbers_and_flags_match_numpys_headers():
     folder = Path(np.get_include(), "numpy")
     table = (folder / "__multiarray_api.h").read_text()
     for name, number in abi.API.items():
         assert re.search(rf"#define {name} [^#]*?PyArray_API\[(\d+)\]", table)[1] == str(number)
     types = (folder / "ndarraytypes.h").read_text()
-    assert int(re.search(r"#define NPY_ARRAY_WRITEABLE +(\w+)", types)[1], 16) == abi.WRITEABLE
+    writeable = int(re.search(r"#define NPY_ARRAY_WRITEABLE +(\w+)", types)[1], 16)
+    assert writeable == abi.WRITEABLE == forms.WRITEABLE
+
+
+def test_what_broadcast_arrays_returns_is_read_without_a_warning(recwarn):
+    # Those arrays warn when asked whether they are writeable, or for a writable buffer.
+    @lazyjit.trace(strict=True)
+    def scaled(x, row):
+        first, second = np.broadcast_arrays(x, row)
+        return np.sort(x[0, 1:]), first * second
+
+    plain = np.random.default_rng(0).random((1, 200, 200))
+    stretched, _ = np.broadcast_arrays(plain[0], plain)
+    same_strides = np.ndarray(plain.shape, F8, plain, 0, stretched.strides)
+    row = np.arange(200.0)
+    for x in (stretched, same_strides, stretched):
+        for got, want in zip(scaled(x, row), scaled.__wrapped__(x, row), strict=True):
+            assert_array_equal(got, want)
+    assert lazyjit.metrics.counter_value("Replay") > 0
+    assert [str(warning.message) for warning in recwarn] == []
 
 
 def test_a_large_result_reuses_the_memory_of_a_dead_one_only():
@@ -88,13 +121,13 @@ def test_the_guard_accepts_only_arrays_of_the_recorded_form():
 
 
 def test_the_guard_refuses_a_written_array_that_overlaps_another():
-    forms = [(F8, (4,), (8,), True), (F8, (4,), (-8,), True)]
+    layouts = [(F8, (4,), (8,), True), (F8, (4,), (-8,), True)]
     x = np.zeros(20)
     for start in range(13):
         pair = x[6:10], x[start : start + 4][::-1]
-        assert array_guard(forms, [])(*pair)
+        assert array_guard(layouts, [])(*pair)
         for written in (0, 1):
-            assert array_guard(forms, [written])(*pair) != np.shares_memory(*pair)
+            assert array_guard(layouts, [written])(*pair) != np.shares_memory(*pair)
 
 
 def test_the_guard_checks_entries_and_variables_by_identity():
