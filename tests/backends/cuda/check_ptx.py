@@ -63,6 +63,14 @@ def test_every_kernel_of_a_workload_assembles_without_spills(workload, ptxas, tm
         assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
 
 
+def test_a_kernel_links_for_an_h100():
+    # The emulated GPU is older. From this one on, Numba may target a variant such as sm_90a.
+    ((launch, layout),) = launches_on_an_h100(lambda x: np.exp(x).max(axis=1), np.ones((300, 300)))
+    kernel = launch.kernel, layout.form
+    ptx = compiler.ptx(render(*kernel), parameters(*kernel), (9, 0))
+    assert compiler.cubin(ptx, (9, 0)).startswith(b"\x7fELF")
+
+
 def test_float32_arithmetic_holds_no_float64():
     def arithmetic(x, y, scale):
         z = np.sqrt(abs(x * 0.1 - y / 3)) + scale * np.maximum(x, 2) ** 2
