@@ -35,7 +35,7 @@ _linker = Linker(
         "cuda": cuda,
         "libdevice": libdevice,
         "carray": carray,
-        "ptx": cuda,  # for what a routine needs of it, which the simulator must replace
+        "ptx": cuda,  # for the parts of it that our simulated device must replace
         "THREADS": BLOCK,
     },
     cuda.jit(device=True, forceinline=True, lto=False, **_OPTIONS),

@@ -1,6 +1,6 @@
 """Numba's simulator as a device: its memory is the host's, and its threads are Python's.
 
-The simulator has no libdevice and no raw pointers, so this module stands in for both.
+The simulator has no libdevice, no raw pointers and racy shared memory, so this module has its own.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from typing import Any
 
 import numpy as np
 from numba import cuda
-from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
 from lazyjit.backends.cuda.functions import Linker
 from lazyjit.backends.cuda.geometry import Geometry
@@ -33,6 +32,7 @@ GEOMETRY = Geometry(resident=16, warp=2, block=4, waves=1)
 CAPACITY = 2**30
 
 _one_kernel = threading.Lock()  # the simulator's state is global
+_shared: dict[int, Any] = {}  # the running kernel's arrays, by line; its blocks take turns
 
 
 class _Libdevice:
@@ -82,6 +82,11 @@ class _Pointer:
         self._elements[self._place(index)] = value
 
 
+def _shared_array(length: int, dtype: Any) -> Any:
+    """Numba's own looks and then stores, so two threads of a block can get different arrays."""
+    return _shared.setdefault(sys._getframe(1).f_lineno, np.empty(length, dtype))
+
+
 class _Function:
     ptx = None
     was_compiled = True
@@ -96,14 +101,8 @@ class _Function:
         ]
         # NumPy's scalars warn where a GPU's wrap or overflow, and errstate is per thread.
         with _one_kernel, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            _shared.clear()
             self._kernel[layout.blocks, layout.threads](*typed)
-
-
-def _shared_array(block: Any, shape: int, dtype: Any) -> Any:
-    """Numba's own looks and then stores, so two threads of a block can get different arrays."""
-    caller = sys._getframe(1)
-    fresh = np.empty(shape, getattr(dtype, "name", dtype))
-    return block._allocations.setdefault((caller.f_code, caller.f_lineno), fresh)
 
 
 class Simulator:
@@ -114,12 +113,16 @@ class Simulator:
     simulated = True
 
     def __init__(self) -> None:
-        FakeCUDAShared.array = _shared_array
+        ptx = SimpleNamespace(
+            popc=np.bitwise_count,
+            selp=lambda c, a, b: a if c else b,
+            shared=SimpleNamespace(array=_shared_array),
+        )
         intrinsics = {
             "cuda": cuda,
             "libdevice": _Libdevice(),
             "carray": lambda pointer, length: pointer,
-            "ptx": SimpleNamespace(popc=np.bitwise_count, selp=lambda c, a, b: a if c else b),
+            "ptx": ptx,
             "THREADS": GEOMETRY.block,
         }
         self._linker = Linker(intrinsics, device_function=lambda function: function)

@@ -77,7 +77,7 @@ def _shared(writer: Writer, dtypes: Sequence[DType]) -> list[str]:
     taken: Counter[str] = Counter()
     for name in map(type_name, dtypes):
         arrays.append(f"shared_{name}_{taken[name]}")
-        writer.declare(f"{arrays[-1]} = cuda.shared.array(THREADS, {name})")
+        writer.declare(f"{arrays[-1]} = ptx.shared.array(THREADS, {name})")
         taken[name] += 1
     return arrays
 
