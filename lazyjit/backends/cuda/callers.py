@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit.backends.cuda.device import OUR_STREAM, Device, open_device
-from lazyjit.backends.cuda.memory import DeviceArray, Resident, c_strides
+from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Resident, c_strides
 from lazyjit.backends.cuda.pool import pool_of
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
@@ -53,10 +53,15 @@ class Borrowed(DeviceArray):
         if self.library == "cupy":
             self.gpu = exporter.device.id
         elif self.library == "torch":  # its interface names no stream
+            torch = sys.modules["torch"]
+            if exporter.dtype is torch.bfloat16:  # some releases' interface calls it float16
+                raise TypeError("lazyjit cannot use a bfloat16 tensor")
             if exporter.is_conj() or exporter.is_neg():
                 raise TypeError("lazyjit cannot use a tensor whose conjugation is pending")
             self.gpu = exporter.device.index
-            self.stream = sys.modules["torch"].cuda.current_stream(self.gpu).cuda_stream
+            self.stream = torch.cuda.current_stream(self.gpu).cuda_stream or OUR_STREAM
+        elif self.stream is None and hasattr(exporter, "block_until_ready"):
+            exporter.block_until_ready()  # JAX gives the address of what it has yet to compute
 
 
 def borrow(exporter: Any) -> DeviceArray:
@@ -66,13 +71,15 @@ def borrow(exporter: Any) -> DeviceArray:
 @contextmanager
 def in_turn(arrays: Iterable[DeviceArray], device: Device) -> Iterator[None]:
     """Work after what is pending on the arrays, and before whatever their streams do next."""
-    streams = set()
+    streams, must_finish = set(), False
     for array in arrays:
         if isinstance(array, Borrowed):
             if array.gpu not in (None, device.number):
                 raise ValueError(f"an array is on GPU {array.gpu}, and lazyjit on {device.number}")
             if array.stream and array.stream != OUR_STREAM:
                 streams.add(array.stream)
+            # With no stream to hold back, the owner may read or reuse the memory once we return.
+            must_finish |= not array.stream and array.library != "numba"  # whose default is ours
     for stream in streams:
         device.order(stream, OUR_STREAM)
     try:
@@ -80,6 +87,8 @@ def in_turn(arrays: Iterable[DeviceArray], device: Device) -> Iterator[None]:
     finally:
         for stream in streams:
             device.order(OUR_STREAM, stream)
+        if must_finish:
+            device.synchronize()
 
 
 def empty(
@@ -120,6 +129,26 @@ class _Streamless:
         self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": None}
 
 
+class _View(DeviceArray):
+    """Part of a borrowed array, with the same stream and the same right to write."""
+
+    __slots__ = ("_borrowed",)
+
+    def __init__(self, array: Borrowed) -> None:
+        super().__init__(array.base, array.address, array.shape, array.strides, array.dtype)
+        self._borrowed = array
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        interface = super().__cuda_array_interface__
+        data = interface["data"][0], not self._borrowed.flags.behaved
+        return interface | {"data": data, "stream": self._borrowed.stream or None}
+
+    def read(self, device: Device) -> HostArray:
+        with in_turn([self._borrowed], device):
+            return super().read(device)
+
+
 def as_cupy(array: DeviceArray) -> Any:
     return sys.modules["cupy"].asarray(_Streamless(array))
 
@@ -128,9 +157,13 @@ def export(array: DeviceArray, library: str) -> Any:
     """The same memory as an array of a library, if that can describe it."""
     plain = DeviceArray(array.base, array.address, array.shape, array.strides, array.dtype)
     if library == OTHER or (library != "cupy" and min(array.strides, default=0) < 0):
+        if isinstance(array, Borrowed) and type(array.base) is not DeviceArray:
+            return _View(array)
         return plain
     device = open_device()
     with device.active():
+        if library == "torch" and not array.size:  # some releases refuse the null pointer
+            return _torch_empty(device.number, array.shape, array.strides, array.dtype)
         if library == "numba":  # its default stream is ours
             return sys.modules["numba.cuda"].as_cuda_array(_Streamless(plain))
         if library == "cupy":

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import lazyjit
 from lazyjit import metrics, runtime
 from lazyjit.backends.cuda import kernels, to_host, upload_ahead
+from lazyjit.backends.cuda.arrays import copy_back
 from lazyjit.backends.cuda.device import OUR_STREAM
 from lazyjit.backends.cuda.pool import IDLE_SHARE, pool_of
 from tests.backends.cuda.helpers import Exporter, integers, transferred
@@ -209,6 +210,45 @@ def test_the_arrays_stream_and_ours_wait_for_each_other(emulator):
         emulator.take_waits()
         add(x, numbers(1))
         assert emulator.take_waits() == [(OUR_STREAM, theirs), (theirs, OUR_STREAM)]
+
+
+@pytest.mark.parametrize(("stream", "waits"), [(None, True), (OUR_STREAM, False)])
+def test_the_host_waits_for_kernels_only_if_no_stream_can(stream, waits, device, monkeypatch):
+    x, launched = Exporter(numbers(), stream=stream), []
+    monkeypatch.setattr(
+        device, "synchronize", lambda: launched.append(metrics.counter_value("KernelLaunch"))
+    )
+    for calls in (1, 2, 3):
+        add(x, numbers(1))
+        assert (calls in launched) == waits
+
+
+def test_an_array_that_jax_is_still_computing_is_waited_for():
+    class Pending(Exporter):
+        def block_until_ready(self):
+            copy_back(self.memory, numbers())
+
+    for _ in range(3):
+        x = Pending(np.zeros(LENGTH), stream=None, version=2)
+        assert_array_equal(to_host(add(x, numbers(1))), numbers() + numbers(1))
+
+
+def test_a_view_of_a_read_only_device_array_is_read_only():
+    x, halve = Exporter(numbers()), lazyjit.trace(lambda x: x[::2])
+    x.__cuda_array_interface__["data"] = x.memory.address, True
+    for _ in range(3):
+        with pytest.raises(ValueError, match="read-only"):
+            add_to(halve(x), 1.0)
+    assert_array_equal(np.asarray(halve(x)), numbers()[::2])
+
+
+def test_a_view_has_its_arrays_stream(emulator):
+    theirs = 0x5000
+    view = lazyjit.trace(lambda x: x[::2])(Exporter(numbers(), stream=theirs))
+    assert view.__cuda_array_interface__["stream"] == theirs
+    emulator.take_waits()
+    assert_array_equal(np.asarray(view), numbers()[::2])
+    assert (OUR_STREAM, theirs) in emulator.take_waits()
 
 
 @pytest.mark.usefixtures("driven")

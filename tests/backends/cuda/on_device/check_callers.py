@@ -35,6 +35,13 @@ class CupyArray(_Array):
 class Tensor(_Array):
     __module__ = "torch"
     is_conj = is_neg = staticmethod(bool)
+    dtype = None
+
+
+def as_tensor(exporter, device):
+    if not exporter.__cuda_array_interface__["data"][0]:
+        raise RuntimeError("PyTorch finds no GPU behind a null pointer")
+    return Tensor(exporter)
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +55,8 @@ def _stand_ins(device, monkeypatch):
         cuda=SimpleNamespace(alloc=int, Stream=SimpleNamespace(null=nullcontext())),
     )
     torch = SimpleNamespace(
-        as_tensor=Tensor,
+        as_tensor=as_tensor,
+        bfloat16="bfloat16",
         from_numpy=np.asarray,
         empty_strided=lambda shape, steps, dtype, device: Tensor.empty(
             shape, dtype, [step * dtype.itemsize for step in steps]
@@ -62,6 +70,19 @@ def _stand_ins(device, monkeypatch):
 @pytest.mark.parametrize("kind", [CupyArray, Tensor])
 def test_results_are_of_the_callers_type(kind):
     assert_results_are_like(lambda host: kind(Exporter(host)), to_host)
+
+
+def test_an_empty_view_of_a_tensor_is_a_tensor():
+    view = lazyjit.trace(lambda x: x[3:])(Tensor(Exporter(np.ones((3, 2)))))
+    assert type(view) is Tensor
+    assert to_host(view).shape == (0, 2)
+
+
+def test_a_bfloat16_tensor_is_not_taken_for_float16():
+    x, seen = Tensor(Exporter(np.ones(3, np.float16))), []
+    x.dtype = sys.modules["torch"].bfloat16
+    lazyjit.trace(lambda x: seen.append(x.dtype))(x)
+    assert seen[0] is x.dtype
 
 
 def test_an_array_on_another_gpu_is_refused():

@@ -47,6 +47,12 @@ def test_jaxs_arrays_are_read_in_place():
     assert transferred("Outbound") == 0
 
 
+def test_an_empty_view_of_a_tensor_is_a_tensor(torch):
+    view = lazyjit.trace(lambda x: x[3:])(torch.ones((3, 2), device="cuda"))
+    assert view.is_cuda
+    assert view.shape == (0, 2)
+
+
 def test_work_on_a_pytorch_stream_is_waited_for(torch):
     double, x = lazyjit.trace(lambda x: x * 2), torch.zeros(1000, device="cuda")
     double(x)
