@@ -64,6 +64,8 @@ class _Pointer:
     """Indexes as a C pointer does, but raises where a GPU would touch what is not the array's."""
 
     def __init__(self, address: int, dtype: DType, low: int, high: int) -> None:
+        if address % dtype.itemsize:
+            raise ValueError(f"a GPU would fault on {dtype} at the misaligned {address:#x}")
         self._before = (address - low) // dtype.itemsize
         start = address - self._before * dtype.itemsize
         memory: Any = (ctypes.c_byte * (high - start)).from_address(start)
