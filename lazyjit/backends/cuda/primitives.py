@@ -118,6 +118,9 @@ def _expression(instruction: Instruction, operands: Sequence[str], dtypes: Seque
             return "libdevice." + _FLOAT[op][dtype.itemsize == 8].format(*operands)
         case "popcount":
             return f"{name}(ptx.popc({unsigned(dtype).name}({operands[0]})))"
+        case "add" | "sub" | "mul" if dtype == np.int64:
+            # Numba tells NVVM that these never overflow, and `a + b > a` would become `b > 0`.
+            operands = [f"uint64({operand})" for operand in operands]
         case "div" | "rem":
             return _truncating(op, operands[0], operands[1], dtype)
     return f"{name}({_INTEGER[op].format(*operands)})"

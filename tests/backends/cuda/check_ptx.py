@@ -88,3 +88,11 @@ def test_a_product_cannot_contract_with_a_sum(bits):
     a, b, c = (np.ones(100, f"float{bits}") for _ in range(3))
     for _, ptx in listings(lambda a, b, c: a * b + c, a, b, c):
         assert set(_ARITHMETIC.findall(ptx)) == {f"mul.rn.f{bits}", f"add.rn.f{bits}"}
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract])
+def test_int64_arithmetic_is_not_assumed_to_stay_in_range(ufunc):
+    # On that assumption the answer would not depend on x, which would then not be loaded.
+    x = np.ones(100, np.int64)
+    for _, ptx in listings(lambda x, y: ufunc(x, y) > x, x, x + 1):
+        assert ptx.count("ld.global") == 2 * ptx.count("st.global") > 0

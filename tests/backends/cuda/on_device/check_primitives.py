@@ -22,6 +22,10 @@ def test_integers_wrap_at_their_width(dtype):
     assert_exact(arithmetic, *pairs(dtype))
 
 
+def test_a_comparison_sees_that_an_int64_wrapped():
+    assert_exact(lambda a, b: (a + b > a, a - b > a, a * b >= 0), *pairs("i8"))
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_float_arithmetic_has_numpys_bits(dtype):
     def arithmetic(a, b):
