@@ -121,7 +121,11 @@ class Group:
     def _can_unroll(self, axis: int) -> bool:
         extent = self.nest[axis].extent
         fixed = self.closed or self.serial_columns or self.nest.counts_blocks(axis)
-        return extent <= limits.TINY and self.size * extent <= limits.LARGEST_KERNEL and not fixed
+        if fixed or extent > limits.TINY or self.size * extent > limits.LARGEST_KERNEL:
+            return False
+        # A copy computes nothing, so its size does not show how many stores it has.
+        copies = [self.nest.copies(index) for _, index in self.roots if axis in axes_of(index)]
+        return max(copies, default=1) * extent <= limits.MOST_UNROLLED_STORES
 
     def _can_cut(self, axis: int) -> bool:
         return not self.nest[axis].whole and self._all_roots_use(axis)

@@ -7,8 +7,11 @@ import pytest
 
 import lazyjit
 from lazyjit import events
+from lazyjit.backends.cpu.width import walk
+from lazyjit.ir.loops import Store
 from lazyjit.ir.plan import Launch
 from lazyjit.runtime.records import Executed
+from lazyjit.schedule import limits
 from lazyjit.schedule.lowering import lower
 
 
@@ -209,3 +212,14 @@ def test_a_reduction_takes_in_every_part_however_large_its_kernel_has_grown(rows
         return below
 
     planned(shifted, np.arange(2 * rows, dtype=np.int32).reshape(rows, 2), normal(rows, 2) - 9)
+
+
+@pytest.mark.parametrize("shape", [(300, 12, 12), (100, 8, 8, 8)])
+@pytest.mark.parametrize("mode", ["constant", "wrap"])
+def test_padding_a_batch_of_small_images_does_not_unroll_them_whole(shape, mode):
+    def padded(x):
+        return np.pad(x, [(0, 0)] + [(1, 1)] * (x.ndim - 1), mode)
+
+    for step in planned(padded, normal(*shape)).steps:
+        statements = walk([statement for level in step.kernel.levels for statement in level])
+        assert sum(isinstance(x, Store) for x in statements) <= limits.MOST_UNROLLED_STORES

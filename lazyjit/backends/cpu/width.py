@@ -17,6 +17,9 @@ LONGEST_KEPT_ROW = 4096  # a few such rows stay in the first-level cache
 MOST_REGISTERS = 4
 # Compile time grows with the machine instructions in a loop's body.
 MOST_INSTRUCTIONS = 1600
+# Loads and stores of single lanes in a body. LLVM's time grows with their square.
+MOST_LANE_MOVES = 1024
+FEWEST_LANES = 4
 # Where a tail moves each lane by itself, more lanes would only be more code.
 MOST_UNMASKED_TAIL_LANES = 8
 # Up to this stride, a shuffle of whole registers beats moving each lane by itself.
@@ -88,6 +91,8 @@ def choose(statements: Sequence[Statement], axis: int, target: Target) -> Width:
     work = census.work
     usual = max(work, key=lambda size: (work[size] * size, size), default=8)
     lanes = target.register_bytes // usual
+    while lanes > FEWEST_LANES and census.moved_by_lane * lanes > MOST_LANE_MOVES:
+        lanes //= 2
     instructions = sum(count * max(size / usual, 0.5) for size, count in work.items())
     instructions += 2 * census.moved_by_lane * lanes
     registers = MOST_REGISTERS

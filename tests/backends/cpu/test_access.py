@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from lazyjit.backends.cpu import target, width
 from lazyjit.ir import reducers
 from lazyjit.ir.loops import Load, Size, Store
 from tests.backends.cpu.kernels import F8, I8, at, guarded, run
@@ -95,3 +96,16 @@ def test_any_non_zero_byte_is_true():
     flags, out = np.arange(200, dtype="u1").view("?"), np.zeros(200, "?")
     run([Load(0, flags.dtype, at(0, 1)), Store(at(1, 1), (0,))], [flags, out], [200])
     assert out.view("u1").tolist() == [0] + [1] * 199
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_many_strided_columns_move_in_fewer_lanes(dtype):
+    offsets = range(0, 300, 2)
+    body = [Load(k, np.dtype(dtype), at(0, 300, offset=k)) for k in offsets]
+    body += [Store(at(1, 150, offset=k // 2), (k,)) for k in offsets]
+    assert width.choose(body, 0, target.host()).main <= 4
+    for n in (1, 4, 7, 70):
+        source = guarded(numbers(300 * n, dtype), at_end=True)
+        out = guarded(np.zeros(150 * n, dtype), at_end=True)
+        run(body, [source, out], [n])
+        assert_array_equal(out, source[::2])
