@@ -17,6 +17,7 @@ LAYOUTS = {
     "strided": lambda x: np.repeat(x, 2, -1)[..., ::2],
     "reversed": lambda x: x[::-1].copy()[::-1],
     "permuted": lambda x: np.moveaxis(np.moveaxis(x, 0, -1).copy(), -1, 0),
+    "broadcast": lambda x: np.broadcast_to(x[:1], x.shape),
 }
 WRITEABLE = 0x400  # asking `flags.writeable` can give a warning
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-11}

@@ -24,6 +24,7 @@ ROOT = Path(__file__).parents[2]
 IS_OLD = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 TRACED_WHEN_OLD = ("np.count_nonzero(", "np.clip(")
 VARIANTS = [(dtype, "C") for dtype in DTYPES] + [("f8", layout) for layout in LAYOUTS]
+VARIANTS += [("i4", "permuted"), ("i4", "broadcast")]  # NumPy often converts these by a copy
 
 
 def separately(source):

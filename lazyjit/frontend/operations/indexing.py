@@ -145,7 +145,7 @@ def _places(array: Lazy, items: Key) -> _Places:
 
 def gathered(array: Lazy, items: Key) -> Any:
     places = _places(array, items).checked()
-    count, own = len(places.axes), places.source._form.order
+    count, own = len(places.axes), views.layout(places.source, "K")
     # As in NumPy, the axes that are not indexed keep their memory order.
     rest = tuple(axis for axis in own if axis >= count)
     source = values.node_of(places.source, forms.c_order(count) + rest)
@@ -202,7 +202,8 @@ def getitem(a: Any, key: Any) -> Any:
         view = views.sliced(array, items)
         return view if view.shape or ... in items else values.decayed(view)
     if (masked := _masked(array, items)) and not masked.moved:
-        return selections.select(masked.source, masked.mask)
+        source, mask, _ = masked
+        return selections.select(views.as_copy(source) if source.ndim > mask.ndim else source, mask)
     result = gathered(array, items)
     return result if any(item is ... for item in items) else values.decayed(result)
 

@@ -29,6 +29,17 @@ def _axis(axis: Any, rank: int) -> int:
     return normalize_axis_index(values.integer(axis), rank)
 
 
+def _joined_order(parts: Sequence[Lazy]) -> forms.Axes:
+    """Unlike a ufunc, a concatenation sorts axes from the outermost, and a stride of 0 counts."""
+    distinct = {part._form for part in parts}
+
+    def is_outside(axis: int, other: int) -> list[bool]:
+        voters = (x for x in distinct if x.shape[axis] != 1 and x.shape[other] != 1)
+        return [abs(x.strides[axis]) > abs(x.strides[other]) for x in voters]
+
+    return tuple(forms.sorted_by_votes(range(parts[0].ndim), is_outside))
+
+
 @operation(np.concatenate, out=True)
 def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     if axis is None and not all(isinstance(x, np.ndarray | list | tuple) for x in arrays):
@@ -41,10 +52,7 @@ def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     dtype = boundary.supported(np.result_type(*dtypes) if dtype is None else dtype)
     if not all(np.can_cast(given, dtype, "same_kind") for given in dtypes):
         raise TypeError("the cast is not allowed")
-    shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
-    strides = [forms.stretched(p.strides, p.shape, p.shape) for p in parts]
-    order = forms.memory_order(tuple(shape), strides)
+    order = _joined_order(parts)
     return values.joined([values.cast(part, dtype) for part in parts], axis, order)
 
 
@@ -257,7 +265,7 @@ def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) ->
     spacings = varargs * len(axes) if is_shared else varargs or (1.0,) * len(axes)
     if edge_order not in (1, 2) or f.dtype == BOOL or not axes:
         raise Unsupported("only numbers and the edge orders 1 and 2 are supported")
-    f = values.cast(f, f.dtype if f.dtype.kind in "fc" else np.dtype(float))
+    f = views.converted(f, f.dtype if f.dtype.kind in "fc" else np.dtype(float))
     slopes = []
     for k, dx in zip(axes, spacings, strict=True):
         if f.shape[k] <= edge_order:

@@ -156,7 +156,10 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
 
 
 def without_nan(a: Any, stand_in: Any) -> Any:
-    return np.where(np.isnan(a), stand_in, a) if a.dtype.kind in "fc" else a
+    if a.dtype.kind not in "fc":
+        return a
+    a = views.as_copy(a)
+    return np.where(np.isnan(a), stand_in, a)
 
 
 def _register_arithmetic(
@@ -285,7 +288,7 @@ def _ptp(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 @operation(np.count_nonzero)
 def _count_nonzero(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
-    count = values.cast(a, BOOL).sum(axis, keepdims=keepdims)
+    count = views.converted(a, BOOL).sum(axis, keepdims=keepdims)
     # Before NumPy 2.3, the count of a whole array was a Python integer.
     return int(count) if axis is None and not keepdims and _COUNT_IS_INT else count
 

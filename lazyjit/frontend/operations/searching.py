@@ -61,7 +61,7 @@ def _in_c_order(array: Lazy) -> Any:
 def _searchsorted(a: Array, v: Array, side: Any = "left") -> Any:
     """Many keys fuse. The table must be sorted."""
     if side in ("left", "right") and _suits_search(v, a):
-        return _in_c_order(place_of(v, a, side))
+        return values.decayed(_in_c_order(place_of(v, a, side)))
     return steps.step(steps.invocation(np.searchsorted, side=side), [a, v], v.shape)
 
 
@@ -78,7 +78,8 @@ def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
         return steps.fallible(steps.invocation(np.digitize, right=right), [x, bins], error, x.shape)
     rises = steps.fallible(steps.invocation(_direction), [bins], error, ()) > 0
     place = place_of(x, np.where(rises, bins, bins[::-1]), "left" if right else "right")
-    return _in_c_order(np.clip(np.where(rises, place, len(bins) - place), 0, len(bins)))
+    place = np.clip(np.where(rises, place, len(bins) - place), 0, len(bins))
+    return values.decayed(_in_c_order(place))
 
 
 @operation(np.interp)
@@ -103,7 +104,7 @@ def _interp(
     y = np.where(np.isnan(y), np.where(np.isnan(backward) & (f0 == f1), f0, backward), y)
     y = np.where(x == xp[-1], fp[-1], np.where(x == x0, f0, y))
     y = np.where(x > xp[-1], ends[1], np.where(x < xp[0], ends[0], y))
-    return _in_c_order(np.where(np.isnan(x), x, y))
+    return values.decayed(_in_c_order(np.where(np.isnan(x), x, y)))
 
 
 @operation(np.isin)

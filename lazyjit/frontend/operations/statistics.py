@@ -49,8 +49,10 @@ def _numbers(elements: Scope) -> Scope:
     """The elements that are not NaN."""
     if elements.array.dtype.kind not in "fc":
         return elements
-    present = ~np.isnan(elements.array)
-    return elements._replace(mask=present if elements.mask is None else present & elements.mask)
+    array, axes, mask = elements
+    array = views.as_copy(array)
+    present = ~np.isnan(array)
+    return Scope(array, axes, present if mask is None else present & mask)
 
 
 @operation(np.mean, "mean", out=True)
@@ -135,7 +137,7 @@ def _average(
 @operation(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     """Every vector norm, and the matrix norms that need no singular values."""
-    x, ord = values.cast(x, _inexact(x)), pinned(ord)
+    x, ord = views.converted(x, _inexact(x)), pinned(ord)
     axes = tuple(range(x.ndim)) if axis is None else values.integers(axis)
     if isinstance(ord, Lazy) or (len(axes) not in (1, 2) and not (ord is axis is None)):
         raise Unsupported("these arguments are not supported")

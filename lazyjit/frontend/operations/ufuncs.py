@@ -10,6 +10,7 @@ import numpy as np
 
 from lazyjit.frontend import boundary, checks, elementwise, selections, sites, values
 from lazyjit.frontend.forms import CACHED_FORMS, Form, Unsupported
+from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import (
     Lazy,
     LazyArray,
@@ -235,7 +236,7 @@ def _round(a: Array, decimals: Any = 0) -> Any:
     """Integers only to whole numbers."""
     decimals = values.integer(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
-        return values.decayed(a.copy("A") if _ROUND_COPIES else a)
+        return values.decayed(a.copy("K") if _ROUND_COPIES else a)
     if a.dtype.kind == "c" and a._form.c_contiguous:
         parts = (_round(part, decimals) for part in (a.real, a.imag))
         return values.mapped(elementwise.make_complex(a.dtype), *parts)
@@ -244,7 +245,9 @@ def _round(a: Array, decimals: Any = 0) -> Any:
     scale = 10.0 ** abs(decimals)
     if decimals == 0:
         return np.rint(a)
-    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    has_order = type(a) is LazyArray and a.ndim > 1
+    return values.copied(result, order=views.layout(a, "A")) if has_order else result
 
 
 @operation(np.fix, out=True)
@@ -264,6 +267,7 @@ def _nan_to_num(
     if not copy:
         values.write(x, _nan_to_num(x, True, nan, posinf, neginf))
         return values.decayed(x)
+    x = views.as_copy(x)
     if x.dtype.kind == "c":
         parts = [_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag)]
         return values.mapped(elementwise.make_complex(x.dtype), *parts)
@@ -289,11 +293,13 @@ def isclose(
     if not isinstance(a, Lazy) and not isinstance(b, Lazy):
         raise Unsupported("neither operand is an array")
     if isinstance(b, Lazy):
-        b = values.cast(b, np.result_type(b.dtype, 1.0))
+        b = views.converted(b, np.result_type(b.dtype, 1.0))
     else:
         b = float(b) if isinstance(pinned(b), int) else pinned(b)
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
-    return close | ((a != a) & (b != b)) if equal_nan else close
+    if equal_nan:
+        close |= (a != a) & (b != b)
+    return close
 
 
 @operation(np.isposinf)

@@ -182,7 +182,7 @@ def _imag(val: Any) -> Any:
         return _part(val, "imag")
     if type(val) is LazyScalar:
         return values.decayed(values.filled(0, (), val.dtype))
-    return view(np.zeros_like(val), Viewer(_read_only))
+    return view(np.zeros_like(val, order="A"), Viewer(_read_only))
 
 
 def _is_complex(value: Any) -> bool:
@@ -217,6 +217,18 @@ def layout(array: Lazy, order: Any) -> Axes:
     if letter == "F" or form.f_contiguous:
         return axes[::-1]
     return axes if letter == "A" else tuple(sorted(axes, key=lambda a: -abs(form.strides[a])))
+
+
+def as_copy(a: Any, dtype: DType | None = None) -> Any:
+    """For reading where NumPy works on a copy, which has a broadcast axis innermost."""
+    if type(a) is LazyArray and a._form.order != (order := layout(a, "K")):
+        return values.copied(a, dtype, order)
+    return a if dtype is None else values.cast(a, dtype)
+
+
+def converted(a: Any, dtype: DType) -> Any:
+    """`a.astype(dtype, copy=False)`, for reading."""
+    return a if a.dtype == dtype else as_copy(a, dtype)
 
 
 @operation(np.copy)
