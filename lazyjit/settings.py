@@ -198,6 +198,11 @@ def current() -> Options:
     return snapshot if base is _process_wide else _layer.get().resolve()
 
 
+def whereabouts() -> tuple[dict[str, Any], str, ContextVar[Any]]:
+    """A table's entry and a variable: while both keep their values, so do the options."""
+    return globals(), "_process_wide", _layer
+
+
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     """The values in their options' own types; a wrong name or value raises ValueError."""
     return {name: _parse(name, value) for name, value in values.items()}

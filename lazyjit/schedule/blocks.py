@@ -20,11 +20,11 @@ def in_blocks(shape: Shape, axes: tuple[int, ...], machine: Machine) -> tuple[in
     long = [axis for axis in axes if shape[axis] > limits.TINY]
     for axis in long:
         length = _block_length(shape, axes, axis, machine)
-        few_long_rows = length == 1 and prod(shape[: axis + 1]) < machine.busy_grid
-        if length and (axis == long[-1] or not few_long_rows):
-            return axis, length
         if not length:
             break
+        few_long_rows = length == 1 and prod(shape[: axis + 1]) < machine.busy_grid
+        if axis == long[-1] or not few_long_rows:
+            return axis, length
     return None
 
 

@@ -51,7 +51,7 @@ class _Fuser:
         self.refusals: list[Refusal] = []
         self.uses: dict[Node, dict[Group, Shares]] = defaultdict(dict)
         self.needed_by: dict[Node, list[Group]] = defaultdict(list)  # read whole from memory
-        self.homes: dict[Node, Group] = {}
+        self.stored: set[Node] = set()
         self.writers: dict[Node, list[Group]] = defaultdict(list)  # those that update a base
         # Joining a group that runs after a write would keep the old contents alive across it.
         self.fence = 0
@@ -127,6 +127,9 @@ class _Fuser:
                     deadline = max(deadline, writer.number + writer.closed)
         return deadline
 
+    def latest_home(self, node: Node) -> int:
+        return max(self.fence, self.deadline(node))
+
     def store(self, node: Node, uses: dict[Group, Shares], reason: str | None) -> None:
         if not size(node):
             self.load(node, uses)
@@ -135,7 +138,7 @@ class _Fuser:
             self.refusals.append(Refusal(node.serial, reason))
         group, index = self.stage(node, uses) or self.home(node, uses) or self.new_home(node)
         group.roots.append(Root(node, index))
-        self.homes[node] = group
+        self.stored.add(node)
         group.piecewise |= self.is_piecewise(node)
         if self.writes(node) and not self.is_summary(node):
             self.fence = max(self.fence, group.number)
@@ -182,7 +185,7 @@ class _Fuser:
             return None
         if node in self.needed_by or node in self.writers or node in self.overwrites:
             return None
-        if group.number < max(self.fence, self.deadline(node)):
+        if group.number < self.latest_home(node):
             return None
         before, read = list(group.nest.axes), list(uses[group])
         index = roots.as_read(group, node, read) is None and roots.staged(group, node, read)
@@ -201,7 +204,7 @@ class _Fuser:
             followers += uses  # what a write computes is not what its readers see
         writers = self.writers.get(node, ())
         followers += (x for x in writers if uses or not self.continues(node, x))
-        last = max(self.fence, self.deadline(node), 0, *(x.number for x in (*uses, *writers)))
+        last = max([self.latest_home(node), *(x.number for x in (*uses, *writers))])
         last = max([last, *(group.number + 1 for group in followers)])
         near = self.groups[-_NEIGHBOURS:]
         movable = (x for x in near if x.number < last and x not in followers and self.can_lead(x))
@@ -227,7 +230,7 @@ class _Fuser:
         # A group that passed a write would hold its results for as long as a time loop lasts.
         if group.number < self.fence or any(self.writes(node) for node, _ in group.roots):
             return False
-        return not any(owner(node) in self.homes for node, _ in group.reads)
+        return not any(owner(node) in self.stored for node, _ in group.reads)
 
     def writes(self, node: Node) -> bool:
         return isinstance(node.op, WRITES) or node in self.overwrites

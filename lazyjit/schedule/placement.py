@@ -167,13 +167,14 @@ class _Placer:
         target = self.destined.get(last)
         writable = old.memory >= self.inputs or (target is not None and target.value == old.memory)
         fits = last not in self.reshaped or is_dense(base.shape, old.strides)
+        replaces_all = replace_all([node for node, _ in chain])
         if writable and fits and self.is_spare(old.memory, group, writers=1):
             if self.can_write_in_place(group, base, chain):
                 return _destinations(chain, self.settle(last, old))
-            if not isinstance(last.op, Scatter) and not _mostly_replace(chain):
+            if not (isinstance(last.op, Scatter) or replaces_all or _fill_most(chain)):
                 return self.by_way_of_temporaries(chain, self.settle(last, old), afterwards)
         new = self.elsewhere(group, last)
-        if not replace_all([node for node, _ in chain]):
+        if not replaces_all:
             self.copy_unwritten(chain, old, new)
         return _destinations(chain, new)
 
@@ -208,7 +209,7 @@ class _Placer:
     def copy_unwritten(self, chain: list[Root], old: Layout, new: Layout) -> None:
         node = chain[-1].node
         boxes = [everything(node.shape)]
-        for hole in filter(None, (filled_box(x) for x, _ in chain if _mostly_replace(chain))):
+        for hole in filter(None, (filled_box(x) for x, _ in chain)) if _fill_most(chain) else ():
             boxes = [rest for box in boxes for rest in without(box, hole)]
         for box in boxes:
             self.copy(node, extents(box), old.from_corner(box), new.from_corner(box))
@@ -273,6 +274,6 @@ def _destinations(chain: list[Root], layout: Layout) -> dict[Node, Layout]:
     }
 
 
-def _mostly_replace(chain: list[Root]) -> bool:
+def _fill_most(chain: list[Root]) -> bool:
     filled = sum(size(node.operands[1]) for node, _ in chain if filled_box(node) is not None)
-    return 2 * filled > size(chain[0].node) or replace_all([node for node, _ in chain])
+    return 2 * filled > size(chain[0].node)

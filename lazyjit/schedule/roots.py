@@ -86,13 +86,13 @@ def staged(group: Group, node: Node, indices: Sequence[Index]) -> Index | None:
     nest, looped = group.nest, _looped_dimensions(node)
     if len(looped) != 1 or _blocked_dimension(node) is not None or isinstance(node.op, Scan):
         return None
-    loops = [index[looped[0]].plain_axis for index in indices]
-    if None in loops or len(blocks := {nest[k].block for k in loops if k is not None}) != 1:
+    loops = [nest[k] for index in indices if (k := index[looped[0]].plain_axis) is not None]
+    if len(loops) < len(indices) or len(blocks := {loop.block for loop in loops}) != 1:
         return None
     block, extent = blocks.pop(), node.shape[looped[0]]
     if block is None or nest[block[0]].parent != TOP:
         return None
-    if any(nest[k].extent != extent for k in loops if k is not None):
+    if any(loop.extent != extent for loop in loops):
         return None
     for index in indices:
         if any(nest.uses_loop(place.terms) for k, place in enumerate(index) if k != looped[0]):

@@ -5,8 +5,7 @@ The steps of a time loop give equal tasks, which are lowered once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import starmap
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from lazyjit.ir.formula import Reducer
@@ -86,68 +85,85 @@ def describe(
     group: Group, destinations: Sequence[Layout], layout_of: Callable[[Node], Layout]
 ) -> tuple[Task, Binding]:
     """The group's task. A destination has the shape of its root's domain, or a scatter's base."""
-    entries: list[Entry] = []
-    positions: dict[Node, int] = {}
-    staged: list[tuple[int, int, int]] = []
-    rows_read: dict[tuple[Node, Box], int] = {}
-    binding = Binding(list(destinations), {}, {})
-    loaded = {node for node, _ in group.reads}
+    listing = _Listing(group, Binding(list(destinations), {}, {}), layout_of)
+    for node in reversed(group.members):
+        listing.compute(node)
+    writes = tuple(_writes(group.roots, destinations, listing.position))
+    reduced = tuple((listing.position(node), axes) for node, axes in group.members.items() if axes)
+    entries, axes, staged = tuple(listing.entries), tuple(group.nest.axes), tuple(listing.staged)
+    return Task(entries, axes, reduced, writes, group.needs_unrolling, staged), listing.binding
 
-    def add(entry: Entry) -> int:
-        entries.append(entry)
-        return len(entries) - 1
 
-    def data(node: Node) -> int:
-        layout = binding.sources[len(entries)] = layout_of(node)
-        return add(Entry(Data, Data(layout.strides), (), node.shape, node.dtype))
+class _Listing:
+    """A group's nodes as entries, and what those that are data or parameters stand for."""
 
-    def position(node: Node) -> int:
-        if node not in positions:
+    def __init__(self, group: Group, binding: Binding, layout_of: Callable[[Node], Layout]) -> None:
+        self.group, self.binding, self.layout_of = group, binding, layout_of
+        self.entries: list[Entry] = []
+        self.staged: list[tuple[int, int, int]] = []
+        self.positions: dict[Node, int] = {}
+        self.rows: dict[tuple[Node, Box], int] = {}
+        self.loaded = {node for node, _ in group.reads}
+
+    def add(self, entry: Entry) -> int:
+        self.entries.append(entry)
+        return len(self.entries) - 1
+
+    def data(self, node: Node, box: Box | None = None) -> int:
+        layout, shape = self.layout_of(node), node.shape
+        if box is not None:
+            layout, shape = layout.from_corner(box), extents(box)
+        self.binding.sources[len(self.entries)] = layout
+        return self.add(Entry(Data, Data(layout.strides), (), shape, node.dtype))
+
+    def position(self, node: Node) -> int:
+        if node not in self.positions:
             # A part of a concatenation that no index reaches was never computed.
             unread = Entry(Const, Const(b""), (), node.shape, node.dtype)
-            positions[node] = data(node) if node in loaded else add(unread)
-        return positions[node]
+            self.positions[node] = self.data(node) if node in self.loaded else self.add(unread)
+        return self.positions[node]
 
-    def row_of(source: Node, view: IndexMap) -> tuple[View, int] | None:
+    def row_of(self, source: Node, view: IndexMap) -> tuple[View, int] | None:
         """A view of one row in memory, without saying which: each step of a loop takes another."""
         rows = zip(source.shape, view.steps, strict=True)
         fixed = [extent > limits.TINY and not any(steps) for extent, steps in rows]
-        if not any(fixed) or source not in loaded or source in group.staged:
+        if not any(fixed) or source not in self.loaded or source in self.group.staged:
             return None
         spans = zip(fixed, view.offsets, source.shape, strict=True)
         box = tuple((at, at + 1) if is_fixed else (0, extent) for is_fixed, at, extent in spans)
-        if (source, box) not in rows_read:
-            layout = binding.sources[len(entries)] = layout_of(source).from_corner(box)
-            rows_read[source, box] = add(
-                Entry(Data, Data(layout.strides), (), extents(box), source.dtype)
-            )
+        if (source, box) not in self.rows:
+            self.rows[source, box] = self.data(source, box)
         offsets = tuple(at - start for at, (start, _) in zip(view.offsets, box, strict=True))
-        return View(IndexMap(offsets, view.steps)), rows_read[source, box]
+        return View(IndexMap(offsets, view.steps)), self.rows[source, box]
 
-    for node in reversed(group.members):
+    def compute(self, node: Node) -> None:
         op = node.op
-        if isinstance(op, View) and (row := row_of(node.operands[0], op[0])):
+        if isinstance(op, View) and (row := self.row_of(node.operands[0], op[0])):
             op, *operands = row
         else:
             operands = [
-                data(operand) if isinstance(op, Gather) and not k else position(operand)
+                self.data(operand) if isinstance(op, Gather) and not k else self.position(operand)
                 for k, operand in enumerate(node.operands)
             ]
-        if node in group.staged:
-            staged.append((len(entries) + 1, group.staged[node], data(node)))
+        if node in self.group.staged:
+            self.staged.append((len(self.entries) + 1, self.group.staged[node], self.data(node)))
         if isinstance(op, Param):
-            binding.parameters[len(entries)] = node.value
-        positions[node] = add(Entry(type(op), op, tuple(operands), node.shape, node.dtype))
+            self.binding.parameters[len(self.entries)] = node.value
+        entry = Entry(type(op), op, tuple(operands), node.shape, node.dtype)
+        self.positions[node] = self.add(entry)
 
+
+def _writes(
+    stored: Sequence[Root], destinations: Sequence[Layout], position: Callable[[Node], int]
+) -> Iterator[Write]:
     streams: dict[tuple[object, ...], int] = {}
-
-    def write(number: int, root: Root) -> Write:
-        (node, index), layout = root, destinations[number]
+    for number, ((node, index), layout) in enumerate(zip(stored, destinations, strict=True)):
         if isinstance(node.op, Scatter):
             value, *indices = node.operands[1:]
             place = dot(index[len(indices[0].shape) :], layout.strides[len(indices) :])
             lookups = tuple(zip(map(position, indices), layout.strides, strict=False))
-            return Write(position(value), index, place, number, lookups, node.op.reducer)
+            yield Write(position(value), index, place, number, lookups, node.op.reducer)
+            continue
         value = node.operands[1] if isinstance(node.op, WRITES) else node
         place = dot(index, layout.strides)
         # Writes that interleave share a destination, so that a backend can store them together.
@@ -155,19 +171,7 @@ def describe(
         gap = layout.offset - destinations[first].offset
         if abs(gap) >= min([limits.TINY, *(abs(step) for _, step in place.terms)]):
             first, gap = number, 0
-        return Write(position(value), index, place.shifted(gap), first)
-
-    writes = tuple(starmap(write, enumerate(group.roots)))
-    reduced = tuple((positions[node], axes) for node, axes in group.members.items() if axes)
-    task = Task(
-        tuple(entries),
-        tuple(group.nest.axes),
-        reduced,
-        writes,
-        group.needs_unrolling,
-        tuple(staged),
-    )
-    return task, binding
+        yield Write(position(value), index, place.shifted(gap), first)
 
 
 def copying(shape: Shape, dtype: DType, source: Layout, target: Layout) -> tuple[Task, Binding]:

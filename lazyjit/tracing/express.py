@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from lazyjit import events, metrics, settings
+from lazyjit.frontend.values import ERROR_STATE
 from lazyjit.metrics import registry
 from lazyjit.metrics.registry import Counter
 from lazyjit.tracing.shortcut import Shortcut, fresh, generate, mentioned
-from lazyjit.tracing.tape import ERROR_STATE, ERRSTATE, Entry, Step, Tape
+from lazyjit.tracing.tape import ERRSTATE, Entry, Step, Tape
 
 Dispatch = Callable[[Any, Any], Any]  # given `args` and `kwargs`
 
@@ -128,10 +128,9 @@ class ReplayExpress(Express):
         }
 
     def entry(self, dispatch: Dispatch) -> Callable[..., Any]:
-        entry = vars(settings), "_process_wide", (settings._process_wide,)
-        context: list[ContextVar[Any]] = [settings._layer, ERROR_STATE]
-        variables = [(variable, variable.get()) for variable in context]
-        entries, tally = [*self._entries, entry], _Tally(self._shares)
+        table, key, layer = settings.whereabouts()
+        variables = [(variable, variable.get()) for variable in (layer, ERROR_STATE)]
+        entries, tally = [*self._entries, (table, key, (table[key],))], _Tally(self._shares)
         guard = self._arrays.guard(entries, variables)
         function = self._generate(dispatch, guard=guard, tally=tally)
         weakref.finalize(function, tally.close).atexit = False

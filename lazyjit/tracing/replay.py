@@ -9,7 +9,9 @@ import numpy as np
 
 from lazyjit import metrics
 from lazyjit.frontend import LazyScalar
+from lazyjit.frontend.forms import is_writeable
 from lazyjit.frontend.storage import overlap, span
+from lazyjit.frontend.values import ERROR_STATE
 from lazyjit.settings import Options
 from lazyjit.tracing.attributes import is_ordinary
 from lazyjit.tracing.escape import Escape, fields
@@ -21,7 +23,6 @@ from lazyjit.tracing.tape import (
     ARGS,
     BODY,
     CALL,
-    ERROR_STATE,
     ERRSTATE,
     FLAG,
     KWARGS,
@@ -31,7 +32,6 @@ from lazyjit.tracing.tape import (
     Step,
     Tape,
     Variable,
-    is_writeable,
 )
 from lazyjit.tracing.values import ATOMS, LAZY, is_constant, is_tuple
 

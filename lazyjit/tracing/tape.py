@@ -15,9 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit.frontend import Listener, sites
-from lazyjit.frontend.forms import WRITEABLE
-from lazyjit.frontend.forms import is_writeable as is_writeable
-from lazyjit.frontend.values import ERROR_STATE as ERROR_STATE
+from lazyjit.frontend.forms import WRITEABLE, is_writeable
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node, Param, Site
 from lazyjit.runtime import Compiled
