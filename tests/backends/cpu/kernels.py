@@ -10,7 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+from lazyjit.backends.cpu import target
 from lazyjit.backends.cpu.program import Program
 from lazyjit.frontend import elementwise
 from lazyjit.ir.loops import Address, Apply, Constant, Fold, Kernel, Load, Size, Store
@@ -91,6 +93,19 @@ def python(source, *arguments, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
+
+
+def pytest_on(cpu, register_bytes, *arguments):
+    """Run some tests as an older x86 processor."""
+    if not target.host().is_x86 or target.host().register_bytes <= register_bytes:
+        pytest.skip("this processor is no newer")
+    source = f"""
+        import sys, pytest
+        from lazyjit.backends.cpu import target
+        assert target.host().register_bytes == {register_bytes}
+        raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]]))
+    """
+    return python(source, *arguments, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")
 
 
 def guarded(values, *, at_end):

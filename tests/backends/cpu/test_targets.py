@@ -11,7 +11,7 @@ from lazyjit.backends.cpu import native, target
 from lazyjit.backends.cpu.render import render
 from lazyjit.ir import casts, reducers
 from lazyjit.ir.loops import Apply, Carry, Load, Loop, Size, Store
-from tests.backends.cpu.kernels import F4, F8, I8, at, fold, launch, python, routine
+from tests.backends.cpu.kernels import F4, F8, I8, at, fold, launch, pytest_on, routine
 
 X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
@@ -81,13 +81,5 @@ def test_the_vector_unit_follows_the_name_and_the_features(cpu, features, regist
 
 @pytest.mark.parametrize(("cpu", "register_bytes"), [("generic", 16), ("haswell", 32)])
 def test_the_kernel_tests_pass_on_older_processors(cpu, register_bytes):
-    if not target.host().is_x86 or target.host().register_bytes <= register_bytes:
-        pytest.skip("this processor is no newer")
-    source = f"""
-        import pytest
-        from lazyjit.backends.cpu import target
-        assert target.host().register_bytes == {register_bytes}
-        files = [f"tests/backends/cpu/test_{{name}}.py" for name in ("access", "render", "product")]
-        raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", *files]))
-    """
-    assert "passed" in python(source, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")
+    files = [f"tests/backends/cpu/test_{name}.py" for name in ("access", "render", "product")]
+    assert "passed" in pytest_on(cpu, register_bytes, *files)

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 import scipy.special
 
-from lazyjit.backends.cpu import target
 from lazyjit.frontend.elementwise.approximate import ELEMENTARY_ULPS
-from tests.backends.cpu.kernels import python
+from tests.backends.cpu.kernels import pytest_on
 from tests.frontend.elementwise import accuracy
 from tests.frontend.elementwise.accuracy import assert_none, compiled, differs, eager
 
@@ -156,14 +155,6 @@ def test_a_value_does_not_depend_on_its_place_in_a_vector(dtype):
 @pytest.mark.parametrize(("cpu", "register_bytes"), [("generic", 16), ("haswell", 32)])
 def test_real_functions_and_casts_keep_their_promises_on_older_processors(cpu, register_bytes):
     """They use other formulas than AVX-512 does, and the oldest have no fused multiply-add."""
-    if not target.host().is_x86 or target.host().register_bytes <= register_bytes:
-        pytest.skip("this processor is no newer")
-    source = f"""
-        import pytest
-        from lazyjit.backends.cpu import target
-        assert target.host().register_bytes == {register_bytes}
-        files = [{__file__!r}, "tests/ir/test_casts.py"]
-        chosen = "(approximate and not (older or complex or float16)) or (casts and float16)"
-        raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", chosen, *files]))
-    """
-    assert "passed" in python(source, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")
+    files = __file__, "tests/ir/test_casts.py"
+    chosen = "(approximate and not (older or complex or float16)) or (casts and float16)"
+    assert "passed" in pytest_on(cpu, register_bytes, "-k", chosen, *files)
