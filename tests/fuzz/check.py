@@ -12,6 +12,7 @@ import numpy as np
 
 import lazyjit
 from lazyjit import runtime
+from lazyjit.frontend.forms import is_writeable
 from tests.fuzz.inputs import ARGUMENTS, OUTSIDE
 from tests.fuzz.preconditions import stripped
 from tests.fuzz.program import is_sound, quietly
@@ -30,7 +31,7 @@ def first_difference(program, trace=None):
         traced = _outcomes(program, path, trace or lazyjit.trace)
         for i, (got, want) in enumerate(zip(traced, plain, strict=True)):
             for name, value in want.items():
-                if difference := _difference(got[name], value):
+                if difference := _difference(got[name], value, program.fixes_order):
                     return f"call {i}, {name}: {difference}"
     return None
 
@@ -61,7 +62,7 @@ def _owner(array):
     return array.base if isinstance(array.base, np.ndarray) else array
 
 
-def _difference(got, want):
+def _difference(got, want, with_order):
     if type(got) is not type(want):
         if isinstance(got, Exception):
             frame = traceback.extract_tb(got.__traceback__)[-1]
@@ -70,20 +71,27 @@ def _difference(got, want):
     if isinstance(want, list):
         if len(got) != len(want):
             return f"{len(got)} items, where NumPy gives {len(want)}"
-        found = (_difference(*pair) for pair in zip(got, want, strict=True))
+        found = (_difference(*pair, with_order) for pair in zip(got, want, strict=True))
         return next((f"item {i}: {text}" for i, text in enumerate(found) if text), None)
     if want is None or isinstance(want, Exception):
         return None
     got, want = np.asarray(got), np.asarray(want)
-    forms = [(a.dtype, a.shape, "writeable" * a.flags.writeable) for a in (got, want)]
+    forms = [(a.dtype, a.shape, "writeable" * is_writeable(a)) for a in (got, want)]
     if forms[0] != forms[1]:
         return f"{forms[0]}, where NumPy gives {forms[1]}"
+    if with_order and _order(got) != _order(want):
+        return f"strides {got.strides} for {got.shape}, where NumPy gives {want.strides}"
     wrong = np.flatnonzero(~(_same(got.real, want.real) & _same(got.imag, want.imag)))
     if wrong.size:
         i = wrong[0]
         place = f"{wrong.size} of {want.shape} differ; at {i}"
         return f"{place}, {got.flat[i]!r}, where NumPy gives {want.flat[i]!r}"
     return None
+
+
+def _order(array):
+    """The strides that tell where elements are."""
+    return [s for s, n in zip(array.strides, array.shape, strict=True) if n > 1 and array.size]
 
 
 def _same(got, want):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lazyjit.frontend.elementwise import RULES
+from tests.fuzz.forms import EXACT, EXACT_BUT_FOR_ZEROS, INEXACT
 from tests.fuzz.operands import Operands
 from tests.fuzz.preconditions import require
 
@@ -165,9 +166,7 @@ class Expressions(Operands):
         return self.unsigned_zero(text) if "accumulate" in name else self.term(text)
 
     def _joined(self, x, depth):
-        y = self.partner(x, depth)
-        if y.shape != x.shape:
-            y = self.term(f"np.broadcast_to({y}, {x.shape})")
+        y = self.shaped(self.partner(x, depth), x.shape)
         forms = [f"np.array([{x}, {y}])", f"np.stack([{x}, {y}, {x}], {self.choose(0, -1)})"]
         if x.ndim:
             forms += [f"np.concatenate([{x}, {y}], {self.axis(x)})", f"np.hstack([{y}, {x}[::-1]])"]
@@ -254,7 +253,19 @@ class Expressions(Operands):
         y = self.fitted(self.operand(0), (self.choose(3, 7, 20, 33),))
         return self.term(self.choose(f"({x}[..., None] - {y})", f"np.add.outer({y}, {x})"))
 
+    def from_form(self, form, x):
+        if form in INEXACT:
+            x = self.wide_float(x)
+            power = INEXACT[form]
+            return self.rounded(self.filled(form, x), *((x.text, power) if power else ()))
+        text = self.filled(form, x)
+        return self.unsigned_zero(text) if form in EXACT_BUT_FOR_ZEROS else self.term(text)
+
+    def _from_any_form(self, x, depth):
+        return self.from_form(self.choose(*EXACT, *EXACT_BUT_FOR_ZEROS, *INEXACT), x)
+
     _FORMS = (
+        (_from_any_form, 45),
         (_ufunc, 40),
         (_where, 5),
         (_cast, 5),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tests.fuzz import forms
 from tests.fuzz.inputs import DTYPES, FLOATS, INTEGER
 from tests.fuzz.preconditions import require
 
@@ -40,11 +41,13 @@ class Operands:
         self.random, self.scope = random, scope
         self.names = list(names)
         self.unread = []  # variables that nothing has used yet
+        self.most_bytes = 0  # of any term
         self.integers = [INTEGER, f"({INTEGER} - 1)"]
 
     def term(self, text):
         value = eval(text, self.scope)
         require(np.size(value) <= MOST_ELEMENTS)
+        self.most_bytes = max(self.most_bytes, np.asarray(value).nbytes)
         return Term(text, value)
 
     def chance(self, probability):
@@ -118,6 +121,14 @@ class Operands:
         index = (self._slice(have, want if want <= have else 1) for have, want in pairs)
         return self.term(f"{x}[{', '.join(index)}]")
 
+    def shaped(self, x, shape):
+        """A view of `x` with that very shape."""
+        x = self.fitted(x, shape)
+        return x if x.shape == shape else self.term(f"np.broadcast_to({x}, {shape})")
+
+    def filled(self, form, x):
+        return form.format_map(forms.Blanks(self, x))
+
     def sliced(self, x):
         index = []
         for extent in x.shape[: self.random.randint(1, x.ndim)]:
@@ -133,21 +144,29 @@ class Operands:
         size = math.prod(x.shape)
         divisors = [d for d in range(2, min(size, 80)) if size % d == 0] or [1]
         d = self.random.choice(divisors)
-        forms = ["ravel()", f"reshape(-1, {d})", f"reshape({d}, -1)", f"reshape({x.shape[::-1]})"]
-        return self.term(f"{x}.{self.random.choice(forms)}")
+        calls = ["ravel()", f"reshape(-1, {d})", f"reshape({d}, -1)", f"reshape({x.shape[::-1]})"]
+        return self.term(f"{x}.{self.random.choice(calls)}")
 
-    def viewed(self, x, may_reshape=True):
-        """A view of `x`; a reshape may be a copy."""
+    def scrambled(self, x):
+        """A view with its axes in any order, perhaps a broadcast one among them."""
+        if self.chance(0.4):
+            x = self.term(f"np.broadcast_to({x}, (3, *{x}.shape))")
+        return self.term(f"{x}.transpose({self.random.sample(range(x.ndim), x.ndim)})")
+
+    def viewed(self, x):
+        """A view of `x`, or a copy where its memory order makes NumPy take one."""
         if x.ndim == 0:
             return self.term(f"{x}[{self.choose('...', 'None')}]")
         if self.chance(0.55):
             return self.sliced(x)
-        if may_reshape and self.chance(0.35):
+        if self.chance(0.3):
             return self.reshaped(x)
+        if self.chance(0.35):
+            return self.term(self.filled(self.random.choice(forms.VIEWS), x))
         i, j = self.axis(x), self.axis(x)
-        forms = [
+        views = [
             f"{x}.T",
-            f"{x}.transpose({self.random.sample(range(x.ndim), x.ndim)})",
+            self.scrambled(x).text,
             f"np.moveaxis({x}, {i}, {j})",
             f"np.flip({x}, {i})",
             f"np.expand_dims({x}, {i})",
@@ -158,4 +177,4 @@ class Operands:
             f"np.array_split({x}, 2, {i})[{self.choose(0, 1)}]",
             f"{x}.{self.choose('real', 'imag')}",
         ]
-        return self.term(self.random.choice(forms))
+        return self.term(self.random.choice(views))

@@ -9,6 +9,7 @@ from random import Random
 
 import numpy as np
 
+from tests.fuzz.forms import WRITES
 from tests.fuzz.inputs import ARGUMENTS, call_source, disturbed, draw_inputs
 from tests.fuzz.preconditions import CONDITIONS, UnsoundError
 from tests.fuzz.statements import Statements
@@ -27,6 +28,8 @@ box, table = types.SimpleNamespace(), {}
 """
 STEADY_CALLS = 3  # to be traced, then cached or replayed, on new data and scalars
 MOST_ATTEMPTS = 200
+# From this size, an operator of NumPy's may reuse a temporary operand, and so its memory order.
+REUSED_BYTES = 256 * 1024
 # Statements. Compiling is most of the cost, and most faults need only two or three.
 LENGTHS = [2] * 14 + [3] * 11 + [4] * 3 + [5, 8]
 
@@ -39,6 +42,7 @@ class Program:
     results: tuple[str, ...]
     calls: tuple[str, ...]  # each sets the module's inputs
     paths: tuple[str, ...]  # whose thresholds are lowered
+    fixes_order: bool  # whether the contract promises the memory order of its results
 
     @property
     def invocation(self):
@@ -62,6 +66,7 @@ def quietly():
         warnings.simplefilter("ignore", RuntimeWarning)
         # What NumPy itself frowns on is left out of programs.
         warnings.simplefilter("error", DeprecationWarning)
+        warnings.simplefilter("error", FutureWarning)
         yield
 
 
@@ -78,26 +83,23 @@ def is_sound(program, call):
     return True
 
 
-def generate(seed):
+def generate(seed, form=None):
+    """With one of `tests.fuzz.forms`, the program is that one statement, or else empty."""
     random = Random(seed)
     inputs = draw_inputs(random)
     calls = [call_source(random, inputs) for _ in range(STEADY_CALLS)]
     names = [given.name for given in inputs]
     with quietly():
-        helpers, statements, results = _grow(random, names, calls)
-        parameters = (*(name for name in names if name in ARGUMENTS), "s", "k")
-        program = Program(
-            parameters, helpers, statements, results, tuple(calls), draw_paths(random)
-        )
+        program = _grow(random, names, calls, form)
         odd_call = call_source(random, disturbed(random, inputs))
         if random.random() < 0.4 and is_sound(program, odd_call):
             return replace(program, calls=(*calls, odd_call, calls[0]))
     return program
 
 
-def _grow(random, names, calls):
+def _grow(random, names, calls, form):
     """Add statements one by one, keeping those that run soundly in every call."""
-    statements, length = [], random.choice(LENGTHS)
+    statements, length = [], 1 if form else random.choice(LENGTHS)
 
     def replayed(call, helpers=()):
         scope = rehearsal_scope()
@@ -110,9 +112,9 @@ def _grow(random, names, calls):
         if len(statements) == length:
             break
         name = f"v{len(writer.names)}" if random.random() < 0.5 or not statements else None
-        known = len(writer.helpers)
+        name, known = None if form in WRITES else name, len(writer.helpers)
         try:
-            statement = writer.definition(name) if name else writer.effect()
+            statement = writer.statement(name, form)
         except Exception:
             continue
         try:
@@ -134,4 +136,6 @@ def _grow(random, names, calls):
             writer.names.append(name)
             writer.unread.append(name)
     results = [v for v in writer.names if v in writer.unread or random.random() < 0.1]
-    return tuple(writer.helpers), tuple(statements), tuple(results)
+    parameters = (*(name for name in names if name in ARGUMENTS), "s", "k")
+    parts = map(tuple, (parameters, writer.helpers, statements, results, calls))
+    return Program(*parts, draw_paths(random), fixes_order=writer.most_bytes < REUSED_BYTES)

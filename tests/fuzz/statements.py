@@ -6,6 +6,7 @@ import textwrap
 import numpy as np
 
 from tests.fuzz.expressions import Expressions
+from tests.fuzz.forms import VIEWS, WRITES
 from tests.fuzz.inputs import INTEGER
 from tests.fuzz.preconditions import require
 
@@ -22,24 +23,23 @@ class Statements(Expressions):
     def __init__(self, random, scope, names):
         super().__init__(random, scope, names)
         self.helpers = []
-        # The memory order of a computed array may differ from NumPy's when its operands' orders
-        # are mixed, and with it whether a reshape is a view. These variables' orders cannot.
-        self.known_order = set(names)
 
-    def definition(self, name):
-        self.known_order.discard(name)
+    def statement(self, name, form=None):
+        """One that defines the name, or else has an effect. A form is tried on an odd layout."""
+        if form is None:
+            return self._definition(name) if name else self._effect()
+        if form in WRITES:
+            return self.filled(form, self._target())
+        x = self.scrambled(self.variable())
+        return f"{name} = {self.filled(form, x) if form in VIEWS else self.from_form(form, x)}"
+
+    def _definition(self, name):
         if self.chance(0.15):
-            x = self.variable()
-            if x.text in self.known_order:
-                self.known_order.add(name)
-            return f"{name} = {self.viewed(x, x.text in self.known_order)}"
+            return f"{name} = {self.viewed(self.variable())}"
         text = self.expression(self.choose(1, 1, 1, 2, 2, 2, 3)).text
-        if self.chance(0.12):
-            self.known_order.add(name)
-            text += f".copy({self.choose('C', 'F')!r})"
         return f"{name} = {self._in_helper(text, 'return ') if self.chance(0.1) else text}"
 
-    def effect(self):
+    def _effect(self):
         forms, weights = zip(*self._EFFECTS, strict=True)
         return self.random.choices(forms, weights)[0](self)
 
@@ -54,7 +54,7 @@ class Statements(Expressions):
     def _target(self):
         x = self.variable()
         for _ in range(self.choose(0, 1, 1, 2)):
-            x = self.viewed(x, may_reshape=x.text in self.known_order)
+            x = self.viewed(x)
         require(isinstance(x.value, np.ndarray) and x.value.flags.writeable)
         return x
 
@@ -72,7 +72,7 @@ class Statements(Expressions):
     def _write(self):
         x = self._target()
         operator = self.choose(*{"b": "|&^", "c": "+-", "f": "+-*/"}.get(x.dtype.kind, "++-*^&"))
-        match self.random.randrange(12):
+        match self.random.randrange(15):
             case 0 | 1 if x.ndim:
                 part = self.sliced(x)
                 text = f"{part} = {self._assigned_to(part)}"
@@ -100,6 +100,8 @@ class Statements(Expressions):
                 text = f"np.copyto({x}, {self._assigned_to(x)}, where={self.mask(x)})"
             case 10 if x.text in self.names:
                 return f"{x} {operator}= {self._value_for(x)}"
+            case 11 | 12 | 13:
+                text = self.filled(self.random.choice(WRITES), x)
             case _:
                 text = f"{x}[...] {self.choose('', operator)}= {self._assigned_to(x)}"
         return self._in_helper(text) if self.chance(0.1) else text
@@ -108,7 +110,6 @@ class Statements(Expressions):
         x = self.variable()
         require(x.ndim > 0)
         value = f"({x} {self.choose('+', '-')} {self.other(x, 2)})"
-        self.known_order.discard(x.text)
         return f"{x} = castable({value}, np.{x.dtype}).astype(np.{x.dtype})"
 
     def _observation(self):

@@ -1,9 +1,12 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import lazyjit
+from tests.fuzz import forms
 from tests.fuzz.check import first_difference, minimised, operation_count, report
 from tests.fuzz.preconditions import CONDITIONS, UnsoundError
 from tests.fuzz.program import generate
@@ -19,6 +22,16 @@ def assert_same_as_numpy(program):
 @given(st.integers(0, 2**32).map(generate))
 def test_a_random_program_gives_numpys_bits(program):
     assert_same_as_numpy(program)
+
+
+@pytest.mark.parametrize("form", forms.ALL)
+def test_every_form_can_be_drawn_and_agrees(form):
+    programs = (generate(seed, form) for seed in range(100))
+    drawn = list(islice((program for program in programs if program.statements), 2))
+    assert drawn
+    with lazyjit.options(backend="numpy"):
+        for program in drawn:
+            assert_same_as_numpy(program)
 
 
 def test_programs_are_large_and_reach_kernels_and_replay():
