@@ -162,7 +162,8 @@ class Expressions(Operands):
             "cumsum", "cumsum", "cumprod", "maximum.accumulate", "minimum.accumulate"
         )
         require(name == "cumsum" or x.dtype.kind != "c")
-        text = f"np.{name}({x}, {self._axes(x, several=False)})"
+        operands = {"cumsum": f"in_turn({x})", "cumprod": f"in_turn({x}, multipliable)"}
+        text = f"np.{name}({operands.get(name, x)}, {self._axes(x, several=False)})"
         return self.unsigned_zero(text) if "accumulate" in name else self.term(text)
 
     def _joined(self, x, depth):
@@ -214,7 +215,7 @@ class Expressions(Operands):
         rows = self.mask(self.term(f"{x}[:{', 0' * (x.ndim - 1)}]"))
         mask = self.mask(x)
         forms = [
-            f"summable({x}[{rows}]).sum(axis=0)",
+            f"summable({x}[selecting({rows}, {x})]).sum(axis=0)",
             f"summable({x}[{mask}] - 1).sum()",
             f"np.max({x}[{rows}][..., ::-1], initial=1)",
             f"np.int64(len({x}[{mask}]))",

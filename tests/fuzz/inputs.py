@@ -93,14 +93,23 @@ def _lengths(random):
     return [0, *lengths] if random.random() < 0.01 else lengths
 
 
-def draw_inputs(random):
+def _full_shape(random, most_elements):
+    if random.random() < 0.08:  # a batch of blocks, whose axes are short enough to be unrolled
+        block = [random.randint(2, 12) for _ in range(random.randint(2, 3))]
+        return [min(random.randint(17, 70), most_elements // math.prod(block) + 1), *block]
     lengths, rank = _lengths(random), random.choice([1, 1, 2, 2, 2, 2, 3, 3, 4])
-    most = THREADED_SIZE if random.random() < 0.02 else USUAL_SIZE
+    most = min(most_elements, THREADED_SIZE if random.random() < 0.02 else USUAL_SIZE)
     full = [random.choice(lengths) for _ in range(rank)]
     while math.prod(full) > most:
         full[random.randrange(rank)] = random.randint(1, 18)
     if most == THREADED_SIZE:
         full[random.randrange(rank)] *= most // max(1, math.prod(full))
+    return full
+
+
+def draw_inputs(random, most_elements):
+    full = _full_shape(random, most_elements)
+    rank = len(full)
     names = ARGUMENTS[: random.randint(1, 3)] + [n for n in OUTSIDE if random.random() < 0.2]
     usual_dtype = random.choice(DTYPES)
     inputs = []

@@ -10,6 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
+import lazyjit
+
 STEP = 0.25  # floats that are multiples of this add and multiply exactly, up to a size
 SLACK_ULPS = 64  # well above any function's bound, and NumPy's own error
 
@@ -40,10 +42,11 @@ def _exact_up_to(dtype):
     return 2.0 ** np.finfo(dtype).nmant
 
 
-def summable(x):
-    """Every order of summation is exact."""
-    if x.dtype.kind in "fc":
-        require(_steps(x).sum() < _exact_up_to(x.dtype))
+def summable(x, beside=False):
+    """Every order of summation is exact, in the dtype that `x` has beside this scalar."""
+    dtype = np.result_type(x, beside)
+    if dtype.kind in "fc":
+        require(_steps(x).sum() < _exact_up_to(dtype))
     return x
 
 
@@ -53,6 +56,14 @@ def multipliable(x):
         sizes = _finite_parts(x)
         require(x.dtype.kind == "f" and sizes == np.rint(sizes))
         require(np.maximum(sizes, 1).prod() < _exact_up_to(x.dtype))
+    return x
+
+
+def in_turn(x, condition=summable):
+    """A scan or a scatter takes `x` in NumPy's order, as on the CPU, or else any order is exact."""
+    if lazyjit.get_option("backend") == "cuda":
+        require(x.dtype != np.float16)
+        condition(x)
     return x
 
 
@@ -83,6 +94,12 @@ def assignable(x, target):
     return x
 
 
+def selecting(mask, x):
+    """No selection of matrices is empty, which would change the memory order of its sum."""
+    require(x.ndim < 3 or mask.any())
+    return mask
+
+
 def finite(x):
     require(np.isfinite(x))
     return x
@@ -108,8 +125,11 @@ def steady(x, summed=0.0, power=1):
 
 CONDITIONS = {
     f.__name__: f
-    for f in (summable, multipliable, contractible, castable, assignable, finite, not_nan, steady)
-}
+    for f in (
+        summable, multipliable, contractible, castable, assignable, selecting, finite, not_nan,
+        steady, in_turn,
+    )
+}  # fmt: skip
 
 
 class _Strip(ast.NodeTransformer):

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 
 from tests.fuzz.forms import WRITES
-from tests.fuzz.inputs import ARGUMENTS, call_source, disturbed, draw_inputs
+from tests.fuzz.inputs import ARGUMENTS, THREADED_SIZE, call_source, disturbed, draw_inputs
 from tests.fuzz.preconditions import CONDITIONS, UnsoundError
 from tests.fuzz.statements import Statements
 from tests.fuzz.thresholds import draw_paths
@@ -31,7 +31,7 @@ MOST_ATTEMPTS = 200
 # From this size, an operator of NumPy's may reuse a temporary operand, and so its memory order.
 REUSED_BYTES = 256 * 1024
 # Statements. Compiling is most of the cost, and most faults need only two or three.
-LENGTHS = [2] * 14 + [3] * 11 + [4] * 3 + [5, 8]
+LENGTHS = [2] * 10 + [3] * 10 + [4] * 5 + [5, 5, 6, 8, 12]
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,10 @@ def is_sound(program, call):
     return True
 
 
-def generate(seed, form=None):
+def generate(seed, form=None, most_elements=THREADED_SIZE):
     """With one of `tests.fuzz.forms`, the program is that one statement, or else empty."""
     random = Random(seed)
-    inputs = draw_inputs(random)
+    inputs = draw_inputs(random, most_elements)
     calls = [call_source(random, inputs) for _ in range(STEADY_CALLS)]
     names = [given.name for given in inputs]
     with quietly():

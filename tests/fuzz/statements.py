@@ -92,7 +92,8 @@ class Statements(Expressions):
             case 7 if x.ndim:
                 index = self.indices(x.shape[0])
                 value = self._value_for(x, index.shape + x.shape[1:])
-                at = f"np.add.at({x}, {index}, np.array({value}).astype(np.{x.dtype}))"
+                terms = f"in_turn(np.array({value}).astype(np.{x.dtype}))"
+                at = f"np.add.at(in_turn({x}), {index}, {terms})"
                 text = self.choose(f"{x}[{index}] = {value}", f"{x}[{index}] += {value}", at)
             case 8 if x.ndim == 2:
                 text = f"np.fill_diagonal({x}, {self.choose(0, 1, INTEGER)})"

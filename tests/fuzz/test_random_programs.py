@@ -75,6 +75,8 @@ def test_a_stale_result_is_caught_and_the_program_shrunk():
         "castable(np.array([np.nan]), np.int64)",
         "castable(np.array([-1.0]), np.uint8)",
         "assignable((x := np.arange(9))[:5], x[::2])",
+        "summable(np.array([2**60, 1]), 1.0)",
+        "selecting(np.array([False]), np.ones((1, 2, 2)))",
         "not_nan(np.array([np.nan]))",
         "steady(np.array([2.5]))",
         "steady(np.float32(2), np.float32([1e9, -1e9]))",
