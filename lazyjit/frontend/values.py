@@ -67,6 +67,10 @@ def kind(value: Any) -> Kind:
     return type(value.value if isinstance(value, Symbolic) else value)
 
 
+def is_numpy_scalar(value: Any) -> bool:
+    return isinstance(value.value if isinstance(value, Symbolic) else value, np.generic)
+
+
 def promoted(*operands: Any) -> DType:
     """`np.result_type`, in which Python's scalars are weak."""
     return _promoted(*[x.dtype.type if type(x) in LAZIES else kind(x) for x in operands])

@@ -300,6 +300,8 @@ ODD = _lines("""
     np.hstack([np.broadcast_to(v, a.shape), a[:, :1]]), t[:, i], t[t[:, 0, 0] > 0].sum(0)
     t.imag, t.round(), t.round(1), np.nan_to_num(t), np.nanvar(t, 1), np.nancumsum(t, 1)
     np.count_nonzero(t, 1), np.linalg.norm(t, 1, 1), np.gradient(t, axis=1), np.isclose(t, t[0])
+    np.astype(np.int64(3), "f4"), np.astype(v[0], "f4"), np.astype(3.0, "f4"), np.astype([1], "f4")
+    np.reshape(np.float32(3), ()), np.reshape(3.0, ()), np.reshape(np.float32(3), 1)
     np.concatenate([a, v])
     np.concatenate([])
     np.stack([a, a[1:]])

@@ -33,11 +33,13 @@ def make(rng, dtype, shape, layout, flavour):
         return _values(rng, dtype, (*shape[:-1], wide), flavour)[..., part]
     array = _values(rng, dtype, shape, flavour)
     match layout:
+        case "F" | "rolled" | "reversed" if not shape:
+            return array[()]
         case "F":
             return array.copy(order="F")
-        case "rolled" if shape:
+        case "rolled":
             return np.moveaxis(np.moveaxis(array, 0, -1).copy(), -1, 0)
-        case "reversed" if shape:
+        case "reversed":
             return np.flip(array)
         case "unaligned":
             return np.ndarray(shape, dtype, bytearray(b"\0" + array.tobytes()), offset=1)

@@ -105,6 +105,13 @@ def finite(x):
     return x
 
 
+def not_subnormal(x):
+    """SciPy's functions may take it for zero."""
+    dtype = np.result_type(x, 1.0)
+    require((np.abs(x) >= np.finfo(dtype).tiny) | (x == 0) | np.isnan(x))
+    return x
+
+
 def not_nan(x):
     """Its sign means something."""
     require(~np.isnan(x))
@@ -127,7 +134,7 @@ CONDITIONS = {
     f.__name__: f
     for f in (
         summable, multipliable, contractible, castable, assignable, selecting, finite, not_nan,
-        steady, in_turn,
+        not_subnormal, steady, in_turn,
     )
 }  # fmt: skip
 

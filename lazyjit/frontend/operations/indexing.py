@@ -235,7 +235,7 @@ def assignable(value: Any, dtype: DType, rank: int) -> Any:
 @operation("__setitem__")
 def _setitem(a: Target, key: Any, value: Any) -> None:
     items, advanced = _parse(a, key)
-    if advanced and not _picks_element(a, items) and _is_numpy_scalar(value):
+    if advanced and not _picks_element(a, items) and values.is_numpy_scalar(value):
         value = values.copied(values.as_lazy(value))  # here NumPy casts it as it would an array
     if selections.is_workable(a) and _assign_in_selection(a, items, value):
         return None
@@ -251,10 +251,6 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
         return _assign_where(*masked, value)
     places = _places(a, items)
     return _scatter(places, assignable(value, a.dtype, len(places.shape)), None)
-
-
-def _is_numpy_scalar(value: Any) -> bool:
-    return isinstance(value.value if isinstance(value, Symbolic) else value, np.generic)
 
 
 def _assign_in_selection(selection: Any, items: Key, value: Any) -> bool:

@@ -21,6 +21,7 @@ from lazyjit.ir.formula import part_types
 from lazyjit.ir.scalar import DType
 
 _KEEPS_UNSTRETCHED = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # in `broadcast_arrays`
+_ASTYPE_TAKES_SCALARS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 _REINTERPRETABLE = frozenset(d for d in boundary.DTYPES if d.kind in "iuf" and d != np.float16)
 
 
@@ -249,7 +250,15 @@ def has_layout(array: Lazy, order: Any) -> bool:
     return contiguity.get(order, order == "A" and (form.c_contiguous or form.f_contiguous))
 
 
-@operation(np.astype, "astype")
+@operation(np.astype)
+def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
+    if not isinstance(x, np.ndarray) and not (_ASTYPE_TAKES_SCALARS and values.is_numpy_scalar(x)):
+        raise TypeError("the operand must be one of NumPy's")
+    result = _astype(x, dtype, copy=copy)
+    return result if isinstance(x, np.ndarray) else values.decayed(result)
+
+
+@operation("astype")
 def _astype(
     x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
 ) -> Any:
@@ -273,7 +282,7 @@ def _reshape(a: Any, shape: Any, order: Any = "C") -> Any:
     result = view(array, viewer)
     if result is None:
         result = view(_copy(array, order), viewer)
-    return values.decayed(result) if type(a) is LazyScalar else result
+    return values.decayed(result) if values.is_numpy_scalar(a) else result
 
 
 @operation("reshape")
