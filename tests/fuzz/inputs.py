@@ -121,7 +121,9 @@ def draw_inputs(random, most_elements):
             shape = [1 if random.random() < 0.15 else n for n in full[random.randint(0, rank) :]]
         dtype = usual_dtype if random.random() < 0.6 else random.choice(DTYPES)
         drawn = Input(name, dtype, tuple(shape), _layout(random), random.choice(FLAVOURS))
-        if inputs and random.random() < 0.15:
+        if inputs and random.random() < 0.2:  # so that only its memory tells it from an alias
+            drawn = replace(inputs[0], name=name)
+        elif inputs and random.random() < 0.18 and full[0]:
             alias = random.choice(ALIASES).format(inputs[0].name)
             drawn = replace(drawn, alias=alias, dtype=inputs[0].dtype)
         inputs.append(drawn)
@@ -139,7 +141,7 @@ def disturbed(random, inputs):
     twins = [k for k, x in enumerate(inputs) if (x.dtype, x.shape) == (first.dtype, first.shape)]
     if twins[1:] and random.random() < 0.7:
         i = random.choice(twins[1:])
-        alias = random.choice(["{}", "{}[::-1]", "{}.view()"]).format(first.name)
+        alias = random.choice(["{}", "{}[::-1]", "{}.view()", "{}.view()"]).format(first.name)
         inputs[i] = replace(inputs[i], alias="" if inputs[i].alias else alias)
     elif random.random() < 0.15:  # the strides stay, so only the dtype tells
         width = np.dtype(inputs[i].dtype).itemsize
