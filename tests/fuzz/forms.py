@@ -223,7 +223,7 @@ WRITES = _lines("""
     np.subtract.at(in_turn({x}), {indices}, 1)
     np.nan_to_num({x}, copy=False)
     np.cumsum(in_turn({twin}), {axis}, out={x})
-    np.negative({partner}, out={x})
+    np.positive({partner}, out={x})
     np.take({twin}, np.arange({x}.shape[{axis}])[::-1], {axis}, out={x})
     np.concatenate([{twin}[1:].copy(), {twin}[:1].copy()], out={x})
     {x}[0], {x}[-1] = {x}[-1].copy(), {x}[0].copy()

@@ -92,7 +92,7 @@ def generate(seed, form=None, most_elements=THREADED_SIZE):
     with quietly():
         program = _grow(random, names, calls, form)
         odd_call = call_source(random, disturbed(random, inputs))
-        if random.random() < 0.4 and is_sound(program, odd_call):
+        if random.random() < 0.6 and is_sound(program, odd_call):
             return replace(program, calls=(*calls, odd_call, calls[0]))
     return program
 
