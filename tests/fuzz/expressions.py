@@ -4,7 +4,7 @@ import numpy as np
 
 from lazyjit.frontend.elementwise import RULES
 from tests.fuzz.forms import EXACT, EXACT_BUT_FOR_ZEROS, INEXACT
-from tests.fuzz.operands import Operands
+from tests.fuzz.operands import LONGEST_SQUARED, Operands
 from tests.fuzz.preconditions import require
 
 ALL_RULES = [rule for rules in RULES.values() for rule in rules]
@@ -51,6 +51,8 @@ class Expressions(Operands):
         x = self.variable() if shape is None else self.fitted(self.variable(), shape)
         if shape is None and x.ndim > 1:
             x = self.fitted(x, x.shape[-1:])
+        row_bytes = self.most_bytes // max(extent, 1)  # at most, of what each index picks
+        require(shape is not None or np.size(x.value) * row_bytes <= 8 * LONGEST_SQUARED**2)
         whole = f"castable({x} * 3, np.int64).astype(np.{self.choose('int64', 'int32')})"
         if x.dtype.kind in "iu":
             whole = f"{x}.astype(np.intp)"
@@ -243,7 +245,7 @@ class Expressions(Operands):
 
     def _product(self, x, depth):
         inner = x.shape[-1]
-        shape = self.choose((inner,), (inner, self.choose(2, 3, 16, 20, inner)))
+        shape = self.choose((inner,), (inner, self.choose(2, 3, 16, 20, min(inner, 1200))))
         y = self.fitted(self.operand(depth), shape)
         if y.shape != shape:
             y = self.term(f"({y} + np.zeros({shape}, np.{y.dtype}))")

@@ -10,6 +10,8 @@ from tests.fuzz.inputs import DTYPES, FLOATS, INTEGER
 from tests.fuzz.preconditions import require
 
 MOST_ELEMENTS = 700_000
+# A term's size is known only once it is computed, so what may square a length needs a short one.
+LONGEST_SQUARED = 5000
 
 
 class Term(NamedTuple):
@@ -127,6 +129,7 @@ class Operands:
         return x if x.shape == shape else self.term(f"np.broadcast_to({x}, {shape})")
 
     def filled(self, form, x):
+        require(max(x.shape, default=0) <= LONGEST_SQUARED)
         return form.format_map(forms.Blanks(self, x))
 
     def sliced(self, x):
