@@ -99,6 +99,8 @@ class Expressions(Operands):
         promoted = np.result_type(*(operand.value for operand in operands), result.dtype)
         loop = [rule for rule in RULES[name] if promoted in rule.dtypes]
         if loop and not loop[0].ulps:
+            if name == "power":
+                return self.term(f"integral({result})")
             return self.unsigned_zero(result.text) if name in TIES_AT_ZERO else result
         if name == "multiply":
             return self.unsigned_zero(applied([f"contractible({', '.join(texts)})", texts[1]]))

@@ -146,7 +146,9 @@ def disturbed(random, inputs):
     elif random.random() < 0.15:  # the strides stay, so only the dtype tells
         width = np.dtype(inputs[i].dtype).itemsize
         alike = [dtype for dtype in DTYPES if np.dtype(dtype).itemsize == width]
-        inputs[i] = replace(inputs[i], dtype=random.choice(alike))
+        # What was chosen as exact for real numbers may not be for complex ones.
+        real = [dtype for dtype in alike if np.dtype(dtype).kind != "c"]
+        inputs[i] = replace(inputs[i], dtype=random.choice(real or alike))
     elif random.random() < 0.6:
         inputs[i] = replace(inputs[i], layout=random.choice(LAYOUTS[7:] + ODD_LAYOUTS))
     else:

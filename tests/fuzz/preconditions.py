@@ -112,6 +112,12 @@ def not_subnormal(x):
     return x
 
 
+def integral(x):
+    """It is exact only for integers, and a later call may bring floats."""
+    require(np.asarray(x).dtype.kind in "biu")
+    return x
+
+
 def not_nan(x):
     """Its sign means something."""
     require(~np.isnan(x))
@@ -134,7 +140,7 @@ CONDITIONS = {
     f.__name__: f
     for f in (
         summable, multipliable, contractible, castable, assignable, selecting, finite, not_nan,
-        not_subnormal, steady, in_turn,
+        not_subnormal, integral, steady, in_turn,
     )
 }  # fmt: skip
 
