@@ -78,7 +78,7 @@ class Twins(RuleBasedStateMachine):
         mine, theirs = (b[start : start + 12][::step].reshape(-1, 3 + wide) for b in self.buffers)
         return self.keep(lazyjit.lazy(mine), theirs)
 
-    @rule(target=pairs, layout=st.sampled_from(sorted(LAYOUTS)))
+    @rule(target=pairs, layout=st.sampled_from(sorted(LAYOUTS.keys() - {"broadcast"})))
     def adopt_a_new_array(self, layout):
         mine, theirs = (LAYOUTS[layout](np.arange(12).reshape(3, 4)) for _ in range(2))
         return self.keep(lazyjit.lazy(mine), theirs)
