@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -62,6 +62,13 @@ class _HtaWriter(_Writer):
         self._correlations = count(1)
 
     def events(self, thread: int, spans: list[Span]) -> Iterator[Json]:
+        slices = list(self._slices(thread, spans))
+        ticks = _whole_microseconds(x["ts"] + k * x["dur"] for x in slices for k in (0, 1))
+        for found in slices:
+            start, end = ticks[found["ts"]], ticks[found["ts"] + found["dur"]]
+            yield found | {"ts": _HTA_EPOCH + start, "dur": max(end - start, 1)}
+
+    def _slices(self, thread: int, spans: list[Span]) -> Iterator[Json]:
         last_launch = self._origin
         for span in spans:
             details = _details(span)
@@ -84,5 +91,12 @@ class _HtaWriter(_Writer):
                 )
 
     def times(self, start: int, end: int) -> Json:
-        # Fractions of a microsecond round inward in HTA, to durations below zero.
-        return {"ts": _HTA_EPOCH + start // 1000, "dur": max(end // 1000 - start // 1000, 1)}
+        return {"ts": start, "dur": end - start}  # in nanoseconds, until all are known
+
+
+def _whole_microseconds(moments: Iterable[int]) -> dict[int, int]:
+    """HTA takes no fractions, and nests slices by their times, so moments must stay in order."""
+    ticks, last = {}, -1
+    for moment in sorted(set(moments)):
+        ticks[moment] = last = max(moment // 1000, last + 1)
+    return ticks

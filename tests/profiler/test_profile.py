@@ -3,12 +3,14 @@ import os
 import subprocess
 import sys
 import threading
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import lazyjit
 from lazyjit import events, runtime
+from lazyjit.profiler import chrome
 from lazyjit.profiler.timeline import spans
 
 X = np.linspace(0, 1, 50_000)
@@ -189,3 +191,22 @@ def test_holistic_trace_analysis_reads_the_export(tmp_path, monkeypatch):
     assert set(operations["aten_op_name"]) == {"aten::exp", "aten::sort", "aten::add"}
     assert set(operations["kernel_sequence"]) == names
     assert list(operations["occurrence_count"]) == [5, 5, 5]
+
+
+def test_the_export_for_hta_keeps_the_order_of_moments_within_a_microsecond(tmp_path, monkeypatch):
+    traced = lazyjit.trace(lambda x: np.sort(np.exp(x))[:4] + 1)
+    with lazyjit.profile() as profile:
+        for _ in range(5):
+            traced(X)
+    exact = chrome._Writer.slice
+
+    def hurried(writer, kind, name, thread, start, end, args):
+        start, end = (writer._origin + (t - writer._origin) // 100 for t in (start, end))
+        return exact(writer, kind, name, thread, start, end, args)
+
+    monkeypatch.setattr(chrome._Writer, "slice", hurried)
+    profile.export_chrome_trace(tmp_path / "trace.json", hta=True)
+    found = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    operations = [event for event in found if event.get("cat") == "cpu_op"]
+    assert len(operations) == 15
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in pairwise(operations))
