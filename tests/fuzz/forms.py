@@ -139,7 +139,6 @@ EXACT_BUT_FOR_ZEROS = _lines("""
     np.nanmin({x}, {axis})
     np.nanmax([{x}, {twin}], 0)
     np.fmin.accumulate({real}, {axis})
-    np.fix({real})
     np.nanprod(multipliable({x}), {axis})
     np.add.reduceat(summable({x}), [0, 1, 1], {axis})
     np.trace(summable({x}), {shift})

@@ -12,6 +12,8 @@ from tests.fuzz.preconditions import require
 MOST_ELEMENTS = 700_000
 # A term's size is known only once it is computed, so what may square a length needs a short one.
 LONGEST_SQUARED = 5000
+# NumPy 2.0 can crash when it compares a strided array with an integer that its dtype cannot hold.
+_CRASHES_OUT_OF_RANGE = np.lib.NumpyVersion(np.__version__) < "2.1.0"
 
 
 class Term(NamedTuple):
@@ -74,6 +76,9 @@ class Operands:
         floats = [*FLOATS, "(2 * s - 1)", "0.5", "3.0", "(-1.25)", "0.1", "np.float32(s)"]
         integers = [*self.integers, "1", "2", "3", "7", "(-2)", "True", "np.int16(3)"]
         rare = ["np.inf", "np.nan", "0", "(-0.0)", "2j", "255", "(2**40)", "1e-30"]
+        if kind in "iu" and _CRASHES_OUT_OF_RANGE:
+            integers.remove("(-2)")
+            rare = rare[:-3]
         if self.chance(0.07):
             return self.term(self.random.choice(rare))
         return self.term(

@@ -1,3 +1,4 @@
+import re
 from itertools import islice
 
 import numpy as np
@@ -26,6 +27,9 @@ def test_a_random_program_gives_numpys_bits(program):
 
 @pytest.mark.parametrize("form", forms.ALL)
 def test_every_form_can_be_drawn_and_agrees(form):
+    name = re.match(r"np\.(\w+)|", form)[1]
+    if name and not hasattr(np, name):
+        pytest.skip("this NumPy lacks it")
     programs = (generate(seed, form) for seed in range(100))
     drawn = list(islice((program for program in programs if program.statements), 2))
     assert drawn
