@@ -27,7 +27,7 @@ def test_a_random_program_gives_numpys_bits(program):
 
 @pytest.mark.parametrize("form", forms.ALL)
 def test_every_form_can_be_drawn_and_agrees(form):
-    name = re.match(r"np\.(\w+)|", form)[1]
+    name = re.match(r"np\.(\w+)\(|", form)[1]
     if name and not hasattr(np, name):
         pytest.skip("this NumPy lacks it")
     programs = (generate(seed, form) for seed in range(100))
