@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -186,25 +187,8 @@ _register_arithmetic(np.add, "sum", np.sum, np.nansum, np.cumsum, np.nancumsum)
 _register_arithmetic(np.multiply, "prod", np.prod, np.nanprod, np.cumprod, np.nancumprod)
 
 
-def _register_extreme(ufunc: np.ufunc, *keys: Any) -> None:
+def _register_extreme(reduction: Callable[..., Any], *keys: Any) -> None:
     @operation(*keys, out=True)
-    def rule(
-        a: Array,
-        axis: Any = None,
-        *,
-        keepdims: Any = False,
-        initial: Any = MISSING,
-        where: Any = True,
-    ) -> Any:
-        return reduce(ufunc, a, axis, keepdims=keepdims, initial=initial, where=where)
-
-
-_register_extreme(np.maximum, np.max, np.amax, "max")
-_register_extreme(np.minimum, np.min, np.amin, "min")
-
-
-def _register_nan_extreme(skipping: np.ufunc, plain: np.ufunc, worst: float, key: Any) -> None:
-    @operation(key, out=True)
     def rule(
         a: Any,
         axis: Any = None,
@@ -213,18 +197,31 @@ def _register_nan_extreme(skipping: np.ufunc, plain: np.ufunc, worst: float, key
         initial: Any = MISSING,
         where: Any = True,
     ) -> Any:
-        options = {"keepdims": keepdims, "where": where}
-        is_array, a = isinstance(a, np.ndarray), values.as_lazy(a)
-        if is_array or a.dtype.kind not in "fc":
-            return reduce(skipping, a, axis, initial=initial, **options)
-        # For a scalar or a list, NumPy gives a plain NaN where all are NaN, whatever `initial` is.
-        extreme = reduce(plain, without_nan(a, worst), axis, initial=initial, **options)
-        all_nan = reduce(np.logical_and, np.isnan(a), axis, **options)
-        return values.decayed(np.where(all_nan, np.nan, extreme))
+        return reduction(a, axis, keepdims=keepdims, initial=initial, where=where)
 
 
-_register_nan_extreme(np.fmax, np.maximum, -np.inf, np.nanmax)
-_register_nan_extreme(np.fmin, np.minimum, np.inf, np.nanmin)
+def _nan_extreme(
+    skipping: np.ufunc,
+    plain: np.ufunc,
+    worst: float,
+    a: Any,
+    axis: Any,
+    initial: Any,
+    **options: Any,
+) -> Any:
+    is_array, a = isinstance(a, np.ndarray), values.as_lazy(a)
+    if is_array or a.dtype.kind not in "fc":
+        return reduce(skipping, a, axis, initial=initial, **options)
+    # For a scalar or a list, NumPy gives a plain NaN where all are NaN, whatever `initial` is.
+    extreme = reduce(plain, without_nan(a, worst), axis, initial=initial, **options)
+    all_nan = reduce(np.logical_and, np.isnan(a), axis, **options)
+    return values.decayed(np.where(all_nan, np.nan, extreme))
+
+
+_register_extreme(partial(reduce, np.maximum), np.max, np.amax, "max")
+_register_extreme(partial(reduce, np.minimum), np.min, np.amin, "min")
+_register_extreme(partial(_nan_extreme, np.fmax, np.maximum, -np.inf), np.nanmax)
+_register_extreme(partial(_nan_extreme, np.fmin, np.minimum, np.inf), np.nanmin)
 
 
 def _register_logical(ufunc: np.ufunc, *keys: Any) -> None:
