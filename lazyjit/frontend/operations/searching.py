@@ -57,11 +57,15 @@ def _in_c_order(array: Lazy) -> Any:
     return values.copied(array, order=forms.c_order(array.ndim))
 
 
+def _as_result(array: Lazy) -> Any:
+    return values.decayed(_in_c_order(array))
+
+
 @operation(np.searchsorted, "searchsorted")
 def _searchsorted(a: Array, v: Array, side: Any = "left") -> Any:
     """Many keys fuse. The table must be sorted."""
     if side in ("left", "right") and _suits_search(v, a):
-        return values.decayed(_in_c_order(place_of(v, a, side)))
+        return _as_result(place_of(v, a, side))
     return steps.step(steps.invocation(np.searchsorted, side=side), [a, v], v.shape)
 
 
@@ -78,8 +82,7 @@ def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
         return steps.fallible(steps.invocation(np.digitize, right=right), [x, bins], error, x.shape)
     rises = steps.fallible(steps.invocation(_direction), [bins], error, ()) > 0
     place = place_of(x, np.where(rises, bins, bins[::-1]), "left" if right else "right")
-    place = np.clip(np.where(rises, place, len(bins) - place), 0, len(bins))
-    return values.decayed(_in_c_order(place))
+    return _as_result(np.clip(np.where(rises, place, len(bins) - place), 0, len(bins)))
 
 
 @operation(np.interp)
@@ -104,7 +107,7 @@ def _interp(
     y = np.where(np.isnan(y), np.where(np.isnan(backward) & (f0 == f1), f0, backward), y)
     y = np.where(x == xp[-1], fp[-1], np.where(x == x0, f0, y))
     y = np.where(x > xp[-1], ends[1], np.where(x < xp[0], ends[0], y))
-    return values.decayed(_in_c_order(np.where(np.isnan(x), x, y)))
+    return _as_result(np.where(np.isnan(x), x, y))
 
 
 @operation(np.isin)
