@@ -167,12 +167,12 @@ class _Placer:
         target = self.destined.get(last)
         writable = old.memory >= self.inputs or (target is not None and target.value == old.memory)
         fits = last not in self.reshaped or is_dense(base.shape, old.strides)
+        may_stay = writable and fits and self.is_spare(old.memory, group, writers=1)
+        if may_stay and self.can_write_in_place(group, base, chain):
+            return _destinations(chain, self.settle(last, old))
         replaces_all = replace_all([node for node, _ in chain])
-        if writable and fits and self.is_spare(old.memory, group, writers=1):
-            if self.can_write_in_place(group, base, chain):
-                return _destinations(chain, self.settle(last, old))
-            if not (isinstance(last.op, Scatter) or replaces_all or _fill_most(chain)):
-                return self.by_way_of_temporaries(chain, self.settle(last, old), afterwards)
+        if may_stay and not (isinstance(last.op, Scatter) or replaces_all or _fill_most(chain)):
+            return self.by_way_of_temporaries(chain, self.settle(last, old), afterwards)
         new = self.elsewhere(group, last)
         if not replaces_all:
             self.copy_unwritten(chain, old, new)
