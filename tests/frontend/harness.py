@@ -9,6 +9,7 @@ import pytest
 
 import lazyjit
 from lazyjit import frontend
+from lazyjit.frontend.forms import is_writeable
 from lazyjit.frontend.table import leaves, replaced
 
 LAYOUTS = {
@@ -19,7 +20,6 @@ LAYOUTS = {
     "permuted": lambda x: np.moveaxis(np.moveaxis(x, 0, -1).copy(), -1, 0),
     "broadcast": lambda x: np.broadcast_to(x[:1], x.shape),
 }
-WRITEABLE = 0x400  # asking `flags.writeable` can give a warning
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-11}
 
 
@@ -130,7 +130,8 @@ def assert_same_values(got, want, exact=False):
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
 
 
-def _strides(array):
+def used_strides(array):
+    """The strides that tell where elements are."""
     return [s for s, n in zip(array.strides, array.shape, strict=True) if n > 1 and array.size]
 
 
@@ -144,8 +145,8 @@ def assert_same(got, want, arrays=({}, {}), exact=False):
             assert_same(*pair, arrays, exact)
     elif isinstance(want, np.ndarray):
         assert_same_values(got, want, exact)
-        assert _strides(got) == _strides(want), f"strides {got.strides}, not {want.strides}"
-        assert got.flags.num & WRITEABLE == want.flags.num & WRITEABLE, "the writeable flags differ"
+        assert used_strides(got) == used_strides(want), f"strides {got.strides}, not {want.strides}"
+        assert is_writeable(got) == is_writeable(want), "the writeable flags differ"
         relations = [
             {name: (result is x, np.shares_memory(result, x)) for name, x in own.items()}
             for result, own in zip((got, want), arrays, strict=True)

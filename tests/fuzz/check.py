@@ -13,6 +13,7 @@ import numpy as np
 import lazyjit
 from lazyjit import runtime
 from lazyjit.frontend.forms import is_writeable
+from tests.frontend.harness import used_strides
 from tests.fuzz.inputs import ARGUMENTS, OUTSIDE
 from tests.fuzz.preconditions import stripped
 from tests.fuzz.program import is_sound, quietly
@@ -79,7 +80,7 @@ def _difference(got, want, with_order):
     forms = [(a.dtype, a.shape, "writeable" * is_writeable(a)) for a in (got, want)]
     if forms[0] != forms[1]:
         return f"{forms[0]}, where NumPy gives {forms[1]}"
-    if with_order and _order(got) != _order(want):
+    if with_order and used_strides(got) != used_strides(want):
         return f"strides {got.strides} for {got.shape}, where NumPy gives {want.strides}"
     wrong = np.flatnonzero(~(_same(got.real, want.real) & _same(got.imag, want.imag)))
     if wrong.size:
@@ -87,11 +88,6 @@ def _difference(got, want, with_order):
         place = f"{wrong.size} of {want.shape} differ; at {i}"
         return f"{place}, {got.flat[i]!r}, where NumPy gives {want.flat[i]!r}"
     return None
-
-
-def _order(array):
-    """The strides that tell where elements are."""
-    return [s for s, n in zip(array.strides, array.shape, strict=True) if n > 1 and array.size]
 
 
 def _same(got, want):
