@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
-from cuda.bindings import driver
+from cuda.bindings import driver, nvjitlink
 
 from lazyjit import settings
 from lazyjit.backends import diskcache
@@ -133,7 +133,8 @@ class Gpu:
 
     def compile(self, source: Source, parameters: Sequence[Parameter]) -> _Function:
         folder, generator = settings.current().cache_dir, diskcache.generator_digest("cuda")
-        key = repr((source.text, parameters, self.capability, self._compiler, generator))
+        toolkit = nvjitlink.version()  # a driver may refuse the code of a newer one
+        key = repr((source.text, parameters, self.capability, self._compiler, toolkit, generator))
         if folder and (entry := diskcache.read(folder, key)):
             text, _, cubin = entry.partition(b"\0")
             return _Function(self, text.decode(), cubin, parameters, was_compiled=False)

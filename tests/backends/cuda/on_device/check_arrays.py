@@ -263,6 +263,19 @@ def test_a_kernel_comes_back_from_the_disk(tmp_path):
 
 
 @pytest.mark.usefixtures("driven")
+def test_a_kernel_from_another_toolkit_is_a_miss(tmp_path, monkeypatch):
+    from cuda.bindings import nvjitlink
+
+    lazyjit.set_option("cache_dir", str(tmp_path))
+    for release in ((13, 0), (12, 9)):
+        monkeypatch.setattr(nvjitlink, "version", lambda release=release: release)
+        kernels.clear()
+        runtime.clear()
+        assert_array_equal(add(numbers(), numbers(1)), numbers() + numbers(1))
+    assert metrics.counter_value("KernelCompile") == 2
+
+
+@pytest.mark.usefixtures("driven")
 def test_numbas_arrays_give_numbas_arrays():
     from numba import cuda
 
