@@ -219,7 +219,7 @@ WRITES = _lines("""
     {x}[np.nonzero({mask})] = {scalar_value}
     {x}[..., {indices}] = {scalar_value}
     {x}[{indices}, ..., {bit}] = {scalar_value}
-    np.subtract.at(in_turn({x}), {indices}, 1)
+    np.subtract.at(in_turn({x}), np.atleast_1d({indices})[:200], 1)
     np.nan_to_num({x}, copy=False)
     np.cumsum(in_turn({twin}), {axis}, out={x})
     np.positive({partner}, out={x})
