@@ -167,6 +167,16 @@ def common_order(shape: Shape, operands: Sequence[Form]) -> Axes:
     return memory_order(shape, [stretched(f.strides, f.shape, shape) for f in operands])
 
 
+def reduced_order(shape: Shape, operands: Sequence[Form]) -> Axes:
+    """As `common_order`, but empty operands count too: their reduction need not be empty."""
+
+    def occupied(lengths: Shape) -> Shape:
+        return tuple(n or 2 for n in lengths)
+
+    shape = occupied(shape)
+    return memory_order(shape, [stretched(f.strides, occupied(f.shape), shape) for f in operands])
+
+
 @lru_cache(CACHED_FORMS)
 def reader(form: Form, shape: Shape, order: Axes) -> Reader | None:
     """What turns a storage's node into this view's, broadcast to `shape`, with axes `order`.

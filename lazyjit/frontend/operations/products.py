@@ -106,7 +106,7 @@ def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: Axes |
     working = np.dtype(np.float32) if dtype == np.float16 else dtype
     factors = [_aligned(a, own, labels) for a, own in terms]
     shape = np.broadcast_shapes(*(factor.shape for factor in factors))
-    natural = forms.common_order(shape, [factor._form for factor in factors])
+    natural = forms.reduced_order(shape, [factor._form for factor in factors])
     factors = [values.cast(factor, working) for factor in factors]
     summed = range(len(result), len(labels))
 

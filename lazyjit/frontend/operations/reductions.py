@@ -112,7 +112,8 @@ def fold(
     terms = values.cast(values.cast(a, dtype), working)
     if not a.size:
         shape = [1 if k in axes else n for k, n in enumerate(a.shape)]
-        terms = values.filled(identity, tuple(shape), working)
+        order = forms.reduced_order(a.shape, [x._form for x in (a, mask) if x is not None])
+        terms = values.filled(identity, tuple(shape), working, order)
     elif mask is not None:
         neutral = values.filled(identity, (), working)
         terms = values.mapped(elementwise.where(working), mask, terms, neutral)
@@ -227,7 +228,7 @@ _register_extreme(partial(_nan_extreme, np.fmin, np.minimum, np.inf), np.nanmin)
 def _register_logical(ufunc: np.ufunc, *keys: Any) -> None:
     @operation(*keys, out=True)
     def rule(a: Array, axis: Any = None, *, keepdims: Any = False, where: Any = True) -> Any:
-        return reduce(ufunc, values.cast(a, BOOL), axis, keepdims=keepdims, where=where)
+        return reduce(ufunc, a, axis, BOOL, keepdims=keepdims, where=where)
 
 
 _register_logical(np.logical_or, np.any, "any")

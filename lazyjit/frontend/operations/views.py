@@ -221,8 +221,11 @@ def layout(array: Lazy, order: Any) -> Axes:
 
 
 def as_copy(a: Any, dtype: DType | None = None) -> Any:
-    """For reading where NumPy works on a copy, which has a broadcast axis innermost."""
-    if type(a) is LazyArray and a._form.order != (order := layout(a, "K")):
+    """For reading where NumPy works on a copy, which has a broadcast axis innermost.
+
+    The copy of an empty array has no strides, so its reductions are in C order.
+    """
+    if type(a) is LazyArray and (a._form.order != (order := layout(a, "K")) or not a.size):
         return values.copied(a, dtype, order)
     return a if dtype is None else values.cast(a, dtype)
 
