@@ -95,7 +95,11 @@ def arg(ufunc: np.ufunc, dtype: DType) -> Reducer:
         values, indices = arrays
         best = ufunc.reduce(values, axes, keepdims=True, initial=identity)
         found = np.where((values == best) | np.isnan(values), indices, _NO_INDEX)
-        return best, found.min(axes, keepdims=True, initial=_NO_INDEX)
+        first = found.min(axes, keepdims=True, initial=_NO_INDEX)
+        if dtype.kind == "c":  # complex NaNs differ, so it matters which one is taken
+            alone = np.where(indices == first, values, identity)
+            best = ufunc.reduce(alone, axes, keepdims=True, initial=identity)
+        return best, first
 
     name = "argmax" if seeks_maximum else "argmin"
     return Reducer(name, (dtype, _INDEX), (identity, np.int64(_NO_INDEX)), body, reference)

@@ -184,6 +184,26 @@ def test_a_complex_extreme_is_the_first_nan_in_memory(backend, extreme, order):
             check(source, {"z": table}, exact=True)
 
 
+@pytest.mark.parametrize("extreme", ["max", "min", "nanmax", "nanmin"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("mask", ["m[:, 1, 1]", "m[:, :, 1]", "m"])
+def test_a_complex_extreme_of_a_masked_read_is_its_first_nan(backend, extreme, order, mask):
+    def block():
+        z = np.full((4, 5, 6), complex(np.nan, 0), order=order)
+        z.imag = np.arange(1, 121).reshape(z.shape)
+        if not extreme.startswith("nan"):
+            z.real[:2, :2, 0] = 1
+        return z
+
+    def chosen():
+        return np.asarray(np.arange(120).reshape(4, 5, 6) > 30, order=order)
+
+    for axis in (None, 0):
+        source = f"r = np.{extreme}(z[{mask}], axis={axis}); r.real, r.imag"
+        with lazyjit.options(backend=backend, strict=True):
+            check(source, {"z": block, "m": chosen}, exact=True)
+
+
 @pytest.mark.parametrize("extreme", ["nanmax", "nanmin"])
 @pytest.mark.parametrize(
     "arguments",

@@ -30,6 +30,7 @@ class Scope(NamedTuple):
     array: Any
     axes: Axes
     mask: Any = None
+    selected_rank: int = 0  # how many leading axes a masked read made into one
 
     def count(self, keepdims: Any = False) -> Any:
         if self.mask is None:
@@ -45,15 +46,17 @@ def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
         raise TypeError("the axes must be a tuple")
     given = range(a.ndim) if axis is None else values.axis_numbers(axis)
     axes = normalize_axis_tuple(given, a.ndim)
+    selected_rank = 0
     if type(a) is Selection and 0 in axes and not keepdims and where is True:
         a, mask = a._origin
+        selected_rank = mask.ndim
         axes = (*range(mask.ndim), *(k + mask.ndim - 1 for k in axes if k))
         where = selections.widened(mask, a.ndim)
     elif len(axes) == a.ndim == 1 and not keepdims and where is True:
         a = values.unflattened(a)
         axes = forms.c_order(a.ndim)
     mask = None if where is True else np.broadcast_to(ufuncs.as_mask(where), a.shape)
-    return Scope(a, tuple(sorted(axes)), mask)
+    return Scope(a, tuple(sorted(axes)), mask, selected_rank)
 
 
 def _reduced(
@@ -88,18 +91,23 @@ def _result_dtype(method: Callable[..., Any], a: Lazy, dtype: Any) -> DType:
     return values.probe(method, a.dtype, dtype=dtype)
 
 
-def _first_nan(a: Lazy, axes: Axes, keepdims: Any) -> Any:
+def _first_nan(terms: Lazy, scope: Scope, keepdims: Any) -> Any:
     """Complex NaNs differ in their other part, and NumPy's extremes keep the first in memory."""
-    order = a._form.order
-    places = builder.reshape(builder.iota(a.size), forms.permute(a.shape, order))
-    operands = [a, values.fresh(places, order)]
-    return _reduced(reducers.arg(np.maximum, a.dtype), operands, axes, keepdims)
+    order, rank = terms._form.order, scope.selected_rank
+    if rank:  # NumPy copies the selected rows one after another
+        order = (*range(rank), *(axis for axis in scope.array._form.order if axis >= rank))
+    count = builder.reshape(builder.iota(terms.size), forms.permute(terms.shape, order))
+    places = values.fresh(count, order)
+    if scope.mask is not None:  # what stands in for an element left out may be a NaN too
+        last = values.filled(terms.size, (), places.dtype)
+        places = values.mapped(elementwise.where(places.dtype), scope.mask, places, last)
+    return _reduced(reducers.arg(np.maximum, terms.dtype), [terms, places], scope.axes, keepdims)
 
 
 def fold(
     ufunc: np.ufunc, scope: Scope, dtype: Any = None, keepdims: Any = False, initial: Any = MISSING
 ) -> Any:
-    a, axes, mask = scope
+    a, axes, mask, _ = scope
     dtype = _result_dtype(ufunc.reduce, a, dtype)
     # NumPy keeps the running sum or product of float16 in float32.
     widens = dtype == np.float16 and ufunc in (np.add, np.multiply)
@@ -119,7 +127,7 @@ def fold(
         terms = values.mapped(elementwise.where(working), mask, terms, neutral)
     result = _reduced(reducer, [terms], axes, keepdims)
     if working.kind == "c" and ufunc in _EXTREMES and a.size:
-        first = _first_nan(terms, axes, keepdims)
+        first = _first_nan(terms, scope, keepdims)
         result = values.mapped(elementwise.where(working), np.isnan(result), first, result)
     if initial is not MISSING:
         result = ufunc(indexing.assignable(initial, dtype, 0), result)

@@ -49,10 +49,9 @@ def _numbers(elements: Scope) -> Scope:
     """The elements that are not NaN."""
     if elements.array.dtype.kind not in "fc":
         return elements
-    array, axes, mask = elements
-    array = views.as_copy(array)
+    array, mask = views.as_copy(elements.array), elements.mask
     present = ~np.isnan(array)
-    return Scope(array, axes, present if mask is None else present & mask)
+    return elements._replace(array=array, mask=present if mask is None else present & mask)
 
 
 @operation(np.mean, "mean", out=True)
