@@ -95,6 +95,11 @@ def _lengths(random):
     return [0, *lengths] if random.random() < 0.01 else lengths
 
 
+def _room(shape):
+    """The size if no axis were empty, since reductions and longer inputs reach that."""
+    return math.prod(max(1, n) for n in shape)
+
+
 def _full_shape(random, most_elements):
     if random.random() < 0.08:  # a batch of blocks, whose axes are short enough to be unrolled
         block = [random.randint(2, 12) for _ in range(random.randint(2, 3))]
@@ -102,10 +107,10 @@ def _full_shape(random, most_elements):
     lengths, rank = _lengths(random), random.choice([1, 1, 2, 2, 2, 2, 3, 3, 4])
     most = min(most_elements, THREADED_SIZE if random.random() < 0.02 else USUAL_SIZE)
     full = [random.choice(lengths) for _ in range(rank)]
-    while math.prod(full) > most:
+    while _room(full) > most:
         full[random.randrange(rank)] = random.randint(1, 18)
     if most == THREADED_SIZE:
-        full[random.randrange(rank)] *= most // max(1, math.prod(full))
+        full[random.randrange(rank)] *= most // _room(full)
     return full
 
 

@@ -87,6 +87,13 @@ def castable(x, dtype):
     return x
 
 
+def updating(x, target, operator):
+    """`a[i] += x` on one element casts its result as an assignment does."""
+    if np.isscalar(target):
+        castable(eval(f"target {operator} x"), target.dtype)
+    return x
+
+
 def assignable(x, target):
     """NumPy does not overwrite `x` as it reads it, as it may along one axis with unequal steps."""
     if target.ndim == 1 and np.ndim(x) and np.may_share_memory(x, target):
@@ -140,7 +147,7 @@ CONDITIONS = {
     f.__name__: f
     for f in (
         summable, multipliable, contractible, castable, assignable, selecting, finite, not_nan,
-        not_subnormal, integral, steady, in_turn,
+        not_subnormal, integral, steady, in_turn, updating,
     )
 }  # fmt: skip
 

@@ -78,7 +78,8 @@ class Statements(Expressions):
                 text = f"{part} = {self._assigned_to(part)}"
             case 2 | 3 if x.ndim:
                 part = self.sliced(x)
-                text = f"{part} {operator}= {self._value_for(part)}"
+                value = f"updating({self._value_for(part)}, {part}, {operator!r})"
+                text = f"{part} {operator}= {value}"
             case 4:
                 where = f", where={self.mask(x)}" * self.chance(0.3)
                 name = self.choose("add", "subtract")
