@@ -100,6 +100,13 @@ def test_a_ufunc_promotes_as_numpy_does_and_never_falls_back(name):
                 assert isinstance(want, Exception) or fallbacks(counters) == []
 
 
+def test_an_open_grids_other_axes_have_no_stride():
+    """NumPy can tell: it takes `line[::-1]` for `line` itself, and skips a copy with its checks."""
+    with lazyjit.options(backend="numpy"):
+        check("line = np.ogrid[:1, :6][1]; np.copyto(line, line[::-1], where=m); line")
+        check("np.array([line.strides for line in np.ogrid[:3, 0:1:4j, :2]])")
+
+
 @pytest.mark.skipif(not hasattr(np, "matvec"), reason="the page lists what NumPy 2.2 added")
 def test_the_page_of_operations_is_current():
     script = runpy.run_path(str(ROOT / "scripts/operations_doc"))

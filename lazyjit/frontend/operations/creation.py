@@ -265,7 +265,7 @@ def grid(source: Any, key: Any) -> Any:
             step = (stop - start) / (length - 1) if length != 1 else length
         else:
             length = math.ceil((stop - start) / step)
-        count = values.iota(_shape(length, dtype)[0], axis, len(ends))
-        lines.append(values.cast(count, dtype) * step + start)
+        line = values.cast(values.iota(_shape(length, dtype)[0]), dtype) * step + start
+        lines.append(line[tuple(slice(None) if k == axis else None for k in range(len(ends)))])
     shape = np.broadcast_shapes(*(line.shape for line in lines))
     return tuple(lines) if source.sparse else np.stack([full(shape, line) for line in lines])
