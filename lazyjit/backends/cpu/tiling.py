@@ -202,7 +202,8 @@ def _schedule(run: _Run, threads: int) -> Iterator[Phase | int]:
         yield from numbers
         return
     works = [_work(member, run) for member in run.members]
-    tiles = _Tiles(max(max(x.reach, default=0) + x.left.bit_length() for x in works), count)
+    ends = [max(work.reach, default=0) + work.left.bit_length() for work in works]
+    tiles = _Tiles(max(0, *ends), count)  # no tile holds a reversed input's rows, which are below 0
 
     def suits(work: _Work) -> bool:
         is_spread = work.member.is_small or 2 * work.member.positions >= height

@@ -126,3 +126,15 @@ def test_time_loops_are_tiled_and_match_numpy(function, phases):
     got = lazyjit.trace(function)(*map(np.copy, arrays))
     assert phases
     assert_array_equal(got, function(*arrays))
+
+
+@pytest.mark.parametrize("rows", [ROWS // 2, ROWS - 1, ROWS])
+def test_rows_below_a_reversed_input_s_first_element_run_in_order(rows, phases):
+    grid, last = ((rows, COLUMNS), (COLUMNS, 1)), (ROWS - 1) * COLUMNS
+    steps = [subtraction(*grid, [(0, 0), (1, -last), (2, -last)])] * 2
+    steps.insert(1, subtraction(*grid, [(0, 0), (2, -last), (1, -last)]))
+    a, b, c = np.random.default_rng(0).integers(2**40, size=(3, ROWS, COLUMNS))
+    want_b, want_c = b.copy(), c.copy()
+    want_c[:rows] = a[:rows] - b[:rows]
+    Program(Plan(3, (), (), tuple(steps), (), ())).run([a, b[::-1], c[::-1]], [])
+    assert_array_equal([b, c], [want_b, want_c])
