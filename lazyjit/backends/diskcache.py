@@ -9,12 +9,14 @@ from __future__ import annotations
 import os
 import stat
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 
-import numpy as np
+from lazyjit.ir.loops import Address, Kernel
+from lazyjit.ir.routine import Code, Routine
 
 MOST_BYTES = 256 * 2**20  # tens of thousands of kernels
 # Listing the folder takes time, so one write in this many does it, on average.
@@ -22,8 +24,6 @@ _WRITES_BETWEEN_TRIMS = 64
 _SUFFIX = ".lazyjit"
 _CHECKSUM_BYTES = 16
 _PACKAGE = Path(__file__).parent.parent
-# Kernels name their routines, so the routines' source shapes the code as a backend's own does.
-_GENERATORS = ("ir", "frontend/elementwise")
 
 
 def _digest(*parts: bytes) -> bytes:
@@ -32,11 +32,30 @@ def _digest(*parts: bytes) -> bytes:
 
 @cache
 def generator_digest(backend: str) -> str:
-    """Changes with the source of anything that a backend's code is generated from."""
-    folders = (*_GENERATORS, f"backends/{backend}")
-    files = [file for folder in folders for file in sorted((_PACKAGE / folder).rglob("*.py"))]
-    # A few formulas follow what the installed NumPy does.
-    return _digest(np.__version__.encode(), *(file.read_bytes() for file in files)).hex()
+    """Changes with the source that turns kernels and routines into a backend's machine code."""
+    patterns = ("ir/*.py", "backends/*.py", f"backends/{backend}/**/*.py")
+    files = [file for pattern in patterns for file in sorted(_PACKAGE.glob(pattern))]
+    return _digest(*(file.read_bytes() for file in files)).hex()
+
+
+def code_digest(codes: Iterable[Code]) -> str:
+    """Changes with any instruction. A kernel's text only names its routines, wherever they live."""
+    plain = [
+        ([(op, dtype.str, operands, detail) for op, dtype, operands, detail in lines], results)
+        for lines, results in codes
+    ]
+    return _digest(repr(plain).encode()).hex()
+
+
+def routines_in(kernel: Kernel) -> list[Routine]:
+    """Each routine that a kernel applies, in whichever field of whichever statement."""
+    parts: list[object] = [kernel]
+    for part in parts:
+        if isinstance(part, tuple):
+            parts += part
+        elif not isinstance(part, (int, Address, Routine)):
+            parts += [getattr(part, name) for name in getattr(part, "__match_args__", ())]
+    return list(dict.fromkeys(part for part in parts if isinstance(part, Routine)))
 
 
 def _path(folder: str, key: str) -> Path:

@@ -4,10 +4,20 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+import lazyjit
+from lazyjit import metrics, runtime
 from lazyjit.backends import diskcache
-from tests.backends.cpu.kernels import python
+from lazyjit.backends.cpu import library
+from lazyjit.backends.cuda.writer import LONGEST_INLINED, Writer
+from lazyjit.ir import builder
+from lazyjit.ir.formula import Formula, Reducer
+from lazyjit.ir.graph import Output
+from lazyjit.ir.scalar import either, lookup
+from lazyjit.schedule.lowering import lower
+from tests.backends.cpu.kernels import I8, python
 
 
 @pytest.fixture
@@ -113,7 +123,7 @@ def test_writing_keeps_the_folder_bounded(folder, monkeypatch):
     assert diskcache.size(str(folder)) < 300_000
 
 
-@pytest.mark.parametrize("part", ["ir/maths", "frontend/elementwise", "backends/cpu/native"])
+@pytest.mark.parametrize("part", ["ir", "backends", "backends/cpu/native"])
 def test_the_generators_digest_follows_its_source(tmp_path, monkeypatch, part):
     monkeypatch.setattr(diskcache, "_PACKAGE", tmp_path)
     (tmp_path / part).mkdir(parents=True)
@@ -122,3 +132,50 @@ def test_the_generators_digest_follows_its_source(tmp_path, monkeypatch, part):
         (tmp_path / part / "module.py").write_text(text)
         digests.add(diskcache.generator_digest.__wrapped__("cpu"))
     assert len(digests) == 2
+
+
+def scaling(k):
+    return Formula("edited", (I8,), I8, lambda x: either(x * k, x * k), None)
+
+
+def reading_a_table(k):
+    return Formula("edited", (I8,), I8, lambda x: lookup(np.arange(64) * k, x), None)
+
+
+def long_scaling(k):
+    return Formula("edited", (I8,), I8, lambda x: sum([x] * LONGEST_INLINED, x * k), None)
+
+
+def as_a_new_process_computes(node, folder):
+    """The node's value, and how many kernels came from the disk."""
+    for clear in (runtime.clear, lower.cache_clear, library.clear):
+        clear()
+    with lazyjit.options(backend="cpu", cache_dir=str(folder)), metrics.scope() as counted:
+        (value,) = runtime.sync([Output(node)])
+    return value.tolist(), counted["PersistentCacheHit"]
+
+
+@pytest.mark.parametrize("formula", [scaling, reading_a_table])
+def test_a_formula_that_is_edited_anywhere_gets_new_code(folder, formula):
+    x = builder.data(np.arange(40))
+    for k, hits in [(2, 0), (3, 0), (2, 1)]:
+        node = builder.mapped(formula(k), (x,), x.shape)
+        assert as_a_new_process_computes(node, folder) == (list(range(0, 40 * k, k)), hits)
+
+
+def test_a_reducer_that_is_edited_gets_new_code(folder):
+    x = builder.data(np.ones((100, 40), I8))
+    for body, want in [(lambda a, b: a + b, 40), (lambda a, b: a | b, 1)]:
+        node = builder.reduce(Reducer("edited", (I8,), (0,), body, None), (x,), (1,))
+        assert as_a_new_process_computes(node, folder) == ([[want]] * 100, 0)
+
+
+@pytest.mark.parametrize("formula", [reading_a_table, long_scaling])
+def test_the_key_of_cuda_source_follows_what_its_text_only_names(formula):
+    def source(k):
+        writer = Writer()
+        writer.apply(formula(k).routine, ["x"])
+        return writer.source("kernel", ["x"])
+
+    assert source(2).text == source(3).text
+    assert source(2).digest == source(2).digest != source(3).digest

@@ -53,9 +53,10 @@ def source_of(kernel: Kernel) -> str:
 
 
 class LoadedKernel:
-    def __init__(self, name: str, source: Callable[[], str]) -> None:
+    def __init__(self, name: str, source: Callable[[], str], kernel: Kernel | None) -> None:
         start = perf_counter_ns()
-        self._library = Library(name, source)
+        codes = map(target.host().code_of, diskcache.routines_in(kernel) if kernel else ())
+        self._library = Library(f"{name} {diskcache.code_digest(codes)}", source)
         self.address = self._library.address("kernel")
         self.strip = ctypes.c_int64.from_address(self._library.address("strip")).value
         compiled = self._library.was_compiled
@@ -70,18 +71,18 @@ class LoadedKernel:
 _kernels: LRUCache[str, LoadedKernel] = LRUCache(KERNELS_IN_MEMORY)
 
 
-def load_named(name: str, source: Callable[[], str]) -> LoadedKernel:
-    """The kernel whose name says everything that shapes its source."""
+def load_named(name: str, source: Callable[[], str], kernel: Kernel | None = None) -> LoadedKernel:
+    """The kernel whose name says everything that shapes its source in this process."""
     loaded = _kernels.get(name)
     if loaded is None:
-        loaded = LoadedKernel(name, source)
+        loaded = LoadedKernel(name, source, kernel)
         metrics.counter("KernelEviction").add(len(_kernels) == _kernels.maxsize)
         _kernels[name] = loaded
     return loaded
 
 
 def load(kernel: Kernel) -> LoadedKernel:
-    return load_named(kernel.digest, lambda: source_of(kernel))
+    return load_named(kernel.digest, lambda: source_of(kernel), kernel)
 
 
 def clear() -> None:

@@ -134,7 +134,7 @@ class Gpu:
     def compile(self, source: Source, parameters: Sequence[Parameter]) -> _Function:
         folder, generator = settings.current().cache_dir, diskcache.generator_digest("cuda")
         toolkit = nvjitlink.version()  # a driver may refuse the code of a newer one
-        key = repr((source.text, parameters, self.capability, self._compiler, toolkit, generator))
+        key = repr((source.digest, parameters, self.capability, self._compiler, toolkit, generator))
         if folder and (entry := diskcache.read(folder, key)):
             text, _, cubin = entry.partition(b"\0")
             return _Function(self, text.decode(), cubin, parameters, was_compiled=False)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.backends.cuda.primitives import assignment
+from lazyjit.backends.diskcache import code_digest
 from lazyjit.ir.routine import Routine
 
 # Numba's compile time follows the length of a function, and each function has a fixed cost. A
@@ -29,6 +30,13 @@ class Source:
     text: str
     routines: dict[str, Routine]
     constants: dict[str, Any]
+
+    @property
+    def digest(self) -> str:
+        """Changes with the text, and with the routines and tables that the text only names."""
+        codes = code_digest(routine.code for routine in self.routines.values())
+        tables = [x.tobytes() if isinstance(x, np.ndarray) else x for x in self.constants.values()]
+        return blake2b(repr((self.text, codes, tables)).encode(), digest_size=16).hexdigest()
 
 
 class Writer:
