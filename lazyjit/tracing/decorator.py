@@ -12,6 +12,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from lazyjit import settings
+from lazyjit.tracing import source
 from lazyjit.tracing.dispatch import CacheInfo, Dispatcher
 from lazyjit.tracing.values import MISSING, Bound, Wrapper
 
@@ -79,8 +80,11 @@ class Traced(Wrapper, Generic[P, R]):
             is_named = attrgetter(self.__qualname__)(module) is self
         except AttributeError:
             is_named = False
-        if is_named and (self.__module__ != "__main__" or not _is_pickled_by_value()):
+        is_by_value = _is_pickled_by_value()
+        if is_named and not (is_by_value and self.__module__ == "__main__"):
             return self.__qualname__
+        if is_by_value:
+            return _with_source, (self.__wrapped__, self._options, source.pack(self.__wrapped__))
         return Traced, (self.__wrapped__, self._options)
 
     def __copy__(self) -> Traced[P, R]:
@@ -96,6 +100,14 @@ class Traced(Wrapper, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<traced {self.__wrapped__!r}>"
+
+
+def _with_source(
+    function: Callable[P, R], options: dict[str, Any], parcels: list[source.Parcel]
+) -> Traced[P, R]:
+    """Load a function that was pickled by value. Pickles hold this name."""
+    source.unpack(parcels)
+    return Traced(function, options)
 
 
 def _is_pickled_by_value() -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from time import perf_counter_ns
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from lazyjit import events, metrics, runtime, settings
@@ -11,8 +13,8 @@ from lazyjit.events import listeners
 from lazyjit.ir.nodes import Site
 from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options, current
-from lazyjit.tracing import express, run
-from lazyjit.tracing.rewrite import Refusal, hooked
+from lazyjit.tracing import express, run, source
+from lazyjit.tracing.rewrite import NO_SOURCE, Refusal, hooked
 from lazyjit.tracing.shortcut import EAGER, MISS, Shortcut
 from lazyjit.tracing.tape import Obstacle
 from lazyjit.tracing.values import LAZY
@@ -43,12 +45,26 @@ class CacheInfo(NamedTuple):
     currsize: int
 
 
+def _warn_of_no_source(function: FunctionType) -> None:
+    code, (reason, remedy) = function.__code__, NO_SOURCE
+    warnings.warn_explicit(
+        f"lazyjit runs {code.co_qualname} as plain NumPy, because {reason}; {remedy}",
+        UserWarning,
+        code.co_filename,
+        code.co_firstlineno,
+        registry=function.__globals__.setdefault("__warningregistry__", {}),
+    )
+
+
 class Dispatcher:
     def __init__(self, owner: Any, function: Any, options: dict[str, Any]) -> None:
         """Sets `owner.__call__`. It refers back weakly, so that no cycle keeps arrays alive."""
         self._owner, self._function = weakref.ref(owner), function
         self._pinned = settings.Pinned(options) if options else None
         self._inner = run.underlying(function)
+        self._vetted: tuple[CodeType | None, Refusal | None] = None, None
+        if self._inner:
+            source.preserve(function, self._inner.__code__)
         self._graphs: set[Cached] = set()
         self._shortcuts: tuple[Shortcut, ...] = ()
         self._misses = self._past_hits = 0
@@ -72,9 +88,8 @@ class Dispatcher:
                 if (result := shortcut.run(options, args, kwargs)) is not MISS:
                     break
             else:
-                refusal = self._refusal(options, args, kwargs)
-                if refusal is None or refusal.takes_lazy_arrays:
-                    return self._trace(options, args, kwargs, refusal).result
+                if self._refusal(options, args, kwargs) is None:
+                    return self._trace(options, args, kwargs).result
                 _EAGER_CALLS.value += 1
                 return self._function(*args, **kwargs)
             if result is EAGER:
@@ -98,12 +113,15 @@ class Dispatcher:
             return Refusal("the option enabled is off")
         if not LAZY.isdisjoint(map(type, (*args, *kwargs.values()))):
             return Refusal("its arguments are lazy already, and its work joins theirs")
-        code = self._inner and hooked(self._inner.__code__)
-        return code if isinstance(code, Refusal) else None
+        inner = self._inner
+        if inner and inner.__code__ is not self._vetted[0]:
+            code = hooked(inner, retry=True)
+            self._vetted = inner.__code__, code if isinstance(code, Refusal) else None
+            if code is NO_SOURCE:
+                _warn_of_no_source(inner)
+        return self._vetted[1]
 
-    def _trace(
-        self, options: Options, args: Any, kwargs: Any, refusal: Refusal | None
-    ) -> run.Outcome:
+    def _trace(self, options: Options, args: Any, kwargs: Any) -> run.Outcome:
         self._misses += 1
         if any(shortcut.is_stale for shortcut in self._shortcuts):
             self._keep([shortcut for shortcut in self._shortcuts if not shortcut.is_stale])
@@ -115,7 +133,7 @@ class Dispatcher:
         )
         start, gave_up = perf_counter_ns() - sum(time.total for time in _OTHER_TIMES), False
         try:
-            outcome = run.traced(self._function, args, kwargs, options, advice, refusal)
+            outcome = run.traced(self._function, args, kwargs, options, advice)
             gave_up = outcome.gave_up
         finally:
             (_EAGER_CALLS if gave_up else _TRACES).value += 1
@@ -157,7 +175,7 @@ class Dispatcher:
                 if result is not MISS:
                     return result
             refusal = None if why else self._refusal(options, args, kwargs)
-            if refusal and not refusal.takes_lazy_arrays:
+            if refusal:
                 why = Obstacle(self._site, refusal.reason, refusal.remedy)
             if why:
                 mode = "eager"
@@ -168,7 +186,7 @@ class Dispatcher:
             if self._shortcuts:
                 changes = [shortcut.diagnose(options, args, kwargs) for shortcut in self._shortcuts]
                 events.emit(events.Retraced(max(changes, key=lambda change: change[0])[1]))
-            outcome = self._trace(options, args, kwargs, refusal)
+            outcome = self._trace(options, args, kwargs)
             if outcome.gave_up:
                 mode = "eager"
             elif outcome.obstacle:

@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import site
-import sysconfig
-from functools import cache
 from types import CodeType, FunctionType
 from typing import Any
 
-from lazyjit.tracing import containers
+from lazyjit.tracing import containers, texts
 from lazyjit.tracing.expressions import GLOBALS, HOOKS
 from lazyjit.tracing.rewrite import hooked
 from lazyjit.tracing.session import Session
 from lazyjit.tracing.tape import Variable
 
 _NEVER_HOOKED = ("lazyjit", "numpy")
-
-
-@cache
-def _library_folders() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages()]
-    return tuple(os.path.join(folder, "") for folder in folders)
 
 
 def package_of(function: FunctionType) -> str:
@@ -35,7 +23,7 @@ def is_users(session: Session, function: FunctionType) -> bool:
     if package in _NEVER_HOOKED:
         return False
     filename = function.__code__.co_filename
-    return package == session.package or not filename.startswith(_library_folders())
+    return package == session.package or not texts.is_installed(filename)
 
 
 def with_hooks(session: Session, function: FunctionType, given: int) -> FunctionType | None:
@@ -45,7 +33,7 @@ def with_hooks(session: Session, function: FunctionType, given: int) -> Function
     copy = session.bound.get((id(function), uses_defaults))
     if copy is not None:
         return copy
-    code = hooked(original)
+    code = hooked(function)
     if not isinstance(code, CodeType):
         return None
     defaults, keyword_defaults = function.__defaults__, function.__kwdefaults__

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import inspect
+import threading
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import count
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from lazyjit.tracing import source
 from lazyjit.tracing.expressions import (
@@ -31,38 +33,49 @@ _FRAME_FUNCTIONS = {"_getframe", "currentframe", "set_trace"}
 
 
 class Refusal(NamedTuple):
-    """Why a function has no hooked form, and whether it may still be given lazy arrays."""
+    """Why a function has no hooked form."""
 
     reason: str
     remedy: str = ""
-    takes_lazy_arrays: bool = False
 
 
-_NO_SOURCE = Refusal(
-    "its source is missing, or is not what Python is running",
+NO_SOURCE = Refusal(
+    "its source cannot be found, or is not what Python is running",
     "define it in a file or a notebook cell",
-    takes_lazy_arrays=True,
 )
 
-
-def hooked(code: CodeType) -> CodeType | Refusal:
-    """The code with hooks. It has two more keyword-only parameters, `HOOKS` and `GLOBALS`."""
-    return _hooked(code, code.co_filename, code.co_qualname)  # equality ignores these two
+_rewritten: LRUCache[tuple[CodeType, str, str], CodeType | Refusal] = LRUCache(_KEPT_FUNCTIONS)
+_rewriting = threading.Lock()
 
 
-@lru_cache(_KEPT_FUNCTIONS)
-def _hooked(code: CodeType, *_: str) -> CodeType | Refusal:
-    if code.co_flags & _SUSPENDS:
+def hooked(function: FunctionType, *, retry: bool = False) -> CodeType | Refusal:
+    """The code with hooks. It has two more keyword-only parameters, `HOOKS` and `GLOBALS`.
+
+    With `retry`, a source that was missing before is looked for again.
+    """
+    code = function.__code__
+    key = code, code.co_filename, code.co_qualname  # equality ignores these two
+    with _rewriting:
+        found = _rewritten.get(key)
+    if found is None or (retry and found is NO_SOURCE):
+        found = _rewrite(function)
+        with _rewriting:
+            _rewritten[key] = found
+    return found
+
+
+def _rewrite(function: FunctionType) -> CodeType | Refusal:
+    if function.__code__.co_flags & _SUSPENDS:
         return Refusal("it is a generator or a coroutine", "decorate the functions that it calls")
     try:
-        definition = source.find(code)
+        definition = source.find(function)
         if definition is None:
-            return _NO_SOURCE
+            return NO_SOURCE
         return definition.compile(_Statements(definition).function())
     except NotImplementedError as error:
         return Refusal(str(error), "move that part out of the function")
     except (RecursionError, SyntaxError):  # hooks add to both kinds of nesting
-        return Refusal("it is nested too deeply", "split it up", takes_lazy_arrays=True)
+        return Refusal("it is nested too deeply", "split it up")
 
 
 def _assign(at: ast.AST, name: str, value: ast.expr) -> ast.stmt:

@@ -1,4 +1,4 @@
-"""Run one call's body lazily, with hooks or with NumPy's protocols alone."""
+"""Run one call's body lazily, under hooks."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options
-from lazyjit.tracing import calls, helpers, replay, unhooked
+from lazyjit.tracing import calls, helpers, replay
 from lazyjit.tracing.calls import Arguments, Keywords
 from lazyjit.tracing.effort import Effort
 from lazyjit.tracing.hooks import Hooks
-from lazyjit.tracing.rewrite import Refusal
 from lazyjit.tracing.shortcut import Shortcut
 from lazyjit.tracing.tape import ARGS, CALL, KWARGS, Obstacle
 
@@ -87,7 +86,6 @@ def traced(
     kwargs: Keywords,
     options: Options,
     advice: Advice,
-    refusal: Refusal | None,
 ) -> Outcome:
     inner = underlying(function)
     # Whoever asks for a device, or to be told of fallbacks, does not want NumPy unannounced.
@@ -98,13 +96,9 @@ def traced(
             hooks.fixed(function, getattr(inner, "__name__", "the function"))
             try:
                 loaded = _load_arguments(hooks, function, args, kwargs)
-                if refusal is None:
-                    callee, body = calls.enter(hooks, function, *loaded)
-                    result = hooks.result(callee, body())
-                    del body
-                else:
-                    hooks.tape.forbid(refusal.reason, refusal.remedy)
-                    result = unhooked.run(hooks, function, inner, args, kwargs)
+                callee, body = calls.enter(hooks, function, *loaded)
+                result = hooks.result(callee, body())
+                del body
                 return _finish(hooks, function, result, options, advice)
             except BaseException as error:
                 _unwind(hooks, error)

@@ -4,36 +4,63 @@ from __future__ import annotations
 import __future__
 
 import ast
-import linecache
+import copy
 import operator
+import pickle
+import re
 import sys
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from cachetools import LRUCache
+
+from lazyjit.tracing import texts
+
 Function = ast.FunctionDef | ast.Lambda
+# A function's pickled tree, with the names that it defines: cloudpickle may drop its file's.
+Parcel = tuple[tuple[str, ...], bytes]
 
 _KEPT_FILES = 4  # a function's helpers are in a few files, and a large file's tree takes megabytes
+_KEPT_FUNCTIONS = 2048
 _FUTURE_FLAGS = reduce(
     operator.or_,
     (getattr(__future__, name).compiler_flag for name in ("annotations", "barry_as_FLUFL")),
 )
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_UNFIT = (SyntaxError, TypeError, ValueError)  # from a text that is not what was compiled
 
-_silencing = threading.RLock()  # `catch_warnings` swaps process-wide state
+_preserved: LRUCache[int, CodeType] = LRUCache(_KEPT_FUNCTIONS)
+_sent: LRUCache[tuple[CodeType, str], Parcel] = LRUCache(_KEPT_FUNCTIONS)
+_received: LRUCache[Parcel, None] = LRUCache(_KEPT_FUNCTIONS)
+_recording = threading.Lock()
+
+# Python has warned of a source's flaws once already.
+_COPY = "<lazyjit copy>"
+_QUIET = ("ignore", None, Warning, re.compile(_COPY), 0)
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Python has warned of this source's flaws once already."""
-    with _silencing, warnings.catch_warnings(action="ignore"):
+    """Silence what is compiled as `_COPY`. `catch_warnings` would silence other threads too."""
+    filters: Any = warnings.filters
+    filters.insert(0, _QUIET)
+    try:
         yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(_QUIET)
+
+
+def _renamed(code: CodeType, filename: str) -> CodeType:
+    consts = (_renamed(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=filename, co_consts=tuple(consts))
 
 
 @dataclass(frozen=True)
@@ -74,13 +101,13 @@ class Definition:
         module = ast.fix_missing_locations(ast.Module([*self.imports, *body], []))
         flags = self.code.co_flags & _FUTURE_FLAGS
         with _quiet():
-            compiled = compile(module, self.code.co_filename, "exec", flags, dont_inherit=True)
+            compiled = compile(module, _COPY, "exec", flags, dont_inherit=True)
         code = _inner(compiled)
         for _ in scopes:
             code = _inner(code)
         while code.co_name != self.code.co_name:  # type parameters have a scope of their own
             code = _inner(code)
-        return code.replace(co_qualname=self.code.co_qualname)
+        return _renamed(code, self.code.co_filename).replace(co_qualname=self.code.co_qualname)
 
 
 def _inner(code: CodeType) -> CodeType:
@@ -89,7 +116,7 @@ def _inner(code: CodeType) -> CodeType:
 
 
 class _File(NamedTuple):
-    functions: dict[tuple[str, int], list[Function]]  # by name and first line
+    functions: dict[str, list[Function]]  # by name
     imports: tuple[ast.stmt, ...]
 
 
@@ -104,19 +131,19 @@ def _imports(node: ast.AST) -> Iterator[ast.stmt]:
 @lru_cache(_KEPT_FILES)
 def _parse(text: str, rewrite: Callable[[ast.Module, bytes], None] | None) -> _File:
     with _quiet():
-        module = ast.parse(text)
+        module = ast.parse(text, _COPY)
         if rewrite:
             rewrite(module, text.encode())
-    functions: dict[tuple[str, int], list[Function]] = defaultdict(list)
-    for node in ast.walk(module):
-        if isinstance(node, ast.FunctionDef):
-            first = node.decorator_list[0] if node.decorator_list else node
-            functions[node.name, first.lineno].append(node)
-        elif isinstance(node, ast.Lambda):
-            functions["<lambda>", node.lineno].append(node)
     # Those that pytest adds have no proper place in the file.
-    imports = [_placeless(statement) for statement in _imports(module)]
-    return _File(functions, tuple(imports))
+    return _indexed(module, tuple(map(_placeless, _imports(module))))
+
+
+def _indexed(root: ast.AST, imports: tuple[ast.stmt, ...]) -> _File:
+    functions: dict[str, list[Function]] = defaultdict(list)
+    for node in ast.walk(root):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            functions[getattr(node, "name", "<lambda>")].append(node)
+    return _File(functions, imports)
 
 
 def _placeless(statement: ast.stmt) -> ast.stmt:
@@ -133,22 +160,75 @@ def _pytest_rewriter(code: CodeType) -> Any:
     return next(filter(None, inner), None)
 
 
-def _search(code: CodeType) -> Definition | None:
-    try:
-        file = _parse("".join(linecache.getlines(code.co_filename)), _pytest_rewriter(code))
-        for node in file.functions.get((code.co_name, code.co_firstlineno), ()):
-            for imports in (file.imports, ()):  # a notebook compiles each statement alone
-                definition = Definition(code, node, imports)
+def _first_line(node: Function) -> int:
+    return int([*getattr(node, "decorator_list", ()), node][0].lineno)
+
+
+def _search(code: CodeType, file: _File) -> Definition | None:
+    def offset(node: Function) -> int:
+        return code.co_firstlineno - _first_line(node)
+
+    for found in sorted(file.functions.get(code.co_name, ()), key=lambda node: abs(offset(node))):
+        # An edit elsewhere in the file may have moved it.
+        node = ast.increment_lineno(copy.deepcopy(found), offset(found)) if offset(found) else found
+        for imports in (file.imports, ()):  # a notebook compiles each statement alone
+            definition = Definition(code, node, imports)
+            with suppress(*_UNFIT):
                 if definition.compile(node) == code:
                     return definition
-    except (SyntaxError, TypeError, ValueError):  # the file is no longer what was imported
-        pass
     return None
 
 
-def find(code: CodeType) -> Definition | None:
+def find(function: FunctionType) -> Definition | None:
     """The verified source of a function, if it can be had."""
-    if definition := _search(code):
-        return definition
-    linecache.checkcache(code.co_filename)  # the module may have been edited and reloaded
-    return _search(code)
+    code = function.__code__
+    with _recording:
+        trees = [tree for names, tree in _received if code.co_name in names]
+    for tree in trees:
+        if definition := _search(code, _indexed(*pickle.loads(tree))):
+            return definition
+    for text in texts.candidates(function):
+        with suppress(*_UNFIT):
+            if definition := _search(code, _parse(text, _pytest_rewriter(code))):
+                return definition
+    return None
+
+
+def preserve(root: Any, code: CodeType) -> None:
+    """Keep the text of a callable, which runs this code first, and of the helpers known so far."""
+    key = id(code)
+    with _recording:
+        is_new = _preserved.get(key) is not code
+        _preserved[key] = code
+    if is_new:
+        texts.keep(texts.functions_near(root))
+
+
+def pack(root: Any) -> list[Parcel]:
+    """The trees of a callable and its helpers, for a process that has none of their files."""
+    functions = texts.functions_near(root)
+    own = (f for f in functions if "<" in f.__qualname__ or not _is_installed(f))
+    return list(filter(None, map(_packed, own)))
+
+
+def _is_installed(function: FunctionType) -> bool:
+    return texts.is_installed(function.__code__.co_filename)
+
+
+def _packed(function: FunctionType) -> Parcel | None:
+    key = function.__code__, function.__code__.co_filename
+    with _recording:
+        parcel = _sent.get(key)
+    if parcel is None and (definition := find(function)):
+        with suppress(RecursionError):
+            names = tuple(_indexed(definition.node, ()).functions)
+            parcel = names, pickle.dumps((definition.node, definition.imports))
+            with _recording:
+                _sent[key] = parcel
+    return parcel
+
+
+def unpack(parcels: Iterable[Parcel]) -> None:
+    """Take in what `pack` gave in another process."""
+    with _recording:
+        _received.update(dict.fromkeys(parcels))

@@ -3,6 +3,7 @@ import os
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import cloudpickle
 import joblib
@@ -31,16 +32,27 @@ def test_a_traced_function_pickles_after_use_and_stays_traced(name, pickler):
     assert launches == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "want"),
+    [("decorated", X * X + 1), ("wrapped", functions.ramp(X)), ("method", 3 * X + 1)],
+)
+def test_a_pickle_that_version_0_1_made_loads_and_runs_kernels(name, want):
+    stored = Path(__file__).with_name("pickles") / f"{name}.pickle"
+    result, launches, _ = call_and_count(pickle.loads(stored.read_bytes()), X)
+    np.testing.assert_array_equal(result, want)
+    assert launches == 1
+
+
 def test_a_closure_cloudpickles_with_its_options():
-    offset = np.arange(1000.0)
+    offset = np.arange(10_000.0)[:, None]
 
     @lazyjit.trace(threads=3)
     def shifted(x):
-        return x + offset, lazyjit.get_option("threads")
+        return x[:3] + offset, lazyjit.get_option("threads")
 
-    result, threads = pickle.loads(cloudpickle.dumps(shifted))(X)
-    np.testing.assert_array_equal(result, X + offset)
-    assert threads == 3
+    (result, threads), launches, _ = call_and_count(pickle.loads(cloudpickle.dumps(shifted)), X)
+    np.testing.assert_array_equal(result, X[:3] + offset)
+    assert (threads, launches) == (3, 1)
 
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())

@@ -5,7 +5,6 @@ import functools
 import importlib.util
 import inspect
 import pickle
-import subprocess
 import sys
 import traceback
 import warnings
@@ -273,43 +272,6 @@ def test_a_function_that_pytest_rewrote_fuses_and_replays(jit):
     return repeat(f, x, 2), x, str(caught.value)
 
 
-SOURCELESS = """
-import dataclasses
-
-@dataclasses.dataclass
-class Result:
-    y: object
-
-def f(x, state):
-    global kept
-    kept = state.y = x * 2
-    state.log.append((x.sum(), [x + 1]))
-    x += 1
-    return Result(x * 3)
-
-def loop(x):
-    total = 0
-    for i in range(len(x)):
-        total += x[i] * x[i]
-    return total
-"""
-
-
-@like_plain(Trace=1, Sync=1)
-def test_a_function_without_source_leaves_real_values(jit):
-    namespace, state, x = {"__name__": __name__}, SimpleNamespace(log=[]), data()
-    exec(SOURCELESS, namespace)
-    result = jit(namespace["f"])(x, state)
-    return result.y, namespace["kept"], vars(state), x
-
-
-@like_plain(backend="cpu", EagerCall=4, KernelCompile=0)
-def test_an_element_loop_without_source_gives_up(jit):
-    namespace = {"__name__": __name__}
-    exec(SOURCELESS, namespace)
-    return repeat(jit(namespace["loop"]), data(2000))
-
-
 def load(path):
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
@@ -317,19 +279,7 @@ def load(path):
     return module
 
 
-def test_an_edited_file_does_not_change_a_loaded_function(tmp_path):
-    path = tmp_path / "edited.py"
-    path.write_text("def f(x):\n    return x + 1\n")
-    old = load(path).f
-    path.write_text("def f(x):\n    return x * 100\n")
-    with lazyjit.options(backend="numpy"):
-        assert_same(lazyjit.trace(old)(data()), data() + 1)
-        new = lazyjit.trace(load(path).f)
-        assert_same(repeat(new, data()), [data() * 100] * 4)
-    assert new.cache_info().hits == 3
-
-
-def test_a_very_long_expression_is_traced(tmp_path):
+def test_an_expression_too_deep_for_hooks_runs_in_numpy(tmp_path):
     path = tmp_path / "long.py"
     path.write_text(f"def f(x):\n    return {' + '.join(['x'] * 900)}\n")
     assert_same(lazyjit.trace(load(path).f, backend="numpy")(data()), data() * 900)
@@ -387,17 +337,3 @@ def test_inspect_knows_what_kind_of_function_it_is():
     assert inspect.iscoroutinefunction(lazyjit.trace(later))
     assert inspect.isgeneratorfunction(lazyjit.trace(lambda: (yield)))
     assert inspect.getfullargspec(named).args == ["x", "k"]
-
-
-def test_a_notebook_cell_is_hooked(monkeypatch, tmp_path):
-    monkeypatch.setenv("LAZYJIT_BACKEND", "numpy")
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    cell = "import lazyjit, numpy as np\n@lazyjit.trace\ndef f(n):\n    return np.ones(n).sum()\n"
-    program = (
-        "from IPython.core.interactiveshell import InteractiveShell as Shell\n"
-        f"Shell.instance().run_cell({cell + 'print(f(3), f(3), f.cache_info().hits)'!r})"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, check=True
-    )
-    assert done.stdout.split() == ["3.0", "3.0", "1"]
