@@ -226,10 +226,11 @@ def test_an_error_reaches_the_caller_and_ends_the_listening():
     assert events.listeners == []
 
 
-def test_a_long_report_is_cut_short_but_its_data_is_whole():
-    source = "def many(x):\n" + "    x = np.unique(x + 1)\n" * 30 + "    return x"
+def test_a_long_report_is_cut_short_but_its_data_is_whole(tmp_path):
+    path = tmp_path / "many.py"
+    path.write_text("def many(x):\n" + "    x = np.unique(x + 1)\n" * 30 + "    return x")
     namespace = {"np": np}
-    exec(source, namespace)
+    exec(compile(path.read_text(), path, "exec"), namespace)
     report = lazyjit.trace(namespace["many"], backend="numpy").explain(X)
     assert len(report.fallbacks) == 30
     assert "and 10 more" in str(report)
@@ -249,7 +250,7 @@ def test_names_and_source_stay_text_in_a_notebook_and_a_terminal():
     def tagged(x):
         return x * len("<script>")
 
-    tagged.__code__ = tagged.__code__.replace(co_qualname="<img src=x>\x1b[2J")
+    tagged.__code__ = tagged.__code__.replace(co_qualname="<img src=x>\x1b[2J.<locals>.tagged")
     report = lazyjit.trace(tagged).explain(X)
     page = report._repr_html_()
     assert "&lt;script&gt;" in page
