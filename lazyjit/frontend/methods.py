@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend import boundary, calls, selections, values
+from lazyjit.frontend.attribution import call_as_user
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import ufuncs
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection
@@ -86,7 +87,7 @@ def _install_unary(name: str, ufunc: np.ufunc) -> None:
 
 
 def _calling(name: str) -> Function:
-    return lambda real, /, *args, **kwargs: getattr(real, name)(*args, **kwargs)
+    return lambda real, /, *args, **kwargs: call_as_user(getattr(real, name), args, kwargs)
 
 
 def _reading(name: str, function: Function) -> Function:
@@ -100,7 +101,7 @@ def _reading(name: str, function: Function) -> Function:
     def method(self: Lazy, *args: Any, **kwargs: Any) -> Any:
         if name == "__index__" and (self.ndim or self.dtype.kind not in "iu"):
             return function(self.dtype.type() if type(self) is LazyScalar else np.empty(2))
-        return function(peek(self), *replaced(args, peek), **kwargs)
+        return call_as_user(function, (peek(self), *replaced(args, peek)), kwargs)
 
     return method
 
@@ -131,7 +132,9 @@ def _attribute(name: str) -> property:
 
     def assign(array: Lazy, value: Any) -> None:
         known = assign_part if name in ("real", "imag") and array.dtype.kind == "c" else None
-        perform(name, known, lambda real, new: setattr(real, name, new), (array, value))
+        perform(
+            name, known, lambda real, new: call_as_user(setattr, (real, name, new)), (array, value)
+        )
         _refreshed(array)
 
     own = vars(Lazy).get(name)
@@ -179,7 +182,7 @@ def _array(self: Lazy, dtype: Any = None, copy: bool | None = None) -> Any:
     reason = "NumPy asked for the real array"
     current.recorder.listener.unrepeatable(reason, None)
     (real,) = boundary.hand_over([self], reason)
-    return np.array(real, dtype, copy=copy)
+    return call_as_user(np.array, (real, dtype), {"copy": copy})
 
 
 def _length(self: Lazy) -> int:

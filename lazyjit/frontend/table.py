@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lazyjit import events, metrics, settings
-from lazyjit.frontend import boundary, values
+from lazyjit.frontend import boundary, refusals, values
+from lazyjit.frontend.attribution import NO_KEYWORDS, call_as_user
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.proxies import Lazy, Symbolic
 from lazyjit.frontend.recording import MOST_PENDING, MOST_SNAPSHOT_BYTES, current
+from lazyjit.frontend.refusals import REFUSALS as REFUSALS
 from lazyjit.frontend.sites import site_of
 from lazyjit.frontend.templates import templated
 from lazyjit.ir.builder import recording
@@ -24,11 +26,8 @@ from lazyjit.ir.nodes import Site
 
 Function = Callable[..., Any]
 Rule = TypeVar("Rule", bound=Function)
-NO_KEYWORDS: Mapping[str, Any] = {}
 REVIEW_INTERVAL = 64  # operations: often enough to give up early, and too seldom to cost
 
-# What a rule raises for arguments that it cannot take. NumPy then runs, and has the last word.
-REFUSALS = (Unsupported, TypeError, ValueError, IndexError, ArithmeticError)
 _CONVERSIONS = {"Array": values.as_lazy, "Operand": values.operand, "Target": values.target}
 # Their rules take long to record, and look at nothing but their arguments' forms.
 _COMPOSITE_GROUPS = (
@@ -94,7 +93,10 @@ def _converting(rule: Function) -> Function:
                 given[position] = convert(given[position])
             elif name in kwargs:
                 kwargs[name] = convert(kwargs[name])
-        return rule(*given, **kwargs)
+        try:
+            return rule(*given, **kwargs)
+        except TypeError as error:
+            raise refusals.clarified(error, rule, given, kwargs) from None
 
     return converting if conversions else rule
 
@@ -107,10 +109,14 @@ def with_out(rule: Function) -> Function:
     def writing(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         if len(args) == count and out is None:
             args, out = args[:-1], args[-1]
+        if out is not None:
+            array = values.target(out[0] if type(out) is tuple and len(out) == 1 else out)
+        try:
+            result = rule(*args, **kwargs)
+        except TypeError as error:
+            raise refusals.clarified(error, rule, args, kwargs) from None
         if out is None:
-            return rule(*args, **kwargs)
-        array = values.target(out[0] if type(out) is tuple and len(out) == 1 else out)
-        result = rule(*args, **kwargs)
+            return result
         if (array.shape, array.dtype) != (result.shape, result.dtype):
             raise Unsupported("out= has another shape or dtype than the result")
         values.write(array, result)
@@ -147,25 +153,22 @@ def perform(
                 raise
             del checks[count:]  # NumPy is about to raise whichever error it finds first
             recorder.checked.clear()
-            reason, invalid = _reason(error), not isinstance(error, Unsupported)
+            refusal = refusals.describe(refusals.clarified(error, rule or _missing, args, kwargs))
         else:
             if events.listeners:
                 events.emit(events.Recorded(site))
             return result
-        return fallback(name, reason, function, args, kwargs, maybe_invalid=invalid)
+        result = fallback(
+            name, refusal.reason, function, args, kwargs, maybe_invalid=refusal.blames
+        )
+        refusals.audit(name, refusal)
+        return result
     finally:
         recording.site = None
 
 
 def _missing(*args: Any, **kwargs: Any) -> Any:
     raise Unsupported("it has no compiled form")
-
-
-def _reason(error: Exception) -> str:
-    _, found, keyword = str(error).partition("got an unexpected keyword argument ")
-    if found:
-        return f"the argument {keyword.split('.')[0]} is not supported"
-    return "so many arguments are not supported" if "positional" in str(error) else str(error)
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -243,7 +246,7 @@ def fallback(
     start = perf_counter_ns()
     recording.site = None  # NumPy may call the user's code back
     try:
-        result = function(*args, **kwargs)
+        result = call_as_user(function, args, kwargs)
     except BaseException:
         recorder.failures += 1
         raise
