@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend import boundary, calls, selections, values
-from lazyjit.frontend.attribution import call_as_user
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import ufuncs
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection
 from lazyjit.frontend.recording import current
+from lazyjit.frontend.sites import site_of
 from lazyjit.frontend.table import Function, perform, replaced, rule_of
+from lazyjit.lines import caller_at
 
 _ARITHMETIC = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
@@ -86,8 +87,13 @@ def _install_unary(name: str, ufunc: np.ufunc) -> None:
     setattr(Lazy, f"__{name}__", lambda a: perform(ufunc.__name__, rule, function, (a,)))
 
 
+def _as_user(name: str) -> Function:
+    """Calls a function so that its warnings name the user's line."""
+    return caller_at(site_of(name))
+
+
 def _calling(name: str) -> Function:
-    return lambda real, /, *args, **kwargs: call_as_user(getattr(real, name), args, kwargs)
+    return lambda real, /, *args, **kwargs: _as_user(name)(getattr(real, name), *args, **kwargs)
 
 
 def _reading(name: str, function: Function) -> Function:
@@ -101,7 +107,7 @@ def _reading(name: str, function: Function) -> Function:
     def method(self: Lazy, *args: Any, **kwargs: Any) -> Any:
         if name == "__index__" and (self.ndim or self.dtype.kind not in "iu"):
             return function(self.dtype.type() if type(self) is LazyScalar else np.empty(2))
-        return call_as_user(function, (peek(self), *replaced(args, peek)), kwargs)
+        return _as_user(label)(function, peek(self), *replaced(args, peek), **kwargs)
 
     return method
 
@@ -133,7 +139,7 @@ def _attribute(name: str) -> property:
     def assign(array: Lazy, value: Any) -> None:
         known = assign_part if name in ("real", "imag") and array.dtype.kind == "c" else None
         perform(
-            name, known, lambda real, new: call_as_user(setattr, (real, name, new)), (array, value)
+            name, known, lambda real, new: _as_user(name)(setattr, real, name, new), (array, value)
         )
         _refreshed(array)
 
@@ -182,7 +188,7 @@ def _array(self: Lazy, dtype: Any = None, copy: bool | None = None) -> Any:
     reason = "NumPy asked for the real array"
     current.recorder.listener.unrepeatable(reason, None)
     (real,) = boundary.hand_over([self], reason)
-    return call_as_user(np.array, (real, dtype), {"copy": copy})
+    return _as_user("array")(np.array, real, dtype, copy=copy)
 
 
 def _length(self: Lazy) -> int:

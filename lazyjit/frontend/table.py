@@ -14,7 +14,6 @@ import numpy as np
 
 from lazyjit import events, metrics, settings
 from lazyjit.frontend import boundary, refusals, values
-from lazyjit.frontend.attribution import NO_KEYWORDS, call_as_user
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.proxies import Lazy, Symbolic
 from lazyjit.frontend.recording import MOST_PENDING, MOST_SNAPSHOT_BYTES, current
@@ -23,9 +22,11 @@ from lazyjit.frontend.sites import site_of
 from lazyjit.frontend.templates import templated
 from lazyjit.ir.builder import recording
 from lazyjit.ir.nodes import Site
+from lazyjit.lines import caller_at
 
 Function = Callable[..., Any]
 Rule = TypeVar("Rule", bound=Function)
+NO_KEYWORDS: Mapping[str, Any] = {}
 REVIEW_INTERVAL = 64  # operations: often enough to give up early, and too seldom to cost
 
 _CONVERSIONS = {"Array": values.as_lazy, "Operand": values.operand, "Target": values.target}
@@ -246,7 +247,7 @@ def fallback(
     start = perf_counter_ns()
     recording.site = None  # NumPy may call the user's code back
     try:
-        result = call_as_user(function, args, kwargs)
+        result = caller_at(site)(function, *args, **kwargs)
     except BaseException:
         recorder.failures += 1
         raise
