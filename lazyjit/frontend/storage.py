@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ class Storage:
 
     base: Any = None  # the real array, once there is one
     data: Node | None = None  # the node that reads it; any other `node` is a pending write
+    loan: Callable[[Storage], Node] | None = None  # gives contents that nobody else can change
     exposed = False  # whether code outside the recorder can reach the real array
 
     def __init__(self, recorder: Recorder, node: Node, form: Form) -> None:

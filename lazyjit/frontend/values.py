@@ -182,7 +182,7 @@ def contents(value: Lazy) -> Node:
     storage = value._storage
     if storage.recorder is not current.recorder:
         raise Unsupported("an operand was recorded by another thread or call")
-    return storage.node
+    return storage.node if storage.loan is None else storage.loan(storage)
 
 
 def node_of(value: Lazy, order: Axes | None = None, shape: Shape | None = None) -> Node:
