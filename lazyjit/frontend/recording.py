@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 from lazyjit import events, runtime, settings
 from lazyjit.frontend import forms, keeping, sites
 from lazyjit.frontend.forms import Form
+from lazyjit.frontend.ledger import Ledger
 from lazyjit.frontend.proxies import Lazy, Symbolic
 from lazyjit.frontend.storage import Storage, overlap, span, tangled
 from lazyjit.ir import builder, nodes
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 # A graph is flushed once it holds this many values and writes: a time loop of a thousand steps
 # fits, and planning still takes seconds at most.
 MOST_PENDING = 20_000
-# Copies of plain arrays live until the next sync, so this many bytes of them bring one about.
 MOST_SNAPSHOT_BYTES = 256 << 20
 
 
@@ -37,6 +37,25 @@ class Listener:
 
     def __init__(self) -> None:
         self.symbols: dict[Node, Symbolic] = {}
+
+    def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        """Why NumPy must run an operation that is about to be recorded. "" leaves it uncounted."""
+        return None
+
+    def aligned(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """What to call on real values, so that they get the bits that lazy ones do."""
+        return function
+
+    def pure(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Call a function of plain values, which a replay need not call again."""
+        return function(*args, **kwargs)
+
+    def run(self, compiled: runtime.Compiled, captured: Capture) -> list[Any]:
+        """Run a graph."""
+        return compiled.run(captured.arrays, captured.scalars)
+
+    def folded(self, captured: Capture) -> None:
+        """Kernels computed a constant, which a replay need not compute again."""
 
     def meet(self, array: np.ndarray) -> Any:
         """Hooked code gave an operation a plain array, which is about to be adopted."""
@@ -75,6 +94,7 @@ class Recorder:
         self.operations = 0
         self.elements = 0
         self.failures = 0  # errors that came from a sync or from NumPy, and not from a rule
+        self.ledger = Ledger()
         self.snapshot_bytes = 0
         self.pending: list[ref[Storage]] = []
         self.checks: list[Check] = []
@@ -126,11 +146,13 @@ class Recorder:
 
     def attach(self, storage: Storage, base: Any) -> None:
         storage.base = base
+        self.ledger.own(storage, base, is_state=True)
         storage.node = storage.data = self.data_of(base, storage.form)
 
     def expose(self, storage: Storage) -> None:
         storage.exposed = True
         self.exposed[id(storage.base)] = storage
+        self.ledger.own(storage, storage.base, is_state=True)
 
     def commit_writes_to(self, array: Any) -> None:
         """Make a real array's memory current, before it is read under this new name."""
@@ -166,6 +188,14 @@ class Recorder:
         """Compute everything, because too much is pending."""
         self.sync(self.live(), "the graph reached its size limit", flush=True)
 
+    def shed(self) -> None:
+        """Free what pending work holds and the program has dropped, if that has grown too large."""
+        self.ledger.is_due = False
+        for selection in self.ledger.piled_selections():
+            selection._storage  # noqa: B018 - asking for it makes the selection an ordinary array
+        if self.ledger.is_overdrawn(self.live):
+            self.sync(self.live(), "pending work held too much memory", flush=True)
+
     def live(self) -> list[Storage]:
         """The storages that are still in use and whose contents are not in memory."""
         alive = dict.fromkeys(reference() for reference in self.pending)
@@ -180,6 +210,8 @@ class Recorder:
                 self.ranges.clear()
             needed = [s for s in wanted if s.node is not s.data and not self._look_up(s)]
             if not (needed or self.checks or (flush and self.pending) or self._written):
+                if flush:
+                    self.ledger.synced(flush=True)
                 return
             stored, guessed = self._choose(needed, flush)
             try:
@@ -195,6 +227,7 @@ class Recorder:
             finally:
                 self.pending = [ref(s) for s in self.live()]
                 self._written = [s for s in self._written if s.node is not s.data]
+                self.ledger.synced(flush=flush)
                 self.snapshot_bytes = 0
 
     def fetch(self, storage: Storage, reason: str) -> None:
@@ -252,7 +285,7 @@ class Recorder:
         checks, self.checks = self.checks, []
         self.checked.clear()
         try:
-            results = compiled.run(captured.arrays, captured.scalars)
+            results = self.listener.run(compiled, captured)
             self.listener.ran(compiled, captured, results)
             if devices:
                 results = devices.received(results, len(stored))
@@ -312,7 +345,7 @@ def _judge_at(site: Site | None, judge: Callable[[Any], None], value: Any) -> No
 
 class _Current(threading.local):
     def __init__(self) -> None:
-        self.recorder = Recorder()
+        self.recorder = self.outermost = Recorder()
 
 
 current = _Current()
