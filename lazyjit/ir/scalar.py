@@ -30,6 +30,7 @@ PRIMITIVES = {
     "sqrt": "the correctly rounded square root",
     "fma": "a * b + c with one rounding",
     "muladd": "a * b + c with one rounding or two, whichever is faster",
+    "residual": "a * b + c for a c that nearly cancels the product, whose low bits it must keep",
     "floor": "round down",
     "ceil": "round up",
     "trunc": "round toward zero",

@@ -6,6 +6,7 @@ Logic on bools is done on such integers, because LLVM would pack and unpack vect
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -177,8 +178,10 @@ class Arithmetic:
                 return code.select(self.condition(first), *operands[1:])
             case "bitcast", _:
                 return code.convert("bitcast", first, element_of(dtype))
-            case "muladd", "f" if self.target.has_fma:
+            case "muladd" | "residual", "f" if self.target.has_fma:
                 return code.intrinsic("fma", *operands)
+            case "residual", _:
+                return self._residual(source, *operands)
             case "muladd" | "fma", _:
                 product = code.binary(_BINARY["mul"][kind], first, operands[1])
                 return code.binary(_BINARY["add"][kind], product, operands[2])
@@ -196,6 +199,19 @@ class Arithmetic:
                 return code.binary("xor", first, -1)
         key = (op, detail, *(operand.text for operand in operands))
         return code.once(key, lambda: self._with_memory(instruction, source, operands))
+
+    def _residual(self, dtype: DType, a: Value, b: Value, total: Value) -> Value:
+        """Dekker's product of halves, which is many times faster than an emulated FMA."""
+        code = self.code
+
+        def halves(x: Value) -> tuple[Value, Value]:
+            bits = code.convert("bitcast", x, f"i{8 * dtype.itemsize}")
+            high = code.convert("bitcast", bits & (-2 << np.finfo(dtype).nmant // 2), x.element)
+            return high, code.binary("fsub", x, high)
+
+        for pair in itertools.product(halves(a), halves(b)):
+            total = code.binary("fadd", code.binary("fmul", *pair), total)
+        return total
 
     def _on_bools(self, instruction: Instruction, operands: list[Value]) -> Value:
         code = self.code

@@ -22,6 +22,7 @@ _FLOAT = {
     "sqrt": ("fsqrt_rn({0})", "dsqrt_rn({0})"),
     "fma": ("fmaf({0}, {1}, {2})", "fma({0}, {1}, {2})"),
     "muladd": ("fmaf({0}, {1}, {2})", "fma({0}, {1}, {2})"),
+    "residual": ("fmaf({0}, {1}, {2})", "fma({0}, {1}, {2})"),
     "abs": ("fabsf({0})", "fabs({0})"),
     "floor": ("floorf({0})", "floor({0})"),
     "ceil": ("ceilf({0})", "ceil({0})"),

@@ -50,7 +50,8 @@ def define(
 ) -> None:
     """Give a NumPy ufunc, or the SciPy ufunc of that name, a body for these kinds of dtype.
 
-    The kinds are NumPy's letters, and `e` for float16 alone. The first rule that fits is used.
+    The kinds are NumPy's letters, with `e` for float16 alone and `d` for float64 alone. The first
+    rule that fits is used.
     """
     module, name = (SPECIAL, ufunc) if isinstance(ufunc, str) else ("numpy", ufunc.__name__)
     rules = RULES.setdefault(name, [])
@@ -58,7 +59,7 @@ def define(
     dtypes = tuple(
         dtype
         for dtype in DTYPES
-        if dtype not in taken and (dtype.kind in kinds or ("e" in kinds and dtype == np.float16))
+        if dtype not in taken and (dtype.kind in kinds or dtype.char in set(kinds) & set("ed"))
     )
     rules.append(Rule(module, name, dtypes, body, ulps, reference))
 
