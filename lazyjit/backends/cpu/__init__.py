@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lazyjit.backends import pages
 from lazyjit.backends.cpu import library, target
 from lazyjit.backends.cpu.program import Program
 from lazyjit.backends.cpu.width import LONGEST_KEPT_ROW
@@ -12,7 +13,7 @@ from lazyjit.ir.plan import Machine
 
 # Neither number may depend on the thread count, for they decide the order of a sum.
 MACHINE = Machine(
-    longest_kept_row=LONGEST_KEPT_ROW, block_elements=16384, busy_grid=64, loops_in_lanes=True
+    LONGEST_KEPT_ROW, block_elements=16384, busy_grid=64, loops_in_lanes=True, clear=pages.CLEAR
 )
 
 

@@ -14,9 +14,10 @@ from tests.backends.cpu.kernels import incrementer, python
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and sets the affinity")
 SETUP = """
-import os, threading
+import os, threading, time
 import numpy as np
 import lazyjit
+from lazyjit.backends.cpu.native import runtime
 from tests.backends.cpu.kernels import incrementer
 x = np.arange(300_001.0)
 add_one = incrementer(x.size)
@@ -24,6 +25,8 @@ def is_right(threads=3):
     with lazyjit.options(threads=threads):
         return bool((add_one(x) == x + 1).all())
 def tasks():
+    runtime().release_pooled()  # which ends the thread that would do so
+    time.sleep(0.05)
     return len(os.listdir("/proc/self/task"))
 """
 

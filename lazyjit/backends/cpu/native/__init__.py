@@ -23,7 +23,7 @@ from lazyjit.ir.scalar import DType
 def source(machine: target.Target) -> str:
     module = Module(optimise=False)  # halves its compile time, and it mostly calls other code
     pool.define(module, machine)
-    allocator.define(module)
+    allocator.define(module, machine)
     driver.define(module)
     return str(module)
 
@@ -42,26 +42,22 @@ class Runtime:
         functions = [library.address(f"pooled_{name}") for name in abi.ALLOCATOR_FUNCTIONS]
         self.pooling = abi.allocating_with(functions)
         self.tiles = library.address("tiles")
-        self._blocks = library.address("blocks")
-        self._trim = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library.address("trim"))
+        # The memory that freed results left behind for the next ones.
+        self.pooled_bytes = ctypes.PYFUNCTYPE(ctypes.c_int64)(library.address("pooled_bytes"))
+        self.release_pooled = ctypes.PYFUNCTYPE(None)(library.address("release_pooled"))
+        forget_reaper = ctypes.PYFUNCTYPE(None)(library.address("forget_reaper"))
         threads = library.address("pool")
         library.keep_forever()  # workers and arrays may outlive the interpreter
         if hasattr(os, "register_at_fork"):
             # A child has no workers and no other callers, which is the pool's first state.
             os.register_at_fork(after_in_child=lambda: ctypes.memset(threads, 0, 8 * pool.WORDS))
+            os.register_at_fork(before=self.release_pooled, after_in_child=forget_reaper)
 
     def builtin(self, name: str, table: list[int], held: object = None) -> Callable[..., Any]:
         """One of the driver's methods, bound to its table and to what the table points at."""
         words = np.array(table, np.int64).view(_Table)
         words.held = held
         return self._methods[name](words)
-
-    def pooled_bytes(self) -> int:
-        """The memory that freed results left behind for the next ones."""
-        return ctypes.c_int64.from_address(self._blocks + 8 * allocator.POOLED_BYTES).value
-
-    def release_pooled(self) -> None:
-        self._trim(0)
 
 
 runtime = cache(Runtime)
