@@ -38,7 +38,8 @@ def _namespace(filename: str) -> dict[str, Any]:
         if namespace is frame.f_globals if frame else namespace.get("__file__") == filename:
             return namespace
     # No module holds these globals, so a cache must not.
-    return {"__name__": frame.f_globals.get("__name__", "<string>") if frame else "__main__"}
+    name = frame.f_globals.get("__name__", "<string>") if frame else "__main__"
+    return {"__name__": name, "__builtins__": __builtins__}  # C code imports through the latter
 
 
 def _is_module(value: object) -> bool:
