@@ -102,7 +102,20 @@ def private(array: Any) -> Lazy:
     form = forms.of_memory(supported(array.dtype), array.shape, array.strides, True)
     node = recorder.data_of(array, form)
     form = forms.dense(form.dtype, form.extent, form.order)
-    return LazyArray(recorder.store(node, form), form)
+    storage = recorder.store(node, form)
+    recorder.ledger.own(storage, array, is_state=False)
+    return LazyArray(storage, form)
+
+
+def take_over(array: Any) -> Any:
+    """The proxy of a new array that nobody else has, such as a draw. It dies with the proxy."""
+    form, recorder = _form_of(array), current.recorder
+    if form is None or not (form.size and form.c_contiguous and form.writeable):
+        return array
+    storage = Storage(recorder, recorder.data_of(array, form), form)
+    storage.base, storage.data = array, storage.node
+    recorder.ledger.own(storage, array, is_state=False)
+    return LazyArray(storage, form)
 
 
 def constant(array: np.ndarray) -> Lazy:
@@ -120,7 +133,6 @@ def snapshot(array: np.ndarray) -> Lazy:
     recorder = current.recorder
     recorder.commit_writes_to(array)
     recorder.listener.unrepeatable("a plain array had to be copied", builder.recording.site)
-    recorder.snapshot_bytes += array.nbytes
     return private(np.array(array, order="K"))
 
 

@@ -16,7 +16,7 @@ from lazyjit import events, metrics, settings
 from lazyjit.frontend import boundary, refusals, values
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.proxies import Lazy, Symbolic
-from lazyjit.frontend.recording import MOST_PENDING, MOST_SNAPSHOT_BYTES, current
+from lazyjit.frontend.recording import MOST_PENDING, current
 from lazyjit.frontend.refusals import REFUSALS as REFUSALS
 from lazyjit.frontend.sites import site_of
 from lazyjit.frontend.templates import templated
@@ -27,7 +27,6 @@ from lazyjit.lines import caller_at
 Function = Callable[..., Any]
 Rule = TypeVar("Rule", bound=Function)
 NO_KEYWORDS: Mapping[str, Any] = {}
-REVIEW_INTERVAL = 64  # operations: often enough to give up early, and too seldom to cost
 
 _CONVERSIONS = {"Array": values.as_lazy, "Operand": values.operand, "Target": values.target}
 # Their rules take long to record, and look at nothing but their arguments' forms.
@@ -140,12 +139,14 @@ def perform(
     recording.site = site = site_of(name)
     try:
         recorder.operations += 1
-        if not recorder.operations % REVIEW_INTERVAL:
-            recorder.listener.review()
         if recorder.eager:
             return fallback(name, None, function, args, kwargs)
-        if len(recorder.pending) > MOST_PENDING or recorder.snapshot_bytes > MOST_SNAPSHOT_BYTES:
+        if (why := recorder.listener.declines(name, args, kwargs)) is not None:
+            return replaced(fallback(name, why or None, function, args, kwargs), boundary.adopt)
+        if len(recorder.pending) > MOST_PENDING:
             recorder.relieve()
+        elif recorder.ledger.is_due:
+            recorder.shed()
         failures, checks, count = recorder.failures, recorder.checks, len(recorder.checks)
         try:
             result = (rule or _missing)(*args, **kwargs)
@@ -242,6 +243,7 @@ def fallback(
     recorder.listener.unrepeatable(f"{name} ran in NumPy: {reason or 'tracing gave up'}", site)
     reals = boundary.hand_over(lazies, f"{name} runs in NumPy")
     args, kwargs = replaced(arguments, _real_leaf)
+    function = recorder.listener.aligned(function)
     if recorder.devices:
         function = partial(recorder.devices.through_host, function)
     start = perf_counter_ns()

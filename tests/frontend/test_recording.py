@@ -10,7 +10,7 @@ import pytest
 import lazyjit
 from lazyjit import events, frontend, metrics
 from lazyjit.backends.numpy import ReferenceProgram
-from lazyjit.frontend import keeping, table
+from lazyjit.frontend import keeping, ledger, table
 from lazyjit.runtime.records import Executed
 from tests.frontend.harness import real
 
@@ -199,12 +199,13 @@ def test_a_long_chain_is_flushed_in_pieces(monkeypatch):
 
 
 def test_snapshots_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(table, "MOST_SNAPSHOT_BYTES", 100)
-    x, batch = ramp(), np.ones(8)
+    x, batch = ramp(1000), np.ones(1000)
+    monkeypatch.setattr(ledger, "SPARE_BYTES", batch.nbytes)
+    lazyjit.sync()
     with metrics.scope() as counters:
         for _ in range(9):
             x += batch
-    assert counters["Sync"] == 4
+    assert (counters["Sync"], x[0]) == (2, 9)
 
 
 def test_new_scalar_values_reuse_the_graph():
