@@ -5,15 +5,33 @@ from __future__ import annotations
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Param
 from lazyjit.ir.plan import Machine, Plan
+from lazyjit.schedule import limits
 from lazyjit.schedule.buffers import allocate
-from lazyjit.schedule.fusion import fuse
+from lazyjit.schedule.fusion import Fusion, fuse
+from lazyjit.schedule.lifetimes import excerpts, peak_bytes
 from lazyjit.schedule.placement import place
 from lazyjit.schedule.prepare import prepare
+from lazyjit.schedule.program import Program, bytes_of
 
 
 def plan(graph: Graph, machine: Machine) -> Plan:
-    program = prepare(graph, machine)
-    groups, refusals = fuse(program, machine)
+    program, (groups, refusals) = _fused(graph, machine)
     placement = place(program, groups, machine)
     parameters = tuple(entry.dtype for entry in graph.entries if entry.kind is Param)
     return Plan(placement.inputs, parameters, *allocate(graph, placement), refusals)
+
+
+def _fused(graph: Graph, machine: Machine) -> tuple[Program, Fusion]:
+    """Fuse as much as possible, unless keeping to the program's order needs much less memory."""
+    program = prepare(graph, machine, {})
+    fusion = fuse(program, machine)
+    peak = peak_bytes(program, fusion.groups)
+    largest = max((bytes_of(x) for group in fusion.groups for x, _ in group.roots), default=0)
+    if peak > limits.SPARE_BYTES + 2 * largest:
+        frugal_program = prepare(graph, machine, excerpts(graph))
+        frugal = fuse(frugal_program, machine, is_frugal=True)
+        if peak > limits.SPARE_BYTES + limits.SPARE_RATIO * peak_bytes(
+            frugal_program, frugal.groups
+        ):
+            return frugal_program, frugal
+    return program, fusion

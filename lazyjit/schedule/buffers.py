@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from heapq import heappop, heappush
 from math import prod
 
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.plan import Buffer, Launch, Step
 from lazyjit.ir.scalar import DType
+from lazyjit.schedule import limits
 from lazyjit.schedule.affine import dense_strides
 from lazyjit.schedule.placement import Placement
+
+# A time loop takes turns between two buffers, however large. The most only bounds the search.
+_FEWEST_IDLE, _MOST_IDLE = 2, 256
 
 
 def allocate(
@@ -29,7 +33,7 @@ def allocate(
 
     buffers: list[Buffer] = []
     slots = {memory: memory for memory in range(inputs)}
-    by_size: dict[int, list[int]] = defaultdict(list)
+    spares = _Spares()
     for memory, (first, last) in lives.items():
         if memory < inputs:
             continue
@@ -39,23 +43,43 @@ def allocate(
             buffer = _buffer(entry.shape, entry.dtype, result.axes, first, None)
         else:
             buffer = _buffer(shape, dtype, None, first, last)
-        alike = by_size[prod(shape) * dtype.itemsize]
-        number = next((k for k in alike if _ends_before(buffers[k], first)), len(buffers))
-        if number < len(buffers):
+        size = prod(shape) * dtype.itemsize
+        if (number := spares.take(size, first)) is not None:
             buffers[number] = replace(buffer, first_step=buffers[number].first_step)
-            alike.remove(number)
         else:
+            number = len(buffers)
             buffers.append(buffer)
         if buffer.last_step is not None:
-            alike.append(number)
+            spares.offer(number, size, last)
         slots[memory] = inputs + number
     slot = slots.__getitem__
     moved = tuple(_in_slots(step, slot) for step in steps)
     return tuple(buffers), moved, tuple(map(slot, placement.results))
 
 
-def _ends_before(buffer: Buffer, time: int) -> bool:
-    return buffer.last_step is not None and buffer.last_step < time
+class _Spares:
+    """Dead buffers. One that is shared stays allocated while it waits, so few of them may wait."""
+
+    def __init__(self) -> None:
+        self._busy: list[tuple[int, int, int]] = []  # a heap of last steps, numbers and sizes
+        self._idle: dict[int, int] = {}  # sizes by number, in the order that they died
+
+    def offer(self, number: int, size: int, last_step: int) -> None:
+        heappush(self._busy, (last_step, number, size))
+
+    def take(self, size: int, step: int) -> int | None:
+        idle = self._idle
+        while self._busy and self._busy[0][0] < step:
+            _, number, room = heappop(self._busy)
+            idle[number] = room
+        found = next((number for number, room in idle.items() if room == size), None)
+        if found is not None:
+            del idle[found]
+            return found
+        excess = sum(idle.values()) - limits.SPARE_BYTES
+        while len(idle) > _MOST_IDLE or (excess > 0 and len(idle) > _FEWEST_IDLE):
+            excess -= idle.pop(next(iter(idle)))
+        return None
 
 
 def _buffer(

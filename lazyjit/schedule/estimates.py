@@ -29,12 +29,16 @@ class Estimate(NamedTuple):
     merges_pieces: bool = False  # two such concatenations meet in it
 
 
+def is_expanded(node: Node, estimate: Estimate) -> bool:
+    return size(node) >= _EXPANSION * estimate.footprint
+
+
 def is_worth_storing(node: Node, estimate: Estimate, evaluations: float) -> bool:
     """Whether storing the node beats computing `evaluations` of its elements where needed."""
     elements = size(node)
     if evaluations <= _ONCE * elements or estimate.cost <= _TRIVIAL_COST:
         return False
-    expanded = elements >= max(_EXPANSION * estimate.footprint, _SMALLEST_EXPANDED)
+    expanded = elements >= _SMALLEST_EXPANDED and is_expanded(node, estimate)
     allowance = limits.ROUND_TRIP_COST * (_EXPANDED_PREMIUM if expanded else 1)
     return (evaluations - elements) * estimate.cost > allowance * elements
 

@@ -17,10 +17,10 @@ from lazyjit.ir.nodes import Call, Data, Node, Reshape, Scan, Scatter, Update
 from lazyjit.ir.plan import Machine, Refusal
 from lazyjit.schedule import limits, roots
 from lazyjit.schedule.affine import Index, axes_of
-from lazyjit.schedule.estimates import estimate, is_worth_storing
+from lazyjit.schedule.estimates import estimate, is_expanded, is_worth_storing
 from lazyjit.schedule.group import TOO_LARGE, Group, Root, Use
 from lazyjit.schedule.nest import Nest
-from lazyjit.schedule.program import FREE, IN_MEMORY, WRITES, Program, owner, size, viewed
+from lazyjit.schedule.program import FREE, IN_MEMORY, WRITES, Program, bytes_of, owner, size, viewed
 from lazyjit.schedule.regions import are_apart, replace_all, written
 
 # How far back a stored node looks for a kernel to share.
@@ -34,16 +34,17 @@ class Fusion(NamedTuple):
     refusals: tuple[Refusal, ...]
 
 
-def fuse(program: Program, machine: Machine) -> Fusion:
-    fuser = _Fuser(program, machine)
+def fuse(program: Program, machine: Machine, *, is_frugal: bool = False) -> Fusion:
+    """A frugal fusion puts no work off for long, so operands die about when they do in NumPy."""
+    fuser = _Fuser(program, machine, is_frugal)
     for node in reversed(program.nodes):
         fuser.visit(node)
     return Fusion(fuser.groups[::-1], tuple(reversed(fuser.refusals)))
 
 
 class _Fuser:
-    def __init__(self, program: Program, machine: Machine) -> None:
-        self.program, self.machine = program, machine
+    def __init__(self, program: Program, machine: Machine, is_frugal: bool) -> None:
+        self.program, self.machine, self.is_frugal = program, machine, is_frugal
         self.estimates = estimate(program)
         self.results = {owner(node) for node, _ in program.results}
         self.overwrites = {owner(node) for node, target in program.results if target is not None}
@@ -55,6 +56,8 @@ class _Fuser:
         self.writers: dict[Node, list[Group]] = defaultdict(list)  # those that update a base
         # Joining a group that runs after a write would keep the old contents alive across it.
         self.fence = 0
+        self.stored_bytes = 0
+        self.not_before: dict[Group, int] = {}  # those of the bytes that it or a later one stores
 
     def visit(self, node: Node) -> None:
         uses = self.uses.pop(node, {})
@@ -105,6 +108,8 @@ class _Fuser:
             room = limits.LARGEST_UNROLLED_KERNEL if is_wide else limits.LARGEST_KERNEL
             if group.size + group.growth(node, statements) > room:
                 return TOO_LARGE
+            if self.is_too_late(node, group):
+                return "its reader runs much later, and its operands would stay in memory till then"
             if obstacle := group.obstacle(node, list(shares), self.machine):
                 return obstacle
             if self.estimates[node].merges_pieces and any(_accumulates(group, i) for i in shares):
@@ -116,6 +121,13 @@ class _Fuser:
         if min(group.number for group in uses) < self.deadline(node):
             return "an array that it reads is written before it is used"
         return None
+
+    def is_too_late(self, node: Node, group: Group) -> bool:
+        """Whether too much is stored between the node's place in the program and this group."""
+        if not self.is_frugal or is_expanded(node, known := self.estimates[node]):
+            return False
+        between = self.stored_bytes - self.not_before[group]
+        return between > limits.SPARE_BYTES + known.footprint * node.dtype.itemsize
 
     def deadline(self, node: Node) -> int:
         """The last group that can compute this node and spare a copy of a larger array."""
@@ -139,6 +151,8 @@ class _Fuser:
         group, index = self.stage(node, uses) or self.home(node, uses) or self.new_home(node)
         group.roots.append(Root(node, index))
         self.stored.add(node)
+        self.not_before[group] += bytes_of(node)
+        self.stored_bytes += bytes_of(node)
         group.piecewise |= self.is_piecewise(node)
         if self.writes(node) and not self.is_summary(node):
             self.fence = max(self.fence, group.number)
@@ -171,6 +185,7 @@ class _Fuser:
     def new_home(self, node: Node) -> tuple[Group, Index]:
         group = Group(self.next_number(), closed=isinstance(node.op, Call | Scatter))
         self.groups.append(group)
+        self.not_before[group] = self.stored_bytes
         if isinstance(node.op, Call) or 0 in roots.domain(node):
             group.closed = True
             return group, ()
@@ -220,6 +235,7 @@ class _Fuser:
             if index is not None and self.fits(node, group, index, read):
                 if group.number < last:
                     group.number = self.next_number()
+                    self.not_before[group] = self.stored_bytes
                     self.groups[-len(near) :] = sorted(near, key=attrgetter("number"))
                 return group, index
             group.nest = Nest(before)
@@ -252,6 +268,8 @@ class _Fuser:
         return replace_all([update for update, _ in writers[0].updates_after(node)])
 
     def fits(self, node: Node, group: Group, index: Index, read: list[Index]) -> bool:
+        if self.is_too_late(node, group):
+            return False
         nest, axes = group.nest, axes_of(index)
         # A newcomer that the group does not read must leave room for what it inlines in turn.
         room = limits.LARGEST_KERNEL // (1 if read else 2)

@@ -37,3 +37,10 @@ TALLEST_STRIP = 2048
 
 # Columns of a transposed operand to read together, so that their cache lines are used up.
 TILE = 64
+
+# Memory that a plan may hold beyond its needs, for the sake of fusion or of reusing a buffer.
+SPARE_BYTES = 16 << 20
+SPARE_RATIO = 1.25
+
+# Zeroing fewer bytes takes less time than asking the system for unused pages.
+SMALLEST_BLANK = 1 << 20

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from math import inf, prod
+from math import prod
 
 from lazyjit.ir.nodes import Call, Data, Node, Reshape, Scatter, Shape, Update, View
 from lazyjit.ir.plan import Launch, LibraryCall, Machine, Step, Window
@@ -15,6 +15,7 @@ from lazyjit.schedule import task as tasks
 from lazyjit.schedule.affine import dense_strides, is_dense, through
 from lazyjit.schedule.group import Group, Root
 from lazyjit.schedule.hazards import can_overwrite
+from lazyjit.schedule.lifetimes import last_reads
 from lazyjit.schedule.lowering import lower
 from lazyjit.schedule.program import WRITES, Program, owner, size
 from lazyjit.schedule.regions import everything, extents, filled_box, replace_all, without
@@ -63,12 +64,7 @@ class _Placer:
         self.destined = _destined(program)
         self.reshaped = {owner(x) for x in program.nodes if isinstance(x.op, Reshape)}
         self.steps: list[Step] = []
-        self.last_read: dict[Node, float] = {}
-        for time, group in enumerate(groups):
-            bases = [x.operands[0] for x, _ in group.roots if isinstance(x.op, WRITES)]
-            for node in (*(node for node, _ in group.reads), *bases):
-                self.last_read[owner(node)] = time
-        self.last_read.update((owner(node), inf) for node, _ in program.results)
+        self.last_read = last_reads(program, groups)
         self.taken: set[int] = set()  # by the group at hand
         self.time = 0
 

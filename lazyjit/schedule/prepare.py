@@ -7,7 +7,7 @@ node that can.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from lazyjit.ir import casts
 from lazyjit.ir.graph import Entry, Graph
@@ -42,31 +42,50 @@ from lazyjit.schedule.affine import (
     through,
     unit_steps,
 )
+from lazyjit.schedule.blanks import sparse_zeros
 from lazyjit.schedule.blocks import in_blocks
 from lazyjit.schedule.patchwork import Patchwork
-from lazyjit.schedule.program import FREE, IN_MEMORY, Program, owner, size, viewed
+from lazyjit.schedule.program import FREE, IN_MEMORY, WRITES, Program, owner, size, viewed
 from lazyjit.schedule.reshapes import reshaped_inside
 
+_EXCERPT = "it is a small part of a large array, which is freed long before it is read"
 
-def prepare(graph: Graph, machine: Machine) -> Program:
+
+def prepare(graph: Graph, machine: Machine, excerpts: Mapping[int, Sequence[int]]) -> Program:
+    """`excerpts` lists, for some entries, the views of them to copy as soon as they exist."""
     program = Program()
     uses = Counter(operand for entry in graph.entries for operand in entry.operands)
     uses.update(result.position for result in graph.results)
     rewriter = _Rewriter(program, Patchwork(program, graph), uses, machine)
     numbers: Counter[type] = Counter()
-    nodes: list[Node] = []
-    for program.position, (kind, op, operands, shape, dtype) in enumerate(
-        _with_shortcuts(graph, uses)
-    ):
-        if kind in (Data, Param):
-            node = program.fresh(op, (), shape, dtype, numbers[kind])
-            numbers[kind] += 1
-        else:
-            node = rewriter.rewrite(op, tuple([nodes[k] for k in operands]), shape, dtype)
-        nodes.append(node)
+    entries = list(_with_shortcuts(graph, uses))
+    blanks = sparse_zeros(graph) if machine.clear else {}
+    nodes: dict[int, Node] = {}
+
+    def node_at(position: int) -> Node:
+        if position not in nodes:
+            kind, op, places, shape, dtype = entries[position]
+            operands = tuple(map(node_at, places))
+            program.position = position
+            if kind in (Data, Param):
+                nodes[position] = program.fresh(op, (), shape, dtype, numbers[kind])
+                numbers[kind] += 1
+            elif position in blanks and kind in WRITES:
+                nodes[position] = rewriter.on_blank(op, operands, blanks[position])
+            else:
+                nodes[position] = rewriter.rewrite(op, operands, shape, dtype)
+        return nodes[position]
+
+    for position in range(len(entries)):
+        node_at(position)
+        for view in excerpts.get(position, ()):
+            nodes[view] = rewriter.in_memory(rewriter.copy(node_at(view)), _EXCERPT)
     taken: set[Node] = set()
     for program.position, target, _ in graph.results:
-        node = rewriter.result(nodes[program.position], taken)
+        node = nodes[program.position]
+        if target is None and isinstance(node.op, View) and program.position in blanks:
+            node = rewriter.blank(node)
+        node = rewriter.result(node, taken)
         program.results.append((node, None if target is None else nodes[target]))
     return program
 
@@ -93,6 +112,19 @@ class _Rewriter:
     def copy(self, node: Node) -> Node:
         return self.fresh(Map(casts.cast(node.dtype, node.dtype)), (node,), node.shape, node.dtype)
 
+    def blank(self, zeros: Node) -> Node:
+        assert self.machine.clear
+        return self.fresh(self.machine.clear, (), zeros.shape, zeros.dtype)
+
+    def on_blank(self, op: Op, operands: tuple[Node, ...], is_returned: bool) -> Node:
+        """A write to zeros. A patchwork is better still, if it need never be stored."""
+        zeros, value, *_ = operands
+        match op:
+            case Update(region) if not is_returned:
+                if done := self.patchwork.write(zeros, value, region):
+                    return done
+        return self.rewrite(op, (self.blank(zeros), *operands[1:]), zeros.shape, zeros.dtype)
+
     def in_memory(self, node: Node, reason: str | None) -> Node:
         if isinstance(node.op, FREE):
             node = self.copy(node)
@@ -107,6 +139,12 @@ class _Rewriter:
             return node if isinstance(source.op, IN_MEMORY) else self.in_memory(node, reason)
         self.in_memory(source, reason)
         return node
+
+    def base(self, node: Node) -> Node:
+        """What a write goes to. Earlier writes, under another shape, need not be copied for it."""
+        if _only_reshapes(node) and isinstance(owner(node.operands[0]).op, WRITES):
+            return self.shared(Reshape(), node.operands, node.shape, node.dtype)
+        return self.in_memory(node, "a part of it is written")
 
     def result(self, node: Node, taken: set[Node]) -> Node:
         if _only_reshapes(node) and not isinstance(owner(node.operands[0]).op, (Data, *FREE)):
@@ -140,7 +178,7 @@ class _Rewriter:
             case Update(region) if done := self.patchwork.write(operands[0], operands[1], region):
                 return done
             case Update() | Scatter():
-                operands = (self.in_memory(operands[0], "a part of it is written"), *operands[1:])
+                operands = (self.base(operands[0]), *operands[1:])
             case Concat(axis) if len(operands) > limits.TINY:
                 return self.piecemeal(operands, axis, shape, dtype)
             case Concat(axis):

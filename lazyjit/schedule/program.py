@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from math import prod
 
+from lazyjit.ir.graph import Entry
 from lazyjit.ir.nodes import (
     Call,
     Const,
@@ -60,6 +61,10 @@ class Program:
 
 def size(node: Node) -> int:
     return prod(node.shape)
+
+
+def bytes_of(value: Node | Entry) -> int:
+    return prod(value.shape) * value.dtype.itemsize
 
 
 def viewed(node: Node) -> Node:
