@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import gc
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,6 +18,8 @@ SMALLEST_BLOCK = 512
 SIZE_BITS = 4
 # Idle memory is kept from other libraries on the same GPU.
 IDLE_SHARE = 0.25
+# A block that nobody has wanted for this long, or twice as long, goes back to the driver.
+IDLE_SECONDS = 0.75
 
 Made = TypeVar("Made")
 
@@ -45,13 +50,15 @@ class Pool:
         self._device = device
         self._most_idle = device.capacity * IDLE_SHARE
         self._idle: dict[int, list[tuple[Any, int]]] = {}
+        self._stale: dict[int, list[tuple[Any, int]]] = {}  # idle since before the reaper's tick
+        self._is_reaping = _thread.allocate_lock()  # a flag, which nobody waits for
 
     def take(self, size: int) -> Block:
         size = block_size(size)
-        try:
-            return Block(self, size, *self._idle[size].pop())
-        except LookupError:
-            _ALLOCATIONS.add()
+        for blocks in (self._idle, self._stale):
+            with suppress(LookupError):
+                return Block(self, size, *blocks[size].pop())
+        _ALLOCATIONS.add()
         return Block(self, size, *self.making_room(lambda: self._device.allocate(size)))
 
     def making_room(self, allocate: Callable[[], Made]) -> Made:
@@ -60,18 +67,35 @@ class Pool:
             return allocate()
         except MemoryError:
             gc.collect()
-            self._idle.clear()
+            self._idle, self._stale = {}, {}
         return allocate()
 
     def give(self, size: int, owner: Any, address: int) -> None:
         if size > self._most_idle:
             return
         if self.idle_bytes() + size > self._most_idle:
-            self._idle.clear()  # what is still in use will come back, and stale sizes will not
+            self._idle, self._stale = {}, {}  # what is still in use will come back
         self._idle.setdefault(size, []).append((owner, address))
+        if self._is_reaping.acquire(blocking=False):
+            try:  # `threading` takes locks, which the collector may have interrupted
+                _thread.start_new_thread(self._reap, ())
+            except RuntimeError:  # the interpreter is exiting, or has no thread to spare
+                self._idle, self._stale = {}, {}
+                self._is_reaping.release()
+
+    def _reap(self) -> None:
+        while True:
+            time.sleep(IDLE_SECONDS)
+            self._idle, self._stale = {}, self._idle
+            if not self.idle_bytes():
+                self._is_reaping.release()
+                # A block that came just now found the reaper still at work.
+                if not (self.idle_bytes() and self._is_reaping.acquire(blocking=False)):
+                    return
 
     def idle_bytes(self) -> int:
-        return sum(size * len(blocks) for size, blocks in self._idle.copy().items())
+        sizes = [*self._idle.copy().items(), *self._stale.copy().items()]
+        return sum(size * len(blocks) for size, blocks in sizes)
 
 
 @cache
