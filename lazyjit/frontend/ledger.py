@@ -34,6 +34,7 @@ class Ledger:
         self._stranded: dict[int, tuple[ref[Any], int]] = {}  # by the array's id
         self._replaced: dict[int, int] = {}  # those of them that were state at the last sync
         self._bytes = self._largest = 0
+        self._consumed = 0  # bytes of new data that were stranded since the last sync
         self._allowance = SPARE_BYTES
         self._selections: dict[Site | None, WeakValueDictionary[int, Selection]] = {}
 
@@ -52,6 +53,8 @@ class Ledger:
         self._stranded[key] = ref(array, partial(_freed, ref(self), key)), size
         if is_state:
             self._replaced[key] = size
+        else:
+            self._consumed += size
         self._bytes += size
         self._largest = max(self._largest, size)
         self.is_due |= self._bytes > self._allowance
@@ -59,11 +62,15 @@ class Ledger:
     def synced(self, *, flush: bool) -> None:
         """What outlasts a sync may pile up, and what outlasts a flush is somebody else's."""
         self._replaced.clear()
+        self._consumed = 0
         if flush:
             self._stranded.clear()
             self._bytes = self._largest = 0
         self._allowance = SPARE_BYTES
         self.is_due |= self._bytes > self._allowance
+
+    def has_consumed_much(self) -> bool:
+        return self._consumed > SPARE_BYTES
 
     def is_overdrawn(self, pending: Callable[[], list[Storage]]) -> bool:
         """Whether too much is stranded, given the program's values that are not in memory yet."""

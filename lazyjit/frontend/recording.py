@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # fits, and planning still takes seconds at most.
 MOST_PENDING = 20_000
 MOST_SNAPSHOT_BYTES = 256 << 20
+_TOO_MUCH_HELD = "pending work held too much memory"
 
 
 class Listener:
@@ -194,7 +195,12 @@ class Recorder:
         for selection in self.ledger.piled_selections():
             selection._storage  # noqa: B018 - asking for it makes the selection an ordinary array
         if self.ledger.is_overdrawn(self.live):
-            self.sync(self.live(), "pending work held too much memory", flush=True)
+            self.sync(self.live(), _TOO_MUCH_HELD, flush=True)
+
+    def between_turns(self) -> None:
+        """Shed draws sooner at the start of a turn, where no temporary has to be stored for it."""
+        if self.ledger.has_consumed_much():
+            self.sync(self.live(), _TOO_MUCH_HELD, flush=True)
 
     def live(self) -> list[Storage]:
         """The storages that are still in use and whose contents are not in memory."""
