@@ -34,6 +34,7 @@ _UFUNC_METHODS: dict[str, Function] = {
 }
 _PLAIN = values.SCALARS | {str, range, type, type(None), type(...)}
 _LAZY_GROUPS = ("creation", "views")  # their results are worth having lazy, or are not new arrays
+_ELEMENTARY = (np.angle, np.sinc)  # their rules give a number the bits that an element gets
 SUBSCRIPT_RULES: dict[str, Function] = {
     **dict.fromkeys(("mgrid", "ogrid"), creation.grid),
     **dict.fromkeys(("r_", "c_"), composites.joined_by_subscript),
@@ -81,12 +82,12 @@ def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     """Call a function that `handles` accepts, whether or not any argument is lazy."""
     name, rule = lookup(function)
     has_array = args and type(args[0]) in values.LAZIES
-    if not has_array and _are_plain((*args, *kwargs.values())):
+    if not has_array and function not in _ELEMENTARY and _are_plain((*args, *kwargs.values())):
         found = OPERATIONS.get(function)
         if found and found.group in _LAZY_GROUPS:
             rule = partial(_else_constant, found.rule, function)
         elif found or function in TABULATORS or _ufunc_of(function):
-            result = function(*args, **kwargs)
+            result = current.recorder.listener.pure(function, args, kwargs)
             return result if current.recorder.eager else replaced(result, _as_constant)
     return perform(name, rule, function, args, kwargs)
 
@@ -100,7 +101,7 @@ def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: 
     try:
         return rule(*args, **kwargs)
     except REFUSALS:
-        result = function(*args, **kwargs)
+        result = current.recorder.listener.pure(function, args, kwargs)
         if type(result) is not np.ndarray:
             raise
         return boundary.constant(result)

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit import runtime
 from lazyjit.backends.numpy import evaluate
 from lazyjit.frontend import forms
+from lazyjit.frontend.exactness import inexact_operations
 from lazyjit.frontend.proxies import Lazy, LazyScalar
 from lazyjit.frontend.recording import Recorder
 from lazyjit.ir import nodes
-from lazyjit.ir.graph import Output, capture
+from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.nodes import Node
 
 # NumPy computes a table of weights or offsets of this size in less time than a sync takes.
@@ -39,10 +41,25 @@ def _is_constant(root: Node, recorder: Recorder) -> bool:
 def folded(value: Lazy) -> Any:
     """The real value, to be read only, if it is such a constant. Otherwise None."""
     storage, form = value._storage, value._form
-    recorder = storage.recorder
-    if not form.c_contiguous or recorder.checks or not _is_constant(storage.node, recorder):
+    recorder, node = storage.recorder, storage.node
+    if not form.c_contiguous or recorder.checks or not _is_constant(node, recorder):
         return None
     read = forms.reader(form, form.shape, forms.c_order(value.ndim))
-    graph, _, arrays, scalars = capture([Output(read(storage.node) if read else storage.node)])
-    *_, last = evaluate(graph, arrays, scalars)
+    captured = capture([Output(read(node) if read else node)])
+    if inexact_operations(captured.nodes):
+        # NumPy's bits would not be those that the same nodes give inside a graph.
+        recorder.listener.folded(captured)
+        last = computed(captured)
+    else:
+        *_, last = evaluate(captured.graph, captured.arrays, captured.scalars)
     return last[()] if type(value) is LazyScalar else np.array(last, order="C")
+
+
+def computed(captured: Capture) -> Any:
+    """The one result of a graph that writes nothing, in host memory."""
+    if devices := Recorder().reach_devices():
+        compiled, captured = devices.compile(captured)
+    else:
+        compiled = runtime.compile(captured)
+    (result,) = compiled.run(captured.arrays, captured.scalars)
+    return devices.on_host(result) if devices else result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import operator
 import sys
 from contextlib import suppress
@@ -133,6 +134,8 @@ def attribute(session: Session, holder: Any, name: str) -> Any:
         value = MISSING
     elif kind is ModuleType:
         found = vars(holder).get(name, MISSING)
+        if (place := (id(vars(holder)), name)) in session.stores:
+            found = session.stores[place].value
         value = found if found is MISSING else from_global(session, found, vars(holder), name)
     elif kind is Flags:
         value = getattr(holder, name)
@@ -298,6 +301,17 @@ def set_attribute(session: Session, holder: Any, name: str, value: Any) -> None:
             session.grown.add(place[0])
 
 
+def read_global(session: Session, namespace: dict[str, Any], name: str) -> Any:
+    """A global variable, which so far may exist only as a waiting store."""
+    value = namespace.get(name, MISSING)
+    if value is MISSING and (id(namespace), name) not in session.stores:
+        others = namespace.get("__builtins__")
+        value = (others if type(others) is dict else _BUILTINS).get(name, MISSING)
+        if value is MISSING:
+            raise NameError(f"name {name!r} is not defined", name=name)
+    return from_global(session, value, namespace, name)
+
+
 def from_global(session: Session, value: Any, namespace: dict[str, Any], name: str) -> Any:
     place = id(namespace), name
     held = session.recall(place, value)
@@ -335,11 +349,26 @@ def _deleted(session: Session, place: tuple[int, Any]) -> None:
     session.hand_over([], "it deletes a variable that is not its own")
 
 
+def _global_store(session: Session, namespace: dict[str, Any], name: str) -> tuple[Any, str]:
+    tape, put = session.tape, partial(operator.setitem, namespace, name)
+    return put, f"{tape.literal(namespace)}[{tape.literal(name)}] = {{}}"
+
+
+def set_global(session: Session, namespace: dict[str, Any], name: str, value: Any) -> None:
+    if session.is_over:
+        (namespace[name],) = session.hand_over([value], "an assignment")
+        return
+    put, code = _global_store(session, namespace, name)
+    session.store((id(namespace), name), Store(namespace, put, code, value))
+    if name not in namespace:
+        session.grown.add(id(namespace))
+
+
 def to_global(session: Session, namespace: dict[str, Any], name: str) -> None:
+    """Python has bound or deleted a global variable."""
     if name not in namespace:
         return _deleted(session, (id(namespace), name))
-    tape, put = session.tape, partial(operator.setitem, namespace, name)
-    code = f"{tape.literal(namespace)}[{tape.literal(name)}] = {{}}"
+    put, code = _global_store(session, namespace, name)
     return _assigned(session, namespace, name, namespace[name], put, code)
 
 
@@ -359,7 +388,24 @@ def from_cell(session: Session, value: Any, closure: FunctionType) -> Any:
     return held
 
 
+def _cell_store(session: Session, cell: CellType) -> tuple[Any, str]:
+    variable = session.origin(cell)
+    code = f"{variable and variable.name}.cell_contents = {{}}"
+    return partial(setattr, cell, "cell_contents"), code
+
+
+def set_cell(session: Session, closure: FunctionType, value: Any) -> None:
+    cell = _cell_of(closure)
+    if id(cell) not in session.outside.objects and not session.is_over:
+        cell.cell_contents = value
+    elif session.is_over or not gc.get_referents(cell):  # Python could not read an empty one
+        (cell.cell_contents,) = session.hand_over([value], "it binds a variable that had no value")
+    else:
+        session.store((id(cell), None), Store(cell, *_cell_store(session, cell), value))
+
+
 def to_cell(session: Session, closure: FunctionType) -> None:
+    """Python has bound or deleted a variable that other functions share."""
     cell = _cell_of(closure)
     if id(cell) not in session.outside.objects and not session.is_over:
         return None
@@ -367,6 +413,4 @@ def to_cell(session: Session, closure: FunctionType) -> None:
         value = cell.cell_contents
     except ValueError:
         return _deleted(session, (id(cell), None))
-    variable = session.origin(cell)
-    code = f"{variable and variable.name}.cell_contents = {{}}"
-    return _assigned(session, cell, None, value, partial(setattr, cell, "cell_contents"), code)
+    return _assigned(session, cell, None, value, *_cell_store(session, cell))

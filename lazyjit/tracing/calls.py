@@ -18,6 +18,7 @@ from lazyjit import frontend, settings
 from lazyjit.frontend import LazyScalar
 from lazyjit.frontend.table import leaves
 from lazyjit.tracing import attributes, containers, helpers, standins
+from lazyjit.tracing.attempt import Engine
 from lazyjit.tracing.containers import plain
 from lazyjit.tracing.symbols import SCALARS, Conversion, derive
 from lazyjit.tracing.values import (
@@ -46,7 +47,7 @@ Keywords = dict[str, Any]
 _DEEPEST_HELPERS = 64
 
 # Functions of numbers, which a replay repeats on new ones. `math` and `cmath` are such too.
-_NUMERIC = {abs, complex, float, int, pow, round, np.clip, np.isclose, np.round, np.sinc, *NUMBERS}
+_NUMERIC = {abs, complex, float, int, pow, round, np.clip, np.isclose, np.round, *NUMBERS}
 # Other functions that depend on their plain arguments alone, and change nothing.
 _PURE = {
     *(bin, chr, divmod, format, frozenset, hex, ord, range, repr, set, slice, str),
@@ -67,6 +68,8 @@ _OPERANDS: dict[Any, set[int | str]] = {
     np.full_like: {1, "fill_value"},
     np.fill_diagonal: {1},
     np.array: {0},
+    np.angle: {0},
+    np.sinc: {0},
     np.asarray: {0},
     np.append: {1},
     np.interp: {0, "left", "right"},
@@ -112,7 +115,7 @@ def prepare(
     else:
         values = list(hooks.hand_over([function, *args, *kwargs.values()], reason))
     named = dict(zip(kwargs, values[len(args) + 1 :], strict=True))
-    return Callee.FOREIGN, partial(values[0], *values[1 : len(args) + 1], **named)
+    return Callee.FOREIGN, partial(hooks.same(values[0]), *values[1 : len(args) + 1], **named)
 
 
 def _draws_numbers(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> bool:
@@ -173,6 +176,10 @@ def _traced(hooks: Hooks, traced: Wrapper, args: Arguments, kwargs: Keywords) ->
     options = settings.current()
     if any(getattr(options, name) != value for name, value in traced._options.items()):
         return None
+    # Under plain NumPy it would make a choice of its own, so it does when NumPy runs the call.
+    if hooks.tape.engine is Engine.NUMPY:
+        return None
+    hooks.tape.has_begun = True
     hooks.fix(traced)
     return enter(hooks, attributes.load(hooks, traced, "__wrapped__"), args, kwargs)
 
@@ -215,7 +222,7 @@ def _library(
     is_numeric = is_math or function in _NUMERIC or type(function) is np.ufunc
     if not _runs_callbacks(function):
         if is_numeric and args and not kwargs and SCALARS.issuperset(map(type, args)):
-            return _done(derive(function, args))
+            return _done(derive(hooks.tape, function, args))
         if frontend.handles(function) and function not in _WRITES_A_FILE:
             return _done(_numpy(hooks, function, args, kwargs))
     if is_math or function in _NUMERIC or function in _PURE or _is_of_atom(function):
@@ -275,7 +282,7 @@ def _numpy(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> An
         return MISSING
     result = frontend.call(function, *given)
     hooks.effort.scalars += type(result) is LazyScalar
-    return result
+    return containers.original(result, given[0], args)
 
 
 def _array_method(hooks: Hooks, method: ArrayMethod, args: Arguments, kwargs: Keywords) -> Any:
@@ -298,8 +305,13 @@ def _pure(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords, arrays
     given = _given(hooks, args, kwargs, arrays=arrays)
     if given is None or (function is str.format and any(map(is_constant, leaves(given)))):
         return MISSING  # a format's field can name an attribute of a class or a module
-    result = function(*given[0], **given[1])
-    if type(result) is np.errstate:
+    if any(type(leaf) in LAZY for leaf in leaves(given)):
+        result = function(*given[0], **given[1])
+    else:
+        result = hooks.tape.pure(function, *given)
+    if type(result) is str:
+        containers.require_print_options(hooks, given)
+    elif type(result) is np.errstate:
         hooks.outside.made[id(result)] = np.errstate
     elif type(result) is np.ndarray:
         hooks.tape.forbid(f"{name_of(function)}() makes an array", "use np.array")

@@ -13,9 +13,10 @@ import numpy as np
 from lazyjit import frontend
 from lazyjit.frontend import LazyArray, LazyScalar
 from lazyjit.frontend.methods import Flags
+from lazyjit.frontend.table import leaves
 from lazyjit.tracing.session import Session, Store
 from lazyjit.tracing.symbols import Conversion, Symbol
-from lazyjit.tracing.tape import MOST_STEPS
+from lazyjit.tracing.tape import BODY, MOST_STEPS
 from lazyjit.tracing.values import (
     ATOMS,
     LAZY,
@@ -183,6 +184,32 @@ def concrete(session: Session, value: Any) -> Any:
     return copy
 
 
+def shown(session: Session, value: Any) -> Any:
+    """The value itself, for Python to format."""
+    value = concrete(session, value)
+    require_print_options(session, value)
+    return value
+
+
+def _legacy_printing() -> Any:
+    return np.get_printoptions()["legacy"]
+
+
+def require_print_options(session: Session, values: Any) -> None:
+    """The text of a NumPy scalar depends on which version's printing is asked for."""
+    tape = session.tape
+    if tape.replayable and any(issubclass(type(leaf), np.generic) for leaf in leaves(values)):
+        test = f"{tape.literal(_legacy_printing)}() == {tape.literal(_legacy_printing())}"
+        tape.require_that(test, BODY, "formats a NumPy scalar under other print options")
+
+
+def original(result: Any, copies: Iterable[Any], values: Iterable[Any]) -> Any:
+    """The value whose plain copy a function has given back, or else its result."""
+    if type(result) in (list, tuple):
+        return next((v for c, v in zip(copies, values, strict=True) if c is result), result)
+    return result
+
+
 def real_type(value: Any) -> type:
     """The type that the value has without the decorator."""
     kind = type(value)
@@ -239,6 +266,8 @@ def item(session: Session, holder: Any, key: Any) -> Any:
         if kind is list or is_tuple(kind):
             if type(index) is slice:
                 items = opened(session, holder)[index]
+                if kind is tuple and index.indices(len(holder)) == (0, len(holder), 1):
+                    return holder
                 return items if kind is list else tuple(items)
             return element(session, holder, _position(session, holder, operator.index(index)))
         if kind in _SELF_ITERATING:
@@ -337,11 +366,13 @@ def iterate(session: Session, value: Any, pattern: Any = None) -> Iterable[Any]:
 
 
 def dict_keys(session: Session, holder: dict[Any, Any]) -> Iterator[Any]:
-    found = keys(session, holder)
-    for key in found:
-        yield key
-        if len(holder) != len(found) or (id(holder) in session.grown):
-            raise RuntimeError("dictionary changed size during iteration")
+    """Python's own iterator runs alongside, to notice what it would of a change to the dict."""
+    held = keys(session, holder)
+    known = list(holder)
+    for position, key in enumerate(holder):
+        is_known = position < len(known) and key is known[position]
+        yield held[position] if is_known else session.arrive(key)
+        _reads_as_a_whole(session, holder)
 
 
 def _watched(session: Session, items: Iterator[Any]) -> Iterator[Any]:

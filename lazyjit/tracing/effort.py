@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from lazyjit.frontend import Recorder, sites
+from lazyjit.runtime.cache import Cached
 from lazyjit.tracing.tape import Obstacle, Tape
 
 # Recording an operation takes about as long as NumPy needs for this many elements.
@@ -40,6 +41,11 @@ _SAMPLE = slice(2, 6)
 _VECTORISE = "write the loop as operations on whole arrays"
 
 
+def large_operation() -> int:
+    """The elements of an operation for whose sake a call with no replay is traced."""
+    return 2 * PAYING_ELEMENTS
+
+
 class Effort:
     def __init__(self, recorder: Recorder, tape: Tape, may_give_up: bool) -> None:
         self._recorder, self._tape = recorder, tape
@@ -48,6 +54,8 @@ class Effort:
         self.scalars = 0  # operations on single elements
         self._forecast = 0  # of the call's operations
         self._graphs = self._settled = 0  # graphs and operations at the latest sync
+        self._plans: dict[Cached, int] = {}
+        self._hashed = 0  # how many of the tape's graphs those account for
 
     def _elements(self) -> int:
         return int(self._recorder.elements + sum(array.size for _, array in self._tape.inputs))
@@ -99,6 +107,14 @@ class Effort:
             return None
         return Obstacle(sites.site_of("loop"), *reason)
 
+    def _distinct_graphs(self) -> dict[int, int]:
+        """The nodes of each graph so far, by its hash: the cache may have planned one twice."""
+        for compiled in self._tape.graphs[self._hashed :]:
+            if compiled.cached not in self._plans:
+                self._plans[compiled.cached] = hash(compiled.cached.graph)
+        self._hashed = len(self._tape.graphs)
+        return {digest: len(cached.sites) for cached, digest in self._plans.items()}
+
     def _reason(self) -> tuple[str, str] | None:
         operations, obstacle = self._recorder.operations, self._tape.obstacle
         if self.scalars > max(_MOST_SCALAR_OPERATIONS, operations // 2):
@@ -108,8 +124,8 @@ class Effort:
         if obstacle and operations + self.turns > _MOST_UNREPLAYED:
             reason = f"a loop over small arrays cannot be replayed: {obstacle.reason}"
             return reason, obstacle.remedy
-        graphs = {compiled.cached for compiled in self._tape.graphs}
-        planned = sum(len(cached.sites) for cached in graphs)
+        graphs = self._distinct_graphs()
+        planned = sum(graphs.values())
         expected = max(operations, self._forecast)
         if len(graphs) >= _UNLIKE_PIECES:
             planned = planned * expected // max(operations, 1)

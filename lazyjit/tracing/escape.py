@@ -132,7 +132,7 @@ class Escape:
             return self._reals[id(value)]
         real = value
         if kind is Conversion:
-            real = value.convert(self.real(value.scalar))
+            real = value.read(self.real(value.scalar))
         elif kind is Flags:
             real = self.real(value._array).flags
         elif kind is ArrayMethod:

@@ -74,18 +74,23 @@ class Express:
     def __init__(
         self, tape: Tape, shortcut: Shortcut, guards: Sequence[Step], body: Sequence[str]
     ) -> None:
+        self._options = shortcut.options
         quiet = Step.test(f"not {tape.literal(events.listeners)}")
         self.guards, self.body = [quiet, *fresh(tape, shortcut), *guards], body
         self.constants = mentioned(tape, [*(step.code for step in self.guards), *body])
 
-    def entry(self, dispatch: Dispatch) -> Callable[..., Any]:
-        """For calls made under the options and the error state of this moment."""
+    def entry(self, dispatch: Dispatch, rivals: Sequence[Shortcut]) -> Callable[..., Any]:
+        """For calls under the options and the error state of this moment, that fit no rival."""
         raise NotImplementedError
 
-    def _generate(self, dispatch: Dispatch, **constants: Any) -> Callable[..., Any]:
-        constants |= self.constants | {"dispatch": dispatch}
+    def _generate(
+        self, dispatch: Dispatch, rivals: Sequence[Shortcut], **constants: Any
+    ) -> Callable[..., Any]:
+        constants |= self.constants | {"dispatch": dispatch, "options": self._options}
+        constants |= {f"rival{n}": rival.run for n, rival in enumerate(rivals)}
+        tests = [Step.test(f"rival{n}(options, args, kwargs) is MISS") for n in range(len(rivals))]
         otherwise = "dispatch(args, kwargs)"
-        return generate("*args, **kwargs", self.guards, self.body, otherwise, constants)
+        return generate("*args, **kwargs", self.guards + tests, self.body, otherwise, constants)
 
 
 class EagerExpress(Express):
@@ -96,8 +101,8 @@ class EagerExpress(Express):
         guards = [Step.test(f"{current}() is {options}"), *shortcut.steps]
         super().__init__(tape, shortcut, guards, body)
 
-    def entry(self, dispatch: Dispatch) -> Callable[..., Any]:
-        return self._generate(dispatch)
+    def entry(self, dispatch: Dispatch, rivals: Sequence[Shortcut]) -> Callable[..., Any]:
+        return self._generate(dispatch, rivals)
 
 
 class ReplayExpress(Express):
@@ -127,11 +132,11 @@ class ReplayExpress(Express):
             metrics.counter("KernelLaunch"): sum(program.launches for program in programs),
         }
 
-    def entry(self, dispatch: Dispatch) -> Callable[..., Any]:
+    def entry(self, dispatch: Dispatch, rivals: Sequence[Shortcut]) -> Callable[..., Any]:
         table, key, layer = settings.whereabouts()
         variables = [(variable, variable.get()) for variable in (layer, ERROR_STATE)]
         entries, tally = [*self._entries, (table, key, (table[key],))], _Tally(self._shares)
         guard = self._arrays.guard(entries, variables)
-        function = self._generate(dispatch, guard=guard, tally=tally)
+        function = self._generate(dispatch, rivals, guard=guard, tally=tally)
         weakref.finalize(function, tally.close).atexit = False
         return function

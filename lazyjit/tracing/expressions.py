@@ -106,7 +106,9 @@ class Expressions:
                 test = self.condition(node.test)
                 return replaced(node, test=test, body=value(node.body), orelse=value(node.orelse))
             case ast.NamedExpr():
-                name = node.target.id
+                name, target = node.target.id, self.target(node.target)
+                if isinstance(target, ast.Subscript):
+                    return hook(node, "assign", target.value, target.slice, value(node.value))
                 assignment = replaced(node, value=self.assigned(value(node.value), [name]))
                 notices = self.notices(node, [name])
                 return hook(node, "pick", 0, assignment, *notices) if notices else assignment
@@ -148,7 +150,7 @@ class Expressions:
                 return replaced(node, values=[self.value(part) for part in node.values])
             case ast.FormattedValue():
                 spec = node.format_spec and self.value(node.format_spec)
-                shown = hook(node.value, "concrete", self.value(node.value))
+                shown = hook(node.value, "shown", self.value(node.value))
                 return replaced(node, value=shown, format_spec=spec)
             case ast.Constant() | ast.UnaryOp():
                 return node
@@ -157,7 +159,9 @@ class Expressions:
     def _name(self, node: ast.Name) -> ast.expr:
         home = self.names.home(node.id)
         if home is Home.GLOBAL:
-            return hook(node, "from_global", node, variable(GLOBALS), self.names.mangled(node.id))
+            read = hook(node, "from_global", variable(GLOBALS), self.names.mangled(node.id))
+            # Python gives a method its class only if it names `super`.
+            return hook(node, "pick", 1, node, read) if node.id == "super" else read
         if home is Home.LOCAL:
             return node
         return hook(node, "from_cell", node, closure_over([node.id]))
@@ -208,6 +212,13 @@ class Expressions:
 
     def target(self, node: ast.expr) -> ast.expr:
         match node:
+            case ast.Name(ctx=ast.Store()) if self.are_visible([node.id]):
+                if self.names.home(node.id) is Home.GLOBAL:
+                    holder = hook(node, "globals", variable(GLOBALS))
+                else:
+                    holder = hook(node, "cell", closure_over([node.id]))
+                key = ast.Constant(self.names.mangled(node.id))
+                return ast.copy_location(ast.Subscript(holder, key, node.ctx), node)
             case ast.Attribute():
                 holder = hook(node, "attributes", self.value(node.value))
                 name = ast.Constant(self.names.mangled(node.attr))
@@ -226,13 +237,11 @@ class Expressions:
 
     def assigned(self, value: ast.expr, names: list[str]) -> ast.expr:
         """Deferred errors come before an assignment that the outside can see."""
-        if self.are_visible(names):
-            return hook(value, "settled", value)
         cells = [name for name in names if self.names.home(name) is Home.CELL]
         return hook(value, "settled_if_shared", value, closure_over(cells)) if cells else value
 
     def notices(self, at: ast.AST, names: Iterable[str]) -> list[ast.expr]:
-        """The hooks to call once these names have been bound or deleted."""
+        """The hooks to call once Python itself has bound or deleted these names."""
         notices: list[ast.expr] = []
         for name in names:
             home = self.names.home(name)
@@ -241,6 +250,10 @@ class Expressions:
             elif home is not Home.LOCAL:
                 notices.append(hook(at, "to_cell", closure_over([name])))
         return notices
+
+    def target_notices(self, at: ast.AST, *targets: ast.AST) -> list[ast.expr]:
+        """The same for targets, through which hooks assign the variables that are visible."""
+        return self.notices(at, (name for name in bound(*targets) if not self.are_visible([name])))
 
     def signature(self, node: ast.arguments) -> ast.arguments:
         defaults = [self.value(default) for default in node.defaults]
@@ -274,7 +287,7 @@ class Expressions:
 
     def _turn(self, loop: ast.comprehension) -> ast.expr:
         """A condition that is always true, for the start of each turn."""
-        tick, notices = hook(loop.iter, "tick"), self.notices(loop.iter, bound(loop.target))
+        tick, notices = hook(loop.iter, "tick"), self.target_notices(loop.iter, loop.target)
         return hook(loop.iter, "pick", -1, *notices, tick) if notices else tick
 
     def _comprehension(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from lazyjit.tracing import containers, texts
 from lazyjit.tracing.expressions import GLOBALS, HOOKS
 from lazyjit.tracing.rewrite import hooked
+from lazyjit.tracing.routines import ufunc_of
 from lazyjit.tracing.session import Session
 from lazyjit.tracing.tape import Variable
 
@@ -44,11 +45,44 @@ def with_hooks(session: Session, function: FunctionType, given: int) -> Function
             defaults = _load_defaults(session, function, "__defaults__")
             defaults = defaults and tuple(defaults)
             keyword_defaults = _load_defaults(session, function, "__kwdefaults__")
+    copy = _copy(session, function, code, defaults, keyword_defaults)
+    if is_outside:
+        session.bound[id(function), uses_defaults] = copy
+    return copy
+
+
+def same(session: Session, function: Any) -> Any:
+    """What to call on real values, so that each ufunc keeps its routine for this call."""
+    kind, routines = type(function), session.tape.routines
+    if not session.is_over:
+        return routines.around(function)
+    if not routines.ours:
+        return function
+    if kind is MethodType and type(function.__func__) is FunctionType:
+        return MethodType(same(session, function.__func__), function.__self__)
+    if kind is not FunctionType:
+        ufunc = ufunc_of(function)
+        return routines.around(function) if ufunc and ufunc.__name__ in routines.ours else function
+    known, copy = session.aligned.get(id(function.__code__), (None, None))
+    if known is not function:
+        copy = _with_plain_hooks(session, function)
+        session.aligned[id(function.__code__)] = function, copy
+    return copy
+
+
+def _with_plain_hooks(session: Session, function: FunctionType) -> FunctionType:
+    code = hooked(function, plain=True) if is_users(session, function) else None
+    if not isinstance(code, CodeType):
+        return function
+    return _copy(session, function, code, function.__defaults__, function.__kwdefaults__)
+
+
+def _copy(
+    session: Session, function: FunctionType, code: CodeType, defaults: Any, keyword_defaults: Any
+) -> FunctionType:
     copy = FunctionType(code, function.__globals__, None, defaults, function.__closure__)
     copy.__qualname__ = function.__qualname__  # errors about arguments give it
     copy.__kwdefaults__ = {**(keyword_defaults or {}), HOOKS: session, GLOBALS: copy.__globals__}
-    if is_outside:
-        session.bound[id(function), uses_defaults] = copy
     return copy
 
 

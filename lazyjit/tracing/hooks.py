@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable
 from time import perf_counter_ns
@@ -12,7 +13,8 @@ import numpy as np
 
 from lazyjit import events
 from lazyjit.frontend import LazyArray, sites
-from lazyjit.tracing import attributes, calls, containers, operators, values
+from lazyjit.tracing import attributes, calls, containers, helpers, operators, values
+from lazyjit.tracing.attempt import Restart
 from lazyjit.tracing.calls import Callee
 from lazyjit.tracing.session import Session
 from lazyjit.tracing.values import MISSING, name_of
@@ -20,7 +22,7 @@ from lazyjit.tracing.values import MISSING, name_of
 
 class Hooks(Session):
     attribute = attributes.attribute
-    from_global = attributes.from_global
+    from_global = attributes.read_global
     from_cell = attributes.from_cell
     to_global = attributes.to_global
     to_cell = attributes.to_cell
@@ -29,6 +31,7 @@ class Hooks(Session):
     iterate = containers.iterate
     unpack = containers.unpack
     concrete = containers.concrete
+    shown = containers.shown
     mapping = containers.mapping
     make_set = containers.make_set
     make_slice = containers.make_slice
@@ -39,6 +42,9 @@ class Hooks(Session):
     in_place = operators.in_place
     compare = operators.compare
     truth = operators.truth
+
+    same = helpers.same
+    pow = operator.pow
 
     depth = 0  # of hooked calls
     prepared: Callable[[], Any] = tuple  # the call that the user's frame is about to make
@@ -106,6 +112,20 @@ class Hooks(Session):
     def items(self, holder: Any) -> _Items:
         return _Items(self, holder)
 
+    def globals(self, namespace: dict[str, Any]) -> _Globals:
+        return _Globals(self, namespace)
+
+    def cell(self, closure: FunctionType) -> _Cell:
+        return _Cell(self, closure)
+
+    def assign(self, target: _Globals | _Cell, key: Any, value: Any) -> Any:
+        target[key] = value
+        return value
+
+    def rebinding(self) -> None:
+        """Python itself is about to bind or delete a variable that the outside can see."""
+        self.hand_over([], "it defines or deletes a variable that is not its own")
+
     def fetch(self, target: _Attributes | _Items, key: Any) -> tuple[Any, Any, Any]:
         """The first half of an augmented assignment."""
         return target, key, target[key]
@@ -165,9 +185,21 @@ class Hooks(Session):
     def imported(self, module: str, name: str) -> Any:
         return self.attribute(sys.modules[module], name)
 
+    def abandon(self) -> None:
+        """Keep the user's handlers and `finally` clauses from doing anything on the way out."""
+        self.__class__ = _Abandoned
+
     def close(self) -> None:
+        self.__class__ = Hooks
         super().close()
         self.prepared, self._held = tuple, None
+
+
+class _Abandoned(Hooks):
+    def __getattribute__(self, name: str) -> Any:
+        if name not in ("close", "recorder", "tape"):
+            raise Restart
+        return super().__getattribute__(name)
 
 
 class _Attributes(NamedTuple):
@@ -200,6 +232,26 @@ class _Items(NamedTuple):
 
     def __delitem__(self, key: Any) -> None:
         containers.delete_item(self.hooks, self.holder, key)
+
+
+class _Globals(NamedTuple):
+    """A module's variables, likewise."""
+
+    hooks: Hooks
+    namespace: dict[str, Any]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        attributes.set_global(self.hooks, self.namespace, name, value)
+
+
+class _Cell(NamedTuple):
+    """A variable of an enclosing function, likewise."""
+
+    hooks: Hooks
+    closure: Any
+
+    def __setitem__(self, _: Any, value: Any) -> None:
+        attributes.set_cell(self.hooks, self.closure, value)
 
 
 class _Careful:

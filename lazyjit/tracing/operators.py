@@ -20,6 +20,7 @@ from lazyjit.tracing.values import (
     LAZY,
     MISSING,
     NUMBERS,
+    PYTHON_NUMBERS,
     is_tuple,
     lookup,
 )
@@ -72,10 +73,10 @@ _EXTENDING = (*_SEQUENCES, range)
 
 def _apply(session: Session, op: Operator, function: Callable[..., Any], *operands: Any) -> Any:
     kinds = set(map(type, operands))
-    if kinds <= NUMBERS:
+    if kinds <= PYTHON_NUMBERS:
         return function(*operands)
     if kinds <= SCALARS:
-        return derive(op.function, operands, op.syntax)
+        return derive(session.tape, op.function, operands, op.syntax)
     if kinds <= _OPERANDS:
         # A NumPy scalar would turn to the ufunc, which unlike the operator reports no overflow.
         reflected = _REFLECTED.get(op.reflected) if type(operands[-1]) is LazyScalar else None
@@ -129,8 +130,15 @@ def _on_data(
         given = [plain(session, operand) for operand in operands]
     if any(item is MISSING for item in given):
         return MISSING
-    result = function(*given)
-    return MISSING if type(result) is np.ndarray and not has_array else result
+    if not has_array and any(issubclass(type(item), np.generic) for item in given):
+        if any(type(item) in _SEQUENCES for item in given):
+            return MISSING  # NumPy may make an array of it
+        result = session.tape.pure(function, given, {})
+    else:
+        result = function(*given)
+    if type(result) is str:
+        containers.require_print_options(session, given)
+    return containers.original(result, given, operands)
 
 
 def binary(session: Session, name: str, left: Any, right: Any) -> Any:

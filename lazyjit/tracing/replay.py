@@ -1,4 +1,4 @@
-"""Turn a finished call's tape into a shortcut: a replay, or else the way to NumPy."""
+"""Turn a finished call's tape into a replay."""
 
 from __future__ import annotations
 
@@ -15,30 +15,18 @@ from lazyjit.frontend.values import ERROR_STATE
 from lazyjit.settings import Options
 from lazyjit.tracing.attributes import is_ordinary
 from lazyjit.tracing.escape import Escape, fields
-from lazyjit.tracing.express import Arrays, EagerExpress, ReplayExpress
+from lazyjit.tracing.express import Arrays, ReplayExpress
 from lazyjit.tracing.session import Session
 from lazyjit.tracing.shortcut import Shortcut
 from lazyjit.tracing.symbols import Conversion, Symbol
 from lazyjit.tracing.tape import (
-    ARGS,
     BODY,
-    CALL,
     ERRSTATE,
-    FLAG,
-    KWARGS,
-    TYPE,
     Action,
-    Obstacle,
     Step,
     Tape,
-    Variable,
 )
 from lazyjit.tracing.values import ATOMS, LAZY, is_constant, is_tuple
-
-# A call stays with NumPy until an array or an integer has grown this much since it was traced.
-_GROWTH = 2
-_SMALL_INTEGER = 1024
-_MOST_SIZES = 6  # each costs every such call a tenth of a microsecond
 
 _REPLAYS = metrics.counter("Replay")
 _HITS = metrics.counter("CachedCompile")
@@ -122,7 +110,8 @@ class _Unbuildable(Exception):
 class _Results:
     """Writes the statements that build what the call returned and stored."""
 
-    def __init__(self, session: Session, escape: Escape) -> None:
+    def __init__(self, session: Session, escape: Escape | None) -> None:
+        """With no `escape`, nothing has been computed, and the statements are only tried."""
         self._session, self._tape, self._escape = session, session.tape, escape
         self._names: dict[int, str | None] = {}
         self._seen: list[Any] = []  # so that their ids stay their own
@@ -153,9 +142,11 @@ class _Results:
 
     def _build(self, value: Any) -> str:
         kind, literal = type(value), self._tape.literal
+        if self._escape is None and kind in LAZY:
+            return ""
         if kind is LazyScalar:  # by way of its memory, since every np.True_ is the same object
             return f"{self._array(value._storage.base)}[()]"
-        if kind in LAZY:
+        if self._escape and kind in LAZY:
             return self._array(self._escape.real(value))
         if kind is Conversion:
             return f"{literal(value.convert)}({self.code(value.scalar)})"
@@ -201,17 +192,31 @@ def _actions(actions: Sequence[Action], kept: Iterable[str]) -> list[str]:
     return lines[::-1]
 
 
-def replay(session: Session, escape: Escape, result: Any, options: Options) -> Shortcut | None:
-    """The shortcut that repeats a finished call, whose stores are still waiting."""
-    tape, results = session.tape, _Results(session, escape)
+def _ending(session: Session, results: _Results, result: Any) -> list[str]:
+    """The statements that build what the call stores and returns, or else an obstacle."""
     try:
         returned = results.code(result)
         stores = [store.code.format(results.code(store.value)) for store in session.stores.values()]
     except (_Unbuildable, RecursionError) as error:
         what = error if isinstance(error, _Unbuildable) else "containers nested very deeply"
-        tape.forbid(f"it returns or stores {what}", "use arrays, numbers and plain containers")
-        return None
+        remedy = "use arrays, numbers and plain containers"
+        session.tape.forbid(f"it returns or stores {what}", remedy)
+        return []
     _require_distinct_holders(session)
+    return [*results.lines, *stores, f"return {returned}"]
+
+
+def vet(session: Session, result: Any) -> None:
+    """Find the obstacles to a replay that show at the end, before anything is computed."""
+    _ending(session, _Results(session, None), result)
+
+
+def replay(session: Session, escape: Escape, result: Any, options: Options) -> Shortcut | None:
+    """The shortcut that repeats a finished call, whose stores are still waiting."""
+    tape, results = session.tape, _Results(session, escape)
+    ending = _ending(session, results, result)
+    if not tape.replayable:
+        return None
     _require_distinct_namespaces(session)
     steps = list(tape.steps)
     apart, overlapping = _require_placement(tape)
@@ -219,7 +224,6 @@ def replay(session: Session, escape: Escape, result: Any, options: Options) -> S
         return None
     counting = [f"{tape.literal(_REPLAYS)}.value += 1"]
     counting += [f"{tape.literal(_HITS)}.value += {len(tape.graphs)}"]
-    ending = [*results.lines, *stores, f"return {returned}"]
     body = [*counting, *_actions(tape.actions, results.arrays), *ending]
     if not _has_compiled_guards(tape, options):
         return Shortcut(tape, options, tape.steps, tape.steps, body)
@@ -236,34 +240,9 @@ def replay(session: Session, escape: Escape, result: Any, options: Options) -> S
     return shortcut
 
 
-def eager(tape: Tape, function: Any, options: Options, obstacle: Obstacle) -> Shortcut:
-    """The shortcut that leaves calls of this kind, and of about this size, to NumPy."""
-    limits = [
-        (variable, f"{variable.name}.size <= {_GROWTH * array.size + _GROWTH}")
-        for variable, array in tape.inputs[:_MOST_SIZES]
-    ]
-    limits += [
-        (variable, f"{variable.name} <= {tape.literal(max(_GROWTH * value, _SMALL_INTEGER))}")
-        for variable, value in tape.integers[:_MOST_SIZES]
-    ]
-    needed = {
-        CALL,
-        ERRSTATE,
-        *(step.variable for step in tape.steps if step.variable.parent in (ARGS, KWARGS)),
-    }
-    for variable, _ in limits:
-        ancestor: Variable | None = variable
-        while ancestor is not None:
-            needed.add(ancestor)
-            ancestor = ancestor.parent
-    names = {variable.name for variable in needed}
-    steps = [
-        step
-        for step in tape.steps
-        if step.variable.name in names
-        and (not step.is_test or step.aspect in (TYPE, FLAG) or step.variable in (CALL, ERRSTATE))
-    ]
-    steps += [Step(test, variable, True, remark="has grown") for variable, test in limits]
-    shortcut = Shortcut(tape, options, steps, steps, ["return EAGER"], obstacle)
-    shortcut.express = EagerExpress(tape, shortcut, function)
-    return shortcut
+def run_uncounted(shortcut: Shortcut, call: tuple[Options, Any, Any]) -> Any:
+    """Have a new replay do the work of the call that it was traced from."""
+    result = shortcut.run(*call)
+    _REPLAYS.value -= shortcut.hits.value
+    shortcut.hits.value = 0
+    return result

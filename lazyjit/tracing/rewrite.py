@@ -23,12 +23,14 @@ from lazyjit.tracing.expressions import (
     variable,
 )
 from lazyjit.tracing.names import Home, Names, body_of, bound, in_scope, set_afresh
+from lazyjit.tracing.plain import plain_copy
 
 _KEPT_FUNCTIONS = 2048  # traced functions and their helpers; each costs a few kilobytes
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # These would see the hooks' variables, and lazy values in place of the user's.
 _FRAME_BUILTINS = {"breakpoint", "eval", "exec", "locals"}
 _FRAME_BUILTINS_IF_BARE = {"dir", "vars"}
+_BINDING = (ast.Delete, ast.FunctionDef, ast.AsyncFunctionDef, ast.Import, ast.ImportFrom)
 _FRAME_FUNCTIONS = {"_getframe", "currentframe", "set_trace"}
 
 
@@ -44,34 +46,37 @@ NO_SOURCE = Refusal(
     "define it in a file or a notebook cell",
 )
 
-_rewritten: LRUCache[tuple[CodeType, str, str], CodeType | Refusal] = LRUCache(_KEPT_FUNCTIONS)
+_rewritten: LRUCache[tuple[Any, ...], CodeType | Refusal] = LRUCache(_KEPT_FUNCTIONS)
 _rewriting = threading.Lock()
 
 
-def hooked(function: FunctionType, *, retry: bool = False) -> CodeType | Refusal:
+def hooked(
+    function: FunctionType, *, retry: bool = False, plain: bool = False
+) -> CodeType | Refusal:
     """The code with hooks. It has two more keyword-only parameters, `HOOKS` and `GLOBALS`.
 
-    With `retry`, a source that was missing before is looked for again.
+    With `retry`, a source that was missing before is looked for again. With `plain`, the only
+    hooks are those of a `plain_copy`.
     """
     code = function.__code__
-    key = code, code.co_filename, code.co_qualname  # equality ignores these two
+    key = code, code.co_filename, code.co_qualname, plain  # equality ignores the names
     with _rewriting:
         found = _rewritten.get(key)
     if found is None or (retry and found is NO_SOURCE):
-        found = _rewrite(function)
+        found = _rewrite(function, plain)
         with _rewriting:
             _rewritten[key] = found
     return found
 
 
-def _rewrite(function: FunctionType) -> CodeType | Refusal:
+def _rewrite(function: FunctionType, is_plain: bool) -> CodeType | Refusal:
     if function.__code__.co_flags & _SUSPENDS:
         return Refusal("it is a generator or a coroutine", "decorate the functions that it calls")
     try:
         definition = source.find(function)
         if definition is None:
             return NO_SOURCE
-        return definition.compile(_Statements(definition).function())
+        return definition.compile(_Statements(definition).function(is_plain))
     except NotImplementedError as error:
         return Refusal(str(error), "move that part out of the function")
     except (RecursionError, SyntaxError):  # hooks add to both kinds of nesting
@@ -103,8 +108,10 @@ class _Statements(Expressions):
         catchers = (ast.Try, ast.TryStar, ast.With)
         self._can_catch = any(isinstance(x, catchers) for x in in_scope(body_of(definition)))
 
-    def function(self) -> source.Function:
+    def function(self, is_plain: bool) -> source.Function:
         self._refuse_frame_access()
+        if not is_plain:
+            self._refuse_resizing()
         node = self._definition.node
         signature = replaced(
             node.args,
@@ -112,11 +119,21 @@ class _Statements(Expressions):
             kw_defaults=[*node.args.kw_defaults, None, None],
         )
         if isinstance(node, ast.Lambda):
-            return replaced(node, args=signature, body=self.value(node.body))
+            value = plain_copy([node.body])[0] if is_plain else self.value(node.body)
+            return replaced(node, args=signature, body=value)
         # A loop's body appears twice, and a name cannot be declared after its use.
         declarations = [n for n in in_scope(node.body) if isinstance(n, ast.Global | ast.Nonlocal)]
-        body = [*declarations, *self.block(node.body)]
+        body = [*declarations, *(plain_copy(node.body) if is_plain else self.block(node.body))]
         return replaced(node, args=signature, body=body)
+
+    def _refuse_resizing(self) -> None:
+        """`ndarray.resize` counts references, and only the plain function has NumPy's count."""
+        for node in in_scope(body_of(self._definition)):
+            match node:
+                case ast.Expr(ast.Call(ast.Attribute(attr="resize"), keywords=keywords)):
+                    spelled = [ast.unparse(keyword) for keyword in keywords]
+                    if "refcheck=False" not in spelled:
+                        raise NotImplementedError("it calls resize(), which counts references")
 
     def _refuse_frame_access(self) -> None:
         for node in in_scope(body_of(self._definition)):
@@ -129,7 +146,16 @@ class _Statements(Expressions):
                     raise NotImplementedError(f"it calls {name}()")
 
     def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        return [new for node in body for new in self._statement(node)]
+        return [new for node in body for new in self._announced(node) + self._statement(node)]
+
+    def _announced(self, node: ast.stmt) -> list[ast.stmt]:
+        """The hook that comes before Python itself binds a variable that the outside can see."""
+        binders: list[Any] = [case.pattern for case in getattr(node, "cases", ())]
+        binders += [node] if isinstance(node, _BINDING) else []
+        return _run([hook(node, "rebinding")]) if self.are_visible(bound(*binders)) else []
+
+    def _targeted(self, at: ast.AST, *targets: ast.AST) -> list[ast.stmt]:
+        return _run(self.target_notices(at, *targets))
 
     def _noticed(self, at: ast.AST, *binders: ast.AST) -> list[ast.stmt]:
         return _run(self.notices(at, bound(*binders)))
@@ -179,7 +205,8 @@ class _Statements(Expressions):
 
     def _arrivals(self, at: ast.AST, binder: ast.AST) -> list[ast.stmt]:
         """Tell the hooks of names that plain Python has bound."""
-        arrivals = [_assign(at, name, hook(at, "arrive", variable(name))) for name in bound(binder)]
+        names = [name for name in bound(binder) if not self.are_visible([name])]
+        arrivals = [_assign(at, name, hook(at, "arrive", variable(name))) for name in names]
         return arrivals + self._noticed(at, binder)
 
     def _assignment(self, at: ast.stmt, targets: list[ast.expr], value: ast.expr) -> list[ast.stmt]:
@@ -195,14 +222,15 @@ class _Statements(Expressions):
             return [_assign(at, name, self.value(value)), *each, _assign(at, name, ast.Constant(0))]
         given = self.assigned(given, bound(*targets))
         assignment = ast.Assign([self.target(target) for target in targets], given)
-        return [ast.copy_location(assignment, at), *self._noticed(at, *targets)]
+        return [ast.copy_location(assignment, at), *self._targeted(at, *targets)]
 
     def _augmented(self, node: ast.AugAssign) -> list[ast.stmt]:
         operation = type(node.op).__name__, self.value(node.value)
         if isinstance(node.target, ast.Name):
             name, current = node.target.id, self.value(replaced(node.target, ctx=ast.Load()))
             result = self.assigned(hook(node, "in_place", current, *operation), [name])
-            return [_assign(node, name, result), *self._noticed(node, node.target)]
+            assignment = _located(ast.Assign([self.target(node.target)], result), node)
+            return [assignment, *self._targeted(node, node.target)]
         target = self.target(node.target)
         assert isinstance(target, ast.Subscript)
         fetched = hook(node, "fetch", target.value, target.slice)
@@ -214,22 +242,17 @@ class _Statements(Expressions):
         step = hook(node, "step", *self.sharing(self.names.mentioned(node), "a loop"))
         switch = ast.NamedExpr(ast.Name(flag, ast.Store()), step)
         is_plain = ast.BoolOp(ast.Or(), [variable(flag), switch])
-        plain: list[Any] = [_Undeclare().visit(statement) for statement in node.body]
+        plain = plain_copy(node.body)
         before, top, hooked_top = self._dropping_temporaries(node)
         body = [*top, _located(ast.If(is_plain, plain, hooked_top + self.block(node.body)), node)]
         loop = replaced(node, body=body, orelse=self.block(node.orelse))
         if isinstance(loop, ast.For):
-            body[:0] = self._noticed(node, loop.target)
+            body[:0] = self._targeted(node, loop.target)
             loop.iter, loop.target = self.iterable(loop.iter, loop.target), self.target(loop.target)
         else:
             test = ast.IfExp(variable(flag), loop.test, self.condition(loop.test))
             loop.test = ast.copy_location(test, loop.test)
-        statements = [*before, _assign(node, flag, ast.Constant(False)), loop]
-        if isinstance(node, ast.For) and self.are_visible(bound(node.target)):
-            # Python assigns the target before a hook can raise an error that was put off.
-            careful = ast.With([ast.withitem(hook(node, "careful"))], statements)
-            return [*_run([hook(node, "settled", None)]), _located(careful, node)]
-        return statements
+        return [*before, _assign(node, flag, ast.Constant(False)), loop]
 
     def _dropping_temporaries(self, loop: ast.For | ast.While) -> tuple[list[ast.stmt], ...]:
         """Let go of the last turn's temporaries, which a cut between turns would have to store.
@@ -252,7 +275,7 @@ class _Statements(Expressions):
             manager = hook(item.context_expr, "manager", manager, pattern_of(target))
             items.append(ast.withitem(manager, target and self.target(target)))
             targets += [target] if target else []
-        body = self._noticed(node, *targets) + self.block(node.body)
+        body = self._targeted(node, *targets) + self.block(node.body)
         return replaced(node, items=items, body=body)
 
     def _try(self, node: ast.Try | ast.TryStar) -> ast.stmt:
@@ -299,17 +322,6 @@ class _Statements(Expressions):
                 node, alias.asname or alias.name, hook(node, "imported", node.module, alias.name)
             )
             for alias in node.names
+            if not self.are_visible([alias.asname or alias.name])
         ]
         return [*_run(before), node, *loads, *self._noticed(node, node)]
-
-
-class _Undeclare(ast.NodeTransformer):
-    """Copy a statement, less the function's own `global` and `nonlocal` declarations."""
-
-    def visit(self, node: ast.AST) -> ast.AST:
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            return ast.copy_location(ast.Pass(), node)
-        if isinstance(node, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            return node
-        lists = {name: list(old) for name, old in ast.iter_fields(node) if isinstance(old, list)}
-        return self.generic_visit(replaced(node, **lists))

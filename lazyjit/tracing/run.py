@@ -1,4 +1,4 @@
-"""Run one call's body lazily, under hooks."""
+"""Run one call's body under hooks, starting again if another engine suits it better."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from lazyjit.runtime.cache import Cached
-from lazyjit.settings import Options
 from lazyjit.tracing import calls, helpers, replay
+from lazyjit.tracing.attempt import Attempt, Engine, Restart
 from lazyjit.tracing.calls import Arguments, Keywords
-from lazyjit.tracing.effort import Effort
 from lazyjit.tracing.hooks import Hooks
-from lazyjit.tracing.shortcut import Shortcut
+from lazyjit.tracing.kinds import Call, Kinds, Promise, Reading
+from lazyjit.tracing.shortcut import EAGER, MISS, Shortcut
 from lazyjit.tracing.tape import ARGS, CALL, KWARGS, Obstacle
 
 _PATIENCE = 16  # calls that lose less than a millisecond each
@@ -22,24 +22,29 @@ _ALWAYS_NEW = Obstacle(
     "every call needs a new plan, which takes longer than NumPy does",
     "pad arrays to a few shapes, and use np.where in place of masks",
 )
+_EVER_CHANGING = Obstacle(
+    None, "its inputs keep changing in ways that need a new trace", "see what changed"
+)
 
 
 class Outcome(NamedTuple):
     """What a traced call gave, and what it says about the next one."""
 
-    result: Any
-    graphs: set[Cached]
+    result: Any  # EAGER if the plain function is still to be called
+    graphs: frozenset[Cached] = frozenset()
     shortcut: Shortcut | None = None
     obstacle: Obstacle | None = None  # to a replay
-    gave_up: bool = False
+    surrender: Obstacle | None = None  # why NumPy ran the call, or the rest of it
 
 
 class Advice(NamedTuple):
     """What the function's history says about this call."""
 
+    is_full: bool  # whether it has as many replays as it may
     keeps_replay: bool
     unreplayed: int  # how many traces in a row have given no replay
-    known_graphs: set[Cached] | None  # given once call after call has needed a new one
+    planned: int  # the nodes that the last call planned, once call after call has needed a plan
+    kinds_seen: int  # how many of its kinds the call is known not to be
 
 
 def underlying(function: Any) -> FunctionType | None:
@@ -67,6 +72,7 @@ def _load_arguments(
     tape = hooks.tape
     keywords = f"list(kwargs) == {tape.literal(list(kwargs))}" if kwargs else "not kwargs"
     tape.require_that(f"len(args) == {len(args)} and {keywords}", CALL, "has other arguments")
+    replay.require_errstate(tape)
     names = _parameter_names(function, len(args))
     positional = [
         hooks.load((0, index), value, ARGS, f"{{}}[{index}]", names[index])
@@ -76,35 +82,7 @@ def _load_arguments(
         name: hooks.load((0, name), value, KWARGS, f"{{}}[{tape.literal(name)}]", name)
         for name, value in kwargs.items()
     }
-    replay.require_errstate(tape)
     return tuple(positional), named
-
-
-def traced(
-    function: Callable[..., Any],
-    args: Arguments,
-    kwargs: Keywords,
-    options: Options,
-    advice: Advice,
-) -> Outcome:
-    inner = underlying(function)
-    # Whoever asks for a device, or to be told of fallbacks, does not want NumPy unannounced.
-    may_give_up = not (options.strict or options.verify or options.backend == "cuda")
-    hooks = Hooks(inner and helpers.package_of(inner), may_give_up)
-    try:
-        with hooks.recorder:
-            hooks.fixed(function, getattr(inner, "__name__", "the function"))
-            try:
-                loaded = _load_arguments(hooks, function, args, kwargs)
-                callee, body = calls.enter(hooks, function, *loaded)
-                result = hooks.result(callee, body())
-                del body
-                return _finish(hooks, function, result, options, advice)
-            except BaseException as error:
-                _unwind(hooks, error)
-                raise
-    finally:
-        hooks.close()
 
 
 def _unwind(hooks: Hooks, error: BaseException) -> None:
@@ -117,31 +95,135 @@ def _unwind(hooks: Hooks, error: BaseException) -> None:
             raise
 
 
-def _is_better_in_numpy(effort: Effort, unreplayed: int) -> bool:
-    """For a call with no replay. A function's first call often sets things up, so it is let off."""
-    if not (effort.may_give_up and unreplayed):
-        return False
-    return effort.is_losing() if unreplayed >= _PATIENCE else effort.is_small()
+class Run:
+    """One call, in one try or two. `enter` makes a call from where the function's caller is."""
 
+    def __init__(
+        self, function: Any, call: Call, advice: Advice, kinds: Kinds, enter: Callable[..., Any]
+    ) -> None:
+        self._function, self._call, self._advice, self._kinds = function, call, advice, kinds
+        self._enter = enter
+        options = call.options
+        # Whoever asks for a device, or to be told of fallbacks, does not want NumPy unannounced.
+        self._has_choice = not (options.strict or options.verify or options.backend == "cuda")
+        self._readings: list[Reading] = []  # of the tries that were abandoned
+        self._promise: Promise | None = None
+        self._why: Obstacle | None = None  # the call is NumPy's
 
-def _finish(hooks: Hooks, function: Any, result: Any, options: Options, advice: Advice) -> Outcome:
-    tape, effort = hooks.tape, hooks.effort
-    escape = hooks.compute([result], "the function returns", final=True)
-    shortcut, why = None, hooks.surrender
-    graphs = {compiled.cached for compiled in tape.graphs}
-    if advice.known_graphs is not None and effort.may_give_up and not why:
-        planned = sum(len(cached.sites) for cached in graphs - advice.known_graphs)
-        if planned and effort.is_losing(planned):
-            tape.forbid(_ALWAYS_NEW.reason, _ALWAYS_NEW.remedy)
+    def outcome(self) -> Outcome:
+        engine = Engine.OPEN if self._has_choice else Engine.KERNELS
+        while engine is not Engine.PLAIN:
+            tape = Attempt(engine, self._call.options.backend)
+            if outcome := self._try(tape):
+                return outcome
+            engine = tape.sequel or Engine.KERNELS
+        return Outcome(EAGER, obstacle=self._why, surrender=self._why)
+
+    def _try(self, tape: Attempt) -> Outcome | None:
+        inner = underlying(self._function)
+        hooks = Hooks(inner and helpers.package_of(inner), tape, self._has_choice)
+        tape.claim, tape.abandoned = partial(self._claim, hooks), hooks.abandon
+        if self._why and tape.engine is Engine.NUMPY:
+            tape.forbid(self._why.reason, self._why.remedy, self._why.site)
+        try:
+            with hooks.recorder:
+                outcome = self._trace(hooks, getattr(inner, "__name__", "the function"))
+        except Restart:
+            self._abandoned(tape)
+            return None
+        finally:
+            hooks.close()
+        if outcome.result is MISS:  # it ran dry, and its replay is to do the work
+            assert outcome.shortcut is not None
+            result = replay.run_uncounted(outcome.shortcut, self._call)
+            return None if result is MISS else outcome._replace(result=result)
+        return outcome
+
+    def _trace(self, hooks: Hooks, name: str) -> Outcome:
+        function, tape = self._function, hooks.tape
+        hooks.fixed(function, name)
+        try:
+            loaded = _load_arguments(hooks, function, self._call.args, self._call.kwargs)
+            callee, body = calls.enter(hooks, function, *loaded)
+            result = hooks.result(callee, self._enter(body))
+            del body
+            return self._finish(hooks, result)
+        except BaseException as error:
+            if tape.sequel:
+                raise Restart from None
+            if tape.engine is Engine.OPEN:
+                if not isinstance(error, Exception) and tape.is_dry:
+                    raise  # nothing has happened yet
+                if isinstance(error, Exception) and not (tape.is_large or tape.is_dry):
+                    tape.restart(Engine.PLAIN)
+                tape.commit()
+            _unwind(hooks, error)
+            raise
+
+    def _abandoned(self, tape: Attempt) -> None:
+        self._readings.append(Reading(tape))
+        if tape.sequel is Engine.NUMPY:
+            self._why = tape.obstacle
+        elif tape.sequel is Engine.PLAIN and tape.obstacle and not self._why:
+            self._why = tape.obstacle
+            self._kinds.add(self._readings, self._call, tape.obstacle)
+
+    def _claim(self, hooks: Hooks) -> bool:
+        """Whether the call is to have kernels, which is then promised to all that equal it."""
+        tape, advice = hooks.tape, self._advice
+        readings, why = [*self._readings, Reading(tape)], None
+        if advice.planned and hooks.effort.is_losing(advice.planned):
             why = _ALWAYS_NEW
-    if tape.replayable and not advice.keeps_replay:
-        tape.forbid("its inputs keep changing in ways that need a new trace", "see what changed")
-    if tape.replayable:
-        shortcut = replay.replay(hooks, escape, result, options)
-    if tape.obstacle and not why and _is_better_in_numpy(effort, advice.unreplayed):
+        elif advice.is_full and not tape.is_large:
+            why = _EVER_CHANGING
+        if why and self._kinds.add(readings, self._call, why):
+            self._why = why
+            return False
+        self._promise = self._kinds.promise(
+            readings, tape.replayable, self._call, advice.kinds_seen
+        )
+        return self._promise is not None
+
+    def _finish(self, hooks: Hooks, result: Any) -> Outcome:
+        tape = hooks.tape
+        if tape.engine is Engine.OPEN and not tape.is_large:
+            replay.vet(hooks, result)
+        is_dry = tape.is_dry and not tape.is_large
+        if not is_dry:
+            tape.commit()
+        elif not tape.claim():
+            tape.restart(Engine.PLAIN)
+        else:  # whatever goes wrong from here, the call has been promised kernels
+            tape.on_obstacle = Engine.KERNELS
+        escape = hooks.compute([result], "the function returns", final=True)
+        if not (self._advice.keeps_replay or is_dry):
+            tape.forbid(_EVER_CHANGING.reason, _EVER_CHANGING.remedy)
+        options = self._call.options
+        shortcut = replay.replay(hooks, escape, result, options) if tape.replayable else None
+        graphs = frozenset(compiled.cached for compiled in tape.graphs)
+        if is_dry:
+            return Outcome(MISS, graphs, shortcut)
+        (real,) = hooks.commit(escape, [result])
+        surrender = None if shortcut else self._review(hooks)
+        return Outcome(real, graphs, shortcut, tape.obstacle, surrender)
+
+    def _review(self, hooks: Hooks) -> Obstacle | None:
+        """Leave later calls to NumPy, if it is quicker and gives the same bits.
+
+        Returns why NumPy ran this call or the rest of it, if it did.
+        """
+        tape, why = hooks.tape, hooks.surrender
+        assert tape.obstacle is not None
         reason = f"its arrays are small, and it cannot be replayed: {tape.obstacle.reason}"
-        why = tape.obstacle._replace(reason=reason)
-    if why:
-        shortcut = replay.eager(tape, function, options, why)
-    (real,) = hooks.commit(escape, [result])
-    return Outcome(real, graphs, shortcut, tape.obstacle, hooks.surrender is not None)
+        small = tape.obstacle._replace(reason=reason)
+        if tape.engine is Engine.NUMPY:
+            why = why or small
+        elif self._promise is not None and tape.routines.is_exact:
+            self._kinds.withdraw(self._promise)
+            is_losing = self._advice.unreplayed >= _PATIENCE and hooks.effort.is_losing()
+            if not (why or is_losing):
+                return None
+        else:
+            return why
+        self._kinds.add([*self._readings, Reading(tape)], self._call, why or small)
+        return why

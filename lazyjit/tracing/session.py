@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import frontend, settings
-from lazyjit.frontend import LazyScalar, Recorder
+from lazyjit.frontend import LazyScalar, Recorder, sites
+from lazyjit.frontend.exactness import inexact_operations
 from lazyjit.frontend.proxies import pinned
+from lazyjit.ir.graph import post_order
+from lazyjit.lines import caller_at
+from lazyjit.tracing.attempt import Attempt
 from lazyjit.tracing.effort import Effort
 from lazyjit.tracing.escape import Escape, Outside
 from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol
-from lazyjit.tracing.tape import MOST_STEPS, Obstacle, Tape, Variable
+from lazyjit.tracing.tape import MOST_STEPS, Obstacle, Variable
 from lazyjit.tracing.values import (
     ATOMS,
     BOOLS,
@@ -50,9 +54,9 @@ class Store(NamedTuple):
 class Session:
     invoke: Callable[..., Any]  # a whole call under hooks, which `Hooks` provides
 
-    def __init__(self, package: str | None, may_give_up: bool) -> None:
+    def __init__(self, package: str | None, tape: Attempt, may_give_up: bool) -> None:
         self.package = package  # of the traced function: its helpers are hooked wherever they are
-        self.tape = Tape()
+        self.tape = tape
         self.recorder = Recorder(self.tape)
         self.effort = Effort(self.recorder, self.tape, may_give_up)
         self.tape.is_careful = lambda: self.recorder.guarded > 0
@@ -60,12 +64,14 @@ class Session:
         self.stores: dict[Place, Store] = {}
         self.grown: set[int] = set()  # containers to which a waiting store adds an item
         self.bound: dict[tuple[int, bool], FunctionType] = {}  # hooked forms of outside functions
+        self.aligned: dict[int, Any] = {}  # by its code's id, a function and its plain form
         self.definitions: dict[int, Any] = {}  # a live view of each class's namespace, by its id
         self.is_over = False  # after giving up or returning, every hook is plain Python
         self.surrender: Obstacle | None = None
         self.origins: dict[int, tuple[Variable, Any]] = {}
         self._loaded: dict[Place, tuple[Any, Any]] = {}
         self._adopted: dict[int, Any] = {}  # overlaps are found among the proxies that are alive
+        self._arrays: list[int] = []  # the ids of the arrays and proxies among the origins
         self._has_shown = False  # whether a waiting store holds something that can change
         self._lent: list[Any] = []  # the arrays of the latest hand-over
 
@@ -181,6 +187,7 @@ class Session:
             tape.require_type(variable, value)
             self.origins[id(value)] = variable, value
             if type(held) in LAZY:
+                self._arrays += id(value), id(held)
                 self.origins[id(held)] = variable, held
                 if not isinstance(value, np.ndarray) and tape.replayable:
                     value = held._storage.base  # a device array is known by its memory
@@ -233,6 +240,8 @@ class Session:
         escape.patch()
         for table in (self.stores, self.grown, self.bound, self._loaded, self._adopted):
             table.clear()
+        while self._arrays:  # NumPy refuses to resize an array that anything else holds
+            self.origins.pop(self._arrays.pop(), None)
         self.recorder.guarded -= self._has_shown
         self._has_shown = False
         for store, real in stores:
@@ -254,7 +263,9 @@ class Session:
 
     def foreign(self, function: Callable[..., Any], reason: str, *args: Any) -> Any:
         """Apply a function that may run anybody's code."""
-        return self.returned(function(*self.hand_over(args, reason)))
+        reals = self.hand_over(args, reason)
+        call = caller_at(sites.site_of("call"))
+        return self.returned(call(self.tape.aligned(function), *reals))
 
     def tick(self) -> bool:
         """Count a turn of a loop, or a call of a helper."""
@@ -268,14 +279,19 @@ class Session:
 
     def give_up(self, why: Obstacle) -> None:
         """Leave the rest of the call to NumPy."""
-        self.surrender = why
+        self.tape.leave_to_numpy(why)
+        self.surrender, routines = why, self.tape.routines
         self.tape.forbid(why.reason, why.remedy, why.site)
-        token = _UNCOMPILED.enter()  # what is pending is not worth compiling
+        routines.finish()
+        # What is pending is not worth compiling, unless it must agree with what kernels gave.
+        pending = post_order(storage.node for storage in self.recorder.live())
+        token = None if routines.ours & inexact_operations(pending) else _UNCOMPILED.enter()
         try:
             self.recorder.relieve()
             self.hand_over([], why.reason)
         finally:
-            settings.leave(token)
+            if token:
+                settings.leave(token)
         self.is_over = self.recorder.eager = True
 
     def close(self) -> None:
@@ -285,5 +301,6 @@ class Session:
             table.clear()
         self._lent.clear()
         self.definitions.clear()
+        self.aligned.clear()
         self.outside.objects.clear()
         self.tape.close()

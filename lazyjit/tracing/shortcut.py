@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lazyjit.frontend.values import ERROR_STATE
 from lazyjit.metrics.registry import Counter
 from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options
+from lazyjit.tracing.probing import strict_state
 from lazyjit.tracing.tape import FLAG, Obstacle, Step, Tape
 from lazyjit.tracing.values import ATOMS, all_atoms, name_of
 
@@ -21,9 +24,7 @@ if TYPE_CHECKING:
 MISS: Any = object()  # what a shortcut gives for a call that it does not fit
 EAGER: Any = object()  # and for one that is to be left to NumPy
 
-# What kept a call from being replayed may have been a phase, so one in this many tries again.
-EAGER_RUN = 10_000
-
+REPLAY_FILE = "<lazyjit replay>"
 _CONSTANT = re.compile(r"\bk\d+\b")
 
 
@@ -45,15 +46,31 @@ def generate(
         f"def shortcut({parameters}):",
         " while True:",
         "  try:",
-        *(f"   {_statement(step)}" for step in guards),
+        *(f"   {line}" for line in _statements(list(guards))),
         "  except Exception: break",
         *(f"  {line}" for line in body),
         f" return {otherwise}",
     ]
-    scope = constants | {"MISS": MISS, "EAGER": EAGER}
-    exec(compile("\n".join(lines), "<lazyjit replay>", "exec"), scope)
+    scope: dict[str, Any] = constants | {
+        "MISS": MISS,
+        "EAGER": EAGER,
+        "STATE": ERROR_STATE,
+        "strict": strict_state,
+    }
+    exec(compile("\n".join(lines), REPLAY_FILE, "exec"), scope)
     function: Callable[..., Any] = scope.pop("shortcut")  # no cycle keeps its constants alive
     return function
+
+
+def _statements(steps: list[Step]) -> list[str]:
+    """A step that would warn fails instead, and a trace then warns on the user's line."""
+    lines = list(map(_statement, steps))
+    if risky := [index for index, step in enumerate(steps) if step.may_warn]:
+        first, end = risky[0], risky[-1] + 1
+        enter = ["token = STATE.set(strict(STATE.get()))", "try:"]
+        block = [f" {line}" for line in lines[first:end]]
+        lines[first:end] = *enter, *block, "finally: STATE.reset(token)"
+    return lines
 
 
 def _statement(step: Step) -> str:
@@ -80,15 +97,15 @@ class Shortcut:
         self.graphs: set[Cached] = set() if obstacle else {graph.cached for graph in tape.graphs}
         self.hits = Counter()
         self.express: Express | None = None
-        guards = [Step.test(f"options is {tape.literal(options)}"), *fresh(tape, self), *guards]
+        name = tape.literal(options)
+        same = f"options is {name} or options == {name}" if obstacle else f"options is {name}"
+        guards = [Step.test(same), *fresh(tape, self), *guards]
         body = [f"{tape.literal(self.hits)}.value += 1", *body]
         self._constants = mentioned(tape, [*(step.code for step in (*steps, *guards)), *body])
         self.run = generate("options, args, kwargs", guards, body, "MISS", self._constants)
 
     @property
     def is_stale(self) -> bool:
-        if self.obstacle:
-            return self.hits.value >= EAGER_RUN
         return any(cached.evicted for cached in self.graphs)
 
     def diagnose(self, options: Options, args: Any, kwargs: Any) -> tuple[int, str]:
@@ -99,22 +116,19 @@ class Shortcut:
         scope = self._constants | {"args": args, "kwargs": kwargs}
         for passed, step in enumerate(self.steps):
             try:
-                value = eval(step.code, scope)
+                with np.errstate(all="raise") if step.may_warn else nullcontext():
+                    value = eval(step.code, scope)
                 if step.is_test and not value:
                     return passed, _change(step, scope)
             except Exception as error:
                 return passed, f"{step.variable.label} now gives {type(error).__name__}"
             if not step.is_test:
                 scope[step.variable.name] = value
-        if self.obstacle:
-            return len(self.steps), "it has run in NumPy for long enough to be tried again"
         return len(self.steps), "its graph has left the cache"
 
 
 def fresh(tape: Tape, shortcut: Shortcut) -> list[Step]:
     """The tests that a shortcut is not stale."""
-    if shortcut.obstacle:
-        return [Step.test(f"{tape.literal(shortcut.hits)}.value < {EAGER_RUN}")]
     return [Step.test(f"not {tape.literal(cached)}.evicted") for cached in shortcut.graphs]
 
 

@@ -179,8 +179,8 @@ def _fold(hooks: Hooks, builtin: Any, name: str, items: Iterator[Any], total: An
         if not SCALARS.issuperset(map(type, (total, item))):
             break
     else:
-        return derive(builtin, numbers)
-    total = derive(builtin, numbers[:-1]) if len(numbers) > 2 else total
+        return derive(hooks.tape, builtin, numbers)
+    total = derive(hooks.tape, builtin, numbers[:-1]) if len(numbers) > 2 else total
     for item in itertools.chain(numbers[-1:], items):
         total = operators.binary(hooks, name, total, item)
     return total
@@ -218,7 +218,7 @@ def _extreme(builtin: Any, name: str, hooks: Hooks, /, *args: Any) -> Any:
         return MISSING
     items = list(iterate(hooks, args[0])) if len(args) == 1 else args
     if len(items) > 1 and SCALARS.issuperset(map(type, items)):
-        return derive(builtin, items)
+        return derive(hooks.tape, builtin, items)
 
     def better(best: Any, item: Any) -> Any:
         return item if operators.truth(hooks, operators.binary(hooks, name, item, best)) else best

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
 from lazyjit.frontend import Symbolic
-from lazyjit.tracing.values import BOOLS, LAZY, NUMBERS
+from lazyjit.tracing.values import BOOLS, LAZY, NUMBERS, PYTHON_NUMBERS
 
 if TYPE_CHECKING:
-    from lazyjit.tracing.tape import Tape, Variable
+    from lazyjit.tracing.attempt import Attempt
+    from lazyjit.tracing.tape import Variable
 
 
 class Symbol(Symbolic):
@@ -21,7 +23,7 @@ class Symbol(Symbolic):
 
     __slots__ = ("tape", "value", "variable")
 
-    def __init__(self, tape: Tape, variable: Variable, value: Any) -> None:
+    def __init__(self, tape: Attempt, variable: Variable, value: Any) -> None:
         self.tape, self.variable, self.value = tape, variable, value
 
     def pin(self) -> Any:
@@ -44,7 +46,7 @@ class Symbol(Symbolic):
         return float(self.pin())
 
     def __bool__(self) -> bool:
-        return bool(derive(bool, [self]))
+        return bool(derive(self.tape, bool, [self]))
 
     def __eq__(self, other: object) -> Any:
         return NotImplemented if type(other) in LAZY else self.pin() == other
@@ -59,13 +61,16 @@ class Symbol(Symbolic):
 class Conversion:
     """`float(s)` or `s.item()` of a lazy scalar, put off in case it is only returned or stored."""
 
-    __slots__ = ("convert", "scalar")
+    __slots__ = ("convert", "number", "scalar")
 
     def __init__(self, convert: Callable[[Any], Any], scalar: Any) -> None:
         self.convert, self.scalar = convert, scalar
+        self.number: Any = None  # one object, by whose identity a list finds a NaN
 
-    def read(self) -> Any:
-        return self.convert(self.scalar)
+    def read(self, real: Any = None) -> Any:
+        if self.number is None:
+            self.number = self.convert(self.scalar if real is None else real)
+        return self.number
 
 
 def read(value: Any) -> Any:
@@ -76,25 +81,43 @@ SCALARS = NUMBERS | {Symbol}
 STAND_INS = LAZY | {Symbol, Conversion}
 
 
-def derive(function: Callable[..., Any], operands: Sequence[Any], syntax: str = "") -> Any:
+def _is_numpys(function: Any, numbers: Sequence[Any]) -> bool:
+    """Whether NumPy takes part in a call, so that it may warn."""
+    if not PYTHON_NUMBERS.issuperset(map(type, numbers)):
+        return True
+    return type(function) is not BuiltinFunctionType and function not in PYTHON_NUMBERS
+
+
+def derive(
+    tape: Attempt, function: Callable[..., Any], operands: Sequence[Any], syntax: str = ""
+) -> Any:
     """Apply a pure function to numbers and symbols. `syntax` spells it as an operator."""
     symbols = [operand for operand in operands if type(operand) is Symbol]
-    result = function(*[item.value if type(item) is Symbol else item for item in operands])
-    if not symbols or not symbols[0].tape.replayable:
+    numbers = [item.value if type(item) is Symbol else item for item in operands]
+    is_numpys = _is_numpys(function, numbers)
+    result, warned = (
+        tape.evaluate(function, numbers, {}) if is_numpys else (function(*numbers), False)
+    )
+    if not symbols or not tape.replayable:
         return result
-    tape, kind = symbols[0].tape, type(result)
+    kind = type(result)
     # A replay does its scalar arithmetic outside any `np.errstate` block of the function.
-    if kind not in NUMBERS or (tape.errstates and kind.__module__ == "numpy"):
+    if kind not in NUMBERS or warned or (tape.errstates and is_numpys):
         for symbol in symbols:
             symbol.pin()
         return result
     names = [s.variable.name if type(s) is Symbol else tape.literal(s) for s in operands]
-    code = syntax.format(*names) if syntax else f"{tape.literal(function)}({', '.join(names)})"
+    routine = tape.routines.for_replay(function, numbers) if kind not in PYTHON_NUMBERS else None
+    if syntax and not routine:
+        code = syntax.format(*names)
+    else:
+        code = f"{tape.literal(routine or function)}({', '.join(names)})"
     variable = tape.variables.get(code)
     if variable is None:
         labels = [s.variable.label if type(s) is Symbol else reprlib.repr(s) for s in operands]
         label = syntax.format(*labels) if syntax else f"{function.__name__}({', '.join(labels)})"
-        variable = tape.define(code, tape.brief(f"({label})" if syntax else label))
+        label = tape.brief(f"({label})" if syntax else label)
+        variable = tape.define(code, label, may_warn=is_numpys and kind not in BOOLS)
         if kind in BOOLS:
             tape.require_identity(variable, result)
         elif not syntax or "**" in syntax:  # the other operators' types follow their operands'

@@ -51,6 +51,7 @@ class Step(NamedTuple):
     aspect: str = ""  # the expression of the variable that the test is about
     was: Any = None
     remark: str = ""
+    may_warn: bool = False  # whether NumPy computes it, and might warn of another value
 
     @classmethod
     def test(cls, code: str) -> Step:
@@ -75,7 +76,17 @@ class Obstacle(NamedTuple):
 
 class Input(NamedTuple):
     variable: Variable
-    array: Any
+    array: Any  # only its `Extent`, once there will be no replay
+
+
+class Extent(NamedTuple):
+    shape: tuple[int, ...]
+    size: int
+    dtype: Any
+
+
+def _let_go(variable: Variable, array: Any) -> Input:
+    return Input(variable, Extent(array.shape, array.size, array.dtype))
 
 
 def _is_ordinary(value: Any) -> bool:
@@ -89,6 +100,7 @@ def _same_number(a: Any, b: Any) -> bool:
 
 class Tape(Listener):
     hooked = True
+    DEPENDS = "and the function depends on its value"
 
     def __init__(self) -> None:
         super().__init__()
@@ -105,7 +117,6 @@ class Tape(Listener):
         self.graphs: list[Compiled] = []
         self.errstates = 0  # how many `np.errstate` blocks the function is in
         self.is_careful: Callable[[], bool] = bool  # whether an error now would meet a handler
-        self.reviewer: Callable[[], object] = bool  # hears of operations that no hook sees
         self.has_effects = False
         self._literals: dict[int, str] = {}  # names by id
         self._arrays: dict[int, str] = {}  # likewise; a dead array's entry is never asked for
@@ -120,10 +131,11 @@ class Tape(Listener):
             self.replayable = False
             self.obstacle = Obstacle(site or sites.site_of("call"), reason, remedy)
             self.symbols.clear()
+            self.inputs = [_let_go(*found) for found in self.inputs]
 
     def close(self) -> None:
         self.replayable = False
-        self.is_careful = self.reviewer = bool
+        self.is_careful = bool
         self.inputs.clear()
         self.symbols.clear()
 
@@ -147,9 +159,11 @@ class Tape(Listener):
     def brief(label: str) -> str:
         return label if len(label) <= _LONGEST_LABEL else f"...{label[-_LONGEST_LABEL // 2 :]}"
 
-    def define(self, code: str, label: str, parent: Variable | None = None) -> Variable:
+    def define(
+        self, code: str, label: str, parent: Variable | None = None, *, may_warn: bool = False
+    ) -> Variable:
         variable = self.variables[code] = Variable(f"v{len(self.variables)}", label, parent)
-        self._add(Step(code, variable))
+        self._add(Step(code, variable, may_warn=may_warn))
         return variable
 
     def _add(self, step: Step) -> None:
@@ -187,21 +201,21 @@ class Tape(Listener):
 
     def require_value(self, variable: Variable, value: Any) -> None:
         """The variable's type is known."""
-        remark = "and the function depends on its value"
         if isinstance(value, float | complex | np.inexact) and not _is_ordinary(value):
             test = f"{self.literal(_same_number)}({variable.name}, {self.literal(value)})"
         else:
             test = f"{variable.name} == {self.literal(value)}"
-        self.require(test, variable, value, remark)
+        self.require(test, variable, value, self.DEPENDS)
 
     def name_input(self, variable: Variable, array: Any) -> None:
         self._arrays[id(array)] = variable.name
 
     def add_input(self, variable: Variable, array: Any) -> None:
         """An array of known type, which graphs may read and write."""
-        self.inputs.append(Input(variable, array))
         if not self.replayable:
+            self.inputs.append(_let_go(variable, array))
             return
+        self.inputs.append(Input(variable, array))
         self.name_input(variable, array)
         name, dtype = variable.name, self.literal(array.dtype)
         same_dtype = f"{name}.dtype is {dtype} or {name}.dtype == {dtype}"  # `is` is quicker
@@ -246,9 +260,6 @@ class Tape(Listener):
         return (self.variables.get(code) or self.define(code, variable.label)).name
 
     # What follows is how the frontend reports to its listener.
-
-    def review(self) -> None:
-        self.reviewer()
 
     def ran(self, compiled: Compiled, captured: Capture, results: list[Any]) -> None:
         self.graphs.append(compiled)

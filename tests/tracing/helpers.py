@@ -2,10 +2,12 @@
 
 import warnings
 from collections import deque
+from unittest import mock
 
 import numpy as np
 
 import lazyjit
+from lazyjit.tracing import effort
 
 N = 10_007  # large enough that a call with no replay is still traced
 
@@ -55,14 +57,20 @@ def like_plain(program=None, /, *, backend="numpy", **counts):
     if program is None:
         return lambda program: like_plain(program, backend=backend, **counts)
 
-    def test():
+    def compare():
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             want = program(lambda function: function)
             with lazyjit.options(backend=backend), lazyjit.metrics.scope() as counted:
                 got = program(lazyjit.trace)
         assert_same(got, want)
+        return counted
+
+    def test():
+        counted = compare()
         found = {name: counted[name] for name in counts}
         assert found == counts, found
-        assert counts or counted["Sync"] > 0, "nothing ran lazily"
+        if not (counts or counted["Sync"]):  # its operations are small, so NumPy ran them
+            with mock.patch.object(effort, "large_operation", int):
+                assert compare()["Sync"] > 0, "nothing ran lazily"
 
     return test

@@ -9,7 +9,7 @@ import pytest
 import lazyjit
 from lazyjit import events
 from lazyjit.runtime.records import Executed
-from lazyjit.tracing import effort, shortcut
+from lazyjit.tracing import effort
 from tests.tracing.helpers import N, data, like_plain, repeat
 
 TOTAL = 0.0
@@ -83,14 +83,13 @@ def test_iteration_outside_a_loop_gives_up(jit):
     return repeat(jit(lambda x: sum([*x])), data(5000))
 
 
-@like_plain(Trace=33, EagerCall=27, UncachedCompile=33)
+@like_plain(Trace=32, EagerCall=28, UncachedCompile=32)
 def test_calls_that_each_need_a_new_plan_go_to_numpy(jit):
     f = jit(lambda x: x * 0.375 - 11)
     return [f(data(N + extra)) for extra in range(60)]
 
 
-def test_a_call_left_to_numpy_is_tried_again_in_time(monkeypatch):
-    monkeypatch.setattr(shortcut, "EAGER_RUN", 5)
+def test_a_call_left_to_numpy_is_traced_once_the_flag_that_led_there_changes():
     state = SimpleNamespace(verbose=True)
 
     @lazyjit.trace(backend="numpy")
@@ -101,9 +100,8 @@ def test_a_call_left_to_numpy_is_tried_again_in_time(monkeypatch):
 
     repeat(f, data(4))
     state.verbose = False
-    for _ in range(10):
-        f(data(4))
-    assert f.cache_info().hits == 6
+    repeat(f, data(4))
+    assert f.cache_info()[:2] == (3, 2)
 
 
 @gives_up
@@ -150,8 +148,8 @@ def by_rows(u, steps):
     ("loop", "steps", "counts"),
     [
         (in_time, 300, {"Replay": 3, "UncachedCompile": 1}),
-        (in_time, 900, {"EagerCall": 4, "Sync": 3}),
-        (by_rows, 300, {"EagerCall": 4, "UncachedCompile": 8}),
+        (in_time, 900, {"EagerCall": 4, "Sync": 0}),
+        (by_rows, 300, {"EagerCall": 4, "UncachedCompile": 7}),
     ],
 )
 def test_a_long_loop_is_planned_in_equal_pieces_or_given_up_early(loop, steps, counts):
@@ -199,7 +197,7 @@ def test_a_loops_variables_last_while_anything_can_read_them(jit):
     return repeat(carried, data(N)), repeat(caught, data(N))
 
 
-@like_plain(Trace=4, EagerCall=3)
+@like_plain(Trace=2, EagerCall=5)
 def test_small_calls_with_no_replay_go_to_numpy_until_their_arrays_grow(jit):
     class Noisy:
         @jit
@@ -215,7 +213,7 @@ def test_small_calls_with_no_replay_go_to_numpy_until_their_arrays_grow(jit):
 
 
 @like_plain(Trace=17 + 2, EagerCall=3)
-def test_larger_calls_with_no_replay_go_to_numpy_later(jit):
+def test_larger_calls_with_no_replay_go_to_numpy_later_if_that_changes_no_bit(jit):
     f = jit(lambda x: (x * 2 if x.max() > 0 else x)[:3])
     return [f(data(size)) for size in [2 * N] * 20 + [40 * N] * 2]
 

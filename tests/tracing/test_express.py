@@ -76,7 +76,7 @@ def test_cache_clear_closes_the_entry():
     assert f.cache_info()[:2] == (0, 1)
 
 
-@like_plain(backend="cpu", Trace=3, EagerCall=WARM)
+@like_plain(backend="cpu", Trace=1, EagerCall=WARM + 2)
 def test_a_call_left_to_numpy_runs_once_and_its_errors_pass(jit):
     log = []
 

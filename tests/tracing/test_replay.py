@@ -21,7 +21,7 @@ GAIN = 1.0
 TABLE = np.ones(8)
 
 
-@like_plain(backend="cpu", Trace=1, Replay=9, UncachedCompile=1, CachedCompile=9, Sync=10)
+@like_plain(backend="cpu", Trace=1, Replay=9, CachedCompile=9, Sync=10)
 def test_new_scalars_replay_through_python_maths(jit):
     @jit
     def f(x, t, step):

@@ -1,0 +1,201 @@
+"""Choose between kernels and NumPy before a call's first result, from its own counts alone.
+
+The two differ in the last bits, so a choice that followed a result would give equal calls
+different ones. A trace has no effect until it runs a graph or meets an obstacle to replay, so up
+to then it can be abandoned, and the call started again on the engine that suits it:
+
+| The trace finds | The call |
+|---|---|
+| That it can be replayed | Runs kernels. |
+| An obstacle, after a large operation | Runs kernels. |
+| An obstacle, with no large operation yet | Starts again, on NumPy until one comes. |
+| A loop that cannot pay | Starts again as plain NumPy. |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from functools import partial
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lazyjit.frontend import Selection, sites
+from lazyjit.frontend.exactness import inexact_operations
+from lazyjit.frontend.table import OPERATIONS, leaves
+from lazyjit.frontend.values import ERROR_STATE
+from lazyjit.ir.graph import Capture
+from lazyjit.ir.nodes import Site
+from lazyjit.lines import caller_at
+from lazyjit.runtime import Compiled
+from lazyjit.tracing import effort, probing
+from lazyjit.tracing.routines import Routines
+from lazyjit.tracing.tape import Action, Obstacle, Tape
+from lazyjit.tracing.values import LAZY
+
+# The work of these does not grow with their first operand.
+_SUBSCRIPTS = ("getitem", "setitem", "take")
+_VIEWS = {o.name for o in OPERATIONS.values() if o.group == "views"} - {"astype"}
+_DISAGREES = "NumPy computed it while the arrays were small, and a call uses one routine"
+
+
+class Engine(Enum):
+    OPEN = auto()  # nothing has happened yet that anybody could see
+    KERNELS = auto()
+    NUMPY = auto()  # under hooks, until an operation is large
+    PLAIN = auto()  # with no hooks
+
+
+class Restart(BaseException):
+    """Abandons a trace that has had no effect."""
+
+
+def _elements(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
+    """Roughly how many elements an operation works on."""
+    if name in _VIEWS:
+        return 0
+    shapes = {
+        (value._origin[0] if type(value) is Selection else value).shape
+        for value in leaves((*args[name in _SUBSCRIPTS :], *kwargs.values()))
+        if type(value) in LAZY
+    }
+    if len(shapes) < 2:
+        return prod(shapes.pop()) if shapes else 0
+    try:
+        return prod(np.broadcast_shapes(*shapes))
+    except ValueError:
+        return max(map(prod, shapes))
+
+
+def _blanks(captured: Capture) -> list[Any]:
+    """Arrays like those that a graph would give."""
+    results = []
+    for position, target, axes in captured.graph.results:
+        node = captured.nodes[position]
+        if target is not None:
+            results.append(captured.nodes[target].value)
+        else:
+            blank = np.zeros(node.shape, node.dtype)
+            results.append(blank if axes is None else blank.transpose(axes).copy("K"))
+    return results
+
+
+class Attempt(Tape):
+    """The tape of one try at a call, which also decides what computes it."""
+
+    def __init__(self, engine: Engine, backend: str) -> None:
+        super().__init__()
+        self.engine = engine
+        self.routines = Routines(backend)
+        self.claim: Callable[[], bool] = bool  # asks whether this call may have kernels
+        self.abandoned: Callable[[], object] = bool  # hears of a restart
+        self.sequel: Engine | None = None  # the engine of the next try
+        self.on_obstacle = Engine.NUMPY  # that engine, if a small call proves unreplayable
+        self.has_begun = False  # whether it has done anything that NumPy would do another way
+        self.is_dry = False  # whether it has skipped an effect, and so has no true values
+        self._large = effort.large_operation()
+        self.is_large = engine is Engine.KERNELS or not self._large
+        if engine is Engine.NUMPY:
+            self.routines.defer()
+
+    def close(self) -> None:
+        super().close()
+        self.claim = self.abandoned = bool
+        self.routines.finish()
+        self.routines.ours.clear()
+
+    def restart(self, engine: Engine) -> NoReturn:
+        self.sequel, self.replayable = engine, False
+        self.abandoned()
+        raise Restart
+
+    def commit(self) -> None:
+        """Choose kernels, if the choice is still open."""
+        if self.engine is Engine.OPEN:
+            if not self.claim():
+                self.restart(Engine.PLAIN)
+            if self.is_dry:
+                self.restart(Engine.KERNELS)
+            self.engine = Engine.KERNELS
+
+    def _may_act(self) -> bool:
+        """Whether to have an effect. A small call skips them for as long as it may be replayed."""
+        if self.engine is Engine.OPEN and not self.is_large:
+            self.is_dry = True
+            return False
+        self.commit()
+        return True
+
+    def forbid(self, reason: str, remedy: str = "", site: Site | None = None) -> None:
+        if not self.replayable:
+            return
+        super().forbid(reason, remedy, site)
+        if self.engine is not Engine.OPEN:
+            return
+        if self.is_large:
+            self.commit()
+        elif self.has_begun or self.is_dry or not self.routines.is_exact:
+            self.restart(self.on_obstacle)
+        else:
+            self.engine = Engine.NUMPY
+            self.routines.defer()
+
+    def leave_to_numpy(self, why: Obstacle) -> None:
+        """Start again as plain NumPy, if that can still be done."""
+        if self.engine is Engine.OPEN:
+            self.obstacle = why
+            self.restart(Engine.PLAIN)
+
+    def evaluate(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Any, bool]:
+        """The result of a pure call on plain values, and whether it warned."""
+        result, warns = probing.attempt(function, args, kwargs)
+        if warns:
+            self._warn(partial(caller_at(sites.site_of("call")), function, *args, **kwargs))
+        return self.routines.align(function, args, kwargs, result), warns
+
+    def _warn(self, call: Callable[[], Any]) -> None:
+        """Make a call that warns, now and in each replay."""
+        is_quiet = {"ignore", "warn"}.issuperset(np.geterr().values())
+        if self.is_careful() or self.has_effects or not is_quiet:
+            reason = "NumPy warns of a constant inside try or with, or after a store"
+            self.forbid(reason, "write the value out, as in -np.inf")
+        if self._may_act():
+            call()
+        if self.replayable:
+            code = f"{self.literal(partial(probing.under, ERROR_STATE.get(), call))}()"
+            self.actions.append(Action(code, code, (), ()))
+
+    # What follows is how the frontend consults its listener.
+
+    def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        self.has_begun = True
+        if not self.is_large and _elements(name, args, kwargs) >= self._large:
+            self.is_large = True
+            if self.engine is Engine.NUMPY and self.claim():
+                self.engine = Engine.KERNELS
+                self.routines.resume()
+        if self.engine is Engine.NUMPY:
+            return ""
+        return _DISAGREES if name in self.routines.numpys else None
+
+    def aligned(self, function: Callable[..., Any]) -> Any:
+        return self.routines.around(function)
+
+    def pure(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self.evaluate(function, args, kwargs)[0]
+
+    def run(self, compiled: Compiled, captured: Capture) -> list[Any]:
+        if not self._may_act():
+            return _blanks(captured)
+        if compiled.cached.backend != "numpy" or self.routines.prefers_ours:
+            self.folded(captured)
+        else:  # what was pending when the call gave up: NumPy's routines, in an order of ours
+            self.routines.is_exact &= not inexact_operations(captured.nodes)
+        return super().run(compiled, captured)
+
+    def folded(self, captured: Capture) -> None:
+        self.routines.note(inexact_operations(captured.nodes))

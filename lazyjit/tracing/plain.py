@@ -1,0 +1,37 @@
+"""The copy of a block that runs once a trace has given up: plain Python, on real values.
+
+Its one hook, on calls and powers, lets a ufunc keep the routine that kernels have used for it.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from typing import Any
+
+from lazyjit.tracing.expressions import HOOKS, hook, replaced, variable
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_UNCONCERNED = frozenset(vars(builtins)) - {"pow"}
+
+
+def plain_copy(nodes: list[Any]) -> list[Any]:
+    """The statements or expressions, less the function's `global` and `nonlocal` declarations."""
+    return [_copy(node) for node in nodes]
+
+
+def _copy(node: Any) -> Any:
+    if isinstance(node, list):
+        return plain_copy(node)
+    if not isinstance(node, ast.AST) or isinstance(node, _SCOPES):
+        return node
+    new = replaced(node, **{name: _copy(old) for name, old in ast.iter_fields(node)})
+    match new:
+        case ast.Global() | ast.Nonlocal():
+            return ast.copy_location(ast.Pass(), node)
+        case ast.Call(func) if getattr(func, "id", None) not in _UNCONCERNED:
+            return replaced(new, func=hook(func, "same", func))
+        case ast.BinOp(left, ast.Pow(), right) if getattr(right, "value", None) != 2:
+            power = hook(node, "same", ast.Attribute(variable(HOOKS), "pow", ast.Load()))
+            return ast.copy_location(ast.Call(power, [left, right], []), node)
+    return new
