@@ -16,6 +16,7 @@ _BREAKS = _BRANCH | {
     r"cannot be traced": "nothing fuses across it; call it before or after the traced "
     "function if you can",
     r"size limit": "trace the body of the long loop, and loop outside it",
+    r"too much memory": "nothing is needed: it keeps the loop's memory near NumPy's",
     r"enclosing try": "move the indexing out of the try or with block",
     r"overlap": "pass one array and slice it inside the function",
     r"length|mask": "np.where(mask, a, b) and reductions with where=mask keep the shape known",

@@ -104,6 +104,7 @@ class Selection(LazyArray):
         self._origin = values, mask
         self._kin = Kin()
         self._real = None
+        mask._storage.recorder.ledger.select(self)
 
     @property
     def dtype(self) -> DType:

@@ -93,6 +93,7 @@ class Callee(Enum):
     NOTHING = auto()  # the result is there already
     HELPER = auto()
     FOREIGN = auto()
+    DRAW = auto()  # foreign, but it sees no array, and nobody else has its result
 
 
 Prepared = tuple[Callee, Callable[[], Any]]
@@ -112,10 +113,12 @@ def prepare(
         hooks.recorder.settle()
         hooks.tape.forbid(f"{function.__name__}() draws random numbers", attributes.DRAW_OUTSIDE)
         values = [function, *plain(hooks, [*args, *kwargs.values()])]
+        callee = Callee.DRAW
     else:
+        callee = Callee.FOREIGN
         values = list(hooks.hand_over([function, *args, *kwargs.values()], reason))
     named = dict(zip(kwargs, values[len(args) + 1 :], strict=True))
-    return Callee.FOREIGN, partial(hooks.same(values[0]), *values[1 : len(args) + 1], **named)
+    return callee, partial(hooks.same(values[0]), *values[1 : len(args) + 1], **named)
 
 
 def _draws_numbers(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> bool:

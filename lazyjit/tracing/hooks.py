@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import events
-from lazyjit.frontend import LazyArray, sites
+from lazyjit.frontend import LazyArray, boundary, sites
 from lazyjit.tracing import attributes, calls, containers, helpers, operators, values
 from lazyjit.tracing.attempt import Restart
 from lazyjit.tracing.calls import Callee
@@ -53,7 +53,7 @@ class Hooks(Session):
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee:
         callee, self.prepared = calls.prepare(self, function, args, kwargs)
-        if events.listeners and callee is Callee.FOREIGN and not self.is_over:
+        if events.listeners and callee in (Callee.FOREIGN, Callee.DRAW) and not self.is_over:
             self._timed = sites.site_of(name_of(function)), perf_counter_ns()
         return callee
 
@@ -69,6 +69,9 @@ class Hooks(Session):
         elif self._timed:  # timed from here, since a frame in between would be seen
             (site, start), self._timed = self._timed, None
             events.emit(events.ForeignCall(site, start, perf_counter_ns()))
+        if callee is Callee.DRAW:
+            proxy = boundary.take_over(value)
+            return self.arrive(value) if proxy is value else proxy
         return self.returned(value) if callee is Callee.FOREIGN else value
 
     def invoke(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -275,6 +275,8 @@ class Session:
             self.give_up(why)
         elif self.effort.has_filled_a_graph():
             self.recorder.relieve()
+        else:
+            self.recorder.between_turns()
         return True
 
     def give_up(self, why: Obstacle) -> None:
