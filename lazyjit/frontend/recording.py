@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 # A graph is flushed once it holds this many values and writes: a time loop of a thousand steps
 # fits, and planning still takes seconds at most.
 MOST_PENDING = 20_000
-MOST_SNAPSHOT_BYTES = 256 << 20
 _TOO_MUCH_HELD = "pending work held too much memory"
 
 
@@ -96,7 +95,6 @@ class Recorder:
         self.elements = 0
         self.failures = 0  # errors that came from a sync or from NumPy, and not from a rule
         self.ledger = Ledger()
-        self.snapshot_bytes = 0
         self.pending: list[ref[Storage]] = []
         self.checks: list[Check] = []
         self.checked: set[Hashable] = set()  # what the pending checks test, lest one be repeated
@@ -234,7 +232,6 @@ class Recorder:
                 self.pending = [ref(s) for s in self.live()]
                 self._written = [s for s in self._written if s.node is not s.data]
                 self.ledger.synced(flush=flush)
-                self.snapshot_bytes = 0
 
     def fetch(self, storage: Storage, reason: str) -> None:
         """Put one storage in memory for Python to read. Under hooks, other writes can wait."""
