@@ -13,6 +13,7 @@ SUITES: dict[str, Callable[[Settings], Report]] = {
     "loops": speed.loop_workloads,
     "scalars": calls.changing_scalars,
     "memory": memory.peaks,
+    "turns": memory.growth,
     "start": start.second_process,
     "units": batches.unit_against_loop,
 }
