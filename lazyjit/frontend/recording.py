@@ -61,9 +61,6 @@ class Listener:
         """Hooked code gave an operation a plain array, which is about to be adopted."""
         return array
 
-    def review(self) -> None:
-        """Called every so many operations, before one is recorded. It may make them eager."""
-
     def ran(self, compiled: runtime.Compiled, captured: Capture, results: list[Any]) -> None:
         """A graph ran."""
 

@@ -104,7 +104,7 @@ def test_a_temporary_is_stored_if_it_reads_what_is_written_in_the_callers_memory
 
 
 def test_the_range_of_labels_is_read_again_only_after_a_write():
-    @lazyjit.trace
+    @lazyjit.trace(strict=True)
     def count(labels):
         first, again = np.bincount(labels), np.bincount(labels)
         labels += 2
@@ -116,7 +116,7 @@ def test_the_range_of_labels_is_read_again_only_after_a_write():
 
 
 def test_reading_an_offset_from_a_table_leaves_writes_pending():
-    @lazyjit.trace
+    @lazyjit.trace(strict=True)
     def stream(field, offsets):
         for row, offset in enumerate(offsets):
             field[row] = np.roll(field[row], offset)
