@@ -70,6 +70,10 @@ class Listener:
     def constant(self, array: np.ndarray) -> None:
         """The array depends on no input, and is never written."""
 
+    def relies_on(self, test: Callable[[Any], bool], array: np.ndarray) -> bool:
+        """Whether what is recorded may depend on a test that the array's contents pass now."""
+        return True
+
     def unrepeatable(self, reason: str, site: Site | None) -> None:
         """Something other than a graph read or wrote array data."""
 
