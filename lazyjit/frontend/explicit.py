@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lazyjit.frontend import boundary, forms
+from lazyjit.frontend import boundary, forms, values
+from lazyjit.frontend.loans import Borrower
 from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.recording import current
 from lazyjit.ir import builder
@@ -17,18 +18,27 @@ from lazyjit.ir.nodes import Node
 def lazy(array: ArrayLike) -> NDArray[Any]:
     """An array that records NumPy's operations, and computes them when a value is needed.
 
-    It shares `array`'s memory: its writes arrive there at the next sync, and until then
-    `array` must not be written under its own name. `np.asarray` gives a real array back.
+    It has the contents that `array` has now, and a write to it reaches `array` at once.
+    `np.asarray` gives a real array back, which shares `array`'s memory.
     An array that cannot be compiled, such as one of strings, is returned as it is.
     """
-    array = boundary.adopt(array)  # it may be a device array
+    if current.recorder is current.outermost and not isinstance(current.recorder, Borrower):
+        current.recorder = current.outermost = Borrower()
+    if not isinstance(array, np.ndarray):
+        array = boundary.adopt(array)  # it may be a device array
     if not isinstance(array, np.ndarray):
         converted = np.asarray(array)
         if converted.dtype == object:
             raise TypeError(f"lazy() takes an array of numbers, not {type(array).__name__}")
         array = converted
-    proxy: NDArray[Any] = boundary.adopt(array)
-    return proxy
+    if isinstance(array, Lazy) or not isinstance(current.recorder, Borrower):
+        proxy: Any = boundary.adopt(array)
+    else:  # through a view, so that each call has a snapshot of its own
+        proxy = boundary.adopt(array.view())
+        if not isinstance(proxy, Lazy):
+            return array
+        values.contents(proxy)
+    return cast("NDArray[Any]", proxy)
 
 
 def sync(*arrays: ArrayLike) -> None:
@@ -39,7 +49,9 @@ def sync(*arrays: ArrayLike) -> None:
     wanted = [array._storage for array in arrays if isinstance(array, Lazy)]
     for recorder in {current.recorder, *(storage.recorder for storage in wanted)}:
         own = [s for s in wanted if s.recorder is recorder] if arrays else recorder.live()
-        recorder.sync(own, "lazyjit.sync() was called", flush=True)
+        recorder.sync([s for s in own if not s.loan], "lazyjit.sync() was called", flush=True)
+        if isinstance(recorder, Borrower):
+            recorder.follow_originals()
 
 
 def pending_node(value: Any) -> Node:

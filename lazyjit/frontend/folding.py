@@ -38,10 +38,20 @@ def _is_constant(root: Node, recorder: Recorder) -> bool:
     return False
 
 
+def _lent(value: Lazy, snapshot: Node) -> Any:
+    order = value._form.order
+    read = forms.reader(value._form, value.shape, order)
+    graph, _, arrays, scalars = capture([Output(read(snapshot) if read else snapshot)])
+    *_, last = evaluate(graph, arrays, scalars)
+    return last.transpose(forms.inverse(order))
+
+
 def folded(value: Lazy) -> Any:
-    """The real value, to be read only, if it is such a constant. Otherwise None."""
+    """The real value, to be read only, if it is such a constant or a snapshot. Otherwise None."""
     storage, form = value._storage, value._form
     recorder, node = storage.recorder, storage.node
+    if storage.loan and not recorder.devices:
+        return _lent(value, storage.loan(storage))
     if not form.c_contiguous or recorder.checks or not _is_constant(node, recorder):
         return None
     read = forms.reader(form, form.shape, forms.c_order(value.ndim))

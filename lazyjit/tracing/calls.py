@@ -8,7 +8,7 @@ from abc import ABCMeta
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
-from operator import methodcaller
+from operator import is_, methodcaller
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -285,6 +285,11 @@ def _numpy(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> An
         return MISSING
     result = frontend.call(function, *given)
     hooks.effort.scalars += type(result) is LazyScalar
+    if type(result) is list and type(args[0] if args else None) is list:
+        # A fallback rebuilds a list of lazy values, which NumPy may just have given back.
+        first = given[0][0]
+        if result and len(result) == len(first) and all(map(is_, result, first)):
+            return args[0]
     return containers.original(result, given[0], args)
 
 

@@ -13,12 +13,12 @@ import numpy as np
 from lazyjit import frontend
 from lazyjit.frontend import LazyArray, LazyScalar
 from lazyjit.frontend.methods import Flags
-from lazyjit.frontend.table import leaves
 from lazyjit.tracing.session import Session, Store
 from lazyjit.tracing.symbols import Conversion, Symbol
 from lazyjit.tracing.tape import BODY, MOST_STEPS
 from lazyjit.tracing.values import (
     ATOMS,
+    CONTAINERS,
     LAZY,
     MISSING,
     Stream,
@@ -195,10 +195,17 @@ def _legacy_printing() -> Any:
     return np.get_printoptions()["legacy"]
 
 
+def _holds_numpy_scalar(value: Any) -> bool:
+    kind = type(value)
+    if kind in CONTAINERS:
+        return any(map(_holds_numpy_scalar, value.values() if kind is dict else value))
+    return issubclass(kind, np.generic) or kind is LazyScalar
+
+
 def require_print_options(session: Session, values: Any) -> None:
     """The text of a NumPy scalar depends on which version's printing is asked for."""
     tape = session.tape
-    if tape.replayable and any(issubclass(type(leaf), np.generic) for leaf in leaves(values)):
+    if tape.replayable and _holds_numpy_scalar(values):
         test = f"{tape.literal(_legacy_printing)}() == {tape.literal(_legacy_printing())}"
         tape.require_that(test, BODY, "formats a NumPy scalar under other print options")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 
@@ -73,7 +74,7 @@ class Session:
         self._adopted: dict[int, Any] = {}  # overlaps are found among the proxies that are alive
         self._arrays: list[int] = []  # the ids of the arrays and proxies among the origins
         self._has_shown = False  # whether a waiting store holds something that can change
-        self._lent: list[Any] = []  # the arrays of the latest hand-over
+        self._lent: list[ref[Any]] = []  # the lazy values of the latest hand-over
 
     def origin(self, value: Any) -> Variable | None:
         """How a replay gets hold of an outside object."""
@@ -213,14 +214,15 @@ class Session:
         self.tape.forbid(reason, _FOREIGN_REMEDY)
         escape = self.compute(values, reason)
         reals = self.commit(escape, values)
-        self._lent = [escape.real(lazy) for lazy in escape.lazies]
+        self._lent = list(map(ref, escape.lazies))
         return reals
 
     def returned(self, value: Any) -> Any:
         """Take in what foreign code gave. It may have changed an array's shape or flags."""
         while self._lent:
-            if type(array := self._lent.pop()) is np.ndarray:
-                frontend.adopt(array)
+            lazy = self._lent.pop()()
+            if lazy is not None and type(lazy._real) is np.ndarray:
+                frontend.adopt(lazy._real)
         return self.arrive(value)
 
     def _are_real(self, values: Sequence[Any]) -> bool:

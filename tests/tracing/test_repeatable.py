@@ -1,0 +1,241 @@
+"""Equal calls give equal bits, whatever came between them."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import lazyjit
+from lazyjit.tracing import dispatch, effort, kinds
+from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, repeat
+
+COUNT = 0
+
+
+def halves(size):
+    """NumPy's sum of these along the rows stops at 2048, and the kernels' does not."""
+    return np.ones((size, 2), np.float16)
+
+
+def total(x):
+    return x.sum(axis=0)[0]
+
+
+def after_a_branch(x):
+    return total(x) if x.max() > 0 else None
+
+
+def before_a_branch(x):
+    result = total(x)
+    return result if result > 0 else None
+
+
+def after_a_draw(x):
+    return np.random.default_rng(0).random() * total(x)
+
+
+def before_a_loop(x):
+    result = total(x)
+    for i in range(600):
+        result = max(result, x[i, 0])
+    return result
+
+
+def before_a_loop_with_no_obstacle(x):
+    result = total(x)
+    for i in range(600):
+        result = result * x[i, 0]
+    return result
+
+
+def with_a_check_and_a_store(x, state=SimpleNamespace(rows=np.arange(3000))):  # noqa: B008
+    state.last = total(x[state.rows])
+    return state.last
+
+
+def returning_a_closure(x):
+    result = total(x)
+    return lambda: result
+
+
+inner = lazyjit.trace(total)
+
+
+def calling_a_traced_function(x):
+    print(end="")
+    return inner(x)
+
+
+@pytest.mark.parametrize("size", [3000, 5000])
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(total, after_a_branch, before_a_branch, after_a_draw, before_a_loop),
+        *(before_a_loop_with_no_obstacle, with_a_check_and_a_store, returning_a_closure),
+        calling_a_traced_function,
+    ],
+)
+def test_every_call_gives_the_bits_of_the_first(function, size, monkeypatch):
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 3)
+    traced = lazyjit.trace(function)
+    results = [traced(halves(size)) for _ in range(20)]
+    assert len({result() if callable(result) else result for result in results}) == 1
+
+
+def test_the_two_engines_differ_on_these_inputs():
+    assert (total(halves(3000)), lazyjit.trace(total)(halves(3000))) == (2048, 3000)
+
+
+@pytest.mark.parametrize("function", [after_a_branch, before_a_branch, after_a_draw, before_a_loop])
+def test_a_small_call_with_no_replay_is_numpys_from_the_first_and_traced_once(function):
+    traced = lazyjit.trace(function)
+    with lazyjit.metrics.scope() as counted:
+        assert repeat(traced, halves(3000)) == [function(halves(3000))] * 4
+    assert (counted["EagerCall"], counted["KernelLaunch"], traced.cache_info().misses) == (4, 0, 1)
+
+
+def test_a_large_operation_after_an_obstacle_runs_kernels():
+    with lazyjit.metrics.scope() as counted:
+        repeat(lazyjit.trace(after_a_draw), halves(5000))
+    assert (counted["Trace"], counted["Sync"]) == (4, 4)
+
+
+def test_calls_that_had_kernels_keep_them_when_their_neighbours_go_to_numpy():
+    traced, sizes = lazyjit.trace(total), range(3000, 3100, 2)
+    first = [traced(halves(size)) for size in sizes]
+    assert first == [*sizes[:32], *[2048] * 18]
+    lazyjit.runtime.clear()
+    assert [traced(halves(size)) for size in reversed(sizes)] == first[::-1]
+
+
+def test_calls_that_differ_in_a_pinned_number_keep_their_engines():
+    traced, x = lazyjit.trace(lambda x, skip: total(x[skip:])), halves(3200)
+    first = [traced(x, skip) for skip in range(0, 100, 2)]
+    assert (first[0], first[-1]) == (3200, 2048)
+    lazyjit.runtime.clear()
+    assert [traced(x, skip) for skip in range(0, 100, 2)] == first
+
+
+def test_no_kind_goes_to_numpy_once_promises_can_no_longer_be_kept(monkeypatch):
+    monkeypatch.setattr(kinds, "_MOST_PROMISES", 4)
+    traced, sizes = lazyjit.trace(total), range(3000, 3100, 2)
+    assert [traced(halves(size)) for size in sizes] == list(sizes)
+
+
+@pytest.mark.parametrize("sizes", [(4000, 5000), (5000, 4000)])
+def test_sizes_on_both_sides_of_the_threshold_keep_their_engines(sizes):
+    traced = lazyjit.trace(after_a_branch)
+    first = [traced(halves(size)) for size in sizes]
+    assert [traced(halves(size)) for size in sizes * 3] == first * 3
+
+
+def test_a_later_replay_does_not_take_over_calls_that_numpy_has_run(monkeypatch):
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 2)
+    monkeypatch.setattr(kinds, "_MOST_FLAGS", 0)
+
+    @lazyjit.trace
+    def f(x, k):
+        if k == 2:
+            print(end="")
+        return total(x) * np.float16(k > 0)
+
+    x = halves(3000)
+    assert [f(x, k) for k in (2, 1, 5000, 5000, 5000, 5000, 1)] == [2048, 2048, *[3000] * 4, 2048]
+
+
+def test_a_first_call_that_sets_things_up_gives_the_bits_of_the_rest():
+    state = SimpleNamespace(scale=None)
+
+    @lazyjit.trace
+    def f(x):
+        if state.scale is None:
+            state.scale = 1
+            print(end="")
+        return total(x) * state.scale
+
+    assert len(set(repeat(f, halves(3000)))) == 1
+
+
+def test_a_call_under_way_obeys_a_kind_that_another_thread_adds():
+    has_begun, may_finish = threading.Event(), threading.Event()
+
+    @lazyjit.trace
+    def f(size):
+        if size[0] > 100:
+            has_begun.set()
+            may_finish.wait(10)
+        return total(np.ones((int(size[0]), 2), np.float16))
+
+    with ThreadPoolExecutor(1) as pool:
+        under_way = pool.submit(f, np.array([5000]))
+        has_begun.wait(10)
+        f(np.array([10]))
+        may_finish.set()
+        assert under_way.result() == f(np.array([5000])) == 2048
+
+
+def test_an_error_does_not_keep_a_small_function_from_numpy():
+    @lazyjit.trace
+    def f(x, k):
+        x = x * (1 / k)
+        return after_a_branch(x)
+
+    assert attempt(f, halves(10), 0) == "raised ZeroDivisionError"
+    repeat(f, halves(10), 1)
+    assert f.cache_info().misses == 2
+
+
+@like_plain(EagerCall=4)
+def test_starting_again_repeats_no_effect(jit):
+    global COUNT
+    COUNT, calls, log, state = 0, 0, [], SimpleNamespace(steps=0)
+
+    @jit
+    def f(x, rows):
+        global COUNT  # noqa: PLW0603
+        nonlocal calls
+        COUNT += 1
+        calls += 1
+        state.steps += 1
+        log.append("before")
+        x[rows] += 1
+        x += 1
+        try:
+            with np.errstate(all="ignore"):
+                is_positive = bool(x.sum() > 0)
+        except BaseException:
+            log.append("caught")
+        finally:
+            COUNT += 10
+            log.append("finally")
+        return is_positive, np.geterr()
+
+    x = data(5)
+    return repeat(f, x, np.array([0, 2])), x, COUNT, calls, log, state.steps
+
+
+@like_plain(backend="cpu", Trace=1, Replay=3)
+def test_a_small_call_with_several_graphs_makes_its_writes_once(jit):
+    @jit
+    def f(x, rows):
+        x += 1
+        x[rows] *= 2
+        x -= x[rows].max()
+        return x * 1
+
+    x = data(5)
+    return repeat(f, x, np.array([0, 2])), x
+
+
+def test_a_large_call_that_gives_up_after_exact_work_goes_to_numpy(monkeypatch):
+    monkeypatch.setattr(effort, "_MOST_SCALAR_OPERATIONS", 20)
+
+    def f(x):
+        y = x * 2
+        return [v for v in y[:300] if v > 50]
+
+    traced = lazyjit.trace(f, backend="numpy")
+    assert_same(repeat(traced, data(N)), repeat(f, data(N)))
+    assert traced.cache_info().misses == 1
