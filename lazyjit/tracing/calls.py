@@ -16,6 +16,7 @@ import numpy as np
 
 from lazyjit import frontend, settings
 from lazyjit.frontend import LazyScalar
+from lazyjit.frontend.ledger import Ledger
 from lazyjit.frontend.table import leaves
 from lazyjit.tracing import attributes, containers, helpers, standins
 from lazyjit.tracing.attempt import Engine
@@ -117,8 +118,17 @@ def prepare(
     else:
         callee = Callee.FOREIGN
         values = list(hooks.hand_over([function, *args, *kwargs.values()], reason))
+        if _may_resize(values[0]):  # NumPy refuses an array to which there is a weak reference
+            hooks.recorder.ledger = Ledger()
     named = dict(zip(kwargs, values[len(args) + 1 :], strict=True))
     return callee, partial(hooks.same(values[0]), *values[1 : len(args) + 1], **named)
+
+
+def _may_resize(function: Any) -> bool:
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) is FunctionType:
+        return "resize" in function.__code__.co_names
+    return type(function) is BuiltinFunctionType and function.__name__ == "resize"
 
 
 def _draws_numbers(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> bool:
@@ -297,6 +307,9 @@ def _array_method(hooks: Hooks, method: ArrayMethod, args: Arguments, kwargs: Ke
     array, name = method
     if name == "item" and type(array) is LazyScalar and not args and not kwargs:
         return Conversion(methodcaller("item"), array)
+    if name == "resize" and array._storage.exposed:
+        frontend.note_fallback(name, "it has no compiled form")
+        return MISSING
     given = _given(hooks, args, kwargs, _OPERANDS.get(name, ()))
     if given is None:
         frontend.note_fallback(name, "an argument is not plain data")

@@ -229,7 +229,9 @@ def in_a_helper(x, state):
 def unchecked(x, state):
     y = x * 2
     y.resize(5, refcheck=False)
-    return y
+    z = np.unique(x + np.arange(N))
+    z.resize(7, refcheck=False)
+    return y, z
 
 
 @pytest.mark.parametrize(
