@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from operator import itemgetter, methodcaller
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from lazyjit.frontend import folding, forms, sites
 from lazyjit.frontend.forms import Form, Unsupported
+from lazyjit.frontend.muting import unless_it_warns
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar
 from lazyjit.frontend.recording import Recorder, current
 from lazyjit.frontend.storage import Storage
@@ -18,29 +21,41 @@ from lazyjit.ir.scalar import DType
 
 ARRAY_TYPES = (np.ndarray, np.memmap)
 DTYPES = frozenset(casts.DTYPES)
+_DTYPE_CLASSES = frozenset(map(type, DTYPES))
 _SCALAR_OF = itemgetter(())
+
+
+def is_supported(dtype: DType) -> bool:
+    """Caches go by equality, so a dtype that only equals one of ours, as `longlong` may, is not."""
+    return type(dtype) in _DTYPE_CLASSES and dtype.isnative and dtype.metadata is None
+
+
+def is_same_dtype(found: DType, known: DType) -> bool:
+    return found == known and is_supported(found)
 
 
 def supported(dtype: Any) -> DType:
     """The dtype, if kernels handle it."""
     if isinstance(dtype, LazyArray):  # `np.dtype` would take its `dtype` attribute
         raise TypeError("an array is not a dtype")
-    checked: DType = np.dtype(dtype)
-    if checked not in DTYPES or checked.metadata:
-        raise Unsupported(f"dtype {checked} is not supported")
+    checked: DType = unless_it_warns(np.dtype, dtype) if type(dtype) is str else np.dtype(dtype)
+    if not is_supported(checked):
+        alias = f" as {checked.type.__name__}, or with metadata," if checked in DTYPES else ""
+        raise Unsupported(f"dtype {checked}{alias} is not supported")
     return checked
 
 
 def _form_of(array: Any) -> Form | None:
     """The form of a real array, if kernels can use its memory."""
-    if type(array) not in ARRAY_TYPES or array.dtype not in DTYPES or array.dtype.metadata:
+    if type(array) not in ARRAY_TYPES or not is_supported(array.dtype):
         return None
     itemsize = array.itemsize
     if array.ndim > forms.MOST_AXES:
         return None
     if any(stride % itemsize for stride in array.strides):
         return None
-    return forms.of_memory(array.dtype, array.shape, array.strides, forms.is_writeable(array))
+    access = forms.is_writeable(array), forms.warns_on_write(array)
+    return forms.of_memory(array.dtype, array.shape, array.strides, *access)
 
 
 def adopt(value: Any) -> Any:
@@ -119,12 +134,39 @@ def take_over(array: Any) -> Any:
 
 
 def constant(array: np.ndarray) -> Lazy:
-    """A lazy array for one that was just made from constants."""
+    """A lazy array for one that was just made from constants. A view stays a view."""
     supported(array.dtype)
-    array = array if array.base is None else array.copy(order="K")
-    current.recorder.constants[id(array)] = array
-    current.recorder.listener.constant(array)
-    return private(array)
+    base: Any = array.base
+    if base is None and array.flags.writeable:
+        current.recorder.constants[id(array)] = array
+        current.recorder.listener.constant(array)
+        return private(array)
+    is_plain = type(base) is np.ndarray and base.dtype == array.dtype and base.flags.owndata
+    if not (is_plain and array.size and base.flags.forc and _form_of(array)):
+        whole = constant(array.copy(order="K"))
+        form = replace(whole._form, writeable=array.flags.writeable)
+        viewer = read_only_copy if base is None else partial(_viewed_as, form)
+        return LazyArray(whole._storage, form, (whole, viewer))
+    whole = constant(base.copy(order="K"))
+    offset = (array.ctypes.data - base.ctypes.data) // array.itemsize
+    steps = tuple(stride // array.itemsize for stride in array.strides)
+    layout = array.strides, whole._form.extent, steps, offset, array.flags.writeable, "", False
+    form = forms.make(array.dtype, array.shape, *layout)
+    return LazyArray(whole._storage, form, (whole, partial(_viewed_as, form)))
+
+
+def _viewed_as(form: Form, base: np.ndarray) -> np.ndarray:
+    memory = base.ravel("K")
+    view = np.ndarray(form.shape, form.dtype, memory, form.offset * base.itemsize, form.strides)
+    view.flags.writeable = form.writeable
+    return view
+
+
+def read_only_copy(array: np.ndarray) -> np.ndarray:
+    """It passes for a view that owns its data, if nothing else can write to the array."""
+    copy = array.copy("K")
+    copy.flags.writeable = False
+    return copy
 
 
 def snapshot(array: np.ndarray) -> Lazy:
@@ -134,6 +176,15 @@ def snapshot(array: np.ndarray) -> Lazy:
     recorder.commit_writes_to(array)
     recorder.listener.unrepeatable("a plain array had to be copied", builder.recording.site)
     return private(np.array(array, order="K"))
+
+
+def derivation(value: Lazy) -> tuple[Lazy, list[Callable[[Any], Any]]]:
+    """The whole array under a view, and the functions that lead from it to the view."""
+    functions, whole = [], value._origin or value
+    while type(whole) is tuple:
+        whole, function = whole
+        functions.append(function)
+    return whole, functions[::-1]
 
 
 def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
@@ -147,12 +198,9 @@ def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
     if type(value) is LazyScalar:
         value._real = recorder.derive(_SCALAR_OF, storage.base)
         return value._real
-    functions, whole = [], value._origin or value
-    while type(whole) is tuple:
-        whole, function = whole
-        functions.append(function)
+    whole, functions = derivation(value)
     real = storage.base
-    for function in reversed(functions):
+    for function in functions:
         real = recorder.derive(function, real)
     if functions and real is storage.base:
         real = recorder.derive(methodcaller("view"), real)

@@ -3,109 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
-from math import prod
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import boundary, values
-from lazyjit.frontend.proxies import Lazy
+from lazyjit.frontend import boundary, ranges, values
+from lazyjit.frontend.forms import Unsupported, Unusual
+from lazyjit.frontend.muting import unless_it_warns
+from lazyjit.frontend.proxies import Lazy, pinned
+from lazyjit.frontend.ranges import Bounds
+from lazyjit.frontend.ranges import limits as limits
 from lazyjit.frontend.recording import current
-from lazyjit.ir import builder, nodes, reducers
+from lazyjit.frontend.sites import site_of
+from lazyjit.ir import builder, reducers
 from lazyjit.ir.formula import Formula
-from lazyjit.ir.nodes import Node
-from lazyjit.ir.scalar import DType, Scalar, where
+from lazyjit.ir.nodes import Site
+from lazyjit.ir.scalar import Scalar, where
+from lazyjit.lines import caller_at
 
-Bounds = tuple[int, int]
-
-DEEPEST_PROOF = 8  # index arithmetic is seldom nested deeper, and each level doubles the work
-MOST_INSPECTED = 4096  # elements of a constant whose range is worth looking at
 _INDEX, _UNSIGNED = builder.INDEX, np.dtype(np.uint64)
-
-
-def _corners(operation: Callable[[int, int], int]) -> Callable[[Bounds, Bounds], Bounds]:
-    def combine(a: Bounds, b: Bounds) -> Bounds:
-        results = [operation(x, y) for x in a for y in b]
-        return min(results), max(results)
-
-    return combine
-
-
-def _bits_of_both(a: Bounds, b: Bounds) -> Bounds | None:
-    return (0, (1 << max(a + b).bit_length()) - 1) if min(a + b) >= 0 else None
-
-
-_BOUNDS_OF: dict[str, Callable[..., Bounds | None]] = {
-    "add": _corners(int.__add__),
-    "subtract": _corners(int.__sub__),
-    "multiply": _corners(int.__mul__),
-    "minimum": _corners(min),
-    "maximum": _corners(max),
-    "clip": lambda x, low, high: _corners(min)(_corners(max)(x, low), high),
-    "where": lambda _, a, b: (min(a + b), max(a + b)),
-    "astype": lambda x: x,
-    "remainder": lambda _, n: (0, n[1] - 1) if n[0] > 0 else None,
-    "floor_divide": lambda x, n: _corners(int.__floordiv__)(x, n) if n[0] > 0 else None,
-    "right_shift": lambda x, n: _corners(int.__rshift__)(x, n) if n[0] >= 0 else None,
-    "left_shift": lambda x, n: _corners(int.__lshift__)(x, n) if 0 <= n[0] <= n[1] < 64 else None,
-    "bitwise_or": _bits_of_both,
-    "bitwise_xor": _bits_of_both,
-    "bitwise_and": lambda _, mask: (0, mask[1]) if mask[0] >= 0 else None,
-}
-
-
-@cache
-def limits(dtype: DType) -> Bounds:
-    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
 def bounds(value: Lazy) -> Bounds:
     """The least and greatest that an integer or bool array can hold, whatever the inputs are."""
-    node = values.node_of(value) if value._form.part else values.contents(value)
-    return _bounds(node, DEEPEST_PROOF)
-
-
-def _bounds(node: Node, depth: int) -> Bounds:
-    if node.dtype.kind == "b":
-        return 0, 1
-    least, greatest = limits(node.dtype)
-    found = _derived_bounds(node, depth - 1) if depth else None
-    fits = found is not None and least <= found[0] and found[1] <= greatest
-    return found if found and fits else (least, greatest)
-
-
-def _derived_bounds(node: Node, depth: int) -> Bounds | None:
-    recorder = current.recorder
-    match node.op:
-        case nodes.Const(bits):
-            return (int(np.frombuffer(bits, node.dtype)[0]),) * 2
-        case nodes.Param() if node not in recorder.listener.symbols:
-            return (int(node.value),) * 2
-        case nodes.Data() if id(node.value) in recorder.constants:
-            small = 0 < node.value.size <= MOST_INSPECTED
-            return (int(node.value.min()), int(node.value.max())) if small else None
-        case nodes.Iota():
-            return 0, node.shape[0] - 1
-        case nodes.View() | nodes.Reshape() | nodes.Gather():
-            return _bounds(node.operands[0], depth + isinstance(node.op, nodes.View))
-        case nodes.Reduce(reducer, which=1) if reducer.name in ("argmin", "argmax"):
-            return _bounds(node.operands[1], depth)
-        case nodes.Reduce(reducer, axes) if reducer.ufunc is np.add:
-            count = prod(node.operands[0].shape[axis] for axis in axes)
-            return _BOUNDS_OF["multiply"](_bounds(node.operands[0], depth), (count, count))
-        case nodes.Concat() if len(node.operands) <= DEEPEST_PROOF:
-            ends = [end for part in node.operands for end in _bounds(part, depth // 2)]
-            return min(ends), max(ends)
-        case nodes.Call("argsort" | "argpartition" | "lexsort"):
-            return 0, max(node.shape) - 1
-        case nodes.Map(formula) if all(operand.dtype.kind in "biu" for operand in node.operands):
-            # A formula that is specialised on its right operand is named as `remainder(8)`.
-            name, _, literal = formula.name.rstrip(")").partition("(")
-            if name in _BOUNDS_OF:
-                known = [(int(literal),) * 2] if literal else []
-                return _BOUNDS_OF[name](*(_bounds(x, depth) for x in node.operands), *known)
-    return None
+    return ranges.of_node(values.node_of(value) if value._form.part else values.contents(value))
 
 
 def extremes(value: Any, mask: Any = None) -> Bounds:
@@ -143,11 +65,32 @@ def require_not_negative(value: Any, message: str) -> None:
         require(value >= 0, ValueError, message)
 
 
+def vet_tolerances(rtol: Any, atol: Any) -> None:
+    """NumPy warns of a tolerance that is not finite, though only when it checks invalid values."""
+    known = {"rtol": rtol, "atol": atol}
+    unknown = [name for name, value in known.items() if isinstance(value, Lazy)]
+    if not unknown:
+        unless_it_warns(np.isclose, 0.0, 0.0, pinned(rtol), pinned(atol))
+    elif (mode := np.geterr()["invalid"]) != "ignore":
+        if len(unknown) > 1:
+            raise Unsupported("both tolerances are computed")
+        tolerance = known.pop(unknown[0])
+        fixed = {name: pinned(value) for name, value in known.items()}
+        judge = partial(_judge_tolerance, site_of("isclose"), mode, fixed, unknown[0])
+        current.recorder.check(values.node_of(tolerance), judge)
+
+
+def _judge_tolerance(site: Site, mode: Any, fixed: dict[str, Any], name: str, value: Any) -> None:
+    if not all(np.isfinite(x).all() for x in (value, *fixed.values())):
+        with np.errstate(all="ignore", invalid=mode):
+            caller_at(site)(np.isclose, 0.0, 0.0, **fixed, **{name: value})
+
+
 def confined(index: Any, length: int, mode: Any, message: str) -> Any:
     """Integers from 0 to under `length`, made so or checked as a `mode=` argument asks."""
     index = values.cast(index, _INDEX)
     if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f"mode={mode!r} is not understood")
+        raise Unusual(f"mode={mode!r} is not supported")
     low, high = bounds(index)
     if low >= 0 and high < length:
         return index

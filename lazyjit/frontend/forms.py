@@ -25,11 +25,16 @@ T = TypeVar("T")
 CACHED_FORMS = 4096  # far more distinct shapes and views than a program's loop body holds
 MOST_AXES = 32  # NumPy allows 64, but its helpers for broadcasting do not
 WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, a bit of `flags.num`
+WARNS_ON_WRITE = 0x8000_0000  # another, which marks what `broadcast_arrays` has stretched
 _NOTHING = np.empty((), np.dtype([]))
 
 
 class Unsupported(Exception):
     """The operation has to run in NumPy. The message tells the user why."""
+
+
+class Unusual(Unsupported):
+    """An argument has a form that the rule does not know, and that NumPy too may refuse."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,7 @@ class Form:
     offset: int
     writeable: bool
     part: str = ""  # "real" or "imag" of a complex storage, or the "bits" of one of another dtype
+    warns_on_write: bool = False
 
     @cached_property
     def size(self) -> int:
@@ -145,14 +151,16 @@ def dense(dtype: DType, extent: Shape, order: Axes | None = None) -> Form:
     strides = tuple(0 if 0 in extent else step * dtype.itemsize for step in steps)
     shape = permute(extent, axes)
     extent = permute(shape, memory_order(shape, [strides]))
-    return make(dtype, shape, strides, extent, steps, 0, True)
+    return make(dtype, shape, strides, extent, steps, 0, True, "", False)
 
 
 @lru_cache(CACHED_FORMS)
-def of_memory(dtype: DType, shape: Shape, strides: tuple[int, ...], writeable: bool) -> Form:
+def of_memory(
+    dtype: DType, shape: Shape, strides: tuple[int, ...], writeable: bool, warns: bool = False
+) -> Form:
     order = memory_order(shape, [strides])
     whole = dense(dtype, permute(shape, order), order)
-    return make(dtype, shape, strides, whole.extent, whole.steps, 0, writeable)
+    return make(dtype, shape, strides, whole.extent, whole.steps, 0, writeable, "", warns)
 
 
 def stretched(strides: Sequence[int], own: Shape, shape: Shape) -> tuple[int, ...]:
@@ -243,14 +251,17 @@ def viewed(form: Form, function: Callable[[Any], Any]) -> Form | None:
         strides, steps = real_view.strides, node_view.strides
         offset = form.offset + _address(node_view) - _address(node)
     writeable = is_writeable(real_view)
-    return make(
-        form.dtype, real_view.shape, strides, form.extent, steps, offset, writeable, form.part
-    )
+    access = writeable, form.part, warns_on_write(real_view) or (writeable and form.warns_on_write)
+    return make(form.dtype, real_view.shape, strides, form.extent, steps, offset, *access)
 
 
 def is_writeable(array: np.ndarray) -> bool:
     """`flags.writeable` and `flags.behaved` give a warning on what `broadcast_arrays` returns."""
     return bool(array.flags.num & WRITEABLE)
+
+
+def warns_on_write(array: np.ndarray) -> bool:
+    return bool(array.flags.num & WARNS_ON_WRITE)
 
 
 def _phantom(form: Form, strides: tuple[int, ...]) -> np.ndarray:

@@ -160,8 +160,12 @@ class Flags:
         return perform("flags", None, operator.attrgetter("flags"), (self._array,))
 
     def __getattr__(self, name: str) -> Any:
-        known = name in ("c_contiguous", "f_contiguous", "writeable")
-        return getattr(self._array._form if known else self._real(), name)
+        form = self._array._form
+        if name in ("c_contiguous", "f_contiguous") or (
+            name == "writeable" and not form.warns_on_write
+        ):
+            return getattr(form, name)
+        return _as_user(name)(getattr, self._real(), name)
 
     def __getitem__(self, key: str) -> Any:
         known = key in ("C_CONTIGUOUS", "F_CONTIGUOUS", "WRITEABLE")

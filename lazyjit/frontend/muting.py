@@ -17,7 +17,7 @@ def call_muted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tu
     Python drops a warning whose module is None, after making that module's registry. Unlike
     `catch_warnings`, this changes nothing for other threads.
     """
-    namespace = {"__name__": None}
+    namespace = {"__name__": None, "__builtins__": __builtins__}  # C code imports through these
     result = FunctionType(_CALL, namespace)(function, args, kwargs)
     return result, "__warningregistry__" in namespace
 

@@ -1,7 +1,7 @@
 """How a rule declines a call, which NumPy then runs.
 
-`Unsupported` says that the call cannot be compiled. Any other refusal says that the arguments are
-invalid, so if NumPy then accepts them, the rule has a bug.
+`Unsupported` says that the call cannot be compiled, and `Unusual` that it may be invalid too. Any
+other exception says that it is invalid, so if NumPy then accepts it, the rule has a bug.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from traceback import format_exception
 from typing import Any, NamedTuple
 
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.forms import Unsupported, Unusual
 
 REFUSALS = (Unsupported, TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 
@@ -26,26 +26,26 @@ class Declined(NamedTuple):
     """What is kept of a rule's exception, whose frames would keep its lazy values alive."""
 
     reason: str
-    blames: bool  # whether it calls the arguments invalid
-    traceback: str = ""
+    maybe_invalid: bool
+    accusation: str  # under audit, the traceback of an exception that calls the arguments invalid
 
 
 def describe(error: Exception) -> Declined:
-    blames = not isinstance(error, Unsupported)
-    frames = "".join(format_exception(error)) if blames and auditing else ""
-    return Declined(str(error) or type(error).__name__, blames, frames)
+    accuses = not isinstance(error, Unsupported)
+    accusation = "".join(format_exception(error)) if accuses and auditing else ""
+    return Declined(str(error), accuses or isinstance(error, Unusual), accusation)
 
 
-def audit(name: str, refusal: Declined) -> None:
-    """NumPy has accepted a call that its rule refused."""
-    if auditing and refusal.blames:
-        raise RuleBug(f"NumPy accepts a call of {name} whose rule raised\n{refusal.traceback}")
+def audit(name: str, declined: Declined) -> None:
+    """NumPy has accepted a call that its rule declined."""
+    if declined.accusation:
+        raise RuleBug(f"NumPy accepts a call of {name} whose rule raised\n{declined.accusation}")
 
 
 def clarified(
     error: Exception, rule: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Exception:
-    """The error, or `Unsupported` if the rule merely has no parameter for an argument."""
+    """The error, or `Unusual` if the rule merely has no parameter for an argument."""
     if not isinstance(error, TypeError):
         return error
     bind = inspect.signature(rule).bind_partial
@@ -57,5 +57,5 @@ def clarified(
         try:
             bind(*positional, **named)
         except TypeError:
-            return Unsupported(f"{subject} not supported")
+            return Unusual(f"{subject} not supported")
     return error

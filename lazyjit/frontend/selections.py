@@ -15,6 +15,7 @@ from weakref import ref
 import numpy as np
 
 from lazyjit.frontend import boundary, values
+from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.proxies import Kin, Lazy, LazyArray, Selection
 from lazyjit.frontend.recording import current
 from lazyjit.frontend.table import fallback, note_fallback
@@ -67,6 +68,14 @@ def length(selection: Selection) -> int:
             boundary.peek(count, _UNKNOWN_LENGTH) if isinstance(count, Lazy) else count
         )
     return kin.length
+
+
+def require_known_order(selection: Selection) -> None:
+    """Before its rows are reduced. With no rows, NumPy gives C order whatever theirs is."""
+    whole, mask = selection._origin
+    axes = [axis for axis in whole._form.order if axis >= mask.ndim and whole.shape[axis] > 1]
+    if axes != sorted(axes) and not length(selection):
+        raise Unsupported("the mask selects nothing")
 
 
 def resolve(selection: Selection) -> None:

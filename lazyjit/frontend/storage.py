@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from lazyjit.frontend.forms import Form
+from lazyjit.frontend.mappings import Span as Span
+from lazyjit.frontend.mappings import located, mapping_of
 from lazyjit.ir.nodes import Node
 
 if TYPE_CHECKING:
     from lazyjit.frontend.recording import Recorder
-
-Span = tuple[int, int]
 
 
 class Storage:
@@ -37,15 +37,28 @@ class Storage:
 
 
 def span(array: Any) -> Span:
-    """The addresses from an array's first byte to just past its last."""
+    """The addresses from an array's first byte to just past its last, under any mapping."""
     if not array.size:
         return 0, 0
-    bounds: Span = byte_bounds(array) if isinstance(array, np.ndarray) else array.bounds
+    if isinstance(array, np.ndarray):
+        return located(array, byte_bounds(array))
+    bounds: Span = array.bounds
     return bounds
 
 
 def overlap(a: Span, b: Span) -> bool:
     return a[0] < b[1] and b[0] < a[1]
+
+
+def are_mapped_apart(written: Iterable[int], *arrays: np.ndarray) -> bool:
+    """Whether none of the arrays at these positions shares a file's bytes with another."""
+    mapped = {k: mapping for k, x in enumerate(arrays) if (mapping := mapping_of(x)) is not None}
+    return not any(
+        mapping is not mapped[k] and overlap(span(arrays[k]), span(arrays[other]))
+        for k in written
+        if k in mapped
+        for other, mapping in mapped.items()
+    )
 
 
 def tangled(data: Iterable[Node]) -> set[Node]:

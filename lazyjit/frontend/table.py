@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lazyjit import events, metrics, settings
-from lazyjit.frontend import boundary, refusals, values
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend import arguments, boundary, overlaps, refusals, values
+from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.proxies import Lazy, Symbolic
 from lazyjit.frontend.recording import MOST_PENDING, current
 from lazyjit.frontend.refusals import REFUSALS as REFUSALS
@@ -28,7 +28,14 @@ Function = Callable[..., Any]
 Rule = TypeVar("Rule", bound=Function)
 NO_KEYWORDS: Mapping[str, Any] = {}
 
-_CONVERSIONS = {"Array": values.as_lazy, "Operand": values.operand, "Target": values.target}
+_CONVERSIONS: dict[str, Function] = {
+    "Array": values.as_lazy,
+    "Operand": values.operand,
+    "Target": values.target,
+}
+_VETTING: dict[str, Function] = {
+    name: partial(arguments.vetted, name) for name in arguments.READERS
+}
 # Their rules take long to record, and look at nothing but their arguments' forms.
 _COMPOSITE_GROUPS = (
     "composites", "creation", "polynomials", "products", "rearrangement", "reductions", "statistics"
@@ -59,50 +66,54 @@ def rule_of(key: Any) -> Function | None:
 def operation(*keys: Any, out: bool = False) -> Callable[[Rule], Rule]:
     """Register a rule for NumPy functions, and for the methods that strings name.
 
-    A rule lists only the parameters that it understands. With `out`, its result may also go
-    to an array of the same shape and dtype.
+    A rule lists only the parameters that it understands, under NumPy's names. With `out`, its
+    result may also go to an array of the same shape and dtype.
     """
 
     def register(rule: Rule) -> Rule:
-        converting = _converting(rule)
+        converted = converting(rule)
         group = rule.__module__.rpartition(".")[2]
-        entry = templated(converting) if group in _COMPOSITE_GROUPS else converting
-        entry = with_out(entry) if out else entry
+        entry = templated(converted) if group in _COMPOSITE_GROUPS else converted
         for key in keys:
             name = key if isinstance(key, str) else key.__name__
-            OPERATIONS[key] = Operation(name, entry, group, rule.__doc__ or "")
-        return converting  # type: ignore[return-value]
+            whole = with_out(entry, of_ufunc=isinstance(key, np.ufunc)) if out else entry
+            OPERATIONS[key] = Operation(name, whole, group, rule.__doc__ or "")
+        return converted  # type: ignore[return-value]
 
     return register
 
 
-def _converting(rule: Function) -> Function:
-    code = getattr(rule, "__code__", None)
-    names = code.co_varnames[: code.co_argcount] if code else ()
-    conversions = [
-        (position, name, _CONVERSIONS[annotation])
-        for position, name in enumerate(names)
-        if (annotation := rule.__annotations__.get(name)) in _CONVERSIONS
-    ]
+def converting(rule: Function) -> Function:
+    """Vet a rule's options by their names, and convert its operands by their annotations."""
+    code = rule.__code__
+    names = code.co_varnames[: code.co_argcount]
+    annotated = rule.__annotations__.items()
+    changes = _VETTING | {name: _CONVERSIONS[a] for name, a in annotated if a in _CONVERSIONS}
+    positional = [(place, changes[name]) for place, name in enumerate(names) if name in changes]
 
     @wraps(rule)
-    def converting(*args: Any, **kwargs: Any) -> Any:
+    def converted(*args: Any, **kwargs: Any) -> Any:
         given = list(args)
-        for position, name, convert in conversions:
+        for position, change in positional:
             if position < len(given):
-                given[position] = convert(given[position])
-            elif name in kwargs:
-                kwargs[name] = convert(kwargs[name])
+                given[position] = change(given[position])
+        for name in kwargs:
+            if name in changes:
+                kwargs[name] = changes[name](kwargs[name])
         try:
             return rule(*given, **kwargs)
         except TypeError as error:
             raise refusals.clarified(error, rule, given, kwargs) from None
 
-    return converting if conversions else rule
+    takes_keywords = code.co_kwonlyargcount or code.co_flags & inspect.CO_VARKEYWORDS
+    return converted if positional or takes_keywords else rule
 
 
-def with_out(rule: Function) -> Function:
-    """Add `out`, which follows the rule's own positional parameters unless those have no end."""
+def with_out(rule: Function, *, of_ufunc: bool = True) -> Function:
+    """Add `out`, which follows the rule's own positional parameters unless those have no end.
+
+    A ufunc's may come in a tuple.
+    """
     code = inspect.unwrap(rule).__code__
     count = None if code.co_flags & inspect.CO_VARARGS else code.co_argcount + 1
 
@@ -110,7 +121,10 @@ def with_out(rule: Function) -> Function:
         if len(args) == count and out is None:
             args, out = args[:-1], args[-1]
         if out is not None:
-            array = values.target(out[0] if type(out) is tuple and len(out) == 1 else out)
+            is_packed = of_ufunc and type(out) is tuple and len(out) == 1
+            array = values.target(out[0] if is_packed else out)
+            if not of_ufunc:
+                overlaps.require_apart(array, leaves(args))
         try:
             result = rule(*args, **kwargs)
         except TypeError as error:
@@ -118,7 +132,7 @@ def with_out(rule: Function) -> Function:
         if out is None:
             return result
         if (array.shape, array.dtype) != (result.shape, result.dtype):
-            raise Unsupported("out= has another shape or dtype than the result")
+            raise Unusual("out= has another shape or dtype than the result")
         values.write(array, result)
         return array
 
@@ -161,7 +175,7 @@ def perform(
                 events.emit(events.Recorded(site))
             return result
         result = fallback(
-            name, refusal.reason, function, args, kwargs, maybe_invalid=refusal.blames
+            name, refusal.reason, function, args, kwargs, maybe_invalid=refusal.maybe_invalid
         )
         refusals.audit(name, refusal)
         return result
@@ -237,12 +251,12 @@ def fallback(
     site = outer if outer and outer[0] == name else site_of(name)
     if reason and not maybe_invalid:
         _refuse_if_strict(site, reason)
-    arguments = (tuple(args), dict(kwargs))
-    found = list(leaves(arguments))
+    given = (tuple(args), dict(kwargs))
+    found = list(leaves(given))
     lazies = [leaf for leaf in found if isinstance(leaf, Lazy)]
     recorder.listener.unrepeatable(f"{name} ran in NumPy: {reason or 'tracing gave up'}", site)
     reals = boundary.hand_over(lazies, f"{name} runs in NumPy")
-    args, kwargs = replaced(arguments, _real_leaf)
+    args, kwargs = replaced(given, _real_leaf)
     function = recorder.listener.aligned(function)
     if recorder.devices:
         function = partial(recorder.devices.through_host, function)

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from lazyjit.frontend import boundary, elementwise, forms
-from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Reader, Unsupported
+from lazyjit.frontend import boundary, elementwise, forms, ranges
+from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Reader, Unsupported, Unusual
+from lazyjit.frontend.muting import unless_it_warns
 from lazyjit.frontend.proxies import (
     Lazy,
     LazyArray,
@@ -35,7 +36,7 @@ Operand: TypeAlias = Any  # by `operand`
 Target: TypeAlias = Any  # by `target`
 
 WEAK = (int, float, complex)  # they take the precision of the array that they meet
-SCALARS = frozenset({bool, *WEAK, np.longlong, np.ulonglong, *(d.type for d in casts.DTYPES)})
+SCALARS = frozenset({bool, *WEAK, *(d.type for d in casts.DTYPES)})
 LAZIES = frozenset({LazyArray, LazyScalar, Selection})
 _READY = SCALARS | LAZIES
 # Private to NumPy. It holds a new object whenever `np.errstate` or `np.seterr` changes anything.
@@ -89,17 +90,15 @@ def as_lazy(value: Any, dtype: DType | None = None) -> Any:
         number = value.value if isinstance(value, Symbolic) else value
         if dtype is None and type(number) is int and not satisfies(value, _fits_int64):
             number = value = pinned(value)  # its size decides its dtype
-        return fresh(param(value, boundary.supported(np.asarray(number, dtype).dtype)))
+        return fresh(param(value, _dtype_of(number, dtype)))
     if type(value) in boundary.ARRAY_TYPES:
         proxy = _proxy_of(value)
         return boundary.snapshot(value) if proxy is None else proxy
     if type(value) not in (list, tuple, range):
         raise Unsupported(f"an operand is a {type(value).__name__}")
     if _is_literal(value):
-        return boundary.constant(np.array(value, dtype))
-    items = [as_lazy(item, dtype) for item in value]
-    for item in value if dtype is not None else ():
-        vet_conversion(item, dtype)
+        return boundary.constant(unless_it_warns(np.array, value, dtype))
+    items = [as_lazy(item if dtype is None else storable(item, dtype), dtype) for item in value]
     dtype = dtype or reduce(np.promote_types, [item.dtype for item in items])
     if len({item.shape for item in items}) > 1:
         raise ValueError("the items have different shapes")
@@ -111,10 +110,42 @@ def _fits_int64(number: int) -> bool:
     return -(2**63) <= number < 2**63
 
 
-def vet_conversion(value: Any, dtype: Any) -> None:
-    """NumPy refuses to store a float scalar as a signed integer that cannot hold it."""
-    if type(value) is LazyScalar and value.dtype.kind == "f" and dtype.kind == "i":
+def _dtype_of(number: Any, dtype: DType | None) -> DType:
+    array = np.asarray(number) if dtype is None else unless_it_warns(np.asarray, number, dtype)
+    return boundary.supported(array.dtype)
+
+
+def storable(value: Any, dtype: DType) -> Any:
+    """What is to become an element of an array. NumPy refuses a scalar that does not fit.
+
+    A scalar that is known is converted, and any other is checked.
+    """
+    if isinstance(value, Symbolic) and dtype.kind in "iu" and type(value.value) is not int:
+        return value if value.satisfies(partial(_fits, dtype)) else storable(value.pin(), dtype)
+    if type(value) in SCALARS:
+        return unless_it_warns(np.array, [value], dtype)[0]
+    if type(value) is LazyScalar and dtype.kind == "i" and _may_not_fit(value, dtype):
         current.recorder.check(node_of(value), partial(_store_as, dtype))
+    return value
+
+
+def _fits(dtype: DType, number: Any) -> bool:
+    least, greatest = ranges.limits(dtype)
+    number = number.item() if isinstance(number, np.generic) else number
+    return type(number) is not complex and bool(least <= number <= greatest)
+
+
+def require_fitting(dtype: DType, *operands: Any) -> None:
+    """For a function that, unlike a ufunc, wraps a Python integer that the dtype cannot hold."""
+    for number in operands if dtype.kind in "iu" else ():
+        if kind(number) is int and not _fits(dtype, getattr(number, "value", number)):
+            raise Unusual(f"a Python integer is out of range for {dtype}")
+
+
+def _may_not_fit(value: Lazy, dtype: DType) -> bool:
+    if value.dtype.kind not in "iu":
+        return value.dtype.kind == "f"
+    return not all(_fits(dtype, end) for end in ranges.of_node(node_of(value)))
 
 
 def _store_as(dtype: DType, value: Any) -> None:
@@ -147,9 +178,22 @@ def target(value: Any) -> Any:
 
 
 def integer(value: Any) -> int:
-    if isinstance(value, bool | np.bool_):
-        raise TypeError("a bool is not an integer here")
+    if type(value) is int:
+        return value
+    number = value.value if isinstance(value, Symbolic) else value
+    is_numpys = isinstance(number, np.generic | np.ndarray)
+    if type(number) is not int and not (
+        is_numpys and not number.ndim and number.dtype.kind in "iu"
+    ):
+        raise Unusual(f"a {number.__class__.__name__} is given for an integer")
     return operator.index(value)
+
+
+def wide_integer(value: Any) -> int:
+    """An integer on which NumPy does arithmetic, which in any other dtype might overflow."""
+    if getattr(value, "dtype", builder.INDEX) != builder.INDEX:
+        raise Unusual(f"a count has the dtype {value.dtype}")
+    return integer(value)
 
 
 def is_several(value: Any) -> bool:
@@ -164,7 +208,7 @@ def integers(value: Any) -> tuple[int, ...]:
 def axis_numbers(axis: Any) -> tuple[int, ...]:
     """An `axis=` argument. Unlike a shape, it cannot be an array: that is `np.max(a, b)`."""
     if getattr(axis, "ndim", None):
-        raise TypeError("an axis cannot be an array")
+        raise Unusual("an axis is an array")
     return integers(axis)
 
 
@@ -306,7 +350,9 @@ def prepare_write(array: Lazy) -> None:
     """Refuse a bad target. A write that the outside can see waits for the pending checks."""
     form = array._form
     if not form.writeable:
-        raise ValueError("the target is read-only")
+        raise Unusual("the target is read-only")
+    if form.warns_on_write:
+        raise Unsupported("the target comes from broadcast_arrays")
     if form.may_repeat or array._storage.form.may_repeat:
         raise Unsupported("the target overlaps itself")
     if array._storage.exposed:

@@ -149,7 +149,7 @@ COMPILED = _lines("""
     g = p[:, 0] > 0; q = p[g]; p[g, 0] = np.linalg.norm(q, axis=1) + q.max(1) + q @ v[:3]; p
     g = p[:, 0] > 0; q = p[g]; p[g] = np.cross(q, v[:3]) * np.einsum("ij,ij->i", q, q)[:, None]; p
     np.column_stack([a[m], b[m]]).sum(0), np.average(a[m], weights=k[m]), np.isin(k[m], [1]).sum()
-    np.bincount((k & 3)[m], a[m], 4), np.histogram(a[m], 3), np.histogram(a, 4, (0, 3), True, b)
+    np.bincount((k & 3)[m], minlength=4), np.histogram(a[m], 3), np.histogram(a, 4, (0, 3), True, b)
     np.histogram2d(v, w, 3), np.histogram2d(a[m], b[m], [2, [0, 1, 4]], weights=a[m])
     np.histogramdd(p, (2, 3, 2), [(0, 4)] * 3, True), np.histogram(a, [0, 1, 5], weights=b)
     y = a * 2; z = y.view("u8"); z >>= 1; y, z.T[1], z.view("i8"), v[0].view("i8"), z.view(y.dtype)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend import values
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.operations import products, reductions, views
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.proxies import Lazy, pinned
@@ -27,6 +27,8 @@ def _where_present(name: str, rule: Callable[..., Any]) -> None:
 
 
 def _unstack(x: Any, /, *, axis: Any = 0) -> Any:
+    if not isinstance(x, np.ndarray):
+        raise Unusual("the operand is not an array")
     return tuple(np.moveaxis(views.viewable(x), axis, 0))
 
 
@@ -34,8 +36,8 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
     def rule(
         x: Array, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
     ) -> Any:
-        if axis is None and x.ndim != 1:
-            raise ValueError("the axis must be given")
+        if not x.ndim or values.is_several(axis) or (axis is None and x.ndim != 1):
+            raise Unusual("there must be one axis")
         if not x.size:
             raise Unsupported("the array is empty")
         running = reductions.accumulate(ufunc, x, axis or 0, dtype)
@@ -130,12 +132,13 @@ def _multi_dot(arrays: Any) -> Any:
     if len(factors) < 2 or any(x.ndim != 2 for x in factors[1:-1]):
         raise ValueError("there must be several matrices")
     if not {factors[0].ndim, factors[-1].ndim} <= {1, 2}:
-        raise ValueError("the ends must be vectors or matrices")
+        raise Unusual("the ends must be vectors or matrices")
+    is_flattened = len(factors) > 2 and factors[0].ndim != factors[-1].ndim
     while len(factors) > 1:  # the pair with the smallest product goes first
         sizes = [prod(a.shape[:-1] + b.shape[1:]) for a, b in pairwise(factors)]
         k = sizes.index(min(sizes))
         factors[k : k + 2] = [factors[k] @ factors[k + 1]]
-    return factors[0]
+    return views.of_temporary(factors[0]) if is_flattened else factors[0]
 
 
 _BIT_PLACES = {"big": range(7, -1, -1), "little": range(8)}
@@ -154,7 +157,7 @@ def _unpackbits(a: Array, /, axis: Any = None, *, bitorder: Any = "big") -> Any:
     if a.dtype != np.uint8 or axis != a.ndim - 1 or not a._form.c_contiguous:
         raise Unsupported("only the last axis of C-ordered bytes is supported")
     bits = a[..., np.newaxis] >> _bit_places(bitorder) & 1
-    return bits.reshape(*a.shape[:-1], 8 * a.shape[-1])
+    return bits.reshape(*a.shape[:-1], 8 * a.shape[-1]).copy()
 
 
 @operation(np.unwrap)
@@ -178,4 +181,4 @@ def _isreal(x: Array) -> Any:
 
 @operation(np.iscomplex)
 def _iscomplex(x: Array) -> Any:
-    return x.imag != 0 if x.dtype.kind == "c" else values.decayed(values.filled(0, x.shape, BOOL))
+    return x.imag != 0 if x.dtype.kind == "c" else values.filled(0, x.shape, BOOL)[()]

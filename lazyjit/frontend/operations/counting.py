@@ -48,16 +48,18 @@ def _tally(bins: Any, weights: Any, length: int, mask: Any) -> Any:
 
 @operation(np.bincount)
 def _bincount(x: Array, /, weights: Any = None, minlength: Any = 0) -> Any:
-    """Reads the largest value first, unless it is known to be under `minlength`."""
+    """Reads the largest value first, if it may reach `minlength` or the weights are masked."""
     length = values.integer(minlength)
     if x.ndim != 1 or length < 0 or not np.can_cast(x.dtype, builder.INDEX):
         raise Unsupported("the values must be a vector of integers")
     (bins,), weights, mask = _samples([x], weights)
     low, high = checks.bounds(bins)
-    if low < 0 or high >= length:
+    # Where a mask selects nothing, NumPy gives integers even for weights.
+    if low < 0 or high >= length or (mask is not None and weights is not None):
         low, high = checks.extremes(bins, mask)
         if low < 0:
             raise ValueError("a value is negative")
+        weights = None if high < 0 else weights
     return _tally(bins, weights, max(length, high + 1), mask)
 
 
@@ -89,7 +91,8 @@ def _edges(divide: steps.Function, a: Any, mask: Any, bins: Any, span: Any) -> A
     call = steps.invocation(divide, bins=count, range=span)
     if span is not None:
         return boundary.constant(call(np.empty(0, a.dtype)))
-    return steps.fallible(call, [_outermost(a, mask)], _BAD_RANGE, (count + 1,))
+    edges = steps.fallible(call, [_outermost(a, mask)], _BAD_RANGE, (count + 1,))
+    return views.of_temporary(edges)  # as `linspace` gives them
 
 
 def _bin_of(a: Any, edges: Any, *, uniform: bool) -> Any:
@@ -134,7 +137,9 @@ def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: Any, weights: 
     rank, dtype = len(columns), np.result_type(*(column.dtype for column in columns))
     bins = bins if values.is_several(bins) else [bins] * rank
     inside, places, all_edges = mask, 0, []
-    for column, own, span in zip(columns, bins, spans or [None] * rank, strict=True):
+    for column, own, span in zip(
+        columns, bins, [None] * rank if spans is None else spans, strict=True
+    ):
         column = values.cast(column, dtype)
         edges = _edges(_grid_edges, column, mask, own, span)
         inside = _inside(column, edges, inside)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend import boundary, forms, values
-from lazyjit.frontend.forms import Axes, Unsupported
+from lazyjit.frontend.forms import Axes, Unsupported, Unusual
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, pinned
 from lazyjit.frontend.table import operation
@@ -17,6 +17,8 @@ from lazyjit.frontend.values import Array
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
+
+_SPARSE_VIEWS: Any = type(np.meshgrid(copy=False, sparse=True))  # a list, in some versions
 
 
 def _shape(shape: Any, dtype: DType) -> Shape:
@@ -90,7 +92,10 @@ def _array(
         object = views.view(values.target(object), views.Viewer(np.asarray))
     is_array = isinstance(object, np.ndarray)
     array = views.viewable(object) if is_array and not copy else values.as_lazy(object, dtype)
-    fits = (dtype is None or dtype == array.dtype) and views.has_layout(array, order)
+    # Unlike `astype`, it takes an array of any layout as being in "A" order.
+    fits = (dtype is None or dtype == array.dtype) and (
+        order == "A" or views.has_layout(array, order)
+    )
     if copy is False and not (is_array and fits):
         raise ValueError("a copy cannot be avoided")
     if not fits or (copy and is_array) or type(array) is LazyScalar:
@@ -101,7 +106,7 @@ def _array(
 
 @operation(np.asarray)
 def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
-    return _array(a, dtype, copy=copy, order="K" if order in (None, "A") else order)
+    return _array(a, dtype, copy=copy, order=order)
 
 
 @operation(np.asanyarray)
@@ -187,6 +192,7 @@ def _linspace(
     if endpoint:
         points = np.where(position == intervals, stop, points)
     points = values.cast(np.floor(points) if dtype.kind in "iu" else points, dtype)
+    points = views.of_temporary(points) if dtype == working and not rank else points
     return (points, step) if retstep else points
 
 
@@ -215,12 +221,17 @@ def _identity(n: Any, dtype: Any = None) -> Any:
 
 @operation(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    return values.cast(diagonal_offsets(N, M) <= values.integer(k), boundary.supported(dtype))
+    N, M = values.wide_integer(N), values.wide_integer(N if M is None else M)
+    if min(N, M) < 0:
+        raise Unusual("a length is negative")
+    return values.cast(diagonal_offsets(N, M) <= values.wide_integer(k), boundary.supported(dtype))
 
 
 @operation(np.diag_indices)
 def diag_indices(n: Any, ndim: Any = 2) -> Any:
-    return (_arange(values.integer(n)),) * values.integer(ndim)
+    if type(ndim) is not int:
+        raise Unusual("ndim= must be a Python integer")
+    return (_arange(values.wide_integer(n)),) * ndim
 
 
 @operation(np.meshgrid)
@@ -235,7 +246,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
         for x, axis in zip(xi, axes, strict=True)
     ]
     if not copy:
-        return tuple(lines) if sparse else np.broadcast_arrays(*lines)
+        return _SPARSE_VIEWS(lines) if sparse else np.broadcast_arrays(*lines)
     shape = np.broadcast_shapes(*(line.shape for line in lines))
     return tuple(line.copy() if sparse else full(shape, line) for line in lines)
 
@@ -245,7 +256,9 @@ def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     dtype = boundary.supported(dtype)
     shape = _shape(tuple(dimensions), dtype)
     lines = [values.cast(values.iota(n, k, len(shape)), dtype) for k, n in enumerate(shape)]
-    return tuple(lines) if sparse else np.stack([full(shape, line) for line in lines])
+    if sparse:
+        return tuple(map(views.of_temporary, lines))
+    return np.stack([full(shape, line) for line in lines])
 
 
 def grid(source: Any, key: Any) -> Any:

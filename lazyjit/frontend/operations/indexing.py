@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import checks, forms, selections, values
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend import checks, forms, overlaps, selections, values
+from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
 from lazyjit.frontend.table import operation
@@ -153,7 +153,8 @@ def gathered(array: Lazy, items: Key) -> Any:
     if prod(places.source.shape[count:]) == 1:  # single elements follow the indices' order
         block = forms.common_order(places.block, [index._form for index in places.indices])
     order = forms.permute(places.order, block + tuple(len(block) + k - count for k in rest))
-    return values.fresh(builder.gather(source, places.nodes(block)), order)
+    result = values.fresh(builder.gather(source, places.nodes(block)), order)
+    return views.of_temporary(result) if places.position else result  # NumPy moves the block
 
 
 def _selected_indices(array: Lazy, items: Key) -> Any:
@@ -212,22 +213,10 @@ def assignable(value: Any, dtype: DType, rank: int) -> Any:
     """What assigning this value to an array of that dtype and rank stores."""
     if values.kind(value) in (complex, np.complex64, np.complex128) and dtype.kind != "c":
         raise Unsupported("the cast discards an imaginary part")
-    if isinstance(value, Symbolic) and dtype.kind in "iu" and values.kind(value) is not int:
-        value = value.pin()
-    if type(value) in values.SCALARS:
-        cell = np.empty((), dtype)
-        cell[()] = value
-        return values.as_lazy(cell[()])
-    values.vet_conversion(value, dtype)
-    array = values.as_lazy(value, dtype)
-    if type(array) is LazyScalar and dtype.kind == "i" and array.dtype.kind in "iu":
-        (low, high), limits = checks.bounds(array), np.iinfo(dtype)
-        if low < limits.min or high > limits.max:
-            fits = values.cast(array, dtype) == array
-            checks.require(fits, OverflowError, f"Python integer out of bounds for {dtype}")
+    array = values.as_lazy(values.storable(value, dtype), dtype)
     if array.ndim > rank:
         if not isinstance(value, np.ndarray) or set(array.shape[: array.ndim - rank]) != {1}:
-            raise ValueError("the value has too many axes")
+            raise Unusual("the value has too many axes")
         array = views.sliced(array, (0,) * (array.ndim - rank))
     return values.cast(array, dtype)
 
@@ -245,6 +234,7 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
         view = views.sliced(a, items)
         if _is_same_view(view, value):  # the second half of `a[key] += x`
             return values.prepare_write(view)
+        overlaps.require_as_if_copied(view, value)
         return values.write(view, assignable(value, a.dtype, view.ndim))
     values.prepare_write(a)
     if masked := _masked(a, items):

@@ -194,7 +194,7 @@ def _median_rule(
     else:
         medians = steps.step(call, [a], _remaining(a, axes, True), along=axes).squeeze(axes)
     result = values.decayed(values.copied(medians, order=_median_order(a, axes)))
-    return np.expand_dims(result, axes) if keepdims and axes else result
+    return np.expand_dims(result, axes) if keepdims and (axes or a.ndim) else result
 
 
 def _register_quantile(function: Function, whole: int) -> None:
@@ -216,7 +216,8 @@ def _register_quantile(function: Function, whole: int) -> None:
             call = steps.invocation(_quantile, q=shares.tolist(), axes=axes)
         shape = np.shape(q) + _remaining(a, axes, True)
         result = steps.step(call, [a], shape, tried=tried, along=axes)
-        return values.decayed(result.reshape(np.shape(q) + _remaining(a, axes, keepdims)))
+        result = result.reshape(np.shape(q) + _remaining(a, axes, keepdims))
+        return values.decayed(result if keepdims else values.copied(result))
 
 
 _register_quantile(np.quantile, 1)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lazyjit.frontend import checks, values
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend import checks, forms, overlaps, values
+from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.operations import creation, ufuncs, views
 from lazyjit.frontend.operations.indexing import assignable, gathered
 from lazyjit.frontend.proxies import Lazy
@@ -47,8 +47,10 @@ def _along_axis(arr: Lazy, indices: Any, axis: Any) -> tuple[Any, ...]:
 
 
 @operation(np.take_along_axis)
-def _take_along_axis(arr: Array, indices: Any, axis: Any = ...) -> Any:
-    arr, axis = views.flat_unless(arr, _DEFAULT_AXIS if axis is ... else axis)
+def _take_along_axis(arr: Any, indices: Any, axis: Any = ...) -> Any:
+    if not isinstance(arr, np.ndarray):
+        raise Unusual("the operand is not an array")
+    arr, axis = views.flat_unless(values.as_lazy(arr), _DEFAULT_AXIS if axis is ... else axis)
     return arr[_along_axis(arr, indices, axis)]
 
 
@@ -70,8 +72,12 @@ def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
     given = source.dtype if isinstance(source, Lazy) else values.promoted(dst, source)
     if not np.can_cast(given, dst.dtype, "same_kind"):
         raise TypeError("the cast is not allowed")
+    overlaps.require_as_if_copied(dst, source)
     source = values.cast(values.as_lazy(source, given), dst.dtype)
-    values.write(dst, source if where is True else np.where(ufuncs.as_mask(where), source, dst))
+    source = source if where is True else np.where(ufuncs.as_mask(where), source, dst)
+    if forms.broadcast(source.shape, dst.shape) != dst.shape:
+        raise Unusual("the source or the mask is larger than the target")
+    values.write(dst, source)
 
 
 @operation(np.putmask)
@@ -92,6 +98,7 @@ def _fill_diagonal(a: Target, val: Any) -> None:
     length, value = min(a.shape), assignable(val, a.dtype, 1)
     if value.shape not in ((), (1,), (length,)):
         raise Unsupported("the values would have to repeat")
+    overlaps.require_apart(a, [val])
     square = a[:length, :length]
     if a._storage.data is None:  # a pending matrix goes on fusing
         square[...] = np.where(creation.diagonal_offsets(length, length) == 0, value, square)
@@ -153,4 +160,6 @@ def _unravel_index(indices: Array, shape: Any) -> Any:
     for extent in reversed(extents):
         rest, coordinate = rest // extent, rest % extent
         coordinates.append(coordinate)
-    return tuple(reversed(coordinates))
+    if not indices.ndim:
+        return tuple(reversed(coordinates))
+    return tuple(np.stack(coordinates[::-1], -1).copy().T)  # NumPy gives a table's columns

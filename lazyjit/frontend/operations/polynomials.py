@@ -8,9 +8,9 @@ import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
 from lazyjit.frontend import values
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array, Operand
+from lazyjit.frontend.values import Array
 
 
 @operation(np.polyval)
@@ -27,9 +27,16 @@ def _coefficients(c: Any) -> list[Any]:
     return list(c if c.dtype.kind in "fc" else c.astype(float))
 
 
+def _points(x: Any) -> Any:
+    if type(x) is range:
+        raise Unusual("NumPy does not convert a range here")
+    return values.operand(x)
+
+
 @operation(polynomial.polyval)
-def _power_series(x: Operand, c: Array) -> Any:
+def _power_series(x: Any, c: Array) -> Any:
     """One vector of coefficients."""
+    x = _points(x)
     *lower, highest = _coefficients(c)
     total = highest + x * 0
     for coefficient in reversed(lower):
@@ -38,8 +45,9 @@ def _power_series(x: Operand, c: Array) -> Any:
 
 
 @operation(chebyshev.chebval)
-def _chebyshev_series(x: Operand, c: Array) -> Any:
+def _chebyshev_series(x: Any, c: Array) -> Any:
     """One vector of coefficients."""
+    x = _points(x)
     *lower, even, odd = _coefficients(c)
     for coefficient in reversed(lower):
         even, odd = coefficient - odd, even + odd * (2 * x)

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lazyjit.frontend import boundary, folding, forms, values
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.operations import creation, views
 from lazyjit.frontend.operations.views import along
-from lazyjit.frontend.proxies import Lazy, pinned
-from lazyjit.frontend.table import operation
+from lazyjit.frontend.proxies import Lazy, LazyArray, pinned
+from lazyjit.frontend.table import leaves, operation
+from lazyjit.frontend.templates import templated
 from lazyjit.frontend.values import Array
-from lazyjit.ir.scalar import BOOL
+from lazyjit.ir.scalar import BOOL, DType
 
 
 def _arrays(sequence: Any) -> list[Any]:
@@ -95,11 +96,16 @@ def _append(arr: Array, values: Array, axis: Any = None) -> Any:
 
 @operation(np.roll)
 def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
-    if axis is None and a.ndim != 1:
-        return _roll(a.ravel(), shift, 0).reshape(a.shape).copy()[...]
+    if axis is not None:
+        return _rolled(a, shift, axis)
+    line = _rolled(a if a.ndim == 1 else a.ravel(), shift, 0)
+    return views.of_temporary(line if a.ndim == 1 else line.reshape(a.shape).copy())
+
+
+@templated
+def _rolled(a: Any, shift: Any, axis: Any) -> Any:
     shifts = values.integers(shift)
-    given = (0,) if axis is None else values.integers(axis)
-    axes = normalize_axis_tuple(given, a.ndim, allow_duplicate=True)
+    axes = normalize_axis_tuple(values.integers(axis), a.ndim, allow_duplicate=True)
     if len(shifts) != len(axes):
         (count,) = np.broadcast_shapes(len(shifts), len(axes))
         shifts, axes = (shifts * count)[:count], (axes * count)[:count]
@@ -113,6 +119,8 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
 def _register_shift(function: Any, direction: int) -> None:
     @operation(function)
     def rule(x: Array, axes: Any = None) -> Any:
+        if not x.ndim or type(axes) is LazyArray:
+            raise Unusual("the array has no axes, or they are given in an array")
         axes = range(x.ndim) if axes is None else values.integers(axes)
         return _roll(x, [direction * (x.shape[axis] // 2) for axis in axes], tuple(axes))
 
@@ -140,11 +148,20 @@ def _margins(a: Any, axis: int, widths: Sequence[int], mode: str) -> tuple[Any, 
     return np.flip(head, axis), np.flip(tail, axis)
 
 
+def _fitted(fills: Any, dtype: DType) -> Any:
+    try:
+        return values.as_lazy(fills, dtype)
+    except OverflowError:
+        raise Unusual("a constant does not fit the array's dtype") from None
+
+
 @operation(np.pad)
 def _pad(
     array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None
 ) -> Any:
     """The modes `constant`, `edge`, `wrap`, `reflect` and `symmetric`."""
+    if any(getattr(leaf, "dtype", BOOL).kind == "u" for leaf in leaves(pad_width)):
+        raise Unusual("a width is unsigned")
     widths = np.broadcast_to(np.array(views.plain(pad_width)), (array.ndim, 2))
     if widths.dtype.kind != "i" or not array.size or not array.ndim or widths.min() < 0:
         raise Unsupported("the widths must be integers, and the array not empty")
@@ -153,7 +170,7 @@ def _pad(
             raise ValueError("constant_values= needs mode='constant'")
         fills = values.as_lazy(constant_values)
         if not np.can_cast(fills.dtype, array.dtype) and array.dtype.kind in "iu":
-            fills = values.as_lazy(constant_values, array.dtype)  # it is an error not to fit
+            fills = _fitted(constant_values, array.dtype)
     else:
         fills = values.filled(0, (), array.dtype)
     fills = np.broadcast_to(values.cast(fills, array.dtype), (array.ndim, 2))
@@ -168,36 +185,45 @@ def _pad(
     return array
 
 
+def _count(value: Any) -> int:
+    if getattr(value, "dtype", None) == np.uint64:
+        raise Unusual("a count has the dtype uint64")
+    return values.integer(value)
+
+
 @operation(np.repeat, "repeat")
 def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
     """One count for all elements, or constant counts."""
     a, axis = views.flat_unless(a, axis)
     if np.ndim(repeats):
         counts = folding.folded(values.as_lazy(repeats))
-        if counts is None:
+        if counts is None or counts.dtype.kind != "i":
             raise Unsupported("the length of the result depends on the counts")
         return a.take(boundary.constant(np.arange(a.shape[axis]).repeat(counts)), axis)
-    count = values.integer(repeats)
+    count = _count(repeats)
     shape = a.shape[:axis] + (a.shape[axis] * count,) + a.shape[axis + 1 :]
     return _stretched(np.expand_dims(a, axis + 1), axis + 1, count).reshape(shape).copy()
 
 
 @operation(np.tile)
-def _tile(A: Array, reps: Any) -> Any:
-    counts = values.integers(reps)
+def _tile(A: Any, reps: Any) -> Any:
+    is_array, A = isinstance(A, np.ndarray), values.as_lazy(A)
+    counts = tuple(map(values.wide_integer, reps if values.is_several(reps) else [reps]))
     if not A.size:
         raise Unsupported("the array is empty")  # NumPy then gives a view, which may be read-only
     a = views.sliced(values.copied(A, order=views.layout(A, "K")), (None,) * (len(counts) - A.ndim))
     if set(counts) <= {1}:
-        return a
+        return values.copied(a) if is_array and a.ndim == A.ndim else a
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
     spaced = np.expand_dims(a, tuple(range(0, 2 * a.ndim, 2)))
     tiles = np.broadcast_to(spaced, [extent for pair in pairs for extent in pair])
-    return tiles.reshape([count * n for count, n in pairs]).copy()
+    return views.of_temporary(tiles.reshape([count * n for count, n in pairs]).copy())
 
 
 @operation(np.resize)
 def _resize(a: Array, new_shape: Any) -> Any:
+    if type(new_shape) is LazyArray and not new_shape.ndim:
+        raise Unusual("the shape is a 0-d array")
     shape = values.integers(new_shape)
     if not a.size or min(shape, default=0) < 1:
         raise Unsupported("neither array may be empty")
@@ -211,7 +237,7 @@ def _tril(m: Array, k: Any = 0) -> Any:
 
 @operation(np.triu)
 def _triu(m: Array, k: Any = 0) -> Any:
-    return np.where(_lower(m, values.integer(k) - 1), values.filled(0, (), m.dtype), m)
+    return np.where(_lower(m, values.wide_integer(k) - 1), values.filled(0, (), m.dtype), m)
 
 
 def _lower(m: Lazy, k: Any) -> Any:
@@ -222,7 +248,7 @@ def _lower(m: Lazy, k: Any) -> Any:
 def _diag(v: Any, k: Any = 0) -> Any:
     if np.ndim(v) == 2:
         return views.viewable(v).diagonal(k)
-    v, k = values.as_lazy(v), values.integer(k)
+    v, k = values.as_lazy(v), values.wide_integer(k)
     if v.ndim != 1:
         raise ValueError("the array must have one or two axes")
     line = _pad(v, (0, abs(k)))
@@ -238,9 +264,9 @@ def _diagflat(v: Array, k: Any = 0) -> Any:
 
 @operation(np.diff)
 def _diff(a: Array, n: Any = 1, axis: Any = -1, prepend: Any = ..., append: Any = ...) -> Any:
-    n, axis = values.integer(n), _axis(axis, a.ndim)
-    if n < 1:
-        raise Unsupported("the order must be positive")
+    if (n := values.integer(n)) < 1:
+        raise Unusual("the order must be positive")
+    axis = _axis(axis, a.ndim)
     edge = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
     parts = _arrays([part for part in (prepend, a, append) if part is not ...])
     if len(parts) > 1:

@@ -13,8 +13,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from lazyjit.frontend import boundary, forms, values
-from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Unsupported
-from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
+from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Unsupported, Unusual
+from lazyjit.frontend.muting import unless_it_warns
+from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic
 from lazyjit.frontend.table import operation, replaced
 from lazyjit.frontend.values import Array, Target
 from lazyjit.ir.formula import part_types
@@ -57,6 +58,11 @@ def view(array: Lazy, viewer: Viewer) -> Any:
     return form and _view_of(array, form, viewer)
 
 
+def of_temporary(array: Any) -> Any:
+    """A new array as NumPy returns it where its last step is a view: it does not own its data."""
+    return sliced(array, ()) if type(array) is LazyArray and array._origin is None else array
+
+
 def plain(value: Any) -> Any:
     """An argument made of hashable constants, which compare equal only if they mean the same."""
     if value is None or type(value) in (int, str, bool):
@@ -86,6 +92,8 @@ def flat_unless(a: Lazy, axis: Any) -> tuple[Any, int]:
     """An array and its axis, where no axis means all of it in a row."""
     if axis is None:
         return a.ravel(), 0
+    if not a.ndim:
+        raise Unusual("the array has no axes")
     return a, normalize_axis_index(values.integer(axis), a.ndim)
 
 
@@ -100,7 +108,14 @@ def _register_view(function: Callable[..., Any], *keys: Any) -> None:
             raise Unsupported("the operand is not an array")
         array = viewable(a)
         options = tuple((name, plain(value)) for name, value in kwargs.items())
-        result = view(array, Viewer(function, plain(args), options))
+        viewer = Viewer(function, plain(args), options)
+        if function is np.rot90 and values.is_several(kwargs.get("k", args[0] if args else 1)):
+            raise Unusual("k= must be one integer")
+        if not _PLAIN_ALREADY.issuperset(map(type, (*args, *kwargs.values()))):
+            # NumPy may refuse a list or an array where it takes a tuple.
+            args, kwargs = replaced((args, kwargs), _as_given)
+            forms.viewed(array._form, lambda phantom: function(phantom, *args, **kwargs))
+        result = view(array, viewer)
         if result is None:
             raise Unsupported("it makes a copy")
         # With nothing to squeeze, NumPy returns the very array.
@@ -109,6 +124,11 @@ def _register_view(function: Callable[..., Any], *keys: Any) -> None:
     operation(*keys)(rule)
 
 
+def _as_given(value: Any) -> Any:
+    return boundary.peek(value, "a view depends on it") if isinstance(value, Lazy) else value
+
+
+_PLAIN_ALREADY = frozenset({int, bool, tuple, type(None)})
 _ARRAY_MAKERS = (np.broadcast_to, np.expand_dims, sliding_window_view)
 
 for _function in (
@@ -142,7 +162,9 @@ def _flip(m: Any, axis: Any = None) -> Any:
 @operation("view")
 def _reinterpreted(a: Array, dtype: Any = ...) -> Any:
     """Between integers, float32 and float64 of one size."""
-    dtype = a.dtype if dtype is ... else boundary.supported(dtype)
+    if dtype is None:
+        raise Unusual("dtype=None is not supported")
+    dtype = a.dtype if dtype is ... else dtype
     if dtype == a.dtype:
         return a if type(a) is LazyScalar else sliced(a, ())
     stored = a._storage.form.dtype
@@ -163,7 +185,12 @@ def _as_strided(x: Target, shape: Any = None, strides: Any = None, *, writeable:
     reach = [step * (n - 1) for step, n in zip(steps, shape, strict=True)]
     lowest, highest = (form.offset + sum(side(r, 0) for r in reach) for side in (min, max))
     is_whole = whole.c_contiguous or whole.f_contiguous
-    if not is_whole or form.part or any(stride % x.itemsize for stride in strides):
+    if (
+        form.warns_on_write
+        or not is_whole
+        or form.part
+        or any(stride % x.itemsize for stride in strides)
+    ):
         raise Unsupported("the strides must be whole elements of a contiguous array")
     if min(shape, default=0) < 1 or lowest < 0 or highest >= whole.size:
         raise Unsupported("the view is empty, or reaches outside the array")
@@ -183,7 +210,8 @@ def _imag(val: Any) -> Any:
         return _part(val, "imag")
     if type(val) is LazyScalar:
         return values.decayed(values.filled(0, (), val.dtype))
-    return view(np.zeros_like(val, order="A"), Viewer(_read_only))
+    zeros = np.zeros_like(val, order="A")
+    return _view_of(zeros, _read_only(zeros._form), boundary.read_only_copy)
 
 
 def _is_complex(value: Any) -> bool:
@@ -192,8 +220,9 @@ def _is_complex(value: Any) -> bool:
     return value.dtype.kind == "c"
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(array, array.shape)
+@lru_cache(CACHED_FORMS)
+def _read_only(form: Form) -> Form:
+    return replace(form, writeable=False)
 
 
 @lru_cache(CACHED_FORMS)
@@ -209,10 +238,8 @@ def _part(value: Lazy, part: str) -> Any:
 
 def layout(array: Lazy, order: Any) -> Axes:
     """The memory order that an `order=` argument asks of a copy."""
-    form, letter = array._form, "K" if order is None else str.upper(order)
+    form, letter = array._form, order or "K"
     axes = forms.c_order(array.ndim)
-    if letter not in ("C", "F", "A", "K"):
-        raise ValueError(f"order={order!r} is not understood")
     if letter == "C" or (letter != "F" and form.c_contiguous):
         return axes
     if letter == "F" or form.f_contiguous:
@@ -249,8 +276,8 @@ def _copy_method(a: Array, order: Any = "C") -> Any:
 def has_layout(array: Lazy, order: Any) -> bool:
     """Whether an `order=` argument lets the array be used with no copy."""
     form = array._form
-    contiguity = {"C": form.c_contiguous, "F": form.f_contiguous, "K": True, None: True}
-    return contiguity.get(order, order == "A" and (form.c_contiguous or form.f_contiguous))
+    contiguity = {"C": form.c_contiguous, "F": form.f_contiguous}
+    return (contiguity | {"A": any(contiguity.values())}).get(order, True)
 
 
 @operation(np.astype)
@@ -266,6 +293,8 @@ def _astype(
     x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
 ) -> Any:
     dtype = boundary.supported(dtype)
+    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
+        raise Unusual(f"casting={casting!r} is not supported")
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError("the cast is not allowed")
     if type(x) is Selection and x.dtype != dtype and order == "K":
@@ -299,7 +328,9 @@ def _ravel(a: Any, order: Any = "C") -> Any:
     if order == "K" and 0 in array.strides and array.size > 1:
         raise Unsupported("order='K' is not supported for a broadcast array")
     array = array.transpose(layout(array, order or "C"))
-    return _reshape(array if array._form.c_contiguous else _copy(array, "C"), -1)
+    if array._form.c_contiguous:
+        return _reshape(array, -1)
+    return values.copied(_reshape(_copy(array, "C"), -1))
 
 
 @operation("flatten")
@@ -340,9 +371,13 @@ def _broadcast_writeable(array: np.ndarray, shape: tuple[int, ...]) -> Any:
     return np.broadcast_arrays(array, np.broadcast_to(False, shape))[0]
 
 
+def _cuts(value: Any) -> int | tuple[int, ...]:
+    return values.integers(value) if values.is_several(value) else values.integer(value)
+
+
 @operation(np.array_split)
 def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
-    array, cuts = viewable(ary), plain(indices_or_sections)
+    array, cuts = viewable(ary), _cuts(indices_or_sections)
     axis = normalize_axis_index(values.integer(axis), array.ndim)
     if axis and not isinstance(ary, np.ndarray):
         raise Unsupported("NumPy cuts a list by its length, whatever the axis")
@@ -356,7 +391,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
 
 @operation(np.split)
 def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
-    array, cuts = viewable(ary), plain(indices_or_sections)
+    array, cuts = viewable(ary), _cuts(indices_or_sections)
     if not isinstance(cuts, tuple) and array.shape[axis] % cuts:
         raise ValueError("the sections would not be equal")
     return _array_split(ary, cuts, axis)
@@ -391,8 +426,9 @@ def _register_query(function: Callable[..., Any]) -> None:
 
     @operation(function)
     def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
-        rest = map(pinned, args) if function is np.size else args
-        return function(*replaced((a, *rest), stand_in), **kwargs)
+        if function is np.size:
+            return function(replaced(a, stand_in), *replaced(args, _as_given), **kwargs)
+        return unless_it_warns(function, *replaced((a, *args), stand_in), **kwargs)
 
 
 for _query in (
