@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from lazyjit.ir.pressure import evaluation_order
 from lazyjit.ir.scalar import DType, Scalar
 
 # Rough time of a primitive, in additions. The others cost one.
@@ -26,6 +27,16 @@ class Instruction(NamedTuple):
 class Code(NamedTuple):
     instructions: tuple[Instruction, ...]
     results: tuple[int, ...]
+
+    def reordered(self) -> Code:
+        """The same code, in an order that needs fewer registers."""
+        order = evaluation_order([step.operands for step in self.instructions], self.results)
+        place = {old: new for new, old in enumerate(order)}
+        steps = (self.instructions[old] for old in order)
+        return Code(
+            tuple(step._replace(operands=tuple(place[k] for k in step.operands)) for step in steps),
+            tuple(place[k] for k in self.results),
+        )
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ class Routine:
                 continue
             instruction = Instruction(scalar.op, scalar.dtype, operands, scalar.detail)
             visited[id(scalar)] = numbers.setdefault(instruction, len(numbers))
-        return Code(tuple(numbers), tuple(visited[id(x)] for x in results))
+        return Code(tuple(numbers), tuple(visited[id(x)] for x in results)).reordered()
 
     @cached_property
     def cost(self) -> int:

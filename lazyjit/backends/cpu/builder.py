@@ -116,7 +116,9 @@ class Variable:
 
 class Module:
     def __init__(self, *, optimise: bool = True) -> None:
-        self.attributes = '"min-legal-vector-width"="512"' if optimise else "optnone noinline"
+        # Without a frame pointer, LLVM leaves spilled vectors unaligned, across cache lines.
+        vector_code = '"min-legal-vector-width"="512" "frame-pointer"="all"'
+        self.attributes = vector_code if optimise else "optnone noinline"
         self.definitions: dict[str, str] = {}  # by name
         self._functions: list[Function] = []
 
