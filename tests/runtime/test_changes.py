@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazyjit
-from lazyjit import events
+from lazyjit import events, frontend
 from lazyjit.runtime.records import Planned
 
 
@@ -24,7 +24,8 @@ def last_change(*calls, **options):
     heard = []
     with lazyjit.options(backend="numpy", **options), events.listening(heard.append):
         for function, *arguments in calls:
-            lazyjit.sync(function(*(lazyjit.lazy(a) if np.ndim(a) else a for a in arguments)))
+            with frontend.Recorder():
+                lazyjit.sync(function(*map(frontend.adopt, arguments)))
     return [event.change for event in heard if isinstance(event, Planned)][-1]
 
 
