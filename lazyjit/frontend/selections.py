@@ -113,7 +113,7 @@ def _compressed(whole: Lazy, mask: Lazy) -> Any:
     is_in_memory = isinstance(storage.node.op, nodes.Data)
     recorder.sync([mask._storage] if is_in_memory else [mask._storage, storage], _UNKNOWN_LENGTH)
     positions = np.flatnonzero(boundary.peek(mask, _UNKNOWN_LENGTH))
-    rows = np.asarray(storage.node.value).reshape(mask.size, *whole.shape[mask.ndim :])
+    rows = np.asarray(values.contents(whole).value).reshape(mask.size, *whole.shape[mask.ndim :])
     return boundary.adopt(rows.take(positions, 0))
 
 
