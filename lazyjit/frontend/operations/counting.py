@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend import boundary, checks, selections, steps, values
+from lazyjit.frontend.foresight import foreseen
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import searching, views
 from lazyjit.frontend.proxies import Selection
@@ -76,6 +77,10 @@ def _grid_edges(a: np.ndarray, bins: int, range: Any) -> Any:
     return np.histogramdd(a[:, np.newaxis], [bins], [range])[1][0]
 
 
+def _has_nan(edges: np.ndarray) -> Any:
+    return np.isnan(edges).any()
+
+
 def _edges(divide: steps.Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
     """The edges that were given, or those that NumPy's `divide` makes."""
     if a.dtype.kind == "b" or a.dtype == np.float16:
@@ -84,6 +89,8 @@ def _edges(divide: steps.Function, a: Any, mask: Any, bins: Any, span: Any) -> A
         edges = views.viewable(bins)
         if edges.ndim != 1 or len(edges) < 2 or edges.dtype.kind not in "iuf":
             raise Unsupported("the edges must be a vector of real numbers")
+        if foreseen(edges, _has_nan):
+            raise Unsupported("an edge is NaN")
         rises = ~(edges[:-1] > edges[1:])
         checks.require(rises, ValueError, "`bins` must increase monotonically, when an array")
         return edges

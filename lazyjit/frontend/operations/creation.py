@@ -254,7 +254,8 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
 @operation(np.indices)
 def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     dtype = boundary.supported(dtype)
-    shape = _shape(tuple(dimensions), dtype)
+    if not (shape := _shape(tuple(dimensions), dtype)):
+        raise Unusual("there is no axis")
     lines = [values.cast(values.iota(n, k, len(shape)), dtype) for k, n in enumerate(shape)]
     if sparse:
         return tuple(map(views.of_temporary, lines))

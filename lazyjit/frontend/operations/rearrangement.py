@@ -151,7 +151,7 @@ def _margins(a: Any, axis: int, widths: Sequence[int], mode: str) -> tuple[Any, 
 def _fitted(fills: Any, dtype: DType) -> Any:
     try:
         return values.as_lazy(fills, dtype)
-    except OverflowError:
+    except (OverflowError, TypeError):
         raise Unusual("a constant does not fit the array's dtype") from None
 
 

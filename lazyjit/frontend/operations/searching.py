@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import checks, forms, selections, steps, values
+from lazyjit.frontend import boundary, checks, forms, selections, steps, values
+from lazyjit.frontend.foresight import foreseen
+from lazyjit.frontend.forms import Unusual
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy
+from lazyjit.frontend.recording import current
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array
-from lazyjit.ir import builder
+from lazyjit.ir import builder, nodes
 
 LONGEST_COMPARED = 16  # entries of a table that a key meets one by one, and not by halving
+# Checking that a table is sorted reads all of it, which for more costs more than the searches do.
+MOST_ENTRIES_PER_KEY = 16
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -50,7 +56,8 @@ def place_of(keys: Any, table: Any, side: str) -> Any:
 
 def _suits_search(keys: Lazy, table: Lazy) -> bool:
     is_real = keys.dtype.kind in "iuf" and table.dtype.kind in "iuf"
-    return is_real and table.ndim == 1 and table.size > 0 and keys.size >= steps.FEWEST_FUSED
+    is_worth_checking = 0 < table.size <= MOST_ENTRIES_PER_KEY * keys.size
+    return is_real and table.ndim == 1 and is_worth_checking and keys.size >= steps.FEWEST_FUSED
 
 
 def _in_c_order(array: Lazy) -> Any:
@@ -61,12 +68,54 @@ def _as_result(array: Lazy) -> Any:
     return values.decayed(_in_c_order(array))
 
 
+def _rises(table: Any) -> Any:
+    """Whether a vector, lazy or real, is sorted and has no NaN beside another entry."""
+    return (table[1:] >= table[:-1]).all()
+
+
+def _run_unless(out: np.ndarray, skips: np.ndarray, *rest: Any) -> None:
+    *operands, call = rest
+    if skips:
+        out[0] = 0  # the rest is never read, and its pages are never touched
+    else:
+        out[:] = np.ravel(call(*operands))
+
+
+def _search(
+    fused: Callable[..., Any], call: steps.Invocation, table: Any, keys: Any, *rest: Any
+) -> Any:
+    """`fused(table, keys, *rest)` if the table is sorted, and otherwise NumPy's `call` of the same.
+
+    On any other table, NumPy's answer for a key depends on where it found the one before.
+    """
+    operands = [table, keys, *rest]
+    rises = foreseen(table, _rises)
+    if rises is None and current.recorder.reach_devices():  # a step would fetch all the keys
+        rises = boundary.peek(_rises(table), "a search needs to know that its table is sorted")
+    if rises is not None:
+        return _as_result(fused(*operands)) if rises else steps.step(call, operands, keys.shape)
+    rises, found = _rises(table), fused(*operands)
+    inputs, name = list(map(values.node_of, [rises, *operands])), "unsorted search"
+    exact = builder.call(name, _run_unless, inputs, (keys.size,), found.dtype, (call,))
+    places: Any = np.where(rises, 0, values.iota(keys.size).reshape(keys.shape))
+    chosen: Any = np.where(rises, found, looked_up(values.fresh(exact), places))
+    return _as_result(chosen)
+
+
+def _is_output_of_sort(table: Lazy) -> bool:
+    node = values.node_of(table)
+    return isinstance(node.op, nodes.Call) and node.op.name == "sort"
+
+
 @operation(np.searchsorted, "searchsorted")
 def _searchsorted(a: Array, v: Array, side: Any = "left") -> Any:
-    """Many keys fuse. The table must be sorted."""
-    if side in ("left", "right") and _suits_search(v, a):
+    """Many keys fuse."""
+    call = steps.invocation(np.searchsorted, side=side)
+    if side not in ("left", "right") or not _suits_search(v, a):
+        return steps.step(call, [a, v], v.shape)
+    if _is_output_of_sort(a):
         return _as_result(place_of(v, a, side))
-    return steps.step(steps.invocation(np.searchsorted, side=side), [a, v], v.shape)
+    return _search(lambda table, keys: place_of(keys, table, side), call, a, v)
 
 
 def _direction(bins: np.ndarray) -> Any:
@@ -78,10 +127,15 @@ def _direction(bins: np.ndarray) -> Any:
 def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
     """Many keys fuse."""
     error = ValueError("bins must be monotonically increasing or decreasing")
+    if values.is_several(right):
+        raise Unusual("right= must be one flag")
     if not _suits_search(x, bins):
         return steps.fallible(steps.invocation(np.digitize, right=right), [x, bins], error, x.shape)
+    side = "left" if right else "right"
+    if foreseen(bins, _rises):
+        return _as_result(place_of(x, bins, side))
     rises = steps.fallible(steps.invocation(_direction), [bins], error, ()) > 0
-    place = place_of(x, np.where(rises, bins, bins[::-1]), "left" if right else "right")
+    place = _searchsorted(np.where(rises, bins, bins[::-1]), x, side)
     return _as_result(np.clip(np.where(rises, place, len(bins) - place), 0, len(bins)))
 
 
@@ -89,16 +143,24 @@ def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
 def _interp(
     x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
-    """Many keys fuse. The table must be sorted."""
-    if xp.ndim != 1 or xp.shape != fp.shape:
-        raise ValueError("xp and fp must be vectors of one length")
+    """Many keys fuse."""
+    if xp.ndim != 1 or xp.shape != fp.shape or values.is_several(period):
+        raise Unusual("xp and fp must be vectors of one length, and the period a number")
     if period is not None or fp.dtype.kind == "c" or len(xp) < 2 or not _suits_search(x, xp):
         call = steps.invocation(np.interp, left=left, right=right, period=period)
         return steps.step(call, [x, xp, fp], x.shape)
-    x, xp, fp = (values.cast(array, _DOUBLE) for array in (x, xp, fp))
     ends = [values.as_lazy(fp[k] if end is None else end) for k, end in ((0, left), (-1, right))]
     if any(end.ndim or end.dtype.kind == "c" for end in ends):
-        raise TypeError("left= and right= must be real numbers")
+        raise Unusual("left= and right= must be real numbers")
+    return _search(_interpolated, steps.invocation(_interp_table_first), xp, x, fp, *ends)
+
+
+def _interp_table_first(xp: np.ndarray, x: np.ndarray, *rest: Any) -> Any:
+    return np.interp(x, xp, *rest)
+
+
+def _interpolated(xp: Any, x: Any, fp: Any, left: Any, right: Any) -> Any:
+    x, xp, fp = (values.cast(array, _DOUBLE) for array in (x, xp, fp))
     segment = place_of(x, xp[1:-1], "right")
     x0, x1, f0, f1 = (looked_up(part, segment) for part in (xp, xp[1:], fp, fp[1:]))
     slope = (f1 - f0) / (x1 - x0)
@@ -106,8 +168,8 @@ def _interp(
     y, backward = slope * (x - x0) + f0, slope * (x - x1) + f1
     y = np.where(np.isnan(y), np.where(np.isnan(backward) & (f0 == f1), f0, backward), y)
     y = np.where(x == xp[-1], fp[-1], np.where(x == x0, f0, y))
-    y = np.where(x > xp[-1], ends[1], np.where(x < xp[0], ends[0], y))
-    return _as_result(np.where(np.isnan(x), x, y))
+    y = np.where(x > xp[-1], right, np.where(x < xp[0], left, y))
+    return np.where(np.isnan(x), x, y)
 
 
 @operation(np.isin)
@@ -122,11 +184,12 @@ def _isin(
 
         def among(array: Any) -> Any:
             found = (array[..., np.newaxis] == candidates).any(-1)
-            return _in_c_order(~found if invert else found)
+            return views.of_temporary(_in_c_order(~found if invert else found))
 
         return selections.elementwise(among, [element])
     call = steps.invocation(np.isin, assume_unique=assume_unique, invert=invert)
-    return views.viewable(steps.step(call, [element, test_elements], element.shape))
+    found = steps.step(call, [element, test_elements], element.shape)
+    return views.of_temporary(views.viewable(found))
 
 
 @operation(np.choose, out=True)
