@@ -15,6 +15,7 @@ to then it can be abandoned, and the call started again on the engine that suits
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from math import prod
@@ -22,7 +23,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lazyjit.frontend import Selection, sites
+from lazyjit.frontend import Recorder, Selection, sites
 from lazyjit.frontend.exactness import inexact_operations
 from lazyjit.frontend.table import OPERATIONS, leaves
 from lazyjit.frontend.values import ERROR_STATE
@@ -69,6 +70,19 @@ def _elements(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
         return max(map(prod, shapes))
 
 
+class DryRecorder(Recorder):
+    """A recorder that raises none of the errors which the blanks of a dry run would cause."""
+
+    def derive(self, function: Callable[[Any], Any], source: Any) -> Any:
+        if not getattr(self.listener, "is_dry", False):
+            return super().derive(function, source)
+        value = None
+        with suppress(Exception):
+            value = function(source)
+        self.listener.derived(value, function, source)
+        return value
+
+
 def _blanks(captured: Capture) -> list[Any]:
     """Arrays like those that a graph would give."""
     results = []
@@ -85,7 +99,7 @@ def _blanks(captured: Capture) -> list[Any]:
 class Attempt(Tape):
     """The tape of one try at a call, which also decides what computes it."""
 
-    def __init__(self, engine: Engine, backend: str) -> None:
+    def __init__(self, engine: Engine, backend: str, has_loop: bool) -> None:
         super().__init__()
         self.engine = engine
         self.routines = Routines(backend)
@@ -95,10 +109,15 @@ class Attempt(Tape):
         self.on_obstacle = Engine.NUMPY  # that engine, if a small call proves unreplayable
         self.has_begun = False  # whether it has done anything that NumPy would do another way
         self.is_dry = False  # whether it has skipped an effect, and so has no true values
-        self._large = effort.large_operation()
-        self.is_large = engine is Engine.KERNELS or not self._large
+        self.has_loop = has_loop
+        self._largest = 0  # the elements of an operation so far
+        self._enough = effort.large_operation(has_loop=True)
         if engine is Engine.NUMPY:
             self.routines.defer()
+
+    @property
+    def is_large(self) -> bool:
+        return self._largest >= effort.large_operation(has_loop=self.has_loop)
 
     def close(self) -> None:
         super().close()
@@ -173,11 +192,13 @@ class Attempt(Tape):
 
     def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         self.has_begun = True
-        if not self.is_large and _elements(name, args, kwargs) >= self._large:
-            self.is_large = True
-            if self.engine is Engine.NUMPY and self.claim():
-                self.engine = Engine.KERNELS
-                self.routines.resume()
+        if self.engine is not Engine.KERNELS and self._largest <= self._enough:
+            self._largest = max(self._largest, _elements(name, args, kwargs))
+            if self.engine is Engine.NUMPY and self.is_large:
+                self._largest = self._enough + 1  # it asks once
+                if self.claim():
+                    self.engine = Engine.KERNELS
+                    self.routines.resume()
         if self.engine is Engine.NUMPY:
             return ""
         return _DISAGREES if name in self.routines.numpys else None

@@ -21,7 +21,6 @@ _OPERATIONS_PER_PLANNED_NODE = 5
 _TURNS_BETWEEN_VERDICTS = 16
 # Without a replay, small arrays lose on every operation. This many lose a few milliseconds.
 _MOST_UNREPLAYED = 400
-_MOST_LOSING = 2_000  # the same for larger arrays, which lose less
 # Scalar code of up to this many operations is straight-line code that compiles quickly.
 _MOST_SCALAR_OPERATIONS = 400
 # A loop of plain Python runs at a twentieth of its speed under hooks.
@@ -41,9 +40,12 @@ _SAMPLE = slice(2, 6)
 _VECTORISE = "write the loop as operations on whole arrays"
 
 
-def large_operation() -> int:
-    """The elements of an operation for whose sake a call with no replay is traced."""
-    return 2 * PAYING_ELEMENTS
+def large_operation(*, has_loop: bool = False) -> int:
+    """The elements of an operation for whose sake a call with no replay is traced.
+
+    What a loop loses on each operation adds up, so it must break even.
+    """
+    return PAYING_ELEMENTS * (_BREAK_EVEN + 2 if has_loop else 2)
 
 
 class Effort:
@@ -102,7 +104,7 @@ class Effort:
     def verdict(self) -> Obstacle | None:
         """Why it is time to give up, if it is."""
         reason = self._reason() if self.may_give_up else None
-        is_hopeless = self._tape.obstacle and self._cost() > _MOST_LOSING
+        is_hopeless = self._tape.obstacle and self._cost() > _MOST_UNREPLAYED
         if reason is None or not (self.is_losing() if is_hopeless else self.is_small()):
             return None
         return Obstacle(sites.site_of("loop"), *reason)

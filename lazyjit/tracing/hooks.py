@@ -154,6 +154,11 @@ class Hooks(Session):
             self.share(*sharing)
         return value
 
+    def loop(self) -> bool:
+        """A loop is about to begin, with its first turn under hooks."""
+        self.tape.has_loop = True
+        return False
+
     def step(self, *sharing: Any) -> bool:
         """A loop's turn begins. If true, this one and the rest run as plain Python."""
         self.tick()

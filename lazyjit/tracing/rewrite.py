@@ -252,7 +252,7 @@ class _Statements(Expressions):
         else:
             test = ast.IfExp(variable(flag), loop.test, self.condition(loop.test))
             loop.test = ast.copy_location(test, loop.test)
-        return [*before, _assign(node, flag, ast.Constant(False)), loop]
+        return [*before, _assign(node, flag, hook(node, "loop")), loop]
 
     def _dropping_temporaries(self, loop: ast.For | ast.While) -> tuple[list[ast.stmt], ...]:
         """Let go of the last turn's temporaries, which a cut between turns would have to store.

@@ -111,12 +111,12 @@ class Run:
         self._why: Obstacle | None = None  # the call is NumPy's
 
     def outcome(self) -> Outcome:
-        engine = Engine.OPEN if self._has_choice else Engine.KERNELS
+        engine, has_loop = Engine.OPEN if self._has_choice else Engine.KERNELS, False
         while engine is not Engine.PLAIN:
-            tape = Attempt(engine, self._call.options.backend)
+            tape = Attempt(engine, self._call.options.backend, has_loop)
             if outcome := self._try(tape):
                 return outcome
-            engine = tape.sequel or Engine.KERNELS
+            engine, has_loop = tape.sequel or Engine.KERNELS, tape.has_loop
         return Outcome(EAGER, obstacle=self._why, surrender=self._why)
 
     def _try(self, tape: Attempt) -> Outcome | None:

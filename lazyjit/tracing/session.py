@@ -10,12 +10,12 @@ from weakref import ref
 import numpy as np
 
 from lazyjit import frontend, settings
-from lazyjit.frontend import LazyScalar, Recorder, sites
+from lazyjit.frontend import LazyScalar, sites
 from lazyjit.frontend.exactness import inexact_operations
 from lazyjit.frontend.proxies import pinned
 from lazyjit.ir.graph import post_order
 from lazyjit.lines import caller_at
-from lazyjit.tracing.attempt import Attempt
+from lazyjit.tracing.attempt import Attempt, DryRecorder
 from lazyjit.tracing.effort import Effort
 from lazyjit.tracing.escape import Escape, Outside
 from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol
@@ -58,7 +58,7 @@ class Session:
     def __init__(self, package: str | None, tape: Attempt, may_give_up: bool) -> None:
         self.package = package  # of the traced function: its helpers are hooked wherever they are
         self.tape = tape
-        self.recorder = Recorder(self.tape)
+        self.recorder = DryRecorder(self.tape)
         self.effort = Effort(self.recorder, self.tape, may_give_up)
         self.tape.is_careful = lambda: self.recorder.guarded > 0
         self.outside = Outside()

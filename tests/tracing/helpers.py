@@ -70,7 +70,7 @@ def like_plain(program=None, /, *, backend="numpy", **counts):
         found = {name: counted[name] for name in counts}
         assert found == counts, found
         if not (counts or counted["Sync"]):  # its operations are small, so NumPy ran them
-            with mock.patch.object(effort, "large_operation", int):
+            with mock.patch.object(effort, "large_operation", return_value=0):
                 assert compare()["Sync"] > 0, "nothing ran lazily"
 
     return test

@@ -229,6 +229,35 @@ def test_a_small_call_with_several_graphs_makes_its_writes_once(jit):
     return repeat(f, x, np.array([0, 2])), x
 
 
+def test_a_long_loop_of_checked_operations_on_small_arrays_goes_to_numpy(monkeypatch):
+    limits = {"_PIECE": 20, "_MOST_IN_ONE_GRAPH": 100, "_MOST_PLANNED_NODES": 300}
+    for name, value in limits.items():
+        monkeypatch.setattr(effort, name, value)
+
+    def f(matrix, track):
+        for row in range(len(track)):
+            matrix = np.linalg.inv(matrix)
+            track[row] = matrix[0]
+        return track
+
+    traced, matrix = lazyjit.trace(f, backend="numpy"), np.diag([2.0, 4.0])
+    assert_same(repeat(traced, matrix, np.empty((300, 2))), repeat(f, matrix, np.empty((300, 2))))
+    assert traced.cache_info().misses == 1
+
+
+def test_a_loop_that_reads_arrays_too_small_to_break_even_is_numpys():
+    @lazyjit.trace
+    def f(x):
+        size = total(x)
+        while size > 1:
+            size = total(x := x / 2)
+        return size
+
+    with lazyjit.metrics.scope() as counted:
+        repeat(f, halves(5000))
+    assert (counted["EagerCall"], counted["Sync"], f.cache_info().misses) == (4, 0, 1)
+
+
 def test_a_large_call_that_gives_up_after_exact_work_goes_to_numpy(monkeypatch):
     monkeypatch.setattr(effort, "_MOST_SCALAR_OPERATIONS", 20)
 
