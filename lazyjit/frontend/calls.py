@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import boundary, values
+from lazyjit.frontend import boundary, refusals, values
 from lazyjit.frontend.operations import composites, creation, indexing, reductions, ufuncs
 from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.recording import current
 from lazyjit.frontend.table import (
     OPERATIONS,
-    REFUSALS,
     Function,
+    converting,
     leaves,
     perform,
     replaced,
@@ -26,8 +26,8 @@ from lazyjit.frontend.table import (
 
 _DISPATCHER = type(np.sum)
 _UFUNC_METHODS: dict[str, Function] = {
-    "reduce": with_out(reductions.reduce),
-    "accumulate": with_out(reductions.accumulate),
+    "reduce": with_out(converting(reductions.reduce)),
+    "accumulate": with_out(converting(reductions.accumulate)),
     "reduceat": reductions.reduceat,
     "outer": ufuncs.outer,
     "at": indexing.at,
@@ -100,8 +100,10 @@ def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: 
     """What a rule cannot make of plain numbers, NumPy can make with no graph break."""
     try:
         return rule(*args, **kwargs)
-    except REFUSALS:
+    except refusals.REFUSALS as error:
         result = current.recorder.listener.pure(function, args, kwargs)
+        refusal = refusals.clarified(error, rule, args, kwargs)
+        refusals.audit(function.__name__, refusals.describe(refusal))
         if type(result) is not np.ndarray:
             raise
         return boundary.constant(result)
@@ -110,7 +112,7 @@ def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: 
 def _as_constant(value: Any) -> Any:
     if type(value) is not np.ndarray:
         return value
-    if value.dtype in boundary.DTYPES:
+    if boundary.is_supported(value.dtype):
         return boundary.constant(value)
     current.recorder.listener.unrepeatable(f"an array of dtype {value.dtype} was made", None)
     return value

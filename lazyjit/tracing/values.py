@@ -25,7 +25,7 @@ from lazyjit.ir.casts import DTYPES
 LAZY = frozenset({LazyArray, LazyScalar, Selection})
 BOOLS = frozenset({bool, np.bool})
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
-NUMBERS = BOOLS | PYTHON_NUMBERS | {np.longlong, np.ulonglong} | {d.type for d in DTYPES}
+NUMBERS = BOOLS | PYTHON_NUMBERS | {d.type for d in DTYPES}
 # Immutable, and with no user code behind any operation.
 ATOMS = (
     NUMBERS
