@@ -14,6 +14,31 @@ COMPLEX_ULPS = 8  # in units of the last place of the result's modulus
 COMPLEX_POWER_ULPS = 16  # for moderate operands: the error grows with |y log(x)|, as NumPy's does
 SPECIAL_ULPS = 10
 
+# The bounds in float32 and in float64 that NumPy's validation vectors set for NumPy itself. Those
+# of float64 exp and log are tighter, since programs compare them with constants from outside.
+_VALIDATED_ULPS: dict[np.ufunc, tuple[float, float]] = {
+    np.exp: (3, 0.55),
+    np.exp2: (2, 1),
+    np.expm1: (3, 1),
+    np.log: (4, 0.55),
+    np.log2: (3, 1),
+    np.log10: (4, 1),
+    np.log1p: (2, 1),
+    np.cbrt: (2, 2),
+    np.sin: (2, 1),
+    np.cos: (2, 1),
+    np.tan: (4, 1),
+    np.arcsin: (4, 1),
+    np.arccos: (3, 1),
+    np.arctan: (3, 1),
+    np.sinh: (2, 1),
+    np.cosh: (3, 1),
+    np.tanh: (2, 2),
+    np.arcsinh: (2, 1),
+    np.arccosh: (2, 1),
+    np.arctanh: (2, 1),
+}
+
 for ufunc, of_real, of_complex in (
     (np.exp, exponential.exp, analytic.exp),
     (np.exp2, exponential.exp2, analytic.exp2),
@@ -42,7 +67,9 @@ for ufunc, of_real, of_complex in (
     (np.arccosh, logarithm.arccosh, analytic.arccosh),
     (np.arctanh, logarithm.arctanh, analytic.arctanh),
 ):
-    define(ufunc, "f", of_real, ulps=ELEMENTARY_ULPS)
+    single, double = _VALIDATED_ULPS.get(ufunc, (ELEMENTARY_ULPS, ELEMENTARY_ULPS))
+    define(ufunc, "d", of_real, ulps=double)
+    define(ufunc, "f", of_real, ulps=single)
     if of_complex:
         define(ufunc, "c", of_complex, ulps=COMPLEX_ULPS)
 

@@ -13,10 +13,13 @@ from lazyjit.ir.maths.exponential import exp_times
 from lazyjit.ir.maths.floats import LN2, copysign, isfinite, isinf, isnan, limits, muladd
 from lazyjit.ir.maths.logarithm import is_huge
 from lazyjit.ir.maths.power import hypot, repeated_product
-from lazyjit.ir.maths.trigonometric import arctan2, cos, sin
+from lazyjit.ir.maths.trigonometric import arctan2, cos, quick_arctan2, sin
 from lazyjit.ir.scalar import Scalar, const, where
 
 _MULTIPLIED_POWERS = 100  # NumPy multiplies out whole exponents below this
+# C17 gives arccosh(0 + NaN j) the angle pi / 2. NumPy has NaN there if it was built with C99's.
+with np.errstate(invalid="ignore"):
+    _KEEPS_RIGHT_ANGLE = not np.isnan(np.arccosh(complex(0, nan)).imag)
 
 
 def _constant(value: complex, like: Complex) -> Complex:
@@ -111,7 +114,7 @@ def _log_size(z: Complex, real_less_1: Scalar | None = None) -> Scalar:
     gap = large - 1 if real_less_1 is None else where(large == z.real, real_less_1, large - 1)
     ratio = where(large == small, 1.0, small / large)
     excess = where(near_1, muladd(small, small, muladd(gap, gap, 2 * gap)), ratio * ratio)
-    size = muladd(logarithm.log1p(excess), 0.5, where(near_1, 0.0, logarithm.log(large)))
+    size = muladd(logarithm.quick_log1p(excess), 0.5, where(near_1, 0.0, logarithm.log(large)))
     return where(_is_infinite(z), inf, size)
 
 
@@ -121,7 +124,7 @@ def log(z: Complex) -> Complex:
 
 def log1p(z: Complex) -> Complex:
     w = Complex(1 + z.real, z.imag)
-    return Complex(_log_size(w, z.real), arctan2(w.imag, w.real))
+    return Complex(_log_size(w, z.real), quick_arctan2(w.imag, w.real))
 
 
 def _direction(z: Complex) -> Complex:
@@ -208,8 +211,8 @@ def _arcs(z: Complex) -> tuple[Scalar, Scalar, Scalar]:
     run = where(far, y, muladd(a.real, b.real, a.imag * b.imag))
     rise = logarithm.arcsinh(muladd(a.real, b.imag, a.imag * b.real))
     return (
-        where(x == 0, x, arctan2(x, run)),
-        where(x == 0, pi / 2, arctan2(run, x)),
+        where(x == 0, x, quick_arctan2(x, run)),
+        where(x == 0, pi / 2, quick_arctan2(run, x)),
         where(far, _log_size(z) + LN2, rise),
     )
 
@@ -226,18 +229,20 @@ def arccos(z: Complex) -> Complex:
 
 def arccosh(z: Complex) -> Complex:
     _, angle, rise = _arcs(z)
+    if not _KEEPS_RIGHT_ANGLE:
+        angle = where(isnan(z.imag), nan, angle)
     return Complex(rise, copysign(angle, z.imag))
 
 
 def arctanh(z: Complex) -> Complex:
     x, y = abs(z.real), abs(z.imag)
     at_pole = (x == 1) & (y < float(limits(x).eps))  # where y * y may underflow
-    near = 0.25 * logarithm.log1p(4 * x / muladd(1 - x, 1 - x, y * y))
+    near = 0.25 * logarithm.quick_log1p(4 * x / muladd(1 - x, 1 - x, y * y))
     near = where(at_pole, 0.5 * (LN2 - logarithm.log(y)), near)
     half_size = hypot(x / 2, y / 2)
     far = where(_is_infinite(z), 0.0, x / 4 / half_size / half_size)
     real = where(x == 0, x, where(_is_huge(z), far, near))
-    angle = 0.5 * arctan2(2 * y, muladd(-y, y, (1 - x) * (1 + x)))
+    angle = 0.5 * quick_arctan2(2 * y, muladd(-y, y, (1 - x) * (1 + x)))
     imag = where(isinf(y) | (_is_huge(z) & ~isnan(x + y)), pi / 2, angle)
     return Complex(copysign(real, z.real), copysign(imag, z.imag))
 

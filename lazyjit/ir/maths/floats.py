@@ -50,6 +50,16 @@ def fma(a: Operand, b: Operand, c: Operand) -> Scalar:
     return primitive("fma", a, b, c)
 
 
+def residual(a: Operand, b: Operand, c: Operand) -> Scalar:
+    """a * b + c, where the two nearly cancel. Unlike `fma`, it is fast on every processor."""
+    return primitive("residual", a, b, c)
+
+
+def rough_inverse(x: Scalar) -> Scalar:
+    """1 / x to within 5%, from the bits of a positive x. It is finite at 0."""
+    return (bits_of(1, x.dtype) + bits_of(0.9494, x.dtype) - unsigned(x)).bitcast(x.dtype)
+
+
 def sqrt(x: Scalar) -> Scalar:
     return primitive("sqrt", x)
 

@@ -18,7 +18,7 @@ from lazyjit.ir.scalar import Scalar, const, either, where
 Factor = TypeVar("Factor", Scalar, Pair, Complex)
 
 # Each rounding may cost an ulp, so a longer product is carried in twice the precision.
-_PLAIN_ROUNDINGS = 3
+_PLAIN_ROUNDINGS = {"float32": 3, "float64": 1}
 
 
 def power(x: Scalar, y: Scalar) -> Scalar:
@@ -42,9 +42,9 @@ def whole_power(x: Scalar, n: int) -> Scalar:
     if n == 0:
         return const(1, x.dtype)
     base = x if n > 0 else 1 / x
-    if (n - 1 if n > 0 else -2 * n - 1) <= _PLAIN_ROUNDINGS:
+    if (n - 1 if n > 0 else -2 * n - 1) <= _PLAIN_ROUNDINGS[x.dtype.name]:
         return repeated_product(base, abs(n))
-    error = const(0, x.dtype) if n > 0 else floats.fma(-base, x, 1.0) * base
+    error = const(0, x.dtype) if n > 0 else floats.residual(-base, x, 1.0) * base
     product = repeated_product(Pair(base, error), abs(n))
     return where(abs(product.low) < abs(product.high), product.high + product.low, product.high)
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lazyjit.ir.maths.coefficients import Table
-from lazyjit.ir.maths.floats import fma, muladd
-from lazyjit.ir.scalar import Operand, Scalar, const
+from lazyjit.ir.maths.floats import muladd, residual
+from lazyjit.ir.scalar import Operand, Scalar, const, either, where
 
 # From this many terms on, one more multiplication buys two chains that the CPU can overlap.
 _SPLIT_TERMS = 9
@@ -27,7 +27,11 @@ def horner(x: Scalar, coefficients: Sequence[Operand]) -> Scalar:
 
 
 def polynomial(table: Table, x: Scalar) -> Scalar:
-    coefficients = row(table, x)
+    return split_horner(x, row(table, x))
+
+
+def split_horner(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+    """The same polynomial as `horner`, with a shorter chain of operations if it is long."""
     if len(coefficients) < _SPLIT_TERMS:
         return horner(x, coefficients)
     # The first terms decide the rounding error, so they keep Horner's order.
@@ -49,8 +53,39 @@ class Pair:
         return Pair(high, (large - high) + small)
 
     @staticmethod
+    def unordered_sum(a: Scalar, b: Scalar) -> Pair:
+        """Exact for any magnitudes, at twice the cost."""
+        of_b = (a + b) - a
+        return Pair(a + b, (a - ((a + b) - of_b)) + (b - of_b))
+
+    @staticmethod
     def product(a: Scalar, b: Scalar) -> Pair:
-        return Pair(a * b, fma(a, b, -(a * b)))
+        return Pair(a * b, residual(a, b, -(a * b)))
+
+    @staticmethod
+    def constant(table: Table, like: Scalar) -> Pair:
+        high, low = row(table, like)[:2]
+        return Pair(const(high, like.dtype), const(low, like.dtype))
+
+    @staticmethod
+    def choose(condition: Scalar, yes: Pair, no: Pair) -> Pair:
+        return Pair(where(condition, yes.high, no.high), where(condition, yes.low, no.low))
+
+    @staticmethod
+    def either(portable: Pair, extended: Pair) -> Pair:
+        return Pair(either(portable.high, extended.high), either(portable.low, extended.low))
+
+    def rounded(self) -> Scalar:
+        return self.high + self.low
+
+    def normalised(self) -> Pair:
+        """The same number, with a `low` of at most half an ulp."""
+        return Pair.sum(self.high, self.low)
+
+    def remainder(self, divisor: Pair, quotient: Scalar) -> Scalar:
+        """What is left of this number after a division, to first order in the low parts."""
+        left = residual(-quotient, divisor.high, self.high) + self.low
+        return muladd(-quotient, divisor.low, left)
 
     def __add__(self, smaller: Pair) -> Pair:
         total = Pair.sum(self.high, smaller.high)

@@ -8,7 +8,7 @@ from math import inf, pi, sqrt
 from lazyjit.ir.maths import coefficients, floats
 from lazyjit.ir.maths.exponential import exp_of_bounded_pair, exp_of_pair, one_less_exp
 from lazyjit.ir.maths.floats import at_most, isnan, muladd
-from lazyjit.ir.maths.logarithm import is_huge, log, log1p
+from lazyjit.ir.maths.logarithm import is_huge, log, log1p, quick_log1p
 from lazyjit.ir.maths.series import Pair, horner, polynomial, row
 from lazyjit.ir.scalar import Scalar, patch, where
 
@@ -48,7 +48,7 @@ def ndtr(x: Scalar) -> Scalar:
 
 def log_ndtr(x: Scalar) -> Scalar:
     left = muladd(-0.5 * x, x, log(_mills_anywhere(-x)))
-    return where(x > 0, log1p(-_normal_tail(x)), left)
+    return where(x > 0, quick_log1p(-_normal_tail(x)), left)
 
 
 def erfc(x: Scalar) -> Scalar:
@@ -72,7 +72,13 @@ def gammaln(x: Scalar) -> Scalar:
     correction = polynomial(coefficients.STIRLING, inverse * inverse)
     far = muladd(x - 0.5, log_x - 1, muladd(inverse, correction, (math.log(2 * pi) - 1) / 2))
     usual = where(floats.isfinite(x), where(x < _STIRLING_START, near, far), x)
-    return patch((x < 0) & (x > -inf), usual, "lgamma", x)
+    result = patch((x < 0) & (x > -inf), usual, "lgamma", x)
+    return result if floats.is_single(x) else where(_overflows_in_scipy(x), inf, result)
+
+
+def _overflows_in_scipy(x: Scalar) -> Scalar:
+    """SciPy's float64 gammaln gives up where 1 / x overflows, and just before its result does."""
+    return (abs(x) <= 2.0**-1024) | (x > 2.556348e305)
 
 
 def xlogy(x: Scalar, y: Scalar) -> Scalar:

@@ -7,11 +7,12 @@ needs about half as many terms and no division.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import inf, pi
+from math import inf
 
 import numpy as np
 
 from lazyjit.ir.maths import coefficients
+from lazyjit.ir.maths.angles import reduce_angle
 from lazyjit.ir.maths.coefficients import Table
 from lazyjit.ir.maths.floats import LN2, LOG2_E, fma, integer_shift, is_single, isnan, limits
 from lazyjit.ir.maths.series import Pair, horner, polynomial, row
@@ -25,38 +26,47 @@ def _entry(table: Table, count: Scalar) -> Scalar:
     return Scalar("permute", count.dtype, (count,), entries.tobytes())
 
 
-def _exp(count: Scalar, n: Scalar, r: Scalar) -> Scalar:
-    """2**n exp(r), where `count` holds the sixteenths of n in its low bits."""
-    power = _entry(coefficients.EXP_POWERS, count)
-    fraction = fma(power * r, horner(r, [1.0, *row(coefficients.EXP_NARROW, r)]), power)
+def _scaled(fraction: Scalar, n: Scalar) -> Scalar:
     # Scaling is twenty times slower if it underflows. This also discards the r of a huge argument.
     vanishes = n < limits(n).minexp - limits(n).nmant - 1
     return primitive("scalef", where(vanishes, 0.0, fraction), n)
 
 
-def _sixteenths(x: Scalar) -> Scalar:
-    return fma(x, LOG2_E, integer_shift(x) / ENTRIES)
+def _exp(count: Scalar, n: Scalar, r: Scalar) -> Scalar:
+    """2**n exp(r), where `count` holds the sixteenths of n in its low bits."""
+    power = _entry(coefficients.EXP_POWERS, count)
+    return _scaled(fma(power * r, horner(r, [1.0, *row(coefficients.EXP_NARROW, r)]), power), n)
 
 
-def exp(x: Scalar, low: Scalar | None = None) -> Scalar:
-    """exp(x + low), for an argument that is not far past overflow."""
-    count = _sixteenths(x)
+def _precise_exp(count: Scalar, n: Scalar, r: Scalar) -> Scalar:
+    """The same, making up for the table's rounding, so that a power such as 10**3 is exact."""
+    power, error = _entry(coefficients.EXP_POWERS, count), _entry(coefficients.EXP_ERRORS, count)
+    tail = fma(r * r, polynomial(coefficients.EXP_NARROW_PRECISE, r), error)
+    return _scaled(fma(power, r + tail, power), n)
+
+
+def _reduce(x: Scalar, low: Scalar | None) -> tuple[Scalar, Scalar, Scalar]:
+    """The count, n and r of an argument x + low that is not far past overflow."""
+    count = fma(x, LOG2_E, integer_shift(x) / ENTRIES)
     n = count - integer_shift(x) / ENTRIES
     first, second = row(coefficients.LN2_PARTS, x)
     exact = fma(n, -first, x)
-    return _exp(count, n, fma(n, -second, exact if low is None else exact + low))
+    return count, n, fma(n, -second, exact if low is None else exact + low)
 
 
-def precise_exp(x: Scalar, low: Scalar) -> Scalar:
-    """Makes up for the table's rounding, so that a power such as 10**3 is exact."""
-    return exp(x, low + _entry(coefficients.EXP_ERRORS, _sixteenths(x)))
+def exp(x: Scalar, low: Scalar | None = None) -> Scalar:
+    return _exp(*_reduce(x, low))
+
+
+def precise_exp(x: Scalar, low: Scalar | None = None) -> Scalar:
+    return _precise_exp(*_reduce(x, low))
 
 
 def exp2(x: Scalar) -> Scalar:
     """For an argument that is not far past overflow."""
     shift = integer_shift(x) / ENTRIES
     n = (x + shift) - shift
-    return _exp(x + shift, n, (x - n) * LN2)
+    return (_exp if is_single(x) else _precise_exp)(x + shift, n, (x - n) * LN2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,32 +127,47 @@ def log1p_of_fraction(x: Scalar) -> Scalar:
     return _entry(coefficients.LOG_POINTS, count) + _log1p(fma(x, inverse, inverse - 1))
 
 
-def log_as_pair(x: Scalar) -> Pair:
+def _linear_log(x: Scalar) -> tuple[Pair, Scalar]:
+    """log(2**k c) + r, and the exact r. The low part is NaN at x's special values."""
     split = _Split.of(x)
-    k, r, product = split.k, split.r, Pair.product(split.m, split.inverse)
-    r_low = ((product.high - 1) - r) + product.low
+    k, count = split.k, split.count
+    r = fma(split.m, _entry(coefficients.LOG_SHORT_INVERSES, count), -1.0)
     ln2, ln2_low = row(coefficients.LN2_PARTS, x)
-    linear = Pair.sum(fma(k, ln2, _entry(coefficients.LOG_POINTS_HIGH, split.count)), r)
+    total = Pair.sum(fma(k, ln2, _entry(coefficients.LOG_POINTS_HIGH, count)), r)
+    low = fma(k, ln2_low, _entry(coefficients.LOG_POINTS_LOW, count))
+    return Pair(total.high, total.low + low), r
+
+
+def precise_log(x: Scalar) -> Pair:
+    linear, r = _linear_log(x)
+    return Pair(linear.high, fma(r * r, polynomial(coefficients.LOG_NARROW_PRECISE, r), linear.low))
+
+
+def log_as_pair(x: Scalar) -> Pair:
+    linear, r = _linear_log(x)
     high = fma(-0.5 * r, r, linear.high)
-    low = fma(k, ln2_low, _entry(coefficients.LOG_POINTS_LOW, split.count)) + linear.low
-    low += fma(-0.5 * r, r, linear.high - high) + fma(-r, r_low, r_low)
+    low = linear.low + fma(-0.5 * r, r, linear.high - high)
     total = Pair.sum(high, fma(r * r * r, polynomial(coefficients.LOG_NARROW_TAIL, r), low))
-    return Pair(where(abs(k) == inf, k, total.high), total.low)
+    return Pair(where(abs(high) == inf, high, total.high), total.low)
 
 
 def sin_and_cos(x: Scalar) -> tuple[Scalar, Scalar]:
     """The addition theorems on x = n pi / 8 + r. A kernel that needs both shares nearly all."""
-    count = fma(x, ENTRIES / (2 * pi), integer_shift(x))
-    n, r = count - integer_shift(x), x
-    for part in row(coefficients.HALF_PI_PARTS, x):
-        r = fma(n, -part * 4 / ENTRIES, r)
-    sin_r = r * fma(r * r, polynomial(coefficients.SIN_NARROW, r * r), 1.0)
-    # Adding +0 here, and the table's -0, keep the sign of sin(-0).
-    cos_r_less_1 = fma(r * r, polynomial(coefficients.COS_NARROW, r * r), 0.0)
+    angle = reduce_angle(x, ENTRIES // 4)
+    count, r, z = angle.count, angle.r, angle.r * angle.r
+    sin_series = polynomial(coefficients.SIN_NARROW, z)
+    cos_series = polynomial(coefficients.COS_NARROW, z)
+
+    def wave(level: Scalar, level_excess: Scalar, slope: Scalar) -> Scalar:
+        """level * cos(r) + slope * sin(r). The tail is subtracted, which keeps a zero's sign."""
+        head = fma(slope, r, level)
+        tail = fma(slope, angle.excess, level_excess) - fma(slope, r, level - head)
+        return head - fma(-z, fma(slope * r, sin_series, level * cos_series), tail)
+
     sine, cosine = _entry(coefficients.SINES, count), _entry(coefficients.COSINES, count)
     return (
-        fma(cosine, sin_r, fma(sine, cos_r_less_1, sine)),
-        fma(-sine, sin_r, fma(cosine, cos_r_less_1, cosine)),
+        wave(sine, _entry(coefficients.SINES_EXCESS, count), cosine),
+        wave(cosine, _entry(coefficients.COSINES_EXCESS, count), -sine),
     )
 
 

@@ -157,7 +157,7 @@ def real_samples(rng, dtype, count):
             signs() * 2 ** rng.uniform(-60, 60, n),
             signs() * float(info.tiny) * 2 ** rng.uniform(-info.nmant, 4, n),
             close_to([0.5, 1, 1, 2, 0.5**0.5, 2**0.5, 2**0.5 - 1, np.log(2) / 2, np.log(2) / 4]),
-            close_to([*edges, np.pi / 4, 8]),
+            close_to([*edges, np.pi / 16, np.pi / 4, 8]),
             signs() * np.rint(2 ** rng.uniform(0, 42, n)) * (np.pi / 2),
         ]
         return rng.permutation(np.concatenate([group.astype(dtype) for group in groups]))
@@ -175,7 +175,7 @@ def operands(rule, loop, rng, count):
         return [every_half()]
     arrays = [samples(rng, dtype, count) for dtype in loop]
     if len(loop) == 1 and loop[0].kind == "f":
-        return [np.concatenate([*arrays, validation_inputs(rule.name, loop[0])])]
+        return [np.concatenate([*arrays, validation_vectors(rule.name, loop[0])[0]])]
     with np.errstate(all="ignore"):
         if loop[0].kind == "c" and rule.name in MODERATE_ONLY:
             return [_moderate(rng, array, MODERATE_ONLY[rule.name]) for array in arrays]
@@ -207,12 +207,13 @@ def _moderate(rng, like, bounds):
     return (size * np.exp(2j * np.pi * rng.random(len(like)))).astype(like.dtype)
 
 
-def validation_inputs(name, dtype):
-    """The inputs of the vectors that NumPy ships to test its own function of this name."""
+def validation_vectors(name, dtype):
+    """The inputs, outputs and limits with which NumPy tests its own function of this name."""
     path = VECTORS / f"umath-validation-set-{name}.csv"
     rows = [line.split(",") for line in path.read_text().splitlines()] if path.exists() else []
-    bits = [int(row[1], 16) for row in rows if row[0] == f"np.{dtype}"]
-    return np.array(bits, f"u{dtype.itemsize}").view(dtype)
+    rows = [row for row in rows if row[0] == f"np.{dtype}"]
+    bits = (np.array([int(row[k], 16) for row in rows], f"u{dtype.itemsize}") for k in (1, 2))
+    return *(column.view(dtype) for column in bits), np.array([int(row[3]) for row in rows])
 
 
 def _erfcx(x):
@@ -248,9 +249,10 @@ _WIDE = {
 
 
 def _through_mpmath(function, ufunc, x):
+    """Where SciPy gives an infinity, that stands."""
     result = ufunc(x).astype(np.longdouble)
     with mpmath.workdps(30):
-        for i in np.flatnonzero(np.isfinite(x) & (x != 0)):
+        for i in np.flatnonzero(np.isfinite(x) & (x != 0) & np.isfinite(result)):
             value = function(mpmath.mpf(float(x[i])))
             fraction, exponent = mpmath.frexp(value) if mpmath.isfinite(value) else (value, 0)
             result[i] = np.ldexp(np.longdouble(str(fraction).lstrip("+")), exponent)

@@ -1,19 +1,34 @@
 """Every approximate ufunc keeps its bound, and is right at its special values."""
 
+from fractions import Fraction
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
 
+from lazyjit.frontend.elementwise import formula
 from lazyjit.frontend.elementwise.approximate import ELEMENTARY_ULPS
 from tests.backends.cpu.kernels import pytest_on
 from tests.frontend.elementwise import accuracy
 from tests.frontend.elementwise.accuracy import assert_none, compiled, differs, eager
+from tests.frontend.elementwise.emulation import emulated
 
 CASES = accuracy.cases(exact=False)
 REAL = [name for name, (_, loop) in CASES.items() if loop[0].kind == "f"]
 COMPLEX = [name for name in CASES if name not in REAL]
+VALIDATED = [
+    f"{path.stem.split('-')[-1]}-{dtype}"
+    for path in sorted(accuracy.VECTORS.glob("umath-validation-set-*.csv"))
+    for dtype in ("float32", "float64")
+]
+
+
+def has_avx512_formula(case):
+    rule, loop = CASES[case]
+    routine = formula(rule.ufunc, (*loop, loop[0])).routine
+    return loop[0] != np.float16 and routine.code != routine.extended_code
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -26,10 +41,70 @@ def test_the_error_is_within_the_bound(case):
     assert_none(errors > rule.ulps, *arrays, got, errors)
 
 
+@pytest.mark.parametrize("case", [case for case in REAL if has_avx512_formula(case)])
+def test_the_avx512_formula_is_within_the_bound(case):
+    rule, loop = CASES[case]
+    count = 600 if accuracy.needs_mpmath(rule, loop[0]) else 10_000
+    samples = accuracy.operands(rule, loop, np.random.default_rng(0), count)
+    specials = accuracy.every_pair(*map(accuracy.special_values, loop))
+    arrays = [np.concatenate(parts) for parts in zip(samples, specials, strict=True)]
+    got, wanted = emulated(rule.ufunc, *arrays), compiled(rule.ufunc, *arrays)
+    errors = accuracy.errors(rule, arrays, got)
+    assert_none(errors > rule.ulps, *arrays, got, errors)
+    assert_none((got == wanted) & differs(got, wanted), *arrays, got, wanted)
+
+
+@pytest.mark.parametrize("case", VALIDATED)
+def test_every_row_of_numpys_validation_vectors_is_met(case):
+    rule, (dtype,) = CASES[case]
+    x, wanted, limits = accuracy.validation_vectors(rule.name, dtype)
+    assert rule.ulps <= limits.min()
+    for compute in [compiled, emulated] if has_avx512_formula(case) else [compiled]:
+        got = compute(rule.ufunc, x)
+        for limit in set(limits):
+            np.testing.assert_array_max_ulp(got[limits == limit], wanted[limits == limit], limit)
+
+
+@pytest.mark.skipif(not accuracy.HAS_LONG_DOUBLE, reason="needs a wider type")
+@pytest.mark.parametrize(
+    ("names", "share"),
+    [
+        ("exp exp2 expm1 log log2 log10 log1p power arccos arctan arctan2 arcsinh", 0.01),
+        ("sin cos tan arcsin sinh cosh", 0.04),
+    ],
+)
+def test_float64_results_are_nearly_always_correctly_rounded(names, share):
+    samples = np.random.default_rng(0).uniform(0, 4, (2, 20_000))
+    for name in names.split():
+        ufunc = getattr(np, name)
+        arrays = samples[: ufunc.nin] / (4 if name in ("arcsin", "arccos") else 1)
+        wanted = ufunc(*arrays.astype(np.longdouble)).astype(float)
+        assert np.mean(compiled(ufunc, *arrays) != wanted) < share, name
+
+
+def test_float64_exp_rounds_subnormal_results_once():
+    x = np.random.default_rng(0).uniform(-746, -707, 20_000)
+    rule, _ = CASES["exp-float64"]
+    for got in compiled(np.exp, x), emulated(np.exp, x):
+        assert_none(accuracy.errors(rule, [x], got) > 0.55, x, got)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_gammaln_is_infinite_where_scipys_is(dtype):
+    info = np.finfo(dtype)
+    largest = min(2.556348e305, float(info.max) / 2)
+    edges = np.array([info.smallest_subnormal * 2, info.tiny / 4, largest], dtype)
+    x = np.concatenate([edges, np.nextafter(edges, 0), np.nextafter(edges, np.inf)])
+    x = np.concatenate([x, -x])
+    np.testing.assert_allclose(compiled(scipy.special.gammaln, x), scipy.special.gammaln(x), 1e-6)
+
+
 def test_the_docs_state_every_bound():
     page = (Path(__file__).parents[3] / "docs/accuracy.md").read_text()
-    rows = {f"| `{accuracy.label(rule)}` | {rule.ulps} |" for rule, _ in CASES.values()}
-    assert [row for row in rows if row not in page] == []
+    rows = [line.split(" | ") for line in page.splitlines() if line.startswith("| `")]
+    stated = {(row[0], bound) for row in rows for bound in row[1:] if bound.startswith("≤")}
+    bounds = {(f"| `{accuracy.label(rule)}`", f"≤ {rule.ulps}") for rule, _ in CASES.values()}
+    assert bounds - stated == set()
 
 
 def is_special(x):
@@ -51,9 +126,6 @@ def test_complex_zeros_infinities_and_nans_are_numpys(case):
     rule, loop = CASES[case]
     arrays = accuracy.every_pair(*map(accuracy.special_values, loop))
     got, wanted = compiled(rule.ufunc, *arrays), eager(rule.ufunc, *arrays)
-    if rule.ufunc is np.arccosh:  # C17's value, which NumPy 2.0's wheels do not yet give
-        (z,) = arrays
-        wanted[(z.real == 0) & np.isnan(z.imag)] = complex(np.nan, np.pi / 2)
     for ours, theirs, other in [
         (got.real, wanted.real, wanted.imag),
         (got.imag, wanted.imag, wanted.real),
@@ -74,8 +146,9 @@ def test_complex_division_overflows_and_underflows_as_numpys_does(ufunc, dtype):
     assert_none(errors > ELEMENTARY_ULPS, *arrays, got, wanted)
 
 
+@pytest.mark.parametrize("compute", [compiled, emulated], ids=["native", "avx512"])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_round_numbers_come_out_exactly(dtype):
+def test_round_numbers_come_out_exactly(dtype, compute):
     info = np.finfo(dtype)
     n = np.arange(info.minexp - info.nmant, info.maxexp).astype(dtype)
     twos, small = np.ldexp(np.ones_like(n), n.astype(int)), np.arange(1, 11, dtype=dtype)
@@ -106,15 +179,46 @@ def test_round_numbers_come_out_exactly(dtype):
         (scipy.special.expit, [zero], one / 2),
         (scipy.special.erfc, [zero], one),
     ]:
-        got = compiled(ufunc, *arrays)
+        got = compute(ufunc, *arrays)
         assert_none(got != wanted, np.full(got.shape, ufunc.__name__), *arrays, got)
+
+
+@pytest.mark.parametrize("compute", [compiled, emulated], ids=["native", "avx512"])
+def test_every_decade_has_its_exact_logarithm(compute):
+    k = np.arange(-307.0, 309)
+    decades = np.array([float(f"1e{n:.0f}") for n in k])
+    assert_none(compute(np.log10, decades) != k, decades)
+    usual = abs(k) <= 22
+    assert_none(compute(np.power, np.full(45, 10.0), k[usual]) != decades[usual], k[usual])
+    if accuracy.HAS_LONG_DOUBLE:  # so `np.log(x) / ln10` has its floor as in NumPy
+        nearest = np.log(decades[usual].astype(np.longdouble)).astype(float)
+        assert_none(compute(np.log, decades[usual]) != nearest, k[usual])
 
 
 @pytest.mark.parametrize("ufunc", [np.sin, np.cos, np.tan])
 def test_the_float32_nearest_to_each_multiple_of_half_pi_keeps_the_bound(ufunc):
     x = (np.arange(100_000) * (np.pi / 2)).astype(np.float32)
-    got = compiled(ufunc, x)
-    assert_none(accuracy.ulp_errors(got, ufunc(x.astype(float))) > ELEMENTARY_ULPS, x, got)
+    got, bound = compiled(ufunc, x), CASES[f"{ufunc.__name__}-float32"][0].ulps
+    assert_none(accuracy.ulp_errors(got, ufunc(x.astype(float))) > bound, x, got)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_the_float64s_that_cancel_most_against_half_pi_keep_the_bound(name):
+    """The convergents of a continued fraction give the nearest multiple in each binade."""
+    with mpmath.workdps(80):
+        ratios = (Fraction(str(mpmath.pi / 2)) * 2 ** (52 - binade) for binade in range(40))
+        counts = [r.limit_denominator(2**binade).denominator for binade, r in enumerate(ratios)]
+        x = np.array([float(count * mpmath.pi / 2) for count in counts])
+        wanted = [float(getattr(mpmath, name)(angle)) for angle in x]
+    for compute in compiled, emulated:
+        np.testing.assert_array_max_ulp(compute(getattr(np, name), x), np.array(wanted), 1)
+
+
+@pytest.mark.parametrize("name", "exp log sqrt sin cos tan sinh cosh tanh arctan arcsinh".split())
+def test_a_tiny_imaginary_part_keeps_its_digits(name):
+    """Differentiation by a complex step depends on it."""
+    z, ufunc = np.random.default_rng(0).uniform(0.1, 3, 1000) + 1e-100j, getattr(np, name)
+    np.testing.assert_allclose(compiled(ufunc, z).imag, ufunc(z).imag, rtol=4e-15)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -156,5 +260,5 @@ def test_a_value_does_not_depend_on_its_place_in_a_vector(dtype):
 def test_real_functions_and_casts_keep_their_promises_on_older_processors(cpu, register_bytes):
     """They use other formulas than AVX-512 does, and the oldest have no fused multiply-add."""
     files = __file__, "tests/ir/test_casts.py"
-    chosen = "(approximate and not (older or complex or float16)) or (casts and float16)"
+    chosen = "(approximate and not (older or complex or float16 or avx512)) or (casts and float16)"
     assert "passed" in pytest_on(cpu, register_bytes, "-k", chosen, *files)

@@ -40,6 +40,13 @@ def test_constant_powers_are_within_the_bound(dtype):
         assert_none(wrong, x, np.full(x.shape, exponent), got, true)
 
 
+@pytest.mark.skipif(not accuracy.HAS_LONG_DOUBLE, reason="needs a wider type")
+def test_whole_powers_of_a_float64_are_rounded_once():
+    x = np.random.default_rng(0).uniform(-4, 4, 2000)
+    for exponent, got in results(np.power, x, [-5, -2, 3, 4, 16]):
+        assert_none(ulp_errors(got, x.astype(np.longdouble) ** exponent) > 0.51, x, got)
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_squares_roots_and_reciprocals_have_numpys_bits(dtype):
     x = samples(dtype)
