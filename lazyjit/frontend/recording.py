@@ -92,6 +92,7 @@ class Recorder:
         self.listener = listener or Listener()
         self.guarded = 0  # how many `try` and `with` blocks the user's code is in
         self.eager = False  # whether every operation is left to NumPy
+        self.has_memmaps = False  # whether it has adopted one
         self.operations = 0
         self.elements = 0
         self.failures = 0  # errors that came from a sync or from NumPy, and not from a rule
