@@ -23,7 +23,10 @@ class Program(Protocol):
     def plan(self) -> Plan | None: ...
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
-        """One array for each result: its target, or a new one."""
+        """One array for each result: its target, or a new one. Any reports of faults follow.
+
+        A report is a `Found`, or the plan's flags as `bytes` if a kernel has set any.
+        """
         ...
 
 

@@ -14,6 +14,7 @@ from lazyjit.frontend.exactness import inexact_operations
 from lazyjit.frontend.proxies import Lazy, LazyScalar
 from lazyjit.frontend.recording import Recorder
 from lazyjit.ir import nodes
+from lazyjit.ir.faults import Found
 from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.nodes import Node
 
@@ -56,12 +57,14 @@ def folded(value: Lazy) -> Any:
         return None
     read = forms.reader(form, form.shape, forms.c_order(value.ndim))
     captured = capture([Output(read(node) if read else node)])
+    faults: list[Found] = []
+    *_, last = evaluate(captured.graph, captured.arrays, captured.scalars, faults)
+    if faults:  # only a graph gives its warnings again on each replay
+        return None
     if inexact_operations(captured.nodes):
         # NumPy's bits would not be those that the same nodes give inside a graph.
         recorder.listener.folded(captured)
         last = computed(captured)
-    else:
-        *_, last = evaluate(captured.graph, captured.arrays, captured.scalars)
     return last[()] if type(value) is LazyScalar else np.array(last, order="C")
 
 
@@ -71,5 +74,5 @@ def computed(captured: Capture) -> Any:
         compiled, captured = devices.compile(captured)
     else:
         compiled = runtime.compile(captured)
-    (result,) = compiled.run(captured.arrays, captured.scalars)
+    result, *_ = compiled.run(captured.arrays, captured.scalars)
     return devices.on_host(result) if devices else result

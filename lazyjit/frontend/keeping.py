@@ -31,7 +31,8 @@ def is_cheap(storage: Storage, horizon: int, flush: bool) -> bool:
             extends |= node.serial <= horizon < storage.node.serial
         elif node.operands and not isinstance(node.op, nodes.View):
             return False
-        reads |= isinstance(node.op, nodes.Data)
+        # Its warnings must not wait either: the filters may be others after a flush.
+        reads |= isinstance(node.op, nodes.Data) or nodes.watch_of(node.op) is not None
         stack += node.operands
     # A value that grew from one sync to the next would need a new kernel each time.
     return cost <= CHEAP_COST and not (reads and (flush or extends))

@@ -43,16 +43,20 @@ _RESHAPING = ("resize", "setflags", "__setstate__")
 def _array_power(base: Any, exponent: Any) -> Any:
     if isinstance(base, LazyArray) and base.dtype.kind == "b":
         raise Unsupported("the dtype of a bool array's power depends on the exponent's value")
-    return ufuncs.apply(np.power, base, exponent)
+    if not isinstance(base, LazyArray):
+        return ufuncs.apply(np.power, base, exponent)
+    with ufuncs.as_power_operator(base, exponent):
+        return ufuncs.apply(np.power, base, exponent)
 
 
-def _scalar_operator(rule: Function, left: Any, right: Any) -> Any:
+def _scalar_operator(ufunc: np.ufunc, rule: Function, left: Any, right: Any) -> Any:
     """Python's own types get to answer first when the other operand is a NumPy scalar."""
     if isinstance(left, list | tuple) or isinstance(right, list | tuple):
         raise Unsupported("the other operand is a sequence")
     if values.kind(left) is complex and right.dtype == np.float64:
         raise Unsupported("Python's complex type computes the result")
-    return rule(left, right)
+    has_array = isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
+    return rule(left, right) if has_array else ufuncs.on_scalars(ufunc, left, right)
 
 
 def _install_binary(name: str, ufunc: np.ufunc, function: Function, reflected: bool) -> None:
@@ -67,11 +71,14 @@ def _install_binary(name: str, ufunc: np.ufunc, function: Function, reflected: b
 
     install(LazyArray, array_rule)
     if ufunc is not np.matmul:
-        install(LazyScalar, partial(_scalar_operator, array_rule))
+        install(LazyScalar, partial(_scalar_operator, ufunc, array_rule))
 
 
 def _install_in_place(name: str, ufunc: np.ufunc) -> None:
     def rule(a: Any, b: Any) -> Any:
+        if ufunc is np.power:
+            with ufuncs.as_power_operator(a, b):
+                return ufuncs.call(ufunc, a, b, a)
         if ufunc is not np.matmul:
             return ufuncs.call(ufunc, a, b, a)
         if np.ndim(b) < 2:
@@ -83,8 +90,13 @@ def _install_in_place(name: str, ufunc: np.ufunc) -> None:
 
 
 def _install_unary(name: str, ufunc: np.ufunc) -> None:
-    rule, function = partial(ufuncs.apply, ufunc), getattr(operator, name)
-    setattr(Lazy, f"__{name}__", lambda a: perform(ufunc.__name__, rule, function, (a,)))
+    label, function = ufunc.__name__, getattr(operator, name)
+
+    def install(cls: type, rule: Function) -> None:
+        setattr(cls, f"__{name}__", lambda a: perform(label, rule, function, (a,)))
+
+    install(LazyArray, partial(ufuncs.apply, ufunc))
+    install(LazyScalar, partial(ufuncs.on_scalars, ufunc))
 
 
 def _as_user(name: str) -> Function:

@@ -20,6 +20,7 @@ from lazyjit.frontend.storage import Storage, overlap, span, tangled
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.nodes import Node, Site
+from lazyjit.runtime.warn import Said
 
 if TYPE_CHECKING:
     from lazyjit.frontend.devices import Devices
@@ -74,6 +75,9 @@ class Listener:
         """Whether what is recorded may depend on a test that the array's contents pass now."""
         return True
 
+    def fallible(self) -> None:
+        """An operation is recorded whose floating-point faults are errors."""
+
     def unrepeatable(self, reason: str, site: Site | None) -> None:
         """Something other than a graph read or wrote array data."""
 
@@ -99,6 +103,10 @@ class Recorder:
         self.ledger = Ledger()
         self.pending: list[ref[Storage]] = []
         self.checks: list[Check] = []
+        self.first_fallible: Site | None = None  # of the pending operations whose faults are errors
+        self.has_handlers = False  # whether anything that may warn was inside `try` or `with`
+        self._said: Said = {}
+        self._held: list[Storage] = []
         self.checked: set[Hashable] = set()  # what the pending checks test, lest one be repeated
         # The least and greatest elements of data, by its node's serial, while nothing is written.
         self.ranges: dict[tuple[int, Form], tuple[int, int]] = {}
@@ -180,9 +188,17 @@ class Recorder:
         if self.guarded or unseen:
             self.sync((), "an error must reach the enclosing try or with")
 
+    def hold(self, storage: Storage) -> None:
+        """Have the next flush compute a value that nothing refers to."""
+        self._held.append(storage)
+
     def settle(self) -> None:
         """Raise any error that is still to come, before something visible happens."""
-        if self.checks:
+        # An operation's own fault comes after its write, as in NumPy.
+        if (
+            self.checks
+            or (self.first_fallible or builder.recording.site) is not builder.recording.site
+        ):
             self.sync((), "a possible error must come before a visible effect")
 
     def relieve(self) -> None:
@@ -212,6 +228,8 @@ class Recorder:
     ) -> None:
         """Put these storages' contents in memory. After a flush, nothing lazy reads memory."""
         with self._lock:
+            if self.first_fallible:  # the earliest error must be the one that is raised
+                wanted, flush, self.first_fallible = [*wanted, *self.live()], True, None
             if flush:
                 self.ranges.clear()
             needed = [s for s in wanted if s.node is not s.data and not self._look_up(s)]
@@ -234,6 +252,10 @@ class Recorder:
                 self.pending = [ref(s) for s in self.live()]
                 self._written = [s for s in self._written if s.node is not s.data]
                 self.ledger.synced(flush=flush)
+                if flush:
+                    self._held.clear()
+                if flush and not self.pending:
+                    self._said.clear()
 
     def fetch(self, storage: Storage, reason: str) -> None:
         """Put one storage in memory for Python to read. Under hooks, other writes can wait."""
@@ -289,8 +311,10 @@ class Recorder:
             compiled = runtime.compile(captured)
         checks, self.checks = self.checks, []
         self.checked.clear()
+        compiled.judges = [check.judge for check in checks]
         try:
-            results = self.listener.run(compiled, captured)
+            outcome = self.listener.run(compiled, captured)
+            results = outcome[: len(captured.graph.results)]
             self.listener.ran(compiled, captured, results)
             if devices:
                 results = devices.received(results, len(stored))
@@ -307,6 +331,7 @@ class Recorder:
         self._horizon = captured.nodes[-1].serial
         if staged:
             self._run(staged)
+        compiled.warn(outcome, self._said)
         for check, result in zip(checks, results[len(stored) :], strict=True):
             self.derive(check.judge, result)
 

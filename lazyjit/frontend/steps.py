@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import lru_cache
 from itertools import accumulate
 from math import prod
@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit.backends import threads
-from lazyjit.frontend import boundary, checks, folding, forms, values
+from lazyjit.frontend import boundary, checks, folding, forms, values, watches
 from lazyjit.frontend.forms import CACHED_FORMS, Axes, Unsupported
+from lazyjit.frontend.muting import unless_it_warns
 from lazyjit.frontend.proxies import Lazy, pinned
 from lazyjit.ir import builder
+from lazyjit.ir.faults import Watch
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 
@@ -36,8 +38,7 @@ class Invocation(NamedTuple):
     spelling: str  # tells apart options that compare equal, as 1 and 1.0 do
 
     def __call__(self, *arrays: np.ndarray, **more: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return self.function(*arrays, **dict(self.options), **more)
+        return self.function(*arrays, **dict(self.options), **more)
 
 
 def constant(value: Any) -> Any:
@@ -58,13 +59,13 @@ def invocation(function: Function, **options: Any) -> Invocation:
 
 @lru_cache(CACHED_FORMS)
 def _trial(call: Invocation, *operands: tuple[DType, int]) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return call(*(np.ones((1,) * rank, dtype) for dtype, rank in operands))
+    ones = (np.ones((1,) * rank, dtype) for dtype, rank in operands)
+    with np.errstate(all="ignore"):
+        return unless_it_warns(call.function, *ones, **dict(call.options))
 
 
 def trial(call: Invocation, arrays: Sequence[Lazy]) -> Any:
     """The result for single elements of these dtypes and ranks. NumPy also vets the options."""
-    values.require_quiet()
     if not all(array.size for array in arrays):
         raise Unsupported("an operand is empty")
     return _trial(call, *((array.dtype, array.ndim) for array in arrays))
@@ -94,9 +95,16 @@ def _run(out: np.ndarray, *rest: Any) -> None:
         return
     targets, parts = (np.array_split(array, count, free) for array in (target, *operands))
     with ThreadPoolExecutor(count - 1) as pool:  # NumPy releases the GIL
-        others = pool.map(fill, targets[1:], [call] * count, parts[1:])
+        pairs = zip(targets[1:], parts[1:], strict=True)
+        # Each in this thread's error state, which is what collects the faults.
+        others = [pool.submit(copy_context().run, fill, out, call, part) for out, part in pairs]
         fill(targets[0], call, parts[0])
-        list(others)
+        for other in others:
+            other.result()
+
+
+def _watch(name: str, arrays: Sequence[Lazy]) -> Watch | None:
+    return watches.of_call(name) if any(array.dtype.kind in "fc" for array in arrays) else None
 
 
 def step(
@@ -119,7 +127,7 @@ def step(
     free = others[0] - first.ndim if others else None
     name, extent = call.function.__name__.lstrip("_"), forms.permute(shape, order)
     operands, settings = list(map(values.node_of, arrays)), (call, fill, forms.inverse(order), free)
-    node = builder.call(name, _run, operands, extent, dtype, settings)
+    node = builder.call(name, _run, operands, extent, dtype, settings, _watch(name, arrays))
     return values.decayed(values.fresh(node, order))
 
 
@@ -143,7 +151,9 @@ def fallible(call: Invocation, arrays: Sequence[Lazy], error: Exception, *shapes
     starts = [0, *accumulate(map(prod, shapes))]
     name, operands = call.function.__name__.lstrip("_"), list(map(values.node_of, arrays))
     widest = np.result_type(*dtypes)
-    node = builder.call(name, _pack_or_flag, operands, (starts[-1] + 1,), widest, (call,))
+    node = builder.call(
+        name, _pack_or_flag, operands, (starts[-1] + 1,), widest, (call,), _watch(name, arrays)
+    )
     packed = values.fresh(node)
     checks.require(packed[-1] != 0, type(error), str(error))
     results = []

@@ -85,7 +85,7 @@ def operation(*keys: Any, out: bool = False) -> Callable[[Rule], Rule]:
 
 def converting(rule: Function) -> Function:
     """Vet a rule's options by their names, and convert its operands by their annotations."""
-    code = rule.__code__
+    code = inspect.unwrap(rule).__code__
     names = code.co_varnames[: code.co_argcount]
     annotated = rule.__annotations__.items()
     changes = _VETTING | {name: _CONVERSIONS[a] for name, a in annotated if a in _CONVERSIONS}

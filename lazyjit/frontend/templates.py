@@ -14,7 +14,7 @@ from weakref import ref
 
 import numpy as np
 
-from lazyjit.frontend import values
+from lazyjit.frontend import values, watches
 from lazyjit.frontend.forms import CACHED_FORMS, Form, Unsupported
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar
 from lazyjit.frontend.recording import Recorder, current
@@ -104,7 +104,10 @@ def _stand_in(described: Any, storages: list[Storage]) -> Any:
 
 
 @lru_cache(CACHED_FORMS)
-def _template(rule: Function, names: tuple[str, ...], *described: Hashable) -> Template | None:
+def _template(
+    rule: Function, names: tuple[str, ...], situation: Hashable, *described: Hashable
+) -> Template | None:
+    """The situation is the current one, which decides how the nodes are watched."""
     storages: list[Storage] = []
     with _Rehearsal() as recorder:
         builder.recording.site = nodes.Site("", "", 0)  # so that nothing inside falls back
@@ -131,13 +134,15 @@ def templated(rule: Function) -> Function:
     @wraps(rule)
     def recording(*args: Any, **kwargs: Any) -> Any:
         operands: list[Node] = []
+        situation = policy, _ = watches.situation()
         try:
-            values.require_quiet()
+            if policy.fatal:  # the recorder has to hear of each operation that may raise
+                raise _Unique
             described = _describe((*args, *kwargs.values()), operands)
         except (_Unique, Unsupported):
             template = None
         else:
-            template = _template(rule, tuple(kwargs), *described)
+            template = _template(rule, tuple(kwargs), situation, *described)
         return rule(*args, **kwargs) if template is None else template.apply(operands)
 
     return recording

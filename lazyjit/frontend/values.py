@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
+from math import inf
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from lazyjit.frontend import boundary, elementwise, forms, ranges
+from lazyjit.frontend import boundary, elementwise, forms, ranges, watches
 from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Reader, Unsupported, Unusual
 from lazyjit.frontend.muting import unless_it_warns
 from lazyjit.frontend.proxies import (
@@ -25,10 +24,11 @@ from lazyjit.frontend.proxies import (
     satisfies,
 )
 from lazyjit.frontend.recording import current
-from lazyjit.ir import builder, casts, nodes
+from lazyjit.ir import builder, casts, detectors, faults, nodes
+from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.nodes import Node, Shape
-from lazyjit.ir.scalar import DType
+from lazyjit.ir.scalar import BOOL, DType
 
 # A rule's parameter with one of these annotations is converted before the rule runs.
 Array: TypeAlias = Any  # by `as_lazy`
@@ -39,21 +39,8 @@ WEAK = (int, float, complex)  # they take the precision of the array that they m
 SCALARS = frozenset({bool, *WEAK, *(d.type for d in casts.DTYPES)})
 LAZIES = frozenset({LazyArray, LazyScalar, Selection})
 _READY = SCALARS | LAZIES
-# Private to NumPy. It holds a new object whenever `np.errstate` or `np.seterr` changes anything.
-ERROR_STATE: ContextVar[object] = _extobj_contextvar
+_LARGEST = {np.dtype(char): float(np.finfo(char).max) for char in "efF"}
 Kind: TypeAlias = Form | type  # all that an operand's dtype, shape and layout depend on
-
-
-@lru_cache(16)
-def _is_quiet(state: object) -> bool:
-    return set(np.geterr().values()) <= {"ignore", "warn"}
-
-
-def require_quiet() -> None:
-    """Kernels report no floating-point errors, so NumPy computes when somebody asks for them."""
-    # `np.geterr` takes longer than recording does, so it is asked once for each state object.
-    if not _is_quiet(ERROR_STATE.get()):
-        raise Unsupported("np.errstate asks for floating-point errors")
 
 
 def operand(value: Any) -> Any:
@@ -213,9 +200,13 @@ def axis_numbers(axis: Any) -> tuple[int, ...]:
 
 
 def param(value: Any, dtype: DType) -> Node:
-    if not isinstance(value, Symbolic):
+    is_symbol = isinstance(value, Symbolic)
+    if (largest := _LARGEST.get(dtype)) and kind(value) is not dtype.type:
+        parts = () if is_symbol else (float(value.real), float(value.imag))
+        if is_symbol or any(largest < abs(part) < inf for part in parts):  # it may overflow
+            return _converted(param(value, np.promote_types(dtype, np.float64)), dtype)
+    if not is_symbol:
         return builder.param(value, dtype)
-    require_quiet()  # another value might overflow the dtype
     node = builder.param(value.value, dtype)
     current.recorder.listener.symbols[node] = value
     return node
@@ -279,11 +270,16 @@ def copied(value: Lazy, dtype: DType | None = None, order: Axes | None = None) -
     order = order or value._form.order
     node = node_of(value, order)
     if dtype is not None and dtype != node.dtype:
-        require_quiet()
         if node.dtype.kind == "c" and dtype.kind not in "bc":
             raise Unsupported("the cast discards an imaginary part")
-        node = builder.mapped(casts.cast(node.dtype, dtype), (node,), node.shape)
+        node = _converted(node, dtype)
     return fresh(node, order)
+
+
+def _converted(node: Node, dtype: DType) -> Node:
+    formula = casts.cast(node.dtype, dtype)
+    watch = watches.of(detectors.of_formula(formula), "cast")
+    return builder.mapped(formula, (node,), node.shape, watch)
 
 
 def cast(value: Any, dtype: DType) -> Any:
@@ -291,8 +287,32 @@ def cast(value: Any, dtype: DType) -> Any:
     if value.dtype == dtype:
         return value
     if type(value) is Selection:
-        return Selection(copied(value._origin[0], dtype), value._origin[1])
+        whole, mask = value._origin
+        if detectors.of_formula(casts.cast(value.dtype, dtype)):
+            whole = only_selected(value, 0)
+        return Selection(copied(whole, dtype), mask)
     return copied(value, dtype)
+
+
+def with_notice(value: Any, is_due: Any, message: str) -> Any:
+    """The value. Computing it gives a `RuntimeWarning` if any of a like array of bools is true."""
+    formula = faults.passing(BOOL, value.dtype)
+    watch = watches.of(detectors.of_notice(value.dtype), message)
+    noticed = recipe(formula, kind(is_due), kind(value)).run(formula, (is_due, value), watch)
+    return noticed if type(value) is LazyScalar else copied(noticed, order=value._form.order)
+
+
+def only_selected(selection: Selection, filler: Any) -> Any:
+    """The array under a selection, with a constant in the rows that the mask leaves out."""
+    whole, mask = selection._origin
+    order = whole._form.order
+    keep = mask[(...,) + (np.newaxis,) * (whole.ndim - mask.ndim)]
+    return fresh(_or_else(node_of(keep, order, whole.shape), node_of(whole, order), filler), order)
+
+
+def _or_else(mask: Node, node: Node, filler: Any) -> Node:
+    operands = mask, node, builder.const(filler, node.dtype)
+    return builder.mapped(elementwise.where(node.dtype), operands, mask.shape)
 
 
 Step = tuple[DType | None, Reader | None, Formula | None]  # a scalar's dtype, or a view and a cast
@@ -304,8 +324,14 @@ class Recipe(NamedTuple):
     steps: tuple[Step, ...]
     form: Form
 
-    def run(self, formula: Formula, operands: Sequence[Any]) -> Any:
-        require_quiet()
+    def run(
+        self,
+        formula: Formula,
+        operands: Sequence[Any],
+        watch: Watch | None = None,
+        mask: Any = None,
+    ) -> Any:
+        """Where a `mask` is false, NumPy would compute nothing, so there must be no fault."""
         steps, form = self
         inputs: list[Node] = []
         for dtype, read, convert in steps:
@@ -314,7 +340,11 @@ class Recipe(NamedTuple):
             if read:
                 node = read(node)
             inputs.append(builder.mapped(convert, (node,), node.shape) if convert else node)
-        storage = current.recorder.store(builder.mapped(formula, tuple(inputs), form.extent), form)
+        if watch and mask is not None:
+            chosen, filler = node_of(mask, form.order, form.shape), detectors.harmless(formula)
+            inputs = [_or_else(chosen, node, filler) for node in inputs]
+        node = builder.mapped(formula, tuple(inputs), form.extent, watch)
+        storage = current.recorder.store(node, form)
         return (LazyArray if form.shape else LazyScalar)(storage, form)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.ir import nodes
+from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.nodes import IndexMap, Node, Op, Shape, Site
 from lazyjit.ir.scalar import DType
@@ -55,8 +56,10 @@ def iota(length: int) -> Node:
     return node(nodes.Iota(), (), (length,), INDEX)
 
 
-def mapped(formula: Formula, operands: tuple[Node, ...], shape: Shape) -> Node:
-    op = _new(nodes.Map, (formula,))
+def mapped(
+    formula: Formula, operands: tuple[Node, ...], shape: Shape, watch: Watch | None = None
+) -> Node:
+    op = _new(nodes.Map, (formula, watch))
     return _new(Node, (op, operands, shape, formula.output, next(_serials), recording.site, None))
 
 
@@ -145,13 +148,21 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     return node(nodes.Concat(axis), tuple(parts), shape, first.dtype)
 
 
-def reduce(reducer: Reducer, operands: tuple[Node, ...], axes: Shape, which: int = 0) -> Node:
+def reduce(
+    reducer: Reducer,
+    operands: tuple[Node, ...],
+    axes: Shape,
+    which: int = 0,
+    watch: Watch | None = None,
+) -> Node:
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(operands[0].shape))
-    return node(nodes.Reduce(reducer, axes, which), operands, shape, reducer.dtypes[which])
+    return node(
+        nodes.Reduce(reducer, axes, which, 0, watch), operands, shape, reducer.dtypes[which]
+    )
 
 
-def scan(reducer: Reducer, source: Node, axis: int) -> Node:
-    return node(nodes.Scan(reducer, axis), (source,), source.shape, source.dtype)
+def scan(reducer: Reducer, source: Node, axis: int, watch: Watch | None = None) -> Node:
+    return node(nodes.Scan(reducer, axis, watch), (source,), source.shape, source.dtype)
 
 
 def gather(source: Node, indices: Sequence[Node]) -> Node:
@@ -163,8 +174,14 @@ def update(base: Node, value: Node, region: IndexMap) -> Node:
     return node(nodes.Update(region), (base, value), base.shape, base.dtype)
 
 
-def scatter(base: Node, value: Node, indices: Sequence[Node], reducer: Reducer | None) -> Node:
-    return node(nodes.Scatter(reducer), (base, value, *indices), base.shape, base.dtype)
+def scatter(
+    base: Node,
+    value: Node,
+    indices: Sequence[Node],
+    reducer: Reducer | None,
+    watch: Watch | None = None,
+) -> Node:
+    return node(nodes.Scatter(reducer, watch), (base, value, *indices), base.shape, base.dtype)
 
 
 def call(
@@ -174,5 +191,6 @@ def call(
     shape: Shape,
     dtype: DType,
     settings: tuple[Any, ...] = (),
+    watch: Watch | None = None,
 ) -> Node:
-    return node(nodes.Call(name, function, settings), tuple(operands), shape, dtype)
+    return node(nodes.Call(name, function, settings, watch), tuple(operands), shape, dtype)

@@ -175,12 +175,21 @@ def _statement(statement: Statement) -> Iterator[str]:
             yield f"{_element(address)} = {_values(values)}"
         case loops.Store(address, values, combine) if combine:
             yield f"{_element(address)} = {combine.name}({_element(address)}, {_values(values)})"
+            if flag := statement.flag:
+                yield f"flag {_element(flag.address)} if {flag.routine.name}(...)"
         case loops.Keep(row, value):
             yield f"keep row{row} = v{value}"
         case loops.Recall(out, _, row):
             yield f"v{out} = row{row}"
         case loops.Carry(outs, routine, operands):
             yield f"{_values(outs)} = scan {routine.name}({_values(operands)})"
+        case loops.Flag(routine, operands, address):
+            yield f"flag {_element(address)} if {routine.name}({_values(operands)})"
+        case loops.Screen(values, address):
+            yield f"flag {_element(address)} unless finite({_values(values)})"
+        case loops.Recheck(values, body):
+            yield f"unless finite({_values(values)}):"
+            yield from (_INDENT + line for inner in body for line in _statement(inner))
         case loops.Loop():
             yield from _loop(statement)
         case _:

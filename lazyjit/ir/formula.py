@@ -8,7 +8,7 @@ result is rounded back.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -47,7 +47,7 @@ def _split(value: Value, dtype: DType) -> tuple[Scalar, ...]:
     return (half.pack(value) if dtype == np.float16 else value,)
 
 
-def _routine(
+def routine_of(
     name: str, inputs: Sequence[DType], outputs: Sequence[DType], body: Callable[..., Any]
 ) -> Routine:
     def expand(parts: Sequence[Scalar]) -> list[Scalar]:
@@ -77,7 +77,7 @@ class Formula:
 
     @cached_property
     def routine(self) -> Routine:
-        return _routine(self.name, self.inputs, (self.output,), self.body)
+        return routine_of(self.name, self.inputs, (self.output,), self.body)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,13 @@ class Reducer:
 
     @cached_property
     def routine(self) -> Routine:
-        return _routine(self.name, self.dtypes * 2, self.dtypes, self.body)
+        routine = routine_of(self.name, self.dtypes * 2, self.dtypes, self.body)
+        return replace(routine, is_ordered=self.is_ordered)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it must keep NumPy's order: regrouped, a product of floats may overflow."""
+        return self.ufunc is np.multiply and self.dtypes[0].kind in "fc"
 
     @property
     def is_float_sum(self) -> bool:

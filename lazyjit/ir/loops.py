@@ -6,6 +6,7 @@ block. A kernel's text, its `repr`, determines its code.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
@@ -77,6 +78,34 @@ class Apply:
 
 
 @dataclass(frozen=True, slots=True)
+class Flag:
+    """Set the consecutive bytes from an address to 1, each if its result of the routine is true."""
+
+    routine: Routine
+    operands: tuple[int, ...]
+    address: Address
+
+
+@dataclass(frozen=True, slots=True)
+class Screen:
+    """Set a byte to 1, by the kernel's end, if a value is not finite. A uint16 holds a float16.
+
+    Values so large that their sum overflows may set it too.
+    """
+
+    values: tuple[int, ...]
+    address: Address
+
+
+@dataclass(frozen=True, slots=True)
+class Recheck:
+    """Run loads, routines and flags if `Screen` would set its byte, and perhaps even if not."""
+
+    values: tuple[int, ...]
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Store:
     """Write an element's parts to consecutive places, or combine them with what is there.
 
@@ -86,6 +115,7 @@ class Store:
     address: Address
     values: tuple[int, ...]
     combine: Routine | None = None
+    flag: Flag | None = None  # its operands are those of `combine`, and then the results
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +142,7 @@ class Carry:
     outs: tuple[int, ...]
     combine: Routine
     operands: tuple[int, ...]
+    is_aside: bool = False  # only flags need it, so it must not sway the order of any sum
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +150,7 @@ class Fold:
     """Combine values of a loop's body, in any fixed order, into values that follow the loop.
 
     A float sum adds part by part, and must be at least as accurate as pairwise summation.
+    An ordered routine takes the positions in turn.
     """
 
     outs: tuple[int, ...]
@@ -126,6 +158,7 @@ class Fold:
     operands: tuple[int, ...]
     identity: tuple[bytes, ...]
     is_float_sum: bool
+    is_aside: bool = False  # as for `Carry`
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +178,37 @@ class Loop:
     vector: bool = False
 
 
-Statement = Constant | Argument | Position | Load | Apply | Store | Keep | Recall | Carry | Loop
+Statement = (
+    Constant | Argument | Position | Load | Apply | Store | Keep | Recall | Carry | Loop
+    | Flag | Screen | Recheck
+)  # fmt: skip
+
+
+def walk(statements: Iterable[Statement]) -> Iterator[Statement | Fold]:
+    """Each statement, with a loop's body and then its folds. What a recheck holds is left out."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from walk(statement.body)
+            yield from statement.folds
+
+
+def reads(statement: Statement | Fold) -> tuple[int, ...]:
+    """The values that a statement uses, apart from those that a loop's body and folds use."""
+    match statement:
+        case Apply() | Carry() | Fold() | Flag():
+            return statement.operands
+        case Load():
+            return tuple(value for value, _ in statement.address.lookups)
+        case Store():
+            return statement.values + tuple(value for value, _ in statement.address.lookups)
+        case Keep():
+            return (statement.value,)
+        case Screen():
+            return statement.values
+        case Recheck():
+            return statement.values + tuple(x for inner in statement.body for x in reads(inner))
+    return ()
 
 
 @dataclass(frozen=True)
@@ -165,6 +228,9 @@ class Kernel:
     pointers: tuple[DType, ...]
     sizes: int
     scalars: tuple[DType, ...]
+
+    def __hash__(self) -> int:
+        return hash(self.digest)  # a time loop looks the same kernel up at every step
 
     @cached_property
     def digest(self) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.scalar import DType
 
@@ -54,6 +55,7 @@ class Map(NamedTuple):
     """A formula applied to operands that have the node's shape, or none."""
 
     formula: Formula
+    watch: Watch | None = None
 
 
 class View(NamedTuple):
@@ -76,13 +78,14 @@ class Reduce(NamedTuple):
     """Value `which` of the state that results from combining the operands over `axes`.
 
     The axes stay, with extent 1. The scheduler alone sets `block`, to reduce the first of them
-    in runs of that length and keep one result for each.
+    in runs of that length and keep one result for each. An ordered reducer has one axis.
     """
 
     reducer: Reducer
     axes: tuple[int, ...]
     which: int = 0
     block: int = 0
+    watch: Watch | None = None
 
 
 class Scan(NamedTuple):
@@ -90,6 +93,7 @@ class Scan(NamedTuple):
 
     reducer: Reducer
     axis: int
+    watch: Watch | None = None
 
 
 class Gather(NamedTuple):
@@ -112,6 +116,7 @@ class Scatter(NamedTuple):
     """
 
     reducer: Reducer | None
+    watch: Watch | None = None
 
 
 class Call(NamedTuple):
@@ -120,12 +125,20 @@ class Call(NamedTuple):
     name: str
     function: Callable[..., None]
     settings: tuple[Any, ...] = ()
+    watch: Watch | None = None
 
 
 Op = (
     Data | Param | Const | Iota | Map | View | Reshape | Concat
     | Reduce | Scan | Gather | Update | Scatter | Call
 )  # fmt: skip
+
+_WATCHABLE = (Map, Reduce, Scan, Scatter, Call)
+
+
+def watch_of(op: Op) -> Watch | None:
+    """How the operation's floating-point faults are reported, if they are."""
+    return op.watch if isinstance(op, _WATCHABLE) else None
 
 
 class Node(NamedTuple):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from lazyjit.ir.faults import Detector, Found
 from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Call, Shape
 from lazyjit.ir.scalar import DType
@@ -45,6 +47,17 @@ class Window:
     dtype: DType
 
 
+SCATTERED = -1  # stands for the value that a store makes by combining
+
+
+class Check(NamedTuple):
+    """A value of a kernel, its detector, and the positions of the entries that it stands for."""
+
+    value: int
+    detector: Detector
+    positions: tuple[int, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Launch:
     kernel: Kernel
@@ -55,6 +68,7 @@ class Launch:
     traffic: int  # bytes read and written
     origins: tuple[int, ...]  # positions of the graph entries that it computes
     continues: bool = False  # the next step is part of the same write: do not stop in between
+    checks: tuple[Check, ...] = ()  # still to be added to the kernel; a finished plan has none
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +77,7 @@ class LibraryCall:
     out: Window
     operands: tuple[Window, ...]
     origins: tuple[int, ...]
+    watched: tuple[int, ...] = ()  # positions of the entries whose faults are this call's
 
 
 Step = Launch | LibraryCall
@@ -78,7 +93,11 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Plan:
-    """Slots number the graph's `inputs` data arrays, and then the `buffers`."""
+    """Slots number the graph's `inputs` data arrays, then the `buffers`, and then the `flags`.
+
+    Those are bytes, zero at first. Each lists the faults that it means, or none if it only means
+    that there may be some: then the graph's exact plan has to run.
+    """
 
     inputs: int
     parameters: tuple[DType, ...]
@@ -86,3 +105,4 @@ class Plan:
     steps: tuple[Step, ...]
     results: tuple[int, ...]  # the slot of each; a result with a target is in that input's
     refusals: tuple[Refusal, ...]
+    flags: tuple[tuple[Found, ...], ...] = ()

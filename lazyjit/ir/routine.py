@@ -47,6 +47,8 @@ class Routine:
     inputs: tuple[DType, ...] = field(repr=False, compare=False)
     outputs: tuple[DType, ...] = field(repr=False, compare=False)
     expand: Callable[[Sequence[Scalar]], Sequence[Scalar]] = field(repr=False, compare=False)
+    # Whether terms that it combines must be taken one after another, from the first.
+    is_ordered: bool = field(default=False, repr=False, compare=False)
 
     @cached_property
     def code(self) -> Code:

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from math import prod
 from operator import attrgetter
@@ -30,6 +31,7 @@ _HITS = metrics.counter("CachedCompile")
 _MISSES = metrics.counter("UncachedCompile")
 _EVICTIONS = metrics.counter("CacheEviction")
 _FAILURES = metrics.counter("CompileFailure")
+_EXACT = metrics.counter("FaultCompile")
 _COMPILE_TIME = metrics.metric("CompileTime", "ns")
 _GRAPH_SIZE = metrics.metric("GraphSize")
 
@@ -50,6 +52,7 @@ class Cached:
     failure: str | None
     used: int  # when it last ran
     evicted: bool = False
+    is_exact: bool = False  # whether `make_exact` has replaced its program
 
 
 _programs: dict[tuple[str, Graph], Cached] = {}
@@ -71,16 +74,28 @@ def backend(name: str) -> Backend:
     return found
 
 
-def _schedule(graph: Graph, machine: Machine) -> Plan:
+def _schedule(graph: Graph, machine: Machine, *, is_exact: bool) -> Plan:
     from lazyjit.schedule import plan  # kept out of `import lazyjit`
 
-    return plan(graph, machine)
+    return plan(graph, machine, is_exact=is_exact)
 
 
-def prepare(name: str, graph: Graph) -> Program:
+def prepare(name: str, graph: Graph, *, is_exact: bool = False) -> Program:
     """A program that no counter or cache here knows of."""
     with _compiling:
-        return backend(name).prepare(graph, _schedule)
+        return backend(name).prepare(graph, partial(_schedule, is_exact=is_exact))
+
+
+def make_exact(cached: Cached) -> Program:
+    """The program that tells one fault from another, which runs the graph from now on."""
+    with _compiling:
+        if not cached.is_exact:
+            _EXACT.add()
+            start = perf_counter_ns()
+            cached.program = prepare(cached.backend, cached.graph, is_exact=True)
+            cached.is_exact = True
+            _COMPILE_TIME.add(perf_counter_ns() - start)
+        return cached.program
 
 
 def lookup(graph: Graph, sites: Sites, options: Options) -> Cached:

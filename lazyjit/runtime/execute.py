@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain, compress
 from time import perf_counter_ns
 from typing import Any
 
 from lazyjit import metrics
+from lazyjit.backends.interface import Program
 from lazyjit.events import emit, listeners
 from lazyjit.ir.graph import Capture, Output, capture
-from lazyjit.runtime.cache import Cached, lookup
+from lazyjit.runtime.cache import Cached, lookup, make_exact
+from lazyjit.runtime.hosts import on_host
 from lazyjit.runtime.records import Executed, Sites
+from lazyjit.runtime.warn import Said, give, matters
 from lazyjit.settings import current
 
 _SYNCS = metrics.counter("Sync")
@@ -24,21 +28,29 @@ class Compiled:
     It holds no array. Whoever keeps one drops it when the options change or it is evicted.
     """
 
-    __slots__ = ("_run", "cached", "sites")
+    __slots__ = ("_count", "_program", "_run", "_verifies", "cached", "direct", "judges", "sites")
 
     def __init__(self, cached: Cached, sites: Sites, verify: bool) -> None:
-        self.cached = cached
-        self.sites = sites
-        self._run: Callable[[Sequence[Any], Sequence[Any]], list[Any]] = cached.program.run
-        if verify:
+        self.cached, self.sites = cached, sites
+        self.judges: Sequence[Callable[[Any], None]] = ()  # each may raise, given a last result
+        self._count, self._verifies = len(cached.graph.results), verify
+        self._use(cached.program)
+
+    def _use(self, program: Program) -> None:
+        self._program, self.direct = program, getattr(program, "direct", None)
+        self._run: Callable[[Sequence[Any], Sequence[Any]], list[Any]] = program.run
+        if self._verifies:
             from lazyjit.runtime.verify import run_verified  # kept out of `import lazyjit`
 
-            self._run = partial(run_verified, cached, sites)
+            self._run = partial(run_verified, self.cached, program, self.sites)
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
-        """One array for each result of the graph: its target, or a new one."""
+        """One array for each result of the graph: its target, or a new one.
+
+        Any faults follow them, for `warn` to take.
+        """
         _SYNCS.value += 1
-        cached = self.cached
+        cached, program = self.cached, self._program
         cached.used = start = perf_counter_ns()
         results = self._run(arrays, scalars)
         end = perf_counter_ns()
@@ -46,12 +58,59 @@ class Compiled:
         _EXECUTE_TIME.total += (elapsed := end - start)
         _EXECUTE_TIME.count += 1
         _EXECUTE_TIME.samples.append((end, elapsed))
+        if len(results) > self._count and self._must_run_again(program, results):
+            results.clear()
+            _SYNCS.value -= 1
+            return self.run(arrays, scalars)
         if listeners:
-            plan = cached.program.plan
+            plan = program.plan
             emit(
                 Executed(cached.backend, cached.graph, self.sites, plan, cached.failure, start, end)
             )
         return results
+
+    def after_direct(
+        self, results: list[Any], arrays: Sequence[Any], scalars: Sequence[Any], said: Said | None
+    ) -> list[Any]:
+        """Finish a call of `direct` that reported something."""
+        if self._must_run_again(self._program, results):
+            results = self.run(arrays, scalars)
+        return self.warn(results, said)
+
+    def _must_run_again(self, program: Program, results: list[Any]) -> bool:
+        """Turn a run's reports into faults, unless it takes the exact program to find them."""
+        reports = results[self._count :]
+        del results[self._count :]
+        for report in reports:
+            if type(report) is not bytes:
+                results.append(report)
+                continue
+            assert program.plan is not None
+            if all(meanings := list(compress(program.plan.flags, report))):
+                results += chain.from_iterable(meanings)
+            elif matters(self.cached.graph):
+                self._use(make_exact(self.cached))
+                return True
+        return False
+
+    def warn(self, results: list[Any], said: Said | None = None) -> list[Any]:
+        """Give the warnings that follow a run's results, and return the results alone."""
+        if faults := results[self._count :]:
+            del results[self._count :]
+            end = self._first_error(results)
+            reached = [found for found in faults if found.position < end]
+            give(reached, self.cached.graph, self.sites, {} if said is None else said)
+        return results
+
+    def _first_error(self, results: list[Any]) -> int:
+        """The position of the first check that fails. NumPy would not have gone past it."""
+        graph = self.cached.graph
+        for number, judge in enumerate(self.judges, self._count - len(self.judges)):
+            try:
+                judge(on_host(results[number]))
+            except Exception:
+                return graph.results[number].position
+        return len(graph.entries)
 
 
 def compile(captured: Capture) -> Compiled:
@@ -64,4 +123,5 @@ def compile(captured: Capture) -> Compiled:
 def sync(outputs: Sequence[Output]) -> list[Any]:
     """Compute the outputs now."""
     captured = capture(outputs)
-    return compile(captured).run(captured.arrays, captured.scalars)
+    compiled = compile(captured)
+    return compiled.warn(compiled.run(captured.arrays, captured.scalars))

@@ -19,11 +19,13 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from lazyjit import metrics
+from lazyjit.backends.interface import Program
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Graph, Output, capture, post_order
 from lazyjit.ir.nodes import Call, Data, Map, Node, Param, Reduce, Scan, Scatter
 from lazyjit.ir.scalar import DType
 from lazyjit.runtime import cache
+from lazyjit.runtime.hosts import on_host
 from lazyjit.runtime.records import Sites, named
 
 Array = NDArray[Any]
@@ -41,32 +43,28 @@ _VERIFIED = metrics.counter("Verified")
 
 
 def run_verified(
-    cached: cache.Cached, sites: Sites, arrays: Sequence[Any], scalars: Sequence[Any]
+    cached: cache.Cached,
+    program: Program,
+    sites: Sites,
+    arrays: Sequence[Any],
+    scalars: Sequence[Any],
 ) -> list[Any]:
     nodes = _snapshot(cached.graph, sites, arrays, scalars)
-    results = cached.program.run(arrays, scalars)
+    results = program.run(arrays, scalars)
     roots = [nodes[result.position] for result in cached.graph.results]
     inquiry = _Inquiry(cached.backend)
     with np.errstate(all="ignore"):
         expected = inquiry.run("numpy", roots)
         for root, result, got, want in zip(
-            roots, cached.graph.results, results, expected, strict=True
+            roots, cached.graph.results, results, expected, strict=False
         ):
-            got = _on_host(got)
+            got = on_host(got)
             if result.axes is not None and result.target is None:
                 got = got.transpose(np.argsort(result.axes))
             if _differs(got, want).any():
                 inquiry.investigate(root, got)
     _VERIFIED.add()
     return results
-
-
-def _on_host(array: Any) -> Array:
-    if isinstance(array, np.ndarray):
-        return array
-    from lazyjit.backends.cuda import to_host
-
-    return np.asarray(to_host(array))
 
 
 def _snapshot(
@@ -81,7 +79,7 @@ def _snapshot(
         if type(op) is Data:
             value = next(inputs)
             if position in targets or not isinstance(value, np.ndarray):
-                value = _copy_with_strides(_on_host(value), op.strides)
+                value = _copy_with_strides(on_host(value), op.strides)
         sources = tuple(nodes[k] for k in operands)
         nodes.append(Node(op, sources, shape, dtype, position, sites[position], value))
     return nodes
@@ -155,7 +153,7 @@ class _Inquiry:
 
     def run(self, name: str, nodes: Sequence[Node]) -> list[Array]:
         graph, _, arrays, scalars = capture([Output(node) for node in nodes])
-        return list(map(_on_host, self._prepare(name, graph).run(arrays, scalars)))
+        return list(map(on_host, self._prepare(name, graph).run(arrays, scalars)[: len(nodes)]))
 
     def investigate(self, root: Node, got: Array) -> None:
         """Raise, unless rounding explains the difference."""

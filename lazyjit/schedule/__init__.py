@@ -1,4 +1,4 @@
-"""The scheduler turns a graph into a plan: prepare, fuse, place, lower, and share buffers."""
+"""The scheduler turns a graph into a plan: prepare, fuse, place, lower, share buffers and flag."""
 
 from __future__ import annotations
 
@@ -7,18 +7,28 @@ from lazyjit.ir.nodes import Param
 from lazyjit.ir.plan import Machine, Plan
 from lazyjit.schedule import limits
 from lazyjit.schedule.buffers import allocate
+from lazyjit.schedule.flags import inspect_products, with_flags
 from lazyjit.schedule.fusion import Fusion, fuse
 from lazyjit.schedule.lifetimes import excerpts, peak_bytes
-from lazyjit.schedule.placement import place
+from lazyjit.schedule.placement import Placement, place
 from lazyjit.schedule.prepare import prepare
 from lazyjit.schedule.program import Program, bytes_of
 
 
-def plan(graph: Graph, machine: Machine) -> Plan:
+def plan(graph: Graph, machine: Machine, *, is_exact: bool = False) -> Plan:
+    """An exact plan tells which faults it met. A screened one tells whether to run that."""
+    is_exact |= any(result.target is not None for result in graph.results)  # it cannot run again
     program, (groups, refusals) = _fused(graph, machine)
     placement = place(program, groups, machine)
+    inspect_products(placement, _placed, machine, is_exact)
     parameters = tuple(entry.dtype for entry in graph.entries if entry.kind is Param)
-    return Plan(placement.inputs, parameters, *allocate(graph, placement), refusals)
+    unflagged = Plan(placement.inputs, parameters, *allocate(graph, placement), refusals)
+    return with_flags(unflagged, is_exact=is_exact)
+
+
+def _placed(graph: Graph, machine: Machine) -> Placement:
+    program, fusion = _fused(graph, machine)
+    return place(program, fusion.groups, machine)
 
 
 def _fused(graph: Graph, machine: Machine) -> tuple[Program, Fusion]:

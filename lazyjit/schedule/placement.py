@@ -91,7 +91,8 @@ class _Placer:
         if isinstance(node.op, Call):
             windows = tuple(self.window(x, self.layout(x)) for x in node.operands)
             out = self.window(node, self.settle(node))
-            self.steps.append(LibraryCall(node.op, out, windows, (node.serial,)))
+            watched = tuple(node.value) if node.op.watch else ()
+            self.steps.append(LibraryCall(node.op, out, windows, (node.serial,), watched))
             return
         destinations: dict[Node, Layout] = {}
         afterwards: list[Callable[[], None]] = []
@@ -237,7 +238,8 @@ class _Placer:
             self.launch(*tasks.copying(shape, node.dtype, source, target), (node.serial,))
 
     def launch(self, task: Task, binding: Binding, origins: tuple[int, ...]) -> None:
-        for kernel, pointers, sizes, scalars, work, traffic in lower(task, self.machine).launches:
+        for lowered in lower(task, self.machine).launches:
+            kernel, pointers, sizes, scalars, work, traffic, checks = lowered
             bound = []
             for is_destination, number, offset in pointers:
                 layout = (binding.destinations if is_destination else binding.sources)[number]
@@ -245,7 +247,8 @@ class _Placer:
                 offset += layout.offset * task.entries[position].dtype.itemsize
                 bound.append((layout.memory, offset))
             parts = tuple((binding.parameters[position], part) for position, part in scalars)
-            self.steps.append(Launch(kernel, tuple(bound), sizes, parts, work, traffic, origins))
+            fields = kernel, tuple(bound), sizes, parts, work, traffic, origins
+            self.steps.append(Launch(*fields, checks=binding.checks(checks)))
 
     def deliver(self, node: Node, target: Node | None) -> int:
         """Put a result where it belongs, if it is not there yet, and give that memory."""

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from lazyjit.ir import casts
+from lazyjit.ir.detectors import of_formula
 from lazyjit.ir.graph import Entry, Graph
 from lazyjit.ir.nodes import (
     Call,
@@ -96,7 +97,8 @@ def _with_shortcuts(graph: Graph, uses: Counter[int]) -> Iterator[Entry]:
         if isinstance(entry.op, Map) and len(entry.operands) == 1 == uses[entry.operands[0]]:
             inner = graph.entries[entry.operands[0]]
             if isinstance(inner.op, Map) and (both := combined(entry.op.formula, inner.op.formula)):
-                entry = entry._replace(op=Map(both), operands=inner.operands)
+                watch = entry.op.watch and entry.op.watch._replace(detector=of_formula(both))
+                entry = entry._replace(op=Map(both, watch), operands=inner.operands)
         yield entry
 
 
@@ -222,13 +224,15 @@ class _Rewriter:
     def reduction(self, op: Reduce, operands: tuple[Node, ...], shape: Shape) -> Node:
         source, dtypes = operands[0].shape, op.reducer.dtypes
         op = op._replace(axes=tuple(sorted(op.axes)))
-        if blocks := in_blocks(source, op.axes, self.machine):
+        if not op.reducer.is_ordered and (blocks := in_blocks(source, op.axes, self.machine)):
             first, block = blocks
             inner = tuple(axis for axis in op.axes if axis >= first)
             kept = tuple(1 if k in inner else extent for k, extent in enumerate(source))
             kept = replaced(kept, first, -(-source[first] // block))
             operands = tuple(
-                self.shared(Reduce(op.reducer, inner, which, block), operands, kept, dtype)
+                self.shared(
+                    Reduce(op.reducer, inner, which, block, op.watch), operands, kept, dtype
+                )
                 for which, dtype in enumerate(dtypes)
             )
             self.program.stored.update(dict.fromkeys(operands))

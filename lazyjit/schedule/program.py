@@ -1,7 +1,7 @@
 """A graph as the scheduler's passes see it, and what they all ask of a node.
 
 A node's `serial` is its position in the graph, and the `value` of data or of a parameter is its
-number.
+number. That of a watched node lists the positions whose faults are its own.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from lazyjit.ir.nodes import (
     Shape,
     Update,
     View,
+    watch_of,
 )
 from lazyjit.ir.scalar import DType
 
@@ -46,7 +47,8 @@ class Program:
     def fresh(
         self, op: Op, operands: tuple[Node, ...], shape: Shape, dtype: DType, number: int = 0
     ) -> Node:
-        node = Node(op, operands, shape, dtype, self.position, None, number)
+        value = [self.position] if watch_of(op) else number
+        node = Node(op, operands, shape, dtype, self.position, None, value)
         self.nodes.append(node)
         return node
 
@@ -56,6 +58,8 @@ class Program:
         node = self._known.get(key)
         if node is None:
             node = self._known[key] = self.fresh(op, operands, shape, dtype)
+        elif watch_of(op):
+            node.value.append(self.position)
         return node
 
 

@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lazyjit.ir import loops as ir
+from lazyjit.ir.faults import Detector
 from lazyjit.ir.formula import Reducer, part_types
+from lazyjit.ir.plan import SCATTERED
 from lazyjit.ir.scalar import DType
 from lazyjit.schedule import limits
 from lazyjit.schedule.passes import Item, Kept, Pass, Recalled, arrange
@@ -37,6 +39,7 @@ class Lowered(NamedTuple):
     scalars: tuple[tuple[int, int], ...]  # a parameter's entry, and which part
     work: int
     traffic: int
+    checks: tuple[tuple[int, Detector, int], ...]  # a value, its detector, and its entry
 
 
 def render(task: Task, loops: Loops, vector: list[int], longest_kept_row: int) -> Lowered:
@@ -60,6 +63,7 @@ def render(task: Task, loops: Loops, vector: list[int], longest_kept_row: int) -
         tuple(part for part, _ in renderer.scalars),
         loops.work,
         _traffic(task, loops),
+        tuple(renderer.checks()),
     )
 
 
@@ -77,6 +81,14 @@ class _Renderer:
         self.scalars: dict[tuple[tuple[int, int], DType], int] = {}
         self.pointers: dict[tuple[Pointer, DType, Hashable], int] = {}
         self.bases = self.shared_bases()
+
+    def checks(self) -> Iterator[tuple[int, Detector, int]]:
+        for number, step in enumerate(self.loops.steps):
+            if (value := self.values.get((number, 0))) is not None:
+                yield from ((value, detector, entry) for entry, detector in step.checks)
+        for write in self.task.writes:
+            if write.detector:
+                yield SCATTERED, write.detector, SCATTERED
 
     def size(self, role: Hashable, value: int) -> ir.Size:
         return ir.Size(_number(self.sizes, (role, value)))

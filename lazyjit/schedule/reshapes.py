@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from lazyjit.ir.nodes import Data, IndexMap, Map, Node, Reshape, Shape, View
+from lazyjit.ir.nodes import Data, IndexMap, Map, Node, Reshape, Shape, View, watch_of
 from lazyjit.schedule.affine import is_dense
 from lazyjit.schedule.program import IN_MEMORY, Program, owner
 
@@ -34,6 +34,8 @@ def reshaped_inside(program: Program, top: Node, shape: Shape, uses: Counter[int
             return moved[node]
         if node not in leaves:
             new = program.shared(node.op, tuple(map(move, node.operands)), shape, node.dtype)
+            if watch_of(node.op):
+                new.value[-1:] = node.value
         elif not node.shape:
             new = node
         elif isinstance(node.op, View):

@@ -107,7 +107,8 @@ class Loops:
             inside = step.axes[-1] if step.kind is Kind.FOLD else scope
             axis = next((k for k in nest.path(inside) if k in vector), None)
             share = 1.0
-            if axis is not None and not (step.kind is Kind.CARRY and axis == scope):
+            in_turn = step.kind is Kind.CARRY or (step.kind is Kind.FOLD and step.detail.is_ordered)
+            if axis is not None and not (in_turn and axis == inside):
                 share = 1 / min(_LANES, max(nest[axis].trips, 1))
                 stride = abs(step.place.step(axis)) // len(step.dtypes)
                 if step.kind in _ACCESSES and stride > 2 and not self._is_reused(step, scope):

@@ -6,6 +6,7 @@ trees. Equal steps are recorded once.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import accumulate, product
@@ -13,9 +14,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyjit.ir.faults import Detector, of_accumulation
 from lazyjit.ir.formula import Reducer, part_types
 from lazyjit.ir.graph import Entry
-from lazyjit.ir.nodes import Concat, Const, Data, Gather, Iota, Map, Param, Reduce, Scan, View
+from lazyjit.ir.nodes import (
+    Concat,
+    Const,
+    Data,
+    Gather,
+    Iota,
+    Map,
+    Param,
+    Reduce,
+    Scan,
+    View,
+    watch_of,
+)
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType
 from lazyjit.schedule.affine import ZERO, Affine, Index, along, axes_of, dot, replaced, through
@@ -51,6 +65,7 @@ class Step(NamedTuple):
     place: Affine = ZERO  # in parts, not elements
     lookups: tuple[tuple[Value, int], ...] = ()
     axes: tuple[int, ...] = ()  # that it folds, scans or stores along
+    checks: tuple[tuple[int, Detector], ...] = ()  # the watched entries that it computes
 
     @property
     def inputs(self) -> list[int]:
@@ -70,6 +85,8 @@ class _Recorder:
         self.reduced = dict(task.reduced)
         self.staged = {position: (axis, data) for position, axis, data in task.staged}
         self.steps: dict[Step, int] = {}
+        self.checks: dict[int, dict[int, Detector]] = defaultdict(dict)  # by step
+        self.watched: tuple[int, Detector] | None = None  # the entry being evaluated, if it is
 
     def run(self, starts: Sequence[int]) -> list[Step]:
         entries = self.task.entries
@@ -90,6 +107,8 @@ class _Recorder:
                     needs[operand].setdefault(inner, [])
         values: dict[Need, Parts] = {}
         for position, indices in enumerate(needs):
+            watch = watch_of(entries[position].op)
+            self.watched = (position, watch.detector) if watch and watch.detector else None
             for at, reads in indices.items():
                 values[position, at] = self.evaluate(position, at, [values[x] for x in reads])
         for number, write, index, place in stores:
@@ -99,7 +118,10 @@ class _Recorder:
             axes = tuple(sorted(axes_of(tuple(index))))
             place = dot([place], [len(dtypes)])
             self.add(Step(Kind.STORE, dtypes, number, value, place, lookups, axes))
-        return list(self.steps)
+        steps = list(self.steps)
+        for number, checks in self.checks.items():
+            steps[number] = steps[number]._replace(checks=tuple(checks.items()))
+        return steps
 
     def instances(self, index: Index, starts: Sequence[int]) -> list[Index]:
         """The index at each position of its unrolled axes."""
@@ -165,6 +187,12 @@ class _Recorder:
 
     def add(self, step: Step) -> Parts:
         number = self.steps.setdefault(step, len(self.steps))
+        if self.watched and step.kind in (Kind.APPLY, Kind.FOLD, Kind.CARRY):
+            position, detector = self.watched
+            if step.kind is not Kind.APPLY:
+                by_parts = step.detail.ufunc is np.add
+                detector = of_accumulation(step.detail.dtypes[0], 1, by_parts=by_parts)
+            self.checks[number][position] = detector
         return tuple((number, k) for k in range(len(step.dtypes)))
 
     def evaluate(self, position: int, index: Index, operands: list[Parts]) -> Parts:
@@ -209,7 +237,7 @@ class _Recorder:
 
     def apply(self, routine: Routine, operands: Parts) -> Parts:
         instructions, results = routine.code
-        if all(instruction.op == "input" for instruction in instructions):
+        if not self.watched and all(instruction.op == "input" for instruction in instructions):
             return tuple(operands[instructions[k].detail] for k in results)  # type: ignore[index]
         return self.add(Step(Kind.APPLY, routine.outputs, routine, operands))
 
@@ -229,7 +257,7 @@ class _Recorder:
         return total
 
     def pairwise(self, reducer: Reducer, states: list[Parts]) -> Parts:
-        if len(states) < _SHORTEST_TREE:
+        if len(states) < _SHORTEST_TREE or reducer.is_ordered:
             return self.in_turn(reducer, states)
         halves = states[: len(states) // 2], states[len(states) // 2 :]
         return self.in_turn(reducer, [self.pairwise(reducer, half) for half in halves])

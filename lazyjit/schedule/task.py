@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from lazyjit.ir.faults import Detector
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.graph import Entry
 from lazyjit.ir.nodes import (
@@ -21,7 +22,9 @@ from lazyjit.ir.nodes import (
     Shape,
     Update,
     View,
+    watch_of,
 )
+from lazyjit.ir.plan import SCATTERED, Check
 from lazyjit.ir.scalar import DType
 from lazyjit.schedule import limits, roots
 from lazyjit.schedule.affine import Affine, Index, dot, identity, remembered, through
@@ -62,6 +65,7 @@ class Write(NamedTuple):
     destination: int  # the write whose destination `place` counts from
     lookups: tuple[tuple[int, int], ...] = ()  # a scatter's index entries, and their strides
     reducer: Reducer | None = None
+    detector: Detector | None = None  # for what the reducer makes
 
 
 class Task(NamedTuple):
@@ -79,15 +83,22 @@ class Binding(NamedTuple):
     destinations: list[Layout]
     sources: dict[int, Layout]
     parameters: dict[int, int]
+    watched: dict[int, tuple[int, ...]]  # the graph's positions for each entry that is watched
+
+    def checks(self, lowered: Sequence[tuple[int, Detector, int]]) -> tuple[Check, ...]:
+        return tuple(Check(value, detector, self.watched[k]) for value, detector, k in lowered)
 
 
 def describe(
     group: Group, destinations: Sequence[Layout], layout_of: Callable[[Node], Layout]
 ) -> tuple[Task, Binding]:
     """The group's task. A destination has the shape of its root's domain, or a scatter's base."""
-    listing = _Listing(group, Binding(list(destinations), {}, {}), layout_of)
+    listing = _Listing(group, Binding(list(destinations), {}, {}, {}), layout_of)
     for node in reversed(group.members):
         listing.compute(node)
+    for node, _ in group.roots:
+        if isinstance(node.op, Scatter) and node.op.watch:
+            listing.binding.watched[SCATTERED] = tuple(node.value)
     writes = tuple(_writes(group.roots, destinations, listing.position))
     reduced = tuple((listing.position(node), axes) for node, axes in group.members.items() if axes)
     entries, axes, staged = tuple(listing.entries), tuple(group.nest.axes), tuple(listing.staged)
@@ -149,6 +160,8 @@ class _Listing:
             self.staged.append((len(self.entries) + 1, self.group.staged[node], self.data(node)))
         if isinstance(op, Param):
             self.binding.parameters[len(self.entries)] = node.value
+        if watch_of(op):
+            self.binding.watched[len(self.entries)] = tuple(node.value)
         entry = Entry(type(op), op, tuple(operands), node.shape, node.dtype)
         self.positions[node] = self.add(entry)
 
@@ -162,7 +175,9 @@ def _writes(
             value, *indices = node.operands[1:]
             place = dot(index[len(indices[0].shape) :], layout.strides[len(indices) :])
             lookups = tuple(zip(map(position, indices), layout.strides, strict=False))
-            yield Write(position(value), index, place, number, lookups, node.op.reducer)
+            reducer, watch = node.op
+            detector = watch.detector if watch else None
+            yield Write(position(value), index, place, number, lookups, reducer, detector)
             continue
         value = node.operands[1] if isinstance(node.op, WRITES) else node
         place = dot(index, layout.strides)
@@ -175,7 +190,8 @@ def _writes(
 
 
 def copying(shape: Shape, dtype: DType, source: Layout, target: Layout) -> tuple[Task, Binding]:
-    return _copy(shape, dtype, source.strides, target.strides), Binding([target], {0: source}, {})
+    binding = Binding([target], {0: source}, {}, {})
+    return _copy(shape, dtype, source.strides, target.strides), binding
 
 
 @remembered

@@ -26,7 +26,7 @@ import numpy as np
 from lazyjit.frontend import Recorder, Selection, sites
 from lazyjit.frontend.exactness import inexact_operations
 from lazyjit.frontend.table import OPERATIONS, leaves
-from lazyjit.frontend.values import ERROR_STATE
+from lazyjit.frontend.watches import ERROR_STATE
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Site
 from lazyjit.lines import caller_at

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lazyjit import events, metrics, settings
-from lazyjit.frontend.values import ERROR_STATE
+from lazyjit.frontend.watches import ERROR_STATE
 from lazyjit.metrics import registry
 from lazyjit.metrics.registry import Counter
 from lazyjit.tracing.shortcut import Shortcut, fresh, generate, mentioned

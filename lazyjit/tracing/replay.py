@@ -11,7 +11,8 @@ from lazyjit import metrics
 from lazyjit.frontend import LazyScalar
 from lazyjit.frontend.forms import is_writeable
 from lazyjit.frontend.storage import overlap, span
-from lazyjit.frontend.values import ERROR_STATE
+from lazyjit.frontend.watches import ERROR_STATE
+from lazyjit.runtime import warn
 from lazyjit.settings import Options
 from lazyjit.tracing.attributes import is_ordinary
 from lazyjit.tracing.escape import Escape, fields
@@ -37,6 +38,16 @@ def require_errstate(tape: Tape) -> None:
     current, state = tape.literal(ERROR_STATE.get), tape.literal(ERROR_STATE.get())
     test = f"{current}() is {state} or {tape.literal(np.geterr)}() == {tape.literal(np.geterr())}"
     tape.require_that(test, ERRSTATE, "is made under another np.errstate")
+
+
+def _require_harmless_warnings(session: Session) -> None:
+    """A replay gives its warnings late, which shows only if they have become errors."""
+    tape = session.tape
+    is_exposed = tape.written or session.stores or session.recorder.has_handlers
+    if tape.may_warn and is_exposed and "error" not in warn.possible_actions():
+        same = f"{tape.literal(warn.filters)}() == {tape.literal(list(warn.filters()))}"
+        test = f"{same} or 'error' not in {tape.literal(warn.possible_actions)}()"
+        tape.require_that(test, BODY, "is called while warnings are errors")
 
 
 def placement(written: Sequence[int], *arrays: Any) -> list[tuple[int, int, int]]:
@@ -218,13 +229,15 @@ def replay(session: Session, escape: Escape, result: Any, options: Options) -> S
     if not tape.replayable:
         return None
     _require_distinct_namespaces(session)
+    _require_harmless_warnings(session)
     steps = list(tape.steps)
     apart, overlapping = _require_placement(tape)
     if not tape.replayable:
         return None
     counting = [f"{tape.literal(_REPLAYS)}.value += 1"]
     counting += [f"{tape.literal(_HITS)}.value += {len(tape.graphs)}"]
-    body = [*counting, *_actions(tape.actions, results.arrays), *ending]
+    saying = [f"said = {'{}' if tape.graphs[1:] else None}"] * tape.may_warn
+    body = [*counting, *saying, *_actions(tape.actions, results.arrays), *ending]
     if not _has_compiled_guards(tape, options):
         return Shortcut(tape, options, tape.steps, tape.steps, body)
     forms = [(a.dtype, a.shape, a.strides, is_writeable(a)) for _, a in tape.inputs]
@@ -235,7 +248,7 @@ def replay(session: Session, escape: Escape, result: Any, options: Options) -> S
     shortcut = Shortcut(tape, options, tape.steps, guards, body)
     if not (options.verify or overlapping) and all(action.direct for action in tape.actions):
         direct = [action._replace(code=action.direct) for action in tape.actions]
-        body = [*_actions(direct, results.arrays), *ending]
+        body = [*saying, *_actions(direct, results.arrays), *ending]
         shortcut.express = ReplayExpress(tape, shortcut, steps, arrays, body)
     return shortcut
 

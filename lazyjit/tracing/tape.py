@@ -17,7 +17,7 @@ import numpy as np
 from lazyjit.frontend import Listener, sites
 from lazyjit.frontend.forms import WRITEABLE, is_writeable
 from lazyjit.ir.graph import Capture
-from lazyjit.ir.nodes import Node, Param, Site
+from lazyjit.ir.nodes import Node, Param, Site, watch_of
 from lazyjit.runtime import Compiled
 from lazyjit.tracing.symbols import Symbol
 
@@ -118,6 +118,7 @@ class Tape(Listener):
         self.errstates = 0  # how many `np.errstate` blocks the function is in
         self.is_careful: Callable[[], bool] = bool  # whether an error now would meet a handler
         self.has_effects = False
+        self.may_warn = False  # whether any graph is watched for floating-point faults
         self._literals: dict[int, str] = {}  # names by id
         self._arrays: dict[int, str] = {}  # likewise; a dead array's entry is never asked for
         self._results = count()
@@ -275,10 +276,21 @@ class Tape(Listener):
                 targets.append("_")
                 self.written.add(self.root(self.array_name(captured.nodes[result.target].value)))
         assign, given = f"[{', '.join(targets)}] =", (", ".join(arrays), ", ".join(scalars))
-        code = f"{assign} {self.literal(compiled.run)}([{given[0]}], [{given[1]}])"
-        entry = getattr(compiled.cached.program, "direct", None)
-        direct = f"{assign} {self.literal(entry)}({', '.join(arrays + scalars)})" if entry else ""
-        self.actions.append(Action(code, direct, tuple(targets), tuple(arrays)))
+        lists, flat = f"[{given[0]}], [{given[1]}]", ", ".join(arrays + scalars)
+        code = f"{self.literal(compiled.run)}({lists})"
+        direct = f"{self.literal(compiled.direct)}({flat})"
+        if any(watch_of(node.op) for node in captured.nodes):
+            self.may_warn, name = True, self.literal(compiled)
+            code = f"{name}.warn({code}, said)"
+            direct = f"out if len(out := {name}.direct({flat})) == {len(targets)}"
+            direct += f" else {name}.after_direct(out, {lists}, said)"
+        direct = f"{assign} {direct}" if compiled.direct else ""
+        self.actions.append(Action(f"{assign} {code}", direct, tuple(targets), tuple(arrays)))
+
+    def fallible(self) -> None:
+        if self.has_effects:
+            reason = "floating-point warnings are errors, and one may come after a store"
+            self.forbid(reason, "move the store to after the arithmetic")
 
     def derived(self, value: Any, function: Callable[[Any], Any], source: Any) -> None:
         if not self.replayable:

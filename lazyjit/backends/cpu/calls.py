@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from lazyjit.backends.cpu.native.driver import Source
+from lazyjit.backends.numpy.evaluate import run_call
 from lazyjit.ir.plan import LibraryCall, Window
 
 Place = tuple[Source, int, int]  # an input or an output, its number, and a byte offset
 
 
 def stage(step: LibraryCall, places: Mapping[int, Place]) -> Callable[..., None]:
-    function, settings = step.call.function, step.call.settings
     viewers = [_viewer(window, *places[window.slot]) for window in (step.out, *step.operands)]
 
-    @np.errstate(all="ignore")
     def call(outputs: list[Any], _: int, *inputs: Any) -> None:
-        function(*[view(inputs, outputs) for view in viewers], *settings)
+        outputs += run_call(step.call, step.watched, [view(inputs, outputs) for view in viewers])
 
     return call
 

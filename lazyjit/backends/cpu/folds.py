@@ -7,7 +7,7 @@ from math import inf
 
 from lazyjit.backends.cpu.builder import WORD, Value
 from lazyjit.backends.cpu.frame import Frame
-from lazyjit.backends.cpu.primitives import Arithmetic, spill
+from lazyjit.backends.cpu.primitives import Arithmetic, each_lane, spill
 from lazyjit.ir.loops import Carry, Fold
 
 # A float sum adds this many terms in a row, as the leaves of NumPy's pairwise sum do.
@@ -73,13 +73,30 @@ class CompensatedSum(Accumulator):
             excess.set(code.select(is_finite, error, 0))
 
 
+class Chain(Accumulator):
+    """One state, which takes the lanes of a vector loop in turn."""
+
+    def __init__(self, fold: Fold, frame: Frame) -> None:
+        super().__init__(fold, 1, frame.arithmetic)
+        self._frame = frame
+
+    def add(self, operands: Sequence[Value], exist: Value | None = None) -> None:
+        with each_lane(operands, self._frame.lanes.valid) as (_, elements):
+            super().add(elements)
+
+
 class Totals:
     """The results of a loop's folds, which one or more runs over its positions add to."""
 
     def __init__(self, folds: Sequence[Fold], lanes: int, frame: Frame) -> None:
         self._frame = frame
+        along_lanes = bool(folds) and frame.loops[-1][0].vector
         self._totals = [
-            (CompensatedSum if fold.is_float_sum else Accumulator)(fold, lanes, frame.arithmetic)
+            Chain(fold, frame)
+            if fold.combine.is_ordered and along_lanes
+            else (CompensatedSum if fold.is_float_sum else Accumulator)(
+                fold, lanes, frame.arithmetic
+            )
             for fold in folds
         ]
 
@@ -106,7 +123,11 @@ class Totals:
                     total.add(accumulator.narrowed(total.lanes))
 
         sums = [total for total in self._totals if total.fold.is_float_sum]
-        others = {x: x if x.lanes == lanes else partial(x) for x in self._totals if x not in sums}
+        others = {
+            x: x if x.lanes == lanes or isinstance(x, Chain) else partial(x)
+            for x in self._totals
+            if x not in sums
+        }
         if sums:
             length = _STEPS_BETWEEN_FLUSHES * step
             with code.loop(start, stop, length) as first:

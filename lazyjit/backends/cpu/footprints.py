@@ -5,8 +5,7 @@ from __future__ import annotations
 from itertools import chain
 from typing import NamedTuple
 
-from lazyjit.backends.cpu.width import walk
-from lazyjit.ir.loops import Amount, Kernel, Load, Loop, Size, Store
+from lazyjit.ir.loops import Amount, Kernel, Load, Loop, Size, Store, walk
 from lazyjit.ir.plan import Launch
 
 

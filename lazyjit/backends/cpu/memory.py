@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from lazyjit.backends.cpu.access import Rows
 from lazyjit.backends.cpu.builder import WORD, Value
+from lazyjit.backends.cpu.flags import Flags
 from lazyjit.backends.cpu.frame import Frame
 from lazyjit.backends.cpu.primitives import each_lane, element_of, lane_of
 from lazyjit.ir.loops import Address, Load, Statement, Store
@@ -23,8 +24,8 @@ def _row(address: Address) -> Address:
 class Memory:
     """Stores may wait for their neighbours: `flush` before a loop and at the block's end."""
 
-    def __init__(self, frame: Frame, block: Sequence[Statement]) -> None:
-        self._frame = frame
+    def __init__(self, frame: Frame, block: Sequence[Statement], flags: Flags) -> None:
+        self._frame, self._flags = frame, flags
         self._wanted: dict[Address, set[int]] = defaultdict(set)  # offsets, by row
         for statement in block:
             if isinstance(statement, Load):
@@ -135,4 +136,7 @@ class Memory:
         assert store.combine is not None
         arithmetic, routine = self._frame.arithmetic, store.combine
         operands = list(map(arithmetic.from_memory, earlier + later, routine.inputs))
-        return list(map(arithmetic.to_memory, arithmetic.apply(routine, operands), routine.outputs))
+        results = arithmetic.apply(routine, operands)
+        if store.flag:
+            self._flags.flag_combined(store.flag, operands + results)
+        return list(map(arithmetic.to_memory, results, routine.outputs))

@@ -124,7 +124,10 @@ class Arithmetic:
     def from_memory(self, value: Value, dtype: DType) -> Value:
         return self.cast(value, _BYTE, BOOL) if dtype == BOOL else value
 
-    def _any(self, truth: Value) -> Value:
+    def any(self, truth: Value) -> Value:
+        """Whether a bool is true in some lane."""
+        if truth.lanes == 1:
+            return self.condition(truth)
         (mask,) = self.masks(truth)
         while (
             mask.element != "i1" and mask.lanes * BYTES[mask.element] > self.target.register_bytes
@@ -260,7 +263,7 @@ class Arithmetic:
         narrow = self._truncated("fptosi", value, "i32")
         result = code.variable(code.convert("sext", narrow, WORD))
         fits = self.test("fcmp olt", code.intrinsic("fabs", value), 2**31)
-        with code.when(self._any(code.binary("xor", self.masks(fits)[0], -1)), rare=True):
+        with code.when(self.any(code.binary("xor", self.masks(fits)[0], -1)), rare=True):
             result.set(self._truncated(op, value, WORD))
         return result.get()
 
@@ -274,7 +277,7 @@ class Arithmetic:
             ratio = code.binary("fdiv", *(self.cast(x, dtype, _DOUBLE) for x in (a, b)))
             result = code.variable(self.cast(ratio, _DOUBLE, np.dtype(np.int64)))
             shifted = a + 2**52 if dtype.kind == "i" else a
-            with code.when(self._any(self.test("icmp uge", shifted, 2**53)), rare=True):
+            with code.when(self.any(self.test("icmp uge", shifted, 2**53)), rare=True):
                 quotients = code.stack(WORD, a.lanes)
                 with each_lane([a, b], a.lanes) as (lane, elements):
                     quotients.at(lane).store(code.binary(op, *elements))
@@ -322,7 +325,7 @@ class Arithmetic:
             return self._library_call(detail, operands)
         rare, usual, *arguments = operands
         result = code.variable(usual)
-        with code.when(self._any(rare), rare=True):
+        with code.when(self.any(rare), rare=True):
             result.set(self._library_call(detail, arguments, (rare, usual)))
         return result.get()
 

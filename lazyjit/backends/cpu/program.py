@@ -71,7 +71,8 @@ class Program:
     """A plan, ready to run.
 
     A run's *outputs* are its results and then, if there are temporaries, the block that holds
-    them. All are allocated first, so that a `MemoryError` comes before any write.
+    them. All are allocated first, so that a `MemoryError` comes before any write. Stages add
+    their reports of faults at the end.
 
     A brief plan also has `direct(*arrays, *scalars)`: a builtin that does what `run` does, but
     leaves it to the caller to count `launches` and to tell listeners.
@@ -106,7 +107,9 @@ class Program:
         else:
             for stage in self._stages:
                 stage(*arguments)
-        return outputs[: len(self.plan.results)]
+        if self._temporary_bytes:
+            del outputs[len(self.plan.results)]
+        return outputs
 
     def _parts(self, scalars: Sequence[Any]) -> Iterator[float]:
         for number in self._split:
@@ -132,6 +135,7 @@ class Program:
                 buffer = buffers.pop(slot)
                 self._results.append(Layout(buffer.dtype, buffer.shape, buffer.strides))
                 self._places[slot] = Source.OUTPUT, number, 0
+        self._places[plan.inputs + len(plan.buffers)] = Source.FLAGS, -(-len(plan.flags) // 8), 0
         offsets, self._temporary_bytes = arena.pack(buffers)
         self._places |= {k: (Source.OUTPUT, len(plan.results), at) for k, at in offsets.items()}
         sizes = dict(enumerate(map(arena.size_of, plan.buffers), plan.inputs))

@@ -15,6 +15,7 @@ import numpy as np
 from lazyjit.backends.cpu import width
 from lazyjit.backends.cpu.access import Lanes
 from lazyjit.backends.cpu.builder import WORD, Module, Value
+from lazyjit.backends.cpu.flags import Flags
 from lazyjit.backends.cpu.folds import Scan, Totals
 from lazyjit.backends.cpu.frame import Frame
 from lazyjit.backends.cpu.memory import Memory
@@ -29,6 +30,7 @@ def render(kernel: Kernel, target: Target) -> str:
     module = Module()
     renderer = _Renderer(kernel, target, module)
     renderer.level(0, *renderer.code.parameters[2:])
+    renderer.flags.finish()
     renderer.code.leave()
     module.define_strip(renderer.strip)
     return str(module)
@@ -43,6 +45,7 @@ class _Renderer:
         self.strip = self.width.main if kernel.vector and kernel.grid else 1
         self.frame = Frame(kernel, Arithmetic(self.code, target, self.width.element_bytes))
         self.prefetcher = Prefetcher(kernel, self.frame)
+        self.flags = Flags(self.frame)
         self.rows: dict[tuple[int, int], Value] = {}
         self.scans: dict[tuple[loops.Carry, int], Scan] = {}
 
@@ -124,7 +127,7 @@ class _Renderer:
 
     def statements(self, statements: Sequence[Statement]) -> None:
         frame, arithmetic = self.frame, self.frame.arithmetic
-        memory = Memory(frame, statements)
+        memory = Memory(frame, statements, self.flags)
         for statement in statements:
             match statement:
                 case loops.Constant(out, dtype, bits):
@@ -149,6 +152,13 @@ class _Renderer:
                     frame.define([out], [arithmetic.from_memory(value, dtype)], [dtype])
                 case loops.Carry(outs, combine):
                     frame.define(outs, self.scan(statement).advance(), combine.outputs)
+                case loops.Flag(_, operands):
+                    self.flags.flag(statement, frame.operands(operands))
+                case loops.Screen():
+                    self.flags.screen(statement)
+                case loops.Recheck(values, body):
+                    with self.code.when(self.flags.suspect(values), rare=True):
+                        self.statements(body)
                 case Loop():
                     memory.flush()
                     self.loop(statement)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir import loops
-from lazyjit.ir.loops import Address, Fold, Loop, Statement
+from lazyjit.ir.loops import Address, Fold, Statement, walk
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL
 
@@ -32,14 +32,6 @@ class Width(NamedTuple):
     tail: int
 
 
-def walk(statements: Sequence[Statement]) -> Iterator[Statement | Fold]:
-    for statement in statements:
-        yield statement
-        if isinstance(statement, Loop):
-            yield from walk(statement.body)
-            yield from statement.folds
-
-
 class _Census:
     """Counts the operations that differ from lane to lane."""
 
@@ -54,7 +46,7 @@ class _Census:
             match statement:
                 case loops.Apply(outs, routine, operands) if self._varying.intersection(operands):
                     self._count(routine, outs)
-                case Fold(outs, routine) | loops.Carry(outs, routine):
+                case Fold(outs, routine) | loops.Carry(outs, routine) if not statement.is_aside:
                     self._count(routine, outs)
                 case loops.Position(out, terms) if axis in dict(terms):
                     self._varying.add(out)

@@ -31,14 +31,15 @@ def can_combine(combine: Routine) -> bool:
 
 def combine_into(
     writer: Writer, pointer: int, place: str, values: Sequence[str], combine: Routine
-) -> None:
-    dtype = combine.outputs[0]
+) -> list[str]:
+    """Gives the variables that hold what the values were combined with."""
+    dtype, olds = combine.outputs[0], [writer.fresh("old") for _ in values]
     if not _adds_parts(combine) or dtype.itemsize < 4:
-        _exchange(writer, pointer, place, values[0], combine)
-        return
-    for part, value in enumerate(values):
+        writer.assign(olds, [_exchange(writer, pointer, place, values[0], combine)])
+        return olds
+    for part, (value, old) in enumerate(zip(values, olds, strict=True)):
         spot = f"index({place} + {part})"
-        add = f"cuda.atomic.add({as_array(f'p{pointer}')}, int64({spot}), {value})"
+        add = f"{old} = cuda.atomic.add({as_array(f'p{pointer}')}, int64({spot}), {value})"
         if dtype != np.float32:
             writer.line(add)
             continue
@@ -46,7 +47,8 @@ def combine_into(
             writer.line(add)
         with writer.block("else"):
             plus = Routine("plus[f4]", (dtype, dtype), (dtype,), lambda x: [x[0] + x[1]])
-            _exchange(writer, pointer, spot, value, plus)
+            writer.assign([old], [_exchange(writer, pointer, spot, value, plus)])
+    return olds
 
 
 def _adds_parts(combine: Routine) -> bool:
@@ -64,8 +66,8 @@ def as_array(pointer: str) -> str:
     return f"carray({pointer}, 0)"
 
 
-def _exchange(writer: Writer, pointer: int, place: str, value: str, combine: Routine) -> None:
-    """Combine by compare-and-swap on the word that holds the element."""
+def _exchange(writer: Writer, pointer: int, place: str, value: str, combine: Routine) -> str:
+    """Combine by compare-and-swap on the word that holds the element. Gives its old value."""
     dtype = combine.outputs[0]
     word = word_type(dtype)
     per_word = word.itemsize // dtype.itemsize
@@ -74,26 +76,30 @@ def _exchange(writer: Writer, pointer: int, place: str, value: str, combine: Rou
     shift = writer.let(f"{word.name}(({element} & {per_word - 1}) * {8 * dtype.itemsize})")
     seen = writer.let(f"w{pointer}[{spot}]")
     with writer.block("while True"):
-        (wanted,) = writer.apply(_within_word(combine), [seen, shift, value])
+        wanted, old = writer.apply(_within_word(combine), [seen, shift, value])
         with writer.block(f"if {wanted} == {seen}"):
             writer.line("break")
         found = writer.let(f"cuda.atomic.cas({as_array(f'w{pointer}')}, {spot}, {seen}, {wanted})")
         with writer.block(f"if {found} == {seen}"):
             writer.line("break")
         writer.line(f"{seen} = {found}")
+    return old
 
 
 def _within_word(combine: Routine) -> Routine:
-    """From a word, the bit at which an element starts in it, and a value, the combined word."""
+    """From a word, the bit at which an element starts in it, and a value: the combined word,
+    and the element as it was."""
     dtype = combine.outputs[0]
     word_dtype, bits = word_type(dtype), unsigned(dtype)
 
     def expand(inputs: Sequence[Scalar]) -> list[Scalar]:
         word, shift, value = inputs
         old = (word >> shift).cast(bits)
-        (new,) = combine.expand([old != 0 if dtype.kind == "b" else old.bitcast(dtype), value])
+        old = old != 0 if dtype.kind == "b" else old.bitcast(dtype)
+        (new,) = combine.expand([old, value])
         new = new.cast(bits) if dtype.kind == "b" else new.bitcast(bits)
         mask = const(np.iinfo(bits).max, word_dtype) << shift
-        return [word & ~mask | new.cast(word_dtype) << shift]
+        return [word & ~mask | new.cast(word_dtype) << shift, old]
 
-    return Routine(f"word_{combine.name}", (word_dtype, word_dtype, dtype), (word_dtype,), expand)
+    inputs = word_dtype, word_dtype, dtype
+    return Routine(f"word_{combine.name}", inputs, (word_dtype, dtype), expand)

@@ -121,7 +121,7 @@ def batch(kernel: Kernel) -> int:
 def usual_form(kernel: Kernel) -> Form:
     """The form for arrays of ordinary size."""
     vector_loops = any(loop.vector for loop in survey.find(Loop, kernel))
-    return Form(team=vector_loops and not kernel.ordered)
+    return Form(team=vector_loops and not (kernel.ordered or survey.combines_in_turn(kernel)))
 
 
 def lay_out(launch: Launch, spans: Sequence[Span], geometry: Geometry) -> Layout:
@@ -186,7 +186,7 @@ def _scatters_in_parallel(launch: Launch) -> bool:
     if len(slots) != 1 or meetings > len(stores) or len({s.combine for s in stores}) > 1:
         return False
     if combine := stores[0].combine:
-        return atomics.can_combine(combine)
+        return atomics.can_combine(combine) and not combine.is_ordered
     return not any(survey.find(Store, loop.body) for loop in survey.find(Loop, kernel))
 
 
@@ -204,8 +204,10 @@ def _longest_row(launch: Launch) -> int:
 def _wants_teams(launch: Launch, points: int, geometry: Geometry) -> bool:
     """Whether neighbouring threads should take neighbouring positions of a loop, not points."""
     kernel = launch.kernel
-    if kernel.ordered or usual_form(kernel).team:
-        return not kernel.ordered
+    if kernel.ordered or survey.combines_in_turn(kernel):
+        return False
+    if usual_form(kernel).team:
+        return True
     if _longest_row(launch) < geometry.warp:
         return False
     if points < geometry.warp or _loops_run_along_memory(kernel):

@@ -6,7 +6,7 @@ import signal
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from time import perf_counter_ns
 from typing import Any
 
@@ -20,6 +20,7 @@ from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Mirror, Residen
 from lazyjit.backends.cuda.pool import block_size
 from lazyjit.backends.cuda.steps import CublasStep, HostStep, KernelStep, Parts, Slots, Step
 from lazyjit.backends.interface import Scheduler
+from lazyjit.ir.faults import Found
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Data
@@ -34,7 +35,8 @@ def slot_spans(graph: Graph, plan: Plan) -> list[Span]:
         for _, op, _, shape, dtype in graph.entries
         if isinstance(op, Data)
     ]
-    return inputs + [span_of(b.shape, b.strides, b.dtype.itemsize) for b in plan.buffers]
+    buffers = [span_of(b.shape, b.strides, b.dtype.itemsize) for b in plan.buffers]
+    return [*inputs, *buffers, Span(0, len(plan.flags))]
 
 
 class CudaProgram:
@@ -66,13 +68,14 @@ class CudaProgram:
             slots = [self._bring(array) for array in arrays]
             made = self._allocate(slots)
             with callers.in_turn(slots, device):
-                self._launch(slots, parts)
+                reports: list[Any] = self._launch(slots, parts)
+            reports += self._read_flags(slots[-2])
             if all(isinstance(array, np.ndarray) for array in arrays):
                 made = {slot: array.read(device) for slot, array in made.items()}
             for slot in plan.results:
                 if slot not in made:
                     made[slot] = self._write_back(arrays[slot], slots[slot])
-        return [made[slot] for slot in plan.results]
+        return [made[slot] for slot in plan.results] + reports
 
     def _bring(self, array: Any) -> DeviceArray:
         if isinstance(array, Mirror):
@@ -82,7 +85,7 @@ class CudaProgram:
         return callers.borrow(array)
 
     def _allocate(self, slots: list[DeviceArray]) -> dict[int, Any]:
-        """Add the buffers and the scratch memory to the slots. Returns the new results, by slot."""
+        """Add the buffers, flags and scratch memory to the slots. Gives each new result."""
         device = self._device
         library = next((a.library for a in slots if isinstance(a, callers.Borrowed)), None)
         cells = [DeviceArray.empty((size,), (1,), _BYTE, device) for size in self._cell_sizes]
@@ -96,25 +99,34 @@ class CudaProgram:
             else:
                 made[slot], array = callers.empty(library, *layout, device)
             slots.append(array)
+        slots.append(DeviceArray.empty((len(self.plan.flags),), (1,), _BYTE, device))
+        if (zeros := np.zeros(len(self.plan.flags), _BYTE)).size:
+            device.upload(slots[-1].address, zeros.ctypes.data, zeros.size)
         slots.append(DeviceArray.empty((self._scratch,), (1,), _BYTE, device))
         return made
 
-    def _launch(self, slots: Slots, parts: Parts) -> None:
-        run = self._run_timed if events.listeners else _run
+    def _launch(self, slots: Slots, parts: Parts) -> list[Found]:
+        run, found = self._run_timed if events.listeners else _run, list[Found]()
         for write in self._writes:
-            if len(write) == 1:
-                run(*write[0], slots, parts)
-                continue
-            with _interrupts_deferred():
+            with _interrupts_deferred() if len(write) > 1 else nullcontext():
                 for number, step in write:
-                    run(number, step, slots, parts)
+                    found += run(number, step, slots, parts)
+        return found
 
-    def _run_timed(self, number: int, step: Step, slots: Slots, parts: Parts) -> None:
+    def _run_timed(self, number: int, step: Step, slots: Slots, parts: Parts) -> Sequence[Found]:
         self._device.synchronize()
         start = perf_counter_ns()
-        step.run(slots, parts)
+        found = _run(number, step, slots, parts)
         self._device.synchronize()
         events.emit(events.StepRan(number, start, start, perf_counter_ns()))
+        return found
+
+    def _read_flags(self, flags: DeviceArray) -> list[bytes]:
+        """This waits for the GPU, since a warning must not come after the call."""
+        host = np.empty(flags.shape, _BYTE)
+        if host.size:
+            self._device.download(host.ctypes.data, flags.address, host.size)
+        return [host.tobytes()] if host.any() else []
 
     def _write_back(self, target: Any, copy: DeviceArray) -> Any:
         host: HostArray = target.host if isinstance(target, Mirror) else target
@@ -123,8 +135,8 @@ class CudaProgram:
         return host
 
 
-def _run(number: int, step: Step, slots: Slots, parts: Parts) -> None:
-    step.run(slots, parts)
+def _run(number: int, step: Step, slots: Slots, parts: Parts) -> Sequence[Found]:
+    return step.run(slots, parts) or ()
 
 
 def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) -> Step:

@@ -16,7 +16,8 @@ from lazyjit.backends.cuda.scans import Scans
 from lazyjit.backends.cuda.writer import BARRIER, Source, Writer
 from lazyjit.backends.interface import CompileError
 from lazyjit.ir import loops
-from lazyjit.ir.loops import Address, Amount, Carry, Fold, Kernel, Loop, Statement, Store
+from lazyjit.ir.faults import not_finite_part
+from lazyjit.ir.loops import Address, Amount, Carry, Flag, Fold, Kernel, Loop, Statement, Store
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType, Scalar, where
 
@@ -100,6 +101,7 @@ class _Renderer:
         self.writer = Writer(index=form.index_type.type, unsigned=unsigned(form.index_type).type)
         self.segmented = survey.divisible_scan(kernel) is not None
         self.ticketed = bool(layout.ticketed(kernel, form))
+        self.dtypes = survey.value_types(kernel)
         self.writes = 0  # scattered stores so far, which number their tickets
 
     def grid(self) -> None:
@@ -177,6 +179,14 @@ class _Renderer:
                     self.loop(statement, scope, partial)
                 elif isinstance(statement, Store):
                     self.store(statement, scope.guarded("lane == 0") if together else scope)
+                elif isinstance(statement, Flag):
+                    self.flag(statement, scope.names(statement.operands), scope)
+                elif isinstance(statement, loops.Screen):
+                    with self.writer.when([*scope.guards, self.suspect(statement.values, scope)]):
+                        self.set_flag(statement.address)
+                elif isinstance(statement, loops.Recheck):
+                    with self.writer.when([self.suspect(statement.values, scope)]):
+                        self.statements(statement.body, [scope])
                 else:
                     self.compute(statement, scope)
             if fenced:
@@ -201,6 +211,19 @@ class _Renderer:
                 raise CompileError(f"a CUDA kernel cannot hold a {type(statement).__name__}")
         scope.values[out] = self.writer.let(expression)
 
+    def suspect(self, values: Sequence[int], scope: _Scope) -> str:
+        """Whether any of these values is not finite."""
+        tests = [(not_finite_part(self.dtypes[k]), scope.names([k])) for k in values]
+        return f"({' | '.join(self.writer.apply(*test)[0] for test in tests)})"
+
+    def flag(self, flag: Flag, operands: Sequence[str], scope: _Scope) -> None:
+        for number, truth in enumerate(self.writer.apply(flag.routine, operands)):
+            with self.writer.when([*scope.guards, truth]):
+                self.set_flag(flag.address, number)
+
+    def set_flag(self, address: Address, number: int = 0) -> None:
+        self.writer.line(f"p{address.pointer}[index({address.offset + number})] = uint8(1)")
+
     def place(self, address: Address, scope: _Scope) -> str:
         factors = [(scope.axes[axis], amount) for axis, amount in address.terms]
         factors += [(scope.values[value], amount) for value, amount in address.lookups]
@@ -218,13 +241,18 @@ class _Renderer:
             scope = scope.guarded(self.claim(f"tickets{pointer}", place))
         with writer.when(scope.guards):
             if store.combine and self.kernel.ordered and not self.form.serial:
-                atomics.combine_into(writer, pointer, place, values, store.combine)
+                old = atomics.combine_into(writer, pointer, place, values, store.combine)
+                if store.flag:
+                    new = writer.apply(store.combine, old + values)
+                    self.flag(store.flag, old + values + new, _Scope())
                 return
             cells = [f"p{pointer}[{place}]"]
             cells += [f"p{pointer}[index({place} + {part})]" for part in range(1, len(values))]
             if store.combine:
                 old = [writer.let(from_memory(cell, dtype)) for cell in cells]
-                values = writer.apply(store.combine, old + values)
+                operands, values = old + values, writer.apply(store.combine, old + values)
+                if store.flag:
+                    self.flag(store.flag, operands + values, _Scope())
             for cell, value in zip(cells, values, strict=True):
                 writer.line(f"{cell} = {value}")
 
@@ -317,7 +345,7 @@ def _handed_on(loop: Loop) -> dict[Fold, Fold]:
 
     Then the lanes need not meet until the outer loop ends.
     """
-    uses = Counter(value for s in survey.walk([loop]) for value in survey.reads(s))
+    uses = Counter(value for s in loops.walk([loop]) for value in loops.reads(s))
     inner = {
         (fold.outs, fold.combine): fold
         for child in loop.body

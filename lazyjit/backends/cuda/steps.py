@@ -15,6 +15,8 @@ from lazyjit.backends.cuda.atomics import word_type
 from lazyjit.backends.cuda.device import Device
 from lazyjit.backends.cuda.layout import Span, lay_out
 from lazyjit.backends.cuda.memory import DeviceArray
+from lazyjit.backends.numpy.evaluate import run_call
+from lazyjit.ir.faults import Found
 from lazyjit.ir.plan import Launch, LibraryCall, Window
 
 Slots = Sequence[DeviceArray]  # the plan's, and then the scratch memory
@@ -27,7 +29,8 @@ _CUBLAS_TYPES = frozenset(map(np.dtype, "fdFD"))
 class Step(Protocol):
     scratch: int  # bytes
 
-    def run(self, slots: Slots, parts: Parts) -> None: ...
+    def run(self, slots: Slots, parts: Parts) -> Sequence[Found] | None:
+        """Gives the faults of a call on the host."""
 
 
 class KernelStep:
@@ -70,13 +73,14 @@ class HostStep:
         self._step, self._device = step, device
         self._count = metrics.counter(f"numpy::{step.call.name}")
 
-    def run(self, slots: Slots, parts: Parts) -> None:
+    def run(self, slots: Slots, parts: Parts) -> Sequence[Found]:
         step, device = self._step, self._device
         self._count.add()
         out = np.empty(step.out.shape, step.out.dtype)
         operands = [view(window, slots).read(device) for window in step.operands]
-        step.call.function(out, *operands, *step.call.settings)
+        found = run_call(step.call, step.watched, [out, *operands])
         view(step.out, slots).write(out, device)
+        return found
 
 
 class CublasStep:

@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from typing import TypeVar
 
-from lazyjit.ir.loops import Apply, Carry, Kernel, Load, Loop, Statement, Store
+from lazyjit.ir.loops import (
+    Apply,
+    Argument,
+    Carry,
+    Constant,
+    Fold,
+    Kernel,
+    Load,
+    Loop,
+    Statement,
+    Store,
+    reads,
+    walk,
+)
+from lazyjit.ir.scalar import DType
 
 Kind = TypeVar("Kind")
-
-
-def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
-    for statement in statements:
-        yield statement
-        if isinstance(statement, Loop):
-            yield from walk(statement.body)
 
 
 def find(kind: type[Kind], within: Kernel | Iterable[Statement]) -> list[Kind]:
     statements = chain(*within.levels) if isinstance(within, Kernel) else within
     return [statement for statement in walk(statements) if isinstance(statement, kind)]
+
+
+def value_types(kernel: Kernel) -> dict[int, DType]:
+    types: dict[int, DType] = {}
+    for statement in walk(chain(*kernel.levels)):
+        match statement:
+            case Apply(outs, routine) | Carry(outs, routine) | Fold(outs, routine):
+                types.update(zip(outs, routine.outputs, strict=True))
+            case Load(out, dtype) | Argument(out, dtype) | Constant(out, dtype):
+                types[out] = dtype
+    return types
 
 
 def is_innermost(loop: Loop) -> bool:
@@ -32,18 +50,10 @@ def carries(loop: Loop) -> list[Carry]:
     return [statement for statement in loop.body if isinstance(statement, Carry)]
 
 
-def reads(statement: Statement) -> tuple[int, ...]:
-    """The values that a statement uses, apart from those that a loop's body uses."""
-    match statement:
-        case Apply() | Carry():
-            return statement.operands
-        case Load():
-            return tuple(value for value, _ in statement.address.lookups)
-        case Store():
-            return statement.values + tuple(value for value, _ in statement.address.lookups)
-        case Loop():
-            return tuple(value for fold in statement.folds for value in fold.operands)
-    return ()
+def combines_in_turn(kernel: Kernel) -> bool:
+    """Whether some fold, scan or store has an order to keep, which only one thread can."""
+    combining = (x for x in walk(chain(*kernel.levels)) if isinstance(x, Fold | Carry | Store))
+    return any(x.combine and x.combine.is_ordered for x in combining)
 
 
 def divisible_scan(kernel: Kernel) -> Loop | None:
@@ -53,7 +63,7 @@ def divisible_scan(kernel: Kernel) -> Loop | None:
     transformed and stored: another scan, a fold or a gather would see values that never occur.
     """
     loops = find(Loop, kernel)
-    if kernel.ordered or len(loops) != 1:
+    if kernel.ordered or len(loops) != 1 or combines_in_turn(kernel):
         return None
     (loop,) = loops
     stores_outside = len(find(Store, kernel)) > len(find(Store, loop.body))

@@ -10,6 +10,7 @@ import numpy as np
 
 from lazyjit.backends.interface import Scheduler
 from lazyjit.backends.numpy.evaluate import evaluate
+from lazyjit.ir.faults import Found
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
 
@@ -24,14 +25,16 @@ class ReferenceProgram:
     def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
         results = self.graph.results
         needed = {position for result in results for position in result[:2]}
-        values = {i: v for i, v in enumerate(evaluate(self.graph, arrays, scalars)) if i in needed}
+        found: list[Found] = []
+        every = enumerate(evaluate(self.graph, arrays, scalars, found))
+        values = {position: value for position, value in every if position in needed}
         # A value may be a view of a target, so all are copied before any target is written.
         outputs = [_owned(values[result.position], result.axes) for result in results]
         for number, result in enumerate(results):
             if result.target is not None:
                 values[result.target][...] = outputs[number]
                 outputs[number] = values[result.target]
-        return outputs
+        return [*outputs, *found]
 
 
 def _owned(value: np.ndarray, axes: tuple[int, ...] | None) -> np.ndarray:

@@ -8,27 +8,46 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from lazyjit.ir import nodes
+from lazyjit.ir import faults, nodes
+from lazyjit.ir.faults import Fault, Found
 from lazyjit.ir.graph import Entry, Graph
 from lazyjit.ir.nodes import IndexMap, Shape
 
 
-def evaluate(graph: Graph, arrays: Sequence[Any], scalars: Sequence[Any]) -> Iterator[np.ndarray]:
-    """The value of each entry, in order. A value may be a view of an input, which is only read."""
+def evaluate(
+    graph: Graph, arrays: Sequence[Any], scalars: Sequence[Any], found: list[Found] | None = None
+) -> Iterator[np.ndarray]:
+    """The value of each entry, in order. A value may be a view of an input, which is only read.
+
+    The faults of watched entries are added to `found`.
+    """
     inputs = {nodes.Data: iter(arrays), nodes.Param: iter(scalars)}
     last_use = {operand: i for i, entry in enumerate(graph.entries) for operand in entry.operands}
     values: dict[int, np.ndarray] = {}
     for position, entry in enumerate(graph.entries):
-        with np.errstate(all="ignore"):
-            if entry.kind in inputs:
-                value = next(inputs[entry.kind])
-            else:
-                value = _apply(entry, [values[operand] for operand in entry.operands])
+        operands = [values[operand] for operand in entry.operands]
+        with faults.logged() as log:
+            value = next(inputs[entry.kind]) if entry.kind in inputs else _apply(entry, operands)
             values[position] = np.asanyarray(value, entry.dtype)
+        if found is not None and (watch := nodes.watch_of(entry.op)):
+            if watch.detector and watch.detector.reference:
+                kinds = watch.detector.reference(*operands, values[position])
+                log = [(kind, "") for kind in Fault(kinds)]
+            found += (Found(position, kind, None if watch.detector else name) for kind, name in log)
+        del operands
         yield values[position]
         for operand in entry.operands:
             if last_use[operand] == position:
                 values.pop(operand, None)
+
+
+def run_call(call: nodes.Call, positions: Sequence[int], arrays: Sequence[Any]) -> list[Found]:
+    """Make a plan's library call. Gives its faults, unless nobody or a detector looks for them."""
+    with faults.logged() as log:
+        call.function(*arrays, *call.settings)
+    if call.watch is None or call.watch.detector:
+        return []
+    return [Found(position, kind, name) for position in positions for kind, name in log]
 
 
 def _apply(entry: Entry, operands: list[np.ndarray]) -> Any:

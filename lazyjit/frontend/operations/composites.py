@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import values
+from lazyjit.frontend import values, watches
 from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.operations import products, reductions, views
 from lazyjit.frontend.operations.views import along
@@ -49,10 +49,12 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
     return rule
 
 
+@watches.reported_as("matvec")
 def _matvec(a: Array, b: Array, /) -> Any:
     return products.batched(a, b, "ik", "k", "i")
 
 
+@watches.reported_as("vecmat")
 def _vecmat(a: Array, b: Array, /) -> Any:
     return products.batched(a.conj(), b, "k", "kj", "j")
 
@@ -126,6 +128,7 @@ def _matrix_power(a: Array, n: Any) -> Any:
 
 
 @operation(np.linalg.multi_dot)
+@products.AS_DOT
 def _multi_dot(arrays: Any) -> Any:
     """Matrices, with a vector at either end."""
     factors = list(map(values.as_lazy, arrays))

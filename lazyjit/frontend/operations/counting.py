@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import boundary, checks, selections, steps, values
+from lazyjit.frontend import boundary, checks, selections, steps, values, watches
 from lazyjit.frontend.foresight import foreseen
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import searching, views
@@ -102,6 +102,7 @@ def _edges(divide: steps.Function, a: Any, mask: Any, bins: Any, span: Any) -> A
     return views.of_temporary(edges)  # as `linspace` gives them
 
 
+@watches.SILENT
 def _bin_of(a: Any, edges: Any, *, uniform: bool) -> Any:
     """Each sample's bin, where the last one includes its right edge. Outsiders get any bin."""
     last = len(edges) - 2

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import checks, forms, overlaps, selections, values
+from lazyjit.frontend import checks, forms, overlaps, selections, values, watches
 from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Target
-from lazyjit.ir import builder, reducers
+from lazyjit.ir import builder, detectors, reducers
+from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import BOOL, DType
@@ -273,17 +274,19 @@ def _is_same_view(view: Lazy, value: Any) -> bool:
     return type(value) is LazyArray and (value._storage, value._form) == (view._storage, view._form)
 
 
-def _scatter(places: _Places, value: Lazy, reducer: Reducer | None) -> None:
+def _scatter(
+    places: _Places, value: Lazy, reducer: Reducer | None, watch: Watch | None = None
+) -> None:
     forms.stretched(value.strides, value.shape, places.shape)  # a bad shape is reported first
     places = places.checked()
     values.prepare_write(places.source)
     update = values.node_of(value, places.order, places.shape)
-    node = builder.scatter(values.node_of(places.source), update, places.nodes(), reducer)
+    node = builder.scatter(values.node_of(places.source), update, places.nodes(), reducer, watch)
     values.write(places.source, values.fresh(node))
 
 
 def at(ufunc: np.ufunc, a: Any, key: Any, b: Any) -> None:
-    array = values.target(a)
+    array, name = values.target(a), ufunc.__name__
     operand = _operand_at(ufunc, b, array.dtype)
     if ufunc is np.subtract:
         ufunc, operand = np.add, -operand
@@ -293,14 +296,14 @@ def at(ufunc: np.ufunc, a: Any, key: Any, b: Any) -> None:
         raise Unsupported("the ufunc must be associative")
     if not any(isinstance(item, Lazy) for item in items):
         raise Unsupported("the index holds no array")
-    values.require_quiet()
     if (mask := _selected_indices(array, items)) is not None:
         whole = selections.spread(operand, mask, rank := mask.ndim + array.ndim - len(items))
         if whole is not None:
             neutral = values.filled(reducer.identity[0], (), array.dtype)
             operand = np.where(selections.widened(mask, rank), whole, neutral)
             items = tuple(map(selections.positions, items))
-    _scatter(_places(array, items), operand, reducer)
+    places = _places(array, items)
+    _scatter(places, operand, reducer, watches.of(detectors.of_reducer(reducer), name))
 
 
 def _operand_at(ufunc: np.ufunc, value: Any, dtype: DType) -> Any:

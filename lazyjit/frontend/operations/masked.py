@@ -89,6 +89,12 @@ def _row_axes(axis: Any, rank: int, mask: Lazy) -> Any:
     return shifted if values.is_several(axis) else shifted[0]
 
 
+def _tamed(a: Selection) -> Any:
+    """The whole array, with nothing to warn of in the rows that are left out."""
+    filler = {"f": 1, "c": 1 + 1j}.get(a.dtype.kind)
+    return a._origin[0] if filler is None else values.only_selected(a, filler)
+
+
 _ALONG_AXES = "all any argmax argmin cumprod cumsum max mean min prod std sum var".split()
 
 
@@ -99,15 +105,15 @@ _ALONG_AXES = "all any argmax argmin cumprod cumsum max mean min prod std sum va
 def _along_rows(rule: Function, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
     if rest or not is_workable(a):
         return None
-    whole, mask = a._origin
+    mask = a._origin[1]
     axes = _row_axes(axis, a.ndim, mask)
-    return None if axes is None else Selection(rule(whole, axes, **options), mask)
+    return None if axes is None else Selection(rule(_tamed(a), axes, **options), mask)
 
 
 def _of_rows(a: np.ndarray, mask: np.ndarray, name: str) -> Any:
     rows = a.take(np.flatnonzero(mask), 0)
-    if not len(rows) and name != "sum":  # NumPy's result, without its warning
-        return getattr(a[:1], name)(0) * np.nan
+    if not len(rows) and name != "sum":  # NumPy's result, without the notice that it would give
+        return np.zeros(a.shape[1:], np.mean(np.ones(1, a.dtype)).dtype) / 0
     return getattr(rows, name)(0)
 
 
@@ -127,7 +133,11 @@ def _one_group_of_many(
     recorder.masked_rows = node.serial, (count := count + 1 if serial == node.serial else 1)
     if count <= MOST_FUSED_GROUPS:
         return None
-    return steps.step(steps.invocation(_of_rows, name=name), [whole, mask], row_shape(a))
+    result = steps.step(steps.invocation(_of_rows, name=name), [whole, mask], row_shape(a))
+    if name == "sum":
+        return result
+    notice = statistics.EMPTY_MEAN if name == "mean" else statistics.NO_FREEDOM
+    return values.with_notice(result, ~mask.any(), notice)
 
 
 for _name in ("sum", "mean", "var", "std"):
@@ -162,15 +172,15 @@ def _column_stack(_: Function, tup: Any) -> Any:
 
 
 @_lifts(np.matmul, np.dot, "dot")
-def _product(_: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any:
+def _product(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any:
     if rest or options or not is_workable(a):
         return None
     if a.ndim == 1:
         is_aligned = common_mask([a, b]) is not None and b.ndim == 1
-        return (terms := a * b).sum(dtype=terms.dtype) if is_aligned else None
+        return rule(*(selections.padded(x).ravel() for x in (a, b))) if is_aligned else None
     if type(b) is Selection or np.ndim(b) not in (1, 2) or prod(np.shape(b)[1:]) > WIDEST_NEW_ROW:
         return None
-    return Selection(np.matmul(a._origin[0], b), a._origin[1]) if a.ndim == 2 else None
+    return Selection(rule(_tamed(a), b), a._origin[1]) if a.ndim == 2 else None
 
 
 @_lifts(np.cross)
@@ -178,7 +188,8 @@ def _cross(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any
     operands = [values.as_lazy(a), values.as_lazy(b)]
     if rest or options or any(type(x) is Selection and not row_shape(x) for x in operands):
         return None
-    return selections.elementwise(rule, operands)
+    tamed = [Selection(_tamed(x), x._origin[1]) if is_workable(x) else x for x in operands]
+    return selections.elementwise(rule, tamed)
 
 
 @_lifts(np.einsum)

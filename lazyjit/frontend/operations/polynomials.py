@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from lazyjit.frontend import values
+from lazyjit.frontend import values, watches
 from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array
@@ -55,6 +55,7 @@ def _chebyshev_series(x: Any, c: Array) -> Any:
 
 
 @operation(np.vander)
+@watches.reported_as("accumulate")
 def _vander(x: Array, N: Any = None, increasing: Any = False) -> Any:
     (length,) = x.shape
     count = length if N is None else values.integer(N)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, forms, values
+from lazyjit.frontend import boundary, forms, values, watches
 from lazyjit.frontend.forms import Axes, Unsupported
 from lazyjit.frontend.operations import reductions, views
 from lazyjit.frontend.table import operation, with_out
 from lazyjit.frontend.values import Array
-from lazyjit.ir import builder
+from lazyjit.ir import builder, faults
 
 Labels = Sequence[Hashable]
 
@@ -28,11 +28,11 @@ MOST_FUSED_AREA = 64
 # A lone product of this few terms takes less time than a library call does.
 MOST_FUSED_TERMS = 1 << 14
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+AS_DOT = watches.as_for(np.dot)
 
 
 def matmul_step(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
-    with np.errstate(all="ignore"):
-        np.matmul(a, b, out=out)
+    np.matmul(a, b, out=out)
 
 
 def _summed(a: Any, axes: Axes) -> Any:
@@ -65,9 +65,10 @@ def _contract(a: Any, b: Any, axes: Axes) -> Any:
     extents = [a.shape[k] for k in batch]
     left = _leading(a, batch + rows + inner).reshape(*extents, m, depth)
     right = _leading(b, batch + inner + columns).reshape(*extents, depth, n)
-    values.require_quiet()
     operands = values.node_of(left), values.node_of(right)
-    product = values.fresh(builder.call("matmul", matmul_step, operands, (*extents, m, n), a.dtype))
+    watch = watches.of(faults.of_accumulation(a.dtype, 2, by_parts=False), "matmul")
+    node = builder.call("matmul", matmul_step, operands, (*extents, m, n), a.dtype, (), watch)
+    product = values.fresh(node)
     kept = batch + rows + columns
     order = kept + [k for k in every if k not in kept]
     shape = [max(a.shape[k], b.shape[k]) if k in kept else 1 for k in order]
@@ -154,12 +155,14 @@ def batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
 
 
 @operation(np.matmul, np.linalg.matmul, out=True)
+@watches.as_for(np.matmul)
 def matmul(a: Array, b: Array, /) -> Any:
     rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
     return batched(a, b, rows + "k", "k" + columns, rows + columns)
 
 
 @operation(np.vecdot, np.linalg.vecdot, out=True)
+@watches.as_for(np.vecdot)
 def _vecdot(a: Array, b: Array, /) -> Any:
     return batched(a.conj(), b, "k", "k", "")
 
@@ -172,6 +175,7 @@ def _scaled(a: Any, b: Any) -> Any:
 
 
 @operation(np.dot, "dot")
+@AS_DOT
 def _dot(a: Array, b: Array, out: Any = None) -> Any:
     if out is not None:
         if not values.target(out)._form.c_contiguous:
@@ -183,11 +187,13 @@ def _dot(a: Array, b: Array, out: Any = None) -> Any:
 
 
 @operation(np.inner)
+@watches.as_for(np.inner)
 def _inner(a: Array, b: Array, /) -> Any:
     return _tensordot(a, b, (a.ndim - 1,), (b.ndim - 1,)) if a.ndim and b.ndim else _scaled(a, b)
 
 
 @operation(np.vdot)
+@watches.as_for(np.vdot)
 def _vdot(a: Array, b: Array, /) -> Any:
     if a.shape != b.shape:
         a, b = a.ravel(), b.ravel()
@@ -195,6 +201,7 @@ def _vdot(a: Array, b: Array, /) -> Any:
 
 
 @operation(np.tensordot, np.linalg.tensordot)
+@AS_DOT
 def _tensordot_rule(a: Array, b: Array, axes: Any = 2) -> Any:
     axes = views.plain(axes)
     left, right = axes if isinstance(axes, tuple) else (range(-axes, 0), range(axes))
@@ -246,6 +253,7 @@ def _spelled(*items: Any) -> tuple[str, tuple[Any, ...]]:
 
 
 @operation(np.einsum, out=True)
+@watches.SILENT
 def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False) -> Any:
     """With `optimize`, the result's memory order may not be NumPy's."""
     if type(subscripts) is not str:
@@ -284,7 +292,8 @@ def _cross(
     """Vectors of three components."""
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     u, v = _components(a, axisa), _components(b, axisb)
-    turns = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    pairs = (1, 2), (2, 0), (0, 1)
+    turns = [np.subtract(np.multiply(u[i], v[j]), np.multiply(u[j], v[i])) for i, j in pairs]
     return np.moveaxis(np.stack(turns, -1).copy(), -1, axisc)
 
 

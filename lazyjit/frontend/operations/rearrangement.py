@@ -297,7 +297,7 @@ def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) ->
         if f.shape[k] <= edge_order:
             raise ValueError("the axis is too short")
         parts = (_uneven_slopes if np.ndim(dx) else _even_slopes)(f, k, pinned(dx), edge_order)
-        parts = [values.cast(part, f.dtype) for part in parts]
+        parts = [values.cast(part if part.ndim else part[np.newaxis], f.dtype) for part in parts]
         slopes.append(values.joined(parts, k, views.layout(f, "K")))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
@@ -306,7 +306,7 @@ def _even_slopes(f: Any, axis: int, dx: Any, edge_order: int) -> list[Any]:
     """The slopes at the first place, inside, and at the last."""
 
     def at(k: int) -> Any:
-        return along(f, axis, k, k + 1 or None)
+        return along(f, axis, k, k + 1 or None) if f.ndim > 1 else f[k]  # scalars warn otherwise
 
     inside = (along(f, axis, 2) - along(f, axis, None, -2)) / (2.0 * dx)
     if edge_order == 1:
@@ -320,13 +320,16 @@ def _uneven_slopes(f: Any, axis: int, coordinates: Any, edge_order: int) -> list
     if x.shape != (f.shape[axis],) or x.dtype.kind not in "iuf" or edge_order != 1:
         raise Unsupported("the coordinates must be a real vector, and the edge order 1")
     dx = np.diff(x if x.dtype.kind == "f" else values.cast(x, np.dtype(float)))
-    first, even, _ = _even_slopes(f, axis, dx[0], 1)
+    first, last = _even_slopes(f, axis, dx[0], 1)[0], _even_slopes(f, axis, dx[-1], 1)[2]
+    # NumPy has the simpler formula for coordinates that turn out to be even. The other formula
+    # gets ones, so that it has nothing to warn of.
+    is_even = (dx == dx[0]).all()
+    even = _even_slopes(np.where(is_even, f, 1), axis, np.where(is_even, dx, 1)[0], 1)[1]
+    f, dx = np.where(is_even, 1, f), np.where(is_even, 1, dx)
     left, right = (views.turned(part, axis, f.ndim) for part in (dx[:-1], dx[1:]))
     uneven = (
         -right / (left * (left + right)) * along(f, axis, None, -2)
         + (right - left) / (left * right) * along(f, axis, 1, -1)
         + left / (right * (left + right)) * along(f, axis, 2)
     )
-    # NumPy has the simpler formula for coordinates that turn out to be even.
-    inside = np.where((dx == dx[0]).all(), even, uneven)
-    return [first, inside, _even_slopes(f, axis, dx[-1], 1)[2]]
+    return [first, np.where(is_even, even, uneven), last]

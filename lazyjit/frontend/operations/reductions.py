@@ -10,13 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, checks, elementwise, forms, selections, steps, values
+from lazyjit.frontend import (
+    boundary,
+    checks,
+    elementwise,
+    forms,
+    selections,
+    steps,
+    values,
+    watches,
+)
 from lazyjit.frontend.forms import Axes, Unsupported
 from lazyjit.frontend.operations import indexing, ufuncs, views
 from lazyjit.frontend.proxies import Lazy, Selection
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array
-from lazyjit.ir import builder, reducers
+from lazyjit.ir import builder, detectors, reducers
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.scalar import BOOL, DType
 
@@ -36,6 +45,12 @@ class Scope(NamedTuple):
         if self.mask is None:
             return prod(self.array.shape[axis] for axis in self.axes)
         return fold(np.add, Scope(self.mask, self.axes), None, keepdims)
+
+    def order_of(self, terms: Lazy) -> Axes:
+        """The order in which NumPy meets the terms. It copies selected rows one after another."""
+        if not (rank := self.selected_rank):
+            return terms._form.order
+        return (*range(rank), *(axis for axis in self.array._form.order if axis >= rank))
 
     def over(self, array: Any) -> Scope:
         return self._replace(array=array)
@@ -62,17 +77,37 @@ def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
 def _reduced(
     reducer: Reducer, operands: Sequence[Lazy], axes: Axes, keepdims: Any, which: int = 0
 ) -> Any:
-    values.require_quiet()
     order = operands[0]._form.order
     nodes = tuple(values.node_of(operand, order) for operand in operands)
     node = nodes[which]
     if axes:
-        node = builder.reduce(reducer, nodes, tuple(sorted(map(order.index, axes))), which)
+        watch = watches.of(detectors.of_reducer(reducer), "reduce")
+        node = builder.reduce(reducer, nodes, tuple(sorted(map(order.index, axes))), which, watch)
     if not keepdims:
         kept = [axis for axis in order if axis not in axes]
         node = builder.reshape(node, tuple(operands[0].shape[axis] for axis in kept))
         order = tuple(map(sorted(kept).index, kept))
     return values.decayed(values.fresh(node, order))
+
+
+def _in_turn(reducer: Reducer, terms: Any, scope: Scope, keepdims: Any, first: Any) -> Any:
+    """Combine `first`, if there is one, and then the terms in their memory order."""
+    axes, order = scope.axes, scope.order_of(terms)
+    long = [axis for axis in axes if terms.shape[axis] > 1]
+    if first is None and len(long) < 2:
+        return _reduced(reducer, [terms], axes, keepdims)
+    kept, gone = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
+    extents = forms.permute(terms.shape, tuple(kept))
+    count = prod(terms.shape[axis] for axis in gone)
+    rows = builder.reshape(values.node_of(terms, (*kept, *gone)), (*extents, count))
+    if first is not None:
+        start = values.node_of(values.cast(first, terms.dtype), shape=(*extents, 1))
+        rows = builder.concat([start, rows], len(kept))
+    total = _reduced(reducer, [values.fresh(rows)], (len(kept),), keepdims=False)
+    if keepdims:
+        shape = tuple(1 if axis in axes else terms.shape[axis] for axis in order)
+        return values.decayed(values.fresh(builder.reshape(values.node_of(total), shape), order))
+    return values.decayed(values.fresh(values.node_of(total), tuple(map(sorted(kept).index, kept))))
 
 
 def _reducer(ufunc: np.ufunc, dtype: DType) -> Reducer:
@@ -93,9 +128,7 @@ def _result_dtype(method: Callable[..., Any], a: Lazy, dtype: Any) -> DType:
 
 def _first_nan(terms: Lazy, scope: Scope, keepdims: Any) -> Any:
     """Complex NaNs differ in their other part, and NumPy's extremes keep the first in memory."""
-    order, rank = terms._form.order, scope.selected_rank
-    if rank:  # NumPy copies the selected rows one after another
-        order = (*range(rank), *(axis for axis in scope.array._form.order if axis >= rank))
+    order = scope.order_of(terms)
     count = builder.reshape(builder.iota(terms.size), forms.permute(terms.shape, order))
     places = values.fresh(count, order)
     if scope.mask is not None:  # what stands in for an element left out may be a NaN too
@@ -104,13 +137,16 @@ def _first_nan(terms: Lazy, scope: Scope, keepdims: Any) -> Any:
     return _reduced(reducers.arg(np.maximum, terms.dtype), [terms, places], scope.axes, keepdims)
 
 
+@watches.reported_as("reduce")
 def fold(
     ufunc: np.ufunc, scope: Scope, dtype: Any = None, keepdims: Any = False, initial: Any = MISSING
 ) -> Any:
     a, axes, mask, _ = scope
     dtype = _result_dtype(ufunc.reduce, a, dtype)
-    # NumPy keeps the running sum or product of float16 in float32.
-    widens = dtype == np.float16 and ufunc in (np.add, np.multiply)
+    # NumPy keeps the running sum of float16 in float32, and a product while it runs along memory.
+    innermost = [axis for axis in a._form.order if a.shape[axis] != 1][-1:]
+    is_along = ufunc is np.multiply and set(axes).issuperset(innermost)
+    widens = dtype == np.float16 and (ufunc is np.add or is_along)
     reducer = _reducer(ufunc, np.dtype(np.float32) if widens else dtype)
     (working,), (identity,) = reducer.dtypes, reducer.identity
     if initial is None or (initial is not MISSING and np.ndim(initial)):
@@ -125,14 +161,19 @@ def fold(
     elif mask is not None:
         neutral = values.filled(identity, (), working)
         terms = values.mapped(elementwise.where(working), mask, terms, neutral)
-    result = _reduced(reducer, [terms], axes, keepdims)
+    if reducer.is_ordered and a.size:
+        first = None if initial is MISSING else indexing.assignable(initial, dtype, 0)
+        result, initial = _in_turn(reducer, terms, scope, keepdims, first), MISSING
+    else:
+        result = _reduced(reducer, [terms], axes, keepdims)
     if working.kind == "c" and ufunc in _EXTREMES and a.size:
         first = _first_nan(terms, scope, keepdims)
         result = values.mapped(elementwise.where(working), np.isnan(result), first, result)
     if initial is not MISSING:
         result = ufunc(indexing.assignable(initial, dtype, 0), result)
     elif ufunc is np.add and working.kind in "fc":
-        result = result + values.filled(0, (), working)  # NumPy's sums start from +0.0
+        with watches.SILENT:
+            result = result + values.filled(0, (), working)  # NumPy's sums start from +0.0
     return values.decayed(values.cast(result, dtype))
 
 
@@ -160,9 +201,11 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
     axis = normalize_axis_index(values.integer(axis), a.ndim)
     dtype = _result_dtype(ufunc.accumulate, a, dtype)
     reducer, order = _reducer(ufunc, dtype), a._form.order
-    values.require_quiet()
     node = values.node_of(values.cast(a, dtype), order)
-    return values.fresh(builder.scan(reducer, node, order.index(axis)) if a.size else node, order)
+    if a.size:
+        watch = watches.of(detectors.of_reducer(reducer), "accumulate")
+        node = builder.scan(reducer, node, order.index(axis), watch)
+    return values.fresh(node, order)
 
 
 def without_nan(a: Any, stand_in: Any) -> Any:
@@ -220,11 +263,15 @@ def _nan_extreme(
 ) -> Any:
     is_array, a = isinstance(a, np.ndarray), values.as_lazy(a)
     if is_array or a.dtype.kind not in "fc":
-        return reduce(skipping, a, axis, initial=initial, **options)
+        extreme = reduce(skipping, a, axis, initial=initial, **options)
+        if a.dtype.kind not in "fc":
+            return extreme
+        return values.with_notice(extreme, np.isnan(extreme), "All-NaN slice encountered")
     # For a scalar or a list, NumPy gives a plain NaN where all are NaN, whatever `initial` is.
     extreme = reduce(plain, without_nan(a, worst), axis, initial=initial, **options)
     all_nan = reduce(np.logical_and, np.isnan(a), axis, **options)
-    return values.decayed(np.where(all_nan, np.nan, extreme))
+    extreme = values.decayed(np.where(all_nan, np.nan, extreme))
+    return values.with_notice(extreme, all_nan, "All-NaN axis encountered")
 
 
 _register_extreme(partial(reduce, np.maximum), np.max, np.amax, "max")
@@ -289,7 +336,7 @@ def _reduceat(a: np.ndarray, starts: np.ndarray, name: str, axis: int) -> Any:
 
 @operation(np.ptp, out=True)
 def _ptp(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+    return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
 
 
 @operation(np.count_nonzero)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import boundary, checks, forms, selections, steps, values
+from lazyjit.frontend import boundary, checks, forms, selections, steps, values, watches
 from lazyjit.frontend.foresight import foreseen
 from lazyjit.frontend.forms import Unusual
 from lazyjit.frontend.operations import views
@@ -140,6 +140,7 @@ def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
 
 
 @operation(np.interp)
+@watches.SILENT
 def _interp(
     x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lazyjit.frontend import steps, values
+from lazyjit.frontend import steps, values, watches
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy
@@ -29,6 +29,7 @@ def _register_sliding(function: Function, default: str) -> None:
         return steps.step(steps.invocation(function, mode=mode), [a, v], (lengths[mode],))
 
     @operation(function)
+    @watches.SILENT
     def rule(a: Array, v: Array, mode: Any = default) -> Any:
         """A long real signal and up to 256 taps fuse."""
         if function is np.convolve and a.size < v.size:

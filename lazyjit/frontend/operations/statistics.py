@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, checks, forms, selections, values
+from lazyjit.frontend import boundary, checks, forms, selections, values, watches
 from lazyjit.frontend.forms import Unsupported
-from lazyjit.frontend.operations import views
+from lazyjit.frontend.operations import products, ufuncs, views
 from lazyjit.frontend.operations.reductions import Scope, fold, scope
 from lazyjit.frontend.proxies import Lazy, Selection, pinned
 from lazyjit.frontend.table import operation
@@ -18,6 +19,9 @@ from lazyjit.frontend.values import Array
 from lazyjit.ir.scalar import DType
 
 _DOUBLE = np.dtype(np.float64)
+_EMPTY_NANMEAN = "Mean of empty slice"
+EMPTY_MEAN = _EMPTY_NANMEAN + "." * (np.lib.NumpyVersion(np.__version__) < "2.4.0")
+NO_FREEDOM = "Degrees of freedom <= 0 for slice"
 
 
 def _inexact(a: Lazy, dtype: Any = None) -> DType:
@@ -37,12 +41,29 @@ def _per(total: Any, count: Any) -> Any:
     return values.decayed(values.copied(total / count, total.dtype, total._form.order))
 
 
+_quietly_per = np.errstate(divide="ignore", invalid="ignore")(_per)  # as the NaN functions divide
+
+
 def _mean_of(elements: Scope, dtype: DType, keepdims: Any) -> Any:
-    return _per(fold(np.add, elements, dtype, keepdims), elements.count(keepdims))
+    count = _expected(elements.count(keepdims), EMPTY_MEAN)
+    return _per(fold(np.add, elements, dtype, keepdims), count)
+
+
+def _expected(count: Any, message: str) -> Any:
+    """The count, with a warning if it depends on the data and is not positive."""
+    is_known = not isinstance(count, Lazy)
+    return count if is_known else values.with_notice(count, count <= 0, message)
 
 
 def _squared_magnitude(x: Any) -> Any:
-    return np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
+    return np.add(np.square(x.real), np.square(x.imag)) if x.dtype.kind == "c" else np.square(x)
+
+
+def _sum_of_squares(x: Any, axes: Any, keepdims: Any) -> Any:
+    """For a norm, whose squares NumPy takes by multiplying."""
+    with watches.reported_as("multiply"):
+        squares = _squared_magnitude(x)
+    return squares.sum(axes, keepdims=keepdims)
 
 
 def _numbers(elements: Scope) -> Scope:
@@ -68,7 +89,11 @@ def _mean(
 def _nanmean(
     a: Array, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
 ) -> Any:
-    return _mean_of(_numbers(scope(a, axis, keepdims, where)), _inexact(a, dtype), keepdims)
+    if a.dtype.kind not in "fc":
+        return _mean(a, axis, dtype, keepdims=keepdims, where=where)
+    elements = _numbers(scope(a, axis, keepdims, where))
+    total, count = fold(np.add, elements, _inexact(a, dtype), keepdims), elements.count(keepdims)
+    return _quietly_per(total, _expected(count, _EMPTY_NANMEAN))
 
 
 def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) -> None:
@@ -92,14 +117,20 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         elements = _numbers(elements) if drops_nan else elements
         if mean is not None and (type(a) is Selection or np.ndim(mean) > a.ndim):
             raise Unsupported("this mean= is not supported")
-        centre = _mean_of(elements, _inexact(a, dtype), True) if mean is None else mean
-        deviations = elements.array - centre
-        squares = _squared_magnitude(values.cast(deviations, a.dtype) if drops_nan else deviations)
+        freedom = _expected(elements.count(keepdims) - pinned(ddof), NO_FREEDOM + "." * drops_nan)
+        per = _quietly_per if drops_nan else _per
+        if (centre := mean) is None:
+            centre = per(fold(np.add, elements, _inexact(a, dtype), True), elements.count(True))
+        # With where= alone, NumPy too computes the elements that it then leaves out.
+        used = elements.mask if drops_nan or elements.selected_rank else None
+        deviations = ufuncs.apply(np.subtract, elements.array, centre, mask=used)
+        with watches.reported_as("multiply") if drops_nan else nullcontext():
+            deviations = values.cast(deviations, a.dtype) if drops_nan else deviations
+            squares = _squared_magnitude(deviations)
         total = fold(np.add, elements.over(squares), dtype, keepdims)
-        freedom = elements.count(keepdims) - pinned(ddof)
         if elements.mask is not None:
-            freedom = np.where(freedom > 0, freedom, np.nan if drops_nan else 0)
-        return finish(_per(total, freedom))
+            freedom = values.decayed(np.where(freedom > 0, freedom, np.nan if drops_nan else 0))
+        return finish(per(total, freedom))
 
 
 _register_spread(lambda variance: variance, False, np.var, "var")
@@ -141,7 +172,9 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) ->
     if isinstance(ord, Lazy) or (len(axes) not in (1, 2) and not (ord is axis is None)):
         raise Unsupported("these arguments are not supported")
     if ord is None or (len(axes), ord) in ((1, 2), (2, "fro")):
-        return np.sqrt(_squared_magnitude(x).sum(axes, keepdims=keepdims))
+        with products.AS_DOT if axis is None else nullcontext():
+            total = _sum_of_squares(x, axes, keepdims)
+        return np.sqrt(total)
     if not x.size:
         raise Unsupported("the array is empty")
     if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
@@ -161,9 +194,9 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) ->
 @operation(np.linalg.vector_norm)
 def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     if axis is None and not keepdims:
-        return _norm(x.ravel(), ord)
+        return _norm(x.ravel(), ord, 0)
     if ord == 2 and values.is_several(axis) and x._form.c_contiguous:
-        return np.sqrt(_squared_magnitude(values.cast(x, _inexact(x))).sum(axis, keepdims=keepdims))
+        return np.sqrt(_sum_of_squares(values.cast(x, _inexact(x)), axis, keepdims))
     return _norm(x, ord, values.integer(axis), keepdims)
 
 
@@ -193,7 +226,7 @@ def _cov(m: Array, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: A
     rows = values.cast(rows, np.result_type(rows.dtype, _DOUBLE))
     centred = rows - rows.mean(1, keepdims=True)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else values.integer(ddof))
-    return _per(centred @ centred.T.conj(), freedom).squeeze()
+    return _per(np.dot(centred, centred.T.conj()), freedom).squeeze()
 
 
 @operation(np.corrcoef)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import boundary, checks, elementwise, selections, sites, values
+from lazyjit.frontend import boundary, checks, elementwise, selections, sites, values, watches
 from lazyjit.frontend.forms import CACHED_FORMS, Form, Unsupported
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import (
@@ -22,7 +23,9 @@ from lazyjit.frontend.proxies import (
 )
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array, Kind, Operand, Recipe
+from lazyjit.ir import detectors
 from lazyjit.ir.builder import recording
+from lazyjit.ir.faults import Detector
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.scalar import BOOL, DType
 
@@ -33,6 +36,7 @@ _COMPARISONS = frozenset(
     {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 )
 _SPECIALISED = _DIVISIONS | _COMPARISONS | {np.power}
+_SHORTCUT_EXPONENTS = (-1, 0.5, 2)
 _MOST_EXACT_DECIMALS = 22  # 1e22 is the last power of ten that a float64 holds
 _ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since NumPy 2.4
 _CLIP_IS_LENIENT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # of missing and outsize bounds
@@ -42,7 +46,7 @@ _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 @lru_cache(CACHED_FORMS)
 def _resolve(
     ufunc: np.ufunc, dtype: DType | None, *kinds: Kind
-) -> tuple[Loop, list[tuple[Formula, Recipe]]]:
+) -> tuple[Loop, list[tuple[Formula, Recipe, Detector | None]]]:
     given = [
         k.dtype if isinstance(k, Form) else k if k in values.WEAK else np.dtype(k) for k in kinds
     ]
@@ -51,10 +55,11 @@ def _resolve(
     formulas = [elementwise.formula(ufunc, loop, which) for which in range(ufunc.nout)]
     if None in formulas:
         raise Unsupported(f"it has no compiled form for {', '.join(map(str, loop[: ufunc.nin]))}")
-    return loop, [(f, values.recipe(f, *kinds)) for f in formulas if f]
+    return loop, [(f, values.recipe(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
 
 
-def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None) -> Any:
+def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None, mask: Any = None) -> Any:
+    """`ufunc(*inputs)`. Where a `mask` is false, the result is anything and has no faults."""
     kinds = []
     for value in inputs:  # most operations come this way, so the usual operands are told inline
         cls = type(value)
@@ -63,15 +68,18 @@ def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None) -> Any:
         elif cls in values.SCALARS:
             kinds.append(cls)
         else:
-            return _apply_to_any(ufunc, dtype, list(map(values.operand, inputs)))
-    return _apply(ufunc, dtype, inputs, kinds)
+            return _apply_to_any(ufunc, dtype, list(map(values.operand, inputs)), mask)
+    return _apply(ufunc, dtype, inputs, kinds, mask)
 
 
-def _apply_to_any(ufunc: np.ufunc, dtype: DType | None, operands: list[Any]) -> Any:
+def _apply_to_any(ufunc: np.ufunc, dtype: DType | None, operands: list[Any], mask: Any) -> Any:
     def on_arrays(*arrays: Any) -> Any:
-        return _apply(ufunc, dtype, arrays, list(map(values.kind, arrays)))
+        pairs = zip(operands, arrays, strict=True)
+        origins = (x._origin for x, whole in pairs if x is not whole)
+        chosen = next((selections.widened(rows, whole.ndim) for whole, rows in origins), mask)
+        return _apply(ufunc, dtype, arrays, list(map(values.kind, arrays)), chosen)
 
-    if ufunc.nout > 1 or _may_raise(ufunc, operands):
+    if ufunc.nout > 1 or mask is not None or _may_raise(ufunc, operands):
         return on_arrays(*operands)
     return selections.elementwise(on_arrays, operands)
 
@@ -82,17 +90,59 @@ def _may_raise(ufunc: np.ufunc, operands: list[Any]) -> bool:
     return ufunc is np.power and isinstance(exponent, Lazy) and exponent.dtype.kind == "i"
 
 
-def _apply(ufunc: np.ufunc, dtype: DType | None, operands: Sequence[Any], kinds: list[Kind]) -> Any:
+def _apply(
+    ufunc: np.ufunc, dtype: DType | None, operands: Sequence[Any], kinds: list[Kind], mask: Any
+) -> Any:
     loop, outputs = _resolve(ufunc, dtype, *kinds)
-    if ufunc in _SPECIALISED and (result := _specialised(ufunc, loop, *operands)) is not None:
+    if dtype is not None:  # only then can an operand's cast overflow
+        pairs = zip(operands, loop, strict=False)
+        with watches.reported_as(ufunc.__name__):
+            operands = [values.cast(x, to) if isinstance(x, Lazy) else x for x, to in pairs]
+        loop, outputs = _resolve(ufunc, dtype, *map(values.kind, operands))
+    if ufunc in _SPECIALISED and (result := _specialised(ufunc, loop, mask, *operands)) is not None:
         return result
+    name = ufunc.__name__
     if len(outputs) == 1:
-        formula, recipe = outputs[0]
-        return recipe.run(formula, operands)
-    return tuple(recipe.run(formula, operands) for formula, recipe in outputs)
+        formula, recipe, detector = outputs[0]
+        return recipe.run(formula, operands, watches.of(detector, name), mask)
+    return tuple(recipe.run(f, operands, watches.of(x, name), mask) for f, recipe, x in outputs)
 
 
-def _specialised(ufunc: np.ufunc, loop: Loop, left: Any, right: Any) -> Any:
+def on_scalars(ufunc: np.ufunc, *inputs: Any) -> Any:
+    """An operator on scalars, for which NumPy has arithmetic of its own.
+
+    That has other messages, and reports integers that wrap.
+    """
+    kinds = [x.dtype.type if type(x) is LazyScalar else values.kind(x) for x in inputs]
+    dtype = values.promoted(*inputs) if values.SCALARS.issuperset(kinds) else BOOL
+    if dtype == BOOL or not any(k not in values.WEAK and dtype == k for k in kinds):
+        return apply(ufunc, *inputs)
+    with watches.reported_as("" if ufunc in _COMPARISONS else f"scalar {ufunc.__name__}"):
+        if (detector := detectors.of_wrapping(ufunc, dtype)) is None:
+            return apply(ufunc, *inputs)
+        ((formula, recipe, _),) = _resolve(ufunc, None, *map(values.kind, inputs))[1]
+        return recipe.run(formula, inputs, watches.of(detector, ufunc.__name__))
+
+
+def as_power_operator(array: Any, other: Any) -> AbstractContextManager[None]:
+    """For an array's `**`, since `x ** 2` warns as `square` does."""
+    number = other.value if isinstance(other, Symbolic) else other
+    if type(number) in values.SCALARS and number in _SHORTCUT_EXPONENTS:
+        return watches.reported_as(_power_ufunc(array.dtype, pinned(other)))
+    return nullcontext()
+
+
+class _Asked(np.ndarray[Any, Any]):
+    def __array_ufunc__(self, ufunc: np.ufunc, *_: Any, **__: Any) -> str:
+        return ufunc.__name__
+
+
+@lru_cache(CACHED_FORMS, typed=True)
+def _power_ufunc(dtype: DType, exponent: Any) -> str:
+    return str(np.ones(2, dtype).view(_Asked) ** exponent)
+
+
+def _specialised(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: Any) -> Any:
     """The result, where the value of a scalar operand decides how to compute it."""
     if ufunc in _COMPARISONS:
         return _compare_out_of_range(ufunc, loop[0], left, right) if loop[0].kind in "iu" else None
@@ -108,12 +158,15 @@ def _specialised(ufunc: np.ufunc, loop: Loop, left: Any, right: Any) -> Any:
             return None
     elif isinstance(right, Symbolic) or not _is_users_literal(ufunc, right):
         return None
-    formula = _special(ufunc, loop, pinned(right))
-    return formula and values.mapped(formula, left)
+    if (formula := _special(ufunc, loop, pinned(right))) is None:
+        return None
+    watch = watches.of(detectors.of_formula(formula), ufunc.__name__)
+    return values.recipe(formula, values.kind(left)).run(formula, [left], watch, mask)
 
 
 def _special(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
-    return elementwise.with_scalar(ufunc, loop, loop[1].type(value))
+    with np.errstate(over="ignore"):
+        return elementwise.with_scalar(ufunc, loop, loop[1].type(value))
 
 
 def _is_users_literal(ufunc: np.ufunc, value: Any) -> bool:
@@ -157,10 +210,17 @@ def call(
     array = values.target(outs[0])
     if where is not True and _may_raise(ufunc, list(map(values.operand, inputs))):
         raise Unsupported("where= is not supported for powers of integers")
-    result = apply(ufunc, *inputs, dtype=dtype)
+    if type(array) is not Selection:
+        values.prepare_write(array)  # earlier errors first, for this one's come after the write
+    mask = None if where is True else _mask_within(as_mask(where), inputs)
+    result = apply(ufunc, *inputs, dtype=dtype, mask=mask)
     if result.dtype != array.dtype and not np.can_cast(result.dtype, array.dtype, casting):
         raise TypeError("the result cannot be cast to the dtype of out=")
-    result = values.cast(result, array.dtype)
+    if result.dtype != array.dtype:
+        with watches.reported_as(ufunc.__name__):
+            result = values.cast(
+                result if mask is None else _where(mask, result, False), array.dtype
+            )
     if where is not True:
         result = _where(as_mask(where), result, array)
     whole = None
@@ -168,6 +228,15 @@ def call(
         whole = selections.spread(result, array._origin[1], array._origin[0].ndim)
     values.write(*((array, result) if whole is None else (array._origin[0], whole)))
     return array
+
+
+def _mask_within(mask: Any, inputs: Sequence[Any]) -> Any:
+    """Whether each element of the inputs is used, under a mask that may be larger than they are."""
+    shape = np.broadcast_shapes(*(np.shape(x) for x in inputs if not isinstance(x, Symbolic)))
+    if mask.ndim > len(shape):
+        mask = mask.any(tuple(range(mask.ndim - len(shape))))
+    spread = tuple(k for k in range(-mask.ndim, 0) if shape[k] == 1 != mask.shape[k])
+    return mask.any(spread, keepdims=True) if spread else mask
 
 
 def as_mask(where: Any) -> Any:
@@ -296,7 +365,8 @@ def isclose(
         b = views.converted(b, np.result_type(b.dtype, 1.0))
     else:
         b = float(b) if isinstance(pinned(b), int) else pinned(b)
-    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    with np.errstate(invalid="ignore"):
+        close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     if equal_nan:
         close |= (a != a) & (b != b)
     return close
@@ -314,7 +384,7 @@ def _isneginf(x: Array) -> Any:
 
 @operation(np.sinc)
 def _sinc(x: Array) -> Any:
-    angle = np.pi * x
+    angle = np.multiply(np.pi, x)
     angle = np.where(angle, angle, np.finfo(angle.dtype).eps)
     return np.sin(angle) / angle
 

@@ -40,6 +40,7 @@ class Source(IntEnum):
     INTEGER = 3
     BOOL = 4
     STACK = 5  # this many bytes of it
+    FLAGS = 6  # this many words of zeros, which follow the outputs if a kernel has set any
 
 
 class Job(NamedTuple):
@@ -139,7 +140,8 @@ def launch_table(cells: Sequence[tuple[Source, int]], jobs: Sequence[Job]) -> li
 
     The cells number the inputs and scalars together.
     """
-    given = [number for source, number in cells if source not in (Source.OUTPUT, Source.STACK)]
+    made = Source.OUTPUT, Source.STACK, Source.FLAGS
+    given = [number for source, number in cells if source not in made]
     words = [max(given, default=-1) + 1, len(cells), *chain.from_iterable(cells), len(jobs)]
     for *header, arguments in jobs:
         words += [*header, len(arguments), *arguments]
@@ -170,6 +172,37 @@ def _fill(code: Function, cell: Value, source: Value, number: Value) -> None:
         _fail_if(code, code.call("PyErr_Occurred", "ptr").differs(0))
 
 
+class _Flags:
+    """The memory of a launch's flags. A screened plan's one word is on the stack."""
+
+    def __init__(self, cell: Value, words: Value) -> None:
+        code, self._words = cell.code, words
+        start = code.variable(code.variable(0).pointer)
+        with code.when(words > 1):
+            start.set(code.call("PyMem_Calloc", "ptr", words, 8))
+            with code.when(start.get().equals(0), rare=True):
+                code.leave(code.call("PyErr_NoMemory", "ptr"))
+        self._start = start.get()
+        with code.when(words > 0):
+            cell.store(self._start)
+
+    def append_if_set(self, outputs: Value) -> None:
+        """Add them to the list as `bytes`, and free them."""
+        code, start, words = self._start.code, self._start, self._words
+        merged, failed = code.variable(0), code.variable(code.constant(False, "i1"))
+        with code.loop(0, words) as index:
+            merged.set(merged.get() | start.at(index).load())
+        with code.when(merged.get().differs(0), rare=True):
+            report = code.call("PyBytes_FromStringAndSize", "ptr", start, words * 8)
+            failed.set(report.equals(0))
+            with code.when(report.differs(0)):
+                failed.set(code.call("PyList_Append", "i32", outputs, report).differs(0))
+                code.call("Py_DecRef", "void", report)
+        with code.when(words > 1):
+            code.call("PyMem_Free", "void", start)
+        _fail_if(code, failed.get())
+
+
 def _run_jobs(code: Function) -> None:
     """Gives the outputs, or null with an exception set."""
     words, _, given, outputs, threads = code.parameters
@@ -177,8 +210,14 @@ def _run_jobs(code: Function) -> None:
     _require(table.next() <= given, "a plan was given too few arguments")
     count = table.next()
     cells = code.effect(f"alloca i64, {count}", "ptr")
+    flag_cell, flag_words = code.variable(cells), code.variable(0)
     with code.loop(0, count) as index:
-        _fill(code, cells.at(index), table.next(), table.next())
+        source, number = table.next(), table.next()
+        _fill(code, cells.at(index), source, number)
+        with code.when(source.equals(Source.FLAGS)):
+            flag_cell.set(cells.at(index))
+            flag_words.set(number)
+    flags = _Flags(flag_cell.get(), flag_words.get())
 
     callers, state = pool.shared(code, pool.CALLERS), code.variable(code.constant(0, "ptr"))
     with code.when(threads > 0):
@@ -194,6 +233,7 @@ def _run_jobs(code: Function) -> None:
     with code.when(threads > 0):
         pool.update("add", callers, -1)
         code.call("PyEval_RestoreThread", "void", state.get())
+    flags.append_if_set(outputs)
     code.leave(outputs)
 
 

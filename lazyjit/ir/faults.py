@@ -1,0 +1,174 @@
+"""Floating-point faults: what NumPy warns of, and the detectors that find it in a kernel.
+
+A detector looks only at an operation's operands and its result, so it does not matter how the
+result was computed, nor whether the processor has flags.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, IntFlag, auto
+from functools import cache, cached_property, reduce
+from math import inf
+from operator import and_, or_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazyjit.ir.complex import Complex
+from lazyjit.ir.formula import Formula, Reducer, Value, routine_of
+from lazyjit.ir.routine import Routine
+from lazyjit.ir.scalar import BOOL, DType, Scalar, where
+
+
+class Fault(IntFlag):
+    """The first three have the values of NumPy's own flags."""
+
+    DIVIDE = 1
+    OVERFLOW = 2
+    INVALID = 8
+    NOTICE = 16  # NumPy's Python code warns, whatever the error state: "Mean of empty slice"
+
+
+WORDS = {Fault.DIVIDE: "divide by zero", Fault.OVERFLOW: "overflow", Fault.INVALID: "invalid value"}
+
+
+class Sign(Enum):
+    """What goes with every fault of an operation, and is much cheaper to test for."""
+
+    RESULT = auto()  # the result is not finite
+    ANY = auto()  # the result or an operand is not finite
+    NONE = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """A test for each of some `kinds` of fault. Like formulas, detectors come from cached makers.
+
+    `body` takes an operation's operands and then its result, whose `dtypes` these are.
+    """
+
+    name: str
+    dtypes: tuple[DType, ...]
+    kinds: tuple[Fault, ...]
+    sign: Sign
+    body: Callable[..., tuple[Scalar, ...]]
+    # The faults of NumPy arrays, if they are not those that computing the result in NumPy raises.
+    reference: Callable[..., int] | None = None
+
+    @cached_property
+    def routine(self) -> Routine:
+        return routine_of(
+            f"faults of {self.name}", self.dtypes, (BOOL,) * len(self.kinds), self.body
+        )
+
+
+class Watch(NamedTuple):
+    """That a node's faults are to be reported, and how."""
+
+    name: str  # in the message: the ufunc's name, or all the words of a notice
+    detector: Detector | None  # a library call that has none reports its own faults
+    heard: int  # the kinds that the error state does not ignore
+    raised: int  # those of them that it turns into FloatingPointError
+
+
+class Found(NamedTuple):
+    """A fault of the entry at a position of a graph."""
+
+    position: int
+    kind: Fault
+    name: str | None = None  # of the ufunc within a library call
+
+
+class _Log(list[tuple[Fault, str]]):
+    def write(self, line: str) -> None:
+        words, _, name = line.strip().removeprefix("Warning: ").partition(" encountered in ")
+        self.extend((kind, name) for kind, own in WORDS.items() if own == words)
+
+
+@contextmanager
+def logged() -> Iterator[list[tuple[Fault, str]]]:
+    """Collect each fault that NumPy meets, with the name that its warning would have."""
+    log = _Log()
+    with np.errstate(all="log", under="ignore", call=log):
+        yield log
+
+
+def raised_by(function: Callable[..., Any], *operands: Any) -> int:
+    with logged() as log:
+        function(*operands)
+    return reduce(or_, (kind for kind, _ in log), Fault(0))
+
+
+def float_parts(values: Sequence[Value]) -> list[Scalar]:
+    pairs = ((x.real, x.imag) if isinstance(x, Complex) else (x,) for x in values)
+    return [part for parts in pairs for part in parts if part.dtype.kind == "f"]
+
+
+def not_finite(x: Scalar) -> Scalar:
+    return ~(abs(x) < inf)
+
+
+def new_infinity(operands: Sequence[Scalar], result: Scalar) -> Scalar:
+    """Whether finite operands gave an infinity."""
+    return reduce(and_, (abs(x) < inf for x in operands), abs(result) == inf)
+
+
+def new_nan(operands: Sequence[Scalar], result: Scalar) -> Scalar:
+    """Whether operands that are all numbers gave a NaN."""
+    return reduce(and_, (x == x for x in operands), result != result)
+
+
+@cache
+def not_finite_part(dtype: DType) -> Routine:
+    """The test for one machine value. A uint16 holds a float16."""
+
+    def expand(inputs: Sequence[Scalar]) -> list[Scalar]:
+        (x,) = inputs
+        return [not_finite(x) if dtype.kind == "f" else x & 0x7C00 == 0x7C00]
+
+    return Routine(f"not_finite[{dtype.str[1:]}]", (dtype,), (BOOL,), expand)
+
+
+def _worse(a: Value, b: Value) -> Value:
+    if isinstance(a, Complex) and isinstance(b, Complex):
+        return Complex(*float_parts([_worse(a.real, b.real), _worse(a.imag, b.imag)]))
+    x, y = (abs(part).bitcast(f"i{part.dtype.itemsize}") for part in float_parts([a, b]))
+    return where(x < y, y, x).bitcast(f"f{x.dtype.itemsize}")  # as integers, NaNs come last
+
+
+@cache
+def worst(dtype: DType) -> Reducer:
+    """Part by part: a NaN if there is one, or else the greatest magnitude."""
+
+    def reference(arrays: Sequence[Any], axes: tuple[int, ...]) -> tuple[Any, ...]:
+        raise NotImplementedError("only a plan holds this reducer")
+
+    return Reducer("worst", (dtype,), (dtype.type(0),), _worse, reference)
+
+
+@cache
+def of_accumulation(dtype: DType, sources: int, others: int = 1, *, by_parts: bool) -> Detector:
+    """For a sum or a product of many terms.
+
+    It is given the `worst` of each source of them, then other values, of which the total is last.
+    """
+
+    def body(*values: Value) -> tuple[Scalar, Scalar]:
+        terms, totals = float_parts(values[:sources]), float_parts(values[-1:])
+        groups = [terms[k :: len(totals)] if by_parts else terms for k in range(len(totals))]
+        pairs = list(zip(groups, totals, strict=True))
+        # A NaN from finite terms came by way of an overflow.
+        overflows = [reduce(and_, (abs(x) < inf for x in g), not_finite(t)) for g, t in pairs]
+        return reduce(or_, overflows), reduce(or_, (new_nan(*pair) for pair in pairs))
+
+    name, kinds = "sums" if by_parts else "terms", (Fault.OVERFLOW, Fault.INVALID)
+    return Detector(name, (dtype,) * (sources + others), kinds, Sign.RESULT, body)
+
+
+@cache
+def passing(*dtypes: DType) -> Formula:
+    """The last operand as it is. The others are there for a detector to see."""
+    return Formula("passing", dtypes, dtypes[-1], lambda *x: x[-1], lambda *x: x[-1])

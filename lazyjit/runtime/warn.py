@@ -1,0 +1,68 @@
+"""Give NumPy's warnings, or raise its errors, for the faults that a graph has met."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from re import Pattern
+from typing import Any
+
+from lazyjit.ir.faults import WORDS, Fault, Found
+from lazyjit.ir.graph import Graph
+from lazyjit.ir.nodes import Site, watch_of
+from lazyjit.lines import caller_at
+from lazyjit.runtime.records import Sites
+
+# What one call has said, by the identity of each operation's site. A value that is cheap may be
+# computed by several graphs, and one of NumPy's operations may be several nodes.
+Said = dict[tuple[int, str], Site]
+
+_UNKNOWN = Site("an operation", __file__, 0)
+
+
+def filters() -> list[Any]:
+    """The warning filters in force, which from Python 3.14 may be a context's own."""
+    return _get_filters() if _get_filters else warnings.filters  # type: ignore[return-value]
+
+
+_get_filters = getattr(warnings, "_get_filters", None)
+
+
+def possible_actions() -> set[str]:
+    """What the filters may do with a `RuntimeWarning`, whatever its message and its line."""
+    actions = set()
+    for action, message, category, module, line in filters():
+        # A filter with any other sort of pattern is a thread's own, for a moment.
+        if issubclass(RuntimeWarning, category) and isinstance(message, Pattern | str | None):
+            actions.add(action)
+            if message is module is None and not line:
+                return actions
+    return actions | {vars(warnings)["defaultaction"]}
+
+
+def matters(graph: Graph) -> bool:
+    """Whether a fault of the graph could be seen just now."""
+    if possible_actions() != {"ignore"}:
+        return True
+    return any(watch.raised for entry in graph.entries if (watch := watch_of(entry.op)))
+
+
+def give(faults: Iterable[Found], graph: Graph, sites: Sites, said: Said) -> None:
+    """In the program's order, and for one operation in NumPy's."""
+    ordered = sorted(faults, key=lambda found: found[: 1 if found.name else 2])
+    for position, kind, name in ordered:
+        watch, site = watch_of(graph.entries[position].op), sites[position] or _UNKNOWN
+        assert watch is not None
+        message = name or watch.name
+        if kind is not Fault.NOTICE:
+            message = f"{WORDS[kind]} encountered in {message}"
+        if not kind & watch.heard or (id(site), message) in said:
+            continue
+        said[id(site), message] = site
+        if kind & watch.raised:
+            caller_at(site)(_raise, FloatingPointError(message))
+        caller_at(site)(warnings.warn, message, RuntimeWarning)
+
+
+def _raise(error: Exception) -> None:
+    raise error
