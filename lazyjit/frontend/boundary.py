@@ -74,6 +74,8 @@ def adopt(value: Any) -> Any:
             _disown(storage)
         storage = Storage(recorder, recorder.data_of(value, form), form)
         storage.base, storage.data = value, storage.node
+        if type(value) is np.memmap:
+            storage.is_memmap = recorder.has_memmaps = True
         recorder.expose(storage)
     if proxy is None:
         proxy = recorder.proxies[id(value)] = LazyArray(storage, form)
@@ -178,6 +180,10 @@ def snapshot(array: np.ndarray) -> Lazy:
     return private(np.array(array, order="K"))
 
 
+def _as_memmap(array: np.ndarray) -> np.ndarray:
+    return array.view(np.memmap).copy("K")
+
+
 def derivation(value: Lazy) -> tuple[Lazy, list[Callable[[Any], Any]]]:
     """The whole array under a view, and the functions that lead from it to the view."""
     functions, whole = [], value._origin or value
@@ -198,6 +204,8 @@ def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
     if type(value) is LazyScalar:
         value._real = recorder.derive(_SCALAR_OF, storage.base)
         return value._real
+    if storage.is_memmap and type(storage.base) is np.ndarray and not storage.exposed:
+        recorder.attach(storage, recorder.derive(_as_memmap, storage.base))
     whole, functions = derivation(value)
     real = storage.base
     for function in functions:

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 CACHED_FORMS = 4096  # far more distinct shapes and views than a program's loop body holds
 MOST_AXES = 32  # NumPy allows 64, but its helpers for broadcasting do not
+MOST_BYTES = 1 << 48  # more than a process can address
 WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, a bit of `flags.num`
 WARNS_ON_WRITE = 0x8000_0000  # another, which marks what `broadcast_arrays` has stretched
 _NOTHING = np.empty((), np.dtype([]))
@@ -146,6 +147,12 @@ def dense(dtype: DType, extent: Shape, order: Axes | None = None) -> Form:
 
     Strides cannot tell where an axis of one element is, so the form's own extent may be another.
     """
+    if prod(extent) * dtype.itemsize > MOST_BYTES:
+        raise Unusual("the array is too large for any memory")
+    return _dense(dtype, extent, order)
+
+
+def _dense(dtype: DType, extent: Shape, order: Axes | None) -> Form:
     axes = inverse(order or c_order(len(extent)))
     steps = permute(builder.dense_steps(extent), axes)
     strides = tuple(0 if 0 in extent else step * dtype.itemsize for step in steps)
@@ -159,7 +166,7 @@ def of_memory(
     dtype: DType, shape: Shape, strides: tuple[int, ...], writeable: bool, warns: bool = False
 ) -> Form:
     order = memory_order(shape, [strides])
-    whole = dense(dtype, permute(shape, order), order)
+    whole = _dense(dtype, permute(shape, order), order)
     return make(dtype, shape, strides, whole.extent, whole.steps, 0, writeable, "", warns)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from lazyjit.frontend import boundary, calls, selections, values
 from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.memmaps import is_memmap
 from lazyjit.frontend.operations import ufuncs
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection
 from lazyjit.frontend.recording import current
@@ -244,6 +245,8 @@ def _missing_attribute(self: Lazy, name: str) -> Any:
         selections.resolve(self)
         return getattr(self, name)
     real = self.__class__ if self._real is None else self._real
+    if self._real is None and is_memmap(self):
+        real = np.empty(0).view(np.memmap)
     if name.startswith("_") or not hasattr(real, name):
         raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
     return perform(name, None, operator.attrgetter(name), (self,))

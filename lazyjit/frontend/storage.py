@@ -24,6 +24,7 @@ class Storage:
     base: Any = None  # the real array, once there is one
     data: Node | None = None  # the node that reads it; any other `node` is a pending write
     loan: Callable[[Storage], Node] | None = None  # gives contents that nobody else can change
+    is_memmap = False  # whether the real array has that class, or is to get it
     exposed = False  # whether code outside the recorder can reach the real array
 
     def __init__(self, recorder: Recorder, node: Node, form: Form) -> None:

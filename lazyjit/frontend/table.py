@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lazyjit import events, metrics, settings
-from lazyjit.frontend import arguments, boundary, overlaps, refusals, values
+from lazyjit.frontend import arguments, boundary, memmaps, overlaps, refusals, values
 from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.proxies import Lazy, Symbolic
 from lazyjit.frontend.recording import MOST_PENDING, current
@@ -164,6 +164,10 @@ def perform(
         failures, checks, count = recorder.failures, recorder.checks, len(recorder.checks)
         try:
             result = (rule or _missing)(*args, **kwargs)
+            if recorder.has_memmaps:
+                memmaps.classify(
+                    name, function, [*leaves((*args, dict(kwargs)))], [*leaves(result)]
+                )
         except REFUSALS as error:
             if recorder.failures != failures:
                 raise

@@ -10,8 +10,9 @@ import numpy as np
 
 from lazyjit.frontend import boundary, forms, values
 from lazyjit.frontend.forms import Axes, Unsupported, Unusual
+from lazyjit.frontend.memmaps import is_memmap
 from lazyjit.frontend.operations import views
-from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, pinned
+from lazyjit.frontend.proxies import Lazy, LazyScalar, pinned
 from lazyjit.frontend.table import operation
 from lazyjit.frontend.values import Array
 from lazyjit.ir import builder
@@ -79,16 +80,12 @@ def _full_like(
     return _broadcast_copy(fill_value, *_like(a, dtype, order, shape))
 
 
-def _is_memmap(value: Any) -> bool:
-    return type(value._storage.base if type(value) is LazyArray else value) is np.memmap
-
-
 @operation(np.array)
 def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0
 ) -> Any:
     dtype = None if dtype is None else boundary.supported(dtype)
-    if _is_memmap(object):
+    if is_memmap(object):
         object = views.view(values.target(object), views.Viewer(np.asarray))
     is_array = isinstance(object, np.ndarray)
     array = views.viewable(object) if is_array and not copy else values.as_lazy(object, dtype)
@@ -111,7 +108,7 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) 
 
 @operation(np.asanyarray)
 def _asanyarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
-    if _is_memmap(a):
+    if is_memmap(a):
         array = values.target(a)
         if dtype is order is None:
             return array
@@ -238,6 +235,8 @@ def diag_indices(n: Any, ndim: Any = 2) -> Any:
 def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
     if indexing not in ("xy", "ij"):
         raise ValueError("indexing must be 'xy' or 'ij'")
+    if not copy and any(map(is_memmap, xi)):
+        raise Unsupported("the results would be memmaps")
     axes = list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]

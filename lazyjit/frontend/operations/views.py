@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from lazyjit.frontend import boundary, forms, values
 from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Unsupported, Unusual
+from lazyjit.frontend.memmaps import is_memmap
 from lazyjit.frontend.muting import unless_it_warns
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic
 from lazyjit.frontend.table import operation, replaced
@@ -23,6 +24,7 @@ from lazyjit.ir.scalar import DType
 
 _KEEPS_UNSTRETCHED = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # in `broadcast_arrays`
 _ASTYPE_TAKES_SCALARS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+_ALIAS = methodcaller("view")
 _REINTERPRETABLE = frozenset(d for d in boundary.DTYPES if d.kind in "iuf" and d != np.float16)
 
 
@@ -60,7 +62,8 @@ def view(array: Lazy, viewer: Viewer) -> Any:
 
 def of_temporary(array: Any) -> Any:
     """A new array as NumPy returns it where its last step is a view: it does not own its data."""
-    return sliced(array, ()) if type(array) is LazyArray and array._origin is None else array
+    is_whole = type(array) is LazyArray and array._origin is None
+    return _view_of(array, array._form, _ALIAS) if is_whole else array
 
 
 def plain(value: Any) -> Any:
@@ -166,7 +169,7 @@ def _reinterpreted(a: Array, dtype: Any = ...) -> Any:
         raise Unusual("dtype=None is not supported")
     dtype = a.dtype if dtype is ... else dtype
     if dtype == a.dtype:
-        return a if type(a) is LazyScalar else sliced(a, ())
+        return a if type(a) is LazyScalar else _view_of(a, a._form, _ALIAS)
     stored = a._storage.form.dtype
     if dtype.itemsize != a.itemsize or not _REINTERPRETABLE.issuperset((stored, dtype)):
         raise Unsupported(f"viewing {a.dtype} as {dtype} is not supported")
@@ -305,6 +308,11 @@ def _astype(
     return values.decayed(result) if type(x) is LazyScalar else result
 
 
+@lru_cache(CACHED_FORMS)
+def _restrided(form: Form, strides: tuple[int, ...]) -> Form:
+    return replace(form, strides=strides)
+
+
 @operation(np.reshape)
 def _reshape(a: Any, shape: Any, order: Any = "C") -> Any:
     if order not in ("C", "F"):
@@ -314,6 +322,8 @@ def _reshape(a: Any, shape: Any, order: Any = "C") -> Any:
     result = view(array, viewer)
     if result is None:
         result = view(_copy(array, order), viewer)
+    if result.size == 1:  # NumPy takes these strides from the item's size, which a phantom lacks
+        result._form = _restrided(result._form, (result.itemsize,) * result.ndim)
     return values.decayed(result) if values.is_numpy_scalar(a) else result
 
 
@@ -360,7 +370,7 @@ for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d),
 
 @operation(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any) -> Any:
-    arrays = list(map(viewable, args))
+    arrays = [view(x, Viewer(np.asarray)) if is_memmap(x) else x for x in map(viewable, args)]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     stretch = Viewer(_broadcast_writeable, (shape,))
     keeps = _KEEPS_UNSTRETCHED or all(array.shape == shape for array in arrays)
