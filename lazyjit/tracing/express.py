@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from lazyjit import events, metrics, settings
+from lazyjit.frontend.storage import are_mapped_apart
 from lazyjit.frontend.watches import ERROR_STATE
 from lazyjit.metrics import registry
 from lazyjit.metrics.registry import Counter
@@ -62,7 +64,8 @@ class Arrays(NamedTuple):
         from lazyjit.backends.cpu import native  # kept out of `import lazyjit`
 
         rows = [(table, key, found[0] if found else native.ABSENT) for table, key, found in entries]
-        return native.array_guard(self.forms, self.written, rows, variables)
+        are_apart = partial(are_mapped_apart, self.written)
+        return native.array_guard(self.forms, self.written, rows, variables, are_apart)
 
     def test(self, guard: str) -> Step:
         return Step.test(f"{guard}({', '.join(self.names)})")

@@ -9,7 +9,7 @@ import numpy as np
 
 from lazyjit import metrics
 from lazyjit.frontend import LazyScalar
-from lazyjit.frontend.forms import is_writeable
+from lazyjit.frontend.forms import is_writeable, warns_on_write
 from lazyjit.frontend.storage import overlap, span
 from lazyjit.frontend.watches import ERROR_STATE
 from lazyjit.runtime import warn
@@ -82,7 +82,7 @@ def _require_placement(tape: Tape) -> tuple[list[int], list[Step]]:
 def _has_compiled_guards(tape: Tape, options: Options) -> bool:
     """Whether the CPU's runtime is loaded, and knows every input."""
     is_loaded = tape.graphs and not any(graph.cached.failure for graph in tape.graphs)
-    is_plain = all(type(array) is np.ndarray for _, array in tape.inputs)
+    is_plain = all(type(a) is np.ndarray and not warns_on_write(a) for _, a in tape.inputs)
     return bool(options.backend == "cpu" and is_loaded and is_plain)
 
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit.frontend import Listener, sites
-from lazyjit.frontend.forms import WRITEABLE, is_writeable
+from lazyjit.frontend.boundary import is_same_dtype
+from lazyjit.frontend.forms import WARNS_ON_WRITE, WRITEABLE, is_writeable
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node, Param, Site, watch_of
 from lazyjit.runtime import Compiled
@@ -219,14 +220,16 @@ class Tape(Listener):
         self.inputs.append(Input(variable, array))
         self.name_input(variable, array)
         name, dtype = variable.name, self.literal(array.dtype)
-        same_dtype = f"{name}.dtype is {dtype} or {name}.dtype == {dtype}"  # `is` is quicker
+        same_dtype = (
+            f"{name}.dtype is {dtype} or {self.literal(is_same_dtype)}({name}.dtype, {dtype})"
+        )
         self.require(same_dtype, variable, array.dtype, aspect="{}.dtype")
         self.require_aspect(variable, "{}.shape", array.shape)
         self.require_aspect(variable, "{}.strides", array.strides)
         if isinstance(array, np.ndarray):
-            writeable = is_writeable(array)
-            test = f"{name}.flags.num & {WRITEABLE} == {WRITEABLE * writeable}"
-            self.require(test, variable, writeable, aspect="{}.flags.writeable")
+            access = WRITEABLE | WARNS_ON_WRITE
+            test = f"{name}.flags.num & {access} == {array.flags.num & access}"
+            self.require(test, variable, is_writeable(array), aspect="{}.flags.writeable")
         else:  # device memory, which must also stay aligned
             self.require_aspect(variable, "{}.flags", array.flags)
 
@@ -314,6 +317,14 @@ class Tape(Listener):
             self.forbid("it builds large arrays from constants", "build them once, outside")
         if self.replayable:
             self._arrays[id(array)] = self.literal(array)
+
+    def relies_on(self, test: Callable[[Any], bool], array: np.ndarray) -> bool:
+        variable = next((variable for variable, known in self.inputs if known is array), None)
+        if variable is None or self.written:  # tests come before any graph runs
+            return not self.replayable
+        code = f"{self.literal(test)}({variable.name})"
+        self.require_that(code, variable, "has contents that are computed another way")
+        return True
 
     def unrepeatable(self, reason: str, site: Site | None) -> None:
         self.forbid(reason, "keep array data out of Python, or trace a smaller function", site)

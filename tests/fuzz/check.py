@@ -12,6 +12,7 @@ import numpy as np
 
 import lazyjit
 from lazyjit import runtime
+from lazyjit.frontend import refusals
 from lazyjit.frontend.forms import is_writeable
 from tests.frontend.harness import used_strides
 from tests.fuzz.inputs import ARGUMENTS, OUTSIDE
@@ -20,6 +21,7 @@ from tests.fuzz.program import is_sound, quietly
 from tests.fuzz.thresholds import lowered_for
 
 OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign)
+refusals.auditing = True  # also for scripts/fuzz, which has no conftest
 
 
 def first_difference(program, trace=None):

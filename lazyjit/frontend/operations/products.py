@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lazyjit.frontend import boundary, forms, values, watches
 from lazyjit.frontend.forms import Axes, Unsupported
-from lazyjit.frontend.operations import reductions, views
+from lazyjit.frontend.operations import contraction, reductions, views
 from lazyjit.frontend.table import operation, with_out
 from lazyjit.frontend.values import Array
 from lazyjit.ir import builder, faults
@@ -208,7 +208,7 @@ def _tensordot_rule(a: Array, b: Array, axes: Any = 2) -> Any:
     result = _tensordot(
         a, b, normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
     )
-    return views.viewable(result)
+    return views.of_temporary(views.viewable(result))
 
 
 @operation(np.outer, out=True)
@@ -225,7 +225,7 @@ def _outer_of_vectors(a: Array, b: Array, /) -> Any:
 
 @operation(np.kron)
 def _kron(a: Array, b: Array) -> Any:
-    if not (a.ndim and b.ndim):
+    if not b.ndim:
         return a * b
     a, b = (views.sliced(x, (None,) * (max(a.ndim, b.ndim) - x.ndim)) for x in (a, b))
     even = range(0, 2 * a.ndim, 2)
@@ -255,7 +255,6 @@ def _spelled(*items: Any) -> tuple[str, tuple[Any, ...]]:
 @operation(np.einsum, out=True)
 @watches.SILENT
 def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False) -> Any:
-    """With `optimize`, the result's memory order may not be NumPy's."""
     if type(subscripts) is not str:
         subscripts, operands = _spelled(subscripts, *operands)
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
@@ -274,10 +273,14 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     if len(set(result)) < len(result) or not broadcast <= set(result) <= set(given):
         raise ValueError("the output's subscripts do not match the operands'")
     if len(terms) == 1 and set(result) == set(given):
-        if len(result) < len(given) or not result:
+        if len(result) < len(given) or not result or type(optimize) is not bool:
             raise Unsupported("a writeable diagonal is not supported")
         return _aligned(views.viewable(operands[0]), given, result)
-    return _einstein(terms, result, None)
+    if optimize is False:
+        return _einstein(terms, result, None)
+    order, is_view = contraction.layout(subscripts, arrays, optimize)
+    total = _einstein(terms, result, order)
+    return views.of_temporary(views.viewable(total)) if is_view else total
 
 
 @operation(np.linalg.cross)

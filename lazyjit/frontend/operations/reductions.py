@@ -20,7 +20,7 @@ from lazyjit.frontend import (
     values,
     watches,
 )
-from lazyjit.frontend.forms import Axes, Unsupported
+from lazyjit.frontend.forms import Axes, Unsupported, Unusual
 from lazyjit.frontend.operations import indexing, ufuncs, views
 from lazyjit.frontend.proxies import Lazy, Selection
 from lazyjit.frontend.table import operation
@@ -57,12 +57,13 @@ class Scope(NamedTuple):
 
 
 def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
-    if type(axis) is list:
-        raise TypeError("the axes must be a tuple")
+    if type(axis) is list or (axis is not None and not a.ndim and axis != ()):
+        raise Unusual("the axes must be a tuple, and the array must have them")
     given = range(a.ndim) if axis is None else values.axis_numbers(axis)
     axes = normalize_axis_tuple(given, a.ndim)
     selected_rank = 0
     if type(a) is Selection and 0 in axes and not keepdims and where is True:
+        selections.require_known_order(a)
         a, mask = a._origin
         selected_rank = mask.ndim
         axes = (*range(mask.ndim), *(k + mask.ndim - 1 for k in axes if k))
@@ -293,8 +294,8 @@ _register_logical(np.logical_and, np.all, "all")
 def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_form: Any) -> None:
     @operation(plain, name, out=True)
     def rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
-        if not a.size:
-            raise Unsupported("the array is empty")
+        if not a.size or (axis is not None and not a.ndim):
+            raise Unusual("the array has no elements or no axes")
         if axis is None:
             a = a if keepdims else values.unflattened(a)
             axes, places = forms.c_order(a.ndim), values.iota(a.size).reshape(a.shape)

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lazyjit.frontend import steps, values, watches
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.steps import Function
@@ -32,6 +32,8 @@ def _register_sliding(function: Function, default: str) -> None:
     @watches.SILENT
     def rule(a: Array, v: Array, mode: Any = default) -> Any:
         """A long real signal and up to 256 taps fuse."""
+        if not (a.ndim and v.ndim):
+            raise Unusual("an operand has no axes")
         if function is np.convolve and a.size < v.size:
             a, v = v, a
         (m,), (n,), dtype = a.shape, v.shape, np.result_type(a.dtype, v.dtype)
@@ -69,6 +71,8 @@ def _register_transform(name: str, function: Function, default_axes: Any) -> Non
     def transform(a: Lazy, lengths: Any, axes: Any, norm: Any) -> Any:
         """One pass for each axis, in NumPy's order."""
         axes = normalize_axis_tuple(values.integers(axes), a.ndim)
+        if not axes:
+            raise Unusual("there is no axis")
         lengths = [None] * len(axes) if lengths is None else values.integers(lengths)
         *passes, (length, axis) = zip(lengths, axes, strict=True)
         plain = [(name.replace("r", ""), *one) for one in passes]
@@ -82,7 +86,7 @@ def _register_transform(name: str, function: Function, default_axes: Any) -> Non
 
     def along_several(a: Array, s: Any = None, axes: Any = default_axes, norm: Any = None) -> Any:
         if not all(given is None or values.is_several(given) for given in (s, axes)):
-            raise TypeError("s= and axes= must be sequences")
+            raise Unusual("s= and axes= must be sequences")
         return transform(a, s, range(a.ndim) if axes is s is None else axes, norm)
 
     operation(function)(along_one if default_axes == -1 else along_several)

@@ -96,6 +96,12 @@ def _nanmean(
     return _quietly_per(total, _expected(count, _EMPTY_NANMEAN))
 
 
+def _is_float_mean(a: Lazy, mean: Any) -> bool:
+    """Whether a given mean leaves deviations that are floats, as the usual one does."""
+    mean = values.operand(mean)
+    return values.kind(mean) is not complex and values.promoted(a, mean).kind in "fc"
+
+
 def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) -> None:
     @operation(*keys, out=True)
     def rule(
@@ -115,7 +121,9 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         elements = scope(a, axis, keepdims, where)
         drops_nan = skips_nan and a.dtype.kind in "fc"
         elements = _numbers(elements) if drops_nan else elements
-        if mean is not None and (type(a) is Selection or np.ndim(mean) > a.ndim):
+        if mean is not None and (
+            type(a) is Selection or np.ndim(mean) > a.ndim or not _is_float_mean(a, mean)
+        ):
             raise Unsupported("this mean= is not supported")
         freedom = _expected(elements.count(keepdims) - pinned(ddof), NO_FREEDOM + "." * drops_nan)
         per = _quietly_per if drops_nan else _per
@@ -169,12 +177,18 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) ->
     """Every vector norm, and the matrix norms that need no singular values."""
     x, ord = views.converted(x, _inexact(x)), pinned(ord)
     axes = tuple(range(x.ndim)) if axis is None else values.integers(axis)
-    if isinstance(ord, Lazy) or (len(axes) not in (1, 2) and not (ord is axis is None)):
+    is_plain = ord is None or type(ord) in (int, float, str, np.int64, np.float64)
+    if (
+        not is_plain
+        or type(axis) is list
+        or (len(axes) not in (1, 2) and not (ord is axis is None))
+    ):
         raise Unsupported("these arguments are not supported")
     if ord is None or (len(axes), ord) in ((1, 2), (2, "fro")):
         with products.AS_DOT if axis is None else nullcontext():
             total = _sum_of_squares(x, axes, keepdims)
-        return np.sqrt(total)
+        norm = np.sqrt(total)
+        return views.of_temporary(norm) if keepdims and (axis is None or len(axes) > 1) else norm
     if not x.size:
         raise Unsupported("the array is empty")
     if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
@@ -196,8 +210,10 @@ def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: A
     if axis is None and not keepdims:
         return _norm(x.ravel(), ord, 0)
     if ord == 2 and values.is_several(axis) and x._form.c_contiguous:
-        return np.sqrt(_sum_of_squares(values.cast(x, _inexact(x)), axis, keepdims))
-    return _norm(x, ord, values.integer(axis), keepdims)
+        norm = np.sqrt(_sum_of_squares(values.cast(x, _inexact(x)), axis, keepdims))
+    else:
+        norm = _norm(x, ord, values.integer(axis), keepdims)
+    return views.of_temporary(norm) if keepdims else norm
 
 
 @operation(np.linalg.matrix_norm)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend import boundary, checks, elementwise, selections, sites, values, watches
-from lazyjit.frontend.forms import CACHED_FORMS, Form, Unsupported
+from lazyjit.frontend.forms import CACHED_FORMS, Form, Unsupported, Unusual
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import (
     Lazy,
@@ -40,6 +40,9 @@ _SHORTCUT_EXPONENTS = (-1, 0.5, 2)
 _MOST_EXACT_DECIMALS = 22  # 1e22 is the last power of ten that a float64 holds
 _ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since NumPy 2.4
 _CLIP_IS_LENIENT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # of missing and outsize bounds
+# Since NumPy 2.4 they warn of a positional `out`, which is often meant as a third operand.
+_DEPRECATES_THIRD = (np.maximum, np.minimum) * (np.lib.NumpyVersion(np.__version__) >= "2.4.0")
+_NO_OUT: Any = object()
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
@@ -53,7 +56,7 @@ def _resolve(
     signature: Any = {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout} if dtype else {}
     loop = ufunc.resolve_dtypes((*given, *(None,) * ufunc.nout), **signature)
     formulas = [elementwise.formula(ufunc, loop, which) for which in range(ufunc.nout)]
-    if None in formulas:
+    if None in formulas or not formulas:
         raise Unsupported(f"it has no compiled form for {', '.join(map(str, loop[: ufunc.nin]))}")
     return loop, [(f, values.recipe(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
 
@@ -192,7 +195,7 @@ def _is_outside(dtype: DType, number: int) -> bool:
 def call(
     ufunc: np.ufunc,
     *args: Any,
-    out: Any = None,
+    out: Any = _NO_OUT,
     where: Any = True,
     dtype: Any = None,
     casting: Any = "same_kind",
@@ -200,8 +203,12 @@ def call(
     if casting not in ("same_kind", "unsafe"):
         raise Unsupported(f"casting={casting!r} is not supported")
     inputs, outs = args[: ufunc.nin], args[ufunc.nin :]
-    if out is not None:
-        outs += out if type(out) is tuple else (out,)
+    if outs and (out is not _NO_OUT or ufunc in _DEPRECATES_THIRD):
+        raise Unusual("this form of out= is not supported")
+    if out is not _NO_OUT:
+        outs = out if type(out) is tuple else (out,)
+        if len(outs) != ufunc.nout:
+            raise Unusual("out= must have an item for each result")
     dtype = None if dtype is None else boundary.supported(dtype)
     if where is True and (not outs or all(array is None for array in outs)):
         return apply(ufunc, *inputs, dtype=dtype)
@@ -242,7 +249,7 @@ def _mask_within(mask: Any, inputs: Sequence[Any]) -> Any:
 def as_mask(where: Any) -> Any:
     mask = values.as_lazy(where)
     if mask.dtype != BOOL:
-        raise TypeError("where= must be boolean")
+        raise Unusual("where= must be boolean")
     return mask
 
 
@@ -260,6 +267,7 @@ def _where_function(condition: Any, /, *choices: Any) -> Any:
 def _where(condition: Any, x: Any, y: Any) -> Any:
     condition, x, y = map(values.operand, (condition, x, y))
     formula = elementwise.where(values.promoted(x, y))
+    values.require_fitting(formula.output, x, y)
     result = selections.elementwise(partial(values.mapped, formula), (condition, x, y))
     return result if result.ndim else values.copied(result)
 
@@ -361,6 +369,7 @@ def isclose(
 ) -> Any:
     if not isinstance(a, Lazy) and not isinstance(b, Lazy):
         raise Unsupported("neither operand is an array")
+    checks.vet_tolerances(rtol, atol)
     if isinstance(b, Lazy):
         b = views.converted(b, np.result_type(b.dtype, 1.0))
     else:
@@ -369,7 +378,7 @@ def isclose(
         close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     if equal_nan:
         close |= (a != a) & (b != b)
-    return close
+    return views.of_temporary(close)
 
 
 @operation(np.isposinf)
@@ -401,6 +410,9 @@ def _select(condlist: Any, choicelist: Any, default: Operand = 0) -> Any:
     if not choices:
         raise ValueError("there is nothing to select from")
     formula = elementwise.where(values.promoted(default, *choices))
+    if formula.output.kind == "u" and int in map(values.kind, choices):
+        raise Unusual("a Python integer is a choice beside unsigned ones")
+    values.require_fitting(formula.output, default, *choices)
     result = default
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = values.mapped(formula, as_mask(condition), choice, result)

@@ -71,10 +71,12 @@ def array_guard(
     written: Collection[int],
     entries: Sequence[tuple[dict[Any, Any], object, object]] = (),
     variables: Sequence[tuple[ContextVar[Any], object]] = (),
+    are_apart: Callable[..., bool] | None = None,
 ) -> Callable[..., bool]:
     """A test of its arguments against a dtype, shape, byte strides and writeable flag for each.
 
     They must also be plain arrays, and no `written` one may overlap another's range.
+    Borrowed memory may have two addresses: `are_apart(*arrays)` decides if two arrays have such.
     Each dictionary's key, and each variable, must have that very value, or none if it is `ABSENT`.
     The guard holds these in a way that the garbage collector can see.
     """
@@ -84,5 +86,5 @@ def array_guard(
 
     arrays = [(driver.Layout(*form[:3]), form[3]) for form in forms]
     checks = [list(map(addresses, rows)) for rows in (entries, variables)]
-    table = driver.guard_table(arrays, written, *checks)
-    return runtime().builtin("guard", table, held=(arrays, *entries, *variables))
+    table = driver.guard_table(arrays, written, id(are_apart) if are_apart else 0, *checks)
+    return runtime().builtin("guard", table, held=(arrays, are_apart, *entries, *variables))

@@ -25,10 +25,12 @@ FIELDS = {
     "ndim": (_HEADER + 8, "i32"),
     "shape": (_HEADER + 16, "ptr"),
     "strides": (_HEADER + 24, "ptr"),
+    "base": (_HEADER + 32, "ptr"),
     "dtype": (_HEADER + 40, "ptr"),
     "flags": (_HEADER + 48, "i32"),
+    "metadata": (_HEADER + 40, "ptr"),  # of PyArray_Descr
 }
-WRITEABLE = 0x400
+WRITEABLE, OWNDATA, WARNS_ON_WRITE = 0x400, 0x4, 0x8000_0000
 # Places in NumPy's table of C functions, which are fixed for all of NumPy 2.
 API = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyDataMem_SetHandler": 304,
         "PyDataMem_DefaultHandler": 306}  # fmt: skip
@@ -58,7 +60,7 @@ def check() -> None:
 
     data, _ = array.__array_interface__["data"]
     known = {"type": id(np.ndarray), "dtype": id(array.dtype), "data": data}
-    known |= {"ndim": array.ndim, "flags": array.flags.num}
+    known |= {"ndim": array.ndim, "flags": array.flags.num, "base": id(array.base)}
     # Only if those are right is it safe to follow pointers.
     if any(read(name) != value for name, value in known.items()) or any(
         axes(name) != getattr(array, name) for name in ("shape", "strides")

@@ -286,6 +286,7 @@ def _direct(code: Function) -> None:
 def guard_table(
     arrays: Sequence[tuple[Layout, bool]],
     written: Collection[int],
+    are_apart: int,
     entries: Sequence[tuple[int, int, int]],
     variables: Sequence[tuple[int, int]],
 ) -> list[int]:
@@ -301,8 +302,20 @@ def guard_table(
             low = sum(reach for reach in reaches if reach < 0)
             high = sum(reach for reach in reaches if reach > 0) + layout.dtype.itemsize
         words += [abi.WRITEABLE * writeable, low, high, *layout.words]
-    words += len(written), *written
+    words += len(written), *written, are_apart
     return [*words, len(entries), *chain(*entries), len(variables), *chain(*variables)]
+
+
+def _is_borrowed(array: Value) -> Value:
+    """1 unless the array, or else the plain array that is its base, owns the memory."""
+    code, base = array.code, abi.field(array, "base")
+    owner = code.variable(array)
+    with code.when(base.differs(0)):
+        is_plain = abi.field(base, "type").equals(code.literal("@numpy_ndarray", "ptr"))
+        with code.when(is_plain):
+            owner.set(base)
+    flags = code.convert("zext", abi.field(owner.get(), "flags"), WORD)
+    return code.convert("zext", (flags & abi.OWNDATA).equals(0), WORD)
 
 
 def _guard(code: Function) -> None:
@@ -314,30 +327,42 @@ def _guard(code: Function) -> None:
             code.leave(code.call("PyBool_FromLong", "ptr", 0))
 
     refuse_if(table.next().differs(count))
-    lows, highs = (code.effect(f"alloca i64, {count}", "ptr") for _ in range(2))
+    lows, highs, borrows = (code.effect(f"alloca i64, {count}", "ptr") for _ in range(3))
     with code.loop(0, count) as index:
         array = arrays.at(index).load("ptr")
         refuse_if(abi.field(array, "type").differs(code.literal("@numpy_ndarray", "ptr")))
         flags = code.convert("zext", abi.field(array, "flags"), WORD)
-        refuse_if((flags & abi.WRITEABLE).differs(table.next()))
+        refuse_if((flags & (abi.WRITEABLE | abi.WARNS_ON_WRITE)).differs(table.next()))
+        borrows.at(index).store(_is_borrowed(array))
         data = code.convert("ptrtoint", abi.field(array, "data"), WORD)
         lows.at(index).store(data + table.next())
         highs.at(index).store(data + table.next())
         dtype, ndim, shape, strides = table.layout()
         actual = abi.field(array, "dtype")
         with code.when(actual.differs(dtype), rare=True):
+            refuse_if(abi.field(actual, "type").differs(abi.field(dtype, "type")))
+            refuse_if(abi.field(actual, "metadata").differs(0))
             refuse_if(code.call("numpy_same_dtype", "i8", actual, dtype).equals(0))
         refuse_if(code.convert("zext", abi.field(array, "ndim"), WORD).differs(ndim))
         with code.loop(0, ndim) as axis:
             for name, expected in (("shape", shape), ("strides", strides)):
                 refuse_if(abi.field(array, name).at(axis).load().differs(expected.at(axis).load()))
+    doubt = code.variable(code.constant(0, WORD))
     with code.loop(0, table.next()):
         written = table.next()
         with code.loop(0, count) as other:
             low = code.maximum(lows.at(written).load(), lows.at(other).load())
             high = code.minimum(highs.at(written).load(), highs.at(other).load())
             refuse_if(other.differs(written) & (low < high))
-    null = code.constant(0, "ptr")
+            with code.when(other.differs(written)):
+                doubt.set(doubt.get() | (borrows.at(written).load() & borrows.at(other).load()))
+    null, are_apart = code.constant(0, "ptr"), table.next("ptr")
+    with code.when(doubt.get().differs(0) & are_apart.differs(0), rare=True):
+        answer = code.call("PyObject_Vectorcall", "ptr", are_apart, arrays, count, null)
+        _fail_if(code, answer.equals(0))
+        is_true = code.call("PyObject_IsTrue", "i32", answer)
+        code.call("Py_DecRef", "void", answer)
+        refuse_if(is_true.differs(1))
     with code.loop(0, table.next()):
         dictionary, key, expected = (table.next("ptr") for _ in range(3))
         refuse_if(code.call("PyDict_GetItem", "ptr", dictionary, key).differs(expected))
