@@ -16,7 +16,7 @@ APPROXIMATED_FOR_REALS = frozenset(
     if any(rule.ulps and dtype.kind == "f" for rule in rules for dtype in rule.dtypes)
 )
 # Operations on real floats that are known to give NumPy's bits. Any other is assumed not to.
-_EXACT = (RULES.keys() - APPROXIMATED_FOR_REALS) | {
+EXACT = (RULES.keys() - APPROXIMATED_FOR_REALS) | {
     *("array", "asarray", "astype", "concatenate", "copyto", "fill", "full", "getitem", "setitem"),
     *("all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "sort"),
     *("arange", "argsort", "clip", "diff", "linspace", "pad", "round", "stack", "where"),
@@ -31,6 +31,6 @@ def inexact_operations(graph: Iterable[Node]) -> set[str]:
         if type(node.op) in _COMPUTING:
             name = node.site.operation if node.site else ""
             kinds = node.dtype.kind + (node.operands[0].dtype.kind if node.operands else "")
-            if "c" in kinds or ("f" in kinds and name not in _EXACT):
+            if "c" in kinds or ("f" in kinds and name not in EXACT):
                 found.add(name)
     return found

@@ -24,7 +24,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lazyjit.frontend import Recorder, Selection, sites
-from lazyjit.frontend.exactness import inexact_operations
+from lazyjit.frontend.exactness import EXACT, inexact_operations
 from lazyjit.frontend.table import OPERATIONS, leaves
 from lazyjit.frontend.watches import ERROR_STATE
 from lazyjit.ir.graph import Capture
@@ -39,6 +39,7 @@ from lazyjit.tracing.values import LAZY
 # The work of these does not grow with their first operand.
 _SUBSCRIPTS = ("getitem", "setitem", "take")
 _VIEWS = {o.name for o in OPERATIONS.values() if o.group == "views"} - {"astype"}
+_EXACT = EXACT | _VIEWS
 _DISAGREES = "NumPy computed it while the arrays were small, and a call uses one routine"
 
 
@@ -51,6 +52,10 @@ class Engine(Enum):
 
 class Restart(BaseException):
     """Abandons a trace that has had no effect."""
+
+
+def _is_complex(value: Any) -> bool:
+    return type(value) is complex or (type(value) in LAZY and value.dtype.kind == "c")
 
 
 def _elements(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
@@ -99,7 +104,7 @@ def _blanks(captured: Capture) -> list[Any]:
 class Attempt(Tape):
     """The tape of one try at a call, which also decides what computes it."""
 
-    def __init__(self, engine: Engine, backend: str, has_loop: bool) -> None:
+    def __init__(self, engine: Engine, backend: str, is_wary: bool) -> None:
         super().__init__()
         self.engine = engine
         self.routines = Routines(backend)
@@ -109,15 +114,15 @@ class Attempt(Tape):
         self.on_obstacle = Engine.NUMPY  # that engine, if a small call proves unreplayable
         self.has_begun = False  # whether it has done anything that NumPy would do another way
         self.is_dry = False  # whether it has skipped an effect, and so has no true values
-        self.has_loop = has_loop
+        self.is_wary = is_wary  # whether it has a loop, or an operation that may be inexact
         self._largest = 0  # the elements of an operation so far
-        self._enough = effort.large_operation(has_loop=True)
+        self._may_switch = engine is not Engine.KERNELS
         if engine is Engine.NUMPY:
             self.routines.defer()
 
     @property
     def is_large(self) -> bool:
-        return self._largest >= effort.large_operation(has_loop=self.has_loop)
+        return self._largest >= effort.large_operation(is_wary=self.is_wary)
 
     def close(self) -> None:
         super().close()
@@ -138,6 +143,7 @@ class Attempt(Tape):
             if self.is_dry:
                 self.restart(Engine.KERNELS)
             self.engine = Engine.KERNELS
+            self._may_switch &= not self.is_wary
 
     def _may_act(self) -> bool:
         """Whether to have an effect. A small call skips them for as long as it may be replayed."""
@@ -167,6 +173,24 @@ class Attempt(Tape):
             self.obstacle = why
             self.restart(Engine.PLAIN)
 
+    def _weigh(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Choose the engine of an operation, for as long as kernels have been exact."""
+        is_exact = name in _EXACT and not (args and _is_complex(args[0]))
+        self.is_wary |= not is_exact
+        self._largest = max(self._largest, _elements(name, args, kwargs))
+        is_free = self.routines.is_exact and not self.replayable
+        if self.engine is Engine.NUMPY and self.is_large:
+            self._may_switch = self.claim()
+            if self._may_switch:
+                self.engine = Engine.KERNELS
+                self.routines.resume()
+        elif self.engine is Engine.KERNELS and is_free and not self.is_large:
+            self.engine = Engine.NUMPY
+            self.routines.defer()
+        if self.engine is not Engine.NUMPY:
+            is_beyond_doubt = self._largest >= effort.large_operation(is_wary=True)
+            self._may_switch = not is_beyond_doubt and (is_exact or self.engine is Engine.OPEN)
+
     def evaluate(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Any, bool]:
@@ -192,13 +216,8 @@ class Attempt(Tape):
 
     def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         self.has_begun = True
-        if self.engine is not Engine.KERNELS and self._largest <= self._enough:
-            self._largest = max(self._largest, _elements(name, args, kwargs))
-            if self.engine is Engine.NUMPY and self.is_large:
-                self._largest = self._enough + 1  # it asks once
-                if self.claim():
-                    self.engine = Engine.KERNELS
-                    self.routines.resume()
+        if self._may_switch:
+            self._weigh(name, args, kwargs)
         if self.engine is Engine.NUMPY:
             return ""
         return _DISAGREES if name in self.routines.numpys else None

@@ -40,12 +40,13 @@ _SAMPLE = slice(2, 6)
 _VECTORISE = "write the loop as operations on whole arrays"
 
 
-def large_operation(*, has_loop: bool = False) -> int:
+def large_operation(*, is_wary: bool) -> int:
     """The elements of an operation for whose sake a call with no replay is traced.
 
-    What a loop loses on each operation adds up, so it must break even.
+    Exact work can be left to NumPy later, once its counts are known, so it is given a try. Other
+    work cannot, and what a loop loses adds up: those must be near to breaking even.
     """
-    return PAYING_ELEMENTS * (_BREAK_EVEN + 2 if has_loop else 2)
+    return PAYING_ELEMENTS * (2 * _BREAK_EVEN if is_wary else 2)
 
 
 class Effort:

@@ -161,7 +161,7 @@ class Hooks(Session):
 
     def loop(self) -> bool:
         """A loop is about to begin, with its first turn under hooks."""
-        self.tape.has_loop = True
+        self.tape.is_wary = True
         return False
 
     def step(self, *sharing: Any) -> bool:

@@ -111,12 +111,12 @@ class Run:
         self._why: Obstacle | None = None  # the call is NumPy's
 
     def outcome(self) -> Outcome:
-        engine, has_loop = Engine.OPEN if self._has_choice else Engine.KERNELS, False
+        engine, is_wary = Engine.OPEN if self._has_choice else Engine.KERNELS, False
         while engine is not Engine.PLAIN:
-            tape = Attempt(engine, self._call.options.backend, has_loop)
+            tape = Attempt(engine, self._call.options.backend, is_wary)
             if outcome := self._try(tape):
                 return outcome
-            engine, has_loop = tape.sequel or Engine.KERNELS, tape.has_loop
+            engine, is_wary = tape.sequel or Engine.KERNELS, tape.is_wary
         return Outcome(EAGER, obstacle=self._why, surrender=self._why)
 
     def _try(self, tape: Attempt) -> Outcome | None:
@@ -170,6 +170,8 @@ class Run:
 
     def _claim(self, hooks: Hooks) -> bool:
         """Whether the call is to have kernels, which is then promised to all that equal it."""
+        if self._promise is not None:
+            return True
         tape, advice = hooks.tape, self._advice
         readings, why = [*self._readings, Reading(tape)], None
         if advice.planned and hooks.effort.is_losing(advice.planned):
@@ -218,12 +220,11 @@ class Run:
         small = tape.obstacle._replace(reason=reason)
         if tape.engine is Engine.NUMPY:
             why = why or small
-        elif self._promise is not None and tape.routines.is_exact:
-            self._kinds.withdraw(self._promise)
-            is_losing = self._advice.unreplayed >= _PATIENCE and hooks.effort.is_losing()
-            if not (why or is_losing):
-                return None
-        else:
+        if not (self._has_choice and tape.routines.is_exact):
             return why
+        if self._promise is not None:
+            self._kinds.withdraw(self._promise)
+        if not (why or (self._advice.unreplayed >= _PATIENCE and hooks.effort.is_losing())):
+            return None
         self._kinds.add([*self._readings, Reading(tape)], self._call, why or small)
         return why

@@ -9,7 +9,7 @@ import numpy as np
 import lazyjit
 from lazyjit.tracing import effort
 
-N = 10_007  # large enough that a call with no replay is still traced
+N = 40_009  # large enough that a call with no replay is still traced
 
 
 def data(shape=N, seed=0, dtype=float):

@@ -68,7 +68,7 @@ def calling_a_traced_function(x):
     return inner(x)
 
 
-@pytest.mark.parametrize("size", [3000, 5000])
+@pytest.mark.parametrize("size", [3000, 5000, 20_000])
 @pytest.mark.parametrize(
     "function",
     [
@@ -96,9 +96,16 @@ def test_a_small_call_with_no_replay_is_numpys_from_the_first_and_traced_once(fu
     assert (counted["EagerCall"], counted["KernelLaunch"], traced.cache_info().misses) == (4, 0, 1)
 
 
+def test_middling_arrays_have_kernels_only_for_exact_work():
+    traced = lazyjit.trace(after_a_branch)
+    with lazyjit.metrics.scope() as counted:
+        assert repeat(traced, halves(5000)) == [2048] * 4
+    assert (counted["Sync"], counted["EagerCall"], traced.cache_info().misses) == (1, 4, 1)
+
+
 def test_a_large_operation_after_an_obstacle_runs_kernels():
     with lazyjit.metrics.scope() as counted:
-        repeat(lazyjit.trace(after_a_draw), halves(5000))
+        repeat(lazyjit.trace(after_a_draw), halves(20_000))
     assert (counted["Trace"], counted["Sync"]) == (4, 4)
 
 
@@ -124,7 +131,7 @@ def test_no_kind_goes_to_numpy_once_promises_can_no_longer_be_kept(monkeypatch):
     assert [traced(halves(size)) for size in sizes] == list(sizes)
 
 
-@pytest.mark.parametrize("sizes", [(4000, 5000), (5000, 4000)])
+@pytest.mark.parametrize("sizes", [(16_000, 17_000), (17_000, 16_000)])
 def test_sizes_on_both_sides_of_the_threshold_keep_their_engines(sizes):
     traced = lazyjit.trace(after_a_branch)
     first = [traced(halves(size)) for size in sizes]
@@ -169,11 +176,11 @@ def test_a_call_under_way_obeys_a_kind_that_another_thread_adds():
         return total(np.ones((int(size[0]), 2), np.float16))
 
     with ThreadPoolExecutor(1) as pool:
-        under_way = pool.submit(f, np.array([5000]))
+        under_way = pool.submit(f, np.array([20_000]))
         has_begun.wait(10)
         f(np.array([10]))
         may_finish.set()
-        assert under_way.result() == f(np.array([5000])) == 2048
+        assert under_way.result() == f(np.array([20_000])) == 2048
 
 
 def test_an_error_does_not_keep_a_small_function_from_numpy():
