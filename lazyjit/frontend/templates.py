@@ -78,7 +78,7 @@ def _describe(items: Iterable[Any], operands: list[Node]) -> tuple[Hashable, ...
         if kind is LazyArray or kind is LazyScalar:
             node = values.contents(item)
             # Some rules look through a reshape, or at the type of the real array.
-            if type(node.op) is nodes.Reshape or type(item._storage.base) is np.memmap:
+            if type(node.op) is nodes.Reshape or item._storage.is_memmap:
                 raise _Unique
             operands.append(node)
             described.append((kind, (item._form, item._storage.form)))

@@ -275,7 +275,7 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     if len(terms) == 1 and set(result) == set(given):
         if len(result) < len(given) or not result or type(optimize) is not bool:
             raise Unsupported("a writeable diagonal is not supported")
-        return _aligned(views.viewable(operands[0]), given, result)
+        return _aligned(np.asarray(views.viewable(operands[0])), given, result)
     if optimize is False:
         return _einstein(terms, result, None)
     order, is_view = contraction.layout(subscripts, arrays, optimize)
