@@ -286,11 +286,18 @@ def _given(
     return positional, named
 
 
+def _is_object_dtype(value: Any) -> bool:
+    if isinstance(value, np.dtype):
+        return value.hasobject
+    return value is object or (type(value) is str and value in ("O", "object"))
+
+
 def _numpy(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     key = function.__name__ if _is_ufunc_method(function) else function
     operands = _EVERY_POSITION if type(function) is np.ufunc else _OPERANDS.get(key, ())
     given = _given(hooks, args, kwargs, operands)
-    if given is None:
+    # An array of objects would hold our copies of the user's lists.
+    if given is None or any(map(_is_object_dtype, (*given[0], *given[1].values()))):
         frontend.note_fallback(function.__name__, "an argument is not plain data")
         return MISSING
     result = frontend.call(function, *given)

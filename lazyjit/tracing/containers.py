@@ -12,6 +12,7 @@ import numpy as np
 
 from lazyjit import frontend
 from lazyjit.frontend import LazyArray, LazyScalar
+from lazyjit.frontend.memmaps import is_memmap
 from lazyjit.frontend.methods import Flags
 from lazyjit.tracing.session import Session, Store
 from lazyjit.tracing.symbols import Conversion, Symbol
@@ -220,7 +221,7 @@ def original(result: Any, copies: Iterable[Any], values: Iterable[Any]) -> Any:
 def real_type(value: Any) -> type:
     """The type that the value has without the decorator."""
     kind = type(value)
-    if kind is LazyArray and type(value._storage.base) is np.memmap:
+    if kind is LazyArray and is_memmap(value):
         return np.memmap
     if kind in LAZY:
         real: type = value.__class__

@@ -207,7 +207,8 @@ class Tape(Listener):
             test = f"{self.literal(_same_number)}({variable.name}, {self.literal(value)})"
         else:
             test = f"{variable.name} == {self.literal(value)}"
-        self.require(test, variable, value, self.DEPENDS)
+        remark = self.DEPENDS
+        self.require(test, variable, value, remark)
 
     def name_input(self, variable: Variable, array: Any) -> None:
         self._arrays[id(array)] = variable.name
