@@ -116,7 +116,7 @@ def _watch(detector: Detector | None, name: str) -> Watch | None:
     watch, is_fatal = _resolved(detector, name, override, now)
     if is_fatal:
         recorder = current.recorder
-        if recorder.guarded:
+        if recorder.guarded or not recorder.listener.hooked:  # which could hide a handler
             raise Unsupported("a floating-point error must reach the enclosing try or with")
         recorder.first_fallible = recorder.first_fallible or builder.recording.site
         recorder.listener.fallible()

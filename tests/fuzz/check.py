@@ -4,8 +4,9 @@ import ast
 import tempfile
 import textwrap
 import traceback
+from contextlib import nullcontext
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -15,50 +16,97 @@ from lazyjit import runtime
 from lazyjit.frontend import refusals
 from lazyjit.frontend.forms import is_writeable
 from tests.frontend.harness import used_strides
+from tests.fuzz.hearing import auditing_graphs, is_of_a_sum, listening, using_every_value
 from tests.fuzz.inputs import ARGUMENTS, OUTSIDE
-from tests.fuzz.preconditions import stripped
-from tests.fuzz.program import is_sound, quietly
+from tests.fuzz.preconditions import stripped, unrounded
+from tests.fuzz.program import is_sound, quietly, sums_in_any_order
 from tests.fuzz.thresholds import lowered_for
 
 OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign)
+WARNINGS = "the warnings"
 refusals.auditing = True  # also for scripts/fuzz, which has no conftest
 
 
 def first_difference(program, trace=None):
-    """Where lazyjit departs from NumPy in any call, or None."""
-    source = stripped(program.source())
+    """Where lazyjit departs from NumPy in any call, or from itself in an equal call, or None."""
+    trace, source = trace or lazyjit.trace, stripped(program.source())
     with tempfile.TemporaryDirectory() as folder, lowered_for(program.paths), quietly():
-        path = Path(folder, "random_program.py")  # tracing reads a function's source
-        path.write_text(source)
-        plain = _outcomes(program, path, lambda fn: fn)
-        traced = _outcomes(program, path, trace or lazyjit.trace)
+        found = _against_numpy(program, _saved(source, folder, "random_program"), trace)
+        if not found and "uses every value" in program.trials:
+            path = _saved(using_every_value(source), folder, "using_every_value")
+            with lowered_for(["never given up"]):
+                found = _against_numpy(program, path, trace, uses_all=True)
+        if not found and "repeats" in program.trials:
+            path = _saved(unrounded(program.source()), folder, "unrounded")
+            found = _against_itself(program, path, trace)
+    return found
+
+
+def _saved(source, folder, name):
+    path = Path(folder, f"{name}.py")  # tracing reads a function's source
+    path.write_text(source)
+    return path
+
+
+def _against_numpy(program, path, trace, uses_all=False):
+    plain, traced = (_outcomes(program, path, x) for x in (lambda fn: fn, trace))
+    missed = []
+    with auditing_graphs(missed):
         for i, (got, want) in enumerate(zip(traced, plain, strict=True)):
+            said, due = got.pop(WARNINGS), want.pop(WARNINGS)
             for name, value in want.items():
                 if difference := _difference(got[name], value, program.fixes_order):
                     return f"call {i}, {name}: {difference}"
+            wrong = said ^ due if uses_all else said - due
+            if any(map(is_of_a_sum, wrong)) and not sums_in_any_order(program, program.calls[i]):
+                wrong = set(filterfalse(is_of_a_sum, wrong))
+            if wrong:
+                return f"call {i}, {path.stem} warns of {said & wrong}, and NumPy of {due & wrong}"
+            if missed:
+                return f"call {i}, the kernels missed {missed[0]}"
+    return None
+
+
+def _against_itself(program, path, trace):
+    """On values that round, the first call must give what it gives after all the others."""
+    calls = [call.replace("'round'", "'any'") for call in program.calls]
+    outcomes = _outcomes(replace(program, calls=(*calls, calls[0], calls[0])), path, trace)
+    first = next(outcomes)
+    del first["the previous result"]
+    for _ in calls[1:]:
+        next(outcomes)
+    for threads in (lazyjit.get_option("threads"), 1):
+        with lazyjit.options(threads=threads):
+            again = next(outcomes)
+        for name, value in first.items():
+            if difference := _difference(again[name], value, with_order=False):
+                return (
+                    f"repeated on {threads} threads, {name} (NumPy is the first call): {difference}"
+                )
     return None
 
 
 def _outcomes(program, path, decorator):
-    """For each call: its result or exception, and all that it could have changed."""
+    """For each call: its result or exception, its warnings, and all that it could have changed."""
     scope = {"__name__": path.stem, "__file__": str(path), "nested": decorator}
     exec(compile(path.read_text(), path, "exec"), scope)
     scope["program"] = decorator(scope["program"])
     result = None
     for call in program.calls:
-        previous = result
+        previous, said = result, set()
         exec(call, scope)
         names = [name for name in ARGUMENTS + OUTSIDE if f"\n{name} = " in call]
         memory = {f"the memory of {name}": _owner(eval(name, scope)) for name in names}
         try:
-            result = eval(program.invocation, scope)
+            with nullcontext() if "ignores faults" in program.trials else listening(path, said):
+                result = eval(program.invocation, scope)
         except Exception as error:
             result = error
         after = {name: eval(name, scope) for name in (*names, "log")}
         arrays = [*(result if type(result) is list else ()), *memory.values()]
         shared = [np.may_share_memory(*pair) for pair in combinations(arrays, 2)]
         others = {"the previous result": previous, "the pairs that share memory": np.array(shared)}
-        yield {"the result": result} | after | memory | others
+        yield {"the result": result, WARNINGS: said} | after | memory | others
 
 
 def _owner(array):
@@ -76,6 +124,8 @@ def _difference(got, want, with_order):
             return f"{len(got)} items, where NumPy gives {len(want)}"
         found = (_difference(*pair, with_order) for pair in zip(got, want, strict=True))
         return next((f"item {i}: {text}" for i, text in enumerate(found) if text), None)
+    if isinstance(want, set):
+        return None if got == want else f"{got}, where NumPy gives {want}"
     if want is None or isinstance(want, Exception):
         return None
     got, want = np.asarray(got), np.asarray(want)
@@ -128,7 +178,7 @@ def _smaller(program):
         defined = program.statements[end - 1].partition(" = ")[0]
         results = (defined,) if defined.isidentifier() else ()
         yield replace(program, statements=program.statements[:end], results=results)
-    for field in ("paths", "statements", "results", "calls"):
+    for field in ("trials", "paths", "statements", "results", "calls"):
         items = getattr(program, field)
         for i in reversed(range(len(items))):
             yield replace(program, **{field: items[:i] + items[i + 1 :]})

@@ -16,6 +16,9 @@ STEP = 0.25  # floats that are multiples of this add and multiply exactly, up to
 SLACK_ULPS = 64  # well above any function's bound, and NumPy's own error
 
 
+ORDERED_FAULTS = []  # the rehearsed sums whose value is certain, but not whether they warn
+
+
 class UnsoundError(Exception):
     """The contract allows more than one result."""
 
@@ -42,20 +45,24 @@ def _exact_up_to(dtype):
     return 2.0 ** np.finfo(dtype).nmant
 
 
+def _note_order(x):
+    """Infinities of both signs are an invalid sum, unless a NaN comes first."""
+    if np.isnan(x).any() and np.isinf(x).any():
+        ORDERED_FAULTS.append(x)
+
+
 def summable(x, beside=False):
     """Every order of summation is exact, in the dtype that `x` has beside this scalar."""
     dtype = np.result_type(x, beside)
     if dtype.kind in "fc":
         require(_steps(x).sum() < _exact_up_to(dtype))
+        _note_order(x)
     return x
 
 
 def multipliable(x):
-    """Every order of multiplication is exact."""
-    if x.dtype.kind in "fc":
-        sizes = _finite_parts(x)
-        require(x.dtype.kind == "f" and sizes == np.rint(sizes))
-        require(np.maximum(sizes, 1).prod() < _exact_up_to(x.dtype))
+    """Its products are exact operations, which those of complex numbers are not."""
+    require(x.dtype.kind != "c")
     return x
 
 
@@ -135,6 +142,7 @@ def steady(x, summed=0.0, power=1):
     """No allowed error changes how `x` rounds. It may come from a sum of `summed ** power`."""
     if x.dtype.kind == "c":
         finite(x)
+    _note_order(summed)
     parts = _finite_parts(x)
     require(_finite_parts(summed).sum() ** power < np.finfo(x.dtype).max)  # no order overflows
     size = np.maximum(parts, 1 + 8 * _finite_parts(summed).max(initial=0) ** power)
@@ -162,3 +170,8 @@ class _Strip(ast.NodeTransformer):
 @lru_cache(maxsize=1)
 def stripped(source):
     return ast.unparse(_Strip().visit(ast.parse(source)))
+
+
+def unrounded(source):
+    """The program with its last bits showing, which only another call of it can match."""
+    return stripped(source.replace("np.rint(steady(", "(steady("))

@@ -11,7 +11,7 @@ import numpy as np
 
 from tests.fuzz.forms import WRITES
 from tests.fuzz.inputs import ARGUMENTS, THREADED_SIZE, call_source, disturbed, draw_inputs
-from tests.fuzz.preconditions import CONDITIONS, UnsoundError
+from tests.fuzz.preconditions import CONDITIONS, ORDERED_FAULTS, UnsoundError
 from tests.fuzz.statements import Statements
 from tests.fuzz.thresholds import draw_paths
 
@@ -30,6 +30,8 @@ STEADY_CALLS = 3  # to be traced, then cached or replayed, on new data and scala
 MOST_ATTEMPTS = 200
 # From this size, an operator of NumPy's may reuse a temporary operand, and so its memory order.
 REUSED_BYTES = 256 * 1024
+# Each compiles other kernels, so only this share of the programs is put to it.
+TRIALS = {"uses every value": 0.3, "repeats": 0.4, "ignores faults": 0.1}
 # Statements. Compiling is most of the cost, and most faults need only two or three.
 LENGTHS = [2] * 10 + [3] * 10 + [4] * 5 + [5, 5, 6, 8, 12]
 
@@ -43,6 +45,7 @@ class Program:
     calls: tuple[str, ...]  # each sets the module's inputs
     paths: tuple[str, ...]  # whose thresholds are lowered
     fixes_order: bool  # whether the contract promises the memory order of its results
+    trials: tuple[str, ...] = ()  # which of `TRIALS` it is put to as well
 
     @property
     def invocation(self):
@@ -81,6 +84,13 @@ def is_sound(program, call):
     except Exception:
         return True
     return True
+
+
+def sums_in_any_order(program, call):
+    """Whether every sum in this call meets the same faults in whichever order it is taken."""
+    ORDERED_FAULTS.clear()
+    is_sound(program, call)
+    return not ORDERED_FAULTS
 
 
 def generate(seed, form=None, most_elements=THREADED_SIZE):
@@ -138,4 +148,6 @@ def _grow(random, names, calls, form):
     results = [v for v in writer.names if v in writer.unread or random.random() < 0.1]
     parameters = (*(name for name in names if name in ARGUMENTS), "s", "k")
     parts = map(tuple, (parameters, writer.helpers, statements, results, calls))
-    return Program(*parts, draw_paths(random), fixes_order=writer.most_bytes < REUSED_BYTES)
+    paths = draw_paths(random)
+    trials = tuple(trial for trial, share in TRIALS.items() if random.random() < share)
+    return Program(*parts, paths, writer.most_bytes < REUSED_BYTES, trials)

@@ -74,7 +74,7 @@ def test_a_stale_result_is_caught_and_the_program_shrunk():
     [
         "summable(np.array([0.1, 0.2]))",
         "summable(np.full(600, 1, np.float16))",
-        "multipliable(np.full(60, 3.0))",
+        "multipliable(np.full(6, 3.0j))",
         "contractible(np.full(9, 999, np.float32), np.full(9, 999, np.int16))",
         "castable(np.array([np.nan]), np.int64)",
         "castable(np.array([-1.0]), np.uint8)",

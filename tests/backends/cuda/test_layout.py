@@ -56,7 +56,7 @@ def test_a_softmax_over_thousands_of_long_rows_is_one_launch():
 def test_indices_are_wide_only_for_a_long_reach():
     launch, layout = heaviest(FUNCTIONS["elementwise"], (1000,))
     assert not layout.form.wide
-    assert lay_out(launch, [Span(0, 2**33)] * 2, H100).form.wide
-    long = lay_out(replace(launch, sizes=(2**31,) * len(launch.sizes)), [Span(0, 4)] * 2, H100)
+    assert lay_out(launch, [Span(0, 2**33)] * 3, H100).form.wide
+    long = lay_out(replace(launch, sizes=(2**31,) * len(launch.sizes)), [Span(0, 4)] * 3, H100)
     assert long.form.wide
     assert long.blocks * H100.block <= H100.waves * H100.resident
