@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lazyjit
+from lazyjit.frontend import refusals
 from lazyjit.settings import current
 
 # An example may compile kernels, so it has no deadline.
@@ -23,6 +24,7 @@ def pytest_configure(config):
     os.environ["LAZYJIT_CACHE_DIR"] = cache.name  # for the processes that tests start
     # Finishing on NumPy gives the right answer, so it would hide a broken compiler.
     config.addinivalue_line("filterwarnings", "error::lazyjit.CompileWarning")
+    refusals.auditing = True  # and so would the fallback of a broken rule
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,8 @@ LAYOUTS = {
     "permuted": lambda x: np.moveaxis(np.moveaxis(x, 0, -1).copy(), -1, 0),
     "broadcast": lambda x: np.broadcast_to(x[:1], x.shape),
 }
+# Which functions return a view of their own temporary varies, and rules follow this version.
+IS_OLDER = np.lib.NumpyVersion(np.__version__) < "2.4.0"
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-11}
 
 
@@ -136,7 +138,7 @@ def used_strides(array):
 
 
 def assert_same(got, want, arrays=({}, {}), exact=False):
-    """Types, values, memory order, writeability, and which operands share memory."""
+    """Types, values, memory order, writeability, ownership, and which operands share memory."""
     if isinstance(got, Exception) and not isinstance(want, Exception):
         raise got
     assert type(got) is type(want), f"{got!r} is not like {want!r}"
@@ -147,6 +149,7 @@ def assert_same(got, want, arrays=({}, {}), exact=False):
         assert_same_values(got, want, exact)
         assert used_strides(got) == used_strides(want), f"strides {got.strides}, not {want.strides}"
         assert is_writeable(got) == is_writeable(want), "the writeable flags differ"
+        assert got.flags.owndata == want.flags.owndata or IS_OLDER, "only one is a view"
         relations = [
             {name: (result is x, np.shares_memory(result, x)) for name, x in own.items()}
             for result, own in zip((got, want), arrays, strict=True)

@@ -163,7 +163,7 @@ COMPILED = _lines("""
     np.linalg.matrix_norm(t), np.linalg.vector_norm(t, axis=(0, 1)), np.linalg.trace(t)
     np.linspace(0, 1, 2) * v[0], np.mgrid[0:1:6j] * v, np.r_[1:7] * v, np.eye(6, order="F") @ v
     np.quantile(a, np.linspace(0, 1, 5)), np.repeat(v, [1, 2, 0] * 2), np.roll(a, np.arange(3)[2])
-    np.split(v * 2, np.arange(2, 5, 2)), a[np.array([1, 2])[1]] * 2, float(np.ones(3).sum()) * a
+    np.split(v * 2, np.arange(2, 5, 2)), a[np.array([1, 2])[1]] * 2, float(np.arange(3).sum()) * a
 """)
 
 # Each has one formula for large arrays, which is tried here on small ones, and no library step.
@@ -229,7 +229,28 @@ ODD = _lines("""
     big[np.nonzero(m)], t[0][np.where(m)], v[np.where(m[:, 0])], a[np.where(m[:, 0])[0], 1:]
     v[k[m] * 3]
     v[(k * 9 - 9)[k == 1]], a[k[m], k[m]], big[k[m]], a[m] + np.ones(1), a[m] + np.ones((1, 1))
-    np.histogram(a[a > 100]), np.bincount(k[k > 9]), np.bincount(k[m]), np.histogram(a * 0, 2)
+    np.histogram(a[a > 100])[0], np.histogram(a[a > 100])[1] + 0
+    np.bincount(k[k > 9]), np.bincount(k[m]), np.histogram(a * 0, 2)
+    np.bincount((k & 3)[m], a[m], 4), np.bincount(k[k > 9], a[k > 9], 4)
+    np.bincount((k & 3)[k > 9], a[k > 9], 4)
+    t[t[:, 0, 0] > 99].sum(0), t[t[:, 0, 0] > 99].any(0), t[t[:, 0, 0] > -99].sum(0)
+    np.histogram(a, [0, np.nan, 1]), np.histogram(a, n[0])
+    np.flipud([1, 2]), np.diag([[1, 2], [3, 4]]), np.imag([1, 2]), np.nonzero([[1, 0], [0, 1]])
+    y = np.fliplr([[1, 2], [3, 4]]); y[0, 0] = 9; y * 2, y, y.base
+    np.select([m, ~m], [k.astype("u1"), -1]), np.select([m], [k.astype("u1")], 300)
+    np.select([m, ~m], [k.astype("u1"), 1]), np.select([m], [k.astype("u8")], -1)
+    np.nanmin([], initial=1), np.nanmax([a[0, :0]], 1, initial=1)
+    np.array([k.sum() * 1000, 1], "i2")
+    np.array([v[0], k.sum() * 1000], "u1"), np.array(k.sum() * 1000, "i2")
+    v[::2] = v[1:4]; v
+    np.copyto(a.reshape(-1)[2::3], a.reshape(-1)[:10]); s[1] = s[:, 1]; s[0] = s[:, 3]; a, s
+    np.putmask(v, w > 0, v[::-1]); v
+    np.fill_diagonal(s, s[0, ::-1]); s
+    v[[1, 2, 3]] = v[:3]; v[v == v] = v[::-1]; v
+    np.put(v, [1, 2, 3], v[:3]); v
+    np.concatenate([v[4:], v[:4]], out=v), np.stack([a[1], a[0]], out=a[:2]), np.ptp(s, 0, s[0])
+    np.clip(a[:, 0], 0, 1, out=a[:, 1]), np.cumsum(v[1:], out=v[:-1]), np.take(w, k[0], out=w)
+    a.astype("q").sum(), k.astype("q") + k, k.astype(np.dtype("i8", metadata={"a": 1}))[0]
     np.histogram(a, [3, 1])
     np.histogram(a, 3, (2, 1))
     np.histogram(a, 0)
@@ -312,6 +333,8 @@ ODD = _lines("""
     np.array([v[0], 300], "i1")
     np.array(a.T, copy=False, order="C")
     np.zeros(-1)
+    np.broadcast_to(m[0, 0], 2**60).copy().shape
+    np.asarray(v[0]).reshape(1, 1).strides
     k[0, 0] = n.real.sum(); k
     k[0] = n.real[4].max(); k
     k[m] = n.real.sum() > 0; a[0, 0] = b.real.max() / 2; a, k

@@ -1,0 +1,152 @@
+"""However an argument is spelled, a call does as NumPy does: the same result, view or error."""
+
+import itertools
+import pickle
+import random
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import lazyjit
+from lazyjit.frontend import refusals, table
+from tests.frontend import spellings
+from tests.frontend.harness import LAYOUTS, check, fallbacks, operands
+from tests.tracing.helpers import attempt, like_plain, repeat
+
+pytestmark = pytest.mark.usefixtures("on_numpy")
+
+
+def checked(source, makers=None):
+    try:
+        check(source, makers)
+    except Exception as error:
+        error.add_note(source)
+        raise
+
+
+def test_a_call_with_one_odd_argument_does_as_numpy_does():
+    """The long profile of Hypothesis tries every variant, and the quick one a few of each call."""
+    draw = random.Random(0)
+    for call in spellings.CALLS:
+        variants = spellings.variants(call)
+        for source in draw.sample(variants, min(len(variants), settings().max_examples // 2)):
+            checked(source)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("order", [None, *"CFAKcfak"])
+def test_an_array_is_copied_only_where_numpy_copies_it(layout, order):
+    for copy in ("True", "None", "False", "np.False_", "np.True_", "0", "'never'"):
+        for call in ("np.array(a, ", "np.asarray(a, ", "a.astype(float, ", "np.array(a, ndmin=3, "):
+            check(f"{call}order={order!r}, copy={copy})", operands("f8", layout))
+    for call in ("a.ravel(", "a.flatten(", "a.reshape(-1, ", "np.asanyarray(a, ", "a.copy("):
+        check(f"{call}order={order!r})", operands("f8", layout))
+
+
+def test_an_assignment_between_overlapping_vectors_gives_numpys_elements():
+    handed_over = 0
+    steps = [-3, -2, -1, 1, 2, 3]
+    for first, second, start in itertools.product(steps, steps, range(15, 26)):
+        source = f"x[20::{first}][:5] = x[{start}::{second}][:5]; x"
+        for layout in ("C", "reversed"):
+            counters, _ = check(source, {"x": lambda k=layout: LAYOUTS[k](np.arange(41))})
+            handed_over += bool(fallbacks(counters))
+    assert 0 < handed_over < 200
+
+
+@like_plain
+def test_two_arguments_may_be_overlapping_vectors(jit):
+    @jit
+    def spread(target, source):
+        target[:] = source
+
+    lines = np.arange(40_000.0), np.arange(40_000.0)
+    spread(lines[0][::2], lines[1][1:20_001])
+    for line in lines:
+        spread(line[::2], line[1:20_001])
+    return lines
+
+
+def test_an_optimised_einsum_has_numpys_layout():
+    draw = random.Random(0)
+    for _ in range(6 * settings().max_examples):
+        extents = {label: draw.choice([1, 2, 3, 5, 9]) for label in "ijkl"}
+        terms = [
+            "".join(draw.sample("ijkl", draw.randint(1, 3))) for _ in range(draw.randint(1, 3))
+        ]
+        labels = sorted(set("".join(terms)))
+        output = "".join(draw.sample(labels, draw.randint(0, len(labels))))
+        makers = {}
+        for name, term in zip("xyz", terms, strict=False):
+            layout, shape = draw.choice(list(LAYOUTS.values())), [extents[k] for k in term]
+            makers[name] = lambda layout=layout, shape=shape: layout(np.ones(shape))
+        optimize = draw.choice([True, "optimal"])
+        subscripts = f"{','.join(terms)}->{output}"
+        source = f"np.einsum({subscripts!r}, {', '.join(makers)}, optimize={optimize!r})"
+        checked(source, makers)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint8])
+def test_a_scalar_in_a_list_must_fit_on_every_call(dtype):
+    def pair(x, step):
+        return x + np.array([step, 1], dtype)
+
+    steps = [np.int64(2), np.int64(70_000), np.int64(-1), np.float64(2.5), np.float64(1e9), 3.5]
+    steps += [np.float64("nan"), 70_000.0, 3, 70_000]
+    traced, x = lazyjit.trace(pair), np.ones((5000, 2))
+    with warnings.catch_warnings(action="ignore"):
+        for step in steps:
+            np.testing.assert_array_equal(attempt(traced, x, step), attempt(pair, x, step))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_a_replay_tells_apart_dtypes_that_compare_equal(backend):
+    plain = np.arange(9000)
+    aliases = [np.dtype(code) for code in "lq" if np.dtype(code) == plain.dtype]
+    dtypes = [plain.dtype, *aliases, np.dtype(plain.dtype, metadata={"unit": "m"})]
+    traced = lazyjit.trace(lambda x: x[::2].copy(), backend=backend)
+    for dtype in dtypes:
+        for result in repeat(traced, plain.astype(dtype)):
+            assert (result.dtype.char, result.dtype.metadata) == (dtype.char, dtype.metadata)
+    hits = traced.cache_info().hits
+    traced(pickle.loads(pickle.dumps(plain)))
+    assert traced.cache_info().hits == hits + 1
+
+
+def test_a_ufunc_with_no_result_is_called():
+    seen = []
+    np.frompyfunc(seen.append, 1, 0)(lazyjit.lazy(np.arange(3)))
+    assert seen == [0, 1, 2]
+
+
+@pytest.mark.parametrize("error", [TypeError, ValueError, IndexError, KeyError, AttributeError])
+def test_a_bug_in_a_rule_fails_a_test_and_falls_back_for_a_user(monkeypatch, error):
+    def broken(a):
+        raise error
+
+    x = lazyjit.lazy(np.arange(3))
+    with pytest.raises(refusals.RuleBug, match="in broken"):
+        table.perform("sum", broken, np.sum, (x,))
+    with pytest.raises(np.exceptions.AxisError):
+        table.perform("sum", lambda a, axis: broken(a), np.sum, (x, 5))
+    monkeypatch.setattr(refusals, "auditing", False)
+    assert table.perform("sum", broken, np.sum, (x,)) == 3
+
+
+def test_an_argument_that_a_rule_lacks_is_no_bug():
+    x = lazyjit.lazy(np.arange(3))
+    assert table.perform("sum", lambda a: a, np.sum, (x, 0)) == 3
+    assert table.perform("sum", lambda a: a, np.sum, (x,), {"initial": 1}) == 4
+
+
+@like_plain
+def test_an_array_of_objects_holds_the_very_lists(jit):
+    @jit
+    def grow(x):
+        short, long = [1], [2, 3]
+        np.array([short, long], dtype=object)[0].append(4)
+        return x * 2, short
+
+    return repeat(grow, np.ones(9000))
