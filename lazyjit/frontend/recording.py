@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary, ref
 import numpy as np
 
 from lazyjit import events, runtime, settings
-from lazyjit.frontend import forms, keeping, sites
+from lazyjit.frontend import forms, keeping, sites, writes
 from lazyjit.frontend.forms import Form
 from lazyjit.frontend.ledger import Ledger
 from lazyjit.frontend.proxies import Lazy, Symbolic
@@ -101,6 +101,7 @@ class Recorder:
         self.elements = 0
         self.failures = 0  # errors that came from a sync or from NumPy, and not from a rule
         self.ledger = Ledger()
+        self.writes = writes.Writes()
         self.pending: list[ref[Storage]] = []
         self.checks: list[Check] = []
         self.first_fallible: Site | None = None  # of the pending operations whose faults are errors
@@ -297,13 +298,16 @@ class Recorder:
 
     def _run(self, stored: list[Storage]) -> None:
         tests = [Output(check.node) for check in self.checks]
+        for storage in self._written:
+            self.writes.finish(storage)
         captured = capture([_output(storage) for storage in stored] + tests)
         # The plan sees no hazard between different data nodes, so such a write takes two graphs.
-        staged: list[Storage] = []
+        staged: dict[Storage, writes.Masks] = {}
         if self._written:
             knot = tangled(node for node in captured.nodes if isinstance(node.op, nodes.Data))
-            if staged := [storage for storage in self._written if storage.data in knot]:
+            if staged := {s: writes.masks_of(s) for s in self._written if s.data in knot}:
                 outputs = [Output(s.node) if s in staged else _output(s) for s in stored]
+                outputs += [Output(mask) for masks in staged.values() for mask in masks.values()]
                 captured = capture(outputs + tests)
         if devices := self.reach_devices():
             compiled, captured = devices.compile(captured)
@@ -317,10 +321,14 @@ class Recorder:
             results = outcome[: len(captured.graph.results)]
             self.listener.ran(compiled, captured, results)
             if devices:
-                results = devices.received(results, len(stored))
+                results = devices.received(results, len(results) - len(checks))
+            computed = iter(results[len(stored) :])
+            for masks in staged.values():
+                masks.update((part, builder.data(next(computed))) for part in list(masks))
             for storage, result in zip(stored, results, strict=False):
-                if storage in staged:
-                    storage.node = builder.data(result)
+                if storage in staged and storage.data:
+                    value = builder.data(result)
+                    storage.node = writes.masked(storage.data, value, staged[storage])
                 elif storage.data is not None:
                     storage.node = storage.data
                 else:
@@ -330,9 +338,9 @@ class Recorder:
             raise
         self._horizon = captured.nodes[-1].serial
         if staged:
-            self._run(staged)
+            self._run(list(staged))
         compiled.warn(outcome, self._said)
-        for check, result in zip(checks, results[len(stored) :], strict=True):
+        for check, result in zip(checks, computed, strict=True):
             self.derive(check.judge, result)
 
     def _abandon(self, stored: Sequence[Storage]) -> None:

@@ -170,8 +170,11 @@ def gather(source: Node, indices: Sequence[Node]) -> Node:
     return node(nodes.Gather(), (source, *indices), shape, source.dtype)
 
 
-def update(base: Node, value: Node, region: IndexMap) -> Node:
-    return node(nodes.Update(region), (base, value), base.shape, base.dtype)
+def update(
+    base: Node, value: Node, region: IndexMap, mask: Node | None = None, part: int | None = None
+) -> Node:
+    operands = (base, value) if mask is None else (base, value, mask)
+    return node(nodes.Update(region, mask is not None, part), operands, base.shape, base.dtype)
 
 
 def scatter(

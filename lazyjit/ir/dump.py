@@ -62,6 +62,8 @@ def operation(entry: Entry) -> tuple[str, str]:
             return "const", _number(bits, entry.dtype)
         case Map(formula):
             return formula.name, ""
+        case Update(index, _, part) if part is not None:
+            return "update", f"{_subscript(index)}.{('real', 'imag')[part]}"
         case View(index) | Update(index):
             return entry.kind.__name__.lower(), _subscript(index)
         case Concat(axis):
@@ -171,8 +173,9 @@ def _statement(statement: Statement) -> Iterator[str]:
             yield f"v{out} = {_element(address)}"
         case loops.Apply(outs, routine, operands):
             yield f"{_values(outs)} = {routine.name}({_values(operands)})"
-        case loops.Store(address, values, None):
-            yield f"{_element(address)} = {_values(values)}"
+        case loops.Store(address, values, None, mask=mask):
+            condition = "" if mask is None else f"if v{mask}: "
+            yield f"{condition}{_element(address)} = {_values(values)}"
         case loops.Store(address, values, combine) if combine:
             yield f"{_element(address)} = {combine.name}({_element(address)}, {_values(values)})"
             if flag := statement.flag:

@@ -110,12 +110,14 @@ class Store:
     """Write an element's parts to consecutive places, or combine them with what is there.
 
     Only a store with `lookups` combines, and only such a store can meet a place twice.
+    Where the bool `mask` is false, memory is not touched at all.
     """
 
     address: Address
     values: tuple[int, ...]
     combine: Routine | None = None
     flag: Flag | None = None  # its operands are those of `combine`, and then the results
+    mask: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,7 +203,8 @@ def reads(statement: Statement | Fold) -> tuple[int, ...]:
         case Load():
             return tuple(value for value, _ in statement.address.lookups)
         case Store():
-            return statement.values + tuple(value for value, _ in statement.address.lookups)
+            mask = () if statement.mask is None else (statement.mask,)
+            return statement.values + mask + tuple(value for value, _ in statement.address.lookups)
         case Keep():
             return (statement.value,)
         case Screen():

@@ -104,9 +104,20 @@ class Gather(NamedTuple):
 
 
 class Update(NamedTuple):
-    """Operands `(base, value)`: the base, with the value at the places that `region` maps it to."""
+    """Operands `(base, value)`: the base, with the value at the places that `region` maps it to.
+
+    If it `is_masked`, a third operand of the value's shape says which of them are written. With a
+    `part`, only the real (0) or the imaginary (1) parts are.
+    """
 
     region: IndexMap
+    is_masked: bool = False
+    part: int | None = None
+
+    @property
+    def is_total(self) -> bool:
+        """Whether nothing of the base is left in the region."""
+        return not self.is_masked and self.part is None
 
 
 class Scatter(NamedTuple):

@@ -40,8 +40,7 @@ def _fused(graph: Graph, machine: Machine) -> tuple[Program, Fusion]:
     if peak > limits.SPARE_BYTES + 2 * largest:
         frugal_program = prepare(graph, machine, excerpts(graph))
         frugal = fuse(frugal_program, machine, is_frugal=True)
-        if peak > limits.SPARE_BYTES + limits.SPARE_RATIO * peak_bytes(
-            frugal_program, frugal.groups
-        ):
+        needed = peak_bytes(frugal_program, frugal.groups)
+        if peak > limits.SPARE_BYTES + limits.SPARE_RATIO * needed:
             return frugal_program, frugal
     return program, fusion

@@ -5,35 +5,22 @@ So `x[2] += x[0]` on an array of a few rows touches no memory, however often it 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from math import prod
 from operator import mul
 
-from lazyjit.ir.graph import Graph
-from lazyjit.ir.nodes import Concat, Data, IndexMap, Node, Shape, Update, View
+from lazyjit.ir.nodes import Concat, Data, IndexMap, Node, Shape, View
 from lazyjit.schedule import limits
 from lazyjit.schedule.affine import as_map, identity, replaced, through, unit_steps
-from lazyjit.schedule.program import IN_MEMORY, Program, size, spans
-from lazyjit.schedule.regions import Box, as_box, extents
+from lazyjit.schedule.program import IN_MEMORY, Box, Program, size, spans
+from lazyjit.schedule.regions import as_box, extents
 
 _MOST_PATCHES = 2 * limits.TINY
 
 
-def _barely_written(graph: Graph) -> Iterator[int]:
-    """The targets that are cheaper to write in place than to write whole."""
-    for position, target, _ in graph.results:
-        elements = 0
-        while (entry := graph.entries[position]).kind is Update:
-            position, value = entry.operands
-            elements += prod(graph.entries[value].shape)
-        if position == target and 2 * elements < prod(entry.shape):
-            yield position
-
-
 class Patchwork:
-    def __init__(self, program: Program, graph: Graph) -> None:
+    def __init__(self, program: Program) -> None:
         self.program = program
-        self.barely_written = set(_barely_written(graph))
         self.patches: dict[Node, int] = {}  # how many each concatenation of ours is made of
 
     def write(self, base: Node, value: Node, region: IndexMap) -> Node | None:
@@ -42,7 +29,7 @@ class Patchwork:
         if box is None or base in self.program.stored:
             return None
         is_data = isinstance(base.op, Data)
-        if base.serial in self.barely_written if is_data else isinstance(base.op, IN_MEMORY):
+        if isinstance(base.op, IN_MEMORY) and not is_data:
             return None
         cut = [k for k, extent in enumerate(extents(box)) if extent < base.shape[k]]
         patches = self.patches.get(base, 0)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
-from lazyjit.ir.nodes import Call, Data, Node, Reshape, Scatter, Shape, Update, View
+from lazyjit.ir.nodes import Call, Data, Node, Reshape, Shape, Update, View
 from lazyjit.ir.plan import Launch, LibraryCall, Machine, Step, Window
 from lazyjit.ir.scalar import DType
 from lazyjit.schedule import limits
@@ -17,7 +17,7 @@ from lazyjit.schedule.group import Group, Root
 from lazyjit.schedule.hazards import can_overwrite
 from lazyjit.schedule.lifetimes import last_reads
 from lazyjit.schedule.lowering import lower
-from lazyjit.schedule.program import WRITES, Program, owner, size
+from lazyjit.schedule.program import WRITES, Box, Program, owner, size
 from lazyjit.schedule.regions import everything, extents, filled_box, replace_all, without
 from lazyjit.schedule.task import Binding, Layout, Task
 
@@ -50,6 +50,8 @@ def _destined(program: Program) -> dict[Node, Node | None]:
             if earlier in destined:
                 break
             destined[earlier] = target
+    for version, (target, _) in program.fenced.items():
+        destined[version] = destined[target] = target
     return destined
 
 
@@ -60,6 +62,9 @@ class _Placer:
         self.inputs = len(data)
         self.memories = [(node.shape, node.dtype) for node, _ in data]
         self.layouts = {node: Layout(node.value, strides) for node, strides in data}
+        self.homes = dict(self.layouts)  # data moves out if it has to outlive a write
+        self.fenced = program.fenced
+        self.unwritten = {target.value: boxes for target, boxes in program.fenced.values()}
         self.contents = {node.value: node for node, _ in data}
         self.destined = _destined(program)
         self.reshaped = {owner(x) for x in program.nodes if isinstance(x.op, Reshape)}
@@ -130,7 +135,7 @@ class _Placer:
         target = self.destined.get(node)
         if target is None:
             return None
-        layout = self.layouts[target]
+        layout = self.homes[target]
         if is_dense(target.shape, layout.strides):
             return Layout(layout.memory, dense_strides(node.shape))
         return layout if node.shape == target.shape and node not in self.reshaped else None
@@ -161,6 +166,8 @@ class _Placer:
         if owner(base) not in self.layouts and size(base):  # it is overwritten unread
             return _destinations(chain, self.elsewhere(group, last))
         old = self.layout(base)
+        if last in self.fenced and self.fenced[last][1] is None:
+            return self.in_place(group, chain, afterwards)
         target = self.destined.get(last)
         writable = old.memory >= self.inputs or (target is not None and target.value == old.memory)
         fits = last not in self.reshaped or is_dense(base.shape, old.strides)
@@ -168,12 +175,27 @@ class _Placer:
         if may_stay and self.can_write_in_place(group, base, chain):
             return _destinations(chain, self.settle(last, old))
         replaces_all = replace_all([node for node, _ in chain])
-        if may_stay and not (isinstance(last.op, Scatter) or replaces_all or _fill_most(chain)):
+        if may_stay and _are_total(chain) and not (replaces_all or _fill_most(chain)):
             return self.by_way_of_temporaries(chain, self.settle(last, old), afterwards)
         new = self.elsewhere(group, last)
         if not replaces_all:
             self.copy_unwritten(chain, old, new)
         return _destinations(chain, new)
+
+    def in_place(
+        self, group: Group, chain: list[Root], afterwards: list[Callable[[], None]]
+    ) -> dict[Node, Layout]:
+        """Make writes in their target. Whatever still needs the old contents gets a copy."""
+        base, last = chain[0].node.operands[0], chain[-1].node
+        layout, old = self.layout(base), owner(base)
+        assert layout.memory == self.fenced[last][0].value, "an earlier version left its target"
+        if self.is_spare(layout.memory, group, writers=1):
+            if self.can_write_in_place(group, base, chain):
+                return _destinations(chain, self.settle(last, layout))
+            if _are_total(chain):
+                return self.by_way_of_temporaries(chain, self.settle(last, layout), afterwards)
+        self.copy(last, old.shape, self.layouts[old], self.settle(old))
+        return _destinations(chain, self.settle(last, layout))
 
     def elsewhere(self, group: Group, node: Node) -> Layout:
         """Settle the node in memory that the group does not read: its target, or a temporary."""
@@ -207,6 +229,12 @@ class _Placer:
         node = chain[-1].node
         boxes = [everything(node.shape)]
         for hole in filter(None, (filled_box(x) for x, _ in chain)) if _fill_most(chain) else ():
+            boxes = [rest for box in boxes for rest in without(box, hole)]
+        self.copy_boxes(node, boxes, old, new)
+
+    def copy_boxes(self, node: Node, boxes: list[Box], old: Layout, new: Layout) -> None:
+        """What no write reaches is still in the target, and must not be stored there again."""
+        for hole in self.unwritten.get(new.memory) or ():
             boxes = [rest for box in boxes for rest in without(box, hole)]
         for box in boxes:
             self.copy(node, extents(box), old.from_corner(box), new.from_corner(box))
@@ -256,7 +284,9 @@ class _Placer:
         if target is None:
             return layout.memory
         if layout.memory != target.value:
-            self.copy(node, node.shape, layout, self.layouts[target])
+            first = len(self.steps)
+            self.copy_boxes(node, [everything(node.shape)], layout, self.homes[target])
+            self.steps[first:-1] = map(_continuing, self.steps[first:-1])
         return int(target.value)
 
 
@@ -271,6 +301,10 @@ def _destinations(chain: list[Root], layout: Layout) -> dict[Node, Layout]:
         else layout
         for node, _ in chain
     }
+
+
+def _are_total(chain: list[Root]) -> bool:
+    return all(isinstance(node.op, Update) and node.op.is_total for node, _ in chain)
 
 
 def _fill_most(chain: list[Root]) -> bool:

@@ -38,18 +38,20 @@ from lazyjit.schedule.affine import (
     dense_strides,
     dot,
     identity,
-    is_dense,
     replaced,
     through,
     unit_steps,
 )
 from lazyjit.schedule.blanks import sparse_zeros
 from lazyjit.schedule.blocks import in_blocks
+from lazyjit.schedule.fences import fences
+from lazyjit.schedule.lifetimes import overwritten_excerpts
 from lazyjit.schedule.patchwork import Patchwork
-from lazyjit.schedule.program import FREE, IN_MEMORY, WRITES, Program, owner, size, viewed
+from lazyjit.schedule.program import FREE, IN_MEMORY, WRITES, Program, bytes_of, owner, size, viewed
 from lazyjit.schedule.reshapes import reshaped_inside
 
-_EXCERPT = "it is a small part of a large array, which is freed long before it is read"
+_EXCERPT = "it is a small part of a large array, which is gone before it is read"
+_LARGEST_CONE = 64  # nodes to search, which keeps the time for a graph linear
 
 
 def prepare(graph: Graph, machine: Machine, excerpts: Mapping[int, Sequence[int]]) -> Program:
@@ -57,10 +59,13 @@ def prepare(graph: Graph, machine: Machine, excerpts: Mapping[int, Sequence[int]
     program = Program()
     uses = Counter(operand for entry in graph.entries for operand in entry.operands)
     uses.update(result.position for result in graph.results)
-    rewriter = _Rewriter(program, Patchwork(program, graph), uses, machine)
+    rewriter = _Rewriter(program, Patchwork(program), uses, machine)
     numbers: Counter[type] = Counter()
     entries = list(_with_shortcuts(graph, uses))
     blanks = sparse_zeros(graph) if machine.clear else {}
+    fenced = fences(graph)
+    targets = {k: target for target, fence in fenced.items() for k in fence.versions}
+    excerpts = {**excerpts, **overwritten_excerpts(graph)}
     nodes: dict[int, Node] = {}
 
     def node_at(position: int) -> Node:
@@ -71,6 +76,10 @@ def prepare(graph: Graph, machine: Machine, excerpts: Mapping[int, Sequence[int]
             if kind in (Data, Param):
                 nodes[position] = program.fresh(op, (), shape, dtype, numbers[kind])
                 numbers[kind] += 1
+            elif position in targets and kind in WRITES:
+                nodes[position] = rewriter.in_place(op, operands)
+                target = targets[position]
+                program.fenced[nodes[position]] = nodes[target], fenced[target].unwritten
             elif position in blanks and kind in WRITES:
                 nodes[position] = rewriter.on_blank(op, operands, blanks[position])
             else:
@@ -86,6 +95,8 @@ def prepare(graph: Graph, machine: Machine, excerpts: Mapping[int, Sequence[int]
         node = nodes[program.position]
         if target is None and isinstance(node.op, View) and program.position in blanks:
             node = rewriter.blank(node)
+        if target not in fenced and _memory_of(node) in program.fenced:
+            node = rewriter.copy(node)  # that version is in its target, until the next write
         node = rewriter.result(node, taken)
         program.results.append((node, None if target is None else nodes[target]))
     return program
@@ -122,7 +133,7 @@ class _Rewriter:
         """A write to zeros. A patchwork is better still, if it need never be stored."""
         zeros, value, *_ = operands
         match op:
-            case Update(region) if not is_returned:
+            case Update(region) if op.is_total and not is_returned:
                 if done := self.patchwork.write(zeros, value, region):
                     return done
         return self.rewrite(op, (self.blank(zeros), *operands[1:]), zeros.shape, zeros.dtype)
@@ -142,11 +153,31 @@ class _Rewriter:
         self.in_memory(source, reason)
         return node
 
-    def base(self, node: Node) -> Node:
-        """What a write goes to. Earlier writes, under another shape, need not be copied for it."""
-        if _only_reshapes(node) and isinstance(owner(node.operands[0]).op, WRITES):
+    def in_place(self, op: Op, operands: tuple[Node, ...]) -> Node:
+        """A write to a target. A small scatter reads it beforehand, or it would need a copy."""
+        base, *given = self.whole(operands[0]), *operands[1:]
+        if isinstance(op, Scatter) and 4 * bytes_of(given[0]) <= bytes_of(base):
+            reason = "it reads the array that it is scattered into"
+            given = [self.in_memory(x, reason) if self.may_read(x, base) else x for x in given]
+        return self.shared(op, (base, *given), base.shape, base.dtype)
+
+    def may_read(self, node: Node, base: Node) -> bool:
+        """Whether a kernel that computes the node may load from the base's memory."""
+        cone = [node]
+        for member in cone:
+            if owner(member) is owner(base) or len(cone) > _LARGEST_CONE:
+                return True
+            if not isinstance(member.op, IN_MEMORY) and member not in self.program.stored:
+                cone += [x for x in member.operands if x not in cone]
+        return False
+
+    def whole(self, node: Node, reason: str = "a part of it is written") -> Node:
+        """The node in memory. An array that is there under another shape need not be copied."""
+        source = _memory_of(node)
+        is_kept = isinstance(source.op, (Data, *WRITES)) and not self.program.has_gaps(source)
+        if is_kept and _only_reshapes(node):
             return self.shared(Reshape(), node.operands, node.shape, node.dtype)
-        return self.in_memory(node, "a part of it is written")
+        return self.in_memory(node, reason)
 
     def result(self, node: Node, taken: set[Node]) -> Node:
         if _only_reshapes(node) and not isinstance(owner(node.operands[0]).op, (Data, *FREE)):
@@ -170,17 +201,19 @@ class _Rewriter:
                     moved := reshaped_inside(self.program, source, shape, self.uses)
                 ):
                     return moved
-                if isinstance(source.op, Data) and not is_dense(source.shape, source.op.strides):
+                if self.program.has_gaps(source):
                     source = self.copy(source)
-                operands = (self.in_memory(source, "a reshape merges its axes"),)
+                operands = (self.whole(source, "a reshape merges its axes"),)
             case Call():
                 operands = tuple(self.strided(x, f"{op.name} reads it") for x in operands)
             case Gather():
                 operands = (self.strided(operands[0], "an index array reads it"), *operands[1:])
-            case Update(region) if done := self.patchwork.write(operands[0], operands[1], region):
+            case Update(region) if op.is_total and (
+                done := self.patchwork.write(operands[0], operands[1], region)
+            ):
                 return done
             case Update() | Scatter():
-                operands = (self.base(operands[0]), *operands[1:])
+                operands = (self.whole(operands[0]), *operands[1:])
             case Concat(axis) if len(operands) > limits.TINY:
                 return self.piecemeal(operands, axis, shape, dtype)
             case Concat(axis):
@@ -237,6 +270,10 @@ class _Rewriter:
             )
             self.program.stored.update(dict.fromkeys(operands))
         return self.shared(op, operands, shape, dtypes[op.which])
+
+
+def _memory_of(node: Node) -> Node:
+    return owner(node.operands[0] if _only_reshapes(node) else node)
 
 
 def _only_reshapes(node: Node) -> bool:

@@ -28,6 +28,9 @@ from lazyjit.ir.nodes import (
     watch_of,
 )
 from lazyjit.ir.scalar import DType
+from lazyjit.schedule.affine import is_dense
+
+Box = tuple[tuple[int, int], ...]  # a start and a stop for each dimension
 
 FREE = (View, Param, Const, Iota)  # cost nothing to inline, so they are never stored
 WRITES = (Update, Scatter)
@@ -41,8 +44,15 @@ class Program:
     nodes: list[Node] = field(default_factory=list)
     results: list[tuple[Node, Node | None]] = field(default_factory=list)
     stored: dict[Node, str | None] = field(default_factory=dict)
+    # The versions of targets that are partly written: each one's target, and its fence's boxes.
+    fenced: dict[Node, tuple[Node, list[Box] | None]] = field(default_factory=dict)
     position: int = 0  # of the graph's entry that new nodes stand for
     _known: dict[tuple[object, ...], Node] = field(default_factory=dict)
+
+    def has_gaps(self, node: Node) -> bool:
+        """Whether the node lies in an input that is not dense."""
+        home = self.fenced.get(node, (node,))[0]
+        return isinstance(home.op, Data) and not is_dense(home.shape, home.op.strides)
 
     def fresh(
         self, op: Op, operands: tuple[Node, ...], shape: Shape, dtype: DType, number: int = 0

@@ -7,9 +7,7 @@ from math import gcd, prod
 
 from lazyjit.ir.nodes import IndexMap, Node, Shape, Update
 from lazyjit.schedule.affine import Index, identity, remembered, replaced, through
-from lazyjit.schedule.program import size
-
-Box = tuple[tuple[int, int], ...]  # a start and a stop for each dimension
+from lazyjit.schedule.program import Box, size
 
 
 def everything(shape: Shape) -> Box:
@@ -51,14 +49,14 @@ def as_box(region: IndexMap, shape: Shape) -> Box | None:
 
 def filled_box(write: Node) -> Box | None:
     """The box whose every element this write replaces, if it is one."""
-    if not isinstance(write.op, Update):
+    if not isinstance(write.op, Update) or not write.op.is_total:
         return None
     return as_box(write.op.region, write.operands[1].shape)
 
 
 def replace_all(writes: Sequence[Node]) -> bool:
     """Whether writes to one array, none of which meets another, leave nothing of it."""
-    updates = [write for write in writes if isinstance(write.op, Update)]
+    updates = [write for write in writes if isinstance(write.op, Update) and write.op.is_total]
     return bool(updates) and sum(size(x.operands[1]) for x in updates) == size(updates[0])
 
 

@@ -167,7 +167,9 @@ class _Renderer:
     def statement(self, number: int, step: Step) -> ir.Statement:
         if step.kind is Kind.STORE:
             reducer = self.task.writes[step.detail].reducer
-            return ir.Store(self.address(step), self.operands(step), reducer and reducer.routine)
+            address, operands, parts = self.address(step), self.operands(step), len(step.dtypes)
+            mask = operands[parts] if len(operands) > parts else None
+            return ir.Store(address, operands[:parts], reducer and reducer.routine, mask=mask)
         outs, dtype = self.outs(number), step.dtypes[0]
         match step.kind:
             case Kind.CONSTANT:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from lazyjit.ir.nodes import Data, IndexMap, Map, Node, Reshape, Shape, View, watch_of
-from lazyjit.schedule.affine import is_dense
+from lazyjit.ir.nodes import IndexMap, Map, Node, Reshape, Shape, View, watch_of
 from lazyjit.schedule.program import IN_MEMORY, Program, owner
 
 _MOST_MOVED = 64  # operations for one reshape, which keeps the time for a graph linear
@@ -52,8 +51,8 @@ def reshaped_inside(program: Program, top: Node, shape: Shape, uses: Counter[int
 
 def _can_reshape(program: Program, node: Node) -> bool:
     """Whether the node can take another shape at no cost: it is dense in memory, or a scalar."""
-    if isinstance(node.op, Data):
-        return is_dense(node.shape, node.op.strides)
+    if program.has_gaps(node):
+        return False
     if isinstance(node.op, View):
         return not node.shape or not node.operands[0].shape
     return not node.shape or isinstance(node.op, IN_MEMORY) or node in program.stored

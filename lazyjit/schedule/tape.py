@@ -54,7 +54,7 @@ class Kind(Enum):
     APPLY = auto()  # detail: the routine
     FOLD = auto()  # detail: the reducer
     CARRY = auto()  # detail: the reducer
-    STORE = auto()  # detail: the number of its destination
+    STORE = auto()  # detail: the number of its destination; a further operand is its mask
 
 
 class Step(NamedTuple):
@@ -116,7 +116,11 @@ class _Recorder:
             dtypes = part_types(entries[write.position].dtype)
             lookups = _lookups(found, [stride for _, stride in write.lookups], len(dtypes))
             axes = tuple(sorted(axes_of(tuple(index))))
-            place = dot([place], [len(dtypes)])
+            place = dot([place], [len(dtypes)], write.part or 0)
+            if write.part is not None:
+                dtypes, value = dtypes[:1], (value[write.part],)
+            if write.mask is not None:
+                value += found[-1]
             self.add(Step(Kind.STORE, dtypes, number, value, place, lookups, axes))
         steps = list(self.steps)
         for number, checks in self.checks.items():
@@ -141,6 +145,7 @@ class _Recorder:
 
     def written(self, write: Write, index: Index) -> list[Need]:
         positions = [write.position, *(position for position, _ in write.lookups)]
+        positions += [] if write.mask is None else [write.mask]
         return [self.leading(position, index) for position in positions]
 
     def leading(self, position: int, index: Index) -> Need:

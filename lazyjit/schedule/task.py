@@ -30,8 +30,8 @@ from lazyjit.schedule import limits, roots
 from lazyjit.schedule.affine import Affine, Index, dot, identity, remembered, through
 from lazyjit.schedule.group import Group, Root
 from lazyjit.schedule.nest import Axis, Nest
-from lazyjit.schedule.program import WRITES
-from lazyjit.schedule.regions import Box, extents
+from lazyjit.schedule.program import WRITES, Box
+from lazyjit.schedule.regions import extents
 
 
 class Layout(NamedTuple):
@@ -66,6 +66,8 @@ class Write(NamedTuple):
     lookups: tuple[tuple[int, int], ...] = ()  # a scatter's index entries, and their strides
     reducer: Reducer | None = None
     detector: Detector | None = None  # for what the reducer makes
+    mask: int | None = None  # the entry that says which elements are stored
+    part: int | None = None  # the only part of each that is
 
 
 class Task(NamedTuple):
@@ -186,7 +188,11 @@ def _writes(
         gap = layout.offset - destinations[first].offset
         if abs(gap) >= min([limits.TINY, *(abs(step) for _, step in place.terms)]):
             first, gap = number, 0
-        yield Write(position(value), index, place.shifted(gap), first)
+        write = Write(position(value), index, place.shifted(gap), first)
+        if isinstance(node.op, Update):
+            mask = position(node.operands[2]) if node.op.is_masked else None
+            write = write._replace(mask=mask, part=node.op.part)
+        yield write
 
 
 def copying(shape: Shape, dtype: DType, source: Layout, target: Layout) -> tuple[Task, Binding]:

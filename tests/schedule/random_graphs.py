@@ -9,10 +9,11 @@ from math import prod
 import numpy as np
 
 from lazyjit.frontend import elementwise
-from lazyjit.ir import builder, reducers
+from lazyjit.ir import builder, casts, reducers
 from lazyjit.ir.graph import Output, capture
 from lazyjit.ir.nodes import IndexMap
 
+BOOL = np.dtype(bool)
 INT = np.dtype(np.int64)
 EXTENTS = (1, 2, 3, 5, 9, 16, 17, 23, 40, 70)
 MOST_ELEMENTS = 12_000
@@ -29,7 +30,8 @@ def doubled(out, x):
 
 
 class RandomGraph:
-    def __init__(self, seed):
+    def __init__(self, seed, writes=0):
+        self.writes = writes  # how much likelier writes to the inputs are made
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.extents = self.random.sample(EXTENTS, 3)
@@ -162,7 +164,13 @@ class RandomGraph:
         value = self.shaped(shape)
         if self.random.random() < 0.5:
             value = apply(np.add, value, builder.view(x, region, shape))
+        if self.random.random() < 0.3:
+            mask = builder.mapped(casts.cast(INT, BOOL), (self.odd(self.shaped(shape)),), shape)
+            return builder.update(x, value, region, mask)
         return builder.update(x, value, region)
+
+    def odd(self, x):
+        return apply(np.bitwise_and, x, builder.broadcast(builder.const(1, INT), x.shape))
 
     def scatter(self, x):
         indices = self.indices(x)
@@ -183,6 +191,7 @@ class RandomGraph:
         kinds += [self.costly, self.spread, self.stencil, self.position, self.normalise, self.scan]
         kinds += [self.reshape, self.gather, self.call, self.update, self.scatter, self.gradient]
         kinds = self.random.sample(kinds, self.random.randint(3, len(kinds)))
+        kinds += [self.write] * self.writes
         for _ in range(operations):
             self.values.append(self.random.choice(kinds)(self.recent()))
         wanted = [self.values[-1], *self.random.sample(self.values, self.random.randint(0, 3))]

@@ -135,7 +135,7 @@ def flat_and_square(n):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("backend", ["cpu"])
+@pytest.mark.parametrize("backend", ["cpu", "numpy"])
 @pytest.mark.parametrize("program", [bare, two_rows, flat_and_square])
 def test_zeros_stay_untouched_even_in_memory_that_was_used(program, backend):
     n, traced = 2400, lazyjit.trace(program, backend=backend)

@@ -175,6 +175,25 @@ class Rows:
                 row = code.shuffle(range(start, start + side), rows[lane % side])
                 self._row(lane, run.start).store(row)
 
+    def can_store_some(self) -> bool:
+        """Whether `store_some` can move whole registers."""
+        return self._dense_stride() > 0 and self.target.can_mask(BYTES[self.element])
+
+    def store_some(self, columns: Mapping[int, Value], chosen: Value) -> None:
+        """Store neighbouring columns in the chosen lanes, and touch no other byte."""
+        code, width, stride = self.first.code, self.lanes.width, self._dense_stride()
+        if self.lanes.count:
+            chosen &= self.lanes.exist(self.element)
+        start, value = min(columns), code.concatenate(list(columns.values()))
+        if stride > 1:
+            numbers = {offset - start: number for number, offset in enumerate(columns)}
+            cells = [(lane, k) for lane in range(width) for k in range(stride)]
+            value = code.shuffle((numbers.get(k, 0) * width + lane for lane, k in cells), value)
+            sources = (lane if k in numbers else width for lane, k in cells)
+            chosen = code.shuffle(sources, chosen, code.constant(0, "i1", width))
+        place, align = self._at(start), code.constant(1, "i32")
+        code.call(f"llvm.masked.store.{value.suffix}.p0", "void", value, place, align, chosen)
+
     def _store_dense(self, stride: int, start: int, columns: list[Value]) -> None:
         code, width = self.first.code, self.lanes.width
         value = columns[0]

@@ -96,8 +96,15 @@ class Memory:
             rows = self._locate(address, parts[0].element)
             first, distances = rows.first, rows.distances
             offsets = range(address.offset, address.offset + len(parts))
+            mask = [] if store.mask is None else [frame.stored(store.mask)]
             if frame.lanes.width == 1:
-                self._write_element(store, first, parts)
+                self._write_element(store, first, parts + mask)
+            elif store.mask is not None and rows.can_store_some():
+                truth = frame.arithmetic.widen(frame.values[store.mask], frame.lanes.width)
+                columns = dict(zip(offsets, parts, strict=True))
+                rows.store_some(columns, frame.arithmetic.condition(truth))
+            elif mask:
+                scattered.append((store, first, [frame.across_lanes(rows.stride), *parts, *mask]))
             elif distances or (address.lookups and rows.stride == 0):
                 scattered.append((store, first, [distances or frame.across_lanes(0), *parts]))
             elif store.combine:
@@ -125,8 +132,12 @@ class Memory:
                 self._write_element(store, first.at(distance, parts[0].element), parts)
 
     def _write_element(self, store: Store, row: Value, parts: list[Value]) -> None:
-        element = parts[0].element
-        places = [row.at(store.address.offset + k, element) for k in range(len(parts))]
+        element, code = parts[0].element, self._frame.code
+        first = row.at(store.address.offset, element)
+        if store.mask is not None:  # what is not chosen goes to the stack, which needs no branch
+            *parts, chosen = parts
+            first = code.select(chosen.differs(0), first, code.stack(element, len(parts)))
+        places = [first.at(k, element) for k in range(len(parts))]
         if store.combine:
             parts = self._combined(store, [place.load(element) for place in places], parts)
         for place, part in zip(places, parts, strict=True):

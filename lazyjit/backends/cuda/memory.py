@@ -112,7 +112,7 @@ class DeviceArray:
     def read(self, device: Device) -> HostArray:
         """A new host array, with these strides unless they skip, repeat or run backwards."""
         if not self._is_dense() or self.span.low:
-            return self._staged(device).copy(order="K")
+            return self.staged(device).copy(order="K")
         host: HostArray = np.ndarray(self.shape, self.dtype, strides=self.strides)
         self._fetch(host, device)
         return host
@@ -122,12 +122,20 @@ class DeviceArray:
         if self._is_dense():
             self._fetch(host, device)
         else:
-            np.copyto(host, self._staged(device))
+            np.copyto(host, self.staged(device))
+
+    def read_changes_into(self, host: HostArray, before: HostArray, device: Device) -> None:
+        """Copy the numbers whose bits are not as `before`. Other threads may write the rest."""
+        after = self.staged(device)
+        for target, new, mask in zip(
+            _bits(host), _bits(after), changes(before, after), strict=True
+        ):
+            np.copyto(target, new, where=mask)
 
     def write(self, values: HostArray, device: Device) -> None:
         """Set the elements from a host array of any strides, and keep what is in the gaps."""
         if not self._is_dense() or values.strides != self.strides or values.dtype != self.dtype:
-            staged = self._blank() if self._is_dense() else self._staged(device)
+            staged = self._blank() if self._is_dense() else self.staged(device)
             staged[...] = values
             values = staged
         self.send(values, device)
@@ -154,7 +162,8 @@ class DeviceArray:
             self.shape, self.dtype, np.empty(high - low, np.uint8), -low, self.strides
         )
 
-    def _staged(self, device: Device) -> HostArray:
+    def staged(self, device: Device) -> HostArray:
+        """A new host array with these very strides."""
         staged = self._blank()
         self._fetch(staged, device)
         return staged
@@ -167,6 +176,16 @@ class DeviceArray:
                 return False
             step *= extent
         return True
+
+
+def changes(before: HostArray, after: HostArray) -> list[HostArray]:
+    """Which numbers have other bits: one mask, or one for each part of complex numbers."""
+    return [np.asarray(old != new) for old, new in zip(_bits(before), _bits(after), strict=True)]
+
+
+def _bits(array: HostArray) -> list[HostArray]:
+    parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+    return [part.view(f"u{part.itemsize}") for part in parts]
 
 
 class Resident(DeviceArray):

@@ -25,6 +25,7 @@ from lazyjit.ir.formula import part_types
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Data
 from lazyjit.ir.plan import Launch, LibraryCall, Plan
+from lazyjit.ir.versions import partly_written
 
 _BYTE = np.dtype(np.uint8)
 
@@ -54,6 +55,8 @@ class CudaProgram:
         with device.active():
             steps = [_prepare(step, spans, device) for step in plan.steps]
         self._writes = _writes(plan, steps)
+        data = [k for k, entry in enumerate(graph.entries) if entry.kind is Data]
+        self._partly_written = [data.index(target) for target in partly_written(graph)]
         self._scratch = max((step.scratch for step in steps), default=0)
         self._cells, self._cell_sizes = _share_memory(plan, spans)
         self._part_types = [stored_type(part_types(dtype)[0]) for dtype in plan.parameters]
@@ -67,6 +70,8 @@ class CudaProgram:
         with device.active():
             slots = [self._bring(array) for array in arrays]
             made = self._allocate(slots)
+            copies = (k for k in self._partly_written if isinstance(arrays[k], Mirror | np.ndarray))
+            before = {slot: slots[slot].staged(device) for slot in copies}
             with callers.in_turn(slots, device):
                 reports: list[Any] = self._launch(slots, parts)
             reports += self._read_flags(slots[-2])
@@ -74,7 +79,7 @@ class CudaProgram:
                 made = {slot: array.read(device) for slot, array in made.items()}
             for slot in plan.results:
                 if slot not in made:
-                    made[slot] = self._write_back(arrays[slot], slots[slot])
+                    made[slot] = self._write_back(arrays[slot], slots[slot], before.get(slot))
         return [made[slot] for slot in plan.results] + reports
 
     def _bring(self, array: Any) -> DeviceArray:
@@ -128,9 +133,11 @@ class CudaProgram:
             self._device.download(host.ctypes.data, flags.address, host.size)
         return [host.tobytes()] if host.any() else []
 
-    def _write_back(self, target: Any, copy: DeviceArray) -> Any:
+    def _write_back(self, target: Any, copy: DeviceArray, before: HostArray | None) -> Any:
         host: HostArray = target.host if isinstance(target, Mirror) else target
-        if isinstance(host, np.ndarray):
+        if before is not None:
+            copy.read_changes_into(host, before, self._device)
+        elif isinstance(host, np.ndarray):
             copy.read_into(host, self._device)
         return host
 

@@ -239,6 +239,8 @@ class _Renderer:
         values = scope.names(store.values)
         if self.ticketed and store.address.lookups:
             scope = scope.guarded(self.claim(f"tickets{pointer}", place))
+        if store.mask is not None:
+            scope = scope.guarded(scope.values[store.mask])
         with writer.when(scope.guards):
             if store.combine and self.kernel.ordered and not self.form.serial:
                 old = atomics.combine_into(writer, pointer, place, values, store.combine)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from lazyjit.backends.interface import Scheduler
-from lazyjit.backends.numpy.evaluate import evaluate
+from lazyjit.backends.numpy.evaluate import copied, evaluate
+from lazyjit.backends.numpy.overwrites import Overwrites
 from lazyjit.ir.faults import Found
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
+from lazyjit.ir.nodes import Data
 
 __all__ = ["BACKEND", "evaluate"]
 
@@ -23,23 +26,33 @@ class ReferenceProgram:
     plan: None = None
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
-        results = self.graph.results
-        needed = {position for result in results for position in result[:2]}
+        graph, run = self.graph, Overwrites(self.graph)
         found: list[Found] = []
-        every = enumerate(evaluate(self.graph, arrays, scalars, found))
-        values = {position: value for position, value in every if position in needed}
+        deque(evaluate(graph, arrays, scalars, found, run), maxlen=0)
+        data = (k for k, entry in enumerate(graph.entries) if entry.kind is Data)
+        inputs = dict(zip(data, arrays, strict=True))
+        outputs: list[np.ndarray] = []
+        taken: set[int] = set()
         # A value may be a view of a target, so all are copied before any target is written.
-        outputs = [_owned(values[result.position], result.axes) for result in results]
-        for number, result in enumerate(results):
-            if result.target is not None:
-                values[result.target][...] = outputs[number]
-                outputs[number] = values[result.target]
+        for position, target, axes in graph.results:
+            value = run.values[position]
+            is_own = position in run.owned and position not in taken and value.base is None
+            if not (is_own or (target is not None and _is_same(value, inputs[target]))):
+                value = copied(value)
+            taken.add(position)
+            outputs.append(value if axes is None else value.transpose(axes).copy(order="K"))
+        for number, (_, target, _) in enumerate(graph.results):
+            if target is not None:
+                if not _is_same(outputs[number], inputs[target]):
+                    inputs[target][...] = outputs[number]
+                outputs[number] = inputs[target]
         return [*outputs, *found]
 
 
-def _owned(value: np.ndarray, axes: tuple[int, ...] | None) -> np.ndarray:
-    dense = np.array(value, order="C")
-    return dense if axes is None else dense.transpose(axes).copy(order="K")
+def _is_same(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two arrays of one shape have each element at the same address."""
+    axes = zip(one.shape, one.strides, other.strides, strict=True)
+    return one.ctypes.data == other.ctypes.data and all(n < 2 or a == b for n, a, b in axes)
 
 
 class ReferenceBackend:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from lazyjit.backends.numpy.overwrites import Overwrites
 from lazyjit.ir import faults, nodes
 from lazyjit.ir.faults import Fault, Found
 from lazyjit.ir.graph import Entry, Graph
@@ -15,19 +16,25 @@ from lazyjit.ir.nodes import IndexMap, Shape
 
 
 def evaluate(
-    graph: Graph, arrays: Sequence[Any], scalars: Sequence[Any], found: list[Found] | None = None
+    graph: Graph,
+    arrays: Sequence[Any],
+    scalars: Sequence[Any],
+    found: list[Found] | None = None,
+    run: Overwrites | None = None,
 ) -> Iterator[np.ndarray]:
-    """The value of each entry, in order. A value may be a view of an input, which is only read.
+    """The value of each entry, in order. It may view an input, which only a `run` writes.
 
     The faults of watched entries are added to `found`.
     """
     inputs = {nodes.Data: iter(arrays), nodes.Param: iter(scalars)}
     last_use = {operand: i for i, entry in enumerate(graph.entries) for operand in entry.operands}
-    values: dict[int, np.ndarray] = {}
+    last_use, values = (run.last_use, run.values) if run else (last_use, {})
     for position, entry in enumerate(graph.entries):
+        memory = run.memory_for(position) if run else None
         operands = [values[operand] for operand in entry.operands]
         with faults.logged() as log:
-            value = next(inputs[entry.kind]) if entry.kind in inputs else _apply(entry, operands)
+            is_input = entry.kind in inputs
+            value = next(inputs[entry.kind]) if is_input else _apply(entry, operands, memory)
             values[position] = np.asanyarray(value, entry.dtype)
         if found is not None and (watch := nodes.watch_of(entry.op)):
             if watch.detector and watch.detector.reference:
@@ -50,7 +57,7 @@ def run_call(call: nodes.Call, positions: Sequence[int], arrays: Sequence[Any]) 
     return [Found(position, kind, name) for position in positions for kind, name in log]
 
 
-def _apply(entry: Entry, operands: list[np.ndarray]) -> Any:
+def _apply(entry: Entry, operands: list[np.ndarray], memory: np.ndarray | None) -> Any:
     match entry.op:
         case nodes.Const(bits):
             return np.frombuffer(bits, entry.dtype).reshape(())
@@ -71,12 +78,10 @@ def _apply(entry: Entry, operands: list[np.ndarray]) -> Any:
             return reducer.ufunc.accumulate(operands[0], axis, entry.dtype)
         case nodes.Gather():
             return operands[0][tuple(operands[1:])]
-        case nodes.Update(region):
-            base = operands[0].copy()
-            _window(base, region, operands[1].shape)[...] = operands[1]
+        case nodes.Update() | nodes.Scatter():
+            base = copied(operands[0]) if memory is None else memory
+            _write(entry.op, base, *operands[1:])
             return base
-        case nodes.Scatter(reducer):
-            return _scatter(reducer.ufunc if reducer else None, *operands)
         case nodes.Call(_, function, settings):
             out = np.empty(entry.shape, entry.dtype)
             function(out, *operands, *settings)
@@ -93,15 +98,26 @@ def _window(source: np.ndarray, index: IndexMap, shape: Shape) -> np.ndarray:
     return as_strided(source[corner], shape, strides)
 
 
-def _scatter(
-    ufunc: np.ufunc | None, base: np.ndarray, value: np.ndarray, *indices: np.ndarray
-) -> np.ndarray:
-    result = base.copy()
+def _write(op: nodes.Update | nodes.Scatter, base: np.ndarray, *given: np.ndarray) -> None:
+    """Make a write in place. It stores to no other element, and no operand may overlap the base."""
+    value, *rest = given
+    if isinstance(op, nodes.Update):
+        window = _window(base, op.region, value.shape)
+        if op.part is not None:
+            window, value = ((x.real, x.imag)[op.part] for x in (window, value))
+        np.copyto(window, value, where=rest[0] if op.is_masked else True)
+        return
     # Flat, contiguous operands make NumPy visit the places in C order.
-    places = tuple(index.ravel() for index in indices)
+    places = tuple(index.ravel() for index in rest)
     rows = np.ascontiguousarray(value).reshape(places[0].shape + base.shape[len(places) :])
-    if ufunc is None:
-        result[places] = rows
+    if op.reducer is None or op.reducer.ufunc is None:
+        base[places] = rows
     else:
-        ufunc.at(result, places, rows)
-    return result
+        op.reducer.ufunc.at(base, places, rows)
+
+
+def copied(value: np.ndarray) -> np.ndarray:
+    """A new array in C order. Zeros stay untouched, as `np.zeros` leaves them."""
+    if value.size and not any(value.strides) and not any(value.flat[0].tobytes()):
+        return np.zeros(value.shape, value.dtype)
+    return np.array(value, order="C")

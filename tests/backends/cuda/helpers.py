@@ -15,6 +15,7 @@ import lazyjit
 from bench.agreement import differences, leaves
 from lazyjit import events
 from lazyjit.backends.cuda import arrays, callers, products
+from lazyjit.backends.cuda.device import open_device
 from lazyjit.backends.cuda.geometry import Geometry
 from lazyjit.backends.cuda.layout import lay_out
 from lazyjit.backends.cuda.program import slot_spans
@@ -125,3 +126,10 @@ def transferred(direction):
     """The bytes that have gone "Outbound" to the device, or come "Inbound"."""
     data = lazyjit.metrics.metric_data(f"{direction}Data")
     return data[1] if data else 0
+
+
+def copy_back(target, host):
+    """Overwrite a device array's elements."""
+    device = open_device()
+    with device.active():
+        callers.borrow(target).write(host, device)

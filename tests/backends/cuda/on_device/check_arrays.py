@@ -10,10 +10,9 @@ from numpy.testing import assert_array_equal
 import lazyjit
 from lazyjit import metrics, runtime
 from lazyjit.backends.cuda import kernels, to_host, upload_ahead
-from lazyjit.backends.cuda.arrays import copy_back
 from lazyjit.backends.cuda.device import OUR_STREAM
 from lazyjit.backends.cuda.pool import IDLE_SHARE, pool_of
-from tests.backends.cuda.helpers import Exporter, integers, transferred
+from tests.backends.cuda.helpers import Exporter, copy_back, integers, transferred
 
 LENGTH = 40
 

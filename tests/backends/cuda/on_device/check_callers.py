@@ -12,10 +12,9 @@ import pytest
 
 import lazyjit
 from lazyjit.backends.cuda import steps, to_host
-from lazyjit.backends.cuda.arrays import copy_back
 from lazyjit.backends.cuda.device import open_device
 from lazyjit.backends.cuda.memory import DeviceArray
-from tests.backends.cuda.helpers import Exporter, assert_results_are_like, integers
+from tests.backends.cuda.helpers import Exporter, assert_results_are_like, copy_back, integers
 
 
 class _Array:

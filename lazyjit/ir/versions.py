@@ -1,0 +1,36 @@
+"""Follow a value back through the writes that made it, to the array that they were made to."""
+
+from __future__ import annotations
+
+from math import prod
+
+from lazyjit.ir import builder
+from lazyjit.ir.graph import Graph
+from lazyjit.ir.nodes import Op, Reshape, Scatter, Shape, Update, View
+
+
+def continues(op: Op, shape: Shape, source: Shape) -> bool:
+    """Whether an operation gives a later version of its first operand, perhaps in a new shape."""
+    if not isinstance(op, View):
+        return isinstance(op, Update | Scatter | Reshape)
+    if prod(shape) != prod(source) or 0 in shape:
+        return False
+    return op.index == builder.locate(source, shape, builder.dense_steps(shape), 0)
+
+
+def partly_written(graph: Graph) -> dict[int, list[int]]:
+    """For each target that a result only writes to, the positions of its versions, in order.
+
+    A run must store to no element of such a target that those writes leave alone.
+    """
+    entries, found = graph.entries, {}
+    for last, target, _ in graph.results:
+        versions, position = [], last
+        while target is not None and (entry := entries[position]).operands:
+            if not continues(entry.op, entry.shape, entries[entry.operands[0]].shape):
+                break
+            versions.append(position)
+            position = entry.operands[0]
+        if position == target and any(entries[k].kind in (Update, Scatter) for k in versions):
+            found[position] = versions[::-1]
+    return found
