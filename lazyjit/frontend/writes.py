@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from lazyjit.frontend import elementwise, forms
 from lazyjit.frontend.forms import Form
 from lazyjit.frontend.storage import Storage
 from lazyjit.ir import builder, nodes
-from lazyjit.ir.nodes import Node, Shape
+from lazyjit.ir.nodes import IndexMap, Node, Shape
 from lazyjit.ir.reducers import of_ufunc
 from lazyjit.ir.scalar import BOOL
 from lazyjit.ir.versions import continues
@@ -19,118 +21,194 @@ Masks = dict[int | None, Node]  # what is written of each part of the elements, 
 _PARTS = {"real": 0, "imag": 1}
 
 
-class _Deferred(NamedTuple):
-    """The storage's node is `base` wherever the mask is false."""
+@dataclass(slots=True)
+class _Pending:
+    """The writes to one exposed storage since the last sync.
 
-    base: Node
-    mask: Node
+    While some are *deferred*, the storage's node is a plain value that fuses with its readers and
+    later writes. It is `base` wherever `mask` is false, and one masked store will make them all.
+    """
+
+    base: Node | None = None
+    mask: Node | None = None
+    marked: set[Hashable] = field(default_factory=set)  # what the mask holds already
+    is_replaced: bool = False  # NumPy has written every element, so any store will do
+    is_ragged: bool = False  # some write is not to a box
+    sweeps: int = 0  # writes to most of the array
+
+    @property
+    def is_detached(self) -> bool:
+        """Whether to defer every write. In place, each step of a stencil would need a copy."""
+        return self.is_ragged and self.sweeps > 1
+
+    def defer(self, old: Node, new: Node, mask: Node | None) -> None:
+        """Add the elements of a mask, or else those that the writes from `old` to `new` reach."""
+        if self.base is None:
+            self.base, self.marked = old, set()
+        if mask is None:
+            writes = _writes(new, old)
+            assert writes is not None
+            self.mask = _reach(writes, self.mask or _all(False, old.shape), None, self.marked)
+        elif mask not in self.marked:
+            self.marked.add(mask)
+            self.mask = mask if self.mask is None else _applied(np.logical_or, self.mask, mask)
+
+    def made(self, value: Node) -> Node:
+        """The same value, as a write that is no longer deferred."""
+        base, mask, self.base, self.mask = self.base, self.mask, None, None
+        return value if base is None or mask is None else masked(base, value, {None: mask})
 
 
 class Writes:
-    """What a recorder knows of its pending writes to exposed storages, beyond their values.
-
-    Masked writes to a whole array stay plain values, so that they fuse with each other and with
-    their readers. One masked store makes them all, once another write or a sync needs that.
-    """
+    """What a recorder knows of its pending writes to exposed storages, beyond their values."""
 
     def __init__(self) -> None:
-        self._deferred: dict[Storage, _Deferred] = {}
-        self._replaced: set[Storage] = set()  # NumPy has written every element of these
+        self._pending: dict[Storage, _Pending] = {}
 
     def assigned(
         self, storage: Storage, form: Form, old: Node, value: Node, mask: Node | None
     ) -> Node:
         """The contents once a view has this value, which is its `old` one where a mask is false."""
-        is_shared = storage.exposed and storage not in self._replaced
-        is_lent = old is not storage.node  # a snapshot's writes are made at once, and to both
-        mask, part = (mask, _PARTS.get(form.part)) if is_shared else (None, None)
-        if form.covers_storage and part is None and not (is_lent and mask):
-            value = builder.reshape(value, form.extent)
-            if value is storage.data:  # no write is pending any more
-                self._deferred.pop(storage, None)
-                self._replaced.discard(storage)
-            elif is_shared and not is_lent:
-                self._cover(storage, value, mask and builder.reshape(mask, form.extent))
-            return value
-        source, region = forms.placement(form, value.shape, forms.permute(form.steps, form.order))
-        base = builder.reshape(old if is_lent else self._undeferred(storage), source)
-        return builder.reshape(builder.update(base, value, region, mask, part), form.extent)
+        if not storage.exposed:
+            return _written(form, old, value)
+        part = _PARTS.get(form.part)
+        if old is not storage.node:  # a snapshot's writes are made at once, and to the array too
+            return _written(form, old, value, mask, part)
+        pending = self._pending.get(storage) or self._pending.setdefault(storage, _Pending())
+        if form.covers_storage and part is None:
+            return self._cover(storage, builder.reshape(value, form.extent), mask)
+        if pending.is_replaced:
+            return _written(form, old, value)
+        pending.sweeps += 2 * form.size > storage.form.size
+        pending.is_ragged |= mask is not None or not _is_box(form)
+        if not pending.is_detached or part is not None:
+            return _written(form, pending.made(old), value, mask, part)
+        new = _written(form, old, value, mask)
+        pending.defer(old, new, None)
+        return new
 
-    def _cover(self, storage: Storage, value: Node, mask: Node | None) -> None:
-        deferred = self._deferred.get(storage)
-        if mask is None:
-            versions = _versions(value, storage.node)
-            if versions is None:
-                self._deferred.pop(storage, None)
-                self._replaced.add(storage)
-            if not (versions and deferred):
-                return
-            mask = _reach(versions, storage.node.shape, None)
-        if deferred is None:
-            self._deferred[storage] = _Deferred(storage.node, mask)
-        elif mask is not deferred.mask:
-            self._deferred[storage] = _Deferred(deferred.base, _either(deferred.mask, mask))
-
-    def _undeferred(self, storage: Storage) -> Node:
-        if (deferred := self._deferred.pop(storage, None)) is None:
-            return storage.node
-        return masked(deferred.base, storage.node, {None: deferred.mask})
+    def _cover(self, storage: Storage, new: Node, mask: Node | None) -> Node:
+        """A write to the whole array, which may be masked, or a scatter into it."""
+        old, pending = storage.node, self._pending[storage]
+        if new is storage.data:  # no write is pending any more
+            del self._pending[storage]
+        elif mask is None and _writes(new, old) is None:
+            self._pending[storage] = _Pending(is_replaced=True)
+        elif not pending.is_replaced:
+            pending.is_ragged = True
+            if mask is not None or pending.base is not None:
+                pending.defer(old, new, mask and builder.reshape(mask, new.shape))
+        return new
 
     def finish(self, storage: Storage) -> None:
         """Give a storage the node that a graph can write into its memory."""
         assert storage.data is not None
-        storage.node = self._undeferred(storage)
-        self._replaced.discard(storage)
+        if pending := self._pending.pop(storage, None):
+            storage.node = pending.made(storage.node)
         if storage.form.c_contiguous or storage.form.f_contiguous:
             return
         # Memory with gaps cannot take the other shapes, so a plan would work on a copy.
-        versions = _versions(storage.node, storage.data) or []
-        if any(version.shape != storage.data.shape for version in versions):
+        writes = _writes(storage.node, storage.data) or []
+        if any(write.shape != storage.data.shape for write in writes):
             storage.node = masked(storage.data, storage.node, masks_of(storage))
+
+
+def _written(
+    form: Form, old: Node, value: Node, mask: Node | None = None, part: int | None = None
+) -> Node:
+    if form.covers_storage and mask is None and part is None:
+        return builder.reshape(value, form.extent)
+    source, region = forms.placement(form, value.shape, forms.permute(form.steps, form.order))
+    written = builder.update(builder.reshape(old, source), value, region, mask, part)
+    return builder.reshape(written, form.extent)
+
+
+def _is_box(form: Form) -> bool:
+    """Whether a view takes neighbouring elements along each of its storage's axes."""
+    dense = builder.dense_steps(form.extent)
+    return all(n < 2 or abs(step) in dense for n, step in zip(form.shape, form.steps, strict=True))
 
 
 def masks_of(storage: Storage) -> Masks:
     """What a finished storage's writes reach. It is empty if they replace everything."""
     assert storage.data is not None
-    versions = _versions(storage.node, storage.data) or []
-    parts = {x.op.part for x in versions if isinstance(x.op, nodes.Update)}
+    writes = _writes(storage.node, storage.data) or []
+    parts = {x.op.part for x in writes if isinstance(x.op, nodes.Update)}
     wanted = (None,) if parts <= {None} else _PARTS.values()
-    return {part: _reach(versions, storage.data.shape, part) for part in wanted if versions}
+    nothing = _all(False, storage.data.shape)
+    return {part: _reach(writes, nothing, part, set()) for part in wanted if writes}
 
 
 def masked(base: Node, value: Node, masks: Masks) -> Node:
     """The base, with the value's elements where the masks hold. With no masks, the value."""
     for part, mask in masks.items():
-        region = builder.identity(base.shape)
-        base = builder.update(base, value, region, mask, part)._replace(site=value.site)
+        write = builder.update(base, value, builder.identity(base.shape), mask, part)
+        # Where the value is in the program, so that the kernels which read it can also store it.
+        base = write._replace(site=value.site, serial=max(x.serial for x in write.operands))
     return base if masks else value
 
 
-def _versions(node: Node, origin: Node) -> list[Node] | None:
-    """The writes and reshapes that lead from the origin to a node, or None if others do."""
-    versions = []
-    while node.serial > origin.serial and node.operands:
+def _unshaped(node: Node) -> Node:
+    """What a node is, but for its shape. The builder merges a reshape with the one before."""
+    while isinstance(node.op, nodes.View | nodes.Reshape):
         if not continues(node.op, node.shape, node.operands[0].shape):
             break
-        versions.append(node)
         node = node.operands[0]
-    return versions[::-1] if node is origin else None
+    return node
 
 
-def _reach(versions: list[Node], first: Shape, part: int | None) -> Node:
-    """Which elements these versions write, in one part or in any."""
-    reached = _all(False, first)
-    for op, operands, shape, *_ in versions:
-        if isinstance(op, nodes.Scatter):
-            reached = builder.scatter(reached, _all(True, operands[1].shape), operands[2:], None)
-        elif not isinstance(op, nodes.Update):
+def _writes(node: Node, origin: Node) -> list[Node] | None:
+    """The writes that lead from the origin to a node, or None if anything else does."""
+    origin, found = _unshaped(origin), []
+    while (node := _unshaped(node)) is not origin:
+        if node.serial < origin.serial or not isinstance(node.op, nodes.Update | nodes.Scatter):
+            return None
+        found.append(node)
+        node = node.operands[0]
+    return found[::-1]
+
+
+def _reach(writes: list[Node], mask: Node, part: int | None, marked: set[Hashable]) -> Node:
+    """Add the elements of these writes to a mask. A loop's repeated writes are `marked` once."""
+    reached = mask
+    for op, (_, value, *rest), shape, *_ in writes:
+        now = _all(True, value.shape)
+        if not isinstance(op, nodes.Update):
+            reached = builder.scatter(builder.reshape(reached, shape), now, rest, None)
+        elif (
+            op.part in (None, part) and (key := (op.region, shape, now.shape, *rest)) not in marked
+        ):
+            marked.add(key)
             reached = builder.reshape(reached, shape)
-        elif part is None or op.part in (None, part):
-            now = _all(True, operands[1].shape)
             if op.is_masked:
-                now = _either(builder.view(reached, op.region, now.shape), operands[2])
+                now = _applied(np.logical_or, builder.view(reached, op.region, now.shape), *rest)
             reached = builder.update(reached, now, op.region)
-    return reached
+    return builder.reshape(reached, mask.shape)
+
+
+def in_storage(scatter: Node, form: Form, contents: Node) -> Node | None:
+    """A small scatter into a view, as one into the storage itself, which copies neither."""
+    _, value, *indices = scatter.operands
+    if form.part or 4 * prod(value.shape) > form.size:
+        return None
+    shape, rank = value.shape, len(indices[0].shape)
+    steps = builder.identity(shape).steps
+    places = [builder.view(x, IndexMap((0,) * rank, steps[:rank]), shape) for x in indices]
+    for axis in range(rank, len(shape)):
+        places.append(
+            builder.view(builder.iota(shape[axis]), IndexMap((0,), (steps[axis],)), shape)
+        )
+    source, region = forms.placement(form, form.shape, form.steps)
+    coordinates = []
+    for offset, row in zip(region.offsets, region.steps, strict=True):
+        coordinate = builder.broadcast(builder.param(offset, builder.INDEX), shape)
+        for place, step in zip(places, row, strict=True):
+            if step:
+                term = _applied(np.multiply, place, builder.param(step, builder.INDEX))
+                coordinate = _applied(np.add, coordinate, term)
+        coordinates.append(coordinate)
+    operands = (builder.reshape(contents, source), value, *coordinates)
+    return builder.reshape(builder.node(scatter.op, operands, source, scatter.dtype), form.extent)
 
 
 def scattered(scatter: Node, chosen: Node | None) -> Node:
@@ -143,14 +221,14 @@ def scattered(scatter: Node, chosen: Node | None) -> Node:
 
 def is_in_place(scatter: Node, contents: Node) -> bool:
     """Whether a scatter is made to a storage's contents, and not to a copy of a view of them."""
-    return _versions(scatter, contents) is not None
+    return _writes(scatter, contents) is not None
 
 
 def _all(truth: bool, shape: Shape) -> Node:
     return builder.broadcast(builder.const(truth, BOOL), shape)
 
 
-def _either(one: Node, other: Node) -> Node:
-    formula = elementwise.formula(np.logical_or, (BOOL,) * 3)
+def _applied(ufunc: np.ufunc, array: Node, other: Node) -> Node:
+    formula = elementwise.formula(ufunc, (array.dtype,) * 3)
     assert formula is not None
-    return builder.mapped(formula, (one, other), one.shape)
+    return builder.mapped(formula, (array, other), array.shape)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from lazyjit.backends.cpu.builder import BYTES, Value
 from lazyjit.backends.cpu.primitives import lane_of
@@ -180,10 +181,17 @@ class Rows:
         return self._dense_stride() > 0 and self.target.can_mask(BYTES[self.element])
 
     def store_some(self, columns: Mapping[int, Value], chosen: Value) -> None:
-        """Store neighbouring columns in the chosen lanes, and touch no other byte."""
-        code, width, stride = self.first.code, self.lanes.width, self._dense_stride()
+        """Store columns in the chosen lanes, and touch no other byte."""
         if self.lanes.count:
             chosen &= self.lanes.exist(self.element)
+        code = self.first.code
+        # A store of no lanes is not free, and on a page that was never written it is very slow.
+        with code.when(code.convert("bitcast", chosen, f"i{chosen.lanes}", 1).differs(0)):
+            for _, run in groupby(sorted(columns), lambda offset: offset // self._dense_stride()):
+                self._store_chosen({offset: columns[offset] for offset in run}, chosen)
+
+    def _store_chosen(self, columns: Mapping[int, Value], chosen: Value) -> None:
+        code, width, stride = self.first.code, self.lanes.width, self._dense_stride()
         start, value = min(columns), code.concatenate(list(columns.values()))
         if stride > 1:
             numbers = {offset - start: number for number, offset in enumerate(columns)}

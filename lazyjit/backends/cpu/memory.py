@@ -90,6 +90,7 @@ class Memory:
         frame = self._frame
         self._loaded.clear()
         groups: dict[Address, tuple[Rows, dict[int, Value]]] = {}
+        masked: dict[tuple[Address, int], tuple[Rows, dict[int, Value]]] = {}
         scattered: list[tuple[Store, Value, list[Value]]] = []
         for store in stores:
             address, parts = store.address, [frame.stored(k) for k in store.values]
@@ -100,9 +101,8 @@ class Memory:
             if frame.lanes.width == 1:
                 self._write_element(store, first, parts + mask)
             elif store.mask is not None and rows.can_store_some():
-                truth = frame.arithmetic.widen(frame.values[store.mask], frame.lanes.width)
-                columns = dict(zip(offsets, parts, strict=True))
-                rows.store_some(columns, frame.arithmetic.condition(truth))
+                _, columns = masked.setdefault((_row(address), store.mask), (rows, {}))
+                columns.update(zip(offsets, parts, strict=True))
             elif mask:
                 scattered.append((store, first, [frame.across_lanes(rows.stride), *parts, *mask]))
             elif distances or (address.lookups and rows.stride == 0):
@@ -115,6 +115,9 @@ class Memory:
                 columns.update(zip(offsets, parts, strict=True))
         for rows, columns in groups.values():
             rows.store(columns)
+        for (_, number), (rows, columns) in masked.items():
+            truth = frame.arithmetic.widen(frame.values[number], frame.lanes.width)
+            rows.store_some(columns, frame.arithmetic.condition(truth))
         if scattered:
             self._scatter(scattered)
 
