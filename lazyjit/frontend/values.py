@@ -389,8 +389,8 @@ def prepare_write(array: Lazy) -> None:
         current.recorder.settle()
 
 
-def write(array: Lazy, value: Any) -> None:
-    """`array[...] = value`."""
+def write(array: Lazy, value: Any, changes: Any = None) -> None:
+    """`array[...] = value`. Where the mask `changes` is false, the value is the array's own."""
     prepare_write(array)
     form, order = array._form, array._form.order
     node = node_of(cast(value, form.dtype), order, form.shape)
@@ -404,12 +404,10 @@ def write(array: Lazy, value: Any) -> None:
         rest = node_of(LazyArray(array._storage, other), order)
         parts = (node, rest) if form.part == "real" else (rest, node)
         node = builder.mapped(elementwise.make_complex(old.dtype), parts, node.shape)
-    if form.covers_storage:
-        node = builder.reshape(node, form.extent)
-    else:
-        source, region = forms.placement(form, node.shape, forms.permute(form.steps, order))
-        node = builder.update(builder.reshape(old, source), node, region)
-        node = builder.reshape(node, form.extent)
+    mask = None
+    if changes is not None and array._storage.exposed:
+        mask = node_of(cast(changes, np.dtype(bool)), order, form.shape)
+    node = current.recorder.writes.assigned(array._storage, form, old, node, mask)
     if node is not old:
         current.recorder.write(array._storage, node)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import checks, forms, overlaps, selections, values, watches
+from lazyjit.frontend import checks, forms, overlaps, selections, values, watches, writes
 from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
@@ -233,7 +233,7 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
         raise Unsupported("an element is assigned a sequence")
     if not advanced:
         view = views.sliced(a, items)
-        if _is_same_view(view, value):  # the second half of `a[key] += x`
+        if is_same_view(view, value):  # the second half of `a[key] += x`
             return values.prepare_write(view)
         overlaps.require_as_if_copied(view, value)
         return values.write(view, assignable(value, a.dtype, view.ndim))
@@ -267,22 +267,37 @@ def _assign_where(source: Any, mask: Any, moved: bool, value: Any) -> None:
     whole = selections.spread(values.cast(value, source.dtype), mask, source.ndim)
     if whole is None:
         raise Unsupported("the length of the value must match the mask's count")
-    values.write(source, np.where(selections.widened(mask, source.ndim), whole, source))
+    mask = selections.widened(mask, source.ndim)
+    values.write(source, np.where(mask, whole, source), mask)
 
 
-def _is_same_view(view: Lazy, value: Any) -> bool:
+def is_same_view(view: Lazy, value: Any) -> bool:
     return type(value) is LazyArray and (value._storage, value._form) == (view._storage, view._form)
 
 
 def _scatter(
-    places: _Places, value: Lazy, reducer: Reducer | None, watch: Watch | None = None
+    places: _Places,
+    value: Lazy,
+    reducer: Reducer | None,
+    watch: Watch | None = None,
+    chosen: Any = None,
 ) -> None:
     forms.stretched(value.strides, value.shape, places.shape)  # a bad shape is reported first
     places = places.checked()
     values.prepare_write(places.source)
     update = values.node_of(value, places.order, places.shape)
     node = builder.scatter(values.node_of(places.source), update, places.nodes(), reducer, watch)
-    values.write(places.source, values.fresh(node))
+    source, changes = places.source, None
+    storage, old = source._storage, values.contents(source)
+    is_direct = writes.is_in_place(node, old)
+    is_partial = chosen is not None and storage.exposed
+    if not (is_direct or is_partial) and (direct := writes.in_storage(node, source._form, old)):
+        whole = LazyArray(storage, storage.form)
+        return values.write(whole, values.fresh(direct, storage.form.order))
+    if is_partial or (storage.exposed and not is_direct):
+        chosen = None if chosen is None else values.node_of(chosen, places.order, places.shape)
+        changes = values.fresh(writes.scattered(node, chosen))
+    return values.write(source, values.fresh(node), changes)
 
 
 def at(ufunc: np.ufunc, a: Any, key: Any, b: Any) -> None:
@@ -296,14 +311,15 @@ def at(ufunc: np.ufunc, a: Any, key: Any, b: Any) -> None:
         raise Unsupported("the ufunc must be associative")
     if not any(isinstance(item, Lazy) for item in items):
         raise Unsupported("the index holds no array")
+    chosen = None
     if (mask := _selected_indices(array, items)) is not None:
         whole = selections.spread(operand, mask, rank := mask.ndim + array.ndim - len(items))
         if whole is not None:
             neutral = values.filled(reducer.identity[0], (), array.dtype)
-            operand = np.where(selections.widened(mask, rank), whole, neutral)
+            operand = np.where(chosen := selections.widened(mask, rank), whole, neutral)
             items = tuple(map(selections.positions, items))
     places = _places(array, items)
-    _scatter(places, operand, reducer, watches.of(detectors.of_reducer(reducer), name))
+    _scatter(places, operand, reducer, watches.of(detectors.of_reducer(reducer), name), chosen)
 
 
 def _operand_at(ufunc: np.ufunc, value: Any, dtype: DType) -> Any:

@@ -12,10 +12,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from lazyjit.frontend import checks, forms, overlaps, values
 from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.operations import creation, ufuncs, views
-from lazyjit.frontend.operations.indexing import assignable, gathered
+from lazyjit.frontend.operations.indexing import assignable, gathered, is_same_view
 from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array, Target
+from lazyjit.frontend.values import Array, Target, write
 
 _DEFAULT_AXIS = inspect.signature(np.take_along_axis).parameters["axis"].default  # -1 since 2.3
 
@@ -74,10 +74,13 @@ def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
         raise TypeError("the cast is not allowed")
     overlaps.require_as_if_copied(dst, source)
     source = values.cast(values.as_lazy(source, given), dst.dtype)
-    source = source if where is True else np.where(ufuncs.as_mask(where), source, dst)
-    if forms.broadcast(source.shape, dst.shape) != dst.shape:
+    mask = None if where is True else ufuncs.as_mask(where)
+    value = source if mask is None else np.where(mask, source, dst)
+    if forms.broadcast(value.shape, dst.shape) != dst.shape:
         raise Unusual("the source or the mask is larger than the target")
-    values.write(dst, source)
+    if is_same_view(dst, source):  # NumPy stores nothing
+        return values.prepare_write(dst)
+    return values.write(dst, value, mask)
 
 
 @operation(np.putmask)
@@ -87,7 +90,7 @@ def _putmask(a: Target, mask: Array, values: Any, /) -> None:
         raise Unsupported("the mask and the values must have the array's shape")
     if isinstance(values, np.ndarray) and not np.can_cast(values.dtype, a.dtype):
         raise TypeError("the cast is not allowed")
-    a[...] = np.where(mask, assignable(values, a.dtype, a.ndim), a)
+    write(a, np.where(mask, assignable(values, a.dtype, a.ndim), a), mask)
 
 
 @operation(np.fill_diagonal)
