@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from types import CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
+
+import numpy as np
 
 from lazyjit.tracing import containers, texts
 from lazyjit.tracing.expressions import GLOBALS, HOOKS
 from lazyjit.tracing.rewrite import hooked
-from lazyjit.tracing.routines import ufunc_of
 from lazyjit.tracing.session import Session
 from lazyjit.tracing.tape import Variable
 
@@ -60,14 +61,16 @@ def same(session: Session, function: Any) -> Any:
         return function
     if kind is MethodType and type(function.__func__) is FunctionType:
         return MethodType(same(session, function.__func__), function.__self__)
-    if kind is not FunctionType:
-        ufunc = ufunc_of(function)
-        return routines.around(function) if ufunc and ufunc.__name__ in routines.ours else function
-    known, copy = session.aligned.get(id(function.__code__), (None, None))
+    is_python = kind is FunctionType
+    if not (is_python or kind is np.ufunc or kind is BuiltinFunctionType):
+        return function
+    # A lambda or a bound method may be a new object on every turn.
+    key = id(function.__code__) if is_python else function.__name__
+    known, aligned = session.aligned.get(key, (None, None))
     if known is not function:
-        copy = _with_plain_hooks(session, function)
-        session.aligned[id(function.__code__)] = function, copy
-    return copy
+        aligned = _with_plain_hooks(session, function) if is_python else routines.settled(function)
+        session.aligned[key] = function, aligned
+    return aligned
 
 
 def _with_plain_hooks(session: Session, function: FunctionType) -> FunctionType:

@@ -44,7 +44,7 @@ class Hooks(Session):
     truth = operators.truth
 
     same = helpers.same
-    pow = operator.pow
+    pow, ipow = operator.pow, operator.ipow
 
     depth = 0  # of hooked calls
     prepared: Callable[[], Any] = tuple  # the call that the user's frame is about to make

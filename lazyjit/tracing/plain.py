@@ -34,4 +34,8 @@ def _copy(node: Any) -> Any:
         case ast.BinOp(left, ast.Pow(), right) if getattr(right, "value", None) != 2:
             power = hook(node, "same", ast.Attribute(variable(HOOKS), "pow", ast.Load()))
             return ast.copy_location(ast.Call(power, [left, right], []), node)
+        case ast.AugAssign(ast.Name(name), ast.Pow(), right):
+            power = hook(node, "same", ast.Attribute(variable(HOOKS), "ipow", ast.Load()))
+            value = ast.copy_location(ast.Call(power, [variable(name), right], []), node)
+            return ast.copy_location(ast.Assign([new.target], value), node)
     return new

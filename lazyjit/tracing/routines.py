@@ -24,13 +24,16 @@ from lazyjit.frontend.values import WEAK
 from lazyjit.ir import builder
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Capture, Output, capture
+from lazyjit.ir.scalar import DType
 from lazyjit.lines import caller_at
-from lazyjit.tracing.values import NUMBERS
+from lazyjit.tracing.values import NUMBERS, PYTHON_NUMBERS
 
 Function = Callable[..., Any]
 Keywords = Mapping[str, Any]
 
 _KEPT_PROGRAMS = 256
+_DOUBLE: DType = np.dtype(np.float64)
+_DOUBLES = frozenset({float, np.float64})
 _IN_PLACE: dict[Any, np.ufunc] = {
     operator.ipow: np.power,
     operator.imul: np.multiply,
@@ -85,7 +88,7 @@ def _application(function: Any, args: Sequence[Any], kwargs: Keywords) -> Applic
     given = args[: ufunc.nin]
     types = set(map(type, given))
     if function in _OPERATORS and types.isdisjoint(ARRAY_TYPES):
-        if not types <= NUMBERS or types <= {bool, *WEAK}:  # Python's own operator
+        if not types <= NUMBERS or types <= PYTHON_NUMBERS:  # Python's own operator
             return None
     elif not types <= {*NUMBERS, *ARRAY_TYPES, list, tuple, range}:
         return None
@@ -162,8 +165,27 @@ def _program(formula: Formula, size: int | None, backend: str) -> Callable[..., 
 
 
 @lru_cache(_KEPT_PROGRAMS)
+def _on_doubles(ufunc: np.ufunc, backend: str) -> Function:
+    """The formula for float64 scalars, at the least cost. It gives None where NumPy may warn."""
+    loop = (_DOUBLE,) * (ufunc.nin + 1)
+    general = _formula(ufunc, loop, [None] * ufunc.nin)[0]
+    run = None if ufunc is np.power else _program(general, None, backend)
+
+    def compute(*numbers: float) -> Any:
+        if run:
+            result = run(*numbers)[0][()]
+        elif special := elementwise.with_scalar(ufunc, loop, np.float64(numbers[1])):
+            result = _program(special, None, backend)(numbers[0])[0][()]
+        else:
+            result = _program(general, None, backend)(*numbers)[0][()]
+        return result if _LEAST_ORDINARY < abs(result) < _GREATEST_ORDINARY else None
+
+    return compute
+
+
+@lru_cache(_KEPT_PROGRAMS)
 def _on_scalars(function: Function, ufunc: np.ufunc, loop: Loop, backend: str) -> Function:
-    """`function` for other numbers of the same types, at the least cost for each call."""
+    """`function` for other numbers of the same types."""
 
     def with_numpy(*numbers: Any) -> Any:
         function(*numbers)  # for its errors
@@ -171,20 +193,12 @@ def _on_scalars(function: Function, ufunc: np.ufunc, loop: Loop, backend: str) -
 
     if not all(dtype == np.float64 for dtype in loop):
         return with_numpy
-    general = _formula(ufunc, loop, [None] * ufunc.nin)[0]
-    run = None if ufunc is np.power else _program(general, None, backend)
+    compute = _on_doubles(ufunc, backend)
 
     def quickly(*numbers: Any) -> Any:
-        if run:
-            result = run(*map(float, numbers))[0][()]
-        else:
-            special = elementwise.with_scalar(ufunc, loop, np.float64(numbers[1]))
-            given = map(float, numbers[:1] if special else numbers)
-            result = _program(special or general, None, backend)(*given)[0][()]
-        # NumPy takes an integer of more than 64 bits for an object, and refuses it.
-        if not _LEAST_ORDINARY < abs(result) < _GREATEST_ORDINARY or type(numbers[0]) is int:
-            function(*numbers)
-        return result
+        if type(numbers[0]) is int:
+            function(*numbers)  # NumPy takes one of more than 64 bits for an object
+        return compute(*map(float, numbers)) or with_numpy(*numbers)
 
     return quickly
 
@@ -253,6 +267,26 @@ class Routines:
     def around(self, function: Any) -> Any:
         """The function, with its results aligned."""
         return partial(self._call, function) if ufunc_of(function) else function
+
+    def settled(self, function: Any) -> Any:
+        """The same for a loop that runs as plain Python, whose calls are mostly on doubles."""
+        ufunc = ufunc_of(function)
+        if ufunc is None or ufunc.__name__ not in self.ours:
+            return function
+        slowly, is_operator = self.around(function), function in _OPERATORS
+        is_elementwise = function is ufunc or is_operator
+        if not (is_elementwise and _loop(ufunc, _giving(ufunc, None), *[_DOUBLE] * ufunc.nin)):
+            return slowly
+        compute = _on_doubles(ufunc, self._backend)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            types = {*map(type, args)}
+            if is_operator and types <= PYTHON_NUMBERS:
+                return function(*args, **kwargs)
+            is_usual = types <= _DOUBLES and len(args) == ufunc.nin and not kwargs
+            return (is_usual and compute(*args)) or slowly(*args, **kwargs)
+
+        return call
 
     def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         found = _application(function, args, kwargs) if self._concerns(function, args) else None

@@ -65,7 +65,7 @@ class Session:
         self.stores: dict[Place, Store] = {}
         self.grown: set[int] = set()  # containers to which a waiting store adds an item
         self.bound: dict[tuple[int, bool], FunctionType] = {}  # hooked forms of outside functions
-        self.aligned: dict[int, Any] = {}  # by its code's id, a function and its plain form
+        self.aligned: dict[int | str, Any] = {}  # functions, with what plain loops call for them
         self.definitions: dict[int, Any] = {}  # a live view of each class's namespace, by its id
         self.is_over = False  # after giving up or returning, every hook is plain Python
         self.surrender: Obstacle | None = None

@@ -61,6 +61,25 @@ def test_every_way_to_hold_an_operand_gives_the_elements_result(way):
         assert element == other != np.tan(value)
 
 
+def test_powers_and_warnings_after_giving_up():
+    @lazyjit.trace
+    def f(x):
+        first = (x**0.37).max() + 0.0
+        assert first > 0
+        for i in range(1000):
+            last, again, python = x[i] ** 0.37, x[i], float(x[i]) ** 0.37
+            again **= 0.37
+            undefined = (-x[i]) ** 0.37 if i == 999 else None
+        return first, last, again, python, undefined
+
+    value = differing(lambda x: x**0.37)[0]
+    with pytest.warns(RuntimeWarning, match="invalid value") as heard:
+        first, last, again, python, undefined = f(np.full(N, value))
+    assert first == last == again
+    assert (python, bool(np.isnan(undefined))) == (float(value) ** 0.37, True)
+    assert [w.lineno for w in heard] == [f.__code__.co_firstlineno + 7]
+
+
 def test_what_is_pending_when_a_call_gives_up_agrees_with_what_kernels_gave():
     @lazyjit.trace
     def f(x):
