@@ -18,7 +18,7 @@ from lazyjit import frontend, settings
 from lazyjit.frontend import LazyScalar
 from lazyjit.frontend.ledger import Ledger
 from lazyjit.frontend.table import leaves
-from lazyjit.tracing import attributes, containers, helpers, standins
+from lazyjit.tracing import attributes, containers, helpers, printing, standins
 from lazyjit.tracing.attempt import Engine
 from lazyjit.tracing.containers import plain
 from lazyjit.tracing.symbols import SCALARS, Conversion, derive
@@ -338,7 +338,7 @@ def _pure(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords, arrays
     else:
         result = hooks.tape.pure(function, *given)
     if type(result) is str:
-        containers.require_print_options(hooks, given)
+        printing.require_print_options(hooks, given)
     elif type(result) is np.errstate:
         hooks.outside.made[id(result)] = np.errstate
     elif type(result) is np.ndarray:

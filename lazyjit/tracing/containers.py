@@ -16,10 +16,9 @@ from lazyjit.frontend.memmaps import is_memmap
 from lazyjit.frontend.methods import Flags
 from lazyjit.tracing.session import Session, Store
 from lazyjit.tracing.symbols import Conversion, Symbol
-from lazyjit.tracing.tape import BODY, MOST_STEPS
+from lazyjit.tracing.tape import MOST_STEPS
 from lazyjit.tracing.values import (
     ATOMS,
-    CONTAINERS,
     LAZY,
     MISSING,
     Stream,
@@ -183,32 +182,6 @@ def concrete(session: Session, value: Any) -> Any:
     if copy is MISSING:
         return session.hand_over([value], f"Python looks at a {real_type(value).__name__}")[0]
     return copy
-
-
-def shown(session: Session, value: Any) -> Any:
-    """The value itself, for Python to format."""
-    value = concrete(session, value)
-    require_print_options(session, value)
-    return value
-
-
-def _legacy_printing() -> Any:
-    return np.get_printoptions()["legacy"]
-
-
-def _holds_numpy_scalar(value: Any) -> bool:
-    kind = type(value)
-    if kind in CONTAINERS:
-        return any(map(_holds_numpy_scalar, value.values() if kind is dict else value))
-    return issubclass(kind, np.generic) or kind is LazyScalar
-
-
-def require_print_options(session: Session, values: Any) -> None:
-    """The text of a NumPy scalar depends on which version's printing is asked for."""
-    tape = session.tape
-    if tape.replayable and _holds_numpy_scalar(values):
-        test = f"{tape.literal(_legacy_printing)}() == {tape.literal(_legacy_printing())}"
-        tape.require_that(test, BODY, "formats a NumPy scalar under other print options")
 
 
 def original(result: Any, copies: Iterable[Any], values: Iterable[Any]) -> Any:

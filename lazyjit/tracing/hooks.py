@@ -13,7 +13,16 @@ import numpy as np
 
 from lazyjit import events
 from lazyjit.frontend import LazyArray, LazyScalar, boundary, sites
-from lazyjit.tracing import attributes, calls, containers, helpers, operators, values
+from lazyjit.tracing import (
+    attributes,
+    calls,
+    containers,
+    helpers,
+    operators,
+    printing,
+    values,
+    variables,
+)
 from lazyjit.tracing.attempt import Restart
 from lazyjit.tracing.calls import Callee
 from lazyjit.tracing.session import Session
@@ -22,16 +31,16 @@ from lazyjit.tracing.values import MISSING, name_of
 
 class Hooks(Session):
     attribute = attributes.attribute
-    from_global = attributes.read_global
-    from_cell = attributes.from_cell
-    to_global = attributes.to_global
-    to_cell = attributes.to_cell
+    from_global = variables.read_global
+    from_cell = variables.from_cell
+    to_global = variables.to_global
+    to_cell = variables.to_cell
 
     item = containers.item
     iterate = containers.iterate
     unpack = containers.unpack
     concrete = containers.concrete
-    shown = containers.shown
+    shown = printing.shown
     mapping = containers.mapping
     make_set = containers.make_set
     make_slice = containers.make_slice
@@ -109,9 +118,9 @@ class Hooks(Session):
         if self.recorder.guarded and type(value) in (LazyArray, LazyScalar):
             self.recorder.hold(value._storage)
 
-    def settled_if_shared(self, value: Any, variables: FunctionType) -> Any:
+    def settled_if_shared(self, value: Any, closure: FunctionType) -> Any:
         """For variables that the outside sees once it has been given a closure over them."""
-        is_shared = any(cell in self.outside for cell in variables.__closure__ or ())
+        is_shared = any(cell in self.outside for cell in closure.__closure__ or ())
         return self.settled(value) if is_shared else value
 
     def attributes(self, holder: Any) -> _Attributes:
@@ -142,16 +151,16 @@ class Hooks(Session):
         target, key, current = fetched
         target[key] = self.in_place(current, name, operand)
 
-    def share(self, variables: FunctionType, unwatched: tuple[str, ...], what: str) -> None:
+    def share(self, closure: FunctionType, unwatched: tuple[str, ...], what: str) -> None:
         """Make some variables real, because plain Python is about to use them.
 
         No hook hears of assignments to the `unwatched`, so they may have turned lazy again.
         """
-        cells = zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
+        cells = zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True)
         for name, cell in cells:
             if name in unwatched:
                 self.outside.objects.pop(id(cell), None)
-        self.hand_over([variables], f"{what} runs as plain Python")
+        self.hand_over([closure], f"{what} runs as plain Python")
 
     def expression(self, value: Any, *sharing: Any) -> Any:
         """The argument of a function that, given text, looks up its names in the caller's frame."""
@@ -254,7 +263,7 @@ class _Globals(NamedTuple):
     namespace: dict[str, Any]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        attributes.set_global(self.hooks, self.namespace, name, value)
+        variables.set_global(self.hooks, self.namespace, name, value)
 
 
 class _Cell(NamedTuple):
@@ -264,7 +273,7 @@ class _Cell(NamedTuple):
     closure: Any
 
     def __setitem__(self, _: Any, value: Any) -> None:
-        attributes.set_cell(self.hooks, self.closure, value)
+        variables.set_cell(self.hooks, self.closure, value)
 
 
 class _Careful:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit.frontend import LazyScalar
-from lazyjit.tracing import containers
+from lazyjit.tracing import containers, printing
 from lazyjit.tracing.containers import plain
 from lazyjit.tracing.session import Session
 from lazyjit.tracing.symbols import SCALARS, Conversion, Symbol, derive, read
@@ -137,7 +137,7 @@ def _on_data(
     else:
         result = function(*given)
     if type(result) is str:
-        containers.require_print_options(session, given)
+        printing.require_print_options(session, given)
     return containers.original(result, given, operands)
 
 

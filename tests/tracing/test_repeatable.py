@@ -275,3 +275,31 @@ def test_a_large_call_that_gives_up_after_exact_work_goes_to_numpy(monkeypatch):
     traced = lazyjit.trace(f, backend="numpy")
     assert_same(repeat(traced, data(N)), repeat(f, data(N)))
     assert traced.cache_info().misses == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_order_of_calls_keeps_each_ones_bits(seed, monkeypatch):
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 2)
+    monkeypatch.setattr(dispatch, "MOST_SHORTCUTS", 4)
+    monkeypatch.setattr(dispatch, "_MOST_NOVEL_CALLS", 4)
+    rng, state, results = np.random.default_rng(seed), SimpleNamespace(), {}
+
+    @lazyjit.trace
+    def f(x, skip, repeats):
+        if state.is_verbose:
+            print(end="")
+        if skip % 3 == 0 and x[0, 0] > 1:
+            x = np.tile(x, (repeats, 1))
+        return total(x[skip:])
+
+    choices = [2500, 3000, 3001, 5000, 9000, 17_000], range(5), (1, 8), (1, 2), (False, True)
+    for _ in range(400):
+        size, skip, repeats, fill, state.is_verbose = call = tuple(
+            options[rng.integers(len(options))] for options in choices
+        )
+        with np.errstate(over="ignore"):
+            result = f(halves(size) * fill, skip, repeats)
+        assert results.setdefault(call, result) == result
+        if rng.random() < 0.02:
+            lazyjit.runtime.clear()
+    assert len(results) < 300

@@ -141,7 +141,9 @@ def test_functions_made_of_ufuncs_give_a_number_the_elements_result():
 
 
 def test_an_outer_product_that_falls_back_matches():
-    f = lazyjit.trace(lambda x: (np.arctan2(x, 2.0)[0], np.arctan2.outer(x[:2], [2.0], order="F")))
+    f = lazyjit.trace(
+        lambda x: (np.arctan2(x, 2.0)[0], np.arctan2.outer(x[:2], [2.0], casting="safe"))
+    )
     element, table = f(np.full(N, differing(lambda x: np.arctan2(x, 2.0))[0]))
     assert table.tolist() == [[element]] * 2
 
