@@ -155,7 +155,8 @@ def gathered(array: Lazy, items: Key) -> Any:
         block = forms.common_order(places.block, [index._form for index in places.indices])
     order = forms.permute(places.order, block + tuple(len(block) + k - count for k in rest))
     result = values.fresh(builder.gather(source, places.nodes(block)), order)
-    return views.of_temporary(result) if places.position else result  # NumPy moves the block
+    is_moved = places.position and places.block  # NumPy gathers first, and then transposes
+    return views.of_temporary(result) if is_moved else result
 
 
 def _selected_indices(array: Lazy, items: Key) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend import forms, steps, values
-from lazyjit.frontend.forms import Axes, Unsupported
+from lazyjit.frontend.forms import Axes, Unsupported, Unusual
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.steps import Function
@@ -102,6 +102,8 @@ def _lexsort_rule(keys: Any) -> Any:
 
 def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[steps.Invocation]:
     """The call, and one that suits a single element."""
+    if not a.size:
+        raise Unusual("the array is empty")
     ranks = tuple(range(a.shape[axis])[k] for k in values.integers(kth))
     if not ranks:
         raise Unsupported("there must be a rank")
