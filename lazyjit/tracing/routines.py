@@ -20,12 +20,13 @@ from lazyjit.frontend import elementwise, folding, sites
 from lazyjit.frontend.boundary import ARRAY_TYPES
 from lazyjit.frontend.elementwise.registry import Loop, rule_for
 from lazyjit.frontend.exactness import APPROXIMATED, APPROXIMATED_FOR_REALS
-from lazyjit.frontend.values import WEAK
+from lazyjit.frontend.values import ERROR_STATE, WEAK
 from lazyjit.ir import builder
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.scalar import DType
 from lazyjit.lines import caller_at
+from lazyjit.tracing.probing import strict_state, under
 from lazyjit.tracing.values import NUMBERS, PYTHON_NUMBERS
 
 Function = Callable[..., Any]
@@ -185,10 +186,10 @@ def _on_doubles(ufunc: np.ufunc, backend: str) -> Function:
 
 @lru_cache(_KEPT_PROGRAMS)
 def _on_scalars(function: Function, ufunc: np.ufunc, loop: Loop, backend: str) -> Function:
-    """`function` for other numbers of the same types."""
+    """`function` for other numbers of the same types. It raises where NumPy would warn."""
 
     def with_numpy(*numbers: Any) -> Any:
-        function(*numbers)  # for its errors
+        under(strict_state(ERROR_STATE.get()), partial(function, *numbers))
         return Application(ufunc, loop, numbers).compute(backend)[()]
 
     if not all(dtype == np.float64 for dtype in loop):
@@ -196,9 +197,9 @@ def _on_scalars(function: Function, ufunc: np.ufunc, loop: Loop, backend: str) -
     compute = _on_doubles(ufunc, backend)
 
     def quickly(*numbers: Any) -> Any:
-        if type(numbers[0]) is int:
-            function(*numbers)  # NumPy takes one of more than 64 bits for an object
-        return compute(*map(float, numbers)) or with_numpy(*numbers)
+        # NumPy takes an integer of more than 64 bits for an object.
+        is_usual = type(numbers[0]) is not int or not abs(numbers[0]) >> 63
+        return (is_usual and compute(*map(float, numbers))) or with_numpy(*numbers)
 
     return quickly
 

@@ -117,7 +117,9 @@ def derive(
         labels = [s.variable.label if type(s) is Symbol else reprlib.repr(s) for s in operands]
         label = syntax.format(*labels) if syntax else f"{function.__name__}({', '.join(labels)})"
         label = tape.brief(f"({label})" if syntax else label)
-        variable = tape.define(code, label, may_warn=is_numpys and kind not in BOOLS)
+        variable = tape.define(
+            code, label, may_warn=is_numpys and not routine and kind not in BOOLS
+        )
         if kind in BOOLS:
             tape.require_identity(variable, result)
         elif not syntax or "**" in syntax:  # the other operators' types follow their operands'
