@@ -188,8 +188,8 @@ def _statement(statement: Statement) -> Iterator[str]:
             yield f"{_values(outs)} = scan {routine.name}({_values(operands)})"
         case loops.Flag(routine, operands, address):
             yield f"flag {_element(address)} if {routine.name}({_values(operands)})"
-        case loops.Screen(values, address):
-            yield f"flag {_element(address)} unless finite({_values(values)})"
+        case loops.Screen(value, address):
+            yield f"flag {_element(address)} unless finite(v{value})"
         case loops.Recheck(values, body):
             yield f"unless finite({_values(values)}):"
             yield from (_INDENT + line for inner in body for line in _statement(inner))

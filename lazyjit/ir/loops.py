@@ -88,18 +88,18 @@ class Flag:
 
 @dataclass(frozen=True, slots=True)
 class Screen:
-    """Set a byte to 1, by the kernel's end, if a value is not finite. A uint16 holds a float16.
+    """Set a byte to 1, by the kernel's end, if the value is not finite. A uint16 holds a float16.
 
     Values so large that their sum overflows may set it too.
     """
 
-    values: tuple[int, ...]
+    value: int
     address: Address
 
 
 @dataclass(frozen=True, slots=True)
 class Recheck:
-    """Run loads, routines and flags if `Screen` would set its byte, and perhaps even if not."""
+    """Run loads, routines and flags wherever a `Screen` of one of the values would set its byte."""
 
     values: tuple[int, ...]
     body: tuple[Statement, ...]
@@ -205,10 +205,8 @@ def reads(statement: Statement | Fold) -> tuple[int, ...]:
         case Store():
             mask = () if statement.mask is None else (statement.mask,)
             return statement.values + mask + tuple(value for value, _ in statement.address.lookups)
-        case Keep():
+        case Keep() | Screen():
             return (statement.value,)
-        case Screen():
-            return statement.values
         case Recheck():
             return statement.values + tuple(x for inner in statement.body for x in reads(inner))
     return ()

@@ -58,6 +58,13 @@ class Check(NamedTuple):
     positions: tuple[int, ...]
 
 
+class Chain(NamedTuple):
+    """Operations that one test screens for faults: their kernel's digest, and a number."""
+
+    kernel: str
+    number: int
+
+
 @dataclass(frozen=True, slots=True)
 class Launch:
     kernel: Kernel
@@ -95,8 +102,8 @@ class Refusal:
 class Plan:
     """Slots number the graph's `inputs` data arrays, then the `buffers`, and then the `flags`.
 
-    Those are bytes, zero at first. Each lists the faults that it means, or none if it only means
-    that there may be some: then the graph's exact plan has to run.
+    Those are bytes, zero at first. Each means some faults, or that a chain may have one: then the
+    graph has to run again, by a plan that does not screen that chain.
     """
 
     inputs: int
@@ -105,4 +112,4 @@ class Plan:
     steps: tuple[Step, ...]
     results: tuple[int, ...]  # the slot of each; a result with a target is in that input's
     refusals: tuple[Refusal, ...]
-    flags: tuple[tuple[Found, ...], ...] = ()
+    flags: tuple[tuple[Found, ...] | Chain, ...] = ()

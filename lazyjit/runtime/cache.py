@@ -17,13 +17,14 @@ from lazyjit import events, metrics
 from lazyjit.backends.interface import Backend, CompileError, Program
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Site
-from lazyjit.ir.plan import Machine, Plan
+from lazyjit.ir.plan import Chain, Machine, Plan
 from lazyjit.runtime.records import Change, Planned, Sites, last_site
 from lazyjit.settings import Options
 
 # A node and its share of a plan take about a kilobyte, so this caps the cache near 500 MB
 # where `cache_size` alone would admit a thousand unrolled time loops.
 MOST_NODES = 500_000
+_MOST_CLOSER_LOOKS = 2  # at single chains, before one plan looks at them all
 _SAME_CODE = 1 / 3  # the share of lines in common, low enough for the two sides of a branch
 _REMEMBERED_EVICTIONS = 4096  # by hash alone, to tell a user that the cache is too small
 
@@ -31,7 +32,7 @@ _HITS = metrics.counter("CachedCompile")
 _MISSES = metrics.counter("UncachedCompile")
 _EVICTIONS = metrics.counter("CacheEviction")
 _FAILURES = metrics.counter("CompileFailure")
-_EXACT = metrics.counter("FaultCompile")
+_CLOSER_LOOKS = metrics.counter("FaultCompile")
 _COMPILE_TIME = metrics.metric("CompileTime", "ns")
 _GRAPH_SIZE = metrics.metric("GraphSize")
 
@@ -52,7 +53,8 @@ class Cached:
     failure: str | None
     used: int  # when it last ran
     evicted: bool = False
-    is_exact: bool = False  # whether `make_exact` has replaced its program
+    troubled: frozenset[Chain] | None = frozenset()  # as its program was planned
+    closer_looks: int = 0
 
 
 _programs: dict[tuple[str, Graph], Cached] = {}
@@ -74,26 +76,27 @@ def backend(name: str) -> Backend:
     return found
 
 
-def _schedule(graph: Graph, machine: Machine, *, is_exact: bool) -> Plan:
+def _schedule(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None) -> Plan:
     from lazyjit.schedule import plan  # kept out of `import lazyjit`
 
-    return plan(graph, machine, is_exact=is_exact)
+    return plan(graph, machine, troubled)
 
 
-def prepare(name: str, graph: Graph, *, is_exact: bool = False) -> Program:
+def prepare(name: str, graph: Graph, troubled: frozenset[Chain] | None = frozenset()) -> Program:
     """A program that no counter or cache here knows of."""
     with _compiling:
-        return backend(name).prepare(graph, partial(_schedule, is_exact=is_exact))
+        return backend(name).prepare(graph, partial(_schedule, troubled=troubled))
 
 
-def make_exact(cached: Cached) -> Program:
-    """The program that tells one fault from another, which runs the graph from now on."""
+def look_closer(cached: Cached, chains: set[Chain]) -> Program:
+    """A program that tells the faults of these chains apart, which runs the graph from now on."""
     with _compiling:
-        if not cached.is_exact:
-            _EXACT.add()
-            start = perf_counter_ns()
-            cached.program = prepare(cached.backend, cached.graph, is_exact=True)
-            cached.is_exact = True
+        if cached.troubled is not None and not cached.troubled.issuperset(chains):
+            start, is_last = perf_counter_ns(), cached.closer_looks >= _MOST_CLOSER_LOOKS
+            troubled = None if is_last else cached.troubled.union(chains)
+            cached.program = prepare(cached.backend, cached.graph, troubled)
+            cached.troubled, cached.closer_looks = troubled, cached.closer_looks + 1
+            _CLOSER_LOOKS.add()
             _COMPILE_TIME.add(perf_counter_ns() - start)
         return cached.program
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain, compress
+from itertools import compress
 from time import perf_counter_ns
 from typing import Any
 
@@ -12,7 +12,8 @@ from lazyjit import metrics
 from lazyjit.backends.interface import Program
 from lazyjit.events import emit, listeners
 from lazyjit.ir.graph import Capture, Output, capture
-from lazyjit.runtime.cache import Cached, lookup, make_exact
+from lazyjit.ir.plan import Chain
+from lazyjit.runtime.cache import Cached, look_closer, lookup
 from lazyjit.runtime.hosts import on_host
 from lazyjit.runtime.records import Executed, Sites
 from lazyjit.runtime.warn import Said, give, matters
@@ -73,25 +74,30 @@ class Compiled:
         self, results: list[Any], arrays: Sequence[Any], scalars: Sequence[Any], said: Said | None
     ) -> list[Any]:
         """Finish a call of `direct` that reported something."""
-        if self._must_run_again(self._program, results):
+        # Another thread may have changed the program since, unless it is one that cannot run twice.
+        if any(result.target is not None for result in self.cached.graph.results):
+            self._must_run_again(self._program, results)
+        else:
             results = self.run(arrays, scalars)
         return self.warn(results, said)
 
     def _must_run_again(self, program: Program, results: list[Any]) -> bool:
-        """Turn a run's reports into faults, unless it takes the exact program to find them."""
-        reports = results[self._count :]
+        """Turn a run's reports into faults, unless it takes another program to find them all."""
+        reports, chains = results[self._count :], set[Chain]()
         del results[self._count :]
         for report in reports:
             if type(report) is not bytes:
                 results.append(report)
                 continue
             assert program.plan is not None
-            if all(meanings := list(compress(program.plan.flags, report))):
-                results += chain.from_iterable(meanings)
-            elif matters(self.cached.graph):
-                self._use(make_exact(self.cached))
-                return True
-        return False
+            for meaning in compress(program.plan.flags, report):
+                if isinstance(meaning, Chain):
+                    chains.add(meaning)
+                else:
+                    results += meaning
+        if is_worthwhile := bool(chains) and matters(self.cached.graph):
+            self._use(look_closer(self.cached, chains))
+        return is_worthwhile
 
     def warn(self, results: list[Any], said: Said | None = None) -> list[Any]:
         """Give the warnings that follow a run's results, and return the results alone."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Param
-from lazyjit.ir.plan import Machine, Plan
+from lazyjit.ir.plan import Chain, Machine, Plan
 from lazyjit.schedule import limits
 from lazyjit.schedule.buffers import allocate
 from lazyjit.schedule.flags import inspect_products, with_flags
@@ -15,15 +15,16 @@ from lazyjit.schedule.prepare import prepare
 from lazyjit.schedule.program import Program, bytes_of
 
 
-def plan(graph: Graph, machine: Machine, *, is_exact: bool = False) -> Plan:
-    """An exact plan tells which faults it met. A screened one tells whether to run that."""
-    is_exact |= any(result.target is not None for result in graph.results)  # it cannot run again
+def plan(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None = frozenset()) -> Plan:
+    """The `troubled` chains are not merely screened for faults. With None, no chain is."""
+    if any(result.target is not None for result in graph.results):
+        troubled = None  # it overwrites an input, so it cannot run again
     program, (groups, refusals) = _fused(graph, machine)
     placement = place(program, groups, machine)
-    inspect_products(placement, _placed, machine, is_exact)
+    inspect_products(placement, _placed, machine, troubled)
     parameters = tuple(entry.dtype for entry in graph.entries if entry.kind is Param)
     unflagged = Plan(placement.inputs, parameters, *allocate(graph, placement), refusals)
-    return with_flags(unflagged, is_exact=is_exact)
+    return with_flags(unflagged, troubled)
 
 
 def _placed(graph: Graph, machine: Machine) -> Placement:

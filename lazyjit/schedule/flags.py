@@ -10,43 +10,47 @@ import numpy as np
 
 from lazyjit.ir import builder, faults, reducers
 from lazyjit.ir.detectors import of_reducer
-from lazyjit.ir.faults import Found, Watch
+from lazyjit.ir.faults import Detector, Found, Watch
 from lazyjit.ir.graph import Graph, Output, capture
 from lazyjit.ir.nodes import Data, Node
-from lazyjit.ir.plan import Check, Launch, LibraryCall, Machine, Plan, Step, Window
+from lazyjit.ir.plan import Chain, Check, Launch, LibraryCall, Machine, Plan, Step, Window
 from lazyjit.schedule.placement import Placement
 from lazyjit.schedule.watching import Probe, watched
 
 Placer = Callable[[Graph, Machine], Placement]
-# A screened plan's kernels share these, one for each result of a detector. An exact plan leaves
-# them unused, so that neither's report can be taken for the other's.
-_SCREEN_FLAGS = 3
 
 
-def with_flags(plan: Plan, *, is_exact: bool) -> Plan:
+def with_flags(plan: Plan, troubled: frozenset[Chain] | None) -> Plan:
     slot = plan.inputs + len(plan.buffers)
-    meanings: list[tuple[Found, ...]] = [()] * _SCREEN_FLAGS
-    starts: dict[tuple[object, ...], int] = {}  # the launches of one task mostly share theirs
+    meanings: list[tuple[Found, ...] | Chain] = []
+    starts: dict[tuple[object, ...], int] = {}  # the launches of one task often share theirs
 
     def flagging(launch: Launch) -> Launch:
-        subjects = tuple(dict.fromkeys(check[1:] for check in launch.checks))
-        offsets, own = {}, list[tuple[Found, ...]]()
-        for detector, positions in subjects if is_exact else ():
-            offsets[detector, positions] = len(own)
-            own += [tuple(Found(k, kind) for k in positions) for kind in detector.kinds]
-        if subjects not in starts:
-            starts[subjects] = len(meanings) if is_exact else 0
+        numbers: dict[tuple[Detector, tuple[int, ...]], int] = {}
+        probes = [Probe(*x[:2], numbers.setdefault(x[1:], len(numbers))) for x in launch.checks]
+        digest, positions = launch.kernel.digest, [subject[1] for subject in numbers]
+        numbered = (x.number for x in troubled or () if x.kernel == digest)
+        chains = None if troubled is None else frozenset(numbered)
+        kernel, flags = watched(launch.kernel, tuple(probes), chains)
+        own = tuple(
+            Chain(digest, flag)
+            if isinstance(flag, int)
+            else tuple(Found(position, flag[1]) for position in positions[flag[0]])
+            for flag in flags
+        )
+        if own not in starts:
+            starts[own] = len(meanings)
             meanings.extend(own)
-        probes = tuple(Probe(x.value, x.detector, offsets.get(x[1:], 0)) for x in launch.checks)
-        kernel = watched(launch.kernel, probes, is_exact=is_exact)
-        pointers = (*launch.pointers, (slot, starts[subjects]))
+        pointers = (*launch.pointers, (slot, starts[own]))
         return replace(launch, kernel=kernel, pointers=pointers, checks=())
 
     steps = tuple(flagging(x) if isinstance(x, Launch) and x.checks else x for x in plan.steps)
-    return replace(plan, steps=steps, flags=tuple(meanings) if starts else ())
+    return replace(plan, steps=steps, flags=tuple(meanings))
 
 
-def inspect_products(placement: Placement, place: Placer, machine: Machine, is_exact: bool) -> None:
+def inspect_products(
+    placement: Placement, place: Placer, machine: Machine, troubled: frozenset[Chain] | None
+) -> None:
     """Follow each watched matrix product by launches that look at its result.
 
     BLAS's flags are those of one of its threads, and the other ways to multiply have none.
@@ -55,10 +59,11 @@ def inspect_products(placement: Placement, place: Placer, machine: Machine, is_e
     def inspection(step: LibraryCall) -> Iterator[Step]:
         assert step.call.watch is not None
         windows = step.out, *step.operands
-        forms = tuple(
-            replace(window, slot=0, offset=0) for window in windows[: 3 if is_exact else 1]
-        )
-        inner = _inspection(forms, step.call.watch, place, machine)
+        forms = tuple(replace(window, slot=0, offset=0) for window in windows)
+        inner = _inspection(forms[:1], step.call.watch, place, machine)
+        screens = {x.kernel.digest for x in inner.steps if isinstance(x, Launch)}
+        if troubled is None or any(chain.kernel in screens for chain in troubled):
+            inner = _inspection(forms, step.call.watch, place, machine)
         first = len(placement.memories) - inner.inputs
         places = [(window.slot, window.offset) for window in windows[: inner.inputs]]
         places += [(first + k, 0) for k in range(inner.inputs, len(inner.memories))]

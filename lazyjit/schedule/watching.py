@@ -1,34 +1,43 @@
 """Add to a kernel the statements that find its floating-point faults.
 
-An infinity or a NaN survives most arithmetic, so one cheap test at the end of a chain covers all of
-it. A *screened* kernel has only those tests, and says no more than that there may be a fault. An
-*exact* one runs the detectors wherever such a test fails, and flags the operation and the kind.
-Neither changes how any value is computed, so the two give the same bits.
+An infinity or a NaN survives most arithmetic, so one cheap test at the end of a *chain* of
+operations covers all of them. A chain is watched in one of three ways:
+
+| Way | Statements | Suits |
+|---|---|---|
+| Screened | The test alone, which says that there may be a fault | Data that has been clean |
+| Rechecked | Where the test fails, each operation's detector | A chain that has shown trouble |
+| Inspected | Each detector, on every element | A short one, for which a branch costs more |
+
+None changes how any value is computed, so all give the same bits.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, count
+from itertools import chain, count, cycle
 from typing import NamedTuple
 
 import numpy as np
 
 from lazyjit.ir import faults
-from lazyjit.ir.faults import Detector, Sign
+from lazyjit.ir.faults import Detector, Fault, Sign
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.loops import (
     Address,
     Apply,
+    Argument,
     Carry,
+    Constant,
     Flag,
     Fold,
     Kernel,
     Load,
     Loop,
+    Recall,
     Recheck,
     Screen,
     Statement,
@@ -41,17 +50,30 @@ from lazyjit.ir.routine import Routine
 
 # A recheck computes a value this cheap again, so that the usual path need not keep it.
 _MOST_REPEATED_COST = 10
+_LONGEST_INSPECTED = 2  # operations in a chain
+_MOST_CHAINS = 8  # that a kernel tells apart, for each takes a register
 _CARRYING = {"add", "sub", "mul", "fma", "muladd", "neg", "abs", "sqrt", "cast"}
 _FIRST_NEW_VALUE = 100_000  # beyond any that lowering numbers
 _KEPT_KERNELS = 1024
 
 
 class Probe(NamedTuple):
-    """A detector for the statement that defines a value, and the first of its flags."""
+    """A detector for the statement that defines a value. Unrolled copies have one subject."""
 
     value: int
     detector: Detector
-    flag: int
+    subject: int
+
+
+class Watched(NamedTuple):
+    """A kernel with one more pointer, to its flags. Each means a subject's fault or a chain."""
+
+    kernel: Kernel
+    flags: tuple[tuple[int, Fault] | int, ...]
+
+
+Probes = defaultdict[int, list[Probe]]  # by value
+Starts = Callable[[Apply | Carry | Fold], Iterable[int]]
 
 
 @lru_cache(_KEPT_KERNELS)
@@ -80,146 +102,159 @@ def _floats(values: Sequence[int], dtypes: Iterable[np.dtype]) -> list[int]:
     return [value for value, kind in zip(values, kinds, strict=True) if kind in "fc"]
 
 
+def _chains(statements: Iterable[Statement | Fold], starts: Starts) -> dict[int, list[int]]:
+    """For the last value of each chain, the statements in it that may fault, by their first outs.
+
+    If one of those has a fault, that value is not finite.
+    """
+    ends: dict[int, list[int]] = {}
+    for statement in statements:
+        if not isinstance(statement, Apply | Carry | Fold):
+            continue
+        for value in starts(statement):
+            ends.setdefault(value, []).append(statement.outs[0])
+        for operand, outs in _carried(statement):
+            if outs and operand in ends:
+                ends.setdefault(outs[0], []).extend(ends.pop(operand))
+    return ends
+
+
+def _showing(statement: Apply | Carry | Fold, probes: Iterable[Probe]) -> Iterator[int]:
+    """Values of which one is not finite if the statement has a fault."""
+    for _, detector, _ in probes:
+        yield from _floats(statement.outs, detector.dtypes[-1:])
+        if detector.sign is Sign.ANY and isinstance(statement, Apply):
+            yield from _floats(statement.operands, detector.dtypes[:-1])
+
+
 class _Watcher:
-    def __init__(self, kernel: Kernel, probes: Sequence[Probe]) -> None:
-        self.pointer = len(kernel.pointers)
-        self.probes: dict[int, list[Probe]] = defaultdict(list)
+    def __init__(
+        self, kernel: Kernel, probes: Sequence[Probe], troubled: Collection[int] | None
+    ) -> None:
+        self.pointer, self.numbers = len(kernel.pointers), count(_FIRST_NEW_VALUE)
+        self.flags: dict[tuple[int, Fault] | int, int] = {}
+        self.screened: Probes = defaultdict(list)
+        self.rechecked: Probes = defaultdict(list)
+        self.inspected: Probes = defaultdict(list)
         for probe in probes:
-            self.probes[probe.value].append(probe)
-        self.everything = list(walk(chain(*kernel.levels)))
-
-    def flag(self, probe: Probe, routine: Routine, operands: Sequence[int]) -> Flag:
-        return Flag(routine, tuple(operands), Address(self.pointer, (), probe.flag))
-
-    def store(self, store: Store) -> Store:
-        for probe in self.probes[SCATTERED] if store.combine else ():
-            store = replace(store, flag=self.flag(probe, probe.detector.routine, ()))
-        return store
-
-    def suspects(
-        self, statements: Iterable[Statement | Fold], given: Iterable[int] = ()
-    ) -> set[int]:
-        """Values of which one is not finite after a fault here, or if a given one is not."""
-        tainted, covered = set(given), set()
-        for statement in statements:
-            if not isinstance(statement, Apply | Carry | Fold):
-                continue
-            for _, detector, _ in self.probes[statement.outs[0]]:
-                if detector.sign is not Sign.NONE:
-                    tainted.update(_floats(statement.outs, detector.dtypes[-1:]))
-                if detector.sign is Sign.ANY and isinstance(statement, Apply):
-                    tainted.update(_floats(statement.operands, detector.dtypes[:-1]))
-            for operand, outs in _carried(statement):
-                if operand in tainted and outs:
-                    covered.add(operand)
-                    tainted.update(outs[:1])
-        return tainted - covered
-
-    def signless(self, statement: Apply) -> Iterator[Flag]:
-        """The detectors that must see every element."""
-        for probe in self.probes[statement.outs[0]]:
-            if probe.detector.sign is Sign.NONE:
-                yield self.flag(probe, probe.detector.routine, statement.operands + statement.outs)
-
-
-class _Screener(_Watcher):
-    def __init__(self, kernel: Kernel, probes: Sequence[Probe]) -> None:
-        super().__init__(kernel, probes)
-        self.waiting = self.suspects(self.everything)
-
-    def screen(self, values: Iterable[int]) -> Iterator[Screen]:
-        if due := tuple(value for value in values if value in self.waiting):
-            self.waiting.difference_update(due)
-            yield Screen(due, Address(self.pointer, ()))
-
-    def block(self, statements: Sequence[Statement]) -> Iterator[Statement]:
-        for statement in statements:
-            match statement:
-                case Loop(body=body, folds=folds):
-                    yield replace(statement, body=tuple(self.block(body)))
-                    yield from self.screen(chain(*(fold.outs for fold in folds)))
-                case Store():
-                    yield self.store(statement)
-                case Apply(outs) | Carry(outs):
-                    yield statement
-                    yield from self.screen(outs)
-                    yield from self.signless(statement) if isinstance(statement, Apply) else ()
-                case _:
-                    yield statement
-                    yield from self.screen([getattr(statement, "out", -1)])
-
-
-class _Inspector(_Watcher):
-    def __init__(self, kernel: Kernel, probes: Sequence[Probe]) -> None:
-        super().__init__(kernel, probes)
-        self.numbers = count(_FIRST_NEW_VALUE)
+            is_plain = probe.detector.sign is Sign.NONE or probe.value == SCATTERED
+            way = (
+                self.inspected
+                if is_plain
+                else self.rechecked
+                if troubled is None
+                else self.screened
+            )
+            way[probe.value].append(probe)
+        # A later pass may compute a value again, and one test of it is enough.
+        defining = (x for x in walk(chain(*kernel.levels)) if isinstance(x, Apply | Carry | Fold))
+        once = {statement.outs[0]: statement for statement in defining}.values()
+        self.screens = self.choose_screens(once, troubled or ())
         self.worst: dict[tuple[int, ...], tuple[int, ...]] = {}  # of the terms, by a fold's outs
-        uses = Counter(value for statement in self.everything for value in reads(statement))
-        folds = [x for x in self.everything if isinstance(x, Fold) and self.probes[x.outs[0]]]
+        uses = Counter(
+            value for statement in walk(chain(*kernel.levels)) for value in reads(statement)
+        )
+        sums = [x for x in once if isinstance(x, Fold) and not x.combine.is_ordered]
         # A fold that only continues in another is checked with it. To look at it would change
         # the order in which a GPU adds.
-        folds = [x for x in folds if not x.combine.is_ordered]
-        self.continued = {x.operands for x in folds if uses[x.operands[0]] == 1}
+        self.continued = {x.operands for x in sums if self.exact(x) and uses[x.operands[0]] == 1}
+
+    def choose_screens(
+        self, statements: Iterable[Statement | Fold], troubled: Collection[int]
+    ) -> dict[int, int]:
+        """The chain's number for each value to screen. Troubled chains are watched otherwise."""
+        ends = _chains(statements, lambda x: _showing(x, self.screened[x.outs[0]]))
+        screens = {}
+        for number, (end, members) in zip(cycle(range(_MOST_CHAINS)), ends.items(), strict=False):
+            if number not in troubled:
+                screens[end] = number
+                continue
+            way = self.inspected if len(set(members)) <= _LONGEST_INSPECTED else self.rechecked
+            for member in members:
+                way[member] += self.screened.pop(member, ())
+        return screens
+
+    def exact(self, statement: Carry | Fold) -> list[Probe]:
+        return self.rechecked[statement.outs[0]] + self.inspected[statement.outs[0]]
+
+    def address(self, *meanings: tuple[int, Fault] | int) -> Address:
+        first, *_ = [self.flags.setdefault(meaning, len(self.flags)) for meaning in meanings]
+        return Address(self.pointer, (), first)
+
+    def flagging(self, probes: Iterable[Probe], operands: tuple[int, ...]) -> list[Flag]:
+        return [
+            Flag(detector.routine, operands, self.address(*((subject, x) for x in detector.kinds)))
+            for _, detector, subject in probes
+        ]
 
     def fresh(self, like: Sequence[int]) -> tuple[int, ...]:
         return tuple(next(self.numbers) for _ in like)
 
+    def screen(self, values: Iterable[int]) -> Iterator[Screen]:
+        for value in values:
+            if (number := self.screens.pop(value, None)) is not None:
+                yield Screen(value, self.address(number))
+
     def block(self, statements: Sequence[Statement]) -> Iterator[Statement]:
-        run: list[Statement] = []
-        flags: list[Flag] = []
-        totals: list[int] = []
-        for statement in (*statements, None):
-            if statement is None or isinstance(statement, Loop | Store):
-                if flags:
-                    suspects = tuple(sorted(self.suspects(run, totals)))
-                    yield Recheck(suspects, tuple(self.repeated(run, flags)))
-                run, flags, totals = [], [], []
-            match statement:
-                case None:
-                    return
-                case Store():
-                    yield self.store(statement)
-                case Loop():
-                    yield self.loop(statement, flags, totals)
-                case _:
-                    run.append(statement)
-                    yield statement
-                    yield from self.beside(statement, flags)
+        run: list[Statement] = []  # since the last loop or store
+        waiting: list[Flag] = []  # for the recheck that ends it
+        for statement in statements:
+            if isinstance(statement, Loop | Store):
+                yield from self.recheck(run, waiting)
+                run, waiting = [], []
+            if isinstance(statement, Loop):
+                yield from self.loop(statement)
+            elif isinstance(statement, Store):
+                flags = self.flagging(self.inspected[SCATTERED] if statement.combine else (), ())
+                yield replace(statement, flag=flags[0]) if flags else statement
+            else:
+                run.append(statement)
+                yield statement
+                yield from self.beside(statement, waiting)
+        yield from self.recheck(run, waiting)
 
-    def beside(self, statement: Statement, flags: list[Flag]) -> Iterator[Statement]:
-        if isinstance(statement, Apply):
-            yield from self.signless(statement)
-            for probe in self.probes[statement.outs[0]]:
-                if probe.detector.sign is not Sign.NONE:
-                    operands = statement.operands + statement.outs
-                    flags.append(self.flag(probe, probe.detector.routine, operands))
-        elif isinstance(statement, Carry) and (probes := self.probes[statement.outs[0]]):
-            yield self.worst_so_far(statement, probes, flags)
+    def beside(self, statement: Statement, waiting: list[Flag]) -> Iterator[Statement]:
+        if isinstance(statement, Load | Argument | Constant | Recall):
+            yield from self.screen([statement.out])
+        if not isinstance(statement, Apply | Carry):
+            return
+        yield from self.screen(statement.outs)
+        operands = statement.operands
+        if isinstance(statement, Carry) and self.exact(statement):
+            yield (worst := self.worst_so_far(statement, self.exact(statement)))
+            operands = worst.outs
+        yield from self.flagging(self.inspected[statement.outs[0]], operands + statement.outs)
+        waiting += self.flagging(self.rechecked[statement.outs[0]], operands + statement.outs)
 
-    def worst_so_far(self, scan: Carry, probes: Sequence[Probe], flags: list[Flag]) -> Carry:
-        combine, worst = faults.worst(probes[0].detector.dtypes[-1]).routine, self.fresh(scan.outs)
-        flags += (self.flag(x, x.detector.routine, worst + scan.outs) for x in probes)
-        return Carry(worst, combine, scan.operands, is_aside=True)
+    def worst_so_far(self, scan: Carry, probes: Sequence[Probe]) -> Carry:
+        combine = faults.worst(probes[0].detector.dtypes[-1]).routine
+        return Carry(self.fresh(scan.outs), combine, scan.operands, is_aside=True)
 
-    def loop(self, loop: Loop, flags: list[Flag], totals: list[int]) -> Loop:
-        body, folds = tuple(self.block(loop.body)), list(loop.folds)
-        for fold in loop.folds:
-            probes = self.probes[fold.outs[0]]
-            if probes and fold.combine.is_ordered:  # a later NaN must not hide an overflow
+    def loop(self, loop: Loop) -> Iterator[Statement]:
+        body, folds, flags = list(self.block(loop.body)), list(loop.folds), list[Flag]()
+        for fold in filter(self.exact, loop.folds):
+            probes = self.exact(fold)
+            if fold.combine.is_ordered:  # at each step, since a later NaN would hide an overflow
                 running = Carry(self.fresh(fold.outs), fold.combine, fold.operands, is_aside=True)
-                checks: list[Flag] = []
-                body += (running, self.worst_so_far(running, probes, checks), *checks)
-            elif probes:
-                combine = faults.worst(probes[0].detector.dtypes[-1]).routine
-                terms, worst = self.worst.get(fold.operands, fold.operands), self.fresh(fold.outs)
-                zeros = tuple(bytes(len(bits)) for bits in fold.identity)
-                folds.append(Fold(worst, combine, terms, zeros, is_float_sum=False, is_aside=True))
-                if fold.outs in self.continued:
-                    self.worst[fold.outs] = worst
-                else:
-                    flags += (self.flag(x, x.detector.routine, worst + fold.outs) for x in probes)
-                    totals += fold.outs
-        return replace(loop, body=body, folds=tuple(folds))
+                so_far = self.worst_so_far(running, probes)
+                body += running, so_far, *self.flagging(probes, so_far.outs + running.outs)
+                continue
+            combine = faults.worst(probes[0].detector.dtypes[-1]).routine
+            terms, worst = self.worst.get(fold.operands, fold.operands), self.fresh(fold.outs)
+            zeros = tuple(bytes(len(bits)) for bits in fold.identity)
+            folds.append(Fold(worst, combine, terms, zeros, is_float_sum=False, is_aside=True))
+            if fold.outs in self.continued:
+                self.worst[fold.outs] = worst
+            else:
+                flags += self.flagging(probes, worst + fold.outs)
+        yield replace(loop, body=tuple(body), folds=tuple(folds))
+        yield from flags
+        yield from self.screen(chain(*(fold.outs for fold in loop.folds)))
+
+    def recheck(self, run: Sequence[Statement], flags: Sequence[Flag]) -> Iterator[Recheck]:
+        if flags:
+            ends = _chains(run, lambda x: _showing(x, self.rechecked[x.outs[0]]))
+            yield Recheck(tuple(ends), tuple(self.repeated(run, flags)))
 
     def repeated(self, run: Sequence[Statement], flags: Sequence[Flag]) -> Iterator[Statement]:
         """The flags, each after new copies of the cheap statements that it needs."""
@@ -252,8 +287,9 @@ class _Inspector(_Watcher):
 
 
 @lru_cache(_KEPT_KERNELS)
-def watched(kernel: Kernel, probes: tuple[Probe, ...], *, is_exact: bool) -> Kernel:
-    """The kernel with one more pointer, to its flags."""
-    watcher = (_Inspector if is_exact else _Screener)(kernel, probes)
+def watched(kernel: Kernel, probes: tuple[Probe, ...], troubled: frozenset[int] | None) -> Watched:
+    """`troubled` has the numbers of the chains that are not to be screened. None is for all."""
+    watcher = _Watcher(kernel, probes, troubled)
     levels = tuple(tuple(watcher.block(level)) for level in kernel.levels)
-    return replace(kernel, levels=levels, pointers=(*kernel.pointers, np.dtype(np.uint8)))
+    pointers = (*kernel.pointers, np.dtype(np.uint8))
+    return Watched(replace(kernel, levels=levels, pointers=pointers), tuple(watcher.flags))

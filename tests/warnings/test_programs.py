@@ -42,7 +42,7 @@ def test_trouble_in_one_call_changes_no_bit_of_the_next(function):
     np.testing.assert_equal(first, last)
 
 
-def test_clean_data_and_masks_never_need_the_exact_kernels():
+def test_clean_data_and_masks_never_need_a_closer_look():
     (function,) = [x for x in PROGRAMS if x.__name__ == "masks_avoid_trouble"]
     lazyjit.runtime.clear()
     traced = lazyjit.trace(function)

@@ -34,7 +34,7 @@ class Flags:
 
     def screen(self, screen: Screen) -> None:
         code = self._code
-        for value, dtype in self._summed(screen.values):
+        for value, dtype in self._summed([screen.value]):
             if value.element not in FLOATS:
                 self._set_if(self._is_not_finite(value, dtype), screen.address)
                 continue
@@ -83,9 +83,9 @@ class Flags:
         return arithmetic.any(truth)
 
     def _set_if(self, condition: Value, address: Address, number: int = 0) -> None:
-        """With no branch to mispredict, and no write that the threads would fight over."""
+        """Only the first time, so the branch is predictable and threads do not fight over it."""
         code = self._code
         place = self._frame.pointers[address.pointer].at(address.offset + number, "i8")
-        is_news = condition & place.load("i8").equals(0)
-        nowhere = code.once("nowhere", lambda: code.stack("i8", 1), self._frame.unit_points.scope)
-        code.select(is_news, place, nowhere).store(code.constant(1, "i8"))
+        is_news = code.convert("zext", condition, "i8") > place.load("i8")
+        with code.when(is_news, rare=True):
+            place.store(code.constant(1, "i8"))

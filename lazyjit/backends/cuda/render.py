@@ -182,7 +182,7 @@ class _Renderer:
                 elif isinstance(statement, Flag):
                     self.flag(statement, scope.names(statement.operands), scope)
                 elif isinstance(statement, loops.Screen):
-                    with self.writer.when([*scope.guards, self.suspect(statement.values, scope)]):
+                    with self.writer.when([*scope.guards, self.suspect([statement.value], scope)]):
                         self.set_flag(statement.address)
                 elif isinstance(statement, loops.Recheck):
                     with self.writer.when([self.suspect(statement.values, scope)]):

@@ -18,6 +18,8 @@ from lazyjit.backends.cpu.native import abi, pool
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 
+_STACKED_FLAG_WORDS = 8
+
 
 class Layout(NamedTuple):
     """An array's form. A table has only the dtype's address, so its builtin must hold the dtype."""
@@ -173,12 +175,13 @@ def _fill(code: Function, cell: Value, source: Value, number: Value) -> None:
 
 
 class _Flags:
-    """The memory of a launch's flags. A screened plan's one word is on the stack."""
+    """The memory of a launch's flags. The few of a small plan are on the stack."""
 
     def __init__(self, cell: Value, words: Value) -> None:
         code, self._words = cell.code, words
-        start = code.variable(code.variable(0).pointer)
-        with code.when(words > 1):
+        zeros = code.constant(0, WORD, _STACKED_FLAG_WORDS)
+        start = code.variable(code.variable(zeros).pointer)
+        with code.when(words > _STACKED_FLAG_WORDS):
             start.set(code.call("PyMem_Calloc", "ptr", words, 8))
             with code.when(start.get().equals(0), rare=True):
                 code.leave(code.call("PyErr_NoMemory", "ptr"))
@@ -198,7 +201,7 @@ class _Flags:
             with code.when(report.differs(0)):
                 failed.set(code.call("PyList_Append", "i32", outputs, report).differs(0))
                 code.call("Py_DecRef", "void", report)
-        with code.when(words > 1):
+        with code.when(words > _STACKED_FLAG_WORDS):
             code.call("PyMem_Free", "void", start)
         _fail_if(code, failed.get())
 
