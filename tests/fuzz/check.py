@@ -4,7 +4,7 @@ import ast
 import tempfile
 import textwrap
 import traceback
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import combinations, filterfalse
 from pathlib import Path
@@ -17,10 +17,11 @@ from lazyjit.frontend import refusals
 from lazyjit.frontend.forms import is_writeable
 from tests.frontend.harness import used_strides
 from tests.fuzz.hearing import auditing_graphs, is_of_a_sum, listening, using_every_value
-from tests.fuzz.inputs import ARGUMENTS, OUTSIDE
+from tests.fuzz.inputs import ARGUMENTS, OUTSIDE, USUAL_SIZE
 from tests.fuzz.preconditions import stripped, unrounded
 from tests.fuzz.program import is_sound, quietly, sums_in_any_order
 from tests.fuzz.thresholds import lowered_for
+from tests.writes import pages_stored
 
 OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign)
 WARNINGS = "the warnings"
@@ -31,7 +32,10 @@ def first_difference(program, trace=None):
     """Where lazyjit departs from NumPy in any call, or from itself in an equal call, or None."""
     trace, source = trace or lazyjit.trace, stripped(program.source())
     with tempfile.TemporaryDirectory() as folder, lowered_for(program.paths), quietly():
-        found = _against_numpy(program, _saved(source, folder, "random_program"), trace)
+        path = _saved(source, folder, "random_program")
+        found = _against_numpy(program, path, trace)
+        if not found and "spread out" in program.trials:
+            found = _stray_stores(program, path, trace)
         if not found and "uses every value" in program.trials:
             path = _saved(using_every_value(source), folder, "using_every_value")
             with lowered_for(["never given up"]):
@@ -67,6 +71,35 @@ def _against_numpy(program, path, trace, uses_all=False):
     return None
 
 
+def _stray_stores(program, path, trace):
+    """With a page for each element of the arguments, those stored to must be among NumPy's."""
+
+    def stored(decorator):
+        scope = _module(path, decorator)
+
+        def call(*arguments):
+            with suppress(Exception):
+                scope["program"](*arguments)
+
+        for setup in program.calls[:2]:  # the second is replayed
+            exec(setup, scope)
+            arguments = [scope[name] for name in program.parameters]
+            if sum(map(np.size, arguments)) <= USUAL_SIZE:
+                yield pages_stored(call, arguments)[1]
+
+    for i, pair in enumerate(zip(stored(trace), stored(lambda fn: fn), strict=True)):
+        if count := sum((ours & ~theirs).sum() for ours, theirs in zip(*pair, strict=True)):
+            return f"call {i} stores to {count} elements that NumPy leaves alone"
+    return None
+
+
+def _module(path, decorator):
+    scope = {"__name__": path.stem, "__file__": str(path), "nested": decorator}
+    exec(compile(path.read_text(), path, "exec"), scope)
+    scope["program"] = decorator(scope["program"])
+    return scope
+
+
 def _against_itself(program, path, trace):
     """On values that round, the first call must give what it gives after all the others."""
     calls = [call.replace("'round'", "'any'") for call in program.calls]
@@ -88,10 +121,7 @@ def _against_itself(program, path, trace):
 
 def _outcomes(program, path, decorator):
     """For each call: its result or exception, its warnings, and all that it could have changed."""
-    scope = {"__name__": path.stem, "__file__": str(path), "nested": decorator}
-    exec(compile(path.read_text(), path, "exec"), scope)
-    scope["program"] = decorator(scope["program"])
-    result = None
+    scope, result = _module(path, decorator), None
     for call in program.calls:
         previous, said = result, set()
         exec(call, scope)

@@ -119,13 +119,6 @@ def finite(x):
     return x
 
 
-def not_subnormal(x):
-    """SciPy's functions may take it for zero."""
-    dtype = np.result_type(x, 1.0)
-    require((np.abs(x) >= np.finfo(dtype).tiny) | (x == 0) | np.isnan(x))
-    return x
-
-
 def integral(x):
     """It is exact only for integers, and a later call may bring floats."""
     require(np.asarray(x).dtype.kind in "biu")
@@ -155,7 +148,7 @@ CONDITIONS = {
     f.__name__: f
     for f in (
         summable, multipliable, contractible, castable, assignable, selecting, finite, not_nan,
-        not_subnormal, integral, steady, in_turn, updating,
+        integral, steady, in_turn, updating,
     )
 }  # fmt: skip
 

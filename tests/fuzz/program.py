@@ -31,7 +31,7 @@ MOST_ATTEMPTS = 200
 # From this size, an operator of NumPy's may reuse a temporary operand, and so its memory order.
 REUSED_BYTES = 256 * 1024
 # Each compiles other kernels, so only this share of the programs is put to it.
-TRIALS = {"uses every value": 0.3, "repeats": 0.4, "ignores faults": 0.1}
+TRIALS = {"uses every value": 0.3, "repeats": 0.4, "spread out": 0.4, "ignores faults": 0.1}
 # Statements. Compiling is most of the cost, and most faults need only two or three.
 LENGTHS = [2] * 10 + [3] * 10 + [4] * 5 + [5, 5, 6, 8, 12]
 

@@ -61,7 +61,7 @@ def _contract(a: Any, b: Any, axes: Axes) -> Any:
         or a.dtype.kind not in "fc"
         or not (a.size and b.size)
     ):
-        return _summed(a * b, axes)
+        return _summed(np.multiply(a, b), axes)
     extents = [a.shape[k] for k in batch]
     left = _leading(a, batch + rows + inner).reshape(*extents, m, depth)
     right = _leading(b, batch + inner + columns).reshape(*extents, depth, n)
@@ -171,7 +171,7 @@ def _scaled(a: Any, b: Any) -> Any:
     """`dot` with a scalar, whose memory order depends on whether NumPy gives it to BLAS."""
     if any(x.ndim > 1 and x._form.order != forms.c_order(x.ndim) for x in (a, b)):
         raise Unsupported("a scalar's product with an array needs C order")
-    return a * b
+    return np.multiply(a, b)
 
 
 @operation(np.dot, "dot")
@@ -226,7 +226,7 @@ def _outer_of_vectors(a: Array, b: Array, /) -> Any:
 @operation(np.kron)
 def _kron(a: Array, b: Array) -> Any:
     if not b.ndim:
-        return a * b
+        return np.multiply(a, b)
     a, b = (views.sliced(x, (None,) * (max(a.ndim, b.ndim) - x.ndim)) for x in (a, b))
     even = range(0, 2 * a.ndim, 2)
     blocks = np.expand_dims(a, tuple(k + 1 for k in even)) * np.expand_dims(b, tuple(even))
