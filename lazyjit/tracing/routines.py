@@ -20,7 +20,8 @@ from lazyjit.frontend import elementwise, folding, sites
 from lazyjit.frontend.boundary import ARRAY_TYPES
 from lazyjit.frontend.elementwise.registry import Loop, rule_for
 from lazyjit.frontend.exactness import APPROXIMATED, APPROXIMATED_FOR_REALS
-from lazyjit.frontend.values import ERROR_STATE, WEAK
+from lazyjit.frontend.values import WEAK
+from lazyjit.frontend.watches import ERROR_STATE
 from lazyjit.ir import builder
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Capture, Output, capture
