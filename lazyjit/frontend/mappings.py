@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,41 +20,60 @@ _OFFSET_BITS = 64
 # A mapping of an unknown file counts as overlapping every other.
 _EVERY_FILE: Span = (1 << _OFFSET_BITS, 1 << 4 * _OFFSET_BITS)
 _MAPS = "/proc/self/maps"
-_STRIDED_HOLDER: type = type(as_strided(np.empty(1)).base)  # the base of such a view
+# What may stand between an array and its mapping. `as_strided` has a class of its own for that.
+_HOLDERS = (np.ndarray, mmap.mmap, ctypes.Array, type(as_strided(np.empty(1)).base))
 
-# For each mapping: where it starts, and what turns an address in it into a file's number, if known.
-_shifts: WeakKeyDictionary[mmap.mmap, tuple[int, int | None]] = WeakKeyDictionary()
+
+class _Place(NamedTuple):
+    start: int  # the mapping's address, which resizing it may change
+    shift: int | None  # turns an address in it into a file's number, if the file is known
+
+
+_places: WeakKeyDictionary[mmap.mmap, _Place] = WeakKeyDictionary()
 
 
 def mapping_of(array: np.ndarray) -> mmap.mmap | None:
     """The `mmap` that holds an array's memory, if one does."""
     owner: Any = array.base
     while owner is not None:
-        if isinstance(owner, np.ndarray):
-            owner = owner.base
-        elif isinstance(owner, mmap.mmap):
-            return owner
-        elif type(owner) is memoryview:
+        kind = type(owner)
+        if kind is memoryview:
             owner = owner.obj
-        elif isinstance(owner, ctypes.Array):  # `from_buffer` keeps a memoryview
+        elif not issubclass(kind, _HOLDERS):
+            return None
+        elif issubclass(kind, mmap.mmap):
+            mapping: mmap.mmap = owner
+            return mapping
+        elif issubclass(kind, ctypes.Array):  # `from_buffer` keeps a memoryview
             held = owner._objects.values() if type(owner._objects) is dict else [owner._objects]
             owner = next((x for x in held if type(x) is memoryview), owner._b_base_)
         else:
-            owner = vars(owner)["base"] if type(owner) is _STRIDED_HOLDER else None
+            owner = owner.base
     return None
 
 
 def located(array: np.ndarray, addresses: Span) -> Span:
     """An array's range of addresses, as the same numbers under every mapping of its memory."""
-    mapping = None if array.base is None else mapping_of(array)
+    mapping = mapping_of(array)
     if mapping is None:
         return addresses
-    start = np.frombuffer(mapping, np.uint8).ctypes.data  # resizing it may have moved it
-    known = _shifts.get(mapping)
-    if known is None or known[0] != start:
-        known = _shifts[mapping] = start, _shift(array, start)
-    shift = known[1]
-    return _EVERY_FILE if shift is None else (addresses[0] + shift, addresses[1] + shift)
+    start = np.frombuffer(mapping, np.uint8).ctypes.data
+    place = _places.get(mapping)
+    if place is None or place.start != start:
+        place = _places[mapping] = _Place(start, _shift(array, start))
+    if place.shift is None:
+        return _EVERY_FILE
+    return addresses[0] + place.shift, addresses[1] + place.shift
+
+
+def may_be_twins(first: mmap.mmap, second: mmap.mmap | None) -> bool:
+    """Whether these are two mappings that are not yet known to be of different files."""
+    if second is None or second is first:
+        return False
+    one, other = _places.get(first), _places.get(second)
+    if one is None or other is None or one.shift is None or other.shift is None:
+        return True
+    return (one.start + one.shift) >> _OFFSET_BITS == (other.start + other.shift) >> _OFFSET_BITS
 
 
 def _shift(array: np.ndarray, start: int) -> int | None:

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from lazyjit.frontend.forms import Form
 from lazyjit.frontend.mappings import Span as Span
-from lazyjit.frontend.mappings import located, mapping_of
+from lazyjit.frontend.mappings import located, mapping_of, may_be_twins
 from lazyjit.ir.nodes import Node
 
 if TYPE_CHECKING:
@@ -53,13 +53,13 @@ def overlap(a: Span, b: Span) -> bool:
 
 def are_mapped_apart(written: Iterable[int], *arrays: np.ndarray) -> bool:
     """Whether none of the arrays at these positions shares a file's bytes with another."""
-    mapped = {k: mapping for k, x in enumerate(arrays) if (mapping := mapping_of(x)) is not None}
-    return not any(
-        mapping is not mapped[k] and overlap(span(arrays[k]), span(arrays[other]))
-        for k in written
-        if k in mapped
-        for other, mapping in mapped.items()
-    )
+    for k in written:
+        if (mapping := mapping_of(arrays[k])) is not None:
+            for other in arrays:
+                is_suspect = other is not arrays[k] and may_be_twins(mapping, mapping_of(other))
+                if is_suspect and overlap(span(arrays[k]), span(other)):
+                    return False
+    return True
 
 
 def tangled(data: Iterable[Node]) -> set[Node]:

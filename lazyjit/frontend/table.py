@@ -17,7 +17,7 @@ from lazyjit.frontend import arguments, boundary, memmaps, overlaps, refusals, v
 from lazyjit.frontend.forms import Unsupported, Unusual
 from lazyjit.frontend.proxies import Lazy, Symbolic
 from lazyjit.frontend.recording import MOST_PENDING, current
-from lazyjit.frontend.refusals import REFUSALS as REFUSALS
+from lazyjit.frontend.refusals import REFUSALS
 from lazyjit.frontend.sites import site_of
 from lazyjit.frontend.templates import templated
 from lazyjit.ir.builder import recording

@@ -70,7 +70,9 @@ def _as_result(array: Lazy) -> Any:
 
 def _rises(table: Any) -> Any:
     """Whether a vector, lazy or real, is sorted and has no NaN beside another entry."""
-    return (table[1:] >= table[:-1]).all()
+    pairs = table[1:] >= table[:-1]
+    # Each replay asks it of a real table, and counting takes a third of the time of `all`.
+    return pairs.all() if isinstance(pairs, Lazy) else np.count_nonzero(pairs) == len(pairs)
 
 
 def _run_unless(out: np.ndarray, skips: np.ndarray, *rest: Any) -> None:
