@@ -17,15 +17,15 @@ import numpy as np
 from lazyjit import runtime, settings
 from lazyjit.backends.cuda import arrays, callers
 from lazyjit.backends.cuda.callers import Borrowed
-from lazyjit.backends.cuda.memory import DeviceArray, Mirror, Resident
-from lazyjit.frontend import boundary, forms
+from lazyjit.backends.cuda.memory import DeviceArray, Mirror, Resident, changes
+from lazyjit.frontend import boundary, forms, writes
 from lazyjit.frontend.forms import Form
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar
 from lazyjit.frontend.recording import Recorder
 from lazyjit.frontend.storage import Storage, overlap, span
 from lazyjit.frontend.table import leaves, replaced
-from lazyjit.ir import nodes
-from lazyjit.ir.graph import Capture
+from lazyjit.ir import builder, nodes
+from lazyjit.ir.graph import Capture, Output
 from lazyjit.ir.nodes import Node
 
 _CUDA = settings.Pinned({"backend": "cuda"})
@@ -153,7 +153,7 @@ class Devices:
         if not given:
             return function(*args, **kwargs)
         copies = {key: arrays.to_host(array) for key, array in given.items()}
-        before = {key: copy.tobytes() for key, copy in copies.items()}
+        before = {key: copy.copy() for key, copy in copies.items()}
         originals = {id(copies[key]): array for key, array in given.items()}
         library = Borrowed(next(iter(given.values()))).library
         args, kwargs = replaced((args, kwargs), lambda leaf: copies.get(id(leaf), leaf))
@@ -164,8 +164,7 @@ class Devices:
             result = function(*args, **kwargs)
         finally:
             for key, copy in copies.items():
-                if copy.tobytes() != before[key]:
-                    arrays.copy_back(given[key], copy)
+                _send_changes(given[key], before[key], copy)
 
         def returned(value: Any) -> Any:
             if id(value) in originals:
@@ -175,6 +174,19 @@ class Devices:
             return value
 
         return replaced(result, returned)
+
+
+def _send_changes(target: Any, before: np.ndarray, after: np.ndarray) -> None:
+    """Store the numbers that differ in a device array, and no others."""
+    found = changes(before, after)
+    parts = enumerate(found) if len(found) > 1 else [(None, found[0])]
+    if masks := {part: builder.data(mask) for part, mask in parts if mask.any()}:
+        old = builder.data(Borrowed(target))
+        token = _CUDA.enter()
+        try:
+            runtime.sync([Output(writes.masked(old, builder.data(after), masks), old)])
+        finally:
+            settings.leave(token)
 
 
 def _given_to(library: str, array: Any) -> Borrowed:

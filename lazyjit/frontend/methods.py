@@ -14,6 +14,7 @@ from lazyjit.frontend import boundary, calls, selections, values
 from lazyjit.frontend.forms import Unsupported
 from lazyjit.frontend.memmaps import is_memmap
 from lazyjit.frontend.operations import ufuncs
+from lazyjit.frontend.operator_warnings import as_power_operator, on_scalars
 from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection
 from lazyjit.frontend.recording import current
 from lazyjit.frontend.sites import site_of
@@ -46,7 +47,7 @@ def _array_power(base: Any, exponent: Any) -> Any:
         raise Unsupported("the dtype of a bool array's power depends on the exponent's value")
     if not isinstance(base, LazyArray):
         return ufuncs.apply(np.power, base, exponent)
-    with ufuncs.as_power_operator(base, exponent):
+    with as_power_operator(base, exponent):
         return ufuncs.apply(np.power, base, exponent)
 
 
@@ -57,7 +58,7 @@ def _scalar_operator(ufunc: np.ufunc, rule: Function, left: Any, right: Any) -> 
     if values.kind(left) is complex and right.dtype == np.float64:
         raise Unsupported("Python's complex type computes the result")
     has_array = isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
-    return rule(left, right) if has_array else ufuncs.on_scalars(ufunc, left, right)
+    return rule(left, right) if has_array else on_scalars(ufunc, left, right)
 
 
 def _install_binary(name: str, ufunc: np.ufunc, function: Function, reflected: bool) -> None:
@@ -78,7 +79,7 @@ def _install_binary(name: str, ufunc: np.ufunc, function: Function, reflected: b
 def _install_in_place(name: str, ufunc: np.ufunc) -> None:
     def rule(a: Any, b: Any) -> Any:
         if ufunc is np.power:
-            with ufuncs.as_power_operator(a, b):
+            with as_power_operator(a, b):
                 return ufuncs.call(ufunc, a, b, a)
         if ufunc is not np.matmul:
             return ufuncs.call(ufunc, a, b, a)
@@ -97,7 +98,7 @@ def _install_unary(name: str, ufunc: np.ufunc) -> None:
         setattr(cls, f"__{name}__", lambda a: perform(label, rule, function, (a,)))
 
     install(LazyArray, partial(ufuncs.apply, ufunc))
-    install(LazyScalar, partial(ufuncs.on_scalars, ufunc))
+    install(LazyScalar, partial(on_scalars, ufunc))
 
 
 def _as_user(name: str) -> Function:

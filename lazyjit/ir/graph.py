@@ -14,7 +14,8 @@ class Output(NamedTuple):
     """A value to compute, and where it goes.
 
     With a `target`, a data node of the same shape and dtype, it overwrites that array, which must
-    overlap neither itself nor other data of the graph. No other data is ever written. Without
+    overlap neither itself nor other data of the graph. No other data is ever written, and
+    if the node only writes to the target, nor is any element that those writes skip. Without
     one it is a new array, handed back as if by `.transpose(axes)` but owning its memory.
     """
 

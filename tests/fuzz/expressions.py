@@ -104,9 +104,7 @@ class Expressions(Operands):
             return self.unsigned_zero(result.text) if name in TIES_AT_ZERO else result
         if name == "multiply":
             return self.unsigned_zero(applied([f"contractible({', '.join(texts)})", texts[1]]))
-        if name == "gammaln":
-            texts[0] = f"not_subnormal({texts[0]})"
-        elif name in ("power", "float_power"):
+        if name in ("power", "float_power"):
             texts[0] = f"finite({texts[0]})"
         elif promoted.kind == "c":
             texts = [f"finite({text})" for text in texts]

@@ -108,7 +108,18 @@ def test_a_cast_warns_as_numpys_does(source, target):
 def test_operators_on_integer_scalars_report_wrapping(dtype):
     def arithmetic(x, y):
         a, b = x.sum(dtype=dtype), y.sum(dtype=dtype)
-        return a + b, a - b, a * b, -a, abs(a), a // b, a % b, np.add(a, b)
+        return (
+            a + b,
+            a - b,
+            a * b,
+            -a,
+            abs(a),
+            a // b,
+            a % b,
+            np.add(a, b),
+            (a > 0) - b,
+            np.dot(a, b),
+        )
 
     traced, limits = lazyjit.trace(arithmetic, strict=True), np.iinfo(dtype)
     root = int(limits.max**0.5)

@@ -36,12 +36,6 @@ def from_host(host: HostArray, library: str) -> Any:
     return made
 
 
-def copy_back(target: Any, host: HostArray) -> None:
-    """Overwrite a device array's elements."""
-    with _using(target) as (array, device):
-        array.write(host, device)
-
-
 def upload_ahead(host: HostArray) -> HostArray | Resident:
     """Upload on a side stream, while kernels run. Functions of the copy return NumPy arrays."""
     device = open_device()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial
 from typing import Any
 
@@ -32,11 +31,10 @@ from lazyjit.ir.scalar import BOOL, DType
 Loop = tuple[DType, ...]
 
 _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
-_COMPARISONS = frozenset(
+COMPARISONS = frozenset(
     {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 )
-_SPECIALISED = _DIVISIONS | _COMPARISONS | {np.power}
-_SHORTCUT_EXPONENTS = (-1, 0.5, 2)
+_SPECIALISED = _DIVISIONS | COMPARISONS | {np.power}
 _MOST_EXACT_DECIMALS = 22  # 1e22 is the last power of ten that a float64 holds
 _ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since NumPy 2.4
 _CLIP_IS_LENIENT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # of missing and outsize bounds
@@ -47,7 +45,7 @@ _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
 @lru_cache(CACHED_FORMS)
-def _resolve(
+def resolve(
     ufunc: np.ufunc, dtype: DType | None, *kinds: Kind
 ) -> tuple[Loop, list[tuple[Formula, Recipe, Detector | None]]]:
     given = [
@@ -96,12 +94,12 @@ def _may_raise(ufunc: np.ufunc, operands: list[Any]) -> bool:
 def _apply(
     ufunc: np.ufunc, dtype: DType | None, operands: Sequence[Any], kinds: list[Kind], mask: Any
 ) -> Any:
-    loop, outputs = _resolve(ufunc, dtype, *kinds)
+    loop, outputs = resolve(ufunc, dtype, *kinds)
     if dtype is not None:  # only then can an operand's cast overflow
         pairs = zip(operands, loop, strict=False)
         with watches.reported_as(ufunc.__name__):
             operands = [values.cast(x, to) if isinstance(x, Lazy) else x for x, to in pairs]
-        loop, outputs = _resolve(ufunc, dtype, *map(values.kind, operands))
+        loop, outputs = resolve(ufunc, dtype, *map(values.kind, operands))
     if ufunc in _SPECIALISED and (result := _specialised(ufunc, loop, mask, *operands)) is not None:
         return result
     name = ufunc.__name__
@@ -111,43 +109,9 @@ def _apply(
     return tuple(recipe.run(f, operands, watches.of(x, name), mask) for f, recipe, x in outputs)
 
 
-def on_scalars(ufunc: np.ufunc, *inputs: Any) -> Any:
-    """An operator on scalars, for which NumPy has arithmetic of its own.
-
-    That has other messages, and reports integers that wrap.
-    """
-    kinds = [x.dtype.type if type(x) is LazyScalar else values.kind(x) for x in inputs]
-    dtype = values.promoted(*inputs) if values.SCALARS.issuperset(kinds) else BOOL
-    if dtype == BOOL or not any(k not in values.WEAK and dtype == k for k in kinds):
-        return apply(ufunc, *inputs)
-    with watches.reported_as("" if ufunc in _COMPARISONS else f"scalar {ufunc.__name__}"):
-        if (detector := detectors.of_wrapping(ufunc, dtype)) is None:
-            return apply(ufunc, *inputs)
-        ((formula, recipe, _),) = _resolve(ufunc, None, *map(values.kind, inputs))[1]
-        return recipe.run(formula, inputs, watches.of(detector, ufunc.__name__))
-
-
-def as_power_operator(array: Any, other: Any) -> AbstractContextManager[None]:
-    """For an array's `**`, since `x ** 2` warns as `square` does."""
-    number = other.value if isinstance(other, Symbolic) else other
-    if type(number) in values.SCALARS and number in _SHORTCUT_EXPONENTS:
-        return watches.reported_as(_power_ufunc(array.dtype, pinned(other)))
-    return nullcontext()
-
-
-class _Asked(np.ndarray[Any, Any]):
-    def __array_ufunc__(self, ufunc: np.ufunc, *_: Any, **__: Any) -> str:
-        return ufunc.__name__
-
-
-@lru_cache(CACHED_FORMS, typed=True)
-def _power_ufunc(dtype: DType, exponent: Any) -> str:
-    return str(np.ones(2, dtype).view(_Asked) ** exponent)
-
-
 def _specialised(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: Any) -> Any:
     """The result, where the value of a scalar operand decides how to compute it."""
-    if ufunc in _COMPARISONS:
+    if ufunc in COMPARISONS:
         return _compare_out_of_range(ufunc, loop[0], left, right) if loop[0].kind in "iu" else None
     if ufunc is np.power and loop[1].kind == "i":
         if isinstance(right, Lazy):
@@ -228,12 +192,13 @@ def call(
             result = values.cast(
                 result if mask is None else _where(mask, result, False), array.dtype
             )
-    if where is not True:
-        result = _where(as_mask(where), result, array)
+    changes = None if where is True else as_mask(where)
+    if changes is not None:
+        result = _where(changes, result, array)
     whole = None
     if selections.is_workable(array):
         whole = selections.spread(result, array._origin[1], array._origin[0].ndim)
-    values.write(*((array, result) if whole is None else (array._origin[0], whole)))
+    values.write(*((array, result, changes) if whole is None else (array._origin[0], whole)))
     return array
 
 
@@ -254,6 +219,8 @@ def as_mask(where: Any) -> Any:
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    if unknown := options.keys() - call.__annotations__.keys():
+        raise Unsupported(f"the argument {min(unknown)!r} is not supported")
     a, b = values.as_lazy(a), values.as_lazy(b)
     return call(ufunc, selections.widened(a, a.ndim + b.ndim), b, **options)
 
@@ -342,7 +309,8 @@ def _nan_to_num(
     if copy and selections.is_workable(x):
         return Selection(_nan_to_num(x._origin[0], True, nan, posinf, neginf), x._origin[1])
     if not copy:
-        values.write(x, _nan_to_num(x, True, nan, posinf, neginf))
+        for part in {"f": [x], "c": [x.real, x.imag]}.get(x.dtype.kind, []):
+            values.write(part, _nan_to_num(part, True, nan, posinf, neginf), ~np.isfinite(part))
         return values.decayed(x)
     x = views.as_copy(x)
     if x.dtype.kind == "c":
