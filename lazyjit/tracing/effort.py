@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from lazyjit.frontend import Recorder, sites
-from lazyjit.runtime.cache import Cached
 from lazyjit.tracing.tape import Obstacle, Tape
 
 # Recording an operation takes about as long as NumPy needs for this many elements.
@@ -57,8 +56,6 @@ class Effort:
         self.scalars = 0  # operations on single elements
         self._forecast = 0  # of the call's operations
         self._graphs = self._settled = 0  # graphs and operations at the latest sync
-        self._plans: dict[Cached, int] = {}
-        self._hashed = 0  # how many of the tape's graphs those account for
 
     def _elements(self) -> int:
         return int(self._recorder.elements + sum(array.size for _, array in self._tape.inputs))
@@ -72,7 +69,7 @@ class Effort:
 
     def is_losing(self, planned: int = 0) -> bool:
         """Whether NumPy is quicker than tracing like this and planning so many nodes."""
-        cost = self._cost() + (len(self._tape.graphs) + 1) * _OPERATIONS_PER_SYNC
+        cost = self._cost() + (self._tape.syncs + 1) * _OPERATIONS_PER_SYNC
         cost += planned * _OPERATIONS_PER_PLANNED_NODE
         return self._elements() < _BREAK_EVEN * PAYING_ELEMENTS * cost
 
@@ -91,7 +88,7 @@ class Effort:
 
     def has_filled_a_graph(self) -> bool:
         """Whether to compute all that is pending, at the start of this turn."""
-        operations, graphs = self._recorder.operations, len(self._tape.graphs)
+        operations, graphs = self._recorder.operations, self._tape.syncs
         if graphs != self._graphs:
             self._graphs, self._settled = graphs, operations
         is_long = max(operations, self._forecast) > _MOST_IN_ONE_GRAPH
@@ -110,14 +107,6 @@ class Effort:
             return None
         return Obstacle(sites.site_of("loop"), *reason)
 
-    def _distinct_graphs(self) -> dict[int, int]:
-        """The nodes of each graph so far, by its hash: the cache may have planned one twice."""
-        for compiled in self._tape.graphs[self._hashed :]:
-            if compiled.cached not in self._plans:
-                self._plans[compiled.cached] = hash(compiled.cached.graph)
-        self._hashed = len(self._tape.graphs)
-        return {digest: len(cached.sites) for cached, digest in self._plans.items()}
-
     def _reason(self) -> tuple[str, str] | None:
         operations, obstacle = self._recorder.operations, self._tape.obstacle
         if self.scalars > max(_MOST_SCALAR_OPERATIONS, operations // 2):
@@ -127,7 +116,7 @@ class Effort:
         if obstacle and operations + self.turns > _MOST_UNREPLAYED:
             reason = f"a loop over small arrays cannot be replayed: {obstacle.reason}"
             return reason, obstacle.remedy
-        graphs = self._distinct_graphs()
+        graphs = self._tape.sizes
         planned = sum(graphs.values())
         expected = max(operations, self._forecast)
         if len(graphs) >= _UNLIKE_PIECES:

@@ -202,7 +202,7 @@ class Run:
             tape.forbid(_EVER_CHANGING.reason, _EVER_CHANGING.remedy)
         options = self._call.options
         shortcut = replay.replay(hooks, escape, result, options) if tape.replayable else None
-        graphs = frozenset(compiled.cached for compiled in tape.graphs)
+        graphs = frozenset(tape.plans)
         if is_dry:
             return Outcome(MISS, graphs, shortcut)
         (real,) = hooks.commit(escape, [result])

@@ -20,12 +20,16 @@ from lazyjit.frontend.forms import WARNS_ON_WRITE, WRITEABLE, is_writeable
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node, Param, Site, watch_of
 from lazyjit.runtime import Compiled
+from lazyjit.runtime.cache import Cached
 from lazyjit.tracing.symbols import Symbol
 
 # A replay takes 30 ns or so for each step, and compiling it 20 µs.
 MOST_STEPS = 50_000
 # Arrays that a function makes from literals are tables; a replay keeps no more than this of them.
 MOST_CONSTANT_BYTES = 4 << 20
+# Making a replay takes about 400 bytes for each node that it runs.
+MOST_NODES = 250_000
+_PLANS_BETWEEN_SWEEPS = 64
 _LONGEST_LABEL = 80
 
 TYPE, FLAG = "type({})", "({})"  # the aspects that say what kind of call this is
@@ -115,7 +119,10 @@ class Tape(Listener):
         self.inputs: list[Input] = []
         self.integers: list[tuple[Variable, int]] = []
         self.written: set[str] = set()  # names of inputs
-        self.graphs: list[Compiled] = []
+        self.graphs: list[Compiled] = []  # those that a replay would run
+        self.syncs = self._nodes = 0
+        self.plans: set[Cached] = set()  # of all its graphs, but for most that have been evicted
+        self.sizes: dict[int, int] = {}  # their nodes by hash: the cache may plan one twice
         self.errstates = 0  # how many `np.errstate` blocks the function is in
         self.is_careful: Callable[[], bool] = bool  # whether an error now would meet a handler
         self.has_effects = False
@@ -267,9 +274,17 @@ class Tape(Listener):
     # What follows is how the frontend reports to its listener.
 
     def ran(self, compiled: Compiled, captured: Capture, results: list[Any]) -> None:
-        self.graphs.append(compiled)
+        self.syncs, self._nodes = self.syncs + 1, self._nodes + len(captured.nodes)
+        if (cached := compiled.cached) not in self.plans:
+            if not len(self.plans) % _PLANS_BETWEEN_SWEEPS:
+                self.plans = {plan for plan in self.plans if not plan.evicted}
+            self.plans.add(cached)
+            self.sizes[hash(cached.graph)] = len(cached.sites)
+        if self._nodes > MOST_NODES:
+            self.forbid("its loops are too long to keep a record of", "trace the loop's body")
         if not self.replayable:
             return
+        self.graphs.append(compiled)
         arrays = [self.array_name(array) for array in captured.arrays]
         scalars = [self._argument(node) for node in captured.nodes if type(node.op) is Param]
         targets = []
