@@ -278,7 +278,7 @@ def set_attribute(session: Session, holder: Any, name: str, value: Any) -> None:
     kind = type(holder)
     has_room = kind.__dictoffset__ or type(lookup(kind, name)) is MemberDescriptorType
     is_simple = kind.__setattr__ in _SETTERS and has_room and not is_computed(kind, name)
-    if session.is_over or kind in STAND_INS or not is_simple:
+    if session.is_over or kind in STAND_INS or kind is np.ufunc or not is_simple:
         session.foreign(setattr, f"it sets {name_of(holder)}.{name}", holder, name, value)
     elif holder not in session.outside:
         setattr(holder, name, value)
