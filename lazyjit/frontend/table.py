@@ -51,7 +51,7 @@ class FallbackError(RuntimeError):
 class Operation:
     name: str
     rule: Function
-    group: str  # the module that holds the rule
+    group: str  # by default, the module that holds the rule
     note: str  # the rule's docstring, which tells users when it compiles
 
 
@@ -63,7 +63,7 @@ def rule_of(key: Any) -> Function | None:
     return found.rule if found else None
 
 
-def operation(*keys: Any, out: bool = False) -> Callable[[Rule], Rule]:
+def operation(*keys: Any, out: bool = False, group: str = "") -> Callable[[Rule], Rule]:
     """Register a rule for NumPy functions, and for the methods that strings name.
 
     A rule lists only the parameters that it understands, under NumPy's names. With `out`, its
@@ -72,12 +72,12 @@ def operation(*keys: Any, out: bool = False) -> Callable[[Rule], Rule]:
 
     def register(rule: Rule) -> Rule:
         converted = converting(rule)
-        group = rule.__module__.rpartition(".")[2]
-        entry = templated(converted) if group in _COMPOSITE_GROUPS else converted
+        section = group or rule.__module__.rpartition(".")[2]
+        entry = templated(converted) if section in _COMPOSITE_GROUPS else converted
         for key in keys:
             name = key if isinstance(key, str) else key.__name__
             whole = with_out(entry, of_ufunc=isinstance(key, np.ufunc)) if out else entry
-            OPERATIONS[key] = Operation(name, whole, group, rule.__doc__ or "")
+            OPERATIONS[key] = Operation(name, whole, section, rule.__doc__ or "")
         return converted  # type: ignore[return-value]
 
     return register

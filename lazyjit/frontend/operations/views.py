@@ -15,8 +15,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from lazyjit.frontend import boundary, forms, values
 from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Unsupported, Unusual
 from lazyjit.frontend.memmaps import is_memmap
-from lazyjit.frontend.muting import unless_it_warns
-from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic
+from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection
 from lazyjit.frontend.table import operation, replaced
 from lazyjit.frontend.values import Array, Target
 from lazyjit.ir.formula import part_types
@@ -116,7 +115,7 @@ def _register_view(function: Callable[..., Any], *keys: Any) -> None:
             raise Unusual("k= must be one integer")
         if not _PLAIN_ALREADY.issuperset(map(type, (*args, *kwargs.values()))):
             # NumPy may refuse a list or an array where it takes a tuple.
-            args, kwargs = replaced((args, kwargs), _as_given)
+            args, kwargs = replaced((args, kwargs), as_given)
             forms.viewed(array._form, lambda phantom: function(phantom, *args, **kwargs))
         result = view(array, viewer)
         if result is None:
@@ -127,7 +126,8 @@ def _register_view(function: Callable[..., Any], *keys: Any) -> None:
     operation(*keys)(rule)
 
 
-def _as_given(value: Any) -> Any:
+def as_given(value: Any) -> Any:
+    """An argument that NumPy itself is to judge."""
     return boundary.peek(value, "a view depends on it") if isinstance(value, Lazy) else value
 
 
@@ -379,70 +379,3 @@ def _broadcast_arrays(*args: Any) -> Any:
 
 def _broadcast_writeable(array: np.ndarray, shape: tuple[int, ...]) -> Any:
     return np.broadcast_arrays(array, np.broadcast_to(False, shape))[0]
-
-
-def _cuts(value: Any) -> int | tuple[int, ...]:
-    return values.integers(value) if values.is_several(value) else values.integer(value)
-
-
-@operation(np.array_split)
-def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
-    array, cuts = viewable(ary), _cuts(indices_or_sections)
-    axis = normalize_axis_index(values.integer(axis), array.ndim)
-    if axis and not isinstance(ary, np.ndarray):
-        raise Unsupported("NumPy cuts a list by its length, whatever the axis")
-    if not isinstance(cuts, tuple):
-        if cuts < 1:
-            raise ValueError("there must be at least one section")
-        each, longer = divmod(array.shape[axis], cuts)
-        cuts = tuple(k * each + min(k, longer) for k in range(1, cuts))
-    return [along(array, axis, *ends) for ends in zip((0, *cuts), (*cuts, None), strict=True)]
-
-
-@operation(np.split)
-def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
-    array, cuts = viewable(ary), _cuts(indices_or_sections)
-    if not isinstance(cuts, tuple) and array.shape[axis] % cuts:
-        raise ValueError("the sections would not be equal")
-    return _array_split(ary, cuts, axis)
-
-
-@operation(np.hsplit)
-def _hsplit(ary: Target, indices_or_sections: Any) -> Any:
-    return _split(ary, indices_or_sections, int(np.ndim(ary) > 1))
-
-
-@operation(np.vsplit)
-def _vsplit(ary: Target, indices_or_sections: Any) -> Any:
-    if np.ndim(ary) < 2:
-        raise ValueError("the array needs two axes")
-    return _split(ary, indices_or_sections, 0)
-
-
-@operation(np.dsplit)
-def _dsplit(ary: Target, indices_or_sections: Any) -> Any:
-    return _split(ary, indices_or_sections, 2)
-
-
-def _register_query(function: Callable[..., Any]) -> None:
-    """A function that looks only at shapes and dtypes runs on stand-ins."""
-
-    def stand_in(value: Any) -> Any:
-        if not isinstance(value, Lazy):
-            return value.value if isinstance(value, Symbolic) else value
-        zero = value.dtype.type(0)
-        shape = value.shape if function in (np.shape, np.size) else (1,) * value.ndim
-        return zero if type(value) is LazyScalar else np.broadcast_to(zero, shape)
-
-    @operation(function)
-    def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
-        if function is np.size:
-            return function(replaced(a, stand_in), *replaced(args, _as_given), **kwargs)
-        return unless_it_warns(function, *replaced((a, *args), stand_in), **kwargs)
-
-
-for _query in (
-    np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj,
-    np.common_type,
-):  # fmt: skip
-    _register_query(_query)

@@ -1,0 +1,37 @@
+"""Questions about shapes and dtypes, which need no values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend.muting import unless_it_warns
+from lazyjit.frontend.operations.views import as_given
+from lazyjit.frontend.proxies import Lazy, LazyScalar, Symbolic
+from lazyjit.frontend.table import operation, replaced
+
+
+def _register_query(function: Callable[..., Any]) -> None:
+    """A function that looks only at shapes and dtypes runs on stand-ins."""
+
+    def stand_in(value: Any) -> Any:
+        if not isinstance(value, Lazy):
+            return value.value if isinstance(value, Symbolic) else value
+        zero = value.dtype.type(0)
+        shape = value.shape if function in (np.shape, np.size) else (1,) * value.ndim
+        return zero if type(value) is LazyScalar else np.broadcast_to(zero, shape)
+
+    @operation(function, group="views")
+    def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
+        if function is np.size:
+            return function(replaced(a, stand_in), *replaced(args, as_given), **kwargs)
+        return unless_it_warns(function, *replaced((a, *args), stand_in), **kwargs)
+
+
+for _query in (
+    np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj,
+    np.common_type,
+):  # fmt: skip
+    _register_query(_query)

@@ -1,0 +1,57 @@
+"""Cutting an array into a list of views."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from lazyjit.frontend import values
+from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.operations.views import along, viewable
+from lazyjit.frontend.table import operation
+from lazyjit.frontend.values import Target
+
+
+def _cuts(value: Any) -> int | tuple[int, ...]:
+    return values.integers(value) if values.is_several(value) else values.integer(value)
+
+
+@operation(np.array_split, group="views")
+def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    array, cuts = viewable(ary), _cuts(indices_or_sections)
+    axis = normalize_axis_index(values.integer(axis), array.ndim)
+    if axis and not isinstance(ary, np.ndarray):
+        raise Unsupported("NumPy cuts a list by its length, whatever the axis")
+    if not isinstance(cuts, tuple):
+        if cuts < 1:
+            raise ValueError("there must be at least one section")
+        each, longer = divmod(array.shape[axis], cuts)
+        cuts = tuple(k * each + min(k, longer) for k in range(1, cuts))
+    return [along(array, axis, *ends) for ends in zip((0, *cuts), (*cuts, None), strict=True)]
+
+
+@operation(np.split, group="views")
+def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    array, cuts = viewable(ary), _cuts(indices_or_sections)
+    if not isinstance(cuts, tuple) and array.shape[axis] % cuts:
+        raise ValueError("the sections would not be equal")
+    return _array_split(ary, cuts, axis)
+
+
+@operation(np.hsplit, group="views")
+def _hsplit(ary: Target, indices_or_sections: Any) -> Any:
+    return _split(ary, indices_or_sections, int(np.ndim(ary) > 1))
+
+
+@operation(np.vsplit, group="views")
+def _vsplit(ary: Target, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < 2:
+        raise ValueError("the array needs two axes")
+    return _split(ary, indices_or_sections, 0)
+
+
+@operation(np.dsplit, group="views")
+def _dsplit(ary: Target, indices_or_sections: Any) -> Any:
+    return _split(ary, indices_or_sections, 2)
