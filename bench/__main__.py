@@ -106,6 +106,7 @@ def main() -> int:
     saved = arguments.out / "results.json"
     records = json.loads(saved.read_text()) if saved.exists() else {}
     warnings.simplefilter("ignore")  # the peers are talkative
+    warnings.simplefilter("default", RuntimeWarning)  # or lazyjit would skip the search for them
     failed = []
     for name in arguments.suites or SUITES:
         began = time.perf_counter()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from bench.report import Report, Settings
-from bench.suites import batches, calls, memory, speed, start
+from bench.suites import batches, calls, faults, memory, speed, start
 
 SUITES: dict[str, Callable[[Settings], Report]] = {
     "everyday": speed.everyday_workloads,
@@ -12,6 +12,7 @@ SUITES: dict[str, Callable[[Settings], Report]] = {
     "small": speed.small_workloads,
     "loops": speed.loop_workloads,
     "scalars": calls.changing_scalars,
+    "warnings": faults.cost_of_warnings,
     "memory": memory.peaks,
     "turns": memory.growth,
     "start": start.second_process,
