@@ -49,7 +49,7 @@ from lazyjit.ir.plan import SCATTERED
 from lazyjit.ir.routine import Routine
 
 # A recheck computes a value this cheap again, so that the usual path need not keep it.
-_MOST_REPEATED_COST = 10
+_MOST_REPEATED_COST = 6
 _LONGEST_INSPECTED = 2  # operations in a chain
 _MOST_CHAINS = 8  # that a kernel tells apart, for each takes a register
 _CARRYING = {"add", "sub", "mul", "fma", "muladd", "neg", "abs", "sqrt", "cast"}

@@ -171,22 +171,25 @@ def _on_doubles(ufunc: np.ufunc, backend: str) -> Function:
     """The formula for float64 scalars, at the least cost. It gives None where NumPy may warn."""
     loop = (_DOUBLE,) * (ufunc.nin + 1)
     general = _formula(ufunc, loop, [None] * ufunc.nin)[0]
-    run = None if ufunc is np.power else _program(general, None, backend)
+
+    def power(base: float, exponent: float) -> list[Any]:
+        if special := elementwise.with_scalar(ufunc, loop, np.float64(exponent)):
+            return _program(special, None, backend)(base)
+        return _program(general, None, backend)(base, exponent)
+
+    run: Function = power if ufunc is np.power else _program(general, None, backend)
 
     def compute(*numbers: float) -> Any:
-        if run:
-            result = run(*numbers)[0][()]
-        elif special := elementwise.with_scalar(ufunc, loop, np.float64(numbers[1])):
-            result = _program(special, None, backend)(numbers[0])[0][()]
-        else:
-            result = _program(general, None, backend)(*numbers)[0][()]
-        return result if _LEAST_ORDINARY < abs(result) < _GREATEST_ORDINARY else None
+        (result,) = run(*numbers)
+        return result[()] if _LEAST_ORDINARY < abs(result.item()) < _GREATEST_ORDINARY else None
 
     return compute
 
 
 @lru_cache(_KEPT_PROGRAMS)
-def _on_scalars(function: Function, ufunc: np.ufunc, loop: Loop, backend: str) -> Function:
+def _on_scalars(
+    function: Function, ufunc: np.ufunc, loop: Loop, backend: str, are_doubles: bool
+) -> Function:
     """`function` for other numbers of the same types. It raises where NumPy would warn."""
 
     def with_numpy(*numbers: Any) -> Any:
@@ -196,6 +199,8 @@ def _on_scalars(function: Function, ufunc: np.ufunc, loop: Loop, backend: str) -
     if not all(dtype == np.float64 for dtype in loop):
         return with_numpy
     compute = _on_doubles(ufunc, backend)
+    if are_doubles and ufunc.nin == 1:  # as `np.sin(t)` is, on the path of many a small call
+        return lambda number: compute(number) or with_numpy(number)
 
     def quickly(*numbers: Any) -> Any:
         # NumPy takes an integer of more than 64 bits for an object.
@@ -300,7 +305,8 @@ class Routines:
     def for_replay(self, function: Any, numbers: Sequence[Any]) -> Function | None:
         """What a replay calls on numbers of these types, unless that is the function itself."""
         found = _application(function, numbers, {}) if self._concerns(function, numbers) else None
-        return found and _on_scalars(function, found.ufunc, found.loop, self._backend)
+        are_doubles = _DOUBLES.issuperset(map(type, numbers))
+        return found and _on_scalars(function, found.ufunc, found.loop, self._backend, are_doubles)
 
 
 def _may_be_complex(value: Any) -> bool:

@@ -80,6 +80,8 @@ def _wholly_used(graph):
         if entry.kind is nodes.View and not _reads_all(entry, entries[entry.operands[0]].shape):
             continue
         is_partial = entry.kind in (nodes.Gather, nodes.Update)
+        if entry.kind is nodes.Reduce and entry.op.which:  # the position of a lone element is 0
+            is_partial = entries[entry.operands[0]].shape == entry.shape
         used.update(entry.operands[is_partial:])
     return used
 
