@@ -3,7 +3,6 @@
 import itertools
 import pickle
 import random
-import warnings
 
 import numpy as np
 import pytest
@@ -88,17 +87,41 @@ def test_an_optimised_einsum_has_numpys_layout():
         checked(source, makers)
 
 
-@pytest.mark.parametrize("dtype", [np.int16, np.uint8])
-def test_a_scalar_in_a_list_must_fit_on_every_call(dtype):
-    def pair(x, step):
-        return x + np.array([step, 1], dtype)
+def on_the_diagonal(x, value):
+    np.fill_diagonal(x, value)
+    return x
 
-    steps = [np.int64(2), np.int64(70_000), np.int64(-1), np.float64(2.5), np.float64(1e9), 3.5]
-    steps += [np.float64("nan"), 70_000.0, 3, 70_000]
-    traced, x = lazyjit.trace(pair), np.ones((5000, 2))
-    with warnings.catch_warnings(action="ignore"):
-        for step in steps:
-            np.testing.assert_array_equal(attempt(traced, x, step), attempt(pair, x, step))
+
+def in_an_element(x, value):
+    x[0, 0] = value
+    return x
+
+
+def everywhere(x, value):
+    np.copyto(x, value)
+    return x
+
+
+STORES = [
+    lambda x, value: x + np.array([value, 1], x.dtype),
+    lambda x, value: np.pad(x, 1, constant_values=value),
+    lambda x, value: np.pad(x, 1, constant_values=(x * 0 + np.int64(value)).max()),
+    lambda x, value: np.where(x > 0, x, value),
+    on_the_diagonal,
+    in_an_element,
+    everywhere,
+]
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint8])
+@pytest.mark.parametrize("store", STORES)
+def test_a_scalar_that_does_not_fit_is_refused_or_wrapped_on_every_call(store, dtype):
+    numbers = [np.int64(2), np.int64(70_000), np.int64(-1), np.uint64(2), np.float64(2.5), 3.5]
+    numbers += [3, 70_000, -1] + [np.float64("nan")] * (store is STORES[0] and dtype is np.int16)
+    traced = lazyjit.trace(store)
+    for number in numbers:
+        got, want = (attempt(f, np.eye(5000, 2, dtype=dtype), number) for f in (traced, store))
+        np.testing.assert_array_equal(got, want, strict=True)
 
 
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])

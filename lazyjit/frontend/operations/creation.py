@@ -62,7 +62,9 @@ _register_constant(0, np.empty, np.empty_like)
 def _broadcast_copy(value: Any, shape: Shape, dtype: DType, order: Axes) -> Any:
     if values.kind(value := values.operand(value)) is complex and dtype.kind != "c":
         raise Unsupported("the cast discards an imaginary part")
-    array = values.as_lazy(value, dtype if values.kind(value) is int else None)
+    array = values.as_lazy(
+        value, dtype if values.kind(value) is int and dtype.kind != "b" else None
+    )
     return values.fresh(values.node_of(values.cast(array, dtype), order, shape), order)
 
 

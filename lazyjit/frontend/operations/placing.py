@@ -69,7 +69,11 @@ def _fill(a: Target, value: Any) -> None:
 @operation(np.copyto)
 def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
     source = values.operand(src)
-    given = source.dtype if isinstance(source, Lazy) else values.promoted(dst, source)
+    given = (
+        values.promoted(dst, source)
+        if values.kind(source) in values.WEAK
+        else values.promoted(source)
+    )
     if not np.can_cast(given, dst.dtype, "same_kind"):
         raise TypeError("the cast is not allowed")
     overlaps.require_as_if_copied(dst, source)
@@ -83,6 +87,11 @@ def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
     return values.write(dst, value, mask)
 
 
+def _as_cast(value: Any) -> Any:
+    """For a function that casts a NumPy scalar as it would an array, whether or not it fits."""
+    return values.copied(values.as_lazy(value)) if values.is_numpy_scalar(value) else value
+
+
 @operation(np.putmask)
 def _putmask(a: Target, mask: Array, values: Any, /) -> None:
     """Values that are one scalar, or have the array's shape."""
@@ -90,7 +99,7 @@ def _putmask(a: Target, mask: Array, values: Any, /) -> None:
         raise Unsupported("the mask and the values must have the array's shape")
     if isinstance(values, np.ndarray) and not np.can_cast(values.dtype, a.dtype):
         raise TypeError("the cast is not allowed")
-    write(a, np.where(mask, assignable(values, a.dtype, a.ndim), a), mask)
+    write(a, np.where(mask, assignable(_as_cast(values), a.dtype, a.ndim), a), mask)
 
 
 @operation(np.fill_diagonal)
@@ -98,7 +107,7 @@ def _fill_diagonal(a: Target, val: Any) -> None:
     """Matrices."""
     if a.ndim != 2:
         raise Unsupported("only matrices are supported")
-    length, value = min(a.shape), assignable(val, a.dtype, 1)
+    length, value = min(a.shape), assignable(_as_cast(val), a.dtype, 1)
     if value.shape not in ((), (1,), (length,)):
         raise Unsupported("the values would have to repeat")
     overlaps.require_apart(a, [val])

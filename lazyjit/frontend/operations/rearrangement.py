@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lazyjit.frontend import boundary, folding, forms, values
 from lazyjit.frontend.forms import Unsupported, Unusual
-from lazyjit.frontend.operations import creation, views
+from lazyjit.frontend.operations import creation, indexing, views
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.proxies import Lazy, LazyArray, pinned
 from lazyjit.frontend.table import leaves, operation
@@ -148,10 +148,18 @@ def _margins(a: Any, axis: int, widths: Sequence[int], mode: str) -> tuple[Any, 
     return np.flip(head, axis), np.flip(tail, axis)
 
 
-def _fitted(fills: Any, dtype: DType) -> Any:
+def _fills(given: Any, dtype: DType) -> Any:
+    """The constants of `pad`. NumPy stores them one at a time, and refuses what does not fit."""
+    fills = values.as_lazy(given)
+    if dtype.kind not in "iu" or np.can_cast(fills.dtype, dtype):
+        return fills
+    if any(isinstance(leaf, Lazy) for leaf in leaves(given)):
+        if fills.ndim:
+            raise Unusual("the constants may not fit the array's dtype")
+        return indexing.assignable(values.decayed(fills), dtype, 0)
     try:
-        return values.as_lazy(fills, dtype)
-    except (OverflowError, TypeError):
+        return values.as_lazy([given], dtype)[0]
+    except (OverflowError, TypeError, ValueError):
         raise Unusual("a constant does not fit the array's dtype") from None
 
 
@@ -168,9 +176,7 @@ def _pad(
     if constant_values is not None:
         if mode != "constant":
             raise ValueError("constant_values= needs mode='constant'")
-        fills = values.as_lazy(constant_values)
-        if not np.can_cast(fills.dtype, array.dtype) and array.dtype.kind in "iu":
-            fills = _fitted(constant_values, array.dtype)
+        fills = _fills(constant_values, array.dtype)
     else:
         fills = values.filled(0, (), array.dtype)
     fills = np.broadcast_to(values.cast(fills, array.dtype), (array.ndim, 2))
