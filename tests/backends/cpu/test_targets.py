@@ -61,6 +61,19 @@ def test_kernels_are_vector_code_that_needs_only_the_c_library(name, evidence):
     assert [name for name in called if name.startswith("_") or not hasattr(libm, name)] == []
 
 
+@pytest.mark.parametrize(
+    ("name", "evidence"),
+    [("generic", r"cmov"), ("avx2", r"maskmov"), ("avx512", r"\) \{%k"), ("arm", r"csel")],
+)
+def test_masked_stores_use_what_the_processor_has(name, evidence):
+    u1, truth = np.dtype("u1"), np.dtype("?")
+    body = [Load(0, truth, at(0, 1)), Load(1, F8, at(1, 1)), Load(2, u1, at(2, 1))]
+    body += [Load(3, truth, at(0)), Store(at(1, 1), (1,), mask=0), Store(at(2, 3), (2,), mask=0)]
+    body += [Store(at(3, 2), (1, 1), mask=3)]
+    kernel = launch(body, [np.empty(0, dtype) for dtype in (truth, F8, u1, F8)], [0]).kernel
+    assert re.search(evidence, assembly(render(kernel, target.describe(*TARGETS[name])), name))
+
+
 def test_the_runtime_compiles_for_arm():
     assert "isb" in assembly(native.source(target.describe(*TARGETS["arm"])), "arm")
 
@@ -83,3 +96,9 @@ def test_the_vector_unit_follows_the_name_and_the_features(cpu, features, regist
 def test_the_kernel_tests_pass_on_older_processors(cpu, register_bytes):
     files = [f"tests/backends/cpu/test_{name}.py" for name in ("access", "render", "product")]
     assert "passed" in pytest_on(cpu, register_bytes, *files)
+
+
+@pytest.mark.parametrize(("cpu", "register_bytes"), [("generic", 16), ("haswell", 32)])
+def test_masked_stores_skip_the_other_lanes_on_older_processors(cpu, register_bytes):
+    chosen = ("tests/frontend/test_writes.py", "-k", "any_type_and_stride")
+    assert "passed" in pytest_on(cpu, register_bytes, *chosen)
