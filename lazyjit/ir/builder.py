@@ -195,5 +195,9 @@ def call(
     dtype: DType,
     settings: tuple[Any, ...] = (),
     watch: Watch | None = None,
+    *,
+    in_place: bool = False,
 ) -> Node:
-    return node(nodes.Call(name, function, settings, watch), tuple(operands), shape, dtype)
+    return node(
+        nodes.Call(name, function, settings, watch, in_place), tuple(operands), shape, dtype
+    )

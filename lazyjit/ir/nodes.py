@@ -137,6 +137,7 @@ class Call(NamedTuple):
     function: Callable[..., None]
     settings: tuple[Any, ...] = ()
     watch: Watch | None = None
+    in_place: bool = False  # whether `out` may be the very array that is its first operand
 
 
 Op = (

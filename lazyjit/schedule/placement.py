@@ -95,7 +95,8 @@ class _Placer:
         node = group.roots[0].node
         if isinstance(node.op, Call):
             windows = tuple(self.window(x, self.layout(x)) for x in node.operands)
-            out = self.window(node, self.settle(node))
+            reused = self.dying_operand(group, node) if node.op.in_place else None
+            out = self.window(node, self.settle(node, reused))
             watched = tuple(node.value) if node.op.watch else ()
             self.steps.append(LibraryCall(node.op, out, windows, (node.serial,), watched))
             return
@@ -157,6 +158,17 @@ class _Placer:
             if is_spare and can_overwrite(group, old, node.shape, [index]):
                 return layout
         return None
+
+    def dying_operand(self, group: Group, call: Node) -> Layout | None:
+        """The memory of a call's first operand, if the result may take it over."""
+        operand, target = call.operands[0], self.in_target(call)
+        old = self.layout(operand)
+        is_whole = not old.offset and size(operand) == prod(self.memories[old.memory][0])
+        if not (is_whole and is_dense(call.shape, old.strides)):
+            return None
+        new = Layout(old.memory, dense_strides(call.shape))
+        may_write = old.memory >= self.inputs or new == target
+        return new if may_write and self.is_spare(old.memory, group, writers=0) else None
 
     def place_writes(
         self, group: Group, chain: list[Root], afterwards: list[Callable[[], None]]
