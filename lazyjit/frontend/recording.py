@@ -35,6 +35,7 @@ class Listener:
     """Hears how every real value came about, which is what a replay needs."""
 
     hooked = False  # whether the user's code reports all that it does to plain arrays
+    errstates = 0  # how many `np.errstate` blocks the function is in
 
     def __init__(self) -> None:
         self.symbols: dict[Node, Symbolic] = {}
@@ -188,6 +189,11 @@ class Recorder:
         unseen = not self.listener.hooked and sites.user_frame().f_code.co_exceptiontable
         if self.guarded or unseen:
             self.sync((), "an error must reach the enclosing try or with")
+
+    @property
+    def is_in_handler(self) -> bool:
+        """Whether something could see on which line an error comes. An `np.errstate` cannot."""
+        return self.guarded > self.listener.errstates or not self.listener.hooked
 
     def hold(self, storage: Storage) -> None:
         """Have the next flush compute a value that nothing refers to."""

@@ -65,7 +65,8 @@ def policy() -> Policy:
 def situation() -> tuple[Policy, str | None]:
     """All that the watches of the next operation depend on."""
     recorder = current.recorder
-    recorder.has_handlers |= recorder.guarded > 0
+    if recorder.guarded:
+        recorder.has_handlers |= recorder.is_in_handler
     return policy(), _now.names[-1]
 
 
@@ -116,7 +117,7 @@ def _watch(detector: Detector | None, name: str) -> Watch | None:
     watch, is_fatal = _resolved(detector, name, override, now)
     if is_fatal:
         recorder = current.recorder
-        if recorder.guarded or not recorder.listener.hooked:  # which could hide a handler
+        if recorder.is_in_handler:
             raise Unsupported("a floating-point error must reach the enclosing try or with")
         recorder.first_fallible = recorder.first_fallible or builder.recording.site
         recorder.listener.fallible()

@@ -67,6 +67,14 @@ class _Trial:
     def faults(self, chosen: Any) -> int:
         return raised_by(self._reference, *(x[chosen] for x in self._operands))
 
+    def underflows(self) -> bool:
+        try:
+            with np.errstate(all="ignore", under="raise"):
+                self._reference(*self._operands)
+        except FloatingPointError:
+            return True
+        return False
+
     def classes(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             result = np.asarray(self._reference(*self._operands))
@@ -88,8 +96,8 @@ def of_formula(formula: Formula) -> Detector | None:
     """The detector, unless NumPy never warns of this function."""
     trial, dtypes = _Trial(formula), (*formula.inputs, formula.output)
     kinds = trial.kinds
-    if not kinds:
-        return None
+    if not kinds:  # one that finds nothing still tells that underflow matters here
+        return Detector(formula.name, dtypes, (), Sign.NONE, tuple) if trial.underflows() else None
     if formula.output.kind in "iu":
         is_cast = formula.inputs[0].kind in "fc"
         test = _out_of_range(formula.output) if is_cast else _integer_division(kinds)

@@ -320,7 +320,9 @@ class _Manager(_Careful):
         super().__exit__(kind, error, trace)
         self.hooks.tape.errstates -= self._is_errstate
         try:
-            if not self._is_errstate:
+            if self._is_errstate:
+                self.hooks.recorder.settle()
+            else:
                 self._flush()
         except BaseException:
             if not self._manager.__exit__(*sys.exc_info()):

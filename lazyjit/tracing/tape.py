@@ -123,7 +123,6 @@ class Tape(Listener):
         self.syncs = self._nodes = 0
         self.plans: set[Cached] = set()  # of all its graphs, but for most that have been evicted
         self.sizes: dict[int, int] = {}  # their nodes by hash: the cache may plan one twice
-        self.errstates = 0  # how many `np.errstate` blocks the function is in
         self.is_careful: Callable[[], bool] = bool  # whether an error now would meet a handler
         self.has_effects = False
         self.may_warn = False  # whether any graph is watched for floating-point faults

@@ -191,6 +191,20 @@ def test_kernels_still_run_and_replay_while_warnings_are_errors():
     assert traced.cache_info().hits == 2
 
 
+def test_an_errstate_block_keeps_its_kernels_and_raises_before_it_ends():
+    def check(x):
+        with raising():
+            inverse = 1 / x  # noqa: F841
+        return x * 2
+
+    traced = lazyjit.trace(check, strict=True)
+    for _ in range(2):
+        assert traced(gap(1))[0] == 2
+        with pytest.raises(FloatingPointError, match="divide by zero encountered in divide"):
+            traced(gap())
+    assert traced.cache_info().misses == 1
+
+
 @pytest.mark.parametrize("mode", ["call", "log"])
 def test_a_callback_and_underflow_are_numpys_own(mode):
     class Listener(list):
@@ -200,13 +214,13 @@ def test_a_callback_and_underflow_are_numpys_own(mode):
         write = list.append
 
     def function(x):
-        return 1 / x, x * 1e-200 * 1e-200
+        return 1 / x, x * 1e-200 * 1e-200, np.radians(x * 1e-307)
 
     got, want = Listener(), Listener()
     for f, listener in ((lazyjit.trace(function), got), (function, want)):
         with np.errstate(all=mode, call=listener):
             f(gap())
-    assert got == want and len(want) == 2
+    assert got == want and len(want) == 3
 
 
 def test_a_block_hears_of_a_value_that_it_drops():
