@@ -127,7 +127,8 @@ def step(
     free = others[0] - first.ndim if others else None
     name, extent = call.function.__name__.lstrip("_"), forms.permute(shape, order)
     operands, settings = list(map(values.node_of, arrays)), (call, fill, forms.inverse(order), free)
-    node = builder.call(name, _run, operands, extent, dtype, settings, _watch(name, arrays))
+    watch, reuses = _watch(name, arrays), fill is in_place and order == forms.c_order(len(shape))
+    node = builder.call(name, _run, operands, extent, dtype, settings, watch, in_place=reuses)
     return values.decayed(values.fresh(node, order))
 
 

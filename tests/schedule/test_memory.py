@@ -156,3 +156,26 @@ def test_a_frugal_plan_computes_its_graph(seed):
     got = Program(plan).run(arrays, scalars)
     for one, other in zip([*got, *arrays], [*want, *twins], strict=True):
         np.testing.assert_array_equal(one, other, strict=True)
+
+
+def in_its_own_memory(x):
+    x.sort(axis=1)
+
+
+def of_a_temporary(x):
+    return np.sort(x * 2, axis=0)
+
+
+def of_what_is_read_again(x):
+    doubled, kept = x * 2, x.copy()
+    x.sort()
+    return np.sort(doubled) - doubled + kept
+
+
+@pytest.mark.parametrize(
+    ("function", "buffers"),
+    [(in_its_own_memory, 0), (of_a_temporary, 1), (of_what_is_read_again, 3)],
+)
+def test_a_sort_works_in_the_memory_of_an_operand_that_dies(function, buffers):
+    plan = planned(function, np.random.default_rng(0).random((300, 200)))
+    assert len(plan.buffers) == buffers
