@@ -102,6 +102,13 @@ def test_nothing_is_said_of_lines_after_an_error():
         assert heard(attempt, traced, index) == heard(attempt, function, index)
 
 
+def test_a_real_result_for_a_complex_target_under_a_mask_warns():
+    def function(x):
+        return np.add(x, 1, out=np.zeros(x.shape, complex), where=x > 1.5)
+
+    assert heard(lazyjit.trace(function), gap())[1] == heard(function, gap())[1] != []
+
+
 def test_by_default_a_line_warns_once():
     traced = lazyjit.trace(lambda x: np.sqrt(x - 1.5))
     with warnings.catch_warnings(record=True, action="default") as caught:

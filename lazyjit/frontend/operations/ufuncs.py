@@ -187,6 +187,8 @@ def call(
     result = apply(ufunc, *inputs, dtype=dtype, mask=mask)
     if result.dtype != array.dtype and not np.can_cast(result.dtype, array.dtype, casting):
         raise TypeError("the result cannot be cast to the dtype of out=")
+    if mask is not None and array.dtype.kind == "c" != result.dtype.kind:
+        raise Unusual("with where=, NumPy warns as it reads a complex out= for a real result")
     if result.dtype != array.dtype:
         with watches.reported_as(ufunc.__name__):
             result = values.cast(
