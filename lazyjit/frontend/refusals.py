@@ -48,14 +48,18 @@ def clarified(
     """The error, or `Unusual` if the rule merely has no parameter for an argument."""
     if not isinstance(error, TypeError):
         return error
-    bind = inspect.signature(rule).bind_partial
+    signature = inspect.signature(rule)
     attempts: list[tuple[str, Sequence[Any], dict[str, None]]] = [
         ("so many arguments are", args, {})
     ]
     attempts += [(f"the argument {name!r} is", (), {name: None}) for name in kwargs]
     for subject, positional, named in attempts:
         try:
-            bind(*positional, **named)
+            signature.bind_partial(*positional, **named)
         except TypeError:
             return Unusual(f"{subject} not supported")
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:  # a rule that several functions share has one name for their operands
+        return Unusual("these keywords are not supported") if kwargs else error
     return error

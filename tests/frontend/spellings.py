@@ -20,11 +20,30 @@ _OUTS = ["None", "...", "()", "(None,)", "(b,)", "[1]", "1", "w", "m", "b"]  # 0
 _UNDEFINED = ("empty", "as_strided")
 
 
-def _keywords(call):
-    """The names of the parameters that a call leaves to their defaults."""
+def _callee(call):
+    """What a call calls, and whether that is a function and not a method."""
     path = ast.unparse(call.func)
     is_function = path.startswith("np.") and path.replace(".", "").isidentifier()
-    function = eval(path) if is_function else getattr(np.ndarray, call.func.attr)
+    return eval(path) if is_function else getattr(np.ndarray, call.func.attr), is_function
+
+
+def by_keyword(source):
+    """The call with its positional arguments named, from each one on."""
+    call = CALLS[source]
+    function, is_function = _callee(call)
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[not is_function :]
+    except ValueError:
+        return
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    for first in range(len(call.args) if len(call.args) <= len(names) else 0):
+        named = [ast.keyword(*pair) for pair in zip(names[first:], call.args[first:], strict=False)]
+        yield ast.unparse(ast.Call(call.func, call.args[:first], named + call.keywords))
+
+
+def _keywords(call):
+    """The names of the parameters that a call leaves to their defaults."""
+    function, is_function = _callee(call)
     if isinstance(function, np.ufunc):
         return ["out", "dtype", "casting", "order", "subok"]
     try:

@@ -34,6 +34,12 @@ def test_a_call_with_one_odd_argument_does_as_numpy_does():
             checked(source)
 
 
+def test_a_call_with_its_arguments_named_does_as_numpy_does():
+    for call in spellings.CALLS:
+        for source in spellings.by_keyword(call):
+            checked(source)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("order", [None, *"CFAKcfak"])
 def test_an_array_is_copied_only_where_numpy_copies_it(layout, order):

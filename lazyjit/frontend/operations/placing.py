@@ -60,7 +60,7 @@ def _put_along_axis(arr: Target, indices: Any, values: Any, axis: Any) -> None:
 
 
 @operation("fill")
-def _fill(a: Target, value: Any) -> None:
+def _fill(a: Target, value: Any, /) -> None:
     if np.ndim(value):
         raise ValueError("the value must be a scalar")
     values.write(a, assignable(value, a.dtype, 0))

@@ -314,7 +314,7 @@ def _restrided(form: Form, strides: tuple[int, ...]) -> Form:
 
 
 @operation(np.reshape)
-def _reshape(a: Any, shape: Any, order: Any = "C") -> Any:
+def _reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
     if order not in ("C", "F"):
         raise Unsupported(f"order={order!r} is not supported")
     array, shape = viewable(a), values.integers(shape)
