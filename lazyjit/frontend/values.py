@@ -39,7 +39,7 @@ WEAK = (int, float, complex)  # they take the precision of the array that they m
 SCALARS = frozenset({bool, *WEAK, *(d.type for d in casts.DTYPES)})
 LAZIES = frozenset({LazyArray, LazyScalar, Selection})
 _READY = SCALARS | LAZIES
-_LARGEST = {np.dtype(char): float(np.finfo(char).max) for char in "efF"}
+LARGEST = {np.dtype(char): float(np.finfo(char).max) for char in "efF"}
 Kind: TypeAlias = Form | type  # all that an operand's dtype, shape and layout depend on
 
 
@@ -199,16 +199,17 @@ def axis_numbers(axis: Any) -> tuple[int, ...]:
     return integers(axis)
 
 
+def overflows(number: Any, largest: float) -> bool:
+    return largest < abs(float(number.real)) < inf or largest < abs(float(number.imag)) < inf
+
+
 def param(value: Any, dtype: DType) -> Node:
-    is_symbol = isinstance(value, Symbolic)
-    if (largest := _LARGEST.get(dtype)) and kind(value) is not dtype.type:
-        parts = () if is_symbol else (float(value.real), float(value.imag))
-        if is_symbol or any(largest < abs(part) < inf for part in parts):  # it may overflow
-            return _converted(param(value, np.promote_types(dtype, np.float64)), dtype)
-    if not is_symbol:
-        return builder.param(value, dtype)
-    node = builder.param(value.value, dtype)
-    current.recorder.listener.symbols[node] = value
+    number = value.value if isinstance(value, Symbolic) else value
+    if (largest := LARGEST.get(dtype)) and overflows(number, largest):  # the graph warns of it
+        return _converted(param(value, np.promote_types(dtype, np.float64)), dtype)
+    node = builder.param(number, dtype)
+    if number is not value:
+        current.recorder.listener.symbols[node] = value
     return node
 
 

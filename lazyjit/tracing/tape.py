@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import Listener, sites
+from lazyjit.frontend import Listener, sites, values
 from lazyjit.frontend.boundary import is_same_dtype
 from lazyjit.frontend.forms import WARNS_ON_WRITE, WRITEABLE, is_writeable
 from lazyjit.ir.graph import Capture
@@ -259,6 +259,11 @@ class Tape(Listener):
         if not isinstance(symbol, Symbol):
             return self.literal(node.value)
         variable, kind, dtype = symbol.variable, type(symbol.value), node.dtype
+        if kind is not dtype.type and (largest := values.LARGEST.get(dtype)):
+            test = f"not {self.literal(values.overflows)}({variable.name}, {largest})"
+            if kind is float:  # the usual case needs no call
+                test = f"-{largest} <= {variable.name} <= {largest} or {test}"
+            self.require(test, variable, symbol.value, f"which overflows {dtype}")
         if kind is dtype.type or (kind is float and dtype.char in "fd"):
             return variable.name
         if kind is int and dtype.kind in "iu":

@@ -29,6 +29,15 @@ PATHS = {
             "backends.cpu.program.WAKE_NS": 0,
         },
     ),
+    "short of memory": (
+        0.08,
+        {
+            "schedule.limits.SPARE_BYTES": -(2**40),
+            "schedule.limits.SMALLEST_BLANK": 1,
+            "frontend.ledger.SPARE_BYTES": 0,
+            "frontend.ledger.FEWEST_BYTES": 1,
+        },
+    ),
     "tiled launches": (
         0.25,
         {

@@ -69,7 +69,7 @@ def test_the_quickest_replay_warns_too():
     for k in (0.0, 2.0, 1e300, 0.0, 1e-40):
         got, want = heard(traced, x, k), heard(scaled, x, k)
         np.testing.assert_equal(got, want)
-    assert traced.cache_info().misses == 1
+    assert traced.cache_info().misses == 2  # a scalar that float32 cannot hold has its own graph
 
 
 def test_a_loop_warns_on_each_turn_and_a_value_computed_twice_warns_once():
