@@ -301,7 +301,9 @@ def _scatter(
     return values.write(source, values.fresh(node), changes)
 
 
-def at(ufunc: np.ufunc, a: Any, key: Any, b: Any, /) -> None:
+def at(ufunc: np.ufunc, a: Any, key: Any, b: Any = None, /) -> None:
+    if b is None:
+        raise Unusual("there is no second operand")
     array, name = values.target(a), ufunc.__name__
     operand = _operand_at(ufunc, b, array.dtype)
     if ufunc is np.subtract:
