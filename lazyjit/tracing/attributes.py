@@ -140,6 +140,8 @@ def attribute(session: Session, holder: Any, name: str) -> Any:
         value = getattr(containers.plain(session, holder), name)
     elif kind in CONTAINERS and name.startswith("__") and name != "__class__":
         value = MISSING  # a special method would take the container away unseen
+    elif kind is np.ufunc and (id(getattr(holder, "__dict__", None)), name) in session.stores:
+        value = MISSING
     elif kind in ATOMS or kind in CONTAINERS or kind in LIMITS or kind in (slice, np.ufunc):
         value = _unshared(getattr(holder, name))
     elif kind is super:
