@@ -124,6 +124,8 @@ def with_out(rule: Function, *, of_ufunc: bool = True) -> Function:
             is_packed = of_ufunc and type(out) is tuple and len(out) == 1
             array = values.target(out[0] if is_packed else out)
             if not of_ufunc:
+                if kwargs.get("dtype") is not None:  # the functions that join arrays refuse both
+                    raise Unusual("out= is given beside dtype=")
                 overlaps.require_apart(array, leaves(args))
         try:
             result = rule(*args, **kwargs)

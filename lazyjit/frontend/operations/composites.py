@@ -95,6 +95,8 @@ def _block(arrays: Any) -> Any:
     if any(type(cell) in (list, tuple) for row in arrays for cell in row):
         raise Unsupported("only a list of rows is supported")
     rows = [[views.at_least(values.as_lazy(cell), 2) for cell in row] for row in arrays]
+    if any(cell.ndim > 2 for row in rows for cell in row):
+        raise Unsupported("only matrices and scalars are supported")
     return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
 
 
