@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from weakref import ref
 
+import numpy as np
 from cachetools import LRUCache
 
 from lazyjit.frontend.storage import Storage, overlap, span
-from lazyjit.ir import nodes
+from lazyjit.ir import builder, nodes, reducers
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Node, Site
 
@@ -36,6 +37,21 @@ def is_cheap(storage: Storage, horizon: int, flush: bool) -> bool:
         stack += node.operands
     # A value that grew from one sync to the next would need a new kernel each time.
     return cost <= CHEAP_COST and not (reads and (flush or extends))
+
+
+def witnesses(results: Sequence[Node], used: Iterable[Node]) -> list[Node]:
+    """A reduction of each result that would otherwise go uncomputed, and its warnings unheard."""
+    seen, found = set(post_order(used)), []
+    for node in reversed(results):
+        if node in seen or 0 in node.shape:
+            continue
+        new = post_order([node], seen)
+        if any(nodes.watch_of(x.op) for x in new):
+            reducer, axes = reducers.of_ufunc(np.maximum, node.dtype), range(len(node.shape))
+            assert reducer is not None
+            whole = builder.reduce(reducer, (node,), tuple(axes)) if axes else node
+            found.append(builder.reshape(whole, ()))
+    return found
 
 
 class _Guess(NamedTuple):

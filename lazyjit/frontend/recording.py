@@ -108,7 +108,8 @@ class Recorder:
         self.first_fallible: Site | None = None  # of the pending operations whose faults are errors
         self.has_handlers = False  # whether anything that may warn was inside `try` or `with`
         self._said: Said = {}
-        self._held: list[Storage] = []
+        # Results from inside `try` or `with`, whose warnings may be all that they are there for.
+        self.overheard: list[Node] = []
         self.checked: set[Hashable] = set()  # what the pending checks test, lest one be repeated
         # The least and greatest elements of data, by its node's serial, while nothing is written.
         self.ranges: dict[tuple[int, Form], tuple[int, int]] = {}
@@ -176,6 +177,8 @@ class Recorder:
         """Give a storage new contents."""
         was_current, storage.node = storage.node is storage.data, node
         self.pending.append(ref(storage))
+        if self.guarded:
+            self.overheard.append(node)
         if storage.exposed and was_current:
             self._written.append(storage)
             others = (other for other in self.exposed.values() if other is not storage)
@@ -194,10 +197,6 @@ class Recorder:
     def is_in_handler(self) -> bool:
         """Whether something could see on which line an error comes. An `np.errstate` cannot."""
         return self.guarded > self.listener.errstates or not self.listener.hooked
-
-    def hold(self, storage: Storage) -> None:
-        """Have the next flush compute a value that nothing refers to."""
-        self._held.append(storage)
 
     def settle(self) -> None:
         """Raise any error that is still to come, before something visible happens."""
@@ -235,6 +234,8 @@ class Recorder:
     ) -> None:
         """Put these storages' contents in memory. After a flush, nothing lazy reads memory."""
         with self._lock:
+            if self.overheard:
+                wanted = [*wanted, *self._witnesses()]
             if self.first_fallible:  # the earliest error must be the one that is raised
                 wanted, flush, self.first_fallible = [*wanted, *self.live()], True, None
             if flush:
@@ -259,8 +260,6 @@ class Recorder:
                 self.pending = [ref(s) for s in self.live()]
                 self._written = [s for s in self._written if s.node is not s.data]
                 self.ledger.synced(flush=flush)
-                if flush:
-                    self._held.clear()
                 if flush and not self.pending:
                     self._said.clear()
 
@@ -269,6 +268,13 @@ class Recorder:
         can_wait = self.listener.hooked and not self.checks
         if not (can_wait and (storage.node is storage.data or self._look_up(storage))):
             self.sync([storage], reason)
+
+    def _witnesses(self) -> list[Storage]:
+        """Scalars that need the overheard results which nothing else does."""
+        results, self.overheard = self.overheard, []
+        used = [*(storage.node for storage in self.live()), *(x.node for x in self.checks)]
+        found = keeping.witnesses(results, used)
+        return [self.store(node, forms.dense(node.dtype, ())) for node in found]
 
     def _choose(
         self, needed: list[Storage], flush: bool

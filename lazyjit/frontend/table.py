@@ -15,7 +15,7 @@ import numpy as np
 from lazyjit import events, metrics, settings
 from lazyjit.frontend import arguments, boundary, memmaps, overlaps, refusals, values
 from lazyjit.frontend.forms import Unsupported, Unusual
-from lazyjit.frontend.proxies import Lazy, Symbolic
+from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Symbolic
 from lazyjit.frontend.recording import MOST_PENDING, current
 from lazyjit.frontend.refusals import REFUSALS
 from lazyjit.frontend.sites import site_of
@@ -177,6 +177,8 @@ def perform(
             recorder.checked.clear()
             refusal = refusals.describe(refusals.clarified(error, rule or _missing, args, kwargs))
         else:
+            if recorder.guarded and type(result) in (LazyArray, LazyScalar):
+                recorder.overheard.append(result._storage.node)
             if events.listeners:
                 events.emit(events.Recorded(site))
             return result

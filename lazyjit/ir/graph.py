@@ -58,10 +58,10 @@ class Capture(NamedTuple):
     scalars: list[Any]
 
 
-def post_order(roots: Iterable[Node]) -> list[Node]:
-    """Every node that the roots need, once, after its operands."""
+def post_order(roots: Iterable[Node], seen: set[Node] | None = None) -> list[Node]:
+    """Every node that the roots need, once, after its operands. Those `seen` are left out."""
     order: list[Node] = []
-    seen: set[Node] = set()
+    seen = set() if seen is None else seen
     stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
         for operand in stack[-1][1]:

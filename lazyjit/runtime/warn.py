@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from re import Pattern
 from typing import Any
 
@@ -20,12 +21,10 @@ Said = dict[tuple[int, str], Site]
 _UNKNOWN = Site("an operation", __file__, 0)
 
 
-def filters() -> list[Any]:
-    """The warning filters in force, which from Python 3.14 may be a context's own."""
-    return _get_filters() if _get_filters else warnings.filters  # type: ignore[return-value]
-
-
-_get_filters = getattr(warnings, "_get_filters", None)
+# Gives the warning filters in force, which from Python 3.14 may be a context's own.
+filters: Callable[[], list[Any]] = getattr(
+    warnings, "_get_filters", partial(vars(warnings).get, "filters")
+)
 
 
 def possible_actions() -> set[str]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import events
-from lazyjit.frontend import LazyArray, LazyScalar, boundary, sites
+from lazyjit.frontend import LazyArray, boundary, sites
 from lazyjit.tracing import (
     attributes,
     calls,
@@ -112,11 +112,6 @@ class Hooks(Session):
     def settled(self, value: Any) -> Any:
         self.recorder.settle()
         return value
-
-    def unused(self, value: Any) -> None:
-        """A statement's value. Inside `try` or `with`, its warnings may be what it is there for."""
-        if self.recorder.guarded and type(value) in (LazyArray, LazyScalar):
-            self.recorder.hold(value._storage)
 
     def settled_if_shared(self, value: Any, closure: FunctionType) -> Any:
         """For variables that the outside sees once it has been given a closure over them."""

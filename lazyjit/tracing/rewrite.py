@@ -162,9 +162,7 @@ class _Statements(Expressions):
 
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
-            case ast.Expr():
-                return [replaced(node, value=hook(node, "unused", self.value(node.value)))]
-            case ast.Return():
+            case ast.Expr() | ast.Return():
                 return [replaced(node, value=node.value and self.value(node.value))]
             case ast.Assign():
                 return self._assignment(node, node.targets, node.value)

@@ -234,6 +234,9 @@ def test_a_block_hears_of_a_value_that_it_drops():
     def function(x):
         with warnings.catch_warnings(record=True, action="always") as caught:
             np.log(x)
+            narrow = np.zeros(N, np.float32)
+            narrow[:] = x * 1e300
+            narrow = None
             constant = np.zeros(N) / 0
         return len(caught), constant[0]
 

@@ -10,6 +10,7 @@ KERNELS = [
     "check_kernels.py::test_teams_share_columns_that_are_too_few_for_a_thread_each",
     "check_kernels.py::test_a_scatter_combines_every_write[add-u1]",
     "check_primitives.py::test_scalars_of_every_width_reach_the_kernel",
+    "check_warnings.py::test_a_program_warns_as_it_does_in_numpy[scattered]",
 ]
 
 

@@ -94,5 +94,6 @@ def test_an_array_on_another_gpu_is_refused():
 def test_a_product_is_handed_to_cupy(monkeypatch):
     monkeypatch.setattr(steps.CublasStep, "suits", lambda step, device: True)
     a, b = integers((41, 43), np.float64), integers((47, 43), np.float64, seed=1)
-    np.testing.assert_array_equal(lazyjit.trace(lambda a, b: a @ b.T)(a, b), a @ b.T)
+    with np.errstate(all="ignore"):  # or kernels would look through the product for faults
+        np.testing.assert_array_equal(lazyjit.trace(lambda a, b: a @ b.T)(a, b), a @ b.T)
     assert lazyjit.metrics.counter_value("KernelLaunch") == 0
