@@ -23,7 +23,7 @@ _UNKNOWN = Site("an operation", __file__, 0)
 
 # Gives the warning filters in force, which from Python 3.14 may be a context's own.
 filters: Callable[[], list[Any]] = getattr(
-    warnings, "_get_filters", partial(vars(warnings).get, "filters")
+    warnings, "_get_filters", partial(vars(warnings).__getitem__, "filters")
 )
 
 
