@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import lru_cache
-from types import FrameType, FunctionType
+from functools import lru_cache, partial
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from lazyjit.events import Site
@@ -17,30 +17,43 @@ _NO_COLUMNS = 0xEF, 0  # an entry of a line table: eight instructions on the sam
 
 @lru_cache(_KEPT_LINES)
 def caller_at(site: Site) -> Callable[..., Any]:
-    """A function `call(function, *args, **kwargs)`, whose frame is at the site's line."""
+    """A function `call(function, *args, **kwargs)`, which calls from a frame at the site's line."""
     operation, filename, line = site
     table = bytes(_NO_COLUMNS * (len(_CALL.co_code) // 16 + 1))
     code = _CALL.replace(
         co_name=operation, co_filename=filename, co_firstlineno=line, co_linetable=table
     )
-    return FunctionType(code, _namespace(filename))
+    return partial(_call_from, code)
 
 
-@lru_cache(_KEPT_LINES)
+def _call_from(code: CodeType, /, *args: Any, **kwargs: Any) -> Any:
+    return FunctionType(code, _namespace(code.co_filename))(*args, **kwargs)
+
+
 def _namespace(filename: str) -> dict[str, Any]:
-    """Globals that give a file's warnings their module, and their record of what has been shown."""
+    """Globals that give a file's warnings their module, and their record of what has been shown.
+
+    They are looked up each time, for a cache of them would keep the user's arrays alive.
+    """
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_filename != filename:
         frame = frame.f_back
-    for module in list(sys.modules.values()):
-        # Past its own hook, for some modules import a great deal when they are asked anything.
-        namespace = object.__getattribute__(module, "__dict__") if _is_module(module) else {}
-        if namespace is frame.f_globals if frame else namespace.get("__file__") == filename:
-            return namespace
-    # No module holds these globals, so a cache must not.
-    name = frame.f_globals.get("__name__", "<string>") if frame else "__main__"
-    return {"__name__": name, "__builtins__": __builtins__}  # C code imports through the latter
+    if frame:
+        return frame.f_globals
+    name, stand_in = _module_of(filename)
+    namespace = _globals_of(sys.modules.get(name))
+    return namespace if namespace.get("__file__") == filename else stand_in
 
 
-def _is_module(value: object) -> bool:
-    return issubclass(type(value), type(sys))
+@lru_cache(_KEPT_LINES)
+def _module_of(filename: str) -> tuple[str, dict[str, Any]]:
+    """The name of a file's module, and globals to use if it has none, as a notebook's cell."""
+    files = ((key, _globals_of(x).get("__file__")) for key, x in sys.modules.copy().items())
+    name = next((key for key, file in files if file == filename), "__main__")
+    return name, {"__name__": name, "__builtins__": __builtins__}  # C code imports through these
+
+
+def _globals_of(module: object) -> dict[str, Any]:
+    # Past its own hook, for some modules import a great deal when they are asked anything.
+    is_module = issubclass(type(module), type(sys))
+    return object.__getattribute__(module, "__dict__") if is_module else {}

@@ -34,7 +34,8 @@ def lazy(array: ArrayLike) -> NDArray[Any]:
     if isinstance(array, Lazy) or not isinstance(current.recorder, Borrower):
         proxy: Any = boundary.adopt(array)
     else:  # through a view, so that each call has a snapshot of its own
-        proxy = boundary.adopt(array.view())
+        current.recorder.borrowing = view = array.view()
+        proxy, current.recorder.borrowing = boundary.adopt(view), None
         if not isinstance(proxy, Lazy):
             return array
         values.contents(proxy)

@@ -14,7 +14,7 @@ from lazyjit.frontend.proxies import Lazy
 from lazyjit.frontend.recording import Recorder, current
 from lazyjit.frontend.storage import Storage, overlap
 from lazyjit.ir import builder, nodes
-from lazyjit.ir.nodes import Node
+from lazyjit.ir.nodes import Node, Site
 
 # Their first operand is the array that they give a new version of.
 _VERSIONS = (nodes.Update, nodes.Scatter, nodes.Reshape, nodes.View)
@@ -24,8 +24,18 @@ class Loan:
     """Gives the node of a storage's snapshot, which it takes if it has none."""
 
     snapshot: Lazy | None = None
+    is_handed_out = False  # then the user may write the array, and expects its views to follow
+    _seen_at: Site | None = None  # the last operation for which it was found unchanged
 
     def __call__(self, storage: Storage) -> Node:
+        site = builder.recording.site
+        if (
+            self.is_handed_out
+            and self.snapshot is not None
+            and (site is None or site is not self._seen_at)
+        ):
+            self.snapshot = self.snapshot if self.is_current(storage) else None
+        self._seen_at = site
         if self.snapshot is None:
             outer, current.recorder = current.recorder, storage.recorder  # it may be another's
             try:
@@ -36,7 +46,8 @@ class Loan:
 
     def is_current(self, storage: Storage) -> bool:
         """Whether the array is as its snapshot says."""
-        return bool(self(storage).value.tobytes() == storage.node.value.tobytes())
+        assert self.snapshot is not None
+        return bool(self.snapshot._storage.node.value.tobytes() == storage.node.value.tobytes())
 
 
 def _onto(node: Node, old: Node, base: Node) -> Node:
@@ -55,12 +66,16 @@ def _onto(node: Node, old: Node, base: Node) -> Node:
 class Borrower(Recorder):
     """The recorder of explicit lazy mode."""
 
+    borrowing: object = None  # the array that `lazy` is adopting
+
     def expose(self, storage: Storage) -> None:
         super().expose(storage)
         # A file that is mapped for reading may not fit in memory.
         is_fixed = getattr(storage.base, "mode", None) == "r"
         if storage.loan is None and isinstance(storage.base, np.ndarray) and not is_fixed:
             storage.loan = Loan()
+        if isinstance(storage.loan, Loan) and storage.base is not self.borrowing:
+            storage.loan.is_handed_out = True
 
     def write(self, storage: Storage, node: Node) -> None:
         loan = storage.loan

@@ -32,6 +32,7 @@ class Policy(NamedTuple):
     fatal: int  # as any exception
     unusual: int  # printed, logged or given to a callback, which is left to NumPy
     hears_underflow: bool
+    is_ignored: bool  # whether nothing at all could come of a fault
 
 
 class _Now(threading.local):
@@ -55,9 +56,11 @@ def policy() -> Policy:
             return sum(int(kind) for key, kind in _KINDS.items() if modes[key] in wanted)
 
         warned, raised = having("warn") | int(Fault.NOTICE), having("raise")
-        fatal = raised | (warned if "error" in warn.possible_actions() else 0)
+        actions = warn.possible_actions()
+        fatal = raised | (warned if "error" in actions else 0)
         unusual, hears_underflow = having("call", "print", "log"), modes["under"] != "ignore"
-        _now.policy = Policy(warned | raised, raised, fatal, unusual, hears_underflow)
+        is_ignored = actions == {"ignore"} and not (raised or unusual or hears_underflow)
+        _now.policy = Policy(warned | raised, raised, fatal, unusual, hears_underflow, is_ignored)
         _now.state, _now.filters = ERROR_STATE.get(), list(warn.filters())
     return _now.policy
 
@@ -67,7 +70,9 @@ def situation() -> tuple[Policy, str | None]:
     recorder = current.recorder
     if recorder.guarded:
         recorder.has_handlers |= recorder.is_in_handler
-    return policy(), _now.names[-1]
+    now = policy()
+    # Without hooks, nothing runs the graph before the filters change again.
+    return now, "" if now.is_ignored and not recorder.listener.hooked else _now.names[-1]
 
 
 @dataclass(frozen=True)

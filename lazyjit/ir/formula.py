@@ -20,6 +20,7 @@ from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType, Scalar
 
 Value = Scalar | Complex
+_HALF_SUM = np.add, np.dtype(np.float16)
 
 
 @cache
@@ -102,8 +103,12 @@ class Reducer:
 
     @property
     def is_ordered(self) -> bool:
-        """Whether it must keep NumPy's order: regrouped, a product of floats may overflow."""
-        return self.ufunc is np.multiply and self.dtypes[0].kind in "fc"
+        """Whether it must keep NumPy's order, since another would change more than the last bits.
+
+        Regrouped, a product of floats may overflow, and a float16 sum stalls somewhere else.
+        """
+        dtype = self.dtypes[0]
+        return dtype.kind in "fc" if self.ufunc is np.multiply else (self.ufunc, dtype) == _HALF_SUM
 
     @property
     def is_float_sum(self) -> bool:

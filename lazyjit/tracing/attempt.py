@@ -145,6 +145,11 @@ class Attempt(Tape):
             self.engine = Engine.KERNELS
             self._may_switch &= not self.is_wary
 
+    def inline(self) -> None:
+        """A traced function joins the call. Called from plain NumPy, it might choose kernels."""
+        self.has_begun = self.is_wary = True
+        self._may_switch &= self.engine is Engine.OPEN
+
     def _may_act(self) -> bool:
         """Whether to have an effect. A small call skips them for as long as it may be replayed."""
         if self.engine is Engine.OPEN and not self.is_large:

@@ -192,7 +192,7 @@ def _traced(hooks: Hooks, traced: Wrapper, args: Arguments, kwargs: Keywords) ->
     # Under plain NumPy it would make a choice of its own, so it does when NumPy runs the call.
     if hooks.tape.engine is Engine.NUMPY:
         return None
-    hooks.tape.has_begun = True
+    hooks.tape.inline()
     hooks.fix(traced)
     return enter(hooks, attributes.load(hooks, traced, "__wrapped__"), args, kwargs)
 

@@ -177,6 +177,8 @@ class Expressions:
     def _call(self, node: ast.Call, kind: str) -> ast.expr:
         """One hook prepares the call and the user's frame makes it, as the callee expects."""
         name = _last_name(node.func)
+        if isinstance(node.func, ast.Attribute) and node.func.end_lineno != node.lineno:
+            node = replaced(node, lineno=node.func.end_lineno, col_offset=0)  # as Python does
         iterated = 0
         if kind == "stream" and name in _ADAPTERS:
             iterated = len(node.args)

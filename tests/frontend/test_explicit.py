@@ -98,3 +98,11 @@ def test_a_lazy_array_pickles_in_its_memory_order():
     original = np.asfortranarray(np.arange(6).reshape(2, 3))
     loaded = pickle.loads(pickle.dumps(lazyjit.lazy(original)))
     assert (loaded.tolist(), loaded.strides) == (original.tolist(), original.strides)
+
+
+def test_a_result_that_was_handed_out_follows_writes_to_it():
+    x = lazyjit.lazy(np.zeros(100)) + 1
+    real = np.asarray(x)
+    doubled = x * 2
+    real[:] = 9
+    assert (float(x[0]), float(x.sum()), float(doubled[0])) == (9, 900, 2)

@@ -14,13 +14,13 @@ from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, rep
 COUNT = 0
 
 
-def halves(size):
-    """NumPy's sum of these along the rows stops at 2048, and the kernels' does not."""
-    return np.ones((size, 2), np.float16)
+def counters(size):
+    """NumPy's sum of these along the rows counts no ones beyond 2048, and the kernels' does."""
+    return np.full((size, 2), 8192 + 1, np.float32)
 
 
 def total(x):
-    return x.sum(axis=0)[0]
+    return x.sum(axis=0)[0] % 8192
 
 
 def after_a_branch(x):
@@ -80,45 +80,45 @@ def calling_a_traced_function(x):
 def test_every_call_gives_the_bits_of_the_first(function, size, monkeypatch):
     monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 3)
     traced = lazyjit.trace(function)
-    results = [traced(halves(size)) for _ in range(20)]
+    results = [traced(counters(size)) for _ in range(20)]
     assert len({result() if callable(result) else result for result in results}) == 1
 
 
 def test_the_two_engines_differ_on_these_inputs():
-    assert (total(halves(3000)), lazyjit.trace(total)(halves(3000))) == (2048, 3000)
+    assert (total(counters(3000)), lazyjit.trace(total)(counters(3000))) == (2048, 3000)
 
 
 @pytest.mark.parametrize("function", [after_a_branch, before_a_branch, after_a_draw, before_a_loop])
 def test_a_small_call_with_no_replay_is_numpys_from_the_first_and_traced_once(function):
     traced = lazyjit.trace(function)
     with lazyjit.metrics.scope() as counted:
-        assert repeat(traced, halves(3000)) == [function(halves(3000))] * 4
+        assert repeat(traced, counters(3000)) == [function(counters(3000))] * 4
     assert (counted["EagerCall"], counted["KernelLaunch"], traced.cache_info().misses) == (4, 0, 1)
 
 
 def test_middling_arrays_have_kernels_only_for_exact_work():
     traced = lazyjit.trace(after_a_branch)
     with lazyjit.metrics.scope() as counted:
-        assert repeat(traced, halves(5000)) == [2048] * 4
+        assert repeat(traced, counters(5000)) == [2048] * 4
     assert (counted["Sync"], counted["EagerCall"], traced.cache_info().misses) == (1, 4, 1)
 
 
 def test_a_large_operation_after_an_obstacle_runs_kernels():
     with lazyjit.metrics.scope() as counted:
-        repeat(lazyjit.trace(after_a_draw), halves(20_000))
+        repeat(lazyjit.trace(after_a_draw), counters(20_000))
     assert (counted["Trace"], counted["Sync"]) == (4, 4)
 
 
 def test_calls_that_had_kernels_keep_them_when_their_neighbours_go_to_numpy():
     traced, sizes = lazyjit.trace(total), range(3000, 3100, 2)
-    first = [traced(halves(size)) for size in sizes]
+    first = [traced(counters(size)) for size in sizes]
     assert first == [*sizes[:32], *[2048] * 18]
     lazyjit.runtime.clear()
-    assert [traced(halves(size)) for size in reversed(sizes)] == first[::-1]
+    assert [traced(counters(size)) for size in reversed(sizes)] == first[::-1]
 
 
 def test_calls_that_differ_in_a_pinned_number_keep_their_engines():
-    traced, x = lazyjit.trace(lambda x, skip: total(x[skip:])), halves(3200)
+    traced, x = lazyjit.trace(lambda x, skip: total(x[skip:])), counters(3200)
     first = [traced(x, skip) for skip in range(0, 100, 2)]
     assert (first[0], first[-1]) == (3200, 2048)
     lazyjit.runtime.clear()
@@ -128,14 +128,14 @@ def test_calls_that_differ_in_a_pinned_number_keep_their_engines():
 def test_no_kind_goes_to_numpy_once_promises_can_no_longer_be_kept(monkeypatch):
     monkeypatch.setattr(kinds, "_MOST_PROMISES", 4)
     traced, sizes = lazyjit.trace(total), range(3000, 3100, 2)
-    assert [traced(halves(size)) for size in sizes] == list(sizes)
+    assert [traced(counters(size)) for size in sizes] == list(sizes)
 
 
 @pytest.mark.parametrize("sizes", [(16_000, 17_000), (17_000, 16_000)])
 def test_sizes_on_both_sides_of_the_threshold_keep_their_engines(sizes):
     traced = lazyjit.trace(after_a_branch)
-    first = [traced(halves(size)) for size in sizes]
-    assert [traced(halves(size)) for size in sizes * 3] == first * 3
+    first = [traced(counters(size)) for size in sizes]
+    assert [traced(counters(size)) for size in sizes * 3] == first * 3
 
 
 def test_a_later_replay_does_not_take_over_calls_that_numpy_has_run(monkeypatch):
@@ -146,9 +146,9 @@ def test_a_later_replay_does_not_take_over_calls_that_numpy_has_run(monkeypatch)
     def f(x, k):
         if k == 2:
             print(end="")
-        return total(x) * np.float16(k > 0)
+        return total(x) * np.float32(k > 0)
 
-    x = halves(3000)
+    x = counters(3000)
     assert [f(x, k) for k in (2, 1, 5000, 5000, 5000, 5000, 1)] == [2048, 2048, *[3000] * 4, 2048]
 
 
@@ -162,7 +162,7 @@ def test_a_first_call_that_sets_things_up_gives_the_bits_of_the_rest():
             print(end="")
         return total(x) * state.scale
 
-    assert len(set(repeat(f, halves(3000)))) == 1
+    assert len(set(repeat(f, counters(3000)))) == 1
 
 
 def test_a_call_under_way_obeys_a_kind_that_another_thread_adds():
@@ -173,7 +173,7 @@ def test_a_call_under_way_obeys_a_kind_that_another_thread_adds():
         if size[0] > 100:
             has_begun.set()
             may_finish.wait(10)
-        return total(np.ones((int(size[0]), 2), np.float16))
+        return total(counters(int(size[0])))
 
     with ThreadPoolExecutor(1) as pool:
         under_way = pool.submit(f, np.array([20_000]))
@@ -189,8 +189,8 @@ def test_an_error_does_not_keep_a_small_function_from_numpy():
         x = x * (1 / k)
         return after_a_branch(x)
 
-    assert attempt(f, halves(10), 0) == "raised ZeroDivisionError"
-    repeat(f, halves(10), 1)
+    assert attempt(f, counters(10), 0) == "raised ZeroDivisionError"
+    repeat(f, counters(10), 1)
     assert f.cache_info().misses == 2
 
 
@@ -261,7 +261,7 @@ def test_a_loop_that_reads_arrays_too_small_to_break_even_is_numpys():
         return size
 
     with lazyjit.metrics.scope() as counted:
-        repeat(f, halves(5000))
+        repeat(f, counters(5000))
     assert (counted["EagerCall"], counted["Sync"], f.cache_info().misses) == (4, 0, 1)
 
 
@@ -298,8 +298,24 @@ def test_any_order_of_calls_keeps_each_ones_bits(seed, monkeypatch):
             options[rng.integers(len(options))] for options in choices
         )
         with np.errstate(over="ignore"):
-            result = f(halves(size) * fill, skip, repeats)
+            result = f(counters(size) * fill, skip, repeats)
         assert results.setdefault(call, result) == result
         if rng.random() < 0.02:
             lazyjit.runtime.clear()
     assert len(results) < 300
+
+
+@pytest.mark.parametrize("length", [100, 12_000, 24_000])
+def test_a_traced_helper_gives_the_same_bits_whether_or_not_its_caller_is_left_to_numpy(length):
+    @lazyjit.trace
+    def inner(v):
+        return np.tanh(v) / v.sum()
+
+    @lazyjit.trace
+    def outer(v):
+        if v[0] < 0:
+            raise ValueError
+        return inner(v * 1)
+
+    v = np.random.default_rng(0).random(length)
+    assert len({outer(v).tobytes() for _ in range(4)}) == 1

@@ -1,8 +1,11 @@
 """Whole calls warn as they do in NumPy: the same words, lines and order, however they are run."""
 
 import copy
+import gc
+import runpy
 import sys
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -107,6 +110,45 @@ def test_a_real_result_for_a_complex_target_under_a_mask_warns():
         return np.add(x, 1, out=np.zeros(x.shape, complex), where=x > 1.5)
 
     assert heard(lazyjit.trace(function), gap())[1] == heard(function, gap())[1] != []
+
+
+def test_a_method_on_a_line_of_its_own_warns_there():
+    def function(x):
+        return (
+            x.clip(0, 9)
+            .copy()
+            .astype(int)
+        )  # fmt: skip
+
+    assert heard(lazyjit.trace(function), gap(np.nan))[1] == heard(function, gap(np.nan))[1] != []
+
+
+def test_a_faulty_cast_that_is_an_error_has_written():
+    def function(x, out):
+        out[:] = x * 1e300
+
+    out = np.zeros(N, np.float32)
+    with as_errors(), pytest.raises(RuntimeWarning, match="overflow encountered in cast"):
+        lazyjit.trace(function)(gap(1), out)
+    assert np.isinf(out).all()
+
+
+def test_explicit_mode_obeys_the_filters_of_the_line():
+    with warnings.catch_warnings(action="ignore"):
+        logarithms = np.log(lazyjit.lazy(gap()))
+    assert heard(np.asarray, logarithms)[1] == []
+    assert len(heard(np.asarray, np.log(lazyjit.lazy(gap())))[1]) == 1
+
+
+def test_a_script_that_has_warned_leaves_nothing_behind(tmp_path):
+    script = tmp_path / "script.py"
+    lines = "import numpy as np, lazyjit", f"x = np.zeros({N})", "lazyjit.trace(lambda x: 1 / x)(x)"
+    script.write_text("\n".join(lines))
+    for _ in range(2):
+        with warnings.catch_warnings(record=True, action="default") as caught:
+            array = weakref.ref(runpy.run_path(str(script))["x"])
+        gc.collect()
+        assert (len(caught), array()) == (1, None)
 
 
 def test_by_default_a_line_warns_once():

@@ -237,6 +237,7 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
         if is_same_view(view, value):  # the second half of `a[key] += x`
             return values.prepare_write(view)
         overlaps.require_as_if_copied(view, value)
+        values.prepare_write(view)  # earlier errors first, for the cast's come after the write
         return values.write(view, assignable(value, a.dtype, view.ndim))
     values.prepare_write(a)
     if masked := _masked(a, items):

@@ -144,10 +144,10 @@ def fold(
 ) -> Any:
     a, axes, mask, _ = scope
     dtype = _result_dtype(ufunc.reduce, a, dtype)
-    # NumPy keeps the running sum of float16 in float32, and a product while it runs along memory.
+    # NumPy keeps a running sum or product of float16 in float32, while it runs along memory.
     innermost = [axis for axis in a._form.order if a.shape[axis] != 1][-1:]
-    is_along = ufunc is np.multiply and set(axes).issuperset(innermost)
-    widens = dtype == np.float16 and (ufunc is np.add or is_along)
+    is_along = set(axes).issuperset(innermost)
+    widens = dtype == np.float16 and ufunc in (np.add, np.multiply) and is_along
     reducer = _reducer(ufunc, np.dtype(np.float32) if widens else dtype)
     (working,), (identity,) = reducer.dtypes, reducer.identity
     if initial is None or (initial is not MISSING and np.ndim(initial)):
@@ -164,7 +164,9 @@ def fold(
         terms = values.mapped(elementwise.where(working), mask, terms, neutral)
     if reducer.is_ordered and a.size:
         first = None if initial is MISSING else indexing.assignable(initial, dtype, 0)
-        result, initial = _in_turn(reducer, terms, scope, keepdims, first), MISSING
+        result = _in_turn(reducer, terms, scope, keepdims, first)
+        if first is not None:
+            return result
     else:
         result = _reduced(reducer, [terms], axes, keepdims)
     if working.kind == "c" and ufunc in _EXTREMES and a.size:

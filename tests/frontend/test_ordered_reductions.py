@@ -1,4 +1,4 @@
-"""A product of floats takes its factors in NumPy's order, so it has NumPy's bits."""
+"""Float products and float16 sums of rows keep NumPy's order, and so have its bits."""
 
 import numpy as np
 import pytest
@@ -30,7 +30,7 @@ def test_every_way_to_reduce_gives_numpys_bits(layout, dtype):
 
 def test_float16_is_rounded_where_numpy_rounds_it():
     def products(x):
-        return x.prod(0), x.prod(1)
+        return x.prod(0), x.prod(1), (x * 40).sum(0), (x * 40).sum(0, initial=0.3)
 
     x = np.random.default_rng(0).normal(1, 0.02, (70, 40)).astype("f2")
     np.testing.assert_equal(lazyjit.trace(products, strict=True)(x), products(x))
