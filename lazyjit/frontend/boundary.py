@@ -89,6 +89,8 @@ def agree(known: Form, found: Form) -> bool:
         return True
     if (known.dtype, known.shape, known.writeable) != (found.dtype, found.shape, found.writeable):
         return False
+    if found.warns_on_write and not known.warns_on_write:
+        return False
     axes = zip(known.shape, known.strides, found.strides, strict=True)
     return not known.size or all(n == 1 or a == b for n, a, b in axes)
 

@@ -333,6 +333,7 @@ ODD = _lines("""
     np.array([v[0], 300], "i1")
     np.array(a.T, copy=False, order="C")
     np.zeros(-1)
+    np.choose(k, [a] * 64)
     np.concatenate([v[:3], v[3:]], out=w, dtype=w.dtype), np.block([[1, v], [t[:1, :1, :1], v]])
     np.negative.at(v, i); v
     np.partition(a[:0], 9), np.argpartition(a[:, :0], 1), a[..., np.array(1)]

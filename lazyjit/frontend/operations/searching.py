@@ -20,6 +20,7 @@ from lazyjit.ir import builder, nodes
 LONGEST_COMPARED = 16  # entries of a table that a key meets one by one, and not by halving
 # Checking that a table is sorted reads all of it, which for more costs more than the searches do.
 MOST_ENTRIES_PER_KEY = 16
+_MOST_CHOICES = 63  # NumPy iterates over 64 arrays at most, of which the index is one
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -198,6 +199,8 @@ def _isin(
 @operation(np.choose, out=True)
 def _choose(a: Array, choices: Any, *, mode: Any = "raise") -> Any:
     options = list(map(values.operand, choices))
+    if len(options) > _MOST_CHOICES:
+        raise Unusual("there are too many choices")
     if not options or not np.can_cast(a.dtype, builder.INDEX):
         raise TypeError("there must be choices, and integers to choose with")
     index = checks.confined(a, len(options), mode, "invalid entry in choice array")
