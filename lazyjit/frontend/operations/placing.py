@@ -153,7 +153,7 @@ def _diag_indices_from(arr: Array) -> Any:
 def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
     extents = values.integers(dims)
     if min(extents) < 1 or prod(extents) > np.iinfo(np.intp).max:
-        raise ValueError("the extents are out of range")
+        raise Unusual("the extents are out of range")
     flat: Any = 0
     for line, extent in zip(map(_index_array, multi_index), extents, strict=True):
         message = "invalid entry in coordinates array"
