@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -227,7 +228,8 @@ def _pickled(self: Lazy, protocol: int = 2) -> Any:
 
 def _resize(self: Lazy, *args: Any, **kwargs: Any) -> None:
     """NumPy resizes only an array that nobody else refers to, so a private one is replaced."""
-    if self._storage.exposed or self._origin:
+    has_views = sys.getrefcount(self._storage) > 2  # beside this array's reference and the call's
+    if self._storage.exposed or self._origin or has_views:
         _method("resize")(self, *args, **kwargs)
         return
 

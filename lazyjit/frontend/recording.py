@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # A graph is flushed once it holds this many values and writes: a time loop of a thousand steps
 # fits, and planning still takes seconds at most.
 MOST_PENDING = 20_000
+_SHARED_WRITE = "an array that was written overlaps another"
 _TOO_MUCH_HELD = "pending work held too much memory"
 
 
@@ -175,15 +176,26 @@ class Recorder:
 
     def write(self, storage: Storage, node: Node) -> None:
         """Give a storage new contents."""
-        was_current, storage.node = storage.node is storage.data, node
+        is_first = storage.exposed and storage.node is storage.data
+        others = (other for other in self.exposed.values() if other is not storage)
+        is_shared = is_first and any(overlap(storage.span, other.span) for other in others)
+        if is_shared and (write := writes.lone_and_small(node, storage.node)):
+            # With its operands computed first, it reads none of that memory and stays in place.
+            base, *operands = write.operands
+            computed = [self.store(x, forms.dense(x.dtype, x.shape)) for x in operands]
+            self.sync(computed, _SHARED_WRITE, flush=True)
+            write = builder.node(
+                write.op, (base, *(x.node for x in computed)), write.shape, write.dtype
+            )
+            node = builder.reshape(write, node.shape)
+        storage.node = node
         self.pending.append(ref(storage))
         if self.guarded:
             self.overheard.append(node)
-        if storage.exposed and was_current:
+        if is_first:
             self._written.append(storage)
-            others = (other for other in self.exposed.values() if other is not storage)
-            if any(overlap(storage.span, other.span) for other in others):
-                self.sync((), "an array that was written overlaps another")
+        if is_shared:
+            self.sync((), _SHARED_WRITE)
 
     def check(self, node: Node, judge: Callable[[Any], None]) -> None:
         site = builder.recording.site

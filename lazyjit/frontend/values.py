@@ -395,6 +395,7 @@ def write(array: Lazy, value: Any, changes: Any = None) -> None:
     prepare_write(array)
     form, order = array._form, array._form.order
     node = node_of(cast(value, form.dtype), order, form.shape)
+    del value  # a temporary that still lived would be stored, if the write has to sync
     old = contents(array)
     if not form.size:
         return

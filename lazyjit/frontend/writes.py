@@ -168,6 +168,13 @@ def _writes(node: Node, origin: Node) -> list[Node] | None:
     return found[::-1]
 
 
+def lone_and_small(node: Node, origin: Node) -> Node | None:
+    """The one write that leads from the origin to a node, if it is to a small part."""
+    writes = _writes(node, origin) or []
+    is_small = len(writes) == 1 and 0 < 4 * prod(writes[0].operands[1].shape) < prod(origin.shape)
+    return writes[0] if is_small else None
+
+
 def _reach(writes: list[Node], mask: Node, part: int | None, marked: set[Hashable]) -> Node:
     """Add the elements of these writes to a mask. A loop's repeated writes are `marked` once."""
     reached = mask

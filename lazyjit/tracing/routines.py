@@ -34,6 +34,8 @@ Function = Callable[..., Any]
 Keywords = Mapping[str, Any]
 
 _KEPT_PROGRAMS = 256
+_MOST_LOGGED_BYTES = 16 << 20
+_ENTRY_BYTES = 512  # besides its arrays
 _DOUBLE: DType = np.dtype(np.float64)
 _DOUBLES = frozenset({float, np.float64})
 _IN_PLACE: dict[Any, np.ufunc] = {
@@ -220,6 +222,7 @@ class Routines:
         self.prefers_ours = True  # for a ufunc that is in neither set
         self.is_exact = True  # whether all results so far are NumPy's, bit for bit
         self._log: list[tuple[Application, Any]] | None = None
+        self._logged = 0  # bytes
 
     def note(self, operations: set[str]) -> None:
         """Kernels have computed these inexact operations."""
@@ -228,7 +231,7 @@ class Routines:
 
     def defer(self) -> None:
         """Use NumPy's routines for now, although kernels may yet run."""
-        self.prefers_ours, self._log = False, []
+        self.prefers_ours, self._log, self._logged = False, [], 0
 
     def resume(self) -> None:
         """Use our formulas, but for those that disagree with a result that has been given."""
@@ -261,7 +264,7 @@ class Routines:
         if not (is_scalar or type(result) in ARRAY_TYPES) or not result.size:
             return result
         if self._log is not None:
-            self._log.append((found._replace(operands=_copies(found.operands)), result.copy()))
+            self._remember(found, result, self._log)
             return result
         self.note({name})
         ours = found.compute(self._backend)
@@ -270,6 +273,16 @@ class Routines:
         with np.errstate(all="ignore"):
             np.copyto(result, ours, "unsafe", kwargs.get("where", True))
         return result
+
+    def _remember(self, found: Application, result: Any, log: list[Any]) -> None:
+        """Keep a result to compare later. With no room, it is taken to disagree."""
+        self._logged += _ENTRY_BYTES + sum(
+            getattr(x, "nbytes", 0) for x in (*found.operands, result)
+        )
+        if self._logged > _MOST_LOGGED_BYTES:
+            self.numpys.add(found.ufunc.__name__)
+        else:
+            log.append((found._replace(operands=_copies(found.operands)), result.copy()))
 
     def around(self, function: Any) -> Any:
         """The function, with its results aligned."""

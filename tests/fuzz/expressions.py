@@ -219,7 +219,7 @@ class Expressions(Operands):
         rows = self.mask(self.term(f"{x}[:{', 0' * (x.ndim - 1)}]"))
         mask = self.mask(x)
         forms = [
-            f"summable({x}[selecting({rows}, {x})]).sum(axis=0)",
+            f"summable({x}[{rows}]).sum(axis=0)",
             f"summable({x}[{mask}] - 1).sum()",
             f"np.max({x}[{rows}][..., ::-1], initial=1)",
             f"np.int64(len({x}[{mask}]))",

@@ -101,19 +101,6 @@ def updating(x, target, operator):
     return x
 
 
-def assignable(x, target):
-    """NumPy does not overwrite `x` as it reads it, as it may along one axis with unequal steps."""
-    if target.ndim == 1 and np.ndim(x) and np.may_share_memory(x, target):
-        require(x.strides[-1] == target.strides[0] or x.strides[-1] * target.strides[0] < 0)
-    return x
-
-
-def selecting(mask, x):
-    """No selection of matrices is empty, which would change the memory order of its sum."""
-    require(x.ndim < 3 or mask.any())
-    return mask
-
-
 def finite(x):
     require(np.isfinite(x))
     return x
@@ -147,8 +134,8 @@ def steady(x, summed=0.0, power=1):
 CONDITIONS = {
     f.__name__: f
     for f in (
-        summable, multipliable, contractible, castable, assignable, selecting, finite, not_nan,
-        integral, steady, in_turn, updating,
+        summable, multipliable, contractible, castable, finite, not_nan, integral, steady, in_turn,
+        updating,
     )
 }  # fmt: skip
 

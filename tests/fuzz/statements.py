@@ -66,16 +66,13 @@ class Statements(Expressions):
             value = self.fitted(self.operand(self.choose(0, 1, 2)), shape)
         return f"castable({value}, np.{x.dtype})"
 
-    def _assigned_to(self, x):
-        return f"assignable({self._value_for(x)}, {x})"
-
     def _write(self):
         x = self._target()
         operator = self.choose(*{"b": "|&^", "c": "+-", "f": "+-*/"}.get(x.dtype.kind, "++-*^&"))
         match self.random.randrange(15):
             case 0 | 1 if x.ndim:
                 part = self.sliced(x)
-                text = f"{part} = {self._assigned_to(part)}"
+                text = f"{part} = {self._value_for(part)}"
             case 2 | 3 if x.ndim:
                 part = self.sliced(x)
                 value = f"updating({self._value_for(part)}, {part}, {operator!r})"
@@ -99,13 +96,13 @@ class Statements(Expressions):
             case 8 if x.ndim == 2:
                 text = f"np.fill_diagonal({x}, {self.choose(0, 1, INTEGER)})"
             case 9:
-                text = f"np.copyto({x}, {self._assigned_to(x)}, where={self.mask(x)})"
+                text = f"np.copyto({x}, {self._value_for(x)}, where={self.mask(x)})"
             case 10 if x.text in self.names:
                 return f"{x} {operator}= {self._value_for(x)}"
             case 11 | 12 | 13:
                 text = self.filled(self.random.choice(WRITES), x)
             case _:
-                text = f"{x}[...] {self.choose('', operator)}= {self._assigned_to(x)}"
+                text = f"{x}[...] {self.choose('', operator)}= {self._value_for(x)}"
         return self._in_helper(text) if self.chance(0.1) else text
 
     def _rebinding(self):

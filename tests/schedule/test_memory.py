@@ -179,3 +179,42 @@ def of_what_is_read_again(x):
 def test_a_sort_works_in_the_memory_of_an_operand_that_dies(function, buffers):
     plan = planned(function, np.random.default_rng(0).random((300, 200)))
     assert len(plan.buffers) == buffers
+
+
+def test_small_writes_to_overlapping_arrays_copy_neither():
+    def edges(whole, inner, index):
+        whole[0, 1:-1] = inner[-1]
+        inner[index, index] = whole[0, :50] * 2
+
+    def arguments():
+        whole = np.arange(1e6).reshape(1000, 1000)
+        return whole, whole[1:-1, 1:-1], np.arange(50)
+
+    traced, got, want = lazyjit.trace(edges, strict=True), arguments(), arguments()
+    traced(*got)
+    assert with_peak(traced, *got)[1] < 1e6
+    for _ in range(2):
+        edges(*want)
+    np.testing.assert_array_equal(got[0], want[0])
+
+
+def test_a_mask_of_wide_rows_does_not_copy_the_table():
+    def cleared(table, x):
+        table[table[:, 0] > 2] = 0
+        return x * 2
+
+    traced, table, x = lazyjit.trace(cleared), np.ones((2000, 2000)), np.ones(40_000)
+    traced(table, x)
+    table[7, 0] = 3
+    assert with_peak(traced, table, x)[1] < 2e6
+    assert table.sum() == 1999 * 2000
+
+
+def test_results_that_numpy_gave_in_a_loop_do_not_pile_up():
+    def total(data, turns):
+        rng = np.random.default_rng(0)
+        return sum(np.exp(data[rng.integers(100)]).sum() for _ in range(turns))
+
+    data = np.zeros((100, 30_000))
+    result, peak = with_peak(lazyjit.trace(total), data, 300)
+    assert (result, peak < 40e6) == (300 * 30_000, True)

@@ -250,3 +250,22 @@ def test_resize_accepts_and_refuses_what_numpy_does(function):
 def test_a_trace_goes_on_around_a_helper_that_resizes(jit):
     state = SimpleNamespace(buffer=data())
     return [repeat(jit(f), data(), state) for f in (in_a_helper, unchecked)], state.buffer
+
+
+def test_resize_never_cuts_a_view_off_from_its_array():
+    def reshaped(x):
+        y = x * 2
+        tail = y[1:]
+        y.resize((2, len(x) // 2), refcheck=False)
+        y[-1] = 0
+        return tail[-1]
+
+    def grown(x):
+        y = x * 2
+        tail = y[1:]
+        _ = y.resize(2 * len(x))
+        return tail
+
+    assert lazyjit.trace(reshaped)(np.ones(40_000)) == 0
+    with pytest.raises(ValueError, match="cannot resize"):
+        lazyjit.trace(grown)(np.ones(40_000))

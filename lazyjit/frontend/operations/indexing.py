@@ -22,6 +22,10 @@ from lazyjit.ir.scalar import BOOL, DType
 
 Key = tuple[Any, ...]  # of integers, None, `...`, slices written as tuples, and lazy arrays
 
+# A masked write sweeps the whole array. Past both of these sizes in bytes, NumPy makes it instead,
+# and leaves the pages of the other rows untouched.
+LARGEST_SWEPT_BYTES = 16 << 20
+WIDEST_SWEPT_ROW = 4096
 _WHOLE = (None, None, None)
 _BOUND_TYPES = frozenset({int, type(None)})
 
@@ -265,6 +269,8 @@ def _assign_where(source: Any, mask: Any, moved: bool, value: Any) -> None:
     if np.ndim(value) > (0 if moved else source.ndim - mask.ndim + 1):
         raise Unsupported("the value has too many axes")
     if type(value) is not Selection:
+        if source.nbytes >= max(LARGEST_SWEPT_BYTES, WIDEST_SWEPT_ROW * mask.size) and not moved:
+            raise Unsupported("the mask picks rows so wide that NumPy does well to skip the others")
         value = assignable(value, source.dtype, source.ndim)
     whole = selections.spread(values.cast(value, source.dtype), mask, source.ndim)
     if whole is None:

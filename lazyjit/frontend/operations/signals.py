@@ -70,9 +70,9 @@ def _transformed(name: str, a: Lazy, length: Any, axis: int, norm: Any) -> Any:
 def _register_transform(name: str, function: Function, default_axes: Any) -> None:
     def transform(a: Lazy, lengths: Any, axes: Any, norm: Any) -> Any:
         """One pass for each axis, in NumPy's order."""
-        axes = normalize_axis_tuple(values.integers(axes), a.ndim)
-        if not axes:
-            raise Unusual("there is no axis")
+        axes = normalize_axis_tuple(values.integers(axes), a.ndim, allow_duplicate=True)
+        if not axes or len(set(axes)) < len(axes):
+            raise Unusual("there is no axis, or one is repeated")
         lengths = [None] * len(axes) if lengths is None else values.integers(lengths)
         *passes, (length, axis) = zip(lengths, axes, strict=True)
         plain = [(name.replace("r", ""), *one) for one in passes]
