@@ -63,3 +63,14 @@ def test_a_constant_table_need_not_be_sorted(search):
 def test_a_sorted_input_needs_no_library_step(on_numpy, search):
     result = SEARCHES[search](lazyjit.lazy(KEYS), boundary.adopt(SORTED))
     assert Call not in {type(node.op) for node in post_order([frontend.pending_node(result)])}
+
+
+def test_a_histogram_whose_computed_edges_hold_nan():
+    def counts(x):
+        return np.histogram(x, np.linspace(x.min(), x.max(), 5))[0]
+
+    traced, x = lazyjit.trace(counts), np.arange(50_000.0)
+    for _ in range(3):
+        assert traced(x).tolist() == [12_500] * 4
+    x[7] = np.nan
+    assert traced(x).tolist() == counts(x).tolist() == [0, 0, 0, 1]

@@ -77,7 +77,7 @@ def _grid_edges(a: np.ndarray, bins: int, range: Any) -> Any:
     return np.histogramdd(a[:, np.newaxis], [bins], [range])[1][0]
 
 
-def _has_nan(edges: np.ndarray) -> Any:
+def _has_nan(edges: Any) -> Any:
     return np.isnan(edges).any()
 
 
@@ -89,7 +89,10 @@ def _edges(divide: steps.Function, a: Any, mask: Any, bins: Any, span: Any) -> A
         edges = views.viewable(bins)
         if edges.ndim != 1 or len(edges) < 2 or edges.dtype.kind not in "iuf":
             raise Unsupported("the edges must be a vector of real numbers")
-        if foreseen(edges, _has_nan):
+        has_nan = edges.dtype.kind == "f" and foreseen(edges, _has_nan)
+        if has_nan is None:
+            has_nan = boundary.peek(_has_nan(edges), "a histogram must know that no edge is NaN")
+        if has_nan:
             raise Unsupported("an edge is NaN")
         rises = ~(edges[:-1] > edges[1:])
         checks.require(rises, ValueError, "`bins` must increase monotonically, when an array")
@@ -125,7 +128,7 @@ def _inside(a: Any, edges: Any, mask: Any) -> Any:
 def _histogram(
     a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    """A number of bins, or their edges. Weights that are floats."""
+    """A number of bins, or their edges, which are read first if computed. Float weights."""
     (a,), weights, mask = _samples([a], weights)
     if weights is not None and weights.dtype.kind != "f":
         raise Unsupported("the weights must be floats")
