@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import gc
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -34,13 +35,12 @@ def block_size(size: int) -> int:
 class Block:
     """Device memory, which goes back to its pool with the last reference."""
 
-    __slots__ = ("_owner", "_pool", "address", "size")
+    __slots__ = ("__weakref__", "address", "size")
 
     def __init__(self, pool: Pool, size: int, owner: Any, address: int) -> None:
-        self._pool, self.size, self._owner, self.address = pool, size, owner, address
-
-    def __del__(self) -> None:
-        self._pool.give(self.size, self._owner, self.address)
+        self.size, self.address = size, address
+        # If the block held the owner and died in a cycle, the collector would free the memory too.
+        weakref.finalize(self, pool.give, size, owner, address).atexit = False
 
 
 class Pool:

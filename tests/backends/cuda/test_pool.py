@@ -1,5 +1,6 @@
 """Idle device memory is reused for a while, and then goes back to the driver."""
 
+import gc
 import time
 import weakref
 
@@ -35,3 +36,14 @@ def test_a_block_is_reused_at_once_and_freed_once_it_has_been_idle():
                 break
             time.sleep(0.01)
         assert (len(device.owners), blocks.idle_bytes()) == (1, 0)
+
+
+def test_a_block_that_dies_in_a_cycle_is_not_both_freed_and_reused():
+    device = Device()
+    blocks = pool.Pool(device)
+    cycle = [blocks.take(1000)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    _again = blocks.take(1000)
+    assert len(device.owners) == 1
