@@ -94,7 +94,7 @@ def test_a_power_with_a_constant_exponent_has_the_name_that_numpy_gives_it(expon
     assert_warns_alike(lambda x: x**exponent, np.dtype("f8"))
 
 
-@pytest.mark.parametrize("source", map(np.dtype, "dfe"), ids=str)
+@pytest.mark.parametrize("source", list(map(np.dtype, "dfe")), ids=str)
 @pytest.mark.parametrize("target", [t for t in DTYPES if t.char not in "?bHI"], ids=str)
 def test_a_cast_warns_as_numpys_does(source, target):
     def choices(dtype):
@@ -104,7 +104,7 @@ def test_a_cast_warns_as_numpys_does(source, target):
     assert_warns_alike(lambda x: x.astype(target), source, choices=choices)
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, "bBlL"), ids=str)
+@pytest.mark.parametrize("dtype", list(map(np.dtype, "bBlL")), ids=str)
 def test_operators_on_integer_scalars_report_wrapping(dtype):
     def arithmetic(x, y):
         a, b = x.sum(dtype=dtype), y.sum(dtype=dtype)

@@ -104,7 +104,7 @@ def _array(
 
 
 @operation(np.asarray)
-def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
     return _array(a, dtype, copy=copy, order=order)
 
 
@@ -115,7 +115,7 @@ def _asanyarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
         if dtype is order is None:
             return array
         raise Unsupported("the result would be a memmap")
-    return _asarray(a, dtype, order)
+    return asarray(a, dtype, order)
 
 
 @operation(np.ascontiguousarray)

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lazyjit.frontend import boundary, forms, values, watches
 from lazyjit.frontend.forms import Axes, Unsupported
-from lazyjit.frontend.operations import contraction, reductions, views
+from lazyjit.frontend.operations import contraction, creation, reductions, views
 from lazyjit.frontend.table import operation, with_out
 from lazyjit.frontend.values import Array
 from lazyjit.ir import builder, faults
@@ -275,7 +275,7 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     if len(terms) == 1 and set(result) == set(given):
         if len(result) < len(given) or not result or type(optimize) is not bool:
             raise Unsupported("a writeable diagonal is not supported")
-        return _aligned(np.asarray(views.viewable(operands[0])), given, result)
+        return _aligned(views.viewable(creation.asarray(operands[0])), given, result)
     if optimize is False:
         return _einstein(terms, result, None)
     order, is_view = contraction.layout(subscripts, arrays, optimize)
