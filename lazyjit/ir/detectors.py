@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit.ir import half
 from lazyjit.ir.complex import Complex
 from lazyjit.ir.faults import (
     WORDS,
@@ -118,6 +119,20 @@ def of_formula(formula: Formula) -> Detector | None:
 
     shows = formula.output.kind == "f" and not trial.faults(trial.classes()[:, -1] < INFINITE)
     return Detector(formula.name, dtypes, kinds, Sign.RESULT if shows else Sign.ANY, body)
+
+
+@cache
+def beside(first: Formula) -> Detector | None:
+    """For a function's second result, which does not show the faults that its first one does."""
+    if (own := of_formula(first)) is None:
+        return None
+
+    def body(*values: Value) -> tuple[Scalar, ...]:
+        result: Any = first.body(*values[:-1])
+        stored = half.unpack(half.pack(result)) if first.output == np.float16 else result
+        return own.body(*values[:-1], stored)
+
+    return Detector(f"beside {first.name}", own.dtypes, own.kinds, Sign.NONE, body)
 
 
 @lru_cache(_KEPT_DETECTORS)

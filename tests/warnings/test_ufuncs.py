@@ -127,3 +127,14 @@ def test_operators_on_integer_scalars_report_wrapping(dtype):
     for a, b in itertools.product(numbers, repeat=2):
         x, y = np.array([a, 0], dtype), np.array([0, b], dtype)
         assert heard(traced, x, y) == heard(arithmetic, x, y), (a, b)
+
+
+@pytest.mark.parametrize("dtype", "dfe")
+def test_divmod_warns_of_its_quotient_when_only_the_remainder_is_used(dtype):
+    def remainder(x):
+        return np.divmod(x, 0.25)[1]
+
+    x = np.full(40_000, np.finfo(dtype).max)
+    got, want = (heard(function, x)[1] for function in (lazyjit.trace(remainder), remainder))
+    assert got == want
+    assert "overflow" in want[0][1]

@@ -56,7 +56,10 @@ def resolve(
     formulas = [elementwise.formula(ufunc, loop, which) for which in range(ufunc.nout)]
     if None in formulas or not formulas:
         raise Unsupported(f"it has no compiled form for {', '.join(map(str, loop[: ufunc.nin]))}")
-    return loop, [(f, values.recipe(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
+    made = [(f, values.recipe(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
+    if ufunc is np.divmod and loop[0].kind == "f":
+        made[1] = *made[1][:2], detectors.beside(made[0][0])
+    return loop, made
 
 
 def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None, mask: Any = None) -> Any:
