@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from unittest.mock import patch
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -22,6 +23,8 @@ DATA = np.random.default_rng(0).standard_normal((400, 300))
 def cluster():
     with (
         patch.dict(os.environ),  # a cluster sets OMP_NUM_THREADS in this process too
+        # The profiler holds frames at random, and a temporary that one keeps alive is stored.
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(
             2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as workers,
