@@ -1,5 +1,6 @@
 """Compare a program under `trace` with the same program without it."""
 
+import importlib.util
 import warnings
 from collections import deque
 from unittest import mock
@@ -74,3 +75,10 @@ def like_plain(program=None, /, *, backend="numpy", **counts):
                 assert compare()["Sync"] > 0, "nothing ran lazily"
 
     return test
+
+
+def load(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import importlib.util
 import inspect
 import pickle
 import sys
@@ -16,7 +15,7 @@ import numpy as np
 import pytest
 
 import lazyjit
-from tests.tracing.helpers import assert_same, data, like_plain, repeat
+from tests.tracing.helpers import assert_same, data, like_plain, load, repeat
 
 
 @lazyjit.trace(backend="numpy")
@@ -270,13 +269,6 @@ def test_a_function_that_pytest_rewrote_fuses_and_replays(jit):
     with pytest.raises(AssertionError) as caught:
         f(x, -1)
     return repeat(f, x, 2), x, str(caught.value)
-
-
-def load(path):
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def test_an_expression_too_deep_for_hooks_runs_in_numpy(tmp_path):

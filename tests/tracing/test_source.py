@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import lazyjit
-from tests.tracing.helpers import assert_same, data, repeat
+from tests.tracing.helpers import assert_same, data, load, repeat
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -34,13 +34,6 @@ def _on_numpy(monkeypatch, tmp_path):
 
 def python(*arguments):
     return subprocess.check_output([sys.executable, *arguments], text=True)
-
-
-def load(path):
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def assert_replays(function):
