@@ -16,8 +16,8 @@ from lazyjit.explain.report import Explanation, Finding, KernelReport
 from lazyjit.profiler.timeline import outside_kernels, phases, spans
 from lazyjit.quantities import counted, duration
 from lazyjit.runtime import cache
+from lazyjit.runtime.attribution import executions
 from lazyjit.runtime.records import Executed, Planned, last_site
-from lazyjit.runtime.steps import executions
 
 E = TypeVar("E", bound=Event)
 

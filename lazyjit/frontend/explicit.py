@@ -7,10 +7,12 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lazyjit.frontend import boundary, forms, values
-from lazyjit.frontend.loans import Borrower
-from lazyjit.frontend.proxies import Lazy
-from lazyjit.frontend.recording import current
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.building import values
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.pending.loans import Borrower
+from lazyjit.frontend.pending.recording import current
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Node
 
@@ -58,7 +60,7 @@ def sync(*arrays: ArrayLike) -> None:
 def pending_node(value: Any) -> Node:
     """The node that would compute a value. Nothing is computed."""
     if isinstance(value, Lazy):
-        read = forms.reader(value._form, value.shape, forms.c_order(value.ndim))
+        read = layouts.reader(value._layout, value.shape, layouts.c_order(value.ndim))
         return read(value._storage.node) if read else value._storage.node
     if isinstance(value, np.ndarray):
         return builder.data(value)

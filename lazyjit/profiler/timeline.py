@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from lazyjit import events
 from lazyjit.events import Event, Site
+from lazyjit.runtime.attribution import Summary, executions
 from lazyjit.runtime.records import Planned, last_site
-from lazyjit.runtime.steps import Summary, executions
 
 _CALL_PHASES = {"traced": "tracing", "replayed": "replaying", "eager": "eager calls"}
 

@@ -6,13 +6,13 @@ from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Param
 from lazyjit.ir.plan import Chain, Machine, Plan
 from lazyjit.schedule import limits
-from lazyjit.schedule.buffers import allocate
-from lazyjit.schedule.flags import inspect_products, with_flags
-from lazyjit.schedule.fusion import Fusion, fuse
-from lazyjit.schedule.lifetimes import excerpts, peak_bytes
-from lazyjit.schedule.placement import Placement, place
-from lazyjit.schedule.prepare import prepare
-from lazyjit.schedule.program import Program, bytes_of
+from lazyjit.schedule.analysis.dag import Program, bytes_of
+from lazyjit.schedule.analysis.lifetimes import excerpts, peak_bytes
+from lazyjit.schedule.faults.flags import inspect_products, with_flags
+from lazyjit.schedule.fuse.fusion import Fusion, fuse
+from lazyjit.schedule.memory.buffers import allocate
+from lazyjit.schedule.memory.placement import Placement, place
+from lazyjit.schedule.rewrite.prepare import prepare
 
 
 def plan(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None = frozenset()) -> Plan:

@@ -23,10 +23,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lazyjit.frontend import Recorder, Selection, sites
-from lazyjit.frontend.exactness import EXACT, inexact_operations
-from lazyjit.frontend.table import OPERATIONS, leaves
-from lazyjit.frontend.watches import ERROR_STATE
+from lazyjit.frontend import Recorder, Selection
+from lazyjit.frontend.building.watches import ERROR_STATE
+from lazyjit.frontend.pending import sites
+from lazyjit.frontend.pending.exactness import EXACT, inexact_operations
+from lazyjit.frontend.routing.table import OPERATIONS, leaves
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Site
 from lazyjit.lines import caller_at

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.methods import Flags
+from lazyjit.frontend.protocols.methods import Flags
 from lazyjit.tracing import containers
 from lazyjit.tracing.session import Place, Session, Store
 from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol

@@ -16,8 +16,8 @@ import numpy as np
 
 from lazyjit import frontend, settings
 from lazyjit.frontend import LazyScalar
-from lazyjit.frontend.ledger import Ledger
-from lazyjit.frontend.table import leaves
+from lazyjit.frontend.pending.ledger import Ledger
+from lazyjit.frontend.routing.table import leaves
 from lazyjit.tracing import attributes, containers, helpers, printing, standins
 from lazyjit.tracing.attempt import Engine
 from lazyjit.tracing.containers import plain

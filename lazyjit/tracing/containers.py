@@ -12,8 +12,8 @@ import numpy as np
 
 from lazyjit import frontend
 from lazyjit.frontend import LazyArray, LazyScalar
-from lazyjit.frontend.memmaps import is_memmap
-from lazyjit.frontend.methods import Flags
+from lazyjit.frontend.protocols.methods import Flags
+from lazyjit.frontend.routing.memmaps import is_memmap
 from lazyjit.tracing.session import Session, Store
 from lazyjit.tracing.symbols import Conversion, Symbol
 from lazyjit.tracing.tape import MOST_STEPS

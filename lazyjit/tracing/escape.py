@@ -9,7 +9,7 @@ from sys import getrefcount
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from lazyjit.frontend.methods import Flags
+from lazyjit.frontend.protocols.methods import Flags
 from lazyjit.tracing.symbols import Conversion, Symbol
 from lazyjit.tracing.values import ATOMS, CONTAINERS, LAZY, ArrayMethod, Stream, all_atoms, is_tuple
 

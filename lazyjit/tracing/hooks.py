@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import events
-from lazyjit.frontend import LazyArray, boundary, sites
+from lazyjit.frontend import LazyArray
+from lazyjit.frontend.pending import boundary, sites
 from lazyjit.tracing import (
     attributes,
     calls,

@@ -9,9 +9,9 @@ import numpy as np
 
 from lazyjit import metrics
 from lazyjit.frontend import LazyScalar
-from lazyjit.frontend.forms import is_writeable, warns_on_write
-from lazyjit.frontend.storage import overlap, span
-from lazyjit.frontend.watches import ERROR_STATE
+from lazyjit.frontend.arrays.layouts import is_writeable, warns_on_write
+from lazyjit.frontend.arrays.storage import overlap, span
+from lazyjit.frontend.building.watches import ERROR_STATE
 from lazyjit.runtime import warn
 from lazyjit.settings import Options
 from lazyjit.tracing.attributes import is_ordinary

@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import runtime, settings
-from lazyjit.frontend import elementwise, folding, sites
-from lazyjit.frontend.boundary import ARRAY_TYPES
+from lazyjit.frontend import elementwise
+from lazyjit.frontend.building.values import WEAK
+from lazyjit.frontend.building.watches import ERROR_STATE
 from lazyjit.frontend.elementwise.registry import Loop, rule_for
-from lazyjit.frontend.exactness import APPROXIMATED, APPROXIMATED_FOR_REALS
-from lazyjit.frontend.values import WEAK
-from lazyjit.frontend.watches import ERROR_STATE
+from lazyjit.frontend.pending import folding, sites
+from lazyjit.frontend.pending.boundary import ARRAY_TYPES
+from lazyjit.frontend.pending.exactness import APPROXIMATED, APPROXIMATED_FOR_REALS
 from lazyjit.ir import builder
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Capture, Output, capture

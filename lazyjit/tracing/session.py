@@ -10,9 +10,10 @@ from weakref import ref
 import numpy as np
 
 from lazyjit import frontend, settings
-from lazyjit.frontend import LazyScalar, sites
-from lazyjit.frontend.exactness import inexact_operations
-from lazyjit.frontend.proxies import pinned
+from lazyjit.frontend import LazyScalar
+from lazyjit.frontend.arrays.proxies import pinned
+from lazyjit.frontend.pending import sites
+from lazyjit.frontend.pending.exactness import inexact_operations
 from lazyjit.ir.graph import post_order
 from lazyjit.lines import caller_at
 from lazyjit.tracing.attempt import Attempt, DryRecorder

@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import Listener, sites, values
-from lazyjit.frontend.boundary import is_same_dtype
-from lazyjit.frontend.forms import WARNS_ON_WRITE, WRITEABLE, is_writeable
+from lazyjit.frontend import Listener
+from lazyjit.frontend.arrays.layouts import WARNS_ON_WRITE, WRITEABLE, is_writeable
+from lazyjit.frontend.building import values
+from lazyjit.frontend.pending import sites
+from lazyjit.frontend.pending.boundary import is_same_dtype
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node, Param, Site, watch_of
 from lazyjit.runtime import Compiled

@@ -10,13 +10,13 @@ import pytest
 import lazyjit
 from lazyjit import metrics, runtime
 from lazyjit.backends import diskcache
-from lazyjit.backends.cpu import library
+from lazyjit.backends.cpu import loader
 from lazyjit.backends.cuda.writer import LONGEST_INLINED, Writer
 from lazyjit.ir import builder
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.graph import Output
 from lazyjit.ir.scalar import either, lookup
-from lazyjit.schedule.lowering import lower
+from lazyjit.schedule.lower.lowering import lower
 from tests.backends.cpu.kernels import I8, python
 
 
@@ -148,7 +148,7 @@ def long_scaling(k):
 
 def as_a_new_process_computes(node, folder):
     """The node's value, and how many kernels came from the disk."""
-    for clear in (runtime.clear, lower.cache_clear, library.clear):
+    for clear in (runtime.clear, lower.cache_clear, loader.clear):
         clear()
     with lazyjit.options(backend="cpu", cache_dir=str(folder)), metrics.scope() as counted:
         (value,) = runtime.sync([Output(node)])

@@ -2,7 +2,7 @@ import pytest
 
 import lazyjit
 from lazyjit import runtime
-from lazyjit.backends.cpu import library
+from lazyjit.backends.cpu import loader
 
 
 @pytest.fixture
@@ -10,6 +10,6 @@ def cold():
     """No graph or kernel in memory, and none on disk."""
     lazyjit.set_option("cache_dir", "")
     runtime.clear()
-    library.clear()
+    loader.clear()
     yield
     runtime.clear()

@@ -7,13 +7,13 @@ import pytest
 
 import lazyjit
 from lazyjit import runtime
-from lazyjit.backends.cpu import library
+from lazyjit.backends.cpu import loader
 from tests.faults.functions import affine, bump
 
 
 @pytest.fixture
 def broken_compiler(cold, monkeypatch):
-    monkeypatch.setattr(library, "source_of", lambda kernel: "this is not LLVM IR")
+    monkeypatch.setattr(loader, "source_of", lambda kernel: "this is not LLVM IR")
 
 
 def test_a_failed_compile_completes_on_numpy_and_warns_once(broken_compiler):
@@ -29,7 +29,7 @@ def test_a_failed_compile_completes_on_numpy_and_warns_once(broken_compiler):
 def test_a_failed_compile_raises_under_strict_and_spoils_no_later_call(cold, monkeypatch):
     traced, x = lazyjit.trace(bump, strict=True), np.zeros(50_000)
     with monkeypatch.context() as patch:
-        patch.setattr(library, "source_of", lambda kernel: "this is not LLVM IR")
+        patch.setattr(loader, "source_of", lambda kernel: "this is not LLVM IR")
         with pytest.raises(Exception, match="LLVM rejected"):
             traced(x, [])
     assert set(x) == {0}
@@ -52,6 +52,6 @@ def test_a_full_disk_changes_no_result_and_leaves_no_entry(cold, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert set(result) == {4}
     runtime.clear()
-    library.clear()
+    loader.clear()
     assert set(traced(np.ones(99))) == {4}
     assert lazyjit.metrics.counter_value("KernelCompile") == 2

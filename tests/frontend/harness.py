@@ -9,8 +9,8 @@ import pytest
 
 import lazyjit
 from lazyjit import frontend
-from lazyjit.frontend.forms import is_writeable
-from lazyjit.frontend.table import leaves, replaced
+from lazyjit.frontend.arrays.layouts import is_writeable
+from lazyjit.frontend.routing.table import leaves, replaced
 
 LAYOUTS = {
     "C": lambda x: x,

@@ -9,8 +9,8 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import lazyjit
-from lazyjit.frontend import mappings
-from lazyjit.frontend.storage import overlap, span
+from lazyjit.frontend.arrays import mappings
+from lazyjit.frontend.arrays.storage import overlap, span
 from lazyjit.tracing.dispatch import CALLS_BEFORE_EXPRESS
 
 N = 3 * mmap.ALLOCATIONGRANULARITY

@@ -13,7 +13,7 @@ from numpy.testing.overrides import get_overridable_numpy_array_functions
 
 import lazyjit
 from lazyjit import frontend
-from lazyjit.frontend.methods import HIDDEN
+from lazyjit.frontend.protocols.methods import HIDDEN
 from tests.frontend.harness import assert_same, real
 
 pytestmark = pytest.mark.usefixtures("on_numpy")

@@ -10,7 +10,8 @@ import pytest
 import lazyjit
 from lazyjit import events, frontend, metrics
 from lazyjit.backends.numpy import ReferenceProgram
-from lazyjit.frontend import keeping, ledger, table
+from lazyjit.frontend.pending import ledger, materialize
+from lazyjit.frontend.routing import table
 from lazyjit.runtime.records import Executed
 from tests.frontend.harness import real
 
@@ -82,7 +83,7 @@ def relax(x, keep):
 
 @pytest.mark.parametrize(("keep", "stores"), [(False, [3, 2, 2, 2]), (True, [3, 3, 3, 3])])
 def test_a_loop_stops_storing_the_temporaries_that_it_drops_unread(keep, stores):
-    start = np.linspace(0, 1, keeping.FEWEST_SPARED)
+    start = np.linspace(0, 1, materialize.FEWEST_SPARED)
     got, counts = results_of_each_sync(relax, lazyjit.lazy(start), keep)
     assert counts == stores
     np.testing.assert_array_equal(real(got), relax(start, keep))
@@ -97,7 +98,7 @@ def test_a_temporary_is_stored_if_it_reads_what_is_written_in_the_callers_memory
             float(x.max())
         return step
 
-    mine, theirs = (np.linspace(0, 1, keeping.FEWEST_SPARED) for _ in range(2))
+    mine, theirs = (np.linspace(0, 1, materialize.FEWEST_SPARED) for _ in range(2))
     got = relax_in_place(lazyjit.lazy(mine), lazyjit.lazy(alias(mine)))
     np.testing.assert_array_equal(real(got), relax_in_place(theirs, alias(theirs)))
     np.testing.assert_array_equal(mine, theirs)

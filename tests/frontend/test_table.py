@@ -9,10 +9,10 @@ import pytest
 
 import lazyjit
 from lazyjit import frontend
-from lazyjit.frontend import steps
-from lazyjit.frontend.calls import SUBSCRIPT_RULES
+from lazyjit.frontend.building import library_calls
 from lazyjit.frontend.elementwise import RULES
-from lazyjit.frontend.table import OPERATIONS, leaves
+from lazyjit.frontend.protocols.functions import SUBSCRIPT_RULES
+from lazyjit.frontend.routing.table import OPERATIONS, leaves
 from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Call
@@ -67,7 +67,7 @@ def test_an_operation_does_as_numpy_does_for_every_dtype_and_layout(source):
 
 @pytest.fixture
 def all_large(monkeypatch):
-    monkeypatch.setattr(steps, "FEWEST_FUSED", 1)
+    monkeypatch.setattr(library_calls, "FEWEST_FUSED", 1)
 
 
 @pytest.mark.parametrize("source", FUSED_WHEN_LARGE)

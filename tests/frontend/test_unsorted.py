@@ -5,7 +5,7 @@ import pytest
 
 import lazyjit
 from lazyjit import frontend
-from lazyjit.frontend import boundary
+from lazyjit.frontend.pending import boundary
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Call
 from tests.tracing.helpers import attempt

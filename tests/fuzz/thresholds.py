@@ -9,9 +9,9 @@ from lazyjit.backends.cpu import MACHINE
 # For each path: the share of programs that take it, and the values that lead there.
 PATHS = {
     "never given up": (0.88, {"tracing.effort.PAYING_ELEMENTS": 0}),
-    "composites fused": (0.6, {"frontend.steps.FEWEST_FUSED": 1}),
+    "composites fused": (0.6, {"frontend.building.library_calls.FEWEST_FUSED": 1}),
     "express replays": (0.5, {"tracing.dispatch.CALLS_BEFORE_EXPRESS": 1}),
-    "flushed midway": (0.04, {"frontend.table.MOST_PENDING": 5}),
+    "flushed midway": (0.04, {"frontend.routing.table.MOST_PENDING": 5}),
     "split kernels": (0.04, {"schedule.limits.LARGEST_KERNEL": 60}),
     "blocked reductions": (
         0.1,
@@ -34,8 +34,8 @@ PATHS = {
         {
             "schedule.limits.SPARE_BYTES": -(2**40),
             "schedule.limits.SMALLEST_BLANK": 1,
-            "frontend.ledger.SPARE_BYTES": 0,
-            "frontend.ledger.FEWEST_BYTES": 1,
+            "frontend.pending.ledger.SPARE_BYTES": 0,
+            "frontend.pending.ledger.FEWEST_BYTES": 1,
         },
     ),
     "tiled launches": (

@@ -16,7 +16,7 @@ from lazyjit.backends import numpy as reference
 from lazyjit.backends.cpu import MACHINE
 from lazyjit.backends.cpu.native import runtime as native
 from lazyjit.backends.cpu.program import Program
-from lazyjit.frontend import ledger
+from lazyjit.frontend.pending import ledger
 from lazyjit.schedule import limits
 from tests.schedule.random_graphs import RandomGraph
 from tests.schedule.test_plans import planned, temporaries

@@ -12,7 +12,7 @@ from lazyjit.ir.loops import Store
 from lazyjit.ir.plan import Launch
 from lazyjit.runtime.records import Executed
 from lazyjit.schedule import limits
-from lazyjit.schedule.lowering import lower
+from lazyjit.schedule.lower.lowering import lower
 
 
 def normal(*shape):

@@ -3,7 +3,7 @@
 import pytest
 
 import lazyjit
-from lazyjit.frontend import steps
+from lazyjit.frontend.building import library_calls
 from tests.frontend.snippets import COMPILED, FUSED_WHEN_LARGE, PARTLY_FUSED
 from tests.frontend.test_table import separately
 from tests.warnings.hearing import TROUBLES, messages, operands
@@ -31,6 +31,6 @@ def test_an_operation_gives_numpys_messages(source):
 
 @pytest.mark.parametrize("source", FUSED_WHEN_LARGE)
 def test_so_does_the_form_that_it_takes_for_large_operands(source, monkeypatch):
-    monkeypatch.setattr(steps, "FEWEST_FUSED", 1)
+    monkeypatch.setattr(library_calls, "FEWEST_FUSED", 1)
     with lazyjit.options(backend="numpy"):
         assert_same_messages(source, "f8")

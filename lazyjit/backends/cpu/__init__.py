@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lazyjit.backends import pages
-from lazyjit.backends.cpu import library, target
+from lazyjit.backends.cpu import loader, target
 from lazyjit.backends.cpu.program import Program
 from lazyjit.backends.cpu.width import LONGEST_KEPT_ROW
 from lazyjit.backends.interface import Scheduler
@@ -24,7 +24,7 @@ class CpuBackend:
     def listings(self, kernel: Kernel) -> dict[str, str]:
         from lazyjit.backends.cpu import compiler  # Numba takes long to import
 
-        source = library.source_of(kernel)
+        source = loader.source_of(kernel)
         return {"llvm": source, "assembly": compiler.assembly(source, target.host())}
 
 

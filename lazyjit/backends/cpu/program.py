@@ -13,11 +13,11 @@ import numpy as np
 
 from lazyjit import events, metrics
 from lazyjit.backends import threads
-from lazyjit.backends.cpu import arena, calls, tasks, tiling
+from lazyjit.backends.cpu import arena, jobs, library_calls, tiling
 from lazyjit.backends.cpu.footprints import Footprints
+from lazyjit.backends.cpu.jobs import Task
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import Job, Layout, Source
-from lazyjit.backends.cpu.tasks import Task
 from lazyjit.ir.plan import Launch, LibraryCall, Plan, Step
 
 # Times are estimates in nanoseconds, for one core.
@@ -82,7 +82,7 @@ class Program:
         runtime()  # it may refuse this NumPy, and only now can the caller still fall back
         self.plan = plan
         self.launches = sum(isinstance(step, Launch) for step in plan.steps)
-        self._steps = list(map(tasks.load, plan.steps))
+        self._steps = list(map(jobs.load, plan.steps))
         self._place_buffers()
         # Parameters that the driver cannot read are split into numbers that follow the others.
         split = [n for n, dtype in enumerate(plan.parameters) if dtype.char in "eFD"]
@@ -227,7 +227,7 @@ class Program:
 
     def _stage(self, run: Sequence[Piece] | LibraryCall) -> Stage:
         if isinstance(run, LibraryCall):
-            return calls.stage(run, self._places)
+            return library_calls.stage(run, self._places)
         return runtime().builtin("launch", driver.launch_table(*self._tables(run)))
 
     @cached_property

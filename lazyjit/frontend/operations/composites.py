@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import values, watches
-from lazyjit.frontend.forms import Unsupported, Unusual
+from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy, pinned
+from lazyjit.frontend.building import values, watches
+from lazyjit.frontend.building.values import Array, Operand
 from lazyjit.frontend.operations import products, reductions, views
 from lazyjit.frontend.operations.views import along
-from lazyjit.frontend.proxies import Lazy, pinned
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array, Operand
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.scalar import BOOL
 
 
@@ -71,7 +71,9 @@ def _delete(arr: Array, obj: Any, axis: Any = None) -> Any:
     """One position."""
     a, axis = views.flat_unless(arr, axis)
     k = range(a.shape[axis])[values.integer(obj)]
-    return values.joined([along(a, axis, 0, k), along(a, axis, k + 1)], axis, views.layout(a, "A"))
+    return values.joined(
+        [along(a, axis, 0, k), along(a, axis, k + 1)], axis, views.memory_order(a, "A")
+    )
 
 
 @operation(np.insert)
@@ -84,7 +86,7 @@ def _insert(arr: Array, obj: Any, value: Any, /, axis: Any = None) -> Any:
     shape = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
     middle = np.broadcast_to(values.cast(values.as_lazy(value, a.dtype), a.dtype), shape)
     parts = [along(a, axis, 0, k), middle, along(a, axis, k)]
-    return values.joined(parts, axis, views.layout(a, "A"))
+    return values.joined(parts, axis, views.memory_order(a, "A"))
 
 
 @operation(np.block)
@@ -159,7 +161,7 @@ def _bit_places(bitorder: Any) -> Any:
 def _unpackbits(a: Array, /, axis: Any = None, *, bitorder: Any = "big") -> Any:
     """Along the last axis."""
     a, axis = views.flat_unless(a, axis)
-    if a.dtype != np.uint8 or axis != a.ndim - 1 or not a._form.c_contiguous:
+    if a.dtype != np.uint8 or axis != a.ndim - 1 or not a._layout.c_contiguous:
         raise Unsupported("only the last axis of C-ordered bytes is supported")
     bits = a[..., np.newaxis] >> _bit_places(bitorder) & 1
     return bits.reshape(*a.shape[:-1], 8 * a.shape[-1]).copy()
@@ -176,7 +178,9 @@ def _unwrap(p: Array, *, axis: Any = -1, period: Operand = 2 * np.pi) -> Any:
     wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
     correction = np.where(abs(steps) < half, 0, wrapped - steps).cumsum(axis)
     part = partial(along, p, axis % p.ndim)
-    return values.joined([part(0, 1), part(1) + correction], axis % p.ndim, views.layout(p, "K"))
+    return values.joined(
+        [part(0, 1), part(1) + correction], axis % p.ndim, views.memory_order(p, "K")
+    )
 
 
 @operation(np.isreal)

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import boundary, checks, selections, steps, values, watches
-from lazyjit.frontend.foresight import foreseen
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.arrays.layouts import Unsupported
+from lazyjit.frontend.arrays.proxies import Selection
+from lazyjit.frontend.building import checks, library_calls, values, watches
+from lazyjit.frontend.building.foresight import foreseen
+from lazyjit.frontend.building.values import Array
 from lazyjit.frontend.operations import searching, views
-from lazyjit.frontend.proxies import Selection
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.routing import selections
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder, reducers
 
 _DOUBLE = np.dtype(np.float64)
@@ -81,7 +83,7 @@ def _has_nan(edges: Any) -> Any:
     return np.isnan(edges).any()
 
 
-def _edges(divide: steps.Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
+def _edges(divide: library_calls.Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
     """The edges that were given, or those that NumPy's `divide` makes."""
     if a.dtype.kind == "b" or a.dtype == np.float16:
         raise Unsupported(f"samples of dtype {a.dtype} are not supported")
@@ -98,10 +100,10 @@ def _edges(divide: steps.Function, a: Any, mask: Any, bins: Any, span: Any) -> A
         checks.require(rises, ValueError, "`bins` must increase monotonically, when an array")
         return edges
     count = values.integer(bins)
-    call = steps.invocation(divide, bins=count, range=span)
+    call = library_calls.invocation(divide, bins=count, range=span)
     if span is not None:
         return boundary.constant(call(np.empty(0, a.dtype)))
-    edges = steps.fallible(call, [_outermost(a, mask)], _BAD_RANGE, (count + 1,))
+    edges = library_calls.fallible(call, [_outermost(a, mask)], _BAD_RANGE, (count + 1,))
     return views.of_temporary(edges)  # as `linspace` gives them
 
 

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import boundary, forms, values
-from lazyjit.frontend.forms import Axes, Unsupported, Unusual
-from lazyjit.frontend.memmaps import is_memmap
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import Axes, Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar, pinned
+from lazyjit.frontend.building import values
+from lazyjit.frontend.building.values import Array
 from lazyjit.frontend.operations import views
-from lazyjit.frontend.proxies import Lazy, LazyScalar, pinned
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.routing.memmaps import is_memmap
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
@@ -31,14 +33,14 @@ def _shape(shape: Any, dtype: DType) -> Shape:
 def _order(order: Any, rank: int) -> Axes:
     if order not in ("C", "F"):
         raise Unsupported(f"order={order!r} is not supported")
-    return forms.c_order(rank)[:: 1 if order == "C" else -1]
+    return layouts.c_order(rank)[:: 1 if order == "C" else -1]
 
 
 def _like(a: Lazy, dtype: Any, order: Any, shape: Any) -> tuple[Shape, DType, Axes]:
     dtype = a.dtype if dtype is None else boundary.supported(dtype)
     shape = a.shape if shape is None else _shape(shape, dtype)
     if len(shape) == a.ndim:
-        return shape, dtype, views.layout(a, order)
+        return shape, dtype, views.memory_order(a, order)
     return shape, dtype, _order("C" if order == "K" else order, len(shape))
 
 
@@ -98,7 +100,7 @@ def _array(
     if copy is False and not (is_array and fits):
         raise ValueError("a copy cannot be avoided")
     if not fits or (copy and is_array) or type(array) is LazyScalar:
-        array = values.copied(array, dtype, views.layout(array, order))
+        array = values.copied(array, dtype, views.memory_order(array, order))
     missing = values.integer(ndmin) - array.ndim
     return views.sliced(array, (None,) * missing) if missing > 0 else array
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from lazyjit.frontend import steps
-from lazyjit.frontend.forms import Unsupported
-from lazyjit.frontend.proxies import Lazy
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.arrays.layouts import Unsupported
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.building import library_calls
+from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.nodes import Shape
 
 _SINGULAR = LinAlgError("Singular matrix")
@@ -21,7 +21,7 @@ _NO_SINGULAR_VALUES = LinAlgError("SVD did not converge")
 
 def _matrices(a: Lazy) -> tuple[Shape, int, int]:
     """The shape of a stack, and that of its matrices."""
-    if a.ndim > 2 and not a._form.c_contiguous:
+    if a.ndim > 2 and not a._layout.c_contiguous:
         raise Unsupported("a stack of matrices must be C-ordered")
     rows, columns = a.shape[-2:]
     return a.shape[:-2], rows, columns
@@ -40,43 +40,49 @@ def _solve(a: Array, b: Array) -> Any:
     if core[0] != a.shape[-1]:
         raise ValueError("the right-hand side does not match the matrix")
     shape = np.broadcast_shapes(stack, b.shape[:-2]) + core
-    return steps.fallible(steps.invocation(np.linalg.solve), [a, b], _SINGULAR, shape)
+    return library_calls.fallible(
+        library_calls.invocation(np.linalg.solve), [a, b], _SINGULAR, shape
+    )
 
 
 @operation(np.linalg.inv)
 def _inv(a: Array) -> Any:
     _squares(a)
-    return steps.fallible(steps.invocation(np.linalg.inv), [a], _SINGULAR, a.shape)
+    return library_calls.fallible(library_calls.invocation(np.linalg.inv), [a], _SINGULAR, a.shape)
 
 
 @operation(np.linalg.cholesky)
 def _cholesky(a: Array, /, *, upper: Any = False) -> Any:
     _squares(a)
-    call = steps.invocation(np.linalg.cholesky, upper=upper)
-    return steps.fallible(call, [a], LinAlgError("Matrix is not positive definite"), a.shape)
+    call = library_calls.invocation(np.linalg.cholesky, upper=upper)
+    return library_calls.fallible(
+        call, [a], LinAlgError("Matrix is not positive definite"), a.shape
+    )
 
 
 @operation(np.linalg.det)
 def _det(a: Array) -> Any:
-    return steps.step(steps.invocation(np.linalg.det), [a], _squares(a))
+    return library_calls.step(library_calls.invocation(np.linalg.det), [a], _squares(a))
 
 
 @operation(np.linalg.slogdet)
 def _slogdet(a: Array) -> Any:
     stack = _squares(a)
-    return steps.fallible(steps.invocation(np.linalg.slogdet), [a], _SINGULAR, stack, stack)
+    return library_calls.fallible(
+        library_calls.invocation(np.linalg.slogdet), [a], _SINGULAR, stack, stack
+    )
 
 
 @operation(np.linalg.eigh)
 def _eigh(a: Array, UPLO: Any = "L") -> Any:
-    call, line = steps.invocation(np.linalg.eigh, UPLO=UPLO), _squares(a) + a.shape[-1:]
-    return steps.fallible(call, [a], _NO_EIGENVALUES, line, a.shape)
+    call, line = library_calls.invocation(np.linalg.eigh, UPLO=UPLO), _squares(a) + a.shape[-1:]
+    return library_calls.fallible(call, [a], _NO_EIGENVALUES, line, a.shape)
 
 
 @operation(np.linalg.eigvalsh)
 def _eigvalsh(a: Array, UPLO: Any = "L") -> Any:
-    call, line = steps.invocation(np.linalg.eigvalsh, UPLO=UPLO), _squares(a) + a.shape[-1:]
-    return steps.fallible(call, [a], _NO_EIGENVALUES, line)
+    call, line = library_calls.invocation(np.linalg.eigvalsh, UPLO=UPLO), _squares(a) + a.shape[-1:]
+    return library_calls.fallible(call, [a], _NO_EIGENVALUES, line)
 
 
 @operation(np.linalg.svd)
@@ -85,23 +91,25 @@ def _svd(a: Array, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     k = min(m, n)
     left, right = ((m, m), (n, n)) if full_matrices else ((m, k), (k, n))
     cores = [left, (k,), right] if compute_uv else [(k,)]
-    call = steps.invocation(np.linalg.svd, full_matrices=full_matrices, compute_uv=compute_uv)
-    return steps.fallible(call, [a], _NO_SINGULAR_VALUES, *(stack + core for core in cores))
+    call = library_calls.invocation(
+        np.linalg.svd, full_matrices=full_matrices, compute_uv=compute_uv
+    )
+    return library_calls.fallible(call, [a], _NO_SINGULAR_VALUES, *(stack + core for core in cores))
 
 
 @operation(np.linalg.pinv)
 def _pinv(a: Array, rcond: Any = None) -> Any:
     stack, m, n = _matrices(a)
-    call = steps.invocation(np.linalg.pinv, rcond=rcond)
-    return steps.fallible(call, [a], _NO_SINGULAR_VALUES, (*stack, n, m))
+    call = library_calls.invocation(np.linalg.pinv, rcond=rcond)
+    return library_calls.fallible(call, [a], _NO_SINGULAR_VALUES, (*stack, n, m))
 
 
 @operation(np.linalg.qr)
 def _qr(a: Array) -> Any:
     """The reduced form."""
     stack, m, n = _matrices(a)
-    if not a._form.c_contiguous:
+    if not a._layout.c_contiguous:
         raise Unsupported("the matrix must be C-ordered")
-    call, k = steps.invocation(np.linalg.qr), min(m, n)
+    call, k = library_calls.invocation(np.linalg.qr), min(m, n)
     error = LinAlgError("Incorrect argument found while performing QR factorization")
-    return steps.fallible(call, [a], error, (*stack, m, k), (*stack, k, n))
+    return library_calls.fallible(call, [a], error, (*stack, m, k), (*stack, k, n))

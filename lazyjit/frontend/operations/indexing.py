@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import checks, forms, overlaps, selections, values, watches, writes
-from lazyjit.frontend.forms import Unsupported, Unusual
+from lazyjit.frontend.arrays import layouts, overlaps
+from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
+from lazyjit.frontend.building import checks, values, watches
+from lazyjit.frontend.building.values import Target
 from lazyjit.frontend.operations import views
-from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Target
+from lazyjit.frontend.pending import writes
+from lazyjit.frontend.routing import selections
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder, detectors, reducers
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Reducer
@@ -111,9 +114,9 @@ class _Places(NamedTuple):
         return rest[: self.position] + self.block + rest[self.position :]
 
     @property
-    def order(self) -> forms.Axes:
+    def order(self) -> layouts.Axes:
         """The axes of `shape`, as a gather has them."""
-        axes, start = forms.c_order(len(self.shape)), self.position
+        axes, start = layouts.c_order(len(self.shape)), self.position
         stop = start + len(self.block)
         return axes[start:stop] + axes[:start] + axes[stop:]
 
@@ -123,7 +126,7 @@ class _Places(NamedTuple):
         triples = zip(self.indices, self.axes, self.source.shape, strict=False)
         return self._replace(indices=[checks.positions(*triple) for triple in triples])
 
-    def nodes(self, order: forms.Axes | None = None) -> list[Node]:
+    def nodes(self, order: layouts.Axes | None = None) -> list[Node]:
         return [values.node_of(index, order, self.block) for index in self.indices]
 
 
@@ -140,7 +143,7 @@ def _places(array: Lazy, items: Key) -> _Places:
         if type(index) is int:
             range(source.shape[axis])[index]  # an integer is checked at once
     indices = list(map(values.as_lazy, indices))
-    block = forms.broadcast(*(index.shape for index in indices))
+    block = layouts.broadcast(*(index.shape for index in indices))
     adjacent = picking[-1] - picking[0] == len(picking) - 1
     if axes != list(range(len(axes))):
         source = np.moveaxis(source, axes, range(len(axes)))
@@ -150,14 +153,14 @@ def _places(array: Lazy, items: Key) -> _Places:
 
 def gathered(array: Lazy, items: Key) -> Any:
     places = _places(array, items).checked()
-    count, own = len(places.axes), views.layout(places.source, "K")
+    count, own = len(places.axes), views.memory_order(places.source, "K")
     # As in NumPy, the axes that are not indexed keep their memory order.
     rest = tuple(axis for axis in own if axis >= count)
-    source = values.node_of(places.source, forms.c_order(count) + rest)
-    block = forms.c_order(len(places.block))
+    source = values.node_of(places.source, layouts.c_order(count) + rest)
+    block = layouts.c_order(len(places.block))
     if prod(places.source.shape[count:]) == 1:  # single elements follow the indices' order
-        block = forms.common_order(places.block, [index._form for index in places.indices])
-    order = forms.permute(places.order, block + tuple(len(block) + k - count for k in rest))
+        block = layouts.common_order(places.block, [index._layout for index in places.indices])
+    order = layouts.permute(places.order, block + tuple(len(block) + k - count for k in rest))
     result = values.fresh(builder.gather(source, places.nodes(block)), order)
     is_moved = places.position and places.block  # NumPy gathers first, and then transposes
     return views.of_temporary(result) if is_moved else result
@@ -280,7 +283,10 @@ def _assign_where(source: Any, mask: Any, moved: bool, value: Any) -> None:
 
 
 def is_same_view(view: Lazy, value: Any) -> bool:
-    return type(value) is LazyArray and (value._storage, value._form) == (view._storage, view._form)
+    return type(value) is LazyArray and (value._storage, value._layout) == (
+        view._storage,
+        view._layout,
+    )
 
 
 def _scatter(
@@ -290,7 +296,7 @@ def _scatter(
     watch: Watch | None = None,
     chosen: Any = None,
 ) -> None:
-    forms.stretched(value.strides, value.shape, places.shape)  # a bad shape is reported first
+    layouts.stretched(value.strides, value.shape, places.shape)  # a bad shape is reported first
     places = places.checked()
     values.prepare_write(places.source)
     update = values.node_of(value, places.order, places.shape)
@@ -299,9 +305,9 @@ def _scatter(
     storage, old = source._storage, values.contents(source)
     is_direct = writes.is_in_place(node, old)
     is_partial = chosen is not None and storage.exposed
-    if not (is_direct or is_partial) and (direct := writes.in_storage(node, source._form, old)):
-        whole = LazyArray(storage, storage.form)
-        return values.write(whole, values.fresh(direct, storage.form.order))
+    if not (is_direct or is_partial) and (direct := writes.in_storage(node, source._layout, old)):
+        whole = LazyArray(storage, storage.layout)
+        return values.write(whole, values.fresh(direct, storage.layout.order))
     if is_partial or (storage.exposed and not is_direct):
         chosen = None if chosen is None else values.node_of(chosen, places.order, places.shape)
         changes = values.fresh(writes.scattered(node, chosen))

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from lazyjit.frontend import selections, steps, values
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.arrays.layouts import Unsupported
+from lazyjit.frontend.arrays.proxies import Lazy, Selection
+from lazyjit.frontend.building import library_calls, values
+from lazyjit.frontend.building.values import Array
 
 # Their rules are extended below, so they must be registered first.
 from lazyjit.frontend.operations import products, rearrangement, statistics, ufuncs  # noqa: F401
-from lazyjit.frontend.proxies import Lazy, Selection
-from lazyjit.frontend.recording import current
-from lazyjit.frontend.selections import WIDEST_NEW_ROW, common_mask, is_workable, row_shape
-from lazyjit.frontend.table import OPERATIONS, Function, operation
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.routing import selections
+from lazyjit.frontend.routing.selections import WIDEST_NEW_ROW, common_mask, is_workable, row_shape
+from lazyjit.frontend.routing.table import OPERATIONS, Function, operation
 from lazyjit.ir import nodes
 from lazyjit.ir.scalar import BOOL
 
@@ -53,7 +54,7 @@ def _extract(condition: Array, arr: Array) -> Any:
 def _compress(condition: Array, a: Array, axis: Any = None) -> Any:
     """A masked read, if the condition is as long as the array."""
     a = a.ravel() if axis is None else a
-    if axis not in (None, 0) or condition.shape != a.shape[:1] or not a._form.c_contiguous:
+    if axis not in (None, 0) or condition.shape != a.shape[:1] or not a._layout.c_contiguous:
         raise Unsupported("the condition must cover the first axis of a C-ordered array")
     return a[values.cast(condition, BOOL)]
 
@@ -127,13 +128,15 @@ def _one_group_of_many(
     node, recorder = values.contents(whole), current.recorder
     if mask.ndim > 1 or prod(row_shape(a)) < NARROWEST_SKIPPED or a.dtype.kind == "c":
         return None
-    if type(node.op) is not nodes.Data or not whole._form.c_contiguous:
+    if type(node.op) is not nodes.Data or not whole._layout.c_contiguous:
         return None
     serial, count = recorder.masked_rows
     recorder.masked_rows = node.serial, (count := count + 1 if serial == node.serial else 1)
     if count <= MOST_FUSED_GROUPS:
         return None
-    result = steps.step(steps.invocation(_of_rows, name=name), [whole, mask], row_shape(a))
+    result = library_calls.step(
+        library_calls.invocation(_of_rows, name=name), [whole, mask], row_shape(a)
+    )
     if name == "sum":
         return result
     notice = statistics.EMPTY_MEAN if name == "mean" else statistics.NO_FREEDOM

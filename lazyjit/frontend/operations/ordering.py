@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from lazyjit.frontend import forms, steps, values
-from lazyjit.frontend.forms import Axes, Unsupported, Unusual
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import Axes, Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.building import library_calls, values
+from lazyjit.frontend.building.library_calls import Function
+from lazyjit.frontend.building.values import Array, Target
 from lazyjit.frontend.operations import views
-from lazyjit.frontend.proxies import Lazy
-from lazyjit.frontend.steps import Function
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array, Target
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.nodes import Shape
 
 # A longer row is not unrolled in one kernel. A median needs one place of it, so 5 by 5 still fits.
@@ -59,20 +60,22 @@ def _ranked(a: Any, axes: Axes, exchange: Callable[[Any, Any], tuple[Any, Any]])
 
 
 def _suits_network(a: Lazy, axes: Axes, longest: int) -> bool:
-    length = prod(forms.permute(a.shape, axes))
-    return a.dtype.kind in "iuf" and 1 < length <= min(longest, a.size // steps.FEWEST_FUSED)
+    length = prod(layouts.permute(a.shape, axes))
+    return a.dtype.kind in "iuf" and 1 < length <= min(
+        longest, a.size // library_calls.FEWEST_FUSED
+    )
 
 
 @operation(np.sort)
 def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     """Many rows of up to 12 fuse."""
     a, axis = views.flat_unless(a, axis)
-    order = views.layout(a, "K")
+    order = views.memory_order(a, "K")
     if kind is stable is None and _suits_network(a, (axis,), LONGEST_SORTED):
         items = _ranked(a, (axis,), _by_swapping if a.dtype.kind == "f" else _by_extremes)
         return values.joined([np.expand_dims(item, axis) for item in items], axis, order)
-    call = steps.invocation(np.sort, axis=axis, kind=kind, stable=stable)
-    return steps.step(call, [a], a.shape, order, fill=steps.in_place, along=(axis,))
+    call = library_calls.invocation(np.sort, axis=axis, kind=kind, stable=stable)
+    return library_calls.step(call, [a], a.shape, order, fill=library_calls.in_place, along=(axis,))
 
 
 @operation("sort")
@@ -83,8 +86,8 @@ def _sort_in_place(a: Target, axis: Any = -1, kind: Any = None, *, stable: Any =
 @operation(np.argsort, "argsort")
 def _argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a, axis = views.flat_unless(a, axis)
-    call = steps.invocation(np.argsort, axis=axis, kind=kind, stable=stable)
-    return steps.step(call, [a], a.shape, along=(axis,))
+    call = library_calls.invocation(np.argsort, axis=axis, kind=kind, stable=stable)
+    return library_calls.step(call, [a], a.shape, along=(axis,))
 
 
 def _lexsort(*keys: np.ndarray) -> Any:
@@ -97,32 +100,34 @@ def _lexsort_rule(keys: Any) -> Any:
     lines = list(map(values.as_lazy, keys))
     if len({line.shape for line in lines}) != 1 or lines[0].ndim != 1:
         raise Unsupported("the keys must be vectors of one length")
-    return steps.step(steps.invocation(_lexsort), lines, lines[0].shape)
+    return library_calls.step(library_calls.invocation(_lexsort), lines, lines[0].shape)
 
 
-def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[steps.Invocation]:
+def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[library_calls.Invocation]:
     """The call, and one that suits a single element."""
     if not a.size:
         raise Unusual("the array is empty")
     ranks = tuple(range(a.shape[axis])[k] for k in values.integers(kth))
     if not ranks:
         raise Unsupported("there must be a rank")
-    return [steps.invocation(function, kth=k, axis=axis) for k in (ranks, 0)]
+    return [library_calls.invocation(function, kth=k, axis=axis) for k in (ranks, 0)]
 
 
 @operation(np.partition)
 def _partition(a: Array, kth: Any, axis: Any = -1) -> Any:
     a, axis = views.flat_unless(a, axis)
     call, tried = _partitions(np.partition, a, kth, axis)
-    order = views.layout(a, "K")
-    return steps.step(call, [a], a.shape, order, tried=tried, fill=steps.in_place, along=(axis,))
+    order = views.memory_order(a, "K")
+    return library_calls.step(
+        call, [a], a.shape, order, tried=tried, fill=library_calls.in_place, along=(axis,)
+    )
 
 
 @operation(np.argpartition, "argpartition")
 def _argpartition(a: Array, kth: Any, axis: Any = -1) -> Any:
     a, axis = views.flat_unless(a, axis)
     call, tried = _partitions(np.argpartition, a, kth, axis)
-    return steps.step(call, [a], a.shape, tried=tried, along=(axis,))
+    return library_calls.step(call, [a], a.shape, tried=tried, along=(axis,))
 
 
 def _axes(a: Lazy, axis: Any) -> Axes:
@@ -137,9 +142,9 @@ def _median_order(a: Any, axes: Axes) -> Axes:
     """NumPy first merges the axes into one, which may copy, and then keeps the others' order."""
     kept = [k for k in range(a.ndim) if k not in axes]
     if len(axes) > 1:
-        a = a.transpose(kept + sorted(axes)).reshape(*forms.permute(a.shape, tuple(kept)), -1)
+        a = a.transpose(kept + sorted(axes)).reshape(*layouts.permute(a.shape, tuple(kept)), -1)
         kept = list(range(len(kept)))
-    return tuple(kept.index(k) for k in views.layout(a, "K") if k in kept)
+    return tuple(kept.index(k) for k in views.memory_order(a, "K") if k in kept)
 
 
 def _order_statistics(a: np.ndarray, axes: Axes, ranks: Sequence[int]) -> dict[int, np.ndarray]:
@@ -162,14 +167,14 @@ def _order_statistics(a: np.ndarray, axes: Axes, ranks: Sequence[int]) -> dict[i
 
 
 def _median(a: np.ndarray, axes: Axes) -> Any:
-    length = prod(forms.permute(a.shape, axes))
+    length = prod(layouts.permute(a.shape, axes))
     middle = _order_statistics(a, axes, [(length - 1) // 2, length // 2])
     return np.mean(list(middle.values()), 0)
 
 
 def _quantile(a: np.ndarray, q: Any, axes: Axes) -> Any:
     """The linear method. NumPy interpolates, between just the two neighbours of each."""
-    last = prod(forms.permute(a.shape, axes)) - 1
+    last = prod(layouts.permute(a.shape, axes)) - 1
     places = [(int(place), place % 1) for place in last * np.ravel(q)]
     pairs = [(rank, min(rank + 1, last)) for rank, _ in places]
     found = _order_statistics(a, axes, [rank for pair in pairs for rank in pair])
@@ -187,14 +192,14 @@ def _median_rule(
     """Many groups of up to 27 fuse."""
     axes = _axes(a, axis)
     if a.dtype.kind == "c" or not axes:
-        call = steps.invocation(np.median, axis=axes, keepdims=True)
+        call = library_calls.invocation(np.median, axis=axes, keepdims=True)
     else:
-        call = steps.invocation(_median, axes=axes)
+        call = library_calls.invocation(_median, axes=axes)
     if _suits_network(a, axes, LONGEST_MEDIAN):
         items = _ranked(a, axes, _by_extremes)
         medians = np.stack(items[(len(items) - 1) // 2 : len(items) // 2 + 1]).mean(0)
     else:
-        medians = steps.step(call, [a], _remaining(a, axes, True), along=axes).squeeze(axes)
+        medians = library_calls.step(call, [a], _remaining(a, axes, True), along=axes).squeeze(axes)
     result = values.decayed(values.copied(medians, order=_median_order(a, axes)))
     return np.expand_dims(result, axes) if keepdims and (axes or a.ndim) else result
 
@@ -205,19 +210,21 @@ def _register_quantile(function: Function, whole: int) -> None:
         a: Array, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
     ) -> Any:
         """Quantiles that are constants."""
-        axes, q = _axes(a, axis), steps.constant(q)
+        axes, q = _axes(a, axis), library_calls.constant(q)
         if not a.ndim:
             raise Unsupported("the array has no axes")
-        if a.ndim - len(axes) > 1 and not a._form.c_contiguous:
+        if a.ndim - len(axes) > 1 and not a._layout.c_contiguous:
             raise Unsupported("a result of several axes needs a C-ordered operand")
-        tried = call = steps.invocation(function, q=q, axis=axes, method=method, keepdims=True)
+        tried = call = library_calls.invocation(
+            function, q=q, axis=axes, method=method, keepdims=True
+        )
         shares = np.true_divide(q, whole) if whole > 1 else np.asarray(q)
         # For narrower floats, the precision of a place depends on NumPy's version.
         is_double = np.result_type(a.dtype, 1.0) == shares.dtype == np.float64
         if method == "linear" and is_double and axes and shares.size:
-            call = steps.invocation(_quantile, q=shares.tolist(), axes=axes)
+            call = library_calls.invocation(_quantile, q=shares.tolist(), axes=axes)
         shape = np.shape(q) + _remaining(a, axes, True)
-        result = steps.step(call, [a], shape, tried=tried, along=axes)
+        result = library_calls.step(call, [a], shape, tried=tried, along=axes)
         result = result.reshape(np.shape(q) + _remaining(a, axes, keepdims))
         return values.decayed(result if keepdims else values.copied(result))
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lazyjit.frontend import checks, forms, overlaps, values
-from lazyjit.frontend.forms import Unsupported, Unusual
+from lazyjit.frontend.arrays import layouts, overlaps
+from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.building import checks, values
+from lazyjit.frontend.building.values import Array, Target, write
 from lazyjit.frontend.operations import creation, ufuncs, views
 from lazyjit.frontend.operations.indexing import assignable, gathered, is_same_view
-from lazyjit.frontend.proxies import Lazy
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array, Target, write
+from lazyjit.frontend.routing.table import operation
 
 _DEFAULT_AXIS = inspect.signature(np.take_along_axis).parameters["axis"].default  # -1 since 2.3
 
@@ -80,7 +81,7 @@ def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
     source = values.cast(values.as_lazy(source, given), dst.dtype)
     mask = None if where is True else ufuncs.as_mask(where)
     value = source if mask is None else np.where(mask, source, dst)
-    if forms.broadcast(value.shape, dst.shape) != dst.shape:
+    if layouts.broadcast(value.shape, dst.shape) != dst.shape:
         raise Unusual("the source or the mask is larger than the target")
     if is_same_view(dst, source):  # NumPy stores nothing
         return values.prepare_write(dst)
@@ -134,7 +135,7 @@ def _place(arr: Target, mask: Array, vals: Any) -> None:
 def _put(a: Target, ind: Any, v: Any) -> None:
     """C-ordered arrays, and one value or one for each place."""
     index = _index_array(ind)
-    if not a._form.c_contiguous or np.shape(v) not in ((), index.shape) or not index.ndim:
+    if not a._layout.c_contiguous or np.shape(v) not in ((), index.shape) or not index.ndim:
         raise Unsupported("the array must be C-ordered, and the values not repeat")
     low, high = checks.bounds(index)
     if low < -a.size or high >= a.size:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from lazyjit.frontend import values, watches
-from lazyjit.frontend.forms import Unsupported, Unusual
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+from lazyjit.frontend.building import values, watches
+from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.routing.table import operation
 
 
 @operation(np.polyval)

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, forms, values, watches
-from lazyjit.frontend.forms import Axes, Unsupported
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import Axes, Unsupported
+from lazyjit.frontend.building import values, watches
+from lazyjit.frontend.building.values import Array
 from lazyjit.frontend.operations import contraction, creation, reductions, views
-from lazyjit.frontend.table import operation, with_out
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.routing.table import operation, with_out
 from lazyjit.ir import builder, faults
 
 Labels = Sequence[Hashable]
@@ -72,7 +74,7 @@ def _contract(a: Any, b: Any, axes: Axes) -> Any:
     kept = batch + rows + columns
     order = kept + [k for k in every if k not in kept]
     shape = [max(a.shape[k], b.shape[k]) if k in kept else 1 for k in order]
-    product = product.reshape(shape).transpose(forms.inverse(tuple(order)))
+    product = product.reshape(shape).transpose(layouts.inverse(tuple(order)))
     return _summed(product, tuple(k for k in axes if k in kept))
 
 
@@ -107,7 +109,7 @@ def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: Axes |
     working = np.dtype(np.float32) if dtype == np.float16 else dtype
     factors = [_aligned(a, own, labels) for a, own in terms]
     shape = np.broadcast_shapes(*(factor.shape for factor in factors))
-    natural = forms.reduced_order(shape, [factor._form for factor in factors])
+    natural = layouts.reduced_order(shape, [factor._layout for factor in factors])
     factors = [values.cast(factor, working) for factor in factors]
     summed = range(len(result), len(labels))
 
@@ -132,11 +134,11 @@ def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: Axes |
 
 
 def _tensordot(a: Any, b: Any, left: Axes, right: Axes) -> Any:
-    if forms.permute(a.shape, left) != forms.permute(b.shape, right):
+    if layouts.permute(a.shape, left) != layouts.permute(b.shape, right):
         raise ValueError("the summed axes differ in length")
     own = [left[right.index(k)] if k in right else a.ndim + k for k in range(b.ndim)]
     free = [k for k in (*range(a.ndim), *own) if k not in left]
-    return _einstein([(a, range(a.ndim)), (b, own)], free, forms.c_order(len(free)))
+    return _einstein([(a, range(a.ndim)), (b, own)], free, layouts.c_order(len(free)))
 
 
 def batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
@@ -148,10 +150,10 @@ def batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
     batches = a.ndim - len(left), b.ndim - len(right)
     terms = [(a, [*range(-batches[0], 0), *left]), (b, [*range(-batches[1], 0), *right])]
     stacks = [(x.strides[:n], x.shape[:n]) for x, n in zip((a, b), batches, strict=True)]
-    shape = forms.broadcast(*(own for _, own in stacks))
-    order = forms.memory_order(shape, [forms.stretched(*stack, shape) for stack in stacks])
+    shape = layouts.broadcast(*(own for _, own in stacks))
+    order = layouts.memory_order(shape, [layouts.stretched(*stack, shape) for stack in stacks])
     labels = [*range(-len(shape), 0), *result]
-    return _einstein(terms, labels, order + forms.c_order(len(labels))[len(shape) :])
+    return _einstein(terms, labels, order + layouts.c_order(len(labels))[len(shape) :])
 
 
 @operation(np.matmul, np.linalg.matmul, out=True)
@@ -169,7 +171,7 @@ def _vecdot(a: Array, b: Array, /) -> Any:
 
 def _scaled(a: Any, b: Any) -> Any:
     """`dot` with a scalar, whose memory order depends on whether NumPy gives it to BLAS."""
-    if any(x.ndim > 1 and x._form.order != forms.c_order(x.ndim) for x in (a, b)):
+    if any(x.ndim > 1 and x._layout.order != layouts.c_order(x.ndim) for x in (a, b)):
         raise Unsupported("a scalar's product with an array needs C order")
     return np.multiply(a, b)
 
@@ -178,7 +180,7 @@ def _scaled(a: Any, b: Any) -> Any:
 @AS_DOT
 def _dot(a: Array, b: Array, out: Any = None) -> Any:
     if out is not None:
-        if not values.target(out)._form.c_contiguous:
+        if not values.target(out)._layout.c_contiguous:
             raise ValueError("out= must be C-ordered")
         return values.decayed(with_out(_dot)(a, b, out=out))
     if not (a.ndim and b.ndim):
@@ -197,7 +199,7 @@ def _inner(a: Array, b: Array, /) -> Any:
 def _vdot(a: Array, b: Array, /) -> Any:
     if a.shape != b.shape:
         a, b = a.ravel(), b.ravel()
-    return _tensordot(a.conj(), b, forms.c_order(a.ndim), forms.c_order(b.ndim))
+    return _tensordot(a.conj(), b, layouts.c_order(a.ndim), layouts.c_order(b.ndim))
 
 
 @operation(np.tensordot, np.linalg.tensordot)
@@ -278,7 +280,7 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
         return _aligned(views.viewable(creation.asarray(operands[0])), given, result)
     if optimize is False:
         return _einstein(terms, result, None)
-    order, is_view = contraction.layout(subscripts, arrays, optimize)
+    order, is_view = contraction.memory_order(subscripts, arrays, optimize)
     total = _einstein(terms, result, order)
     return views.of_temporary(views.viewable(total)) if is_view else total
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.muting import unless_it_warns
+from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar, Symbolic
 from lazyjit.frontend.operations.views import as_given
-from lazyjit.frontend.proxies import Lazy, LazyScalar, Symbolic
-from lazyjit.frontend.table import operation, replaced
+from lazyjit.frontend.pending.muting import unless_it_warns
+from lazyjit.frontend.routing.table import operation, replaced
 
 
 def _register_query(function: Callable[..., Any]) -> None:

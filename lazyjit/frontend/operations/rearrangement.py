@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, folding, forms, values
-from lazyjit.frontend.forms import Unsupported, Unusual
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, pinned
+from lazyjit.frontend.building import values
+from lazyjit.frontend.building.values import Array
 from lazyjit.frontend.operations import creation, indexing, views
 from lazyjit.frontend.operations.views import along
-from lazyjit.frontend.proxies import Lazy, LazyArray, pinned
-from lazyjit.frontend.table import leaves, operation
-from lazyjit.frontend.templates import templated
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.pending import boundary, folding
+from lazyjit.frontend.routing.table import leaves, operation
+from lazyjit.frontend.routing.templates import templated
 from lazyjit.ir.scalar import BOOL, DType
 
 
@@ -30,15 +32,15 @@ def _axis(axis: Any, rank: int) -> int:
     return normalize_axis_index(values.integer(axis), rank)
 
 
-def _joined_order(parts: Sequence[Lazy]) -> forms.Axes:
+def _joined_order(parts: Sequence[Lazy]) -> layouts.Axes:
     """Unlike a ufunc, a concatenation sorts axes from the outermost, and a stride of 0 counts."""
-    distinct = {part._form for part in parts}
+    distinct = {part._layout for part in parts}
 
     def is_outside(axis: int, other: int) -> list[bool]:
         voters = (x for x in distinct if x.shape[axis] != 1 and x.shape[other] != 1)
         return [abs(x.strides[axis]) > abs(x.strides[other]) for x in voters]
 
-    return tuple(forms.sorted_by_votes(range(parts[0].ndim), is_outside))
+    return tuple(layouts.sorted_by_votes(range(parts[0].ndim), is_outside))
 
 
 @operation(np.concatenate, out=True)
@@ -109,7 +111,7 @@ def _rolled(a: Any, shift: Any, axis: Any) -> Any:
     if len(shifts) != len(axes):
         (count,) = np.broadcast_shapes(len(shifts), len(axes))
         shifts, axes = (shifts * count)[:count], (axes * count)[:count]
-    order = views.layout(a, "K")
+    order = views.memory_order(a, "K")
     for distance, k in zip(shifts, axes, strict=True):
         cut = -distance % (a.shape[k] or 1)
         a = values.joined([along(a, k, cut), along(a, k, 0, cut)], k, order)
@@ -180,7 +182,7 @@ def _pad(
     else:
         fills = values.filled(0, (), array.dtype)
     fills = np.broadcast_to(values.cast(fills, array.dtype), (array.ndim, 2))
-    order = views.layout(array, "A")
+    order = views.memory_order(array, "A")
     for axis, pair in enumerate(widths.tolist()):
         if mode == "constant":
             shapes = [array.shape[:axis] + (width,) + array.shape[axis + 1 :] for width in pair]
@@ -217,7 +219,9 @@ def _tile(A: Any, reps: Any) -> Any:
     counts = tuple(map(values.wide_integer, reps if values.is_several(reps) else [reps]))
     if not A.size:
         raise Unsupported("the array is empty")  # NumPy then gives a view, which may be read-only
-    a = views.sliced(values.copied(A, order=views.layout(A, "K")), (None,) * (len(counts) - A.ndim))
+    a = views.sliced(
+        values.copied(A, order=views.memory_order(A, "K")), (None,) * (len(counts) - A.ndim)
+    )
     if set(counts) <= {1}:
         return values.copied(a) if is_array and a.ndim == A.ndim else a
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
@@ -304,7 +308,7 @@ def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) ->
             raise ValueError("the axis is too short")
         parts = (_uneven_slopes if np.ndim(dx) else _even_slopes)(f, k, pinned(dx), edge_order)
         parts = [values.cast(part if part.ndim else part[np.newaxis], f.dtype) for part in parts]
-        slopes.append(values.joined(parts, k, views.layout(f, "K")))
+        slopes.append(values.joined(parts, k, views.memory_order(f, "K")))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 

@@ -10,21 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import (
-    boundary,
-    checks,
-    elementwise,
-    forms,
-    selections,
-    steps,
-    values,
-    watches,
-)
-from lazyjit.frontend.forms import Axes, Unsupported, Unusual
+from lazyjit.frontend import elementwise
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import Axes, Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy, Selection
+from lazyjit.frontend.building import checks, library_calls, values, watches
+from lazyjit.frontend.building.values import Array
 from lazyjit.frontend.operations import indexing, ufuncs, views
-from lazyjit.frontend.proxies import Lazy, Selection
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.routing import selections
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder, detectors, reducers
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.scalar import BOOL, DType
@@ -49,8 +44,8 @@ class Scope(NamedTuple):
     def order_of(self, terms: Lazy) -> Axes:
         """The order in which NumPy meets the terms. It copies selected rows one after another."""
         if not (rank := self.selected_rank):
-            return terms._form.order
-        return (*range(rank), *(axis for axis in self.array._form.order if axis >= rank))
+            return terms._layout.order
+        return (*range(rank), *(axis for axis in self.array._layout.order if axis >= rank))
 
     def over(self, array: Any) -> Scope:
         return self._replace(array=array)
@@ -70,7 +65,7 @@ def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
         where = selections.widened(mask, a.ndim)
     elif len(axes) == a.ndim == 1 and not keepdims and where is True:
         a = values.unflattened(a)
-        axes = forms.c_order(a.ndim)
+        axes = layouts.c_order(a.ndim)
     mask = None if where is True else np.broadcast_to(ufuncs.as_mask(where), a.shape)
     return Scope(a, tuple(sorted(axes)), mask, selected_rank)
 
@@ -78,7 +73,7 @@ def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
 def _reduced(
     reducer: Reducer, operands: Sequence[Lazy], axes: Axes, keepdims: Any, which: int = 0
 ) -> Any:
-    order = operands[0]._form.order
+    order = operands[0]._layout.order
     nodes = tuple(values.node_of(operand, order) for operand in operands)
     node = nodes[which]
     if axes:
@@ -98,7 +93,7 @@ def _in_turn(reducer: Reducer, terms: Any, scope: Scope, keepdims: Any, first: A
     if first is None and len(long) < 2:
         return _reduced(reducer, [terms], axes, keepdims)
     kept, gone = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
-    extents = forms.permute(terms.shape, tuple(kept))
+    extents = layouts.permute(terms.shape, tuple(kept))
     count = prod(terms.shape[axis] for axis in gone)
     rows = builder.reshape(values.node_of(terms, (*kept, *gone)), (*extents, count))
     if first is not None:
@@ -130,7 +125,7 @@ def _result_dtype(method: Callable[..., Any], a: Lazy, dtype: Any) -> DType:
 def _first_nan(terms: Lazy, scope: Scope, keepdims: Any) -> Any:
     """Complex NaNs differ in their other part, and NumPy's extremes keep the first in memory."""
     order = scope.order_of(terms)
-    count = builder.reshape(builder.iota(terms.size), forms.permute(terms.shape, order))
+    count = builder.reshape(builder.iota(terms.size), layouts.permute(terms.shape, order))
     places = values.fresh(count, order)
     if scope.mask is not None:  # what stands in for an element left out may be a NaN too
         last = values.filled(terms.size, (), places.dtype)
@@ -145,19 +140,19 @@ def fold(
     a, axes, mask, _ = scope
     dtype = _result_dtype(ufunc.reduce, a, dtype)
     # NumPy keeps a running sum or product of float16 in float32, while it runs along memory.
-    innermost = [axis for axis in a._form.order if a.shape[axis] != 1][-1:]
+    innermost = [axis for axis in a._layout.order if a.shape[axis] != 1][-1:]
     is_along = set(axes).issuperset(innermost)
     widens = dtype == np.float16 and ufunc in (np.add, np.multiply) and is_along
     reducer = _reducer(ufunc, np.dtype(np.float32) if widens else dtype)
     (working,), (identity,) = reducer.dtypes, reducer.identity
     if initial is None or (initial is not MISSING and np.ndim(initial)):
         raise Unsupported("initial= must be a scalar")
-    if 0 in forms.permute(a.shape, axes) and ufunc.identity is None and initial is MISSING:
+    if 0 in layouts.permute(a.shape, axes) and ufunc.identity is None and initial is MISSING:
         raise ValueError("there is nothing to reduce")
     terms = values.cast(values.cast(a, dtype), working)
     if not a.size:
         shape = [1 if k in axes else n for k, n in enumerate(a.shape)]
-        order = forms.reduced_order(a.shape, [x._form for x in (a, mask) if x is not None])
+        order = layouts.reduced_order(a.shape, [x._layout for x in (a, mask) if x is not None])
         terms = values.filled(identity, tuple(shape), working, order)
     elif mask is not None:
         neutral = values.filled(identity, (), working)
@@ -203,7 +198,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
     a = values.as_lazy(array)
     axis = normalize_axis_index(values.integer(axis), a.ndim)
     dtype = _result_dtype(ufunc.accumulate, a, dtype)
-    reducer, order = _reducer(ufunc, dtype), a._form.order
+    reducer, order = _reducer(ufunc, dtype), a._layout.order
     node = values.node_of(values.cast(a, dtype), order)
     if a.size:
         watch = watches.of(detectors.of_reducer(reducer), "accumulate")
@@ -300,12 +295,12 @@ def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_f
             raise Unusual("the array has no elements or no axes")
         if axis is None:
             a = a if keepdims else values.unflattened(a)
-            axes, places = forms.c_order(a.ndim), values.iota(a.size).reshape(a.shape)
+            axes, places = layouts.c_order(a.ndim), values.iota(a.size).reshape(a.shape)
         else:
             axes = (normalize_axis_index(values.integer(axis), a.ndim),)
             places = np.broadcast_to(values.iota(a.shape[axes[0]], axes[0], a.ndim), a.shape)
         found = _reduced(reducers.arg(ufunc, a.dtype), [a, places], axes, keepdims, which=1)
-        return values.decayed(values.copied(found, order=views.layout(found, "C")))
+        return values.decayed(values.copied(found, order=views.memory_order(found, "C")))
 
     @operation(nan_form, out=True)
     def nan_rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
@@ -322,15 +317,15 @@ _register_search(np.minimum, np.inf, "argmin", np.argmin, np.nanargmin)
 def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0) -> Any:
     a, starts = values.as_lazy(array), values.as_lazy(indices)
     axis = normalize_axis_index(values.integer(axis), a.ndim)
-    if starts.ndim != 1 or starts.dtype.kind != "i" or not a._form.c_contiguous:
+    if starts.ndim != 1 or starts.dtype.kind != "i" or not a._layout.c_contiguous:
         raise Unsupported("the array must be C-ordered, and the indices a vector of integers")
     length, (low, high) = a.shape[axis], checks.bounds(starts)
     if low < 0 or high >= length:
         message = f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {length})"
         checks.require((starts >= 0) & (starts < length), IndexError, message)
     shape = a.shape[:axis] + starts.shape + a.shape[axis + 1 :]
-    call = steps.invocation(_reduceat, name=ufunc.__name__, axis=axis)
-    return steps.step(call, [a, starts], shape)
+    call = library_calls.invocation(_reduceat, name=ufunc.__name__, axis=axis)
+    return library_calls.step(call, [a, starts], shape)
 
 
 def _reduceat(a: np.ndarray, starts: np.ndarray, name: str, axis: int) -> Any:

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import boundary, checks, forms, selections, steps, values, watches
-from lazyjit.frontend.foresight import foreseen
-from lazyjit.frontend.forms import Unusual
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import Unusual
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.building import checks, library_calls, values, watches
+from lazyjit.frontend.building.foresight import foreseen
+from lazyjit.frontend.building.values import Array
 from lazyjit.frontend.operations import views
-from lazyjit.frontend.proxies import Lazy
-from lazyjit.frontend.recording import current
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.routing import selections
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder, nodes
 
 LONGEST_COMPARED = 16  # entries of a table that a key meets one by one, and not by halving
@@ -26,7 +29,7 @@ _DOUBLE = np.dtype(np.float64)
 
 def looked_up(table: Lazy, index: Lazy) -> Any:
     """`table[index]`, for int64 positions that are known to be in range."""
-    order = index._form.order
+    order = index._layout.order
     return values.fresh(
         builder.gather(values.node_of(table), [values.node_of(index, order)]), order
     )
@@ -43,7 +46,7 @@ def place_of(keys: Any, table: Any, side: str) -> Any:
         return ~(entry >= keys) & (entry == entry) if side == "left" else (entry <= keys) | is_nan
 
     is_nan, remaining = np.isnan(keys), len(table)
-    place = values.filled(0, keys.shape, builder.INDEX, keys._form.order)
+    place = values.filled(0, keys.shape, builder.INDEX, keys._layout.order)
     if remaining <= LONGEST_COMPARED:
         return sum(map(precedes, table), place)
     entry = table[remaining // 2]
@@ -58,11 +61,16 @@ def place_of(keys: Any, table: Any, side: str) -> Any:
 def _suits_search(keys: Lazy, table: Lazy) -> bool:
     is_real = keys.dtype.kind in "iuf" and table.dtype.kind in "iuf"
     is_worth_checking = 0 < table.size <= MOST_ENTRIES_PER_KEY * keys.size
-    return is_real and table.ndim == 1 and is_worth_checking and keys.size >= steps.FEWEST_FUSED
+    return (
+        is_real
+        and table.ndim == 1
+        and is_worth_checking
+        and keys.size >= library_calls.FEWEST_FUSED
+    )
 
 
 def _in_c_order(array: Lazy) -> Any:
-    return values.copied(array, order=forms.c_order(array.ndim))
+    return values.copied(array, order=layouts.c_order(array.ndim))
 
 
 def _as_result(array: Lazy) -> Any:
@@ -85,7 +93,7 @@ def _run_unless(out: np.ndarray, skips: np.ndarray, *rest: Any) -> None:
 
 
 def _search(
-    fused: Callable[..., Any], call: steps.Invocation, table: Any, keys: Any, *rest: Any
+    fused: Callable[..., Any], call: library_calls.Invocation, table: Any, keys: Any, *rest: Any
 ) -> Any:
     """`fused(table, keys, *rest)` if the table is sorted, and otherwise NumPy's `call` of the same.
 
@@ -96,7 +104,11 @@ def _search(
     if rises is None and current.recorder.reach_devices():  # a step would fetch all the keys
         rises = boundary.peek(_rises(table), "a search needs to know that its table is sorted")
     if rises is not None:
-        return _as_result(fused(*operands)) if rises else steps.step(call, operands, keys.shape)
+        return (
+            _as_result(fused(*operands))
+            if rises
+            else library_calls.step(call, operands, keys.shape)
+        )
     rises, found = _rises(table), fused(*operands)
     inputs, name = list(map(values.node_of, [rises, *operands])), "unsorted search"
     exact = builder.call(name, _run_unless, inputs, (keys.size,), found.dtype, (call,))
@@ -113,9 +125,9 @@ def _is_output_of_sort(table: Lazy) -> bool:
 @operation(np.searchsorted, "searchsorted")
 def _searchsorted(a: Array, v: Array, side: Any = "left") -> Any:
     """Many keys fuse."""
-    call = steps.invocation(np.searchsorted, side=side)
+    call = library_calls.invocation(np.searchsorted, side=side)
     if side not in ("left", "right") or not _suits_search(v, a):
-        return steps.step(call, [a, v], v.shape)
+        return library_calls.step(call, [a, v], v.shape)
     if _is_output_of_sort(a):
         return _as_result(place_of(v, a, side))
     return _search(lambda table, keys: place_of(keys, table, side), call, a, v)
@@ -133,11 +145,13 @@ def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
     if values.is_several(right):
         raise Unusual("right= must be one flag")
     if not _suits_search(x, bins):
-        return steps.fallible(steps.invocation(np.digitize, right=right), [x, bins], error, x.shape)
+        return library_calls.fallible(
+            library_calls.invocation(np.digitize, right=right), [x, bins], error, x.shape
+        )
     side = "left" if right else "right"
     if foreseen(bins, _rises):
         return _as_result(place_of(x, bins, side))
-    rises = steps.fallible(steps.invocation(_direction), [bins], error, ()) > 0
+    rises = library_calls.fallible(library_calls.invocation(_direction), [bins], error, ()) > 0
     place = _searchsorted(np.where(rises, bins, bins[::-1]), x, side)
     return _as_result(np.clip(np.where(rises, place, len(bins) - place), 0, len(bins)))
 
@@ -151,12 +165,12 @@ def _interp(
     if xp.ndim != 1 or xp.shape != fp.shape or values.is_several(period):
         raise Unusual("xp and fp must be vectors of one length, and the period a number")
     if period is not None or fp.dtype.kind == "c" or len(xp) < 2 or not _suits_search(x, xp):
-        call = steps.invocation(np.interp, left=left, right=right, period=period)
-        return steps.step(call, [x, xp, fp], x.shape)
+        call = library_calls.invocation(np.interp, left=left, right=right, period=period)
+        return library_calls.step(call, [x, xp, fp], x.shape)
     ends = [values.as_lazy(fp[k] if end is None else end) for k, end in ((0, left), (-1, right))]
     if any(end.ndim or end.dtype.kind == "c" for end in ends):
         raise Unusual("left= and right= must be real numbers")
-    return _search(_interpolated, steps.invocation(_interp_table_first), xp, x, fp, *ends)
+    return _search(_interpolated, library_calls.invocation(_interp_table_first), xp, x, fp, *ends)
 
 
 def _interp_table_first(xp: np.ndarray, x: np.ndarray, *rest: Any) -> Any:
@@ -191,8 +205,8 @@ def _isin(
             return views.of_temporary(_in_c_order(~found if invert else found))
 
         return selections.elementwise(among, [element])
-    call = steps.invocation(np.isin, assume_unique=assume_unique, invert=invert)
-    found = steps.step(call, [element, test_elements], element.shape)
+    call = library_calls.invocation(np.isin, assume_unique=assume_unique, invert=invert)
+    found = library_calls.step(call, [element, test_elements], element.shape)
     return views.of_temporary(views.viewable(found))
 
 

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lazyjit.frontend import steps, values, watches
-from lazyjit.frontend.forms import Unsupported, Unusual
+from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.building import library_calls, values, watches
+from lazyjit.frontend.building.library_calls import Function
+from lazyjit.frontend.building.values import Array
 from lazyjit.frontend.operations import views
-from lazyjit.frontend.proxies import Lazy
-from lazyjit.frontend.steps import Function
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.routing.table import operation
 
 # NumPy calls BLAS once for each result, which longer filters repay.
 MOST_FUSED_TAPS = 256
@@ -26,7 +26,9 @@ def _register_sliding(function: Function, default: str) -> None:
         lengths = {"full": m + n - 1, "same": max(m, n), "valid": abs(m - n) + 1}
         if mode not in lengths:
             raise Unsupported(f"mode={mode!r} is not supported")
-        return steps.step(steps.invocation(function, mode=mode), [a, v], (lengths[mode],))
+        return library_calls.step(
+            library_calls.invocation(function, mode=mode), [a, v], (lengths[mode],)
+        )
 
     @operation(function)
     @watches.SILENT
@@ -37,7 +39,7 @@ def _register_sliding(function: Function, default: str) -> None:
         if function is np.convolve and a.size < v.size:
             a, v = v, a
         (m,), (n,), dtype = a.shape, v.shape, np.result_type(a.dtype, v.dtype)
-        fuses = dtype.kind in "iuf" and dtype != np.float16 and m >= steps.FEWEST_FUSED
+        fuses = dtype.kind in "iuf" and dtype != np.float16 and m >= library_calls.FEWEST_FUSED
         if not (fuses and 0 < n <= min(m, MOST_FUSED_TAPS) and mode in ("full", "same", "valid")):
             return whole(a, v, mode)
         taps = values.cast(v[::-1] if function is np.convolve else v, dtype)
@@ -61,10 +63,14 @@ def _transformed(name: str, a: Lazy, length: Any, axis: int, norm: Any) -> Any:
     if (length := values.integer(length)) < 1:
         raise Unsupported("the lengths must be positive")
     function = getattr(np.fft, name)
-    call, tried = (steps.invocation(function, n=n, axis=axis, norm=norm) for n in (length, 2))
+    call, tried = (
+        library_calls.invocation(function, n=n, axis=axis, norm=norm) for n in (length, 2)
+    )
     shape = (*a.shape[:axis], length // 2 + 1 if name == "rfft" else length, *a.shape[axis + 1 :])
-    order = views.layout(a, "K")
-    return steps.step(call, [a], shape, order, tried=tried, fill=steps.with_out, along=(axis,))
+    order = views.memory_order(a, "K")
+    return library_calls.step(
+        call, [a], shape, order, tried=tried, fill=library_calls.with_out, along=(axis,)
+    )
 
 
 def _register_transform(name: str, function: Function, default_axes: Any) -> None:

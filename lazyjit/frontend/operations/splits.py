@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lazyjit.frontend import values
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.arrays.layouts import Unsupported
+from lazyjit.frontend.building import values
+from lazyjit.frontend.building.values import Target
 from lazyjit.frontend.operations.views import along, viewable
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Target
+from lazyjit.frontend.routing.table import operation
 
 
 def _cuts(value: Any) -> int | tuple[int, ...]:

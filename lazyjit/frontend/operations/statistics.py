@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend import boundary, checks, forms, selections, values, watches
-from lazyjit.frontend.forms import Unsupported
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import Unsupported
+from lazyjit.frontend.arrays.proxies import Lazy, Selection, pinned
+from lazyjit.frontend.building import checks, values, watches
+from lazyjit.frontend.building.values import Array
 from lazyjit.frontend.operations import products, ufuncs, views
 from lazyjit.frontend.operations.reductions import Scope, fold, scope
-from lazyjit.frontend.proxies import Lazy, Selection, pinned
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.routing import selections
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.scalar import DType
 
 _DOUBLE = np.dtype(np.float64)
@@ -38,7 +41,7 @@ def _per(total: Any, count: Any) -> Any:
         if count <= 0:
             raise Unsupported("there are too few elements")  # NumPy gives a warning
         count = np.float64(count) if total.dtype == np.float16 else count
-    return values.decayed(values.copied(total / count, total.dtype, total._form.order))
+    return values.decayed(values.copied(total / count, total.dtype, total._layout.order))
 
 
 _quietly_per = np.errstate(divide="ignore", invalid="ignore")(_per)  # as the NaN functions divide
@@ -159,7 +162,7 @@ def _average(
     is_selected = a.ndim == weights.ndim == 1 and selections.common_mask([a, weights]) is not None
     if not is_selected and weights.shape != a.shape:
         axis = normalize_axis_tuple(values.integers(axis), a.ndim)
-        if weights.shape != forms.permute(a.shape, axis):
+        if weights.shape != layouts.permute(a.shape, axis):
             raise ValueError("the weights do not match the axes")
         weights = weights.transpose(sorted(range(len(axis)), key=axis.__getitem__))
         weights = weights.reshape([n if k in axis else 1 for k, n in enumerate(a.shape)])
@@ -209,7 +212,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) ->
 def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     if axis is None and not keepdims:
         return _norm(x.ravel(), ord, 0)
-    if ord == 2 and values.is_several(axis) and x._form.c_contiguous:
+    if ord == 2 and values.is_several(axis) and x._layout.c_contiguous:
         norm = np.sqrt(_sum_of_squares(values.cast(x, _inexact(x)), axis, keepdims))
     else:
         norm = _norm(x, ord, values.integer(axis), keepdims)

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import boundary, checks, elementwise, selections, sites, values, watches
-from lazyjit.frontend.forms import CACHED_FORMS, Form, Unsupported, Unusual
-from lazyjit.frontend.operations import views
-from lazyjit.frontend.proxies import (
+from lazyjit.frontend import elementwise
+from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Layout, Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import (
     Lazy,
     LazyArray,
     LazyScalar,
@@ -20,8 +19,12 @@ from lazyjit.frontend.proxies import (
     pinned,
     satisfies,
 )
-from lazyjit.frontend.table import operation
-from lazyjit.frontend.values import Array, Kind, Operand, Recipe
+from lazyjit.frontend.building import checks, values, watches
+from lazyjit.frontend.building.values import Array, Kind, Operand, Recipe
+from lazyjit.frontend.operations import views
+from lazyjit.frontend.pending import boundary, sites
+from lazyjit.frontend.routing import selections
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import detectors
 from lazyjit.ir.builder import recording
 from lazyjit.ir.faults import Detector
@@ -49,7 +52,7 @@ def resolve(
     ufunc: np.ufunc, dtype: DType | None, *kinds: Kind
 ) -> tuple[Loop, list[tuple[Formula, Recipe, Detector | None]]]:
     given = [
-        k.dtype if isinstance(k, Form) else k if k in values.WEAK else np.dtype(k) for k in kinds
+        k.dtype if isinstance(k, Layout) else k if k in values.WEAK else np.dtype(k) for k in kinds
     ]
     signature: Any = {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout} if dtype else {}
     loop = ufunc.resolve_dtypes((*given, *(None,) * ufunc.nout), **signature)
@@ -68,7 +71,7 @@ def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None, mask: Any =
     for value in inputs:  # most operations come this way, so the usual operands are told inline
         cls = type(value)
         if cls is LazyArray or cls is LazyScalar:
-            kinds.append(value._form)
+            kinds.append(value._layout)
         elif cls in values.SCALARS:
             kinds.append(cls)
         else:
@@ -151,7 +154,7 @@ def _compare_out_of_range(ufunc: np.ufunc, dtype: DType, left: Any, right: Any) 
         return None
     number = pinned(number)
     answer = ufunc(0, np.sign(number)) if array is left else ufunc(np.sign(number), 0)
-    return values.decayed(values.filled(answer, array.shape, BOOL, array._form.order))
+    return values.decayed(values.filled(answer, array.shape, BOOL, array._layout.order))
 
 
 def _is_outside(dtype: DType, number: int) -> bool:
@@ -286,7 +289,7 @@ def _round(a: Array, decimals: Any = 0) -> Any:
     decimals = values.integer(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
         return values.decayed(a.copy("K") if _ROUND_COPIES else a)
-    if a.dtype.kind == "c" and a._form.c_contiguous:
+    if a.dtype.kind == "c" and a._layout.c_contiguous:
         parts = (_round(part, decimals) for part in (a.real, a.imag))
         return values.mapped(elementwise.make_complex(a.dtype), *parts)
     if a.dtype.kind != "f" or abs(decimals) > _MOST_EXACT_DECIMALS:
@@ -296,7 +299,7 @@ def _round(a: Array, decimals: Any = 0) -> Any:
         return np.rint(a)
     result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
     has_order = type(a) is LazyArray and a.ndim > 1
-    return values.copied(result, order=views.layout(a, "A")) if has_order else result
+    return values.copied(result, order=views.memory_order(a, "A")) if has_order else result
 
 
 @operation(np.fix, out=True)

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from lazyjit.frontend import boundary, forms, values
-from lazyjit.frontend.forms import CACHED_FORMS, Axes, Form, Unsupported, Unusual
-from lazyjit.frontend.memmaps import is_memmap
-from lazyjit.frontend.proxies import Lazy, LazyArray, LazyScalar, Selection
-from lazyjit.frontend.table import operation, replaced
-from lazyjit.frontend.values import Array, Target
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Axes, Layout, Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection
+from lazyjit.frontend.building import values
+from lazyjit.frontend.building.values import Array, Target
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.routing.memmaps import is_memmap
+from lazyjit.frontend.routing.table import operation, replaced
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.scalar import DType
 
@@ -38,7 +40,7 @@ class Viewer(NamedTuple):
         return self.function(array, *self.args, **dict(self.kwargs))
 
 
-_viewed = lru_cache(CACHED_FORMS)(forms.viewed)
+_viewed = lru_cache(CACHED_FORMS)(layouts.viewed)
 
 
 def viewable(value: Any) -> Any:
@@ -49,20 +51,20 @@ def viewable(value: Any) -> Any:
     return values.copied(array) if type(array) is LazyScalar else array
 
 
-def _view_of(array: Lazy, form: Form, function: Any) -> Any:
-    return LazyArray(array._storage, form, (array._origin or array, function))
+def _view_of(array: Lazy, layout: Layout, function: Any) -> Any:
+    return LazyArray(array._storage, layout, (array._origin or array, function))
 
 
 def view(array: Lazy, viewer: Viewer) -> Any:
     """The view that a NumPy function gives, or None if it would copy."""
-    form = _viewed(array._form, viewer)
-    return form and _view_of(array, form, viewer)
+    layout = _viewed(array._layout, viewer)
+    return layout and _view_of(array, layout, viewer)
 
 
 def of_temporary(array: Any) -> Any:
     """A new array as NumPy returns it where its last step is a view: it does not own its data."""
     is_whole = type(array) is LazyArray and array._origin is None
-    return _view_of(array, array._form, _ALIAS) if is_whole else array
+    return _view_of(array, array._layout, _ALIAS) if is_whole else array
 
 
 def plain(value: Any) -> Any:
@@ -73,16 +75,16 @@ def plain(value: Any) -> Any:
 
 
 @lru_cache(CACHED_FORMS)
-def _sliced(form: Form, key: tuple[Any, ...]) -> tuple[Any, Callable[[Any], Any]]:
+def _sliced(layout: Layout, key: tuple[Any, ...]) -> tuple[Any, Callable[[Any], Any]]:
     items = tuple(slice(*item) if type(item) is tuple else item for item in key)
     getter = itemgetter(items if ... in items else (*items, ...))
-    return forms.viewed(form, getter), getter
+    return layouts.viewed(layout, getter), getter
 
 
 def sliced(array: Lazy, key: tuple[Any, ...]) -> Any:
     """The view for a key of integers, None, `...` and slices written as tuples."""
-    form, getter = _sliced(array._form, key)
-    return _view_of(array, form, getter)
+    layout, getter = _sliced(array._layout, key)
+    return _view_of(array, layout, getter)
 
 
 def along(array: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Any:
@@ -116,7 +118,7 @@ def _register_view(function: Callable[..., Any], *keys: Any) -> None:
         if not _PLAIN_ALREADY.issuperset(map(type, (*args, *kwargs.values()))):
             # NumPy may refuse a list or an array where it takes a tuple.
             args, kwargs = replaced((args, kwargs), as_given)
-            forms.viewed(array._form, lambda phantom: function(phantom, *args, **kwargs))
+            layouts.viewed(array._layout, lambda phantom: function(phantom, *args, **kwargs))
         result = view(array, viewer)
         if result is None:
             raise Unsupported("it makes a copy")
@@ -169,36 +171,36 @@ def _reinterpreted(a: Array, dtype: Any = ...) -> Any:
         raise Unusual("dtype=None is not supported")
     dtype = a.dtype if dtype is ... else dtype
     if dtype == a.dtype:
-        return a if type(a) is LazyScalar else _view_of(a, a._form, _ALIAS)
-    stored = a._storage.form.dtype
+        return a if type(a) is LazyScalar else _view_of(a, a._layout, _ALIAS)
+    stored = a._storage.layout.dtype
     if dtype.itemsize != a.itemsize or not _REINTERPRETABLE.issuperset((stored, dtype)):
         raise Unsupported(f"viewing {a.dtype} as {dtype} is not supported")
-    form = _retyped(a._form, dtype, "" if dtype == stored else "bits")
-    array = _view_of(a, form, methodcaller("view", dtype))
+    layout = _retyped(a._layout, dtype, "" if dtype == stored else "bits")
+    array = _view_of(a, layout, methodcaller("view", dtype))
     return values.decayed(array) if type(a) is LazyScalar else array
 
 
 @operation(as_strided)
 def _as_strided(x: Target, shape: Any = None, strides: Any = None, *, writeable: Any = True) -> Any:
     """Within a contiguous array."""
-    form, whole = x._form, x._storage.form
-    shape = form.shape if shape is None else values.integers(shape)
-    strides = form.strides if strides is None else values.integers(strides)
+    layout, whole = x._layout, x._storage.layout
+    shape = layout.shape if shape is None else values.integers(shape)
+    strides = layout.strides if strides is None else values.integers(strides)
     steps = tuple(stride // x.itemsize for stride in strides)
     reach = [step * (n - 1) for step, n in zip(steps, shape, strict=True)]
-    lowest, highest = (form.offset + sum(side(r, 0) for r in reach) for side in (min, max))
+    lowest, highest = (layout.offset + sum(side(r, 0) for r in reach) for side in (min, max))
     is_whole = whole.c_contiguous or whole.f_contiguous
     if (
-        form.warns_on_write
+        layout.warns_on_write
         or not is_whole
-        or form.part
+        or layout.part
         or any(stride % x.itemsize for stride in strides)
     ):
         raise Unsupported("the strides must be whole elements of a contiguous array")
     if min(shape, default=0) < 1 or lowest < 0 or highest >= whole.size:
         raise Unsupported("the view is empty, or reaches outside the array")
-    writeable = bool(writeable) and form.writeable
-    strided = forms.make(x.dtype, shape, strides, form.extent, steps, form.offset, writeable)
+    writeable = bool(writeable) and layout.writeable
+    strided = layouts.make(x.dtype, shape, strides, layout.extent, steps, layout.offset, writeable)
     return _view_of(x, strided, Viewer(as_strided, (shape, strides), (("writeable", writeable),)))
 
 
@@ -214,7 +216,7 @@ def _imag(val: Any) -> Any:
     if type(val) is LazyScalar:
         return values.decayed(values.filled(0, (), val.dtype))
     zeros = np.zeros_like(val, order="A")
-    return _view_of(zeros, _read_only(zeros._form), boundary.read_only_copy)
+    return _view_of(zeros, _read_only(zeros._layout), boundary.read_only_copy)
 
 
 def _is_complex(value: Any) -> bool:
@@ -224,30 +226,30 @@ def _is_complex(value: Any) -> bool:
 
 
 @lru_cache(CACHED_FORMS)
-def _read_only(form: Form) -> Form:
-    return replace(form, writeable=False)
+def _read_only(layout: Layout) -> Layout:
+    return replace(layout, writeable=False)
 
 
 @lru_cache(CACHED_FORMS)
-def _retyped(form: Form, dtype: DType, part: str) -> Form:
-    return replace(form, dtype=dtype, part=part)
+def _retyped(layout: Layout, dtype: DType, part: str) -> Layout:
+    return replace(layout, dtype=dtype, part=part)
 
 
 def _part(value: Lazy, part: str) -> Any:
-    form = _retyped(value._form, part_types(value.dtype)[0], part)
-    array = _view_of(value, form, attrgetter(part))
+    layout = _retyped(value._layout, part_types(value.dtype)[0], part)
+    array = _view_of(value, layout, attrgetter(part))
     return values.decayed(array) if type(value) is LazyScalar else array
 
 
-def layout(array: Lazy, order: Any) -> Axes:
+def memory_order(array: Lazy, order: Any) -> Axes:
     """The memory order that an `order=` argument asks of a copy."""
-    form, letter = array._form, order or "K"
-    axes = forms.c_order(array.ndim)
-    if letter == "C" or (letter != "F" and form.c_contiguous):
+    layout, letter = array._layout, order or "K"
+    axes = layouts.c_order(array.ndim)
+    if letter == "C" or (letter != "F" and layout.c_contiguous):
         return axes
-    if letter == "F" or form.f_contiguous:
+    if letter == "F" or layout.f_contiguous:
         return axes[::-1]
-    return axes if letter == "A" else tuple(sorted(axes, key=lambda a: -abs(form.strides[a])))
+    return axes if letter == "A" else tuple(sorted(axes, key=lambda a: -abs(layout.strides[a])))
 
 
 def as_copy(a: Any, dtype: DType | None = None) -> Any:
@@ -255,7 +257,7 @@ def as_copy(a: Any, dtype: DType | None = None) -> Any:
 
     The copy of an empty array has no strides, so its reductions are in C order.
     """
-    if type(a) is LazyArray and (a._form.order != (order := layout(a, "K")) or not a.size):
+    if type(a) is LazyArray and (a._layout.order != (order := memory_order(a, "K")) or not a.size):
         return values.copied(a, dtype, order)
     return a if dtype is None else values.cast(a, dtype)
 
@@ -267,7 +269,7 @@ def converted(a: Any, dtype: DType) -> Any:
 
 @operation(np.copy)
 def _copy(a: Array, order: Any = "K") -> Any:
-    return values.copied(a, None, layout(a, order))
+    return values.copied(a, None, memory_order(a, order))
 
 
 @operation("copy")
@@ -278,8 +280,8 @@ def _copy_method(a: Array, order: Any = "C") -> Any:
 
 def has_layout(array: Lazy, order: Any) -> bool:
     """Whether an `order=` argument lets the array be used with no copy."""
-    form = array._form
-    contiguity = {"C": form.c_contiguous, "F": form.f_contiguous}
+    layout = array._layout
+    contiguity = {"C": layout.c_contiguous, "F": layout.f_contiguous}
     return (contiguity | {"A": any(contiguity.values())}).get(order, True)
 
 
@@ -304,13 +306,13 @@ def _astype(
         return values.cast(x, dtype)
     if not copy and x.dtype == dtype and has_layout(x, order):
         return x
-    result = values.copied(x, dtype, layout(x, order))
+    result = values.copied(x, dtype, memory_order(x, order))
     return values.decayed(result) if type(x) is LazyScalar else result
 
 
 @lru_cache(CACHED_FORMS)
-def _restrided(form: Form, strides: tuple[int, ...]) -> Form:
-    return replace(form, strides=strides)
+def _restrided(layout: Layout, strides: tuple[int, ...]) -> Layout:
+    return replace(layout, strides=strides)
 
 
 @operation(np.reshape)
@@ -323,7 +325,7 @@ def _reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
     if result is None:
         result = view(_copy(array, order), viewer)
     if result.size == 1:  # NumPy takes these strides from the item's size, which a phantom lacks
-        result._form = _restrided(result._form, (result.itemsize,) * result.ndim)
+        result._layout = _restrided(result._layout, (result.itemsize,) * result.ndim)
     return values.decayed(result) if values.is_numpy_scalar(a) else result
 
 
@@ -337,8 +339,8 @@ def _ravel(a: Any, order: Any = "C") -> Any:
     array = viewable(a)
     if order == "K" and 0 in array.strides and array.size > 1:
         raise Unsupported("order='K' is not supported for a broadcast array")
-    array = array.transpose(layout(array, order or "C"))
-    if array._form.c_contiguous:
+    array = array.transpose(memory_order(array, order or "C"))
+    if array._layout.c_contiguous:
         return _reshape(array, -1)
     return values.copied(_reshape(_copy(array, "C"), -1))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from lazyjit.backends.cpu import target
 from lazyjit.backends.cpu.builder import Module
-from lazyjit.backends.cpu.library import Library
+from lazyjit.backends.cpu.loader import Library
 from lazyjit.backends.cpu.native import abi, allocator, driver, pool
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType

@@ -1,0 +1,1 @@
+"""What a lazy array is: a layout on a storage."""

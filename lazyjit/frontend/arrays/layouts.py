@@ -1,0 +1,289 @@
+"""Forms: all that is known of a lazy array apart from its values, and how to read through one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache, partial
+from math import prod
+from operator import methodcaller
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from lazyjit.frontend import elementwise
+from lazyjit.ir import builder
+from lazyjit.ir.formula import Formula
+from lazyjit.ir.nodes import Node, Shape
+from lazyjit.ir.scalar import DType
+
+Axes = tuple[int, ...]
+Reader = Callable[[Node], Node]
+T = TypeVar("T")
+
+CACHED_FORMS = 4096  # far more distinct shapes and views than a program's loop body holds
+MOST_AXES = 32  # NumPy allows 64, but its helpers for broadcasting do not
+MOST_BYTES = 1 << 48  # more than a process can address
+WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, a bit of `flags.num`
+WARNS_ON_WRITE = 0x8000_0000  # another, which marks what `broadcast_arrays` has stretched
+_NOTHING = np.empty((), np.dtype([]))
+
+
+class Unsupported(Exception):
+    """The operation has to run in NumPy. The message tells the user why."""
+
+
+class Unusual(Unsupported):
+    """An argument has a form that the rule does not know, and that NumPy too may refuse."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A strided view of a storage. Forms come from `make`, and hash by identity for speed."""
+
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]  # in bytes, as the real array would have them
+    extent: Shape  # the shape of the storage's node
+    steps: tuple[int, ...]  # in elements of that node, taken in C order
+    offset: int
+    writeable: bool
+    part: str = ""  # "real" or "imag" of a complex storage, or the "bits" of one of another dtype
+    warns_on_write: bool = False
+
+    @cached_property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @cached_property
+    def order(self) -> Axes:
+        """The axes, from the outermost in memory to the innermost."""
+        return memory_order(self.shape, [self.strides])
+
+    @cached_property
+    def c_contiguous(self) -> bool:
+        return _is_dense(self.shape, self.strides, self.dtype.itemsize)
+
+    @cached_property
+    def f_contiguous(self) -> bool:
+        return _is_dense(self.shape[::-1], self.strides[::-1], self.dtype.itemsize)
+
+    @cached_property
+    def covers_storage(self) -> bool:
+        """Whether the elements, taken in `order`, are those of the storage in theirs."""
+        shape, steps = permute(self.shape, self.order), permute(self.steps, self.order)
+        return self.size == prod(self.extent) and _is_dense(shape, steps, 1)
+
+    @cached_property
+    def may_repeat(self) -> bool:
+        """Whether two elements might be at one address."""
+        reach = self.dtype.itemsize
+        for stride, n in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if n > 1 and stride < reach:
+                return True
+            reach += stride * (n - 1)
+        return False
+
+
+@lru_cache(CACHED_FORMS)
+def make(dtype: DType, shape: Shape, *fields: Any) -> Layout:
+    if len(shape) > MOST_AXES:
+        raise Unsupported(f"an array has more than {MOST_AXES} axes")
+    return Layout(dtype, shape, *fields)
+
+
+broadcast = lru_cache(CACHED_FORMS)(np.broadcast_shapes)
+
+
+def permute(items: Sequence[T], axes: Axes) -> tuple[T, ...]:
+    return tuple([items[axis] for axis in axes])
+
+
+def inverse(axes: Axes) -> Axes:
+    return tuple(map(axes.index, range(len(axes))))
+
+
+@cache
+def c_order(rank: int) -> Axes:
+    return tuple(range(rank))
+
+
+def _is_dense(shape: Shape, strides: Sequence[int], unit: int) -> bool:
+    axes = zip(shape, strides, builder.dense_steps(shape), strict=True)
+    return 0 in shape or all(n == 1 or stride == step * unit for n, stride, step in axes)
+
+
+def memory_order(shape: Shape, operands: Sequence[Sequence[int]]) -> Axes:
+    """The order that NumPy gives a result, from its operands' strides. C order wins a conflict."""
+    if 0 in shape:
+        return c_order(len(shape))
+
+    def is_inside(axis: int, other: int) -> list[bool]:
+        return [abs(s[axis]) < abs(s[other]) for s in operands if s[axis] and s[other]]
+
+    inner_first = sorted_by_votes([k for k, n in enumerate(shape) if n > 1][::-1], is_inside)
+    return tuple(inner_first.pop() if n > 1 else axis for axis, n in enumerate(shape))
+
+
+def sorted_by_votes(axes: Sequence[int], precedes: Callable[[int, int], list[bool]]) -> list[int]:
+    """An axis passes an earlier one if all who vote agree, and looks past one that has no vote."""
+    done: list[int] = []
+    for axis in axes:
+        place = len(done)
+        for position in reversed(range(place)):
+            votes = precedes(axis, done[position])
+            if not all(votes):
+                break
+            if votes:
+                place = position
+        done.insert(place, axis)
+    return done
+
+
+@lru_cache(CACHED_FORMS)
+def dense(dtype: DType, extent: Shape, order: Axes | None = None) -> Layout:
+    """The form of a new array, whose node has the shape `extent` and holds the axes `order`.
+
+    Strides cannot tell where an axis of one element is, so the form's own extent may be another.
+    """
+    if prod(extent) * dtype.itemsize > MOST_BYTES:
+        raise Unusual("the array is too large for any memory")
+    return _dense(dtype, extent, order)
+
+
+def _dense(dtype: DType, extent: Shape, order: Axes | None) -> Layout:
+    axes = inverse(order or c_order(len(extent)))
+    steps = permute(builder.dense_steps(extent), axes)
+    strides = tuple(0 if 0 in extent else step * dtype.itemsize for step in steps)
+    shape = permute(extent, axes)
+    extent = permute(shape, memory_order(shape, [strides]))
+    return make(dtype, shape, strides, extent, steps, 0, True, "", False)
+
+
+@lru_cache(CACHED_FORMS)
+def of_memory(
+    dtype: DType, shape: Shape, strides: tuple[int, ...], writeable: bool, warns: bool = False
+) -> Layout:
+    order = memory_order(shape, [strides])
+    whole = _dense(dtype, permute(shape, order), order)
+    return make(dtype, shape, strides, whole.extent, whole.steps, 0, writeable, "", warns)
+
+
+def stretched(strides: Sequence[int], own: Shape, shape: Shape) -> tuple[int, ...]:
+    """The strides of an array of shape `own`, once it is broadcast to `shape`."""
+    missing = len(shape) - len(own)
+    if missing < 0 or any(n not in (1, m) for n, m in zip(own, shape[missing:], strict=True)):
+        raise ValueError(f"cannot broadcast {own} to {shape}")
+    return (0,) * missing + tuple(s if n > 1 else 0 for s, n in zip(strides, own, strict=True))
+
+
+def common_order(shape: Shape, operands: Sequence[Layout]) -> Axes:
+    return memory_order(shape, [stretched(f.strides, f.shape, shape) for f in operands])
+
+
+def reduced_order(shape: Shape, operands: Sequence[Layout]) -> Axes:
+    """As `common_order`, but empty operands count too: their reduction need not be empty."""
+
+    def occupied(lengths: Shape) -> Shape:
+        return tuple(n or 2 for n in lengths)
+
+    shape = occupied(shape)
+    return memory_order(shape, [stretched(f.strides, occupied(f.shape), shape) for f in operands])
+
+
+@lru_cache(CACHED_FORMS)
+def reader(layout: Layout, shape: Shape, order: Axes) -> Reader | None:
+    """What turns a storage's node into this view's, broadcast to `shape`, with axes `order`.
+
+    It is None if the storage's node is that already.
+    """
+    if layout.part:
+        return partial(_read_part, layout, reader(replace(layout, part=""), shape, order))
+    steps = permute(stretched(layout.steps, layout.shape, shape), order)
+    shape = permute(shape, order)
+    if 0 in shape:
+        return lambda node: builder.empty(shape, node.dtype)
+    source, index = placement(layout, shape, steps)
+    if source != layout.extent:
+        return lambda node: builder.view(builder.reshape(node, source), index, shape)
+    if shape == source and index == builder.identity(shape):
+        return None
+    return lambda node: builder.view(node, index, shape)
+
+
+@cache
+def bitcast(source: DType, target: DType) -> Formula:
+    """`.view(target)`, between integers and floats of one size."""
+    view = methodcaller("view", target)
+    return Formula("view", (source,), target, methodcaller("bitcast", target), view)
+
+
+def _read_part(layout: Layout, read: Reader | None, node: Node) -> Node:
+    node = read(node) if read else node
+    if layout.part == "bits":
+        return builder.mapped(bitcast(node.dtype, layout.dtype), (node,), node.shape)
+    return builder.mapped(getattr(elementwise, layout.part)(node.dtype), (node,), node.shape)
+
+
+@lru_cache(CACHED_FORMS)
+def placement(layout: Layout, shape: Shape, steps: tuple[int, ...]) -> tuple[Shape, Any]:
+    """The storage's shape, with as few axes merged as an affine map needs, and that map."""
+    extent = layout.extent
+    rank = len(extent)
+    merges = [
+        extent[:start] + (prod(extent[start : start + width]),) + extent[start + width :]
+        for width in range(2, rank + 1)
+        for start in range(rank - width + 1)
+    ]
+    located = ((s, builder.locate(s, shape, steps, layout.offset)) for s in [extent, *merges])
+    return next(pair for pair in located if pair[1] is not None)
+
+
+def viewed(layout: Layout, function: Callable[[Any], Any]) -> Layout | None:
+    """The form of `function(array)`, or None if NumPy would copy.
+
+    NumPy itself decides, and raises its own errors, on arrays whose items have no bytes.
+    """
+    real = _phantom(layout, layout.strides)
+    node = _phantom(layout, layout.steps)
+    real_view, node_view = function(real), function(node)
+    if layout.size == 0 or real_view.size == 0:
+        strides, steps, offset = real_view.strides, node_view.strides, 0
+    elif not _is_view(real_view, real):
+        return None
+    elif not _is_view(node_view, node):
+        raise Unsupported("the view does not follow the axes of the strided array under it")
+    else:
+        strides, steps = real_view.strides, node_view.strides
+        offset = layout.offset + _address(node_view) - _address(node)
+    writeable = is_writeable(real_view)
+    access = (
+        writeable,
+        layout.part,
+        warns_on_write(real_view) or (writeable and layout.warns_on_write),
+    )
+    return make(layout.dtype, real_view.shape, strides, layout.extent, steps, offset, *access)
+
+
+def is_writeable(array: np.ndarray) -> bool:
+    """`flags.writeable` and `flags.behaved` give a warning on what `broadcast_arrays` returns."""
+    return bool(array.flags.num & WRITEABLE)
+
+
+def warns_on_write(array: np.ndarray) -> bool:
+    return bool(array.flags.num & WARNS_ON_WRITE)
+
+
+def _phantom(layout: Layout, strides: tuple[int, ...]) -> np.ndarray:
+    return as_strided(_NOTHING, layout.shape, strides, writeable=layout.writeable)
+
+
+def _is_view(array: Any, phantom: np.ndarray) -> bool:
+    while array is not None and array is not phantom:
+        array = array.base
+    return array is phantom
+
+
+def _address(array: np.ndarray) -> int:
+    return int(array.__array_interface__["data"][0])

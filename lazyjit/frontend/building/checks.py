@@ -1,0 +1,154 @@
+"""Errors that depend on data: prove that they cannot happen, or else record a check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+from lazyjit.frontend.arrays.proxies import Lazy, pinned
+from lazyjit.frontend.building import ranges, values
+from lazyjit.frontend.building.ranges import Bounds
+from lazyjit.frontend.building.ranges import limits as limits
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.pending.muting import unless_it_warns
+from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.pending.sites import site_of
+from lazyjit.ir import builder, reducers
+from lazyjit.ir.formula import Formula
+from lazyjit.ir.nodes import Site
+from lazyjit.ir.scalar import Scalar, where
+from lazyjit.lines import caller_at
+
+_INDEX, _UNSIGNED = builder.INDEX, np.dtype(np.uint64)
+
+
+def bounds(value: Lazy) -> Bounds:
+    """The least and greatest that an integer or bool array can hold, whatever the inputs are."""
+    return ranges.of_node(values.node_of(value) if value._layout.part else values.contents(value))
+
+
+def extremes(value: Any, mask: Any = None) -> Bounds:
+    """The least of some integers and 0, and the greatest of them and -1. The graph runs now."""
+    recorder = current.recorder
+    # Without hooks, the user's code may write an array between two syncs.
+    known = recorder.ranges if recorder.listener.hooked and mask is None else {}
+    found = known.get((values.contents(value).serial, value._layout))
+    if found is None:
+        wide, where = values.cast(value, _INDEX), True if mask is None else mask
+        ends = values.as_lazy([wide.min(initial=0, where=where), wide.max(initial=-1, where=where)])
+        del wide  # the sync would store it
+        found = tuple(boundary.peek(ends, "a length depends on the largest value").tolist())
+        known[values.contents(value).serial, value._layout] = found
+    return found
+
+
+def check(value: Lazy, ufunc: np.ufunc, judge: Callable[[Any], None]) -> None:
+    """Have the next sync give `judge` the reduction of a whole array by a ufunc."""
+    if value.size:
+        node = values.node_of(value, value._layout.order)
+        reducer = reducers.of_ufunc(ufunc, node.dtype)
+        if node.shape and reducer:
+            node = builder.reshape(builder.reduce(reducer, (node,), tuple(range(value.ndim))), ())
+        current.recorder.check(node, judge)
+
+
+def require(condition: Lazy, error: type[Exception], message: str) -> None:
+    """Raise an error, by the next sync, unless all of a bool array holds."""
+    check(condition, np.logical_and, partial(_raise_unless, error, message))
+
+
+def require_not_negative(value: Any, message: str) -> None:
+    if bounds(value)[0] < 0:
+        require(value >= 0, ValueError, message)
+
+
+def vet_tolerances(rtol: Any, atol: Any) -> None:
+    """NumPy warns of a tolerance that is not finite, though only when it checks invalid values."""
+    known = {"rtol": rtol, "atol": atol}
+    unknown = [name for name, value in known.items() if isinstance(value, Lazy)]
+    if not unknown:
+        unless_it_warns(np.isclose, 0.0, 0.0, pinned(rtol), pinned(atol))
+    elif (mode := np.geterr()["invalid"]) != "ignore":
+        if len(unknown) > 1:
+            raise Unsupported("both tolerances are computed")
+        tolerance = known.pop(unknown[0])
+        fixed = {name: pinned(value) for name, value in known.items()}
+        judge = partial(_judge_tolerance, site_of("isclose"), mode, fixed, unknown[0])
+        current.recorder.check(values.node_of(tolerance), judge)
+
+
+def _judge_tolerance(site: Site, mode: Any, fixed: dict[str, Any], name: str, value: Any) -> None:
+    if not all(np.isfinite(x).all() for x in (value, *fixed.values())):
+        with np.errstate(all="ignore", invalid=mode):
+            caller_at(site)(np.isclose, 0.0, 0.0, **fixed, **{name: value})
+
+
+def confined(index: Any, length: int, mode: Any, message: str) -> Any:
+    """Integers from 0 to under `length`, made so or checked as a `mode=` argument asks."""
+    index = values.cast(index, _INDEX)
+    if mode not in ("raise", "wrap", "clip"):
+        raise Unusual(f"mode={mode!r} is not supported")
+    low, high = bounds(index)
+    if low >= 0 and high < length:
+        return index
+    if mode == "raise":
+        require((index >= 0) & (index < length), ValueError, message)
+    return index % length if mode == "wrap" else np.clip(index, 0, length - 1)
+
+
+def _raise_unless(error: type[Exception], message: str, holds: Any) -> None:
+    if not holds:
+        raise error(message)
+
+
+def _wrapped(index: Scalar, length: Scalar) -> tuple[Scalar, Scalar]:
+    position = where(index < 0, index + length, index)
+    return position, position.bitcast(_UNSIGNED) < length.bitcast(_UNSIGNED)
+
+
+def _position(index: Scalar, length: Scalar) -> Scalar:
+    position, valid = _wrapped(index, length)
+    return where(valid, position, 0)
+
+
+def _offender(index: Scalar, length: Scalar) -> Scalar:
+    return where(_wrapped(index, length)[1], 0, index.bitcast(_UNSIGNED))
+
+
+_POSITION = Formula(
+    "position", (_INDEX, _INDEX), _INDEX, _position,
+    lambda i, n: np.where((i >= -n) & (i < n), i % n, 0),
+)  # fmt: skip
+_OFFENDER = Formula(
+    "offender", (_INDEX, _INDEX), _UNSIGNED, _offender,
+    lambda i, n: np.where((i >= -n) & (i < n), 0, i).astype(_UNSIGNED),
+)  # fmt: skip
+
+
+def positions(index: Lazy, axis: int, length: int) -> Any:
+    """An index array as int64 positions that are safe to use, checked to be in bounds."""
+    if not length:
+        raise IndexError("the indexed axis is empty")
+    low, high = bounds(index)
+    if low >= 0 and high < length:
+        return values.cast(index, _INDEX)
+    checked, subject = (
+        current.recorder.checked,
+        (values.contents(index).serial, index._layout, length),
+    )
+    if (low < -length or high >= length) and subject not in checked:
+        checked.add(subject)
+        # Zero is in bounds, so any other maximum is an offending index.
+        offenders = values.mapped(_OFFENDER, index, length)
+        check(offenders, np.maximum, partial(_raise_for_offender, axis, length))
+    return values.mapped(_POSITION, index, length)
+
+
+def _raise_for_offender(axis: int, length: int, offender: Any) -> None:
+    if offender:
+        index = offender.astype(_INDEX)
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")

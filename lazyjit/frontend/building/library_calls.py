@@ -1,0 +1,169 @@
+"""Pure NumPy calls whose results have known shapes, as steps of the plan and not graph breaks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import lru_cache
+from itertools import accumulate
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazyjit.backends import threads
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Axes, Unsupported
+from lazyjit.frontend.arrays.proxies import Lazy, pinned
+from lazyjit.frontend.building import checks, values, watches
+from lazyjit.frontend.pending import boundary, folding
+from lazyjit.frontend.pending.muting import unless_it_warns
+from lazyjit.ir import builder
+from lazyjit.ir.faults import Watch
+from lazyjit.ir.nodes import Shape
+from lazyjit.ir.scalar import DType
+
+Function = Callable[..., Any]
+
+# With fewer elements than this, a step costs less than recording and compiling its long formula.
+FEWEST_FUSED = 1024
+# Sorting or transforming this many elements takes several times as long as starting a thread.
+FEWEST_PER_THREAD = 1 << 16
+
+
+class Invocation(NamedTuple):
+    """A NumPy function with its keyword arguments."""
+
+    function: Function
+    options: tuple[tuple[str, Any], ...]
+    spelling: str  # tells apart options that compare equal, as 1 and 1.0 do
+
+    def __call__(self, *arrays: np.ndarray, **more: Any) -> Any:
+        return self.function(*arrays, **dict(self.options), **more)
+
+
+def constant(value: Any) -> Any:
+    if type(value) in (list, tuple, range):
+        return tuple(map(constant, value))
+    value = pinned(value)
+    if isinstance(value, Lazy) and (known := folding.folded(value)) is not None:
+        return tuple(known) if known.ndim == 1 else constant(known[()])
+    if value is not None and type(value) is not str and type(value) not in values.SCALARS:
+        raise Unsupported("an option must be a constant")
+    return value
+
+
+def invocation(function: Function, **options: Any) -> Invocation:
+    items = tuple((name, constant(value)) for name, value in options.items())
+    return Invocation(function, items, repr(items))
+
+
+@lru_cache(CACHED_FORMS)
+def _trial(call: Invocation, *operands: tuple[DType, int]) -> Any:
+    ones = (np.ones((1,) * rank, dtype) for dtype, rank in operands)
+    with np.errstate(all="ignore"):
+        return unless_it_warns(call.function, *ones, **dict(call.options))
+
+
+def trial(call: Invocation, arrays: Sequence[Lazy]) -> Any:
+    """The result for single elements of these dtypes and ranks. NumPy also vets the options."""
+    if not all(array.size for array in arrays):
+        raise Unsupported("an operand is empty")
+    return _trial(call, *((array.dtype, array.ndim) for array in arrays))
+
+
+def _copy_in(target: np.ndarray, call: Invocation, *operands: np.ndarray) -> None:
+    target[...] = call(*operands)
+
+
+def with_out(target: np.ndarray, call: Invocation, *operands: np.ndarray) -> None:
+    call(*operands, out=target)
+
+
+def in_place(target: np.ndarray, call: Invocation, operand: np.ndarray) -> None:
+    """For a function whose method of the same name works in place."""
+    target[...] = operand
+    getattr(target, call.function.__name__)(**dict(call.options))
+
+
+def _run(out: np.ndarray, *rest: Any) -> None:
+    *operands, call, fill, axes, free = rest
+    target, count = out.transpose(axes), 1
+    if free is not None:
+        count = min(threads.count(), target.shape[free], operands[0].size // FEWEST_PER_THREAD)
+    if count < 2:
+        fill(target, call, *operands)
+        return
+    targets, parts = (np.array_split(array, count, free) for array in (target, *operands))
+    with ThreadPoolExecutor(count - 1) as pool:  # NumPy releases the GIL
+        pairs = zip(targets[1:], parts[1:], strict=True)
+        # Each in this thread's error state, which is what collects the faults.
+        others = [pool.submit(copy_context().run, fill, out, call, part) for out, part in pairs]
+        fill(targets[0], call, parts[0])
+        for other in others:
+            other.result()
+
+
+def _watch(name: str, arrays: Sequence[Lazy]) -> Watch | None:
+    return watches.of_call(name) if any(array.dtype.kind in "fc" for array in arrays) else None
+
+
+def step(
+    call: Invocation,
+    arrays: Sequence[Lazy],
+    shape: Shape,
+    order: Axes | None = None,
+    *,
+    tried: Invocation | None = None,
+    fill: Callable[..., None] = _copy_in,
+    along: Axes | None = None,
+) -> Any:
+    """A call that cannot fail. `tried` stands in for it on single elements.
+
+    If it works only `along` some axes of its one operand, and keeps them all, threads share it.
+    """
+    dtype = boundary.supported(trial(tried or call, arrays).dtype)
+    order, first = order or layouts.c_order(len(shape)), arrays[0]
+    others = [k for k in first._layout.order if along and k not in along and first.shape[k] > 1]
+    free = others[0] - first.ndim if others else None
+    name, extent = call.function.__name__.lstrip("_"), layouts.permute(shape, order)
+    operands, settings = (
+        list(map(values.node_of, arrays)),
+        (call, fill, layouts.inverse(order), free),
+    )
+    watch, reuses = _watch(name, arrays), fill is in_place and order == layouts.c_order(len(shape))
+    node = builder.call(name, _run, operands, extent, dtype, settings, watch, in_place=reuses)
+    return values.decayed(values.fresh(node, order))
+
+
+def _pack_or_flag(out: np.ndarray, *rest: Any) -> None:
+    """A plan must not stop midway, so the last element says whether the call succeeded."""
+    *operands, call = rest
+    try:
+        results = call(*operands)
+    except ValueError:  # LinAlgError is one
+        out[:] = 0
+    else:
+        np.concatenate(results if isinstance(results, tuple) else [results], None, out[:-1])
+        out[-1] = 1
+
+
+def fallible(call: Invocation, arrays: Sequence[Lazy], error: Exception, *shapes: Shape) -> Any:
+    """A call that may raise this error. It gives one result, or a named tuple of them."""
+    example = trial(call, arrays)
+    examples = example if isinstance(example, tuple) else (example,)
+    dtypes = [boundary.supported(result.dtype) for result in examples]
+    starts = [0, *accumulate(map(prod, shapes))]
+    name, operands = call.function.__name__.lstrip("_"), list(map(values.node_of, arrays))
+    widest = np.result_type(*dtypes)
+    node = builder.call(
+        name, _pack_or_flag, operands, (starts[-1] + 1,), widest, (call,), _watch(name, arrays)
+    )
+    packed = values.fresh(node)
+    checks.require(packed[-1] != 0, type(error), str(error))
+    results = []
+    for start, shape, dtype in zip(starts, shapes, dtypes, strict=False):
+        part = packed[start : start + prod(shape)].reshape(shape)
+        results.append(values.decayed((part if dtype == widest else part.real).copy()))
+    return type(example)(*results) if isinstance(example, tuple) else results[0]

@@ -1,0 +1,142 @@
+"""Decide, as an operation is recorded, which of its floating-point faults will be reported."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import ContextDecorator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
+
+from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Unsupported
+from lazyjit.frontend.pending.recording import current
+from lazyjit.ir import builder, faults
+from lazyjit.ir.faults import Detector, Fault, Watch
+from lazyjit.runtime import warn
+
+# Private to NumPy. It holds a new object whenever `np.errstate` or `np.seterr` changes anything.
+ERROR_STATE: ContextVar[object] = _extobj_contextvar
+_KINDS = {"divide": Fault.DIVIDE, "over": Fault.OVERFLOW, "invalid": Fault.INVALID}
+
+
+class Policy(NamedTuple):
+    """What the error state and the warning filters make of each kind of fault."""
+
+    heard: int
+    raised: int  # as FloatingPointError
+    fatal: int  # as any exception
+    unusual: int  # printed, logged or given to a callback, which is left to NumPy
+    hears_underflow: bool
+    is_ignored: bool  # whether nothing at all could come of a fault
+
+
+class _Now(threading.local):
+    state: object = None
+    filters: list[Any] | None = None
+    policy: Policy
+
+    def __init__(self) -> None:
+        self.names: list[str | None] = [None]  # what the rules at work call their steps
+
+
+_now = _Now()
+
+
+def policy() -> Policy:
+    # `np.geterr` takes longer than recording does, so it is asked only after a change.
+    if _now.state is not ERROR_STATE.get() or _now.filters != warn.filters():
+        modes: Any = np.geterr()
+
+        def having(*wanted: str) -> int:
+            return sum(int(kind) for key, kind in _KINDS.items() if modes[key] in wanted)
+
+        warned, raised = having("warn") | int(Fault.NOTICE), having("raise")
+        actions = warn.possible_actions()
+        fatal = raised | (warned if "error" in actions else 0)
+        unusual, hears_underflow = having("call", "print", "log"), modes["under"] != "ignore"
+        is_ignored = actions == {"ignore"} and not (raised or unusual or hears_underflow)
+        _now.policy = Policy(warned | raised, raised, fatal, unusual, hears_underflow, is_ignored)
+        _now.state, _now.filters = ERROR_STATE.get(), list(warn.filters())
+    return _now.policy
+
+
+def situation() -> tuple[Policy, str | None]:
+    """All that the watches of the next operation depend on."""
+    recorder = current.recorder
+    if recorder.guarded:
+        recorder.has_handlers |= recorder.is_in_handler
+    now = policy()
+    # Without hooks, nothing runs the graph before the filters change again.
+    return now, "" if now.is_ignored and not recorder.listener.hooked else _now.names[-1]
+
+
+@dataclass(frozen=True)
+class reported_as(ContextDecorator):
+    """Within, faults carry this name, as they do where NumPy has one C function for all the steps.
+
+    With "" they are not reported. Otherwise the outermost name holds.
+    """
+
+    name: str
+
+    def __enter__(self) -> None:
+        outer = _now.names[-1]
+        _now.names.append(self.name if outer is None or not self.name else outer)
+
+    def __exit__(self, *_: object) -> None:
+        _now.names.pop()
+
+
+SILENT = reported_as("")
+
+
+def as_for(product: Callable[[Any, Any], Any]) -> reported_as:
+    """Report faults as this NumPy's product of two vectors does. Some releases' are silent."""
+    huge = np.full(2, np.finfo(float).max)
+    with faults.logged() as log:
+        product(huge, huge)
+    return reported_as(log[0][1] if log else "")
+
+
+def of(detector: Detector | None, name: str) -> Watch | None:
+    """The watch for a node with this detector, if NumPy would report any fault that it finds."""
+    return None if detector is None else _watch(detector, name)
+
+
+def of_call(name: str) -> Watch | None:
+    """The watch for a library call, which says for itself what it meets."""
+    return _watch(None, name)
+
+
+def _watch(detector: Detector | None, name: str) -> Watch | None:
+    now, override = situation()
+    if override == "":
+        return None
+    if now.hears_underflow:
+        raise Unsupported("np.errstate asks about underflow")
+    watch, is_fatal = _resolved(detector, name, override, now)
+    if is_fatal:
+        recorder = current.recorder
+        if recorder.is_in_handler:
+            raise Unsupported("a floating-point error must reach the enclosing try or with")
+        recorder.first_fallible = recorder.first_fallible or builder.recording.site
+        recorder.listener.fallible()
+    return watch
+
+
+@lru_cache(CACHED_FORMS)
+def _resolved(
+    detector: Detector | None, name: str, override: str | None, now: Policy
+) -> tuple[Watch | None, bool]:
+    kinds = sum(map(int, detector.kinds if detector else _KINDS.values()))
+    if kinds & now.unusual:
+        raise Unsupported("np.errstate asks for floating-point errors to be handed over")
+    if not kinds & now.heard:
+        return None, False
+    name = name if kinds == Fault.NOTICE else override or name
+    return Watch(name, detector, kinds & now.heard, kinds & now.raised), bool(kinds & now.fatal)

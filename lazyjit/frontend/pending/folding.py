@@ -1,0 +1,78 @@
+"""Small arrays that depend on no input, which can be read with no graph break."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from lazyjit import runtime
+from lazyjit.backends.numpy import evaluate
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
+from lazyjit.frontend.pending.exactness import inexact_operations
+from lazyjit.frontend.pending.recording import Recorder
+from lazyjit.ir import nodes
+from lazyjit.ir.faults import Found
+from lazyjit.ir.graph import Capture, Output, capture
+from lazyjit.ir.nodes import Node
+
+# NumPy computes a table of weights or offsets of this size in less time than a sync takes.
+MOST_ELEMENTS = 4096
+MOST_NODES = 64
+
+
+def _is_constant(root: Node, recorder: Recorder) -> bool:
+    stack = [root]
+    for _ in range(MOST_NODES):
+        if not stack:
+            return True
+        node = stack.pop()
+        if type(node.op) is nodes.Data and id(node.value) not in recorder.constants:
+            return False
+        if node in recorder.listener.symbols or prod(node.shape) > MOST_ELEMENTS:
+            return False
+        if type(node.op) is nodes.Call:
+            return False
+        stack += node.operands
+    return False
+
+
+def _lent(value: Lazy, snapshot: Node) -> Any:
+    order = value._layout.order
+    read = layouts.reader(value._layout, value.shape, order)
+    graph, _, arrays, scalars = capture([Output(read(snapshot) if read else snapshot)])
+    *_, last = evaluate(graph, arrays, scalars)
+    return last.transpose(layouts.inverse(order))
+
+
+def folded(value: Lazy) -> Any:
+    """The real value, to be read only, if it is such a constant or a snapshot. Otherwise None."""
+    storage, layout = value._storage, value._layout
+    recorder, node = storage.recorder, storage.node
+    if storage.loan and not recorder.devices:
+        return _lent(value, storage.loan(storage))
+    if not layout.c_contiguous or recorder.checks or not _is_constant(node, recorder):
+        return None
+    read = layouts.reader(layout, layout.shape, layouts.c_order(value.ndim))
+    captured = capture([Output(read(node) if read else node)])
+    faults: list[Found] = []
+    *_, last = evaluate(captured.graph, captured.arrays, captured.scalars, faults)
+    if faults:  # only a graph gives its warnings again on each replay
+        return None
+    if inexact_operations(captured.nodes):
+        # NumPy's bits would not be those that the same nodes give inside a graph.
+        recorder.listener.folded(captured)
+        last = computed(captured)
+    return last[()] if type(value) is LazyScalar else np.array(last, order="C")
+
+
+def computed(captured: Capture) -> Any:
+    """The one result of a graph that writes nothing, in host memory."""
+    if devices := Recorder().reach_devices():
+        compiled, captured = devices.compile(captured)
+    else:
+        compiled = runtime.compile(captured)
+    result, *_ = compiled.run(captured.arrays, captured.scalars)
+    return devices.on_host(result) if devices else result

@@ -1,0 +1,116 @@
+"""Arrays that code without hooks can write at any time, as explicit lazy mode holds them.
+
+Pending work reads a snapshot of such an array, and a write goes to both at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.storage import Storage, overlap
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.pending.recording import Recorder, current
+from lazyjit.ir import builder, nodes
+from lazyjit.ir.nodes import Node, Site
+
+# Their first operand is the array that they give a new version of.
+_VERSIONS = (nodes.Update, nodes.Scatter, nodes.Reshape, nodes.View)
+
+
+class Loan:
+    """Gives the node of a storage's snapshot, which it takes if it has none."""
+
+    snapshot: Lazy | None = None
+    is_handed_out = False  # then the user may write the array, and expects its views to follow
+    _seen_at: Site | None = None  # the last operation for which it was found unchanged
+
+    def __call__(self, storage: Storage) -> Node:
+        site = builder.recording.site
+        if (
+            self.is_handed_out
+            and self.snapshot is not None
+            and (site is None or site is not self._seen_at)
+        ):
+            self.snapshot = self.snapshot if self.is_current(storage) else None
+        self._seen_at = site
+        if self.snapshot is None:
+            outer, current.recorder = current.recorder, storage.recorder  # it may be another's
+            try:
+                self.snapshot = boundary.snapshot(np.asarray(storage.node.value))
+            finally:
+                current.recorder = outer
+        return self.snapshot._storage.node
+
+    def is_current(self, storage: Storage) -> bool:
+        """Whether the array is as its snapshot says."""
+        assert self.snapshot is not None
+        return bool(self.snapshot._storage.node.value.tobytes() == storage.node.value.tobytes())
+
+
+def _onto(node: Node, old: Node, base: Node) -> Node:
+    """The same writes, made to `base` in place of `old`."""
+    chain, link = [], node
+    while link is not old:
+        if type(link.op) not in _VERSIONS:
+            return node  # every element is new
+        chain.append(link)
+        link = link.operands[0]
+    for link in reversed(chain):
+        base = builder.node(link.op, (base, *link.operands[1:]), link.shape, link.dtype)
+    return base
+
+
+class Borrower(Recorder):
+    """The recorder of explicit lazy mode."""
+
+    borrowing: object = None  # the array that `lazy` is adopting
+
+    def expose(self, storage: Storage) -> None:
+        super().expose(storage)
+        # A file that is mapped for reading may not fit in memory.
+        is_fixed = getattr(storage.base, "mode", None) == "r"
+        if storage.loan is None and isinstance(storage.base, np.ndarray) and not is_fixed:
+            storage.loan = Loan()
+        if isinstance(storage.loan, Loan) and storage.base is not self.borrowing:
+            storage.loan.is_handed_out = True
+
+    def write(self, storage: Storage, node: Node) -> None:
+        loan = storage.loan
+        if not isinstance(loan, Loan) or loan.snapshot is None:
+            super().write(storage, node)
+            return
+        copy = loan.snapshot._storage
+        written = _onto(node, copy.node, storage.node)
+        try:
+            super().write(copy, node)
+            super().write(storage, written)
+            super().sync([copy, storage], "a write must reach the original array")
+        except BaseException:
+            loan.snapshot = None
+            raise
+        others = (other for other in self.exposed.values() if other is not storage)
+        _lapse(other for other in others if overlap(other.span, storage.span))
+
+    def sync(
+        self, wanted: Iterable[Storage], reason: str, *, flush: bool = False, final: bool = False
+    ) -> None:
+        wanted = list(wanted)
+        super().sync(wanted, reason, flush=flush, final=final)
+        if flush:  # they are being handed to code that may write them
+            _lapse(wanted)
+
+    def follow_originals(self) -> None:
+        """From now on, let each array that has not changed since its snapshot be read afresh."""
+        for storage in list(self.exposed.values()):
+            loan = storage.loan
+            if isinstance(loan, Loan) and loan.snapshot is not None and loan.is_current(storage):
+                loan.snapshot = None
+
+
+def _lapse(storages: Iterable[Storage]) -> None:
+    for storage in storages:
+        if isinstance(storage.loan, Loan):
+            storage.loan.snapshot = None

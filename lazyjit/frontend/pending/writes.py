@@ -1,0 +1,246 @@
+"""Record a write so that it stores to no element of the caller's memory that NumPy would not."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from math import prod
+
+import numpy as np
+
+from lazyjit.frontend import elementwise
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.layouts import Layout
+from lazyjit.frontend.arrays.storage import Storage
+from lazyjit.ir import builder, nodes
+from lazyjit.ir.nodes import IndexMap, Node, Shape
+from lazyjit.ir.reducers import of_ufunc
+from lazyjit.ir.scalar import BOOL
+from lazyjit.ir.versions import continues
+
+Masks = dict[int | None, Node]  # what is written of each part of the elements, or of both
+_PARTS = {"real": 0, "imag": 1}
+
+
+@dataclass(slots=True)
+class _Pending:
+    """The writes to one exposed storage since the last sync.
+
+    While some are *deferred*, the storage's node is a plain value that fuses with its readers and
+    later writes. It is `base` wherever `mask` is false, and one masked store will make them all.
+    """
+
+    base: Node | None = None
+    mask: Node | None = None
+    marked: set[Hashable] = field(default_factory=set)  # what the mask holds already
+    is_replaced: bool = False  # NumPy has written every element, so any store will do
+    is_ragged: bool = False  # some write is not to a box
+    sweeps: int = 0  # writes to most of the array
+
+    @property
+    def is_detached(self) -> bool:
+        """Whether to defer every write. In place, each step of a stencil would need a copy."""
+        return self.is_ragged and self.sweeps > 1
+
+    def defer(self, old: Node, new: Node, mask: Node | None) -> None:
+        """Add the elements of a mask, or else those that the writes from `old` to `new` reach."""
+        if self.base is None:
+            self.base, self.marked = old, set()
+        if mask is None:
+            writes = _writes(new, old)
+            assert writes is not None
+            self.mask = _reach(writes, self.mask or _all(False, old.shape), None, self.marked)
+        elif mask not in self.marked:
+            self.marked.add(mask)
+            self.mask = mask if self.mask is None else _applied(np.logical_or, self.mask, mask)
+
+    def made(self, value: Node) -> Node:
+        """The same value, as a write that is no longer deferred."""
+        base, mask, self.base, self.mask = self.base, self.mask, None, None
+        return value if base is None or mask is None else masked(base, value, {None: mask})
+
+
+class Writes:
+    """What a recorder knows of its pending writes to exposed storages, beyond their values."""
+
+    def __init__(self) -> None:
+        self._pending: dict[Storage, _Pending] = {}
+
+    def assigned(
+        self, storage: Storage, layout: Layout, old: Node, value: Node, mask: Node | None
+    ) -> Node:
+        """The contents once a view has this value, which is its `old` one where a mask is false."""
+        if not storage.exposed:
+            return _written(layout, old, value)
+        part = _PARTS.get(layout.part)
+        if old is not storage.node:  # a snapshot's writes are made at once, and to the array too
+            return _written(layout, old, value, mask, part)
+        pending = self._pending.get(storage) or self._pending.setdefault(storage, _Pending())
+        if layout.covers_storage and part is None:
+            return self._cover(storage, builder.reshape(value, layout.extent), mask)
+        if pending.is_replaced:
+            return _written(layout, old, value)
+        pending.sweeps += 2 * layout.size > storage.layout.size
+        pending.is_ragged |= mask is not None or not _is_box(layout)
+        if not pending.is_detached or part is not None:
+            return _written(layout, pending.made(old), value, mask, part)
+        new = _written(layout, old, value, mask)
+        pending.defer(old, new, None)
+        return new
+
+    def _cover(self, storage: Storage, new: Node, mask: Node | None) -> Node:
+        """A write to the whole array, which may be masked, or a scatter into it."""
+        old, pending = storage.node, self._pending[storage]
+        if new is storage.data:  # no write is pending any more
+            del self._pending[storage]
+        elif mask is None and _writes(new, old) is None:
+            self._pending[storage] = _Pending(is_replaced=True)
+        elif not pending.is_replaced:
+            pending.is_ragged = True
+            if mask is not None or pending.base is not None:
+                pending.defer(old, new, mask and builder.reshape(mask, new.shape))
+        return new
+
+    def finish(self, storage: Storage) -> None:
+        """Give a storage the node that a graph can write into its memory."""
+        assert storage.data is not None
+        if pending := self._pending.pop(storage, None):
+            storage.node = pending.made(storage.node)
+        if storage.layout.c_contiguous or storage.layout.f_contiguous:
+            return
+        # Memory with gaps cannot take the other shapes, so a plan would work on a copy.
+        writes = _writes(storage.node, storage.data) or []
+        if any(write.shape != storage.data.shape for write in writes):
+            storage.node = masked(storage.data, storage.node, masks_of(storage))
+
+
+def _written(
+    layout: Layout, old: Node, value: Node, mask: Node | None = None, part: int | None = None
+) -> Node:
+    if layout.covers_storage and mask is None and part is None:
+        return builder.reshape(value, layout.extent)
+    source, region = layouts.placement(
+        layout, value.shape, layouts.permute(layout.steps, layout.order)
+    )
+    written = builder.update(builder.reshape(old, source), value, region, mask, part)
+    return builder.reshape(written, layout.extent)
+
+
+def _is_box(layout: Layout) -> bool:
+    """Whether a view takes neighbouring elements along each of its storage's axes."""
+    dense = builder.dense_steps(layout.extent)
+    return all(
+        n < 2 or abs(step) in dense for n, step in zip(layout.shape, layout.steps, strict=True)
+    )
+
+
+def masks_of(storage: Storage) -> Masks:
+    """What a finished storage's writes reach. It is empty if they replace everything."""
+    assert storage.data is not None
+    writes = _writes(storage.node, storage.data) or []
+    parts = {x.op.part for x in writes if isinstance(x.op, nodes.Update)}
+    wanted = (None,) if parts <= {None} else _PARTS.values()
+    nothing = _all(False, storage.data.shape)
+    return {part: _reach(writes, nothing, part, set()) for part in wanted if writes}
+
+
+def masked(base: Node, value: Node, masks: Masks) -> Node:
+    """The base, with the value's elements where the masks hold. With no masks, the value."""
+    for part, mask in masks.items():
+        write = builder.update(base, value, builder.identity(base.shape), mask, part)
+        # Where the value is in the program, so that the kernels which read it can also store it.
+        base = write._replace(site=value.site, serial=max(x.serial for x in write.operands))
+    return base if masks else value
+
+
+def _unshaped(node: Node) -> Node:
+    """What a node is, but for its shape. The builder merges a reshape with the one before."""
+    while isinstance(node.op, nodes.View | nodes.Reshape):
+        if not continues(node.op, node.shape, node.operands[0].shape):
+            break
+        node = node.operands[0]
+    return node
+
+
+def _writes(node: Node, origin: Node) -> list[Node] | None:
+    """The writes that lead from the origin to a node, or None if anything else does."""
+    origin, found = _unshaped(origin), []
+    while (node := _unshaped(node)) is not origin:
+        if node.serial < origin.serial or not isinstance(node.op, nodes.Update | nodes.Scatter):
+            return None
+        found.append(node)
+        node = node.operands[0]
+    return found[::-1]
+
+
+def lone_and_small(node: Node, origin: Node) -> Node | None:
+    """The one write that leads from the origin to a node, if it is to a small part."""
+    writes = _writes(node, origin) or []
+    is_small = len(writes) == 1 and 0 < 4 * prod(writes[0].operands[1].shape) < prod(origin.shape)
+    return writes[0] if is_small else None
+
+
+def _reach(writes: list[Node], mask: Node, part: int | None, marked: set[Hashable]) -> Node:
+    """Add the elements of these writes to a mask. A loop's repeated writes are `marked` once."""
+    reached = mask
+    for op, (_, value, *rest), shape, *_ in writes:
+        now = _all(True, value.shape)
+        if not isinstance(op, nodes.Update):
+            reached = builder.scatter(builder.reshape(reached, shape), now, rest, None)
+        elif (
+            op.part in (None, part) and (key := (op.region, shape, now.shape, *rest)) not in marked
+        ):
+            marked.add(key)
+            reached = builder.reshape(reached, shape)
+            if op.is_masked:
+                now = _applied(np.logical_or, builder.view(reached, op.region, now.shape), *rest)
+            reached = builder.update(reached, now, op.region)
+    return builder.reshape(reached, mask.shape)
+
+
+def in_storage(scatter: Node, layout: Layout, contents: Node) -> Node | None:
+    """A small scatter into a view, as one into the storage itself, which copies neither."""
+    _, value, *indices = scatter.operands
+    if layout.part or 4 * prod(value.shape) > layout.size:
+        return None
+    shape, rank = value.shape, len(indices[0].shape)
+    steps = builder.identity(shape).steps
+    places = [builder.view(x, IndexMap((0,) * rank, steps[:rank]), shape) for x in indices]
+    for axis in range(rank, len(shape)):
+        places.append(
+            builder.view(builder.iota(shape[axis]), IndexMap((0,), (steps[axis],)), shape)
+        )
+    source, region = layouts.placement(layout, layout.shape, layout.steps)
+    coordinates = []
+    for offset, row in zip(region.offsets, region.steps, strict=True):
+        coordinate = builder.broadcast(builder.param(offset, builder.INDEX), shape)
+        for place, step in zip(places, row, strict=True):
+            if step:
+                term = _applied(np.multiply, place, builder.param(step, builder.INDEX))
+                coordinate = _applied(np.add, coordinate, term)
+        coordinates.append(coordinate)
+    operands = (builder.reshape(contents, source), value, *coordinates)
+    return builder.reshape(builder.node(scatter.op, operands, source, scatter.dtype), layout.extent)
+
+
+def scattered(scatter: Node, chosen: Node | None) -> Node:
+    """The elements that a scatter writes, if only its `chosen` values count."""
+    base, value, *indices = scatter.operands
+    if chosen is None:
+        return builder.scatter(_all(False, base.shape), _all(True, value.shape), indices, None)
+    return builder.scatter(_all(False, base.shape), chosen, indices, of_ufunc(np.logical_or, BOOL))
+
+
+def is_in_place(scatter: Node, contents: Node) -> bool:
+    """Whether a scatter is made to a storage's contents, and not to a copy of a view of them."""
+    return _writes(scatter, contents) is not None
+
+
+def _all(truth: bool, shape: Shape) -> Node:
+    return builder.broadcast(builder.const(truth, BOOL), shape)
+
+
+def _applied(ufunc: np.ufunc, array: Node, other: Node) -> Node:
+    formula = elementwise.formula(ufunc, (array.dtype,) * 3)
+    assert formula is not None
+    return builder.mapped(formula, (array, other), array.shape)

@@ -1,0 +1,1 @@
+"""How NumPy's protocols and Python's operators reach the table of operations."""

@@ -1,0 +1,149 @@
+"""Calls of NumPy's functions, as the protocols and the tracer's hooks deliver them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from functools import partial
+from types import BuiltinMethodType
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.building import values
+from lazyjit.frontend.operations import composites, creation, indexing, reductions, ufuncs
+from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.routing import refusals
+from lazyjit.frontend.routing.table import (
+    OPERATIONS,
+    Function,
+    converting,
+    leaves,
+    perform,
+    replaced,
+    with_out,
+)
+
+_DISPATCHER = type(np.sum)
+_UFUNC_METHODS: dict[str, Function] = {
+    "reduce": with_out(converting(reductions.reduce)),
+    "accumulate": with_out(converting(reductions.accumulate)),
+    "reduceat": reductions.reduceat,
+    "outer": ufuncs.outer,
+    "at": indexing.at,
+}
+_PLAIN = values.SCALARS | {str, range, type, type(None), type(...)}
+_LAZY_GROUPS = ("creation", "views")  # their results are worth having lazy, or are not new arrays
+_ELEMENTARY = (np.angle, np.sinc)  # their rules give a number the bits that an element gets
+SUBSCRIPT_RULES: dict[str, Function] = {
+    **dict.fromkeys(("mgrid", "ogrid"), creation.grid),
+    **dict.fromkeys(("r_", "c_"), composites.joined_by_subscript),
+}
+_SUBSCRIPTED = {id(getattr(np, name)): (name, rule) for name, rule in SUBSCRIPT_RULES.items()}
+
+# Functions of a few numbers, whose results are constants of the call.
+TABULATORS = frozenset(
+    {
+        np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser, np.fft.fftfreq,
+        np.fft.rfftfreq, np.geomspace, np.tril_indices, np.triu_indices, np.broadcast_shapes,
+    }
+)  # fmt: skip
+
+
+def _ufunc_of(function: Any) -> np.ufunc | None:
+    owner = function.__self__ if type(function) is BuiltinMethodType else function
+    return owner if type(owner) is np.ufunc else None
+
+
+def handles(function: Any) -> bool:
+    """Whether `call` takes this function."""
+    if type(function) is _DISPATCHER or _ufunc_of(function):
+        return True
+    is_numpys = type(function) in (BuiltinMethodType, type(handles))
+    return is_numpys and (function in OPERATIONS or function in TABULATORS)
+
+
+def lookup(function: Function) -> tuple[str, Function | None]:
+    """A function's name, and its rule if it has one."""
+    if found := OPERATIONS.get(function):
+        return found.name, found.rule
+    ufunc = _ufunc_of(function)
+    if ufunc is None or (ufunc.signature and ufunc is function):
+        return function.__name__, None
+    if ufunc is function:
+        return ufunc.__name__, partial(ufuncs.call, ufunc)
+    # A rule may try the ufunc out, which another library's ufunc might notice.
+    is_numpys = getattr(np, ufunc.__name__, None) is ufunc
+    rule = _UFUNC_METHODS.get(function.__name__) if is_numpys else None
+    return f"{ufunc.__name__}.{function.__name__}", partial(rule, ufunc) if rule else None
+
+
+def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a function that `handles` accepts, whether or not any argument is lazy."""
+    name, rule = lookup(function)
+    has_array = args and type(args[0]) in values.LAZIES
+    if not has_array and function not in _ELEMENTARY and _are_plain((*args, *kwargs.values())):
+        found = OPERATIONS.get(function)
+        if found and found.group in _LAZY_GROUPS:
+            rule = partial(_else_constant, found.rule, function)
+        elif found or function in TABULATORS or _ufunc_of(function):
+            result = current.recorder.listener.pure(function, args, kwargs)
+            return result if current.recorder.eager else replaced(result, _as_constant)
+    return perform(name, rule, function, args, kwargs)
+
+
+def _are_plain(arguments: Any) -> bool:
+    return all(type(x) in _PLAIN or isinstance(x, np.dtype) for x in leaves(arguments))
+
+
+def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """What a rule cannot make of plain numbers, NumPy can make with no graph break."""
+    try:
+        return rule(*args, **kwargs)
+    except refusals.REFUSALS as error:
+        result = current.recorder.listener.pure(function, args, kwargs)
+        refusal = refusals.clarified(error, rule, args, kwargs)
+        refusals.audit(function.__name__, refusals.describe(refusal))
+        if type(result) is not np.ndarray:
+            raise
+        return boundary.constant(result)
+
+
+def _as_constant(value: Any) -> Any:
+    if type(value) is not np.ndarray:
+        return value
+    if boundary.is_supported(value.dtype):
+        return boundary.constant(value)
+    current.recorder.listener.unrepeatable(f"an array of dtype {value.dtype} was made", None)
+    return value
+
+
+def handles_subscript(source: Any) -> bool:
+    """Whether `subscript` takes this object."""
+    return id(source) in _SUBSCRIPTED
+
+
+def subscript(source: Any, key: Any) -> Any:
+    """`source[key]`, for `np.mgrid` and its kin."""
+    name, rule = _SUBSCRIPTED[id(source)]
+    if _are_plain(key):
+        rule = partial(_else_constant, rule, operator.getitem)
+    return perform(name, rule, operator.getitem, (source, key))
+
+
+def array_ufunc(_: Lazy, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    return perform(*lookup(function), function, inputs, kwargs)
+
+
+def array_function(
+    _: Lazy, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    name, rule = lookup(function)
+    visible = args and type(args[0]) in values.LAZIES
+    if not visible and not any(isinstance(x, Lazy) for x in leaves((*args, dict(kwargs)))):
+        # A fallback could not replace this lazy value, so NumPy would dispatch to it again.
+        function = getattr(function, "_implementation", function)
+    return perform(name, rule, function, args, kwargs)

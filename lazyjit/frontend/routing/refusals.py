@@ -1,0 +1,65 @@
+"""How a rule declines a call, which NumPy then runs.
+
+`Unsupported` says that the call cannot be compiled, and `Unusual` that it may be invalid too. Any
+other exception says that it is invalid, so if NumPy then accepts it, the rule has a bug.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from traceback import format_exception
+from typing import Any, NamedTuple
+
+from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+
+REFUSALS = (Unsupported, TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+
+auditing = False  # tests turn it on, so that such a bug cannot pass for a fallback
+
+
+class RuleBug(AssertionError):
+    """A rule raised an error for arguments that NumPy accepts."""
+
+
+class Declined(NamedTuple):
+    """What is kept of a rule's exception, whose frames would keep its lazy values alive."""
+
+    reason: str
+    maybe_invalid: bool
+    accusation: str  # under audit, the traceback of an exception that calls the arguments invalid
+
+
+def describe(error: Exception) -> Declined:
+    accuses = not isinstance(error, Unsupported)
+    accusation = "".join(format_exception(error)) if accuses and auditing else ""
+    return Declined(str(error), accuses or isinstance(error, Unusual), accusation)
+
+
+def audit(name: str, declined: Declined) -> None:
+    """NumPy has accepted a call that its rule declined."""
+    if declined.accusation:
+        raise RuleBug(f"NumPy accepts a call of {name} whose rule raised\n{declined.accusation}")
+
+
+def clarified(
+    error: Exception, rule: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Exception:
+    """The error, or `Unusual` if the rule merely has no parameter for an argument."""
+    if not isinstance(error, TypeError):
+        return error
+    signature = inspect.signature(rule)
+    attempts: list[tuple[str, Sequence[Any], dict[str, None]]] = [
+        ("so many arguments are", args, {})
+    ]
+    attempts += [(f"the argument {name!r} is", (), {name: None}) for name in kwargs]
+    for subject, positional, named in attempts:
+        try:
+            signature.bind_partial(*positional, **named)
+        except TypeError:
+            return Unusual(f"{subject} not supported")
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:  # a rule that several functions share has one name for their operands
+        return Unusual("these keywords are not supported") if kwargs else error
+    return error

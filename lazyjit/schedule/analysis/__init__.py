@@ -1,0 +1,1 @@
+"""What all of the scheduler's passes ask about a graph."""

@@ -1,0 +1,1 @@
+"""Stage 4: add the tests for floating-point faults."""

@@ -1,0 +1,1 @@
+"""Stage 2: decide which values are stored, and which kernel computes each."""

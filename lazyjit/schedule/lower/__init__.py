@@ -1,0 +1,1 @@
+"""Turn a fused group into kernels of the loop IR."""

@@ -1,0 +1,209 @@
+"""A task: all that lowering needs of a group, without saying which arrays it runs on.
+
+The steps of a time loop give equal tasks, which are lowered once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from lazyjit.ir.faults import Detector
+from lazyjit.ir.formula import Reducer
+from lazyjit.ir.graph import Entry
+from lazyjit.ir.nodes import (
+    Const,
+    Data,
+    Gather,
+    IndexMap,
+    Node,
+    Param,
+    Scatter,
+    Shape,
+    Update,
+    View,
+    watch_of,
+)
+from lazyjit.ir.plan import SCATTERED, Check
+from lazyjit.ir.scalar import DType
+from lazyjit.schedule import limits
+from lazyjit.schedule.analysis.affine import Affine, Index, dot, identity, remembered, through
+from lazyjit.schedule.analysis.dag import WRITES, Box
+from lazyjit.schedule.analysis.regions import extents
+from lazyjit.schedule.fuse import roots
+from lazyjit.schedule.fuse.group import Group, Root
+from lazyjit.schedule.fuse.nest import Axis, Nest
+
+
+class Layout(NamedTuple):
+    """Where an array's elements are in a piece of memory. It counts in elements."""
+
+    memory: int
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    def viewed(self, view: View | Update, shape: Shape) -> Layout:
+        strides, offset = _viewed(view[0], shape, self.strides)
+        return Layout(self.memory, strides, self.offset + offset)
+
+    def from_corner(self, box: Box) -> Layout:
+        corner = sum(start * stride for (start, _), stride in zip(box, self.strides, strict=True))
+        return Layout(self.memory, self.strides, self.offset + corner)
+
+
+@remembered
+def _viewed(view: IndexMap, shape: Shape, strides: Shape) -> tuple[Shape, int]:
+    place = dot(through(view, identity(shape)), strides)
+    return tuple(map(place.step, range(len(shape)))), place.offset
+
+
+class Write(NamedTuple):
+    """Store an entry, at each trip of `index`."""
+
+    position: int
+    index: Index  # type: ignore[assignment]
+    place: Affine
+    destination: int  # the write whose destination `place` counts from
+    lookups: tuple[tuple[int, int], ...] = ()  # a scatter's index entries, and their strides
+    reducer: Reducer | None = None
+    detector: Detector | None = None  # for what the reducer makes
+    mask: int | None = None  # the entry that says which elements are stored
+    part: int | None = None  # the only part of each that is
+
+
+class Task(NamedTuple):
+    entries: tuple[Entry, ...]  # whatever is in memory is data here
+    axes: tuple[Axis, ...]
+    reduced: tuple[tuple[int, tuple[int, ...]], ...]  # each reduction, and its axes
+    writes: tuple[Write, ...]
+    needs_unrolling: bool
+    staged: tuple[tuple[int, int, int], ...] = ()  # an entry, its loop, and its data elsewhere
+
+
+class Binding(NamedTuple):
+    """What a task runs on: a layout for each write and data entry, and its parameters' numbers."""
+
+    destinations: list[Layout]
+    sources: dict[int, Layout]
+    parameters: dict[int, int]
+    watched: dict[int, tuple[int, ...]]  # the graph's positions for each entry that is watched
+
+    def checks(self, lowered: Sequence[tuple[int, Detector, int]]) -> tuple[Check, ...]:
+        return tuple(Check(value, detector, self.watched[k]) for value, detector, k in lowered)
+
+
+def describe(
+    group: Group, destinations: Sequence[Layout], layout_of: Callable[[Node], Layout]
+) -> tuple[Task, Binding]:
+    """The group's task. A destination has the shape of its root's domain, or a scatter's base."""
+    listing = _Listing(group, Binding(list(destinations), {}, {}, {}), layout_of)
+    for node in reversed(group.members):
+        listing.compute(node)
+    for node, _ in group.roots:
+        if isinstance(node.op, Scatter) and node.op.watch:
+            listing.binding.watched[SCATTERED] = tuple(node.value)
+    writes = tuple(_writes(group.roots, destinations, listing.position))
+    reduced = tuple((listing.position(node), axes) for node, axes in group.members.items() if axes)
+    entries, axes, staged = tuple(listing.entries), tuple(group.nest.axes), tuple(listing.staged)
+    return Task(entries, axes, reduced, writes, group.needs_unrolling, staged), listing.binding
+
+
+class _Listing:
+    """A group's nodes as entries, and what those that are data or parameters stand for."""
+
+    def __init__(self, group: Group, binding: Binding, layout_of: Callable[[Node], Layout]) -> None:
+        self.group, self.binding, self.layout_of = group, binding, layout_of
+        self.entries: list[Entry] = []
+        self.staged: list[tuple[int, int, int]] = []
+        self.positions: dict[Node, int] = {}
+        self.rows: dict[tuple[Node, Box], int] = {}
+        self.loaded = {node for node, _ in group.reads}
+
+    def add(self, entry: Entry) -> int:
+        self.entries.append(entry)
+        return len(self.entries) - 1
+
+    def data(self, node: Node, box: Box | None = None) -> int:
+        layout, shape = self.layout_of(node), node.shape
+        if box is not None:
+            layout, shape = layout.from_corner(box), extents(box)
+        self.binding.sources[len(self.entries)] = layout
+        return self.add(Entry(Data, Data(layout.strides), (), shape, node.dtype))
+
+    def position(self, node: Node) -> int:
+        if node not in self.positions:
+            # A part of a concatenation that no index reaches was never computed.
+            unread = Entry(Const, Const(b""), (), node.shape, node.dtype)
+            self.positions[node] = self.data(node) if node in self.loaded else self.add(unread)
+        return self.positions[node]
+
+    def row_of(self, source: Node, view: IndexMap) -> tuple[View, int] | None:
+        """A view of one row in memory, without saying which: each step of a loop takes another."""
+        rows = zip(source.shape, view.steps, strict=True)
+        fixed = [extent > limits.TINY and not any(steps) for extent, steps in rows]
+        if not any(fixed) or source not in self.loaded or source in self.group.staged:
+            return None
+        spans = zip(fixed, view.offsets, source.shape, strict=True)
+        box = tuple((at, at + 1) if is_fixed else (0, extent) for is_fixed, at, extent in spans)
+        if (source, box) not in self.rows:
+            self.rows[source, box] = self.data(source, box)
+        offsets = tuple(at - start for at, (start, _) in zip(view.offsets, box, strict=True))
+        return View(IndexMap(offsets, view.steps)), self.rows[source, box]
+
+    def compute(self, node: Node) -> None:
+        op = node.op
+        if isinstance(op, View) and (row := self.row_of(node.operands[0], op[0])):
+            op, *operands = row
+        else:
+            operands = [
+                self.data(operand) if isinstance(op, Gather) and not k else self.position(operand)
+                for k, operand in enumerate(node.operands)
+            ]
+        if node in self.group.staged:
+            self.staged.append((len(self.entries) + 1, self.group.staged[node], self.data(node)))
+        if isinstance(op, Param):
+            self.binding.parameters[len(self.entries)] = node.value
+        if watch_of(op):
+            self.binding.watched[len(self.entries)] = tuple(node.value)
+        entry = Entry(type(op), op, tuple(operands), node.shape, node.dtype)
+        self.positions[node] = self.add(entry)
+
+
+def _writes(
+    stored: Sequence[Root], destinations: Sequence[Layout], position: Callable[[Node], int]
+) -> Iterator[Write]:
+    streams: dict[tuple[object, ...], int] = {}
+    for number, ((node, index), layout) in enumerate(zip(stored, destinations, strict=True)):
+        if isinstance(node.op, Scatter):
+            value, *indices = node.operands[1:]
+            place = dot(index[len(indices[0].shape) :], layout.strides[len(indices) :])
+            lookups = tuple(zip(map(position, indices), layout.strides, strict=False))
+            reducer, watch = node.op
+            detector = watch.detector if watch else None
+            yield Write(position(value), index, place, number, lookups, reducer, detector)
+            continue
+        value = node.operands[1] if isinstance(node.op, WRITES) else node
+        place = dot(index, layout.strides)
+        # Writes that interleave share a destination, so that a backend can store them together.
+        first = streams.setdefault((layout.memory, place.terms), number)
+        gap = layout.offset - destinations[first].offset
+        if abs(gap) >= min([limits.TINY, *(abs(step) for _, step in place.terms)]):
+            first, gap = number, 0
+        write = Write(position(value), index, place.shifted(gap), first)
+        if isinstance(node.op, Update):
+            mask = position(node.operands[2]) if node.op.is_masked else None
+            write = write._replace(mask=mask, part=node.op.part)
+        yield write
+
+
+def copying(shape: Shape, dtype: DType, source: Layout, target: Layout) -> tuple[Task, Binding]:
+    binding = Binding([target], {0: source}, {}, {})
+    return _copy(shape, dtype, source.strides, target.strides), binding
+
+
+@remembered
+def _copy(shape: Shape, dtype: DType, source: Shape, target: Shape) -> Task:
+    nest, op = Nest(), Data(source)
+    index = roots.in_new_nest(nest, Node(op, (), shape, dtype, 0, None))
+    write = Write(0, index, dot(index, target), 0)
+    return Task((Entry(Data, op, (), shape, dtype),), tuple(nest.axes), (), (write,), False)

@@ -1,0 +1,1 @@
+"""Stage 3: give each stored value its memory."""
