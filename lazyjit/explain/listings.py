@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazyjit import settings
+from lazyjit import backends, settings
 from lazyjit.frontend import pending_node
 from lazyjit.ir.dump import graph_dot, graph_text, kernel_text
 from lazyjit.ir.graph import Output, capture
@@ -13,7 +13,11 @@ from lazyjit.ir.plan import Launch
 from lazyjit.runtime import cache
 
 GRAPH_FORMATS = {"text": graph_text, "dot": graph_dot}
-_STAGES = {"cpu": ("loops", "llvm", "assembly"), "cuda": ("loops", "cuda", "ptx"), "numpy": ()}
+
+
+def _kernel_formats(backend: str) -> tuple[str, ...]:
+    stages = backends.load(backend).stages
+    return ("loops", *stages) if stages else ()
 
 
 def _check(stage: str, allowed: tuple[str, ...], backend: str) -> None:
@@ -25,9 +29,9 @@ def _check(stage: str, allowed: tuple[str, ...], backend: str) -> None:
 
 
 def listing(kernel: Kernel, backend: str, stage: str) -> str:
-    _check(stage, _STAGES[backend], backend)
+    _check(stage, _kernel_formats(backend), backend)
     return (
-        kernel_text(kernel) if stage == "loops" else cache.backend(backend).listings(kernel)[stage]
+        kernel_text(kernel) if stage == "loops" else backends.load(backend).listings(kernel)[stage]
     )
 
 
@@ -38,7 +42,7 @@ def dump_ir(array: Any, format: str = "text") -> str:
     CPU, and "cuda" and "ptx" on CUDA.
     """
     backend = settings.current().backend
-    _check(format, (*GRAPH_FORMATS, *_STAGES[backend]), backend)
+    _check(format, (*GRAPH_FORMATS, *_kernel_formats(backend)), backend)
     graph, nodes, _, _ = capture([Output(pending_node(array))])
     if format in GRAPH_FORMATS:
         return GRAPH_FORMATS[format](graph, [node.site for node in nodes])

@@ -38,7 +38,7 @@ class Compiled:
         self._use(cached.program)
 
     def _use(self, program: Program) -> None:
-        self._program, self.direct = program, getattr(program, "direct", None)
+        self._program, self.direct = program, program.direct
         self._run: Callable[[Sequence[Any], Sequence[Any]], list[Any]] = program.run
         if self._verifies:
             from lazyjit.runtime.verify import run_verified  # kept out of `import lazyjit`

@@ -19,6 +19,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from lazyjit import metrics
+from lazyjit.backends import REFERENCE
 from lazyjit.backends.interface import Program
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Graph, Output, capture, post_order
@@ -54,7 +55,7 @@ def run_verified(
     roots = [nodes[result.position] for result in cached.graph.results]
     inquiry = _Inquiry(cached.backend)
     with np.errstate(all="ignore"):
-        expected = inquiry.run("numpy", roots)
+        expected = inquiry.run(REFERENCE, roots)
         for root, result, got, want in zip(
             roots, cached.graph.results, results, expected, strict=False
         ):
@@ -188,7 +189,7 @@ class _Inquiry:
         values: dict[Node, Array] = {}
         for node in order:
             operands = [values[operand] for operand in node.operands]
-            values[node] = step(node, operands) if operands else self.run("numpy", [node])[0]
+            values[node] = step(node, operands) if operands else self.run(REFERENCE, [node])[0]
             for operand in node.operands:
                 readers[operand] -= 1
                 if not readers[operand]:
@@ -200,7 +201,7 @@ class _Inquiry:
 
     def _checked(self, node: Node, operands: list[Array]) -> Array:
         got = self._step(node, operands)
-        (want,) = self.run("numpy", [_alone(node, operands)])
+        (want,) = self.run(REFERENCE, [_alone(node, operands)])
         wrong = _differs(got, want, self._slack(node, operands, want))
         if wrong.any():
             raise _complaint(node, got, want, wrong)
@@ -224,7 +225,7 @@ class _Inquiry:
             return _relative_tolerance(node.dtype) * float(largest)
         # The classic bound for n terms in any order: n roundings of the result on magnitudes.
         magnitudes = [np.array(np.abs(a), a.dtype) for a in operands]
-        (magnitude,) = self.run("numpy", [_alone(node, magnitudes)])
+        (magnitude,) = self.run(REFERENCE, [_alone(node, magnitudes)])
         size = np.abs(magnitude).astype(np.float64)
         return np.where(np.isnan(size), 0, size * _terms(node) * np.finfo(node.dtype).eps)
 

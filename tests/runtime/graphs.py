@@ -1,11 +1,9 @@
 """Small graphs made without the frontend, and backends that misbehave on purpose."""
 
-from types import SimpleNamespace
-
+from lazyjit import backends
 from lazyjit.frontend import elementwise
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Map, Site
-from lazyjit.runtime import cache
 
 
 def apply(ufunc, *operands, line=1):
@@ -16,6 +14,4 @@ def apply(ufunc, *operands, line=1):
 
 
 def replace_backend(monkeypatch, name, prepare):
-    real = cache.backend
-    fake = SimpleNamespace(prepare=prepare)
-    monkeypatch.setattr(cache, "backend", lambda wanted: fake if wanted == name else real(wanted))
+    monkeypatch.setattr(backends.load(name), "prepare", prepare)

@@ -15,7 +15,7 @@ from lazyjit import metrics, runtime, schedule
 from lazyjit.backends import numpy as reference
 from lazyjit.backends.cpu import MACHINE
 from lazyjit.backends.cpu.native import runtime as native
-from lazyjit.backends.cpu.program import Program
+from lazyjit.backends.cpu.program import CpuProgram
 from lazyjit.frontend.pending import ledger
 from lazyjit.schedule import limits
 from tests.schedule.random_graphs import RandomGraph
@@ -102,7 +102,7 @@ def test_chunks_of_many_lengths_that_are_visited_twice_share_their_room(little_t
 
     plan = planned(twice, np.random.default_rng(0).random(LENGTH))
     assert sum(temporaries(plan)) > 10 * LENGTH
-    assert Program(plan)._temporary_bytes < 3 * SPARE
+    assert CpuProgram(plan)._temporary_bytes < 3 * SPARE
 
 
 def resident_share(array):
@@ -153,7 +153,7 @@ def test_a_frugal_plan_computes_its_graph(seed):
     want = reference.BACKEND.prepare(graph, schedule.plan).run(twins, scalars)
     with mock.patch.multiple(limits, SPARE_BYTES=-(2**40), SMALLEST_BLANK=1):
         plan = schedule.plan(graph, replace(MACHINE, block_elements=32))
-    got = Program(plan).run(arrays, scalars)
+    got = CpuProgram(plan).run(arrays, scalars)
     for one, other in zip([*got, *arrays], [*want, *twins], strict=True):
         np.testing.assert_array_equal(one, other, strict=True)
 

@@ -8,7 +8,7 @@ import pytest
 from lazyjit import schedule
 from lazyjit.backends import numpy as reference
 from lazyjit.backends.cpu import BACKEND, MACHINE
-from lazyjit.backends.cpu.program import Program
+from lazyjit.backends.cpu.program import CpuProgram
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Data
 from lazyjit.ir.plan import Machine
@@ -25,7 +25,7 @@ def check(seed):
     graph, _, arrays, scalars = RandomGraph(seed).capture(operations)
     _, _, twins, _ = RandomGraph(seed).capture(operations)
     want = reference.BACKEND.prepare(graph, schedule.plan).run(twins, scalars)
-    got = Program(schedule.plan(graph, MACHINES[seed % len(MACHINES)])).run(arrays, scalars)
+    got = CpuProgram(schedule.plan(graph, MACHINES[seed % len(MACHINES)])).run(arrays, scalars)
     for one, other in zip([*got, *arrays], [*want, *twins], strict=True):
         np.testing.assert_array_equal(one, other, strict=True)
 
@@ -42,7 +42,7 @@ def check_stores(seed):
         plan = schedule.plan(graph, MACHINES[seed % len(MACHINES)])
     pure = list(reference.evaluate(graph, arrays, scalars))
     want = [pure[result.position].copy() for result in graph.results]
-    for program in (reference.BACKEND.prepare(graph, schedule.plan), Program(plan)):
+    for program in (reference.BACKEND.prepare(graph, schedule.plan), CpuProgram(plan)):
         twins = RandomGraph(seed, writes=6).capture(4 + seed % 12).arrays
         for one, other in zip(program.run(twins, scalars), want, strict=True):
             np.testing.assert_array_equal(one, other, strict=True)

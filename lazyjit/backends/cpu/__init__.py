@@ -1,31 +1,48 @@
-"""The CPU backend: explicit-vector LLVM IR, compiled by Numba and run by a pool of threads."""
+"""The CPU backend: explicit-vector LLVM IR, compiled by Numba and run by a pool of threads.
+
+Most of its modules import llvmlite, so they wait until a graph needs them.
+"""
 
 from __future__ import annotations
 
-from lazyjit.backends import pages
-from lazyjit.backends.cpu import loader, target
-from lazyjit.backends.cpu.program import Program
-from lazyjit.backends.cpu.width import LONGEST_KEPT_ROW
-from lazyjit.backends.interface import Scheduler
+from collections.abc import Callable
+from typing import Any
+
+from lazyjit.backends.cpu.machine import MACHINE
+from lazyjit.backends.interface import Backend, Program, Scheduler
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
-from lazyjit.ir.plan import Machine
-
-# Neither number may depend on the thread count, for they decide the order of a sum.
-MACHINE = Machine(
-    LONGEST_KEPT_ROW, block_elements=16384, busy_grid=64, loops_in_lanes=True, clear=pages.CLEAR
-)
 
 
-class CpuBackend:
+class CpuBackend(Backend):
+    stages = ("llvm", "assembly")
+    falls_back = True
+
     def prepare(self, graph: Graph, schedule: Scheduler) -> Program:
-        return Program(schedule(graph, MACHINE))
+        from lazyjit.backends.cpu.program import CpuProgram
+
+        return CpuProgram(schedule(graph, MACHINE))
+
+    def array_guard(self, *args: Any, **kwargs: Any) -> Callable[..., bool]:
+        from lazyjit.backends.cpu import native
+
+        return native.array_guard(*args, **kwargs)
 
     def listings(self, kernel: Kernel) -> dict[str, str]:
-        from lazyjit.backends.cpu import compiler  # Numba takes long to import
+        from lazyjit.backends.cpu import compiler, loader, target
 
         source = loader.source_of(kernel)
         return {"llvm": source, "assembly": compiler.assembly(source, target.host())}
+
+    def describe(self) -> dict[str, str]:
+        from lazyjit.backends.cpu import target
+
+        host = target.host()
+        features = sorted(name[1:] for name in host.features.split(",") if name.startswith("+"))
+        return {
+            "cpu": f"{host.cpu}, {8 * host.register_bytes}-bit vectors",
+            "features": " ".join(features) or "those of that processor",
+        }
 
 
 BACKEND = CpuBackend()

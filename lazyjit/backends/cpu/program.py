@@ -18,6 +18,7 @@ from lazyjit.backends.cpu.footprints import Footprints
 from lazyjit.backends.cpu.jobs import Task
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import Job, Layout, Source
+from lazyjit.backends.interface import Program
 from lazyjit.ir.plan import Launch, LibraryCall, Plan, Step
 
 # Times are estimates in nanoseconds, for one core.
@@ -67,16 +68,15 @@ def _tiled(phase: tiling.Phase, pieces: Sequence[Piece], jobs: Sequence[Job]) ->
     return Job(runtime().tiles, 0, len(phase), len(phase), WAKE_NS, arguments)
 
 
-class Program:
+class CpuProgram(Program):
     """A plan, ready to run.
 
     A run's *outputs* are its results and then, if there are temporaries, the block that holds
     them. All are allocated first, so that a `MemoryError` comes before any write. Stages add
-    their reports of faults at the end.
-
-    A brief plan also has `direct(*arrays, *scalars)`: a builtin that does what `run` does, but
-    leaves it to the caller to count `launches` and to tell listeners.
+    their reports of faults at the end. Only a brief plan has a `direct` entry.
     """
+
+    plan: Plan
 
     def __init__(self, plan: Plan) -> None:
         runtime()  # it may refuse this NumPy, and only now can the caller still fall back

@@ -18,6 +18,7 @@ from lazyjit.backends.cpu.builder import WORD, Module, Value
 from lazyjit.backends.cpu.flags import Flags
 from lazyjit.backends.cpu.folds import Scan, Totals
 from lazyjit.backends.cpu.frame import Frame
+from lazyjit.backends.cpu.machine import LONGEST_KEPT_ROW
 from lazyjit.backends.cpu.memory import Memory
 from lazyjit.backends.cpu.prefetch import Prefetcher
 from lazyjit.backends.cpu.primitives import Arithmetic, element_of
@@ -172,7 +173,7 @@ class _Renderer:
         """The current place in a row on the stack. A tail may run past the row's end."""
         (loop, start), lanes = self.frame.loops[-1], self.lanes_per_position()
         if (row, lanes) not in self.rows:
-            longest: Value | int = width.LONGEST_KEPT_ROW
+            longest: Value | int = LONGEST_KEPT_ROW
             if lanes > 1:  # the longest would take megabytes
                 longest = self.code.minimum(self.frame.sizes[loop.extent], longest)
             length = longest * lanes + self.target.register_bytes

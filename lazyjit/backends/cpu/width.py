@@ -12,7 +12,6 @@ from lazyjit.ir.loops import Address, Fold, Statement, walk
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL
 
-LONGEST_KEPT_ROW = 4096  # a few such rows stay in the first-level cache
 # Independent registers hide the latency of long chains of arithmetic. More would be spilled.
 MOST_REGISTERS = 4
 # Compile time grows with the machine instructions in a loop's body.

@@ -9,19 +9,24 @@ from lazyjit.backends.cuda import kernels
 from lazyjit.backends.cuda.arrays import to_host, upload_ahead
 from lazyjit.backends.cuda.device import CudaUnavailableError, open_device, status
 from lazyjit.backends.cuda.program import CudaProgram
-from lazyjit.backends.interface import Scheduler
+from lazyjit.backends.interface import Backend, Scheduler
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
 
 __all__ = ["BACKEND", "CudaUnavailableError", "status", "to_host", "upload_ahead"]
 
 
-class _CudaBackend:
+class _CudaBackend(Backend):
+    stages = ("cuda", "ptx")
+
     def prepare(self, graph: Graph, schedule: Scheduler) -> CudaProgram:
         return CudaProgram(graph, schedule, open_device())
 
     def listings(self, kernel: Kernel) -> dict[str, str]:
         return kernels.listings(kernel, open_device())
+
+    def describe(self) -> dict[str, str]:
+        return {"cuda": status()}
 
 
 BACKEND = _CudaBackend()

@@ -19,7 +19,7 @@ from lazyjit.backends.cuda.layout import Span, stored_type
 from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Mirror, Resident, span_of
 from lazyjit.backends.cuda.pool import block_size
 from lazyjit.backends.cuda.steps import CublasStep, HostStep, KernelStep, Parts, Slots, Step
-from lazyjit.backends.interface import Scheduler
+from lazyjit.backends.interface import Program, Scheduler
 from lazyjit.ir.faults import Found
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.graph import Graph
@@ -40,13 +40,15 @@ def slot_spans(graph: Graph, plan: Plan) -> list[Span]:
     return [*inputs, *buffers, Span(0, len(plan.flags))]
 
 
-class CudaProgram:
+class CudaProgram(Program):
     """Takes NumPy arrays, `Mirror`s and anything with a `__cuda_array_interface__`.
 
     New results are of the caller's own type if any input is the caller's device array, NumPy
     arrays if all inputs are, and otherwise `Resident`s. All memory is taken before the first
     launch, so running out of it leaves every input as it was.
     """
+
+    plan: Plan
 
     def __init__(self, graph: Graph, schedule: Scheduler, device: Device) -> None:
         self.plan = plan = schedule(graph, device.geometry.machine)

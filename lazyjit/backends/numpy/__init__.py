@@ -4,26 +4,23 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lazyjit.backends.interface import Scheduler
+from lazyjit.backends.interface import Backend, Program, Scheduler
 from lazyjit.backends.numpy.evaluate import copied, evaluate
 from lazyjit.backends.numpy.overwrites import Overwrites
 from lazyjit.ir.faults import Found
 from lazyjit.ir.graph import Graph
-from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Data
 
 __all__ = ["BACKEND", "evaluate"]
 
 
-@dataclass(frozen=True)
-class ReferenceProgram:
-    graph: Graph
-    plan: None = None
+class ReferenceProgram(Program):
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
         graph, run = self.graph, Overwrites(self.graph)
@@ -55,12 +52,9 @@ def _is_same(one: np.ndarray, other: np.ndarray) -> bool:
     return one.ctypes.data == other.ctypes.data and all(n < 2 or a == b for n, a, b in axes)
 
 
-class ReferenceBackend:
+class ReferenceBackend(Backend):
     def prepare(self, graph: Graph, schedule: Scheduler) -> ReferenceProgram:
         return ReferenceProgram(graph)
-
-    def listings(self, kernel: Kernel) -> dict[str, str]:
-        return {}
 
 
 BACKEND = ReferenceBackend()

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from lazyjit.backends.cpu import target
-from lazyjit.backends.cpu.program import Program
+from lazyjit.backends.cpu.program import CpuProgram
 from lazyjit.frontend import elementwise
 from lazyjit.ir.loops import Address, Apply, Constant, Fold, Kernel, Load, Size, Store
 from lazyjit.ir.plan import Buffer, Launch, Plan
@@ -58,7 +58,7 @@ def launch(body, arrays, sizes, *, axes=1, vector=True, ordered=False, scalars=(
 def run(body, arrays, sizes, *, scalars=(), **options):
     step = launch(body, arrays, sizes, scalars=scalars, **options)
     plan = Plan(len(arrays), step.kernel.scalars, (), (step,), (), ())
-    Program(plan).run(arrays, scalars)
+    CpuProgram(plan).run(arrays, scalars)
 
 
 def increment(n, source, target, work=0):
@@ -76,7 +76,7 @@ def increment(n, source, target, work=0):
 def incrementer(n, work=HEAVY):
     """A function that gives its array of `n` doubles plus one."""
     result = Buffer((n,), F8, (8,), 0, None)
-    program = Program(Plan(1, (), (result,), (increment(n, 0, 1, work),), (1,), ()))
+    program = CpuProgram(Plan(1, (), (result,), (increment(n, 0, 1, work),), (1,), ()))
     return lambda x: program.run([x], [])[0]
 
 

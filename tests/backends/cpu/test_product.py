@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import lazyjit
 from lazyjit.backends.cpu import product, target
-from lazyjit.backends.cpu.program import Program
+from lazyjit.backends.cpu.program import CpuProgram
 from lazyjit.ir.nodes import Call
 from lazyjit.ir.plan import LibraryCall, Plan, Window
 from tests.backends.cpu.kernels import guarded
@@ -24,7 +24,7 @@ def call(*arrays):
 
 def multiply(out, a, b):
     assert product.plan(call(out, a, b), target.host())
-    Program(Plan(3, (), (), (call(out, a, b),), (), ())).run([out, a, b], [])
+    CpuProgram(Plan(3, (), (), (call(out, a, b),), (), ())).run([out, a, b], [])
     return out
 
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 from lazyjit import events, metrics
 from lazyjit.backends.cpu import arena
-from lazyjit.backends.cpu.program import SEGMENT_NS, Program
+from lazyjit.backends.cpu.program import SEGMENT_NS, CpuProgram
 from lazyjit.ir.loops import Argument, Store
 from lazyjit.ir.nodes import Call
 from lazyjit.ir.plan import Buffer, LibraryCall, Plan, Window
@@ -38,7 +38,7 @@ def chain(n, length):
 
 
 def test_a_long_plan_runs_every_launch_in_the_room_of_two_temporaries():
-    program, x = Program(chain(10_000, 3000)), np.arange(10_000.0)
+    program, x = CpuProgram(chain(10_000, 3000)), np.arange(10_000.0)
     tracemalloc.start()
     with metrics.scope() as counted:
         (got,) = program.run([x], [])
@@ -67,7 +67,7 @@ def test_temporaries_that_are_alive_together_never_overlap():
 def test_results_own_their_memory_in_the_planned_order(rows):
     x = np.arange(rows * 2.0)
     fortran = Buffer((rows, 2), F8, (8, 8 * rows), 0, None)
-    target, new = Program(plan_of([increment(x.size, 0, 1)], [fortran], [0, 1])).run((x,), ())
+    target, new = CpuProgram(plan_of([increment(x.size, 0, 1)], [fortran], [0, 1])).run((x,), ())
     assert target is x
     assert (type(new), new.base, new.flags.owndata) == (np.ndarray, None, True)
     assert new.flags.f_contiguous
@@ -75,7 +75,7 @@ def test_results_own_their_memory_in_the_planned_order(rows):
 
 
 def test_a_program_keeps_no_array_alive():
-    program, x = Program(chain(5, 2)), np.zeros(5)
+    program, x = CpuProgram(chain(5, 2)), np.zeros(5)
     references = [weakref.ref(array) for array in (x, *program.run([x], []))]
     del x
     gc.collect()
@@ -90,7 +90,7 @@ def test_a_library_call_sees_windows_and_raises_no_float_warning():
     x = np.array([9, 9, 0, 9, 2, 9, 3, 9.0])
     for given in (x, x[::2]):
         with np.errstate(all="raise"):
-            assert Program(plan).run([given], [])[0].tolist() == [3, 4, np.inf]
+            assert CpuProgram(plan).run([given], [])[0].tolist() == [3, 4, np.inf]
 
 
 def test_complex_and_half_parameters_arrive_in_parts():
@@ -99,7 +99,7 @@ def test_complex_and_half_parameters_arrive_in_parts():
     body += [Store(at(0), (0, 1)), Store(at(1), (2,))]
     step = launch(body, [pair, bits], [], axes=0, vector=False, scalars=[*pair, *bits])
     step = replace(step, scalars=((1, 0), (1, 1), (0, 0)))
-    program = Program(plan_of([step], inputs=2, parameters=(np.dtype("f2"), np.dtype("c8"))))
+    program = CpuProgram(plan_of([step], inputs=2, parameters=(np.dtype("f2"), np.dtype("c8"))))
     program.run([pair, bits], [0.1, np.complex64(2 - 3j)])
     assert (pair.tolist(), bits.view("f2")[0]) == ([2, -3], np.float16(0.1))
 
@@ -107,7 +107,7 @@ def test_complex_and_half_parameters_arrive_in_parts():
 def test_bad_arguments_raise_and_nothing_is_written():
     x = np.zeros(3)
     step = launch([Argument(0, F8, 0), Store(at(0, 1), (0,))], [x], [3], scalars=x[:1])
-    program = Program(plan_of([step], parameters=(F8,)))
+    program = CpuProgram(plan_of([step], parameters=(F8,)))
     with pytest.raises(TypeError, match="NumPy arrays"):
         program.run([np.float64(1)], [1.0])
     with pytest.raises(TypeError, match="real number"):
@@ -121,31 +121,31 @@ def test_a_memory_error_comes_before_any_write():
     x = np.zeros(4)
     plan = plan_of([increment(4, 0, 0), increment(4, 0, 1)], [vector(2**57, 1)], [0, 1])
     with pytest.raises(MemoryError):
-        Program(plan).run([x], [])
+        CpuProgram(plan).run([x], [])
     assert not x.any()
 
 
 def test_a_brief_plan_is_one_builtin_with_its_temporaries_on_the_stack():
-    program, x = Program(chain(100, 5)), np.arange(100.0)
+    program, x = CpuProgram(chain(100, 5)), np.arange(100.0)
     (got,) = program.direct(x)
     assert_array_equal(got, x + 5)
     assert (program.launches, sys.getrefcount(got)) == (5, 2)
     with pytest.raises(TypeError, match="too few"):
         program.direct()
-    assert Program(chain(10_000, 2)).direct is None
-    assert Program(plan_of([increment(4, 0, 0, work=ENDLESS)])).direct is None
+    assert CpuProgram(chain(10_000, 2)).direct is None
+    assert CpuProgram(plan_of([increment(4, 0, 0, work=ENDLESS)])).direct is None
 
 
 def test_a_result_far_too_large_for_memory_fails_promptly():
     huge = plan_of([increment(2**55, 0, 1, work=2**60)], [vector(2**55)], [1])
     with pytest.raises(MemoryError):
-        Program(huge).run([np.zeros(1)], [])
+        CpuProgram(huge).run([np.zeros(1)], [])
 
 
 def test_a_listener_hears_every_step_in_order():
     steps = [replace(increment(4, 0, 0), continues=k == 1) for k in range(4)]
     x, heard = np.zeros(4), []
-    program = Program(plan_of(steps))
+    program = CpuProgram(plan_of(steps))
     with events.listening(heard.append):
         program.run([x], [])
     times = [time for event in heard for time in (event.start, event.end)]
@@ -156,14 +156,14 @@ def test_a_listener_hears_every_step_in_order():
 def test_a_launch_that_is_cut_into_slices_still_covers_its_grid():
     x = np.arange(100_003.0)
     plan = plan_of([increment(x.size, 0, 1, work=ENDLESS)], [vector(x.size)], [1])
-    assert_array_equal(Program(plan).run([x], [])[0], x + 1)
+    assert_array_equal(CpuProgram(plan).run([x], [])[0], x + 1)
 
 
 def test_ctrl_c_stops_a_long_plan_between_whole_writes():
     x = np.zeros(400_000)
     halves = [increment(x.size // 2, 0, 0, work=ENDLESS)] * 2
     halves[0] = replace(halves[0], continues=True, pointers=((0, x.nbytes // 2),) * 2)
-    program = Program(plan_of(halves * 5000))
+    program = CpuProgram(plan_of(halves * 5000))
 
     def interrupt():
         while not x[0]:
@@ -178,4 +178,4 @@ def test_ctrl_c_stops_a_long_plan_between_whole_writes():
         thread.join()
     signal.signal(signal.SIGINT, previous)
     assert x.min() == x.max() < 5000
-    assert_array_equal(Program(chain(x.size, 2)).run([x], [])[0], x + 2)
+    assert_array_equal(CpuProgram(chain(x.size, 2)).run([x], [])[0], x + 2)

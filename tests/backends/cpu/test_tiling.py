@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import lazyjit
 from lazyjit.backends import threads
 from lazyjit.backends.cpu import tiling
-from lazyjit.backends.cpu.program import Program
+from lazyjit.backends.cpu.program import CpuProgram
 from lazyjit.ir.loops import Apply, Load, Size, Store
 from lazyjit.ir.plan import Buffer, Launch, Plan
 from tests.backends.cpu.kernels import I8, at, launch, routine
@@ -78,7 +78,7 @@ def test_random_runs_of_launches_give_what_they_give_in_order(seed, phases):
         out[...] = a - b
     plan = Plan(3, (), (), tuple(subtraction(*step) for step in steps), (), ())
     with lazyjit.options(threads=1 + seed % 3):
-        Program(plan).run(arrays, [])
+        CpuProgram(plan).run(arrays, [])
     assert phases
     assert_array_equal(arrays, want)
 
@@ -92,7 +92,7 @@ def test_a_temporary_in_part_of_a_dead_ones_room_waits_for_all_of_it(phases):
     steps = tuple(subtraction(*grid, [(slot, 0) for slot in slots]) for slots in flow)
     plan = Plan(2, (), buffers, steps, (6,), ())
     a, b = np.random.default_rng(0).integers(2**40, size=(2, size))
-    assert_array_equal(Program(plan).run([a, b], [])[0], 3 * b)
+    assert_array_equal(CpuProgram(plan).run([a, b], [])[0], 3 * b)
     together = [{part.launch for parts in phase for part in parts} for phase in phases]
     assert {0, 1, 2} in together
 
@@ -101,7 +101,7 @@ def test_a_costly_launch_with_few_rows_is_not_left_to_one_tile(phases):
     places = [(0, 0), (1, 0), (2, 0)]
     large = subtraction((ROWS, COLUMNS), (COLUMNS, 1), places)
     costly = replace(subtraction((3, COLUMNS), (COLUMNS, 1), places), work=10**9)
-    Program(Plan(3, (), (), (large, large, costly, large, large), (), ()))
+    CpuProgram(Plan(3, (), (), (large, large, costly, large, large), (), ()))
     tiled = {part.launch for phase in phases for parts in phase for part in parts}
     assert tiled == {0, 1, 3, 4}
 
@@ -136,5 +136,5 @@ def test_rows_below_a_reversed_input_s_first_element_run_in_order(rows, phases):
     a, b, c = np.random.default_rng(0).integers(2**40, size=(3, ROWS, COLUMNS))
     want_b, want_c = b.copy(), c.copy()
     want_c[:rows] = a[:rows] - b[:rows]
-    Program(Plan(3, (), (), tuple(steps), (), ())).run([a, b[::-1], c[::-1]], [])
+    CpuProgram(Plan(3, (), (), tuple(steps), (), ())).run([a, b[::-1], c[::-1]], [])
     assert_array_equal([b, c], [want_b, want_c])

@@ -16,6 +16,7 @@ from lazyjit.backends.cpu import target
 from lazyjit.backends.cpu.builder import Module
 from lazyjit.backends.cpu.loader import Library
 from lazyjit.backends.cpu.native import abi, allocator, driver, pool
+from lazyjit.backends.interface import ABSENT as ABSENT
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 
@@ -63,28 +64,19 @@ class Runtime:
 runtime = cache(Runtime)
 
 
-ABSENT = object()
-
-
 def array_guard(
-    forms: Sequence[tuple[DType, Shape, tuple[int, ...], bool]],
+    layouts: Sequence[tuple[DType, Shape, tuple[int, ...], bool]],
     written: Collection[int],
     entries: Sequence[tuple[dict[Any, Any], object, object]] = (),
     variables: Sequence[tuple[ContextVar[Any], object]] = (),
     are_apart: Callable[..., bool] | None = None,
 ) -> Callable[..., bool]:
-    """A test of its arguments against a dtype, shape, byte strides and writeable flag for each.
-
-    They must also be plain arrays, and no `written` one may overlap another's range.
-    Borrowed memory may have two addresses: `are_apart(*arrays)` decides if two arrays have such.
-    Each dictionary's key, and each variable, must have that very value, or none if it is `ABSENT`.
-    The guard holds these in a way that the garbage collector can see.
-    """
+    """An `ArrayGuardMaker`, whose tests the driver runs."""
 
     def addresses(row: Any) -> Any:
         return tuple(0 if item is ABSENT else id(item) for item in row)
 
-    arrays = [(driver.Layout(*form[:3]), form[3]) for form in forms]
+    arrays = [(driver.Layout(*layout[:3]), layout[3]) for layout in layouts]
     checks = [list(map(addresses, rows)) for rows in (entries, variables)]
     table = driver.guard_table(arrays, written, id(are_apart) if are_apart else 0, *checks)
     return runtime().builtin("guard", table, held=(arrays, are_apart, *entries, *variables))

@@ -1,0 +1,11 @@
+"""What the scheduler is told of a CPU."""
+
+from lazyjit.backends import pages
+from lazyjit.ir.plan import Machine
+
+LONGEST_KEPT_ROW = 4096  # a few such rows stay in the first-level cache
+
+# Neither number may depend on the thread count, for they decide the order of a sum.
+MACHINE = Machine(
+    LONGEST_KEPT_ROW, block_elements=16384, busy_grid=64, loops_in_lanes=True, clear=pages.CLEAR
+)
