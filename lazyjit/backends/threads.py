@@ -5,11 +5,14 @@ This is imported with the package, so that a limit set before the first call is 
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 import threadpoolctl
 
@@ -44,9 +47,23 @@ def _allowance() -> int:
     return min(quota(), int(_REQUESTED) or MOST_THREADS) if _REQUESTED.isdecimal() else quota()
 
 
+def performance_cores(libc: Any) -> int:
+    """A Mac's fastest cores, or 0 if it does not say. A kernel would wait for the slower ones."""
+    count, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    name = b"hw.perflevel0.logicalcpu"
+    libc.sysctlbyname(name, ctypes.pointer(count), ctypes.pointer(size), None, ctypes.c_size_t(0))
+    return count.value
+
+
+@cache
+def _cores() -> int:
+    fastest = performance_cores(ctypes.CDLL(None)) if sys.platform == "darwin" else 0
+    return fastest or os.cpu_count() or 1
+
+
 def available() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
-    return min(len(affinity(0)) if affinity else os.cpu_count() or 1, _allowance())
+    return min(len(affinity(0)) if affinity else _cores(), _allowance())
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]

@@ -47,7 +47,8 @@ def test_wide_integers_round_once_to_floats(source):
         assert got.tolist() == x.astype(got.dtype).tolist()
 
 
-def test_small_negative_floats_wrap_to_unsigned():
-    targets = [dtype for dtype in DTYPES if dtype.kind == "u"]
-    for got in applied([cast(np.dtype("f8"), target) for target in targets], np.array([-1.0])):
-        assert got.tolist() == [np.iinfo(got.dtype).max]
+@pytest.mark.parametrize("source", [np.dtype(code) for code in "efd"], ids=str)
+def test_small_negative_floats_become_unsigned_as_in_numpy(source):
+    targets, x = [dtype for dtype in DTYPES if dtype.kind == "u"], np.full(256, -1, source)
+    for got in applied([cast(source, target) for target in targets], x):
+        assert set(got.tolist()) == {eager(x.astype, got.dtype)[0]}

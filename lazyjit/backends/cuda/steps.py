@@ -93,7 +93,7 @@ class CublasStep:
 
     @staticmethod
     def suits(step: LibraryCall, device: Device) -> bool:
-        return step.out.dtype in _CUBLAS_TYPES and not device.simulated and _has_cupy()
+        return step.out.dtype in _CUBLAS_TYPES and not device.simulated and _has_cublas()
 
     def run(self, slots: Slots, parts: Parts) -> None:
         cupy, step = import_module("cupy"), self._step
@@ -103,9 +103,8 @@ class CublasStep:
 
 
 @cache
-def _has_cupy() -> bool:
+def _has_cublas() -> bool:
     try:
-        import_module("cupy")
-    except ImportError:  # absent, or built for another CUDA
+        return import_module("cupy").cuda.cublas is not None  # CuPy loads it only when asked
+    except ImportError:  # either is absent, or built for another CUDA
         return False
-    return True

@@ -151,7 +151,9 @@ def frexp(x: Scalar) -> tuple[Scalar, Scalar]:
     exponent = (field >> nmant).cast(np.int32) - (bias(x) - 1)
     ordinary = isfinite(x) & (x != 0)
     exponent = where(was_tiny, exponent - nmant, exponent)
-    return where(ordinary, fraction, x), where(ordinary, exponent, 0)
+    of_not_finite = int(np.frexp(x.dtype.type(inf))[1])  # C leaves it open, and Windows gives -1
+    otherwise = where(x == 0, 0, const(of_not_finite, np.int32)) if of_not_finite else 0
+    return where(ordinary, fraction, x), where(ordinary, exponent, otherwise)
 
 
 def ldexp(x: Scalar, n: Scalar) -> Scalar:

@@ -3,6 +3,7 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,3 +156,14 @@ with lazyjit.options(threads=2):
     print(tasks() - before, all((short(x) == x + 1).all() for _ in range(50)), tasks() - before)
 """
     assert python(SETUP + source) == "0 True 1"
+
+
+@pytest.mark.parametrize(("known", "cores"), [({b"hw.perflevel0.logicalcpu": 6}, 6), ({}, 0)])
+def test_a_mac_is_asked_for_its_performance_cores(known, cores):
+    def sysctlbyname(name, answer, size, new, new_size):
+        if name not in known or size[0] != 4:
+            return -1
+        answer[0] = known[name]
+        return 0
+
+    assert threads.performance_cores(SimpleNamespace(sysctlbyname=sysctlbyname)) == cores
