@@ -8,13 +8,12 @@ import warnings
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from math import prod
 from operator import attrgetter
 from time import perf_counter_ns
 
-from lazyjit import events, metrics
-from lazyjit.backends.interface import Backend, CompileError, Program
+from lazyjit import backends, events, metrics
+from lazyjit.backends.interface import CompileError, Program
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Site
 from lazyjit.ir.plan import Chain, Machine, Plan
@@ -71,11 +70,6 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def backend(name: str) -> Backend:
-    found: Backend = import_module(f"lazyjit.backends.{name}").BACKEND
-    return found
-
-
 def _schedule(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None) -> Plan:
     from lazyjit.schedule import plan  # kept out of `import lazyjit`
 
@@ -85,7 +79,7 @@ def _schedule(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None)
 def prepare(name: str, graph: Graph, troubled: frozenset[Chain] | None = frozenset()) -> Program:
     """A program that no counter or cache here knows of."""
     with _compiling:
-        return backend(name).prepare(graph, partial(_schedule, troubled=troubled))
+        return backends.load(name).prepare(graph, partial(_schedule, troubled=troubled))
 
 
 def look_closer(cached: Cached, chains: set[Chain]) -> Program:
@@ -142,10 +136,10 @@ def _prepare_or_fall_back(graph: Graph, options: Options) -> tuple[Program, str 
         raise
     except Exception as error:
         _FAILURES.add()
-        if options.strict or options.backend != "cpu":
+        if options.strict or not backends.load(options.backend).falls_back:
             raise
         failure = f"compiling for the CPU failed with {type(error).__name__}: {error}"
-    return prepare("numpy", graph), failure
+    return prepare(backends.REFERENCE, graph), failure
 
 
 def _warn(failure: str, sites: Sites) -> None:

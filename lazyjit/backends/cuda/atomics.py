@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lazyjit.backends.cuda.primitives import unsigned
-from lazyjit.backends.cuda.writer import Writer
+from lazyjit.backends.cuda.writer import CudaWriter
+from lazyjit.backends.pysource.primitives import unsigned
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType, Scalar, const
 
@@ -30,7 +30,7 @@ def can_combine(combine: Routine) -> bool:
 
 
 def combine_into(
-    writer: Writer, pointer: int, place: str, values: Sequence[str], combine: Routine
+    writer: CudaWriter, pointer: int, place: str, values: Sequence[str], combine: Routine
 ) -> list[str]:
     """Gives the variables that hold what the values were combined with."""
     dtype, olds = combine.outputs[0], [writer.fresh("old") for _ in values]
@@ -66,7 +66,7 @@ def as_array(pointer: str) -> str:
     return f"carray({pointer}, 0)"
 
 
-def _exchange(writer: Writer, pointer: int, place: str, value: str, combine: Routine) -> str:
+def _exchange(writer: CudaWriter, pointer: int, place: str, value: str, combine: Routine) -> str:
     """Combine by compare-and-swap on the word that holds the element. Gives its old value."""
     dtype = combine.outputs[0]
     word = word_type(dtype)

@@ -11,10 +11,11 @@ from numba import cuda
 from numba.cuda import libdevice, types
 from numba.cuda.np.numpy_support import carray, from_dtype
 
-from lazyjit.backends.cuda.functions import Linker
 from lazyjit.backends.cuda.geometry import BLOCK
 from lazyjit.backends.cuda.render import Parameter
-from lazyjit.backends.cuda.writer import Source
+from lazyjit.backends.cuda.writer import CudaWriter
+from lazyjit.backends.pysource.linker import Linker
+from lazyjit.backends.pysource.writer import FunctionText
 
 Capability = tuple[int, int]
 
@@ -31,6 +32,7 @@ _OPTIONS = {"debug": False, "opt": True, "fastmath": False}
 _BOUNDS = (BLOCK, 1)
 
 _linker = Linker(
+    CudaWriter,
     {
         "cuda": cuda,
         "libdevice": libdevice,
@@ -42,7 +44,7 @@ _linker = Linker(
 )
 
 
-def ptx(source: Source, parameters: Sequence[Parameter], capability: Capability) -> str:
+def ptx(source: FunctionText, parameters: Sequence[Parameter], capability: Capability) -> str:
     arguments = tuple(
         types.CPointer(from_dtype(p.dtype)) if p.is_pointer else from_dtype(p.dtype)
         for p in parameters

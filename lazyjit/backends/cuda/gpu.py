@@ -20,7 +20,7 @@ from lazyjit.backends.cuda.device import OUR_STREAM, CudaUnavailableError
 from lazyjit.backends.cuda.geometry import Geometry
 from lazyjit.backends.cuda.layout import Layout
 from lazyjit.backends.cuda.render import Parameter
-from lazyjit.backends.cuda.writer import Source
+from lazyjit.backends.pysource.writer import FunctionText
 from lazyjit.ir.scalar import DType
 
 _CELL = 8  # bytes set aside for each argument of a kernel
@@ -131,26 +131,27 @@ class Gpu:
     def synchronize(self) -> None:
         _call(driver.cuStreamSynchronize, OUR_STREAM)
 
-    def compile(self, source: Source, parameters: Sequence[Parameter]) -> _Function:
-        folder, generator = settings.current().cache_dir, diskcache.generator_digest("cuda")
+    def compile(self, source: FunctionText, parameters: Sequence[Parameter]) -> _GpuKernel:
+        folder = settings.current().cache_dir
+        generator = [diskcache.generator_digest(package) for package in ("cuda", "pysource")]
         toolkit = nvjitlink.version()  # a driver may refuse the code of a newer one
         key = repr((source.digest, parameters, self.capability, self._compiler, toolkit, generator))
         if folder and (entry := diskcache.read(folder, key)):
             text, _, cubin = entry.partition(b"\0")
-            return _Function(self, text.decode(), cubin, parameters, was_compiled=False)
+            return _GpuKernel(self, text.decode(), cubin, parameters, was_compiled=False)
         from lazyjit.backends.cuda import compiler  # Numba takes long to import
 
         ptx = compiler.ptx(source, parameters, self.capability)
         cubin = compiler.cubin(ptx, self.capability)
         if folder:
             diskcache.write(folder, key, ptx.encode() + b"\0" + cubin)
-        return _Function(self, ptx, cubin, parameters, was_compiled=True)
+        return _GpuKernel(self, ptx, cubin, parameters, was_compiled=True)
 
     def pointer(self, address: int, dtype: DType, low: int, high: int) -> int:
         return address
 
 
-class _Function:
+class _GpuKernel:
     """A loaded kernel. Its arguments are packed by one call, not one by one as Numba's are."""
 
     def __init__(

@@ -10,7 +10,7 @@ from lazyjit import events, metrics, settings
 from lazyjit.backends.cuda.device import Device, Function
 from lazyjit.backends.cuda.layout import Form, usual_form
 from lazyjit.backends.cuda.render import parameters, render
-from lazyjit.backends.cuda.writer import routine_source
+from lazyjit.backends.cuda.writer import CudaWriter
 from lazyjit.backends.interface import CompileError
 from lazyjit.ir.loops import Kernel
 
@@ -59,8 +59,7 @@ def listings(kernel: Kernel, device: Device) -> dict[str, str]:
     forms = [form for digest, form in list(_compiled) if digest == kernel.digest]
     form = forms[-1] if forms else usual_form(kernel)
     source = render(kernel, form)
-    texts = [routine_source(routine).text for routine in source.routines.values()]
-    stages = {"cuda": "\n\n".join([*texts, source.text])}
+    stages = {"cuda": CudaWriter.listing(source)}
     with device.active():
         if ptx := compiled(kernel, form, device).ptx:
             stages["ptx"] = ptx

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, takewhile
 
-import numpy as np
-
 from lazyjit.backends.cuda import atomics, layout, survey, teams
 from lazyjit.backends.cuda.layout import CLAIM, CLEAR, TOTAL, WRITE, Form, stored_type
-from lazyjit.backends.cuda.primitives import from_memory, literal, unsigned, zero
 from lazyjit.backends.cuda.scans import Scans
-from lazyjit.backends.cuda.writer import BARRIER, Source, Writer
+from lazyjit.backends.cuda.writer import BARRIER, CudaWriter
 from lazyjit.backends.interface import CompileError
+from lazyjit.backends.pysource.primitives import from_memory, literal, unsigned
+from lazyjit.backends.pysource.statements import amount_text, fold_in, initial_state, place_text
+from lazyjit.backends.pysource.writer import FunctionText
 from lazyjit.ir import loops
 from lazyjit.ir.faults import not_finite_part
-from lazyjit.ir.loops import Address, Amount, Carry, Flag, Fold, Kernel, Loop, Statement, Store
-from lazyjit.ir.routine import Routine
-from lazyjit.ir.scalar import DType, Scalar, where
+from lazyjit.ir.loops import Address, Carry, Flag, Fold, Kernel, Loop, Statement, Store
+from lazyjit.ir.scalar import DType
 
 EARLY_LOADS = 8  # each holds a register until it is used
 
@@ -32,14 +31,14 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _PointNames:
     """What the statements for one point see: the variables for values and for axes."""
 
     values: dict[int, str] = field(default_factory=dict)
     axes: dict[int, str] = field(default_factory=dict)
     guards: tuple[str, ...] = ()  # what must hold for it to store
 
-    def guarded(self, guard: str) -> _Scope:
+    def guarded(self, guard: str) -> _PointNames:
         return replace(self, guards=(*self.guards, guard))
 
     def names(self, values: Sequence[int]) -> list[str]:
@@ -64,15 +63,11 @@ def parameters(kernel: Kernel, form: Form) -> list[Parameter]:
     return result + [Parameter(f"s{k}", stored_type(t)) for k, t in enumerate(kernel.scalars)]
 
 
-def render(kernel: Kernel, form: Form) -> Source:
-    renderer = _Renderer(kernel, form)
+def render(kernel: Kernel, form: Form) -> FunctionText:
+    renderer = _CudaRenderer(kernel, form)
     renderer.grid()
     names = [parameter.name for parameter in parameters(kernel, form)]
     return renderer.writer.source(f"lazyjit_{kernel.digest[:8]}", names)
-
-
-def _amount(amount: Amount) -> str:
-    return str(amount) if isinstance(amount, int) else f"n{amount.number}"
 
 
 def _loads_first(body: Sequence[Statement]) -> list[Statement]:
@@ -82,23 +77,12 @@ def _loads_first(body: Sequence[Statement]) -> list[Statement]:
     return [*early, *(statement for statement in body if statement not in early)]
 
 
-def _compensated_sum(dtype: DType) -> Routine:
-    """Kahan's step, from a sum, its excess and an addend: the error does not grow with length."""
-
-    def expand(inputs: Sequence[Scalar]) -> list[Scalar]:
-        total, excess, value = inputs
-        addend = value - excess
-        new = total + addend
-        excess = (new - total) - addend
-        return [new, where(abs(excess) <= float(np.finfo(dtype).max), excess, 0.0)]
-
-    return Routine(f"kahan[{dtype.name}]", (dtype,) * 3, (dtype,) * 2, expand)
-
-
-class _Renderer:
+class _CudaRenderer:
     def __init__(self, kernel: Kernel, form: Form) -> None:
         self.kernel, self.form = kernel, form
-        self.writer = Writer(index=form.index_type.type, unsigned=unsigned(form.index_type).type)
+        self.writer = CudaWriter(
+            index=form.index_type.type, unsigned=unsigned(form.index_type).type
+        )
         self.segmented = survey.divisible_scan(kernel) is not None
         self.ticketed = bool(layout.ticketed(kernel, form))
         self.dtypes = survey.value_types(kernel)
@@ -106,7 +90,7 @@ class _Renderer:
 
     def grid(self) -> None:
         """The loop in which threads stride over the points."""
-        writer, outer = self.writer, _Scope()
+        writer, outer = self.writer, _PointNames()
         *hoisted, innermost = self.kernel.levels
         constant = hoisted[0] if hoisted else ()
         # Many loads are better repeated from the cache than held in registers throughout.
@@ -134,9 +118,9 @@ class _Renderer:
             self.statements(_loads_first(body), scopes, together=self.form.team)
             writer.line(f"first = index(first + {len(offsets)} * stride)")
 
-    def point(self, outer: _Scope, offset: str) -> _Scope:
+    def point(self, outer: _PointNames, offset: str) -> _PointNames:
         """Find the positions of point `first + offset`."""
-        writer, scope = self.writer, _Scope(dict(outer.values))
+        writer, scope = self.writer, _PointNames(dict(outer.values))
         point = "first"
         if offset != "0 * stride":
             # Past the end, repeat a point without storing: loads stay valid and barriers met.
@@ -150,7 +134,7 @@ class _Renderer:
         if self.segmented or self.ticketed:
             scope = scope.guarded(f"phase == {WRITE}")
         for axis in range(len(self.kernel.grid) - 1, 0, -1):
-            extent = _amount(self.kernel.grid[axis])
+            extent = amount_text(self.kernel.grid[axis])
             rest = writer.let(f"index(unsigned({point}) // unsigned({extent}))", "point")
             scope.axes[axis] = writer.let(f"index({point} - {rest} * {extent})", "i")
             point = rest
@@ -161,7 +145,7 @@ class _Renderer:
     def statements(
         self,
         body: Sequence[Statement],
-        scopes: Sequence[_Scope],
+        scopes: Sequence[_PointNames],
         together: bool = False,
         partial: Sequence[Fold] = (),
     ) -> None:
@@ -192,7 +176,7 @@ class _Renderer:
             if fenced:
                 self.writer.line(BARRIER)
 
-    def compute(self, statement: Statement, scope: _Scope) -> None:
+    def compute(self, statement: Statement, scope: _PointNames) -> None:
         match statement:
             case loops.Apply(outs, routine, operands):
                 scope.define(outs, self.writer.apply(routine, scope.names(operands)))
@@ -202,8 +186,8 @@ class _Renderer:
             case loops.Argument(out, dtype, number):
                 expression = from_memory(f"s{number}", dtype)
             case loops.Position(out, terms, offset):
-                products = [f"int64({scope.axes[axis]}) * {_amount(n)}" for axis, n in terms]
-                expression = f"int64({' + '.join([*products, _amount(offset)])})"
+                products = [f"int64({scope.axes[axis]}) * {amount_text(n)}" for axis, n in terms]
+                expression = f"int64({' + '.join([*products, amount_text(offset)])})"
             case loops.Load(out, dtype, address):
                 place = self.place(address, scope)
                 expression = from_memory(f"p{address.pointer}[{place}]", dtype)
@@ -211,12 +195,12 @@ class _Renderer:
                 raise CompileError(f"a CUDA kernel cannot hold a {type(statement).__name__}")
         scope.values[out] = self.writer.let(expression)
 
-    def suspect(self, values: Sequence[int], scope: _Scope) -> str:
+    def suspect(self, values: Sequence[int], scope: _PointNames) -> str:
         """Whether any of these values is not finite."""
         tests = [(not_finite_part(self.dtypes[k]), scope.names([k])) for k in values]
         return f"({' | '.join(self.writer.apply(*test)[0] for test in tests)})"
 
-    def flag(self, flag: Flag, operands: Sequence[str], scope: _Scope) -> None:
+    def flag(self, flag: Flag, operands: Sequence[str], scope: _PointNames) -> None:
         for number, truth in enumerate(self.writer.apply(flag.routine, operands)):
             with self.writer.when([*scope.guards, truth]):
                 self.set_flag(flag.address, number)
@@ -224,15 +208,12 @@ class _Renderer:
     def set_flag(self, address: Address, number: int = 0) -> None:
         self.writer.line(f"p{address.pointer}[index({address.offset + number})] = uint8(1)")
 
-    def place(self, address: Address, scope: _Scope) -> str:
+    def place(self, address: Address, scope: _PointNames) -> str:
         factors = [(scope.axes[axis], amount) for axis, amount in address.terms]
         factors += [(scope.values[value], amount) for value, amount in address.lookups]
-        terms = [name if amount == 1 else f"{name} * {_amount(amount)}" for name, amount in factors]
-        if address.offset or not terms:
-            terms.append(str(address.offset))
-        return f"index({' + '.join(terms)})"
+        return f"index({place_text(factors, address.offset)})"
 
-    def store(self, store: Store, scope: _Scope) -> None:
+    def store(self, store: Store, scope: _PointNames) -> None:
         writer, pointer = self.writer, store.address.pointer
         dtype = self.kernel.pointers[pointer]
         place = writer.let(self.place(store.address, scope), "place")
@@ -246,7 +227,7 @@ class _Renderer:
                 old = atomics.combine_into(writer, pointer, place, values, store.combine)
                 if store.flag:
                     new = writer.apply(store.combine, old + values)
-                    self.flag(store.flag, old + values + new, _Scope())
+                    self.flag(store.flag, old + values + new, _PointNames())
                 return
             cells = [f"p{pointer}[{place}]"]
             cells += [f"p{pointer}[index({place} + {part})]" for part in range(1, len(values))]
@@ -254,7 +235,7 @@ class _Renderer:
                 old = [writer.let(from_memory(cell, dtype)) for cell in cells]
                 operands, values = old + values, writer.apply(store.combine, old + values)
                 if store.flag:
-                    self.flag(store.flag, operands + values, _Scope())
+                    self.flag(store.flag, operands + values, _PointNames())
             for cell, value in zip(cells, values, strict=True):
                 writer.line(f"{cell} = {value}")
 
@@ -270,11 +251,11 @@ class _Renderer:
             writer.line(f"cuda.atomic.max({atomics.as_array(tickets)}, int64({place}), {ticket})")
         return f"{tickets}[{place}] == {ticket}"
 
-    def loop(self, loop: Loop, scope: _Scope, partial: Sequence[Fold]) -> None:
+    def loop(self, loop: Loop, scope: _PointNames, partial: Sequence[Fold]) -> None:
         writer = self.writer
         spread = self.form.team and survey.is_innermost(loop)
         start, stop = self.bounds(loop, scope)
-        states = [self.begin_fold(fold) for fold in loop.folds]
+        states = [[writer.let(x, "acc") for x in initial_state(fold)] for fold in loop.folds]
         scans = Scans(writer, survey.carries(loop), self.segmented)
         handed_on = _handed_on(loop) if self.form.team and not spread else {}
         in_step = spread and bool(scans.carries)  # its barriers need all lanes in every round
@@ -301,7 +282,7 @@ class _Renderer:
                     self.statements([statement], [inner], together, list(handed_on.values()))
             with writer.when(inner.guards[-1:] if in_step and loop.folds else ()):
                 for fold, state in zip(loop.folds, states, strict=True):
-                    self.fold_in(fold, state, inner.names(fold.operands))
+                    fold_in(writer, fold, state, inner.names(fold.operands))
             scans.end_round()
             writer.line(f"{turn} = index({turn} + 1)")
         if self.segmented:
@@ -314,32 +295,16 @@ class _Renderer:
         for fold, names in results:
             scope.define(fold.outs, names)
 
-    def bounds(self, loop: Loop, scope: _Scope) -> tuple[str, str]:
-        extent = _amount(loop.extent)
+    def bounds(self, loop: Loop, scope: _PointNames) -> tuple[str, str]:
+        extent = amount_text(loop.extent)
         if self.segmented:
             outer, length = "segment", "length"
         elif loop.block:
-            outer, length = scope.axes[loop.block[0]], _amount(loop.block[1])
+            outer, length = scope.axes[loop.block[0]], amount_text(loop.block[1])
         else:
             return "0", extent
         start = self.writer.let(f"index(min({outer} * {length}, {extent}))", "start")
         return start, self.writer.let(f"index(min({start} + {length}, {extent}))", "stop")
-
-    def begin_fold(self, fold: Fold) -> list[str]:
-        """The variables of a fold's parts, and then those of a float sum's excesses."""
-        dtypes = fold.combine.outputs
-        initial = [literal(bits, t) for bits, t in zip(fold.identity, dtypes, strict=True)]
-        initial += map(zero, dtypes if fold.is_float_sum else ())
-        return [self.writer.let(value, "acc") for value in initial]
-
-    def fold_in(self, fold: Fold, state: list[str], operands: list[str]) -> None:
-        writer = self.writer
-        if not fold.is_float_sum:
-            writer.assign(state, writer.apply(fold.combine, state + operands))
-            return
-        for part, (dtype, operand) in enumerate(zip(fold.combine.outputs, operands, strict=True)):
-            pair = state[part :: len(operands)]
-            writer.assign(pair, writer.apply(_compensated_sum(dtype), [*pair, operand]))
 
 
 def _handed_on(loop: Loop) -> dict[Fold, Fold]:

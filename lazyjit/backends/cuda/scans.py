@@ -7,15 +7,15 @@ from itertools import count
 
 from lazyjit.backends.cuda import teams
 from lazyjit.backends.cuda.layout import WRITE
-from lazyjit.backends.cuda.primitives import from_memory, zero
-from lazyjit.backends.cuda.writer import Writer
+from lazyjit.backends.cuda.writer import CudaWriter
+from lazyjit.backends.pysource.primitives import from_memory, zero
 from lazyjit.ir.loops import Carry
 
 
 class Scans:
     """Made ahead of the loop. If `segmented`, it starts from the earlier segments' totals."""
 
-    def __init__(self, writer: Writer, carries: Sequence[Carry], segmented: bool) -> None:
+    def __init__(self, writer: CudaWriter, carries: Sequence[Carry], segmented: bool) -> None:
         self.carries = carries
         self._writer = writer
         self._carried = {

@@ -19,11 +19,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from lazyjit.backends.cuda.functions import Linker
 from lazyjit.backends.cuda.geometry import Geometry
 from lazyjit.backends.cuda.layout import Layout
 from lazyjit.backends.cuda.render import Parameter
-from lazyjit.backends.cuda.writer import Source
+from lazyjit.backends.cuda.writer import CudaWriter
+from lazyjit.backends.pysource.linker import Linker
+from lazyjit.backends.pysource.writer import FunctionText
 from lazyjit.ir.scalar import DType
 
 # A thread costs a fraction of a millisecond. This is the least that still has several teams in a
@@ -89,7 +90,7 @@ def _shared_array(length: int, dtype: Any) -> Any:
     return _shared.setdefault(sys._getframe(1).f_lineno, np.empty(length, dtype))
 
 
-class _Function:
+class _SimulatedKernel:
     ptx = None
     was_compiled = True
 
@@ -127,7 +128,7 @@ class Simulator:
             "ptx": ptx,
             "THREADS": GEOMETRY.block,
         }
-        self._linker = Linker(intrinsics, device_function=lambda function: function)
+        self._linker = Linker(CudaWriter, intrinsics, jit=lambda function: function)
 
     def active(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -150,8 +151,8 @@ class Simulator:
     def synchronize(self) -> None:
         """Nothing is ever pending."""
 
-    def compile(self, source: Source, parameters: Sequence[Parameter]) -> _Function:
-        return _Function(cuda.jit(self._linker.link(source)), parameters)
+    def compile(self, source: FunctionText, parameters: Sequence[Parameter]) -> _SimulatedKernel:
+        return _SimulatedKernel(cuda.jit(self._linker.link(source)), parameters)
 
     def pointer(self, address: int, dtype: DType, low: int, high: int) -> _Pointer:
         return _Pointer(address, dtype, low, high)

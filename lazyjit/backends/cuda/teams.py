@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from lazyjit.backends.cuda.primitives import type_name
-from lazyjit.backends.cuda.writer import BARRIER, Writer
+from lazyjit.backends.cuda.writer import BARRIER, CudaWriter
+from lazyjit.backends.pysource.primitives import type_name
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType
 
@@ -22,7 +22,7 @@ MOST_SHARED = 4
 Partial = tuple[Routine, list[str]]  # how to combine, and the variables that each lane holds
 
 
-def fold(writer: Writer, partials: Sequence[Partial]) -> None:
+def fold(writer: CudaWriter, partials: Sequence[Partial]) -> None:
     """Replace every lane's variables by the combination of the whole team's."""
     for group in _groups(partials):
         variables = [name for _, names in group for name in names]
@@ -42,7 +42,7 @@ def fold(writer: Writer, partials: Sequence[Partial]) -> None:
         writer.line(BARRIER)
 
 
-def scan(writer: Writer, partial: Partial, last: str) -> tuple[list[str], list[str]]:
+def scan(writer: CudaWriter, partial: Partial, last: str) -> tuple[list[str], list[str]]:
     """Each lane's running result, and that of lane `last`, which the lanes beyond it repeat."""
     combine, variables = partial
     arrays = _shared(writer, combine.outputs)
@@ -72,7 +72,7 @@ def _groups(partials: Sequence[Partial]) -> Iterator[list[Partial]]:
         yield group
 
 
-def _shared(writer: Writer, dtypes: Sequence[DType]) -> list[str]:
+def _shared(writer: CudaWriter, dtypes: Sequence[DType]) -> list[str]:
     arrays = []
     taken: Counter[str] = Counter()
     for name in map(type_name, dtypes):
@@ -82,15 +82,15 @@ def _shared(writer: Writer, dtypes: Sequence[DType]) -> list[str]:
     return arrays
 
 
-def _read(writer: Writer, arrays: Sequence[str], place: str) -> list[str]:
+def _read(writer: CudaWriter, arrays: Sequence[str], place: str) -> list[str]:
     return [writer.let(f"{array}[uint32({place})]") for array in arrays]
 
 
-def _write(writer: Writer, arrays: Sequence[str], values: Sequence[str]) -> None:
+def _write(writer: CudaWriter, arrays: Sequence[str], values: Sequence[str]) -> None:
     for array, value in zip(arrays, values, strict=True):
         writer.line(f"{array}[uint32(seat)] = {value}")
 
 
-def _publish(writer: Writer, arrays: Sequence[str], values: Sequence[str]) -> None:
+def _publish(writer: CudaWriter, arrays: Sequence[str], values: Sequence[str]) -> None:
     _write(writer, arrays, values)
     writer.line(BARRIER)

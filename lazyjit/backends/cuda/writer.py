@@ -1,133 +1,61 @@
-"""The text of one generated Python function, and the routines that it calls."""
+"""The Python source of a `numba.cuda` function, which means the same compiled and simulated.
+
+Float arithmetic goes through libdevice's `_rn` functions, which are never contracted into an FMA.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from hashlib import blake2b
-from itertools import count
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from lazyjit.backends.cuda.primitives import assignment
-from lazyjit.backends.diskcache import code_digest
-from lazyjit.ir.routine import Routine
-
-# Numba's compile time follows the length of a function, and each function has a fixed cost. A
-# longer routine is a device function, compiled once and inlined by NVVM wherever it is called.
-LONGEST_INLINED = 16
+from lazyjit.backends.pysource.primitives import Dialect
+from lazyjit.backends.pysource.writer import FunctionText
+from lazyjit.backends.pysource.writer import Writer as _Writer
+from lazyjit.ir.scalar import DType
 
 BARRIER = "cuda.syncthreads()"
 
+# The float32 and the float64 spelling.
+_FLOAT = {
+    "add": ("fadd_rn({0}, {1})", "dadd_rn({0}, {1})"),
+    "sub": ("fsub_rn({0}, {1})", "dadd_rn({0}, -{1})"),
+    "mul": ("fmul_rn({0}, {1})", "dmul_rn({0}, {1})"),
+    "div": ("fdiv_rn({0}, {1})", "ddiv_rn({0}, {1})"),
+    "sqrt": ("fsqrt_rn({0})", "dsqrt_rn({0})"),
+    "fma": ("fmaf({0}, {1}, {2})", "fma({0}, {1}, {2})"),
+    "muladd": ("fmaf({0}, {1}, {2})", "fma({0}, {1}, {2})"),
+    "residual": ("fmaf({0}, {1}, {2})", "fma({0}, {1}, {2})"),
+    "abs": ("fabsf({0})", "fabs({0})"),
+    "floor": ("floorf({0})", "floor({0})"),
+    "ceil": ("ceilf({0})", "ceil({0})"),
+    "trunc": ("truncf({0})", "trunc({0})"),
+    "rint": ("rintf({0})", "rint({0})"),
+}
 
-@dataclass(frozen=True)
-class Source:
-    """A function's definition, and the globals that it needs beside the intrinsics."""
 
-    name: str
-    text: str
-    routines: dict[str, Routine]
-    constants: dict[str, Any]
+class CudaDialect(Dialect):
+    def float_arithmetic(self, op: str, operands: Sequence[str], dtype: DType) -> str:
+        return "libdevice." + _FLOAT[op][dtype.itemsize == 8].format(*operands)
 
-    @property
-    def digest(self) -> str:
-        """Changes with the text, and with the routines and tables that the text only names."""
-        codes = code_digest(routine.code for routine in self.routines.values())
-        tables = [x.tobytes() if isinstance(x, np.ndarray) else x for x in self.constants.values()]
-        return blake2b(repr((self.text, codes, tables)).encode(), digest_size=16).hexdigest()
+    def select(self, condition: str, yes: str, no: str, dtype: DType) -> str:
+        if dtype.itemsize == 1:  # selp starts at 16 bits
+            return f"{dtype.name}(ptx.selp({condition}, int16({yes}), int16({no})))"
+        return f"ptx.selp({condition}, {yes}, {no})"
+
+    def popcount(self, bits: str) -> str:
+        return f"ptx.popc({bits})"
+
+    def library_call(self, function: str, doubles: Sequence[str]) -> str:
+        return f"libdevice.{function}({', '.join(doubles)})"
 
 
-class Writer:
-    def __init__(self, **constants: Any) -> None:
-        self._declarations: list[str] = []
-        self._lines: list[str] = []
-        self._depth = 1
-        self._numbers = count()
-        self._routines: dict[Routine, str] = {}
-        self._constants = constants
+class CudaWriter(_Writer):
+    dialect = CudaDialect()
 
     def line(self, text: str) -> None:
-        indented = "    " * self._depth + text
-        if text != BARRIER or self._lines[-1:] != [indented]:
-            self._lines.append(indented)
-
-    def declare(self, text: str) -> None:
-        """Put a line at the top of the function, once."""
-        if f"    {text}" not in self._declarations:
-            self._declarations.append(f"    {text}")
-
-    @contextmanager
-    def block(self, header: str) -> Iterator[None]:
-        self.line(f"{header}:")
-        self._depth += 1
-        yield
-        self._depth -= 1
-
-    @contextmanager
-    def when(self, conditions: Sequence[str]) -> Iterator[None]:
-        if conditions:
-            with self.block(f"if {' and '.join(conditions)}"):
-                yield
-        else:
-            yield
-
-    def fresh(self, stem: str = "v") -> str:
-        return f"{stem}{next(self._numbers)}"
-
-    def let(self, expression: str, stem: str = "v") -> str:
-        """A new variable. Each has one type, which Numba would otherwise silently widen."""
-        name = self.fresh(stem)
-        self.line(f"{name} = {expression}")
-        return name
-
-    def assign(self, targets: Sequence[str], values: Sequence[str]) -> None:
-        self.line(f"{', '.join(targets)} = {', '.join(values)}")
-
-    def apply(self, routine: Routine, operands: Sequence[str]) -> list[str]:
-        """The variables that hold the routine's results."""
-        if len(routine.code.instructions) - len(operands) <= LONGEST_INLINED:
-            return self.inline(routine, operands)
-        function = self._routines.setdefault(routine, function_name(routine))
-        results = [self.fresh() for _ in routine.outputs]
-        self.assign(results, [f"{function}({', '.join(operands)})"])
-        return results
-
-    def inline(self, routine: Routine, operands: Sequence[str]) -> list[str]:
-        instructions, results = routine.code
-        names: list[str] = []
-        for instruction in instructions:
-            op, dtype, sources, detail = instruction
-            if op == "input":
-                assert isinstance(detail, int)
-                names.append(operands[detail])
-                continue
-            out = self.fresh()
-            if op == "lookup":
-                assert isinstance(detail, bytes)
-                self._constants[f"table_{out}"] = np.frombuffer(detail, dtype)
-            dtypes = [instructions[k].dtype for k in sources]
-            for line in assignment(out, instruction, [names[k] for k in sources], dtypes):
-                self.line(line)
-            names.append(out)
-        return [names[k] for k in results]
-
-    def source(self, name: str, parameters: Sequence[str]) -> Source:
-        header = f"def {name}({', '.join(parameters)}):"
-        text = "\n".join([header, *self._declarations, *self._lines, ""])
-        routines = {function: routine for routine, function in self._routines.items()}
-        return Source(name, text, routines, self._constants)
+        if text != BARRIER or not self.ends_with(text):
+            super().line(text)
 
 
-def function_name(routine: Routine) -> str:
-    """An identifier that reads like the routine's name, and that no other routine has."""
-    stem = "".join(c if c.isascii() and c.isalnum() else "_" for c in routine.name[:24])
-    return f"f_{stem.strip('_')}_{blake2b(routine.name.encode(), digest_size=6).hexdigest()}"
-
-
-def routine_source(routine: Routine) -> Source:
-    writer = Writer()
-    parameters = [f"a{k}" for k in range(len(routine.inputs))]
-    writer.line(f"return {', '.join(writer.inline(routine, parameters))}")
-    return writer.source(function_name(routine), parameters)
+Source = FunctionText
+Writer = CudaWriter
+LONGEST_INLINED = 16

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from lazyjit.backends.cuda.writer import Source, routine_source
+from lazyjit.backends.pysource.writer import FunctionText, Writer
 from lazyjit.ir.routine import Routine
 
 # Above the number of distinct ufunc loops that one program uses.
@@ -22,16 +22,19 @@ _TYPES = {
 
 
 class Linker:
-    """Gives source its globals: NumPy's scalar types, and a target's `intrinsics`."""
+    """Gives source its globals: NumPy's scalar types, and a target's `intrinsics`.
+
+    `jit` makes a routine's function callable from compiled code.
+    """
 
     def __init__(
-        self, intrinsics: Mapping[str, Any], device_function: Callable[[Any], Any]
+        self, writer: type[Writer], intrinsics: Mapping[str, Any], jit: Callable[[Any], Any]
     ) -> None:
         self._globals = {"__name__": __name__, **_TYPES, **intrinsics}
-        self._device_function = device_function
+        self._writer, self._jit = writer, jit
         self._routines: LRUCache[Routine, Any] = LRUCache(MOST_ROUTINES)
 
-    def link(self, source: Source) -> Callable[..., Any]:
+    def link(self, source: FunctionText) -> Callable[..., Any]:
         routines = {name: self._routine(routine) for name, routine in source.routines.items()}
         namespace = self._globals | source.constants | routines
         exec(compile(source.text, f"<{source.name}>", "exec"), namespace)
@@ -40,5 +43,5 @@ class Linker:
 
     def _routine(self, routine: Routine) -> Any:
         if routine not in self._routines:
-            self._routines[routine] = self._device_function(self.link(routine_source(routine)))
+            self._routines[routine] = self._jit(self.link(self._writer.of_routine(routine)))
         return self._routines[routine]

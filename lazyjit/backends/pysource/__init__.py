@@ -1,0 +1,1 @@
+"""Write routines as Python source for Numba: what the `numba` and `cuda` backends share."""
