@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import partial
 
 import numpy as np
 
 from lazyjit.ir.complex import Complex
 from lazyjit.ir.formula import Formula, Value, part_types
+from lazyjit.ir.interning import interning
 from lazyjit.ir.maths.order import truth
 from lazyjit.ir.scalar import DType, Scalar, const, where
 
@@ -22,7 +23,7 @@ def canonical(dtype: DType) -> DType:
     return _INT_ALIASES.get(dtype.type, dtype)
 
 
-@cache
+@interning
 def cast(source: DType, target: DType) -> Formula:
     """`astype`. Between equal dtypes it is a copy."""
     source, target = canonical(source), canonical(target)
@@ -32,7 +33,8 @@ def cast(source: DType, target: DType) -> Formula:
         return np.asarray(x if target.kind in "bc" else np.real(x)).astype(target)
 
     name = "copy" if source == target else "astype"
-    return Formula(name, (source,), target, lambda x: _convert(x, source, target), reference)
+    body = partial(_convert, source=source, target=target)
+    return Formula(name, (source,), target, body, reference, bounds=lambda x: x)
 
 
 def _convert(x: Value, source: DType, target: DType) -> Value:

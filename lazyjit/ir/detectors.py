@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial, reduce
+from functools import lru_cache, partial, reduce
 from math import inf, nan
 from typing import Any
 
@@ -28,9 +28,10 @@ from lazyjit.ir.faults import (
     raised_by,
 )
 from lazyjit.ir.formula import Formula, Reducer, Value
+from lazyjit.ir.interning import interning
 from lazyjit.ir.scalar import BOOL, DType, Scalar, const, lookup, where
 
-_KEPT_DETECTORS = 4096  # as many as there are formulas
+_KEPT_NUMBERS = 4096  # as many as there are formulas
 _MOST_ASKED = 6  # samples of one combination of classes: enough to vary each sign
 ZERO, FINITE, INFINITE, NAN = range(4)  # the classes of a float
 Classes = tuple[int, ...]  # of each float part of the operands and the result
@@ -92,7 +93,7 @@ class _Trial:
         }
 
 
-@lru_cache(_KEPT_DETECTORS)
+@interning
 def of_formula(formula: Formula) -> Detector | None:
     """The detector, unless NumPy never warns of this function."""
     trial, dtypes = _Trial(formula), (*formula.inputs, formula.output)
@@ -121,7 +122,7 @@ def of_formula(formula: Formula) -> Detector | None:
     return Detector(formula.name, dtypes, kinds, Sign.RESULT if shows else Sign.ANY, body)
 
 
-@cache
+@interning
 def beside(first: Formula) -> Detector | None:
     """For a function's second result, which does not show the faults that its first one does."""
     if (own := of_formula(first)) is None:
@@ -135,7 +136,7 @@ def beside(first: Formula) -> Detector | None:
     return Detector(f"beside {first.name}", own.dtypes, own.kinds, Sign.NONE, body)
 
 
-@lru_cache(_KEPT_DETECTORS)
+@lru_cache(_KEPT_NUMBERS)
 def harmless(formula: Formula) -> float:
     """A number that causes no fault, if every operand is that."""
 
@@ -145,13 +146,13 @@ def harmless(formula: Formula) -> float:
     return next(number for number in (1, 0.5) if not faults(number))
 
 
-@cache
+@interning
 def of_reducer(reducer: Reducer) -> Detector | None:
     """The detector for one step of a reduction."""
-    dtype = reducer.dtypes[0]
-    if reducer.ufunc is None or dtype.kind not in "fc":
+    dtype, ufunc = reducer.dtypes[0], reducer.ufunc
+    if ufunc is None or dtype.kind not in "fc":
         return None
-    return of_formula(Formula(reducer.name, (dtype, dtype), dtype, reducer.body, reducer.ufunc))
+    return of_formula(Formula(reducer.name, (dtype, dtype), dtype, reducer.body, ufunc, ufunc))
 
 
 def _usual(kinds: Sequence[Fault], classes: Classes) -> int:
@@ -242,7 +243,7 @@ _WRAPS: dict[np.ufunc, tuple[Callable[..., Any], Callable[..., Scalar]]] = {
 }
 
 
-@cache
+@interning
 def of_wrapping(ufunc: np.ufunc, dtype: DType) -> Detector | None:
     """For an operator on NumPy's integer scalars, which warns where the ufunc wraps silently."""
     if ufunc not in _WRAPS or dtype.kind not in "iu":
@@ -256,7 +257,7 @@ def of_wrapping(ufunc: np.ufunc, dtype: DType) -> Detector | None:
     return Detector(name, dtypes, (Fault.OVERFLOW,), Sign.NONE, lambda *x: (test(*x),), reference)
 
 
-@cache
+@interning
 def of_notice(dtype: DType) -> Detector:
     """For `passing(bool, dtype)`: the notice is due wherever the first operand is true."""
 

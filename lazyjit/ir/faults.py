@@ -19,6 +19,7 @@ import numpy as np
 
 from lazyjit.ir.complex import Complex
 from lazyjit.ir.formula import Formula, Reducer, Value, routine_of
+from lazyjit.ir.interning import Interned, interning
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL, DType, Scalar, where
 
@@ -44,8 +45,8 @@ class Sign(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Detector:
-    """A test for each of some `kinds` of fault. Like formulas, detectors come from cached makers.
+class Detector(Interned):
+    """A test for each of some `kinds` of fault.
 
     `body` takes an operation's operands and then its result, whose `dtypes` these are.
     """
@@ -139,7 +140,7 @@ def _worse(a: Value, b: Value) -> Value:
     return where(x < y, y, x).bitcast(f"f{x.dtype.itemsize}")  # as integers, NaNs come last
 
 
-@cache
+@interning
 def worst(dtype: DType) -> Reducer:
     """Part by part: a NaN if there is one, or else the greatest magnitude."""
 
@@ -149,7 +150,7 @@ def worst(dtype: DType) -> Reducer:
     return Reducer("worst", (dtype,), (dtype.type(0),), _worse, reference)
 
 
-@cache
+@interning
 def of_accumulation(dtype: DType, sources: int, others: int = 1, *, by_parts: bool) -> Detector:
     """For a sum or a product of many terms.
 
@@ -168,7 +169,7 @@ def of_accumulation(dtype: DType, sources: int, others: int = 1, *, by_parts: bo
     return Detector(name, (dtype,) * (sources + others), kinds, Sign.RESULT, body)
 
 
-@cache
+@interning
 def passing(*dtypes: DType) -> Formula:
     """The last operand as it is. The others are there for a detector to see."""
     return Formula("passing", dtypes, dtypes[-1], lambda *x: x[-1], lambda *x: x[-1])

@@ -16,6 +16,7 @@ import numpy as np
 
 from lazyjit.ir import half
 from lazyjit.ir.complex import Complex
+from lazyjit.ir.interning import Interned
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType, Scalar
 
@@ -64,17 +65,18 @@ def routine_of(
 
 
 @dataclass(frozen=True, eq=False)
-class Formula:
-    """An elementwise function. Formulas compare by identity, so their makers are cached.
-
-    The name and the dtypes must determine `body`: they key the kernel caches.
-    """
+class Formula(Interned):
+    """An elementwise function. Its name and dtypes key the kernel caches, so must fix `body`."""
 
     name: str
     inputs: tuple[DType, ...]
     output: DType
     body: Callable[..., Value]
     reference: Callable[..., Any]  # the same function on NumPy arrays
+    ufunc: np.ufunc | None = None  # of which it is a loop
+    constant: float | None = None  # the ufunc's right operand, if that is compiled in
+    # The range of an integer result, if it follows from the operands' ranges.
+    bounds: Callable[..., tuple[int, int] | None] | None = None
 
     @cached_property
     def routine(self) -> Routine:
@@ -82,11 +84,11 @@ class Formula:
 
 
 @dataclass(frozen=True, eq=False)
-class Reducer:
+class Reducer(Interned):
     """An associative and commutative operation on a state of one or more values.
 
     `body` takes the values of the earlier state, then those of the later one, and returns the
-    combined value or a tuple of them. Like formulas, reducers come from cached makers.
+    combined value or a tuple of them.
     """
 
     name: str
@@ -95,6 +97,7 @@ class Reducer:
     body: Callable[..., Any]
     reference: Callable[..., Any]  # (arrays, axes) -> one array for each value, axes kept
     ufunc: np.ufunc | None = None  # the equivalent ufunc, which scans and scatters need
+    finds_position: bool = False  # its second value is one of its second operand's elements
 
     @cached_property
     def routine(self) -> Routine:

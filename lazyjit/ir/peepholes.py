@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 
 from lazyjit.ir.formula import Formula, part_types
+from lazyjit.ir.interning import interning
 from lazyjit.ir.maths import analytic
 from lazyjit.ir.scalar import DType
 
@@ -23,7 +22,7 @@ def combined(outer: Formula, inner: Formula) -> Formula | None:
     return None
 
 
-@cache
+@interning
 def _squared_absolute(dtype: DType) -> Formula:
     body, real = analytic.squared_absolute, part_types(dtype)[0]
     return Formula("squared_absolute", (dtype,), real, body, lambda z: np.abs(z) ** 2)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
 from math import inf, nan
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.complex import Number, choose
 from lazyjit.ir.formula import Reducer
+from lazyjit.ir.interning import interning
 from lazyjit.ir.maths import order
 from lazyjit.ir.maths.logarithm import logaddexp, logaddexp2
 from lazyjit.ir.scalar import DType, Scalar, where
@@ -63,7 +63,7 @@ def of_ufunc(ufunc: np.ufunc, dtype: DType) -> Reducer | None:
     return _of_ufunc(ufunc, dtype) if is_numpys and dtype in DTYPES else None
 
 
-@cache
+@interning
 def _of_ufunc(ufunc: np.ufunc, dtype: DType) -> Reducer | None:
     operation = _operation(ufunc, dtype)
     if operation is None:
@@ -76,7 +76,7 @@ def _of_ufunc(ufunc: np.ufunc, dtype: DType) -> Reducer | None:
     return Reducer(ufunc.__name__, (dtype,), (identity,), body, reference, ufunc)
 
 
-@cache
+@interning
 def arg(ufunc: np.ufunc, dtype: DType) -> Reducer:
     """The value and int64 index of the first NaN, or else of the first maximum or minimum."""
     seeks_maximum = ufunc is np.maximum
@@ -102,4 +102,5 @@ def arg(ufunc: np.ufunc, dtype: DType) -> Reducer:
         return best, first
 
     name = "argmax" if seeks_maximum else "argmin"
-    return Reducer(name, (dtype, _INDEX), (identity, np.int64(_NO_INDEX)), body, reference)
+    state = identity, np.int64(_NO_INDEX)
+    return Reducer(name, (dtype, _INDEX), state, body, reference, finds_position=True)
