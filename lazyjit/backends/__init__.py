@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -11,8 +10,15 @@ if TYPE_CHECKING:
 
 REFERENCE = "numpy"  # the backend that defines what each node means
 
+_loaded: dict[str, Backend] = {}
 
-@cache
+
 def load(name: str) -> Backend:
-    backend: Backend = import_module(f"{__name__}.{name}").BACKEND
-    return backend
+    if name not in _loaded:
+        _loaded[name] = import_module(f"{__name__}.{name}").BACKEND
+    return _loaded[name]
+
+
+def replace(name: str, substitute: str) -> None:
+    """Have another backend answer to a name, for the rest of the process."""
+    _loaded[name] = load(substitute)

@@ -62,10 +62,14 @@ class Backend(ABC):
 
     stages: tuple[str, ...] = ()  # the keys of its `listings`
     falls_back = False  # whether a graph that fails to compile runs on the reference instead
+    substitute: str | None = None  # the backend that runs in its place where `check` fails
     array_guard: ArrayGuardMaker | None = None  # usable once a `prepare` has succeeded
 
     @abstractmethod
     def prepare(self, graph: Graph, schedule: Scheduler) -> Program: ...
+
+    def check(self) -> None:  # noqa: B027 - most backends run anywhere
+        """Raise if this Python, NumPy or Numba keeps it from running any graph at all."""
 
     def listings(self, kernel: Kernel) -> dict[str, str]:
         """The kernel's generated code, by stage."""

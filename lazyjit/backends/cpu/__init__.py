@@ -17,6 +17,12 @@ from lazyjit.ir.loops import Kernel
 class CpuBackend(Backend):
     stages = ("llvm", "assembly")
     falls_back = True
+    substitute = "numba"
+
+    def check(self) -> None:
+        from lazyjit.backends.cpu import native
+
+        native.runtime()
 
     def prepare(self, graph: Graph, schedule: Scheduler) -> Program:
         from lazyjit.backends.cpu.program import CpuProgram

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from lazyjit.backends import windows
 from lazyjit.backends.cpu.native.driver import Source
 from lazyjit.backends.numpy.evaluate import run_call
 from lazyjit.ir.plan import LibraryCall, Window
@@ -26,31 +25,6 @@ def stage(step: LibraryCall, places: Mapping[int, Place]) -> Callable[..., None]
 def _viewer(
     window: Window, source: Source, number: int, start: int
 ) -> Callable[[Sequence[Any], list[Any]], Any]:
-    shape, strides, dtype = window.shape, window.strides, window.dtype
-    offset, is_input = start + window.offset, source == Source.INPUT
-
-    def view(inputs: Sequence[Any], outputs: list[Any]) -> Any:
-        owner = (inputs if is_input else outputs)[number]
-        if not offset and (owner.shape, owner.strides, owner.dtype) == (shape, strides, dtype):
-            return owner
-        if not owner.flags.forc:
-            return np.asarray(_Borrowed(owner, offset, window))
-        # Given the array itself, NumPy asks to write, which warns after `broadcast_arrays`.
-        return np.ndarray(shape, dtype, owner.data if is_input else owner, offset, strides)
-
-    return view
-
-
-class _Borrowed:
-    """A window on the memory of an array that has gaps, which therefore offers no buffer."""
-
-    def __init__(self, owner: Any, offset: int, window: Window) -> None:
-        self.owner = owner
-        address, read_only = owner.__array_interface__["data"]
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address + offset, read_only),
-            "shape": window.shape,
-            "strides": window.strides,
-            "typestr": window.dtype.str,
-        }
+    if source == Source.INPUT:
+        return lambda inputs, outputs: windows.view(window, inputs[number], start, is_input=True)
+    return lambda inputs, outputs: windows.view(window, outputs[number], start, is_input=False)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from lazyjit import events, metrics
-from lazyjit.backends import threads
-from lazyjit.backends.cpu import arena, jobs, library_calls, tiling
+from lazyjit.backends import arena, threads
+from lazyjit.backends.cpu import jobs, library_calls, tiling
 from lazyjit.backends.cpu.footprints import Footprints
 from lazyjit.backends.cpu.jobs import Task
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
