@@ -6,22 +6,19 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from lazyjit import __version__, quantities, settings
-from lazyjit.backends import cuda, diskcache, threads
-from lazyjit.backends.cpu import target
+from lazyjit import __version__, backends, quantities, settings
+from lazyjit.backends import diskcache, threads
 
 
 def describe() -> dict[str, str]:
-    host, folder = target.host(), settings.current().cache_dir
-    features = sorted(name[1:] for name in host.features.split(",") if name.startswith("+"))
+    folder = settings.current().cache_dir
     return {
         "lazyjit": __version__,
         "python": f"{platform.python_version()} on {platform.platform()}",
         **{package: version(package) for package in ("numpy", "numba", "llvmlite")},
-        "cpu": f"{host.cpu}, {8 * host.register_bytes}-bit vectors",
-        "features": " ".join(features) or "those of that processor",
+        **backends.load("cpu").describe(),
         "threads": str(threads.count()),
-        "cuda": cuda.status(),
+        **backends.load("cuda").describe(),
         "cache": f"{quantities.size(diskcache.size(folder))} in {folder}" if folder else "off",
     }
 
