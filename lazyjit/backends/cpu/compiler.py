@@ -5,7 +5,6 @@ It overrides private methods of two of Numba's classes, and a test checks that t
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -43,16 +42,18 @@ class _Codegen(AOTCPUCodegen):  # type: ignore[misc]
     _library_class = _Library
 
     def __init__(self, target: Target) -> None:
-        self._features = target.features
+        self._target = target
         super().__init__("lazyjit", target.cpu)
 
     def _customize_tm_features(self) -> str:
-        return self._features
+        return self._target.features
 
     def _customize_tm_options(self, options: dict[str, Any]) -> None:
         super()._customize_tm_options(options)
         options["opt"] = 3  # code made under `NUMBA_OPT=0` would stay in the disk cache
-        if os.name == "nt":  # this makes llvmlite write ELF there, which is all that it can load
+        # On Windows this makes llvmlite write ELF, which is all that it can load there. On a Mac
+        # it lets calls reach beyond 128 MB, since LLVM's loader adds no stubs to Mach-O code.
+        if "linux" not in self._target.triple:
             options.update(reloc="static", codemodel="jitdefault")
 
 
