@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import stat
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -72,6 +71,10 @@ def _open_without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 def read(folder: str, key: str) -> bytes | None:
     path = _path(folder, key)
     try:
@@ -91,13 +94,14 @@ def write(folder: str, key: str, contents: bytes) -> None:
     checksum = _digest(key.encode(), contents)
     with suppress(OSError):
         os.makedirs(folder, mode=0o700, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", folder)
+        # Not `mkstemp`, which on Windows takes "access denied" for a clash, and tries for hours.
+        draft = Path(folder, f"draft-{os.urandom(8).hex()}{_SUFFIX}")
         try:
-            with open(descriptor, "wb") as file:
+            with open(draft, "xb", opener=_open_privately) as file:
                 file.write(checksum + contents)
             os.replace(draft, _path(folder, key))
         finally:
-            Path(draft).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
         if checksum[0] % _WRITES_BETWEEN_TRIMS == 0:
             trim(folder, MOST_BYTES)
 
@@ -122,4 +126,5 @@ def trim(folder: str, most_bytes: int) -> None:
     for _, length, path in sorted(_entries(folder), reverse=True):
         kept += length
         if kept > most_bytes:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # it is gone, or on Windows another process has it open
+                path.unlink()

@@ -2,7 +2,9 @@
 
 import os
 import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from lazyjit.ir.graph import Output
 from lazyjit.ir.scalar import either, lookup
 from lazyjit.schedule.lower.lowering import lower
 from tests.backends.cpu.kernels import I8, python
+from tests.platforms import needs_posix
 
 
 @pytest.fixture
@@ -32,9 +35,13 @@ def entry(folder):
     return path
 
 
-def test_an_entry_comes_back_under_its_key_and_is_private(folder, entry):
+def test_an_entry_comes_back_under_its_key(folder, entry):
     assert diskcache.read(str(folder), "key") == b"code" * 100
     assert diskcache.read(str(folder), "other") is None
+
+
+@needs_posix("mode bits")
+def test_an_entry_is_private(folder, entry):
     assert (folder.stat().st_mode & 0o777, entry.stat().st_mode & 0o777) == (0o700, 0o600)
 
 
@@ -45,9 +52,10 @@ DAMAGE = {
     "writable by others": lambda path: path.chmod(0o666),
     "a pipe": lambda path: (path.unlink(), os.mkfifo(path)),
 }
+POSIX_DAMAGE = {"writable by others": needs_posix("mode bits"), "a pipe": needs_posix("mkfifo")}
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("damage", [pytest.param(d, marks=POSIX_DAMAGE.get(d, ())) for d in DAMAGE])
 def test_a_damaged_entry_is_a_miss_and_is_replaced(folder, entry, damage):
     DAMAGE[damage](entry)
     assert diskcache.read(str(folder), "key") is None
@@ -55,6 +63,7 @@ def test_a_damaged_entry_is_a_miss_and_is_replaced(folder, entry, damage):
     assert diskcache.read(str(folder), "key") == b"new"
 
 
+@needs_posix("geteuid")
 def test_another_users_entry_is_a_miss(folder, entry, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
     assert diskcache.read(str(folder), "key") is None
@@ -72,6 +81,32 @@ def test_a_folder_that_cannot_be_written_is_a_miss(entry):
     assert diskcache.read(str(entry / "under a file"), "key") is None
 
 
+def test_a_folder_that_denies_access_is_tried_once(folder, entry, monkeypatch):
+    """As on Windows, where `os.access` says that any folder can be written."""
+    tries = []
+
+    def denied(path, *_):
+        tries.append(path)
+        assert len(tries) == 1
+        raise PermissionError(path)
+
+    monkeypatch.setattr(
+        tempfile, "_os", SimpleNamespace(**vars(os) | {"name": "nt", "open": denied})
+    )
+    monkeypatch.setattr(os, "open", denied)
+    diskcache.write(str(folder), "other", b"code")
+    monkeypatch.undo()
+    assert (len(tries), list(folder.iterdir())) == (1, [entry])
+
+
+def test_trimming_goes_on_past_an_entry_that_cannot_be_deleted(folder, entry):
+    (folder / "a folder.lazyjit").mkdir()
+    os.utime(entry, (0, 0))
+    diskcache.trim(str(folder), -1)
+    assert not entry.exists()
+
+
+@needs_posix("fork and resource")
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_a_write_that_runs_out_of_room_or_is_killed_leaves_the_old_entry(folder, entry, is_killed):
     source = f"""
@@ -97,9 +132,13 @@ def test_racing_processes_only_ever_read_whole_entries(folder):
         import sys
         from lazyjit.backends import diskcache
         folder, whole = sys.argv[1], [bytes([k]) * 100_000 for k in range(3)]
+        found = set()
         for turn in range(150):
             diskcache.write(folder, "key", whole[int(sys.argv[2])])
-            assert diskcache.read(folder, "key") in whole
+            found.add(diskcache.read(folder, "key"))
+        if sys.platform == "win32":  # a file cannot be opened while it is being replaced
+            found.discard(None)
+        assert found and found.issubset(whole)
         print("done")
     """
     with ThreadPoolExecutor(3) as pool:
