@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from collections.abc import Callable
 from contextvars import Context
 from typing import Any
@@ -46,8 +45,6 @@ def field(pointer: Value, name: str) -> Value:
 
 def check() -> None:
     """Raise unless this Python and this NumPy are laid out as compiled code assumes."""
-    if ctypes.sizeof(ctypes.c_void_p) != 8 or not getattr(sys, "_is_gil_enabled", lambda: True)():
-        raise CompileError("kernels need a 64-bit Python that has the GIL")
     array = np.zeros((3, 4, 5), np.float32)[1:, ::-2]
 
     def read(name: str) -> int:

@@ -1,0 +1,61 @@
+"""Whether the CPU backend can be trusted in this process. Asking does not import Numba.
+
+The backend relies on private parts of Numba, on LLVM's options, and on the platform's calling
+convention and object format. A mismatch there may abort the process, so no trial is safe: it is
+trusted only with what `scripts/matrix` and `scripts/platforms` test.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from functools import cache
+from importlib import import_module, metadata
+
+# The first and the last release series. Before llvmlite 0.45, LLVM lacks opaque pointers.
+NUMBA, LLVMLITE, LLVM = ((0, 62), (0, 68)), ((0, 45), (0, 50)), ((20,), (22,))
+_TRIPLES = re.compile(
+    r"(x86_64|aarch64)-[\w-]*linux(-gnu)?"
+    r"|(x86_64|arm64)-apple-(darwin|macos).*"
+    r"|x86_64-pc-windows-msvc"
+)
+
+
+@cache
+def refusal() -> str | None:
+    """Why the backend must not run, or None. It is decided once, so that results repeat."""
+    if sys.implementation.name != "cpython" or sys.maxsize < 2**32:
+        return "it needs a 64-bit CPython"
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return "it needs the GIL"
+    return (
+        _untested("Numba", _release("numba"), *NUMBA)
+        or _untested("llvmlite", _release("llvmlite"), *LLVMLITE)
+        or _untested_machine()
+    )
+
+
+def _release(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # a frozen application may leave the metadata out
+        return str(import_module(package).__version__)
+
+
+def _untested(name: str, release: str, first: tuple[int, ...], last: tuple[int, ...]) -> str | None:
+    series = tuple(map(int, re.findall(r"\d+", release)[: len(first)]))
+    if first <= series <= last:
+        return None
+    tested = " to ".join(".".join(map(str, end)) for end in (first, last))
+    return f"it is tested with {name} {tested}, and this is {release}"
+
+
+def _untested_machine() -> str | None:
+    import llvmlite.binding as llvm
+
+    # A distribution may build llvmlite against another LLVM than that of its wheels.
+    if reason := _untested("LLVM", ".".join(map(str, llvm.llvm_version_info)), *LLVM):
+        return reason
+    if not _TRIPLES.fullmatch(triple := llvm.get_process_triple()):
+        return f"it has never run on {triple}"
+    return None
