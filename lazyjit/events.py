@@ -13,11 +13,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter_ns
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from lazyjit import settings
 
-Site = tuple[str, str, int]  # an operation or a function, its file and its line
+
+class Site(NamedTuple):
+    """A line of the user's code, and the NumPy operation or the function that it runs."""
+
+    operation: str
+    filename: str
+    line: int
 
 
 def place(site: Site | None) -> str:

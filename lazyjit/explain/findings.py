@@ -41,7 +41,7 @@ def explain(
         end = perf_counter_ns()
     # Called from inside another traced function, this one joins that call and ends none.
     name = getattr(function, "__qualname__", repr(function))
-    call = [events.Called((name, "", 0), "traced", start, end), *all_of(events.Called)][-1]
+    call = [events.Called(Site(name, "", 0), "traced", start, end), *all_of(events.Called)][-1]
     graphs = all_of(Executed)
     timeline = spans(heard)
     outside = {site: time / 1e9 for site, time in outside_kernels(timeline).items()}

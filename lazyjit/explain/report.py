@@ -169,7 +169,7 @@ def _kernel_rows(report: KernelReport) -> Iterator[_Row]:
     yield _Row(1, f"{report.name}: {', '.join(facts)}")
     by_line: dict[Site, Counter[str]] = {}
     for operation, filename, line in report.operations:
-        by_line.setdefault(("", filename, line), Counter())[operation] += 1
+        by_line.setdefault(Site("", filename, line), Counter())[operation] += 1
     for site, names in by_line.items():
         yield _line_row(2, site)
         yield _Row(3, ", ".join(name + f" x{n}" * (n > 1) for name, n in names.items()))

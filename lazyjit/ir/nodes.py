@@ -9,19 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lazyjit.events import Site as Site
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.scalar import DType
 
 Shape = tuple[int, ...]
-
-
-class Site(NamedTuple):
-    """The NumPy operation, and the user's line, that made a node."""
-
-    operation: str
-    filename: str
-    line: int
 
 
 class IndexMap(NamedTuple):

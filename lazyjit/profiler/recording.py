@@ -133,7 +133,7 @@ class Profile:
         return Table(
             sorted(rows, key=lambda row: -row.seconds),
             {
-                "<Line": lambda row: events.place(("", row.filename, row.line)),
+                "<Line": lambda row: events.place(events.Site("", row.filename, row.line)),
                 "Time": lambda row: duration(row.seconds),
                 "<Source": lambda row: row.source,
             },

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from lazyjit import events, metrics
-from lazyjit.backends.cpu import arena
+from lazyjit.backends import arena
 from lazyjit.backends.cpu.program import SEGMENT_NS, CpuProgram
 from lazyjit.ir.loops import Argument, Store
 from lazyjit.ir.nodes import Call
