@@ -13,7 +13,8 @@ import lazyjit
 from lazyjit import metrics, runtime
 from lazyjit.backends import diskcache
 from lazyjit.backends.cpu import loader
-from lazyjit.backends.cuda.writer import LONGEST_INLINED, Writer
+from lazyjit.backends.cuda.writer import CudaWriter
+from lazyjit.backends.pysource.writer import LONGEST_INLINED
 from lazyjit.ir import builder
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.graph import Output
@@ -212,7 +213,7 @@ def test_a_reducer_that_is_edited_gets_new_code(folder):
 @pytest.mark.parametrize("formula", [reading_a_table, long_scaling])
 def test_the_key_of_cuda_source_follows_what_its_text_only_names(formula):
     def source(k):
-        writer = Writer()
+        writer = CudaWriter()
         writer.apply(formula(k).routine, ["x"])
         return writer.source("kernel", ["x"])
 

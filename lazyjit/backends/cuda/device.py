@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from lazyjit.backends.cuda.geometry import Geometry
 from lazyjit.backends.cuda.layout import Layout
 from lazyjit.backends.cuda.render import Parameter
-from lazyjit.backends.cuda.writer import Source
+from lazyjit.backends.pysource.writer import FunctionText
 from lazyjit.ir.scalar import DType
 
 # Everything runs on the legacy default stream, which the array interface numbers 1. Being in
@@ -24,7 +24,7 @@ class CudaUnavailableError(RuntimeError):
     """The `cuda` extra, the driver or a GPU is missing."""
 
 
-class Function(Protocol):
+class DeviceKernel(Protocol):
     """A kernel on a device, for as long as this object lives."""
 
     @property
@@ -65,7 +65,7 @@ class Device(Hashable, Protocol):
 
     def synchronize(self) -> None: ...
 
-    def compile(self, source: Source, parameters: Sequence[Parameter]) -> Function: ...
+    def compile(self, source: FunctionText, parameters: Sequence[Parameter]) -> DeviceKernel: ...
 
     def pointer(self, address: int, dtype: DType, low: int, high: int) -> Any:
         """The kernel argument for an address, in an array that lies from `low` up to `high`."""

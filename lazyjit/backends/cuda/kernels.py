@@ -7,7 +7,7 @@ from time import perf_counter_ns
 from cachetools import LRUCache
 
 from lazyjit import events, metrics, settings
-from lazyjit.backends.cuda.device import Device, Function
+from lazyjit.backends.cuda.device import Device, DeviceKernel
 from lazyjit.backends.cuda.layout import Form, usual_form
 from lazyjit.backends.cuda.render import parameters, render
 from lazyjit.backends.cuda.writer import CudaWriter
@@ -20,10 +20,10 @@ MOST_KERNELS = 512
 _COMPILES = metrics.counter("KernelCompile")
 _EVICTIONS = metrics.counter("KernelEviction")
 
-_compiled: LRUCache[tuple[str, Form], Function] = LRUCache(MOST_KERNELS)
+_compiled: LRUCache[tuple[str, Form], DeviceKernel] = LRUCache(MOST_KERNELS)
 
 
-def compiled(kernel: Kernel, form: Form, device: Device) -> Function:
+def compiled(kernel: Kernel, form: Form, device: Device) -> DeviceKernel:
     key = kernel.digest, form
     if key not in _compiled:
         start = perf_counter_ns()

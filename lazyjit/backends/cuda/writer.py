@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lazyjit.backends.pysource.primitives import Dialect
-from lazyjit.backends.pysource.writer import FunctionText
-from lazyjit.backends.pysource.writer import Writer as _Writer
+from lazyjit.backends.pysource.writer import Writer
 from lazyjit.ir.scalar import DType
 
 BARRIER = "cuda.syncthreads()"
@@ -48,14 +47,9 @@ class CudaDialect(Dialect):
         return f"libdevice.{function}({', '.join(doubles)})"
 
 
-class CudaWriter(_Writer):
+class CudaWriter(Writer):
     dialect = CudaDialect()
 
     def line(self, text: str) -> None:
         if text != BARRIER or not self.ends_with(text):
             super().line(text)
-
-
-Source = FunctionText
-Writer = CudaWriter
-LONGEST_INLINED = 16
