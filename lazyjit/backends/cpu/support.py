@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 import sys
-from functools import cache
 from importlib import import_module, metadata
 
 # The first and the last release series. Before llvmlite 0.45, LLVM lacks opaque pointers.
@@ -21,9 +20,8 @@ _TRIPLES = re.compile(
 )
 
 
-@cache
 def refusal() -> str | None:
-    """Why the backend must not run, or None. It is decided once, so that results repeat."""
+    """Why the backend must not run, or None."""
     if sys.implementation.name != "cpython" or sys.maxsize < 2**32:
         return "it needs a 64-bit CPython"
     if not getattr(sys, "_is_gil_enabled", lambda: True)():

@@ -6,9 +6,9 @@ from importlib import metadata
 import llvmlite.binding as llvm
 import pytest
 
-from lazyjit.backends.cpu import support
-
-refusal = support.refusal.__wrapped__
+from lazyjit.backends.cpu.native import Runtime
+from lazyjit.backends.cpu.support import refusal
+from lazyjit.backends.interface import CompileError
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +37,12 @@ def test_another_release_is_refused_by_name(releases, package, release):
     releases[package] = release
     assert f"tested with {package} " in refusal().lower()
     assert refusal().endswith(f"this is {release}")
+
+
+def test_the_runtime_does_not_load_after_a_refusal(releases):
+    releases["numba"] = "0.61.2"
+    with pytest.raises(CompileError, match=r"this is 0\.61\.2"):
+        Runtime()
 
 
 def test_without_metadata_the_packages_are_asked(monkeypatch):

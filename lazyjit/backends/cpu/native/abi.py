@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from lazyjit.backends.cpu import support
 from lazyjit.backends.cpu.builder import Value
 from lazyjit.backends.interface import CompileError
 
@@ -44,7 +45,9 @@ def field(pointer: Value, name: str) -> Value:
 
 
 def check() -> None:
-    """Raise unless this Python and this NumPy are laid out as compiled code assumes."""
+    """Raise unless this platform is a tested one, with arrays laid out as compiled code assumes."""
+    if reason := support.refusal():
+        raise CompileError(f"the native runtime cannot run here: {reason}")
     array = np.zeros((3, 4, 5), np.float32)[1:, ::-2]
 
     def read(name: str) -> int:
