@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lazyjit
-from lazyjit.frontend.routing import refusals
+from lazyjit.frontend import refusals
 from lazyjit.settings import current
 
 # An example may compile kernels, so it has no deadline.

@@ -1,15 +1,40 @@
-"""Record NumPy operations as a graph: lazy arrays, their storage, and the table of operations."""
+"""Record NumPy operations as a graph: lazy arrays, their storage, and the table of operations.
 
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic
+Other packages import only these names, `concrete` and `elementwise`.
+"""
+
+from lazyjit.frontend.arrays.proxies import (
+    LAZY_TYPES,
+    Lazy,
+    LazyArray,
+    LazyScalar,
+    Selection,
+    Symbolic,
+    is_exposed,
+    memory_of,
+    recorded_shape,
+    specialised,
+)
 from lazyjit.frontend.explicit import lazy, pending_node, sync
-from lazyjit.frontend.pending.boundary import adopt, hand_over, peek
-from lazyjit.frontend.pending.recording import Listener, Recorder, recorder
-from lazyjit.frontend.protocols import methods  # noqa: F401 - it completes the lazy classes
-from lazyjit.frontend.protocols.functions import call, handles, handles_subscript, subscript
-from lazyjit.frontend.routing.table import FallbackError, note_fallback
+from lazyjit.frontend.pending.boundary import adopt, adopt_new, hand_over, refresh
+from lazyjit.frontend.pending.folding import computed
+from lazyjit.frontend.pending.listener import Executor, Listener
+from lazyjit.frontend.pending.recording import Recorder
+from lazyjit.frontend.protocols.functions import (
+    VIEW_OPERATIONS,
+    call,
+    handles,
+    handles_subscript,
+    subscript,
+)
+from lazyjit.frontend.protocols.methods import Flags  # importing it completes the lazy classes
+from lazyjit.frontend.routing.fallbacks import FallbackError, note_fallback
+from lazyjit.frontend.routing.memmaps import is_memmap
 
 __all__ = [
-    "FallbackError", "Lazy", "LazyArray", "LazyScalar", "Listener", "Recorder", "Selection",
-    "Symbolic", "adopt", "call", "hand_over", "handles", "handles_subscript", "lazy",
-    "note_fallback", "peek", "pending_node", "recorder", "subscript", "sync",
+    "LAZY_TYPES", "VIEW_OPERATIONS", "Executor", "FallbackError", "Flags", "Lazy", "LazyArray",
+    "LazyScalar", "Listener", "Recorder", "Selection", "Symbolic", "adopt", "adopt_new", "call",
+    "computed", "hand_over", "handles", "handles_subscript", "is_exposed", "is_memmap", "lazy",
+    "memory_of", "note_fallback", "pending_node", "recorded_shape", "refresh", "specialised",
+    "subscript", "sync",
 ]  # fmt: skip

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.building import values
+from lazyjit.frontend.building import emit
 from lazyjit.frontend.pending import boundary
-from lazyjit.frontend.pending.loans import Borrower
-from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.pending.loans import ExplicitRecorder
+from lazyjit.frontend.pending.recording import current, recorder_of
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Node
 
@@ -24,8 +24,8 @@ def lazy(array: ArrayLike) -> NDArray[Any]:
     `np.asarray` gives a real array back, which shares `array`'s memory.
     An array that cannot be compiled, such as one of strings, is returned as it is.
     """
-    if current.recorder is current.outermost and not isinstance(current.recorder, Borrower):
-        current.recorder = current.outermost = Borrower()
+    if current.recorder is current.outermost and not isinstance(current.recorder, ExplicitRecorder):
+        current.recorder = current.outermost = ExplicitRecorder()
     if not isinstance(array, np.ndarray):
         array = boundary.adopt(array)  # it may be a device array
     if not isinstance(array, np.ndarray):
@@ -33,14 +33,14 @@ def lazy(array: ArrayLike) -> NDArray[Any]:
         if converted.dtype == object:
             raise TypeError(f"lazy() takes an array of numbers, not {type(array).__name__}")
         array = converted
-    if isinstance(array, Lazy) or not isinstance(current.recorder, Borrower):
+    if isinstance(array, Lazy) or not isinstance(current.recorder, ExplicitRecorder):
         proxy: Any = boundary.adopt(array)
     else:  # through a view, so that each call has a snapshot of its own
-        current.recorder.borrowing = view = array.view()
-        proxy, current.recorder.borrowing = boundary.adopt(view), None
+        current.recorder.bindings.borrowing = view = array.view()
+        proxy, current.recorder.bindings.borrowing = boundary.adopt(view), None
         if not isinstance(proxy, Lazy):
             return array
-        values.contents(proxy)
+        emit.contents(proxy)
     return cast("NDArray[Any]", proxy)
 
 
@@ -50,10 +50,10 @@ def sync(*arrays: ArrayLike) -> None:
         if not isinstance(array, np.ndarray | np.generic):
             raise TypeError(f"sync() takes arrays, not {type(array).__name__}")
     wanted = [array._storage for array in arrays if isinstance(array, Lazy)]
-    for recorder in {current.recorder, *(storage.recorder for storage in wanted)}:
-        own = [s for s in wanted if s.recorder is recorder] if arrays else recorder.live()
+    for recorder in {current.recorder, *(recorder_of(storage) for storage in wanted)}:
+        own = [s for s in wanted if s.owner is recorder] if arrays else recorder.live()
         recorder.sync([s for s in own if not s.loan], "lazyjit.sync() was called", flush=True)
-        if isinstance(recorder, Borrower):
+        if isinstance(recorder, ExplicitRecorder):
             recorder.follow_originals()
 
 

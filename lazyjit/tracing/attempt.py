@@ -23,11 +23,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lazyjit.frontend import Recorder, Selection
-from lazyjit.frontend.building.watches import ERROR_STATE
-from lazyjit.frontend.pending import sites
-from lazyjit.frontend.pending.exactness import EXACT, inexact_operations
-from lazyjit.frontend.routing.table import OPERATIONS, leaves
+from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, Executor, recorded_shape
+from lazyjit.frontend.concrete import sites
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
+from lazyjit.frontend.concrete.nesting import leaves
+from lazyjit.frontend.elementwise.exactness import EXACT, inexact_operations
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Site
 from lazyjit.lines import caller_at
@@ -35,12 +35,10 @@ from lazyjit.runtime import Compiled
 from lazyjit.tracing import effort, probing
 from lazyjit.tracing.routines import Routines
 from lazyjit.tracing.tape import Action, Obstacle, Tape
-from lazyjit.tracing.values import LAZY
 
 # The work of these does not grow with their first operand.
 _SUBSCRIPTS = ("getitem", "setitem", "take")
-_VIEWS = {o.name for o in OPERATIONS.values() if o.group == "views"} - {"astype"}
-_EXACT = EXACT | _VIEWS
+_EXACT = EXACT | VIEW_OPERATIONS
 _DISAGREES = "NumPy computed it while the arrays were small, and a call uses one routine"
 
 
@@ -56,17 +54,17 @@ class Restart(BaseException):
 
 
 def _is_complex(value: Any) -> bool:
-    return type(value) is complex or (type(value) in LAZY and value.dtype.kind == "c")
+    return type(value) is complex or (type(value) in LAZY_TYPES and value.dtype.kind == "c")
 
 
 def _elements(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
     """Roughly how many elements an operation works on."""
-    if name in _VIEWS:
+    if name in VIEW_OPERATIONS:
         return 0
     shapes = {
-        (value._origin[0] if type(value) is Selection else value).shape
+        recorded_shape(value)
         for value in leaves((*args[name in _SUBSCRIPTS :], *kwargs.values()))
-        if type(value) in LAZY
+        if type(value) in LAZY_TYPES
     }
     if len(shapes) < 2:
         return prod(shapes.pop()) if shapes else 0
@@ -74,19 +72,6 @@ def _elements(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
         return prod(np.broadcast_shapes(*shapes))
     except ValueError:
         return max(map(prod, shapes))
-
-
-class DryRecorder(Recorder):
-    """A recorder that raises none of the errors which the blanks of a dry run would cause."""
-
-    def derive(self, function: Callable[[Any], Any], source: Any) -> Any:
-        if not getattr(self.listener, "is_dry", False):
-            return super().derive(function, source)
-        value = None
-        with suppress(Exception):
-            value = function(source)
-        self.listener.derived(value, function, source)
-        return value
 
 
 def _blanks(captured: Capture) -> list[Any]:
@@ -102,7 +87,7 @@ def _blanks(captured: Capture) -> list[Any]:
     return results
 
 
-class Attempt(Tape):
+class Attempt(Tape, Executor):
     """The tape of one try at a call, which also decides what computes it."""
 
     def __init__(self, engine: Engine, backend: str, is_wary: bool) -> None:
@@ -218,7 +203,16 @@ class Attempt(Tape):
             code = f"{self.literal(partial(probing.under, ERROR_STATE.get(), call))}()"
             self.actions.append(Action(code, code, (), ()))
 
-    # What follows is how the frontend consults its listener.
+    def derive(self, function: Callable[[Any], Any], source: Any) -> Any:
+        if not self.is_dry:
+            return super().derive(function, source)
+        value = None
+        with suppress(Exception):  # the blanks of a dry run may cause any error
+            value = function(source)
+        self._derived(value, function, source)
+        return value
+
+    # What follows is how the frontend consults its executor.
 
     def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         self.has_begun = True
@@ -231,7 +225,7 @@ class Attempt(Tape):
     def aligned(self, function: Callable[..., Any]) -> Any:
         return self.routines.around(function)
 
-    def pure(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_pure(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self.evaluate(function, args, kwargs)[0]
 
     def run(self, compiled: Compiled, captured: Capture) -> list[Any]:

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.protocols.methods import Flags
+from lazyjit.frontend import LAZY_TYPES, Flags
 from lazyjit.tracing import containers
 from lazyjit.tracing.session import Place, Session, Store
 from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol
@@ -27,7 +27,6 @@ from lazyjit.tracing.tape import Variable
 from lazyjit.tracing.values import (
     ATOMS,
     CONTAINERS,
-    LAZY,
     LIMITS,
     MISSING,
     ArrayMethod,
@@ -123,7 +122,7 @@ def attribute(session: Session, holder: Any, name: str) -> Any:
     kind = type(holder)
     if name == "__class__" and kind in STAND_INS:
         return containers.real_type(holder)
-    if kind in LAZY:
+    if kind in LAZY_TYPES:
         value = _of_lazy(holder, name)
     elif session.is_over:
         value = MISSING

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lazyjit import frontend, settings
-from lazyjit.frontend import LazyScalar
-from lazyjit.frontend.pending.ledger import Ledger
-from lazyjit.frontend.routing.table import leaves
+from lazyjit.frontend import LAZY_TYPES, LazyScalar
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
+from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.tracing import attributes, containers, helpers, printing, standins
 from lazyjit.tracing.attempt import Engine
 from lazyjit.tracing.containers import plain
@@ -25,9 +25,7 @@ from lazyjit.tracing.symbols import SCALARS, Conversion, derive
 from lazyjit.tracing.values import (
     ATOMS,
     CONTAINERS,
-    LAZY,
     MISSING,
-    NUMBERS,
     ArrayMethod,
     Stream,
     Wrapper,
@@ -48,7 +46,7 @@ Keywords = dict[str, Any]
 _DEEPEST_HELPERS = 64
 
 # Functions of numbers, which a replay repeats on new ones. `math` and `cmath` are such too.
-_NUMERIC = {abs, complex, float, int, pow, round, np.clip, np.isclose, np.round, *NUMBERS}
+_NUMERIC = {abs, complex, float, int, pow, round, np.clip, np.isclose, np.round, *SCALAR_TYPES}
 # Other functions that depend on their plain arguments alone, and change nothing.
 _PURE = {
     *(bin, chr, divmod, format, frozenset, hex, ord, range, repr, set, slice, str),
@@ -111,7 +109,7 @@ def prepare(
         return prepared
     reason = "a call" if hooks.is_over else f"{name_of(function)}() cannot be traced"
     if not hooks.is_over and _draws_numbers(hooks, function, args, kwargs):
-        hooks.recorder.settle()
+        hooks.recorder.raise_pending_errors()
         hooks.tape.forbid(f"{function.__name__}() draws random numbers", attributes.DRAW_OUTSIDE)
         values = [function, *plain(hooks, [*args, *kwargs.values()])]
         callee = Callee.DRAW
@@ -119,7 +117,7 @@ def prepare(
         callee = Callee.FOREIGN
         values = list(hooks.hand_over([function, *args, *kwargs.values()], reason))
         if _may_resize(values[0]):  # NumPy refuses an array to which there is a weak reference
-            hooks.recorder.ledger = Ledger()
+            hooks.recorder.bindings.ledger.clear()
     named = dict(zip(kwargs, values[len(args) + 1 :], strict=True))
     return callee, partial(hooks.same(values[0]), *values[1 : len(args) + 1], **named)
 
@@ -212,7 +210,7 @@ def _builtin_method(
         return None
     owner = attributes.load(hooks, method, "__self__")
     attributes.load(hooks, method, "__name__")
-    if type(owner) in LAZY:
+    if type(owner) in LAZY_TYPES:
         return _done(_array_method(hooks, ArrayMethod(owner, name), args, kwargs))
     return _library(hooks, getattr(kind, name), (owner, *args), kwargs, streams)
 
@@ -243,7 +241,7 @@ def _library(
     if isinstance(function, type):
         return _done(_instance(hooks, function, args, kwargs))
     if str(getattr(function, "__module__", "")).startswith("numpy") and any(
-        type(value) in LAZY for value in args
+        type(value) in LAZY_TYPES for value in args
     ):
         name = name_of(args[0] if name_of(function) == "__call__" else function)
         frontend.note_fallback(name, "it has no compiled form")
@@ -314,7 +312,7 @@ def _array_method(hooks: Hooks, method: ArrayMethod, args: Arguments, kwargs: Ke
     array, name = method
     if name == "item" and type(array) is LazyScalar and not args and not kwargs:
         return Conversion(methodcaller("item"), array)
-    if name == "resize" and array._storage.exposed:
+    if name == "resize" and frontend.is_exposed(array):
         frontend.note_fallback(name, "it has no compiled form")
         return MISSING
     given = _given(hooks, args, kwargs, _OPERANDS.get(name, ()))
@@ -325,7 +323,7 @@ def _array_method(hooks: Hooks, method: ArrayMethod, args: Arguments, kwargs: Ke
 
 
 def _pure(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords, arrays: bool) -> Any:
-    if function in NUMBERS and len(args) == 1 and not kwargs and type(args[0]) in LAZY:
+    if function in SCALAR_TYPES and len(args) == 1 and not kwargs and type(args[0]) in LAZY_TYPES:
         if issubclass(function, np.generic) and args[0].ndim:
             return frontend.call(np.asarray, args, {"dtype": function})
         if issubclass(function, np.generic) and np.can_cast(args[0].dtype, function, "same_kind"):
@@ -333,10 +331,10 @@ def _pure(hooks: Hooks, function: Any, args: Arguments, kwargs: Keywords, arrays
     given = _given(hooks, args, kwargs, arrays=arrays)
     if given is None or (function is str.format and any(map(is_constant, leaves(given)))):
         return MISSING  # a format's field can name an attribute of a class or a module
-    if any(type(leaf) in LAZY for leaf in leaves(given)):
+    if any(type(leaf) in LAZY_TYPES for leaf in leaves(given)):
         result = function(*given[0], **given[1])
     else:
-        result = hooks.tape.pure(function, *given)
+        result = hooks.tape.call_pure(function, *given)
     if type(result) is str:
         printing.require_print_options(hooks, given)
     elif type(result) is np.errstate:

@@ -11,15 +11,12 @@ from typing import Any
 import numpy as np
 
 from lazyjit import frontend
-from lazyjit.frontend import LazyArray, LazyScalar
-from lazyjit.frontend.protocols.methods import Flags
-from lazyjit.frontend.routing.memmaps import is_memmap
+from lazyjit.frontend import LAZY_TYPES, Flags, LazyArray, LazyScalar, is_memmap
 from lazyjit.tracing.session import Session, Store
 from lazyjit.tracing.symbols import Conversion, Symbol
 from lazyjit.tracing.tape import MOST_STEPS
 from lazyjit.tracing.values import (
     ATOMS,
-    LAZY,
     MISSING,
     Stream,
     all_atoms,
@@ -49,7 +46,7 @@ def count_left_to_numpy(operation: str, *operands: Any) -> None:
 
 def is_bulk(session: Session, value: Any) -> bool:
     """Whether it holds too many numbers to take in one at a time."""
-    if type(value) in LAZY:
+    if type(value) in LAZY_TYPES:
         return bool(value.ndim == 1 and len(value) > _MOST_UNROLLED_ELEMENTS)
     if type(value) is range:
         return bool(value[MOST_STEPS:])
@@ -137,16 +134,16 @@ def plain(
 ) -> Any:
     """A copy that is safe to give to NumPy or to a builtin, or MISSING if there is none.
 
-    Lazy values are allowed if `arrays`. Symbols are kept if `symbols`, and otherwise pinned.
+    Lazy values are allowed if `arrays`. Symbols are kept if `symbols`, and otherwise specialised.
     """
     kind = type(value)
     if kind in ATOMS:
         return value
     if kind is Symbol:
-        return value if symbols else value.pin()
+        return value if symbols else value.specialise()
     if kind is Conversion:
         return value.read()
-    if kind in LAZY:
+    if kind in LAZY_TYPES:
         return value if arrays else MISSING
     if kind is slice:
         return value if all_atoms((value.start, value.stop, value.step)) else MISSING
@@ -196,7 +193,7 @@ def real_type(value: Any) -> type:
     kind = type(value)
     if kind is LazyArray and is_memmap(value):
         return np.memmap
-    if kind in LAZY:
+    if kind in LAZY_TYPES:
         real: type = value.__class__
         return real
     if kind is Flags:
@@ -232,7 +229,7 @@ def _position(session: Session, sequence: Any, index: int) -> int:
 
 def item(session: Session, holder: Any, key: Any) -> Any:
     kind = type(holder)
-    if kind in LAZY:
+    if kind in LAZY_TYPES:
         index = plain(session, key, arrays=True)
         if index is not MISSING:
             result = holder[index]
@@ -281,7 +278,7 @@ def _is_namespace(holder: Any) -> bool:
 
 def set_item(session: Session, holder: Any, key: Any, value: Any) -> None:
     kind = type(holder)
-    if kind in LAZY:
+    if kind in LAZY_TYPES:
         index = plain(session, key, arrays=True)
         given = plain(session, value, arrays=True, symbols=True)
         if index is not MISSING and given is not MISSING:
@@ -332,7 +329,7 @@ def iterate(session: Session, value: Any, pattern: Any = None) -> Iterable[Any]:
         items = _watched(session, value.items)
     elif session.is_over:
         items = session.hand_over([value], "a loop")[0]
-    elif (kind in LAZY and value.ndim) or kind is list or is_tuple(kind):
+    elif (kind in LAZY_TYPES and value.ndim) or kind is list or is_tuple(kind):
         items = _by_index(session, value)
     elif kind is dict:
         items = dict_keys(session, value)
@@ -363,7 +360,7 @@ def _watched(session: Session, items: Iterator[Any]) -> Iterator[Any]:
 
 
 def _by_index(session: Session, sequence: Any) -> Iterator[Any]:
-    is_lazy, index = type(sequence) in LAZY, 0
+    is_lazy, index = type(sequence) in LAZY_TYPES, 0
     while not session.is_over:
         if index > _MOST_UNROLLED_ELEMENTS and session.tick() and session.is_over:
             break  # not every iteration is a loop that counts its own turns

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from lazyjit import events, metrics, runtime, settings
 from lazyjit.events import listeners
+from lazyjit.frontend import LAZY_TYPES
 from lazyjit.ir.nodes import Site
 from lazyjit.lines import caller_at
 from lazyjit.runtime.cache import Cached
@@ -23,7 +24,6 @@ from lazyjit.tracing.kinds import Call, Kinds
 from lazyjit.tracing.rewrite import NO_SOURCE, Refusal, hooked
 from lazyjit.tracing.shortcut import EAGER, MISS, REPLAY_FILE, Shortcut
 from lazyjit.tracing.tape import Obstacle
-from lazyjit.tracing.values import LAZY
 
 # Shortcuts are tried in turn, at a fifth of a microsecond each; few functions need a handful.
 MOST_SHORTCUTS = 32
@@ -138,7 +138,7 @@ class Dispatcher:
         """Why the body cannot run under hooks."""
         if not options.enabled:
             return Refusal("the option enabled is off")
-        if not LAZY.isdisjoint(map(type, (*args, *kwargs.values()))):
+        if not LAZY_TYPES.isdisjoint(map(type, (*args, *kwargs.values()))):
             return Refusal("its arguments are lazy already, and its work joins theirs")
         inner = self._inner
         if inner and inner.__code__ is not self._vetted[0]:

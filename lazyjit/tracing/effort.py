@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from lazyjit.frontend import Recorder
-from lazyjit.frontend.pending import sites
+from lazyjit.frontend.concrete import sites
 from lazyjit.tracing.tape import Obstacle, Tape
 
 # Recording an operation takes about as long as NumPy needs for this many elements.

@@ -9,9 +9,9 @@ from sys import getrefcount
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from lazyjit.frontend.protocols.methods import Flags
+from lazyjit.frontend import LAZY_TYPES, Flags
 from lazyjit.tracing.symbols import Conversion, Symbol
-from lazyjit.tracing.values import ATOMS, CONTAINERS, LAZY, ArrayMethod, Stream, all_atoms, is_tuple
+from lazyjit.tracing.values import ATOMS, CONTAINERS, ArrayMethod, Stream, all_atoms, is_tuple
 
 if TYPE_CHECKING:
     from lazyjit.tracing.session import Session
@@ -108,7 +108,7 @@ class Escape:
             if kind in ATOMS or kind is Symbol or id(value) in seen:
                 continue
             seen.add(id(value))
-            if kind in LAZY:
+            if kind in LAZY_TYPES:
                 self.lazies.append(value)
             elif kind in _WRAPPED:
                 stack.append(getattr(value, _WRAPPED[kind]))

@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from lazyjit import events, metrics, settings
-from lazyjit.frontend.arrays.storage import are_mapped_apart
-from lazyjit.frontend.building.watches import ERROR_STATE
+from lazyjit.frontend.concrete.addresses import are_mapped_apart
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.metrics import registry
 from lazyjit.metrics.registry import Counter
 from lazyjit.tracing.shortcut import Shortcut, fresh, generate, mentioned

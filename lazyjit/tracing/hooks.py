@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import events
-from lazyjit.frontend import LazyArray
-from lazyjit.frontend.pending import boundary, sites
+from lazyjit.frontend import LazyArray, adopt_new
+from lazyjit.frontend.concrete import sites
 from lazyjit.tracing import (
     attributes,
     calls,
@@ -80,7 +80,7 @@ class Hooks(Session):
             (site, start), self._timed = self._timed, None
             events.emit(events.ForeignCall(site, start, perf_counter_ns()))
         if callee is Callee.DRAW:
-            proxy = boundary.take_over(value)
+            proxy = adopt_new(value)
             return self.arrive(value) if proxy is value else proxy
         return self.returned(value) if callee is Callee.FOREIGN else value
 
@@ -111,7 +111,7 @@ class Hooks(Session):
         return values[index]
 
     def settled(self, value: Any) -> Any:
-        self.recorder.settle()
+        self.recorder.raise_pending_errors()
         return value
 
     def settled_if_shared(self, value: Any, closure: FunctionType) -> Any:
@@ -275,14 +275,16 @@ class _Cell(NamedTuple):
 class _Careful:
     """A block whose errors a handler is waiting for, so that none may be put off."""
 
+    _is_errstate = False
+
     def __init__(self, hooks: Hooks) -> None:
         self.hooks = hooks
 
     def __enter__(self) -> Any:
-        self.hooks.recorder.guarded += 1
+        self.hooks.recorder.errors.enter_scope(is_errstate=self._is_errstate)
 
     def __exit__(self, kind: Any, error: BaseException | None, _: TracebackType | None) -> Any:
-        self.hooks.recorder.guarded -= 1
+        self.hooks.recorder.errors.leave_scope(is_errstate=self._is_errstate)
         if error is not None:
             self.hooks.tape.forbid(f"it raised {kind.__name__}", "test for that case instead")
 
@@ -306,18 +308,16 @@ class _Manager(_Careful):
 
     def __enter__(self) -> Any:
         hooks = self.hooks
-        hooks.recorder.settle()
+        hooks.recorder.raise_pending_errors()
         value = hooks.arrive(self._manager.__enter__())
         super().__enter__()
-        hooks.tape.errstates += self._is_errstate
         return hooks.unpack(value, self._pattern) if self._pattern else value
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> Any:
         super().__exit__(kind, error, trace)
-        self.hooks.tape.errstates -= self._is_errstate
         try:
             if self._is_errstate:
-                self.hooks.recorder.settle()
+                self.hooks.recorder.raise_pending_errors()
             else:
                 self._flush()
         except BaseException:

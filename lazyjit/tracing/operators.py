@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import LazyScalar
+from lazyjit.frontend import LAZY_TYPES, LazyScalar
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
 from lazyjit.tracing import containers, printing
 from lazyjit.tracing.containers import plain
 from lazyjit.tracing.session import Session
@@ -17,9 +18,7 @@ from lazyjit.tracing.values import (
     ATOMS,
     BOOLS,
     CONTAINERS,
-    LAZY,
     MISSING,
-    NUMBERS,
     PYTHON_NUMBERS,
     is_tuple,
     lookup,
@@ -64,7 +63,7 @@ OPERATORS = {
     "Gt": Operator(operator.gt, "{} > {}", "greater"),
     "GtE": Operator(operator.ge, "{} >= {}", "greater_equal"),
 }
-_OPERANDS = SCALARS | LAZY
+_OPERANDS = SCALARS | LAZY_TYPES
 _REFLECTED = vars(LazyScalar)
 _SEQUENCES = (list, tuple)
 _TRUTH_METHODS = ("__bool__", "__len__")
@@ -80,7 +79,7 @@ def _apply(session: Session, op: Operator, function: Callable[..., Any], *operan
     if kinds <= _OPERANDS:
         # A NumPy scalar would turn to the ufunc, which unlike the operator reports no overflow.
         reflected = _REFLECTED.get(op.reflected) if type(operands[-1]) is LazyScalar else None
-        if reflected and type(operands[0]) in NUMBERS:
+        if reflected and type(operands[0]) in SCALAR_TYPES:
             result = reflected(*operands[::-1])
         else:
             result = function(*operands)
@@ -104,7 +103,7 @@ def _on_data(
     left = operands[0]
     kinds = [type(operand) for operand in operands]
     has_array = any(
-        (kind in LAZY and kind is not LazyScalar) or kind is np.ndarray for kind in kinds
+        (kind in LAZY_TYPES and kind is not LazyScalar) or kind is np.ndarray for kind in kinds
     )
     if kinds[0] in (list, dict, set) and function is op.in_place:
         if kinds[0] is not list or left in session.outside or op.function is not operator.add:
@@ -133,7 +132,7 @@ def _on_data(
     if not has_array and any(issubclass(type(item), np.generic) for item in given):
         if any(type(item) in _SEQUENCES for item in given):
             return MISSING  # NumPy may make an array of it
-        result = session.tape.pure(function, given, {})
+        result = session.tape.call_pure(function, given, {})
     else:
         result = function(*given)
     if type(result) is str:
@@ -173,7 +172,7 @@ def _identical(session: Session, left: Any, right: Any) -> bool:
     if (
         session.is_over
         or np.ndarray in kinds  # perhaps the real form of the other
-        or (stand_ins and kinds <= NUMBERS | stand_ins and (kinds != {Symbol, bool}))
+        or (stand_ins and kinds <= SCALAR_TYPES | stand_ins and (kinds != {Symbol, bool}))
     ):
         return bool(session.foreign(operator.is_, "it compares numbers with `is`", left, right))
     if left is not right:
@@ -202,7 +201,7 @@ def _contains(session: Session, container: Any, value: Any) -> bool:
 
 def truth(session: Session, value: Any) -> bool:
     kind = type(value)
-    if kind in ATOMS or kind in LAZY or kind is Symbol:
+    if kind in ATOMS or kind in LAZY_TYPES or kind is Symbol:
         return bool(value)
     if kind is Conversion:
         return bool(value.read())

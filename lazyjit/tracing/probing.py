@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.building.watches import ERROR_STATE
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 
 
 class _ThisThread(threading.local):

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from lazyjit import metrics
-from lazyjit.frontend import LazyScalar
-from lazyjit.frontend.arrays.layouts import is_writeable, warns_on_write
-from lazyjit.frontend.arrays.storage import overlap, span
-from lazyjit.frontend.building.watches import ERROR_STATE
+from lazyjit.frontend import LAZY_TYPES, LazyScalar, memory_of
+from lazyjit.frontend.concrete.addresses import overlap, span
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, is_writeable, warns_on_write
 from lazyjit.runtime import warn
 from lazyjit.settings import Options
 from lazyjit.tracing.attributes import is_ordinary
@@ -20,14 +19,8 @@ from lazyjit.tracing.express import Arrays, ReplayExpress
 from lazyjit.tracing.session import Session
 from lazyjit.tracing.shortcut import Shortcut
 from lazyjit.tracing.symbols import Conversion, Symbol
-from lazyjit.tracing.tape import (
-    BODY,
-    ERRSTATE,
-    Action,
-    Step,
-    Tape,
-)
-from lazyjit.tracing.values import ATOMS, LAZY, is_constant, is_tuple
+from lazyjit.tracing.tape import BODY, ERRSTATE, Action, Step, Tape
+from lazyjit.tracing.values import ATOMS, is_constant, is_tuple
 
 _REPLAYS = metrics.counter("Replay")
 _HITS = metrics.counter("CachedCompile")
@@ -43,7 +36,7 @@ def require_errstate(tape: Tape) -> None:
 def _require_harmless_warnings(session: Session) -> None:
     """A replay gives its warnings late, which shows only if they have become errors."""
     tape = session.tape
-    is_exposed = tape.written or session.stores or session.recorder.has_handlers
+    is_exposed = tape.written or session.stores or session.recorder.errors.has_handlers
     if tape.may_warn and is_exposed and "error" not in warn.possible_actions():
         same = f"{tape.literal(warn.filters)}() == {tape.literal(list(warn.filters()))}"
         test = f"{same} or 'error' not in {tape.literal(warn.possible_actions)}()"
@@ -153,11 +146,11 @@ class _Results:
 
     def _build(self, value: Any) -> str:
         kind, literal = type(value), self._tape.literal
-        if self._escape is None and kind in LAZY:
+        if self._escape is None and kind in LAZY_TYPES:
             return ""
         if kind is LazyScalar:  # by way of its memory, since every np.True_ is the same object
-            return f"{self._array(value._storage.base)}[()]"
-        if self._escape and kind in LAZY:
+            return f"{self._array(memory_of(value))}[()]"
+        if self._escape and kind in LAZY_TYPES:
             return self._array(self._escape.real(value))
         if kind is Conversion:
             return f"{literal(value.convert)}({self.code(value.scalar)})"

@@ -16,20 +16,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import runtime, settings
-from lazyjit.frontend import elementwise
-from lazyjit.frontend.building.values import WEAK
-from lazyjit.frontend.building.watches import ERROR_STATE
-from lazyjit.frontend.elementwise.registry import Loop, rule_for
-from lazyjit.frontend.pending import folding, sites
-from lazyjit.frontend.pending.boundary import ARRAY_TYPES
-from lazyjit.frontend.pending.exactness import APPROXIMATED, APPROXIMATED_FOR_REALS
+from lazyjit.frontend import computed, elementwise
+from lazyjit.frontend.concrete import sites
+from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, ERROR_STATE, SCALAR_TYPES, WEAK_TYPES
+from lazyjit.frontend.elementwise import Loop, rule_for
+from lazyjit.frontend.elementwise.exactness import APPROXIMATED, APPROXIMATED_FOR_REALS
 from lazyjit.ir import builder
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.scalar import DType
 from lazyjit.lines import caller_at
 from lazyjit.tracing.probing import strict_state, under
-from lazyjit.tracing.values import NUMBERS, PYTHON_NUMBERS
+from lazyjit.tracing.values import PYTHON_NUMBERS
 
 Function = Callable[..., Any]
 Keywords = Mapping[str, Any]
@@ -93,13 +91,15 @@ def _application(function: Any, args: Sequence[Any], kwargs: Keywords) -> Applic
     given = args[: ufunc.nin]
     types = set(map(type, given))
     if function in _OPERATORS and types.isdisjoint(ARRAY_TYPES):
-        if not types <= NUMBERS or types <= PYTHON_NUMBERS:  # Python's own operator
+        if not types <= SCALAR_TYPES or types <= PYTHON_NUMBERS:  # Python's own operator
             return None
-    elif not types <= {*NUMBERS, *ARRAY_TYPES, list, tuple, range}:
+    elif not types <= {*SCALAR_TYPES, *ARRAY_TYPES, list, tuple, range}:
         return None
-    is_weak = function.__name__ != "outer" and not types <= {*WEAK}
+    is_weak = function.__name__ != "outer" and not types <= {*WEAK_TYPES}
     try:
-        operands: list[Any] = [x if is_weak and type(x) in WEAK else np.asarray(x) for x in given]
+        operands: list[Any] = [
+            x if is_weak and type(x) in WEAK_TYPES else np.asarray(x) for x in given
+        ]
         signature = kwargs.get("signature") or _giving(ufunc, kwargs.get("dtype"))
         kinds: list[Any] = [getattr(x, "dtype", type(x)) for x in operands]
         loop = _loop(ufunc, signature, *kinds)
@@ -109,7 +109,7 @@ def _application(function: Any, args: Sequence[Any], kwargs: Keywords) -> Applic
         return None
     if function.__name__ == "outer":
         return Application(ufunc, loop, _crossed(*operands))
-    kept = [x if type(x) in NUMBERS else y for x, y in zip(given, operands, strict=True)]
+    kept = [x if type(x) in SCALAR_TYPES else y for x, y in zip(given, operands, strict=True)]
     return Application(ufunc, loop, kept)
 
 
@@ -130,7 +130,7 @@ def _loop(ufunc: np.ufunc, signature: Any, *kinds: Any) -> Loop | None:
 
 def _formula(ufunc: np.ufunc, loop: Loop, operands: Sequence[Any]) -> tuple[Formula, Sequence[Any]]:
     """The formula that recording would choose, and its operands."""
-    if ufunc is np.power and type(operands[1]) in NUMBERS:
+    if ufunc is np.power and type(operands[1]) in SCALAR_TYPES:
         exponent = np.asarray(operands[1])
         if abs(exponent) < np.finfo(np.float16).max and (
             special := elementwise.with_scalar(ufunc, loop, loop[1].type(operands[1]))
@@ -166,7 +166,7 @@ def _program(formula: Formula, size: int | None, backend: str) -> Callable[..., 
         compiled = under_options(runtime.compile, blanks)
         if direct := getattr(compiled.cached.program, "direct", None):
             return direct  # type: ignore[no-any-return]
-    return lambda *values: [under_options(folding.computed, values)]
+    return lambda *values: [under_options(computed, values)]
 
 
 @lru_cache(_KEPT_PROGRAMS)

@@ -10,27 +10,18 @@ from weakref import ref
 import numpy as np
 
 from lazyjit import frontend, settings
-from lazyjit.frontend import LazyScalar
-from lazyjit.frontend.arrays.proxies import pinned
-from lazyjit.frontend.pending import sites
-from lazyjit.frontend.pending.exactness import inexact_operations
+from lazyjit.frontend import LAZY_TYPES, LazyScalar
+from lazyjit.frontend.concrete import sites
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
+from lazyjit.frontend.elementwise.exactness import inexact_operations
 from lazyjit.ir.graph import post_order
 from lazyjit.lines import caller_at
-from lazyjit.tracing.attempt import Attempt, DryRecorder
+from lazyjit.tracing.attempt import Attempt
 from lazyjit.tracing.effort import Effort
 from lazyjit.tracing.escape import Escape, Outside
 from lazyjit.tracing.symbols import STAND_INS, Conversion, Symbol
 from lazyjit.tracing.tape import MOST_STEPS, Obstacle, Variable
-from lazyjit.tracing.values import (
-    ATOMS,
-    BOOLS,
-    LAZY,
-    MISSING,
-    NUMBERS,
-    Bound,
-    all_atoms,
-    is_constant,
-)
+from lazyjit.tracing.values import ATOMS, BOOLS, MISSING, Bound, all_atoms, is_constant
 
 # Once there will be no replay, loads are recorded only to learn the sizes of the first arrays.
 _STEPS_WITHOUT_REPLAY = 200
@@ -59,9 +50,10 @@ class Session:
     def __init__(self, package: str | None, tape: Attempt, may_give_up: bool) -> None:
         self.package = package  # of the traced function: its helpers are hooked wherever they are
         self.tape = tape
-        self.recorder = DryRecorder(self.tape)
+        self.recorder = frontend.Recorder(tape, tape)
         self.effort = Effort(self.recorder, self.tape, may_give_up)
-        self.tape.is_careful = lambda: self.recorder.guarded > 0
+        self.tape.is_careful = lambda: self.recorder.errors.scopes > 0
+        self.tape.is_in_errstate = lambda: self.recorder.errors.errstates > 0
         self.outside = Outside()
         self.stores: dict[Place, Store] = {}
         self.grown: set[int] = set()  # containers to which a waiting store adds an item
@@ -151,7 +143,7 @@ class Session:
                 tape.forbid(f"another thread changed {variable.label} while it ran")
             if tape.replayable and type(value) not in ATOMS:
                 self.origins.setdefault(id(value), (variable, value))
-        if tape.replayable and type(value) in NUMBERS and type(value) not in BOOLS:
+        if tape.replayable and type(value) in SCALAR_TYPES and type(value) not in BOOLS:
             held = Symbol(tape, variable, value)
         self._loaded[place] = value, held
         return held
@@ -167,10 +159,10 @@ class Session:
                 if type(end) not in ATOMS:
                     tape.forbid(f"it is given a slice of {type(end).__name__} objects")
                 held = self.load((id(value), name), end, variable, f"{{}}.{name}", f"{{}}.{name}")
-                pinned(held)
+                frontend.specialised(held)
         elif kind in ATOMS:
             tape.require_type(variable, value)
-            if kind not in NUMBERS:
+            if kind not in SCALAR_TYPES:
                 tape.require_value(variable, value)
             elif issubclass(kind, int | np.integer):
                 tape.integers.append((variable, int(value)))
@@ -188,25 +180,25 @@ class Session:
         else:
             tape.require_type(variable, value)
             self.origins[id(value)] = variable, value
-            if type(held) in LAZY:
+            if type(held) in LAZY_TYPES:
                 self._arrays += id(value), id(held)
                 self.origins[id(held)] = variable, held
                 if not isinstance(value, np.ndarray) and tape.replayable:
-                    value = held._storage.base  # a device array is known by its memory
+                    value = frontend.memory_of(held)  # a device array is known by its memory
                     code = f"{tape.literal(type(value))}({variable.name})"
                     variable = tape.define(code, variable.label, variable)
                 if isinstance(value, np.ndarray) or tape.replayable:
                     tape.add_input(variable, value)
 
     def store(self, place: Place, store: Store) -> None:
-        self.recorder.settle()
+        self.recorder.raise_pending_errors()
         self.tape.has_effects = True
         self.stores[place] = store
         kind = type(store.value)
         if kind not in ATOMS and kind not in _IMMUTABLE_STAND_INS and not self._has_shown:
             # Later writes to it are as good as visible, so no error may be put off past them.
             self._has_shown = True
-            self.recorder.guarded += 1
+            self.recorder.errors.enter_scope()
 
     def hand_over(self, values: Sequence[Any], reason: str) -> Sequence[Any]:
         """Real values for foreign code, which may then use all that it can reach."""
@@ -222,8 +214,8 @@ class Session:
         """Take in what foreign code gave. It may have changed an array's shape or flags."""
         while self._lent:
             lazy = self._lent.pop()()
-            if lazy is not None and type(lazy._real) is np.ndarray:
-                frontend.adopt(lazy._real)
+            if lazy is not None:
+                frontend.refresh(lazy)
         return self.arrive(value)
 
     def _are_real(self, values: Sequence[Any]) -> bool:
@@ -245,7 +237,8 @@ class Session:
             table.clear()
         while self._arrays:  # NumPy refuses to resize an array that anything else holds
             self.origins.pop(self._arrays.pop(), None)
-        self.recorder.guarded -= self._has_shown
+        if self._has_shown:
+            self.recorder.errors.leave_scope()
         self._has_shown = False
         for store, real in stores:
             if real is not store.shown:
@@ -277,7 +270,7 @@ class Session:
         if why := self.effort.turn():
             self.give_up(why)
         elif self.effort.has_filled_a_graph():
-            self.recorder.relieve()
+            self.recorder.materialise_all()
         else:
             self.recorder.between_turns()
         return True
@@ -292,12 +285,12 @@ class Session:
         pending = post_order(storage.node for storage in self.recorder.live())
         token = None if routines.ours & inexact_operations(pending) else _UNCOMPILED.enter()
         try:
-            self.recorder.relieve()
+            self.recorder.materialise_all()
             self.hand_over([], why.reason)
         finally:
             if token:
                 settings.leave(token)
-        self.is_over = self.recorder.eager = True
+        self.is_over = self.recorder.has_bailed_out = True
 
     def close(self) -> None:
         """Drop every reference to the call's data, without waiting for the cycle collector."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lazyjit.frontend.building.watches import ERROR_STATE
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.metrics.registry import Counter
 from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import numpy as np
 
-from lazyjit.frontend import LazyScalar
+from lazyjit.frontend import LAZY_TYPES, LazyScalar
 from lazyjit.tracing import attributes, containers, operators
 from lazyjit.tracing.containers import concrete, iterate, opened, plain, real_type
 from lazyjit.tracing.symbols import SCALARS, STAND_INS, Conversion, derive, read
@@ -27,7 +27,6 @@ from lazyjit.tracing.tape import BODY
 from lazyjit.tracing.values import (
     ATOMS,
     CONTAINERS,
-    LAZY,
     MISSING,
     ArrayMethod,
     Stream,
@@ -66,7 +65,7 @@ def fits(stand_in: Callable[..., Any], count: int, keywords: tuple[str, ...]) ->
 @_register(CALLS, len)
 def _len(hooks: Hooks, value: Any, /) -> Any:
     kind = type(value)
-    if kind in LAZY or kind in ATOMS:
+    if kind in LAZY_TYPES or kind in ATOMS:
         return len(value)
     return containers.length(hooks, value) if kind in CONTAINERS or is_tuple(kind) else MISSING
 
@@ -335,7 +334,7 @@ def _reversed(hooks: Hooks, sequence: Any, /) -> Any:
     kind = type(sequence)
     if kind is range:
         return reversed(sequence)
-    if not (kind is list or is_tuple(kind) or (kind in LAZY and sequence.ndim)):
+    if not (kind is list or is_tuple(kind) or (kind in LAZY_TYPES and sequence.ndim)):
         return MISSING
     return (containers.item(hooks, sequence, i) for i in reversed(range(_len(hooks, sequence))))
 

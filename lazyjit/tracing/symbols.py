@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
-from lazyjit.frontend import Symbolic
-from lazyjit.tracing.values import BOOLS, LAZY, NUMBERS, PYTHON_NUMBERS
+from lazyjit.frontend import LAZY_TYPES, Symbolic
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
+from lazyjit.tracing.values import BOOLS, PYTHON_NUMBERS
 
 if TYPE_CHECKING:
     from lazyjit.tracing.attempt import Attempt
@@ -26,7 +27,7 @@ class Symbol(Symbolic):
     def __init__(self, tape: Attempt, variable: Variable, value: Any) -> None:
         self.tape, self.variable, self.value = tape, variable, value
 
-    def pin(self) -> Any:
+    def specialise(self) -> Any:
         self.tape.require_value(self.variable, self.value)
         return self.value
 
@@ -37,22 +38,22 @@ class Symbol(Symbolic):
         return outcome
 
     def __index__(self) -> int:
-        return int(self.pin().__index__())
+        return int(self.specialise().__index__())
 
     def __int__(self) -> int:
-        return int(self.pin())
+        return int(self.specialise())
 
     def __float__(self) -> float:
-        return float(self.pin())
+        return float(self.specialise())
 
     def __bool__(self) -> bool:
         return bool(derive(self.tape, bool, [self]))
 
     def __eq__(self, other: object) -> Any:
-        return NotImplemented if type(other) in LAZY else self.pin() == other
+        return NotImplemented if type(other) in LAZY_TYPES else self.specialise() == other
 
     def __hash__(self) -> int:
-        return hash(self.pin())
+        return hash(self.specialise())
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -77,8 +78,8 @@ def read(value: Any) -> Any:
     return value.read() if type(value) is Conversion else value
 
 
-SCALARS = NUMBERS | {Symbol}
-STAND_INS = LAZY | {Symbol, Conversion}
+SCALARS = SCALAR_TYPES | {Symbol}
+STAND_INS = LAZY_TYPES | {Symbol, Conversion}
 
 
 def _is_numpys(function: Any, numbers: Sequence[Any]) -> bool:
@@ -102,9 +103,9 @@ def derive(
         return result
     kind = type(result)
     # A replay does its scalar arithmetic outside any `np.errstate` block of the function.
-    if kind not in NUMBERS or warned or (tape.errstates and is_numpys):
+    if kind not in SCALAR_TYPES or warned or (tape.is_in_errstate() and is_numpys):
         for symbol in symbols:
-            symbol.pin()
+            symbol.specialise()
         return result
     names = [s.variable.name if type(s) is Symbol else tape.literal(s) for s in operands]
     routine = tape.routines.for_replay(function, numbers) if kind not in PYTHON_NUMBERS else None

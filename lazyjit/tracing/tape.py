@@ -15,10 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit.frontend import Listener
-from lazyjit.frontend.arrays.layouts import WARNS_ON_WRITE, WRITEABLE, is_writeable
-from lazyjit.frontend.building import values
-from lazyjit.frontend.pending import sites
-from lazyjit.frontend.pending.boundary import is_same_dtype
+from lazyjit.frontend.concrete import sites
+from lazyjit.frontend.concrete.ndarrays import (
+    LARGEST,
+    WARNS_ON_WRITE,
+    WRITEABLE,
+    is_same_dtype,
+    is_writeable,
+    overflows,
+)
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node, Param, Site, watch_of
 from lazyjit.runtime import Compiled
@@ -126,6 +131,7 @@ class Tape(Listener):
         self.plans: set[Cached] = set()  # of all its graphs, but for most that have been evicted
         self.sizes: dict[int, int] = {}  # their nodes by hash: the cache may plan one twice
         self.is_careful: Callable[[], bool] = bool  # whether an error now would meet a handler
+        self.is_in_errstate: Callable[[], bool] = bool
         self.has_effects = False
         self.may_warn = False  # whether any graph is watched for floating-point faults
         self._literals: dict[int, str] = {}  # names by id
@@ -145,7 +151,7 @@ class Tape(Listener):
 
     def close(self) -> None:
         self.replayable = False
-        self.is_careful = bool
+        self.is_careful = self.is_in_errstate = bool
         self.inputs.clear()
         self.symbols.clear()
 
@@ -261,8 +267,8 @@ class Tape(Listener):
         if not isinstance(symbol, Symbol):
             return self.literal(node.value)
         variable, kind, dtype = symbol.variable, type(symbol.value), node.dtype
-        if kind is not dtype.type and (largest := values.LARGEST.get(dtype)):
-            test = f"not {self.literal(values.overflows)}({variable.name}, {largest})"
+        if kind is not dtype.type and (largest := LARGEST.get(dtype)):
+            test = f"not {self.literal(overflows)}({variable.name}, {largest})"
             if kind is float:  # the usual case needs no call
                 test = f"-{largest} <= {variable.name} <= {largest} or {test}"
             self.require(test, variable, symbol.value, f"which overflows {dtype}")
@@ -312,12 +318,17 @@ class Tape(Listener):
         direct = f"{assign} {direct}" if compiled.direct else ""
         self.actions.append(Action(f"{assign} {code}", direct, tuple(targets), tuple(arrays)))
 
-    def fallible(self) -> None:
+    def may_raise(self) -> None:
         if self.has_effects:
             reason = "floating-point warnings are errors, and one may come after a store"
             self.forbid(reason, "move the store to after the arithmetic")
 
-    def derived(self, value: Any, function: Callable[[Any], Any], source: Any) -> None:
+    def derive(self, function: Callable[[Any], Any], source: Any) -> Any:
+        value = function(source)
+        self._derived(value, function, source)
+        return value
+
+    def _derived(self, value: Any, function: Callable[[Any], Any], source: Any) -> None:
         if not self.replayable:
             return
         origin = self.array_name(source)

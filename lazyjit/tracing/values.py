@@ -19,16 +19,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import LazyArray, LazyScalar, Selection
-from lazyjit.ir.casts import DTYPES
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
 
-LAZY = frozenset({LazyArray, LazyScalar, Selection})
 BOOLS = frozenset({bool, np.bool})
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
-NUMBERS = BOOLS | PYTHON_NUMBERS | {d.type for d in DTYPES}
 # Immutable, and with no user code behind any operation.
 ATOMS = (
-    NUMBERS
+    SCALAR_TYPES
     | {NoneType, type(...), str, bytes, range, UnionType, GenericAlias}
     | {type(np.dtype(code)) for code in np.typecodes["All"]}
 )

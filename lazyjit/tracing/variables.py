@@ -10,10 +10,11 @@ from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
+from lazyjit.frontend import LAZY_TYPES
 from lazyjit.tracing.session import Session, Store
 from lazyjit.tracing.symbols import Symbol
 from lazyjit.tracing.tape import Entry, Variable
-from lazyjit.tracing.values import ATOMS, LAZY, MISSING, is_constant
+from lazyjit.tracing.values import ATOMS, MISSING, is_constant
 
 _BUILTINS = vars(builtins)
 
@@ -54,7 +55,7 @@ def _assigned(session: Session, holder: Any, key: Any, value: Any, put: Any, cod
     shown = value.value if type(value) is Symbol else value
     if shown is not value:
         put(shown)  # another thread might look
-    if type(value) in LAZY or (type(value) not in ATOMS and value not in session.outside):
+    if type(value) in LAZY_TYPES or (type(value) not in ATOMS and value not in session.outside):
         shown = MISSING
     session.store((id(holder), key), Store(holder, put, code, value, shown))
     if session.is_over:

@@ -9,8 +9,8 @@ import pytest
 
 import lazyjit
 from lazyjit import frontend
-from lazyjit.frontend.arrays.layouts import is_writeable
-from lazyjit.frontend.routing.table import leaves, replaced
+from lazyjit.frontend.concrete.ndarrays import is_writeable
+from lazyjit.frontend.concrete.nesting import leaves, map_leaves
 
 LAYOUTS = {
     "C": lambda x: x,
@@ -86,7 +86,7 @@ def real(value):
     """Nested results with their lazy values made real, by one sync."""
     lazies = [leaf for leaf in leaves(value) if isinstance(leaf, frontend.Lazy)]
     frontend.hand_over(lazies, "the test compares it", final=True)
-    return replaced(value, lambda x: x._real if isinstance(x, frontend.Lazy) else x)
+    return map_leaves(value, lambda x: x._real if isinstance(x, frontend.Lazy) else x)
 
 
 def _evaluate(source, names):

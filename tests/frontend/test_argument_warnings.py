@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lazyjit
-from lazyjit.frontend.pending.muting import call_muted
+from lazyjit.frontend.refusals import call_muted
 
 
 def heard(function, *args):

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import settings
 
 import lazyjit
-from lazyjit.frontend.routing import refusals, table
+from lazyjit.frontend import refusals
+from lazyjit.frontend.routing import table
 from tests.frontend import spellings
 from tests.frontend.harness import LAYOUTS, check, fallbacks, operands
 from tests.tracing.helpers import attempt, like_plain, repeat

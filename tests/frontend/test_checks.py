@@ -72,14 +72,14 @@ def test_writes_before_an_error_stay_and_later_ones_never_happen():
 def test_an_index_is_checked_unless_its_range_is_known_to_fit(on_numpy, index, checks):
     names = {name: lazyjit.lazy(make()) for name, make in operands().items()}
     eval(f"v[{index}]", {"np": Routed(), **names})
-    assert len(on_numpy.checks) == checks
+    assert len(on_numpy.errors.checks) == checks
 
 
 def test_an_index_that_is_used_twice_is_checked_once_but_raises_each_time(on_numpy):
     x, index = lazyjit.lazy(np.ones(4)), lazyjit.lazy(np.array([4]))
     for _ in range(2):
         pick(x, index), pick(x + 1, index)
-        assert len(on_numpy.checks) == 1
+        assert len(on_numpy.errors.checks) == 1
         with pytest.raises(IndexError):
             lazyjit.sync()
 

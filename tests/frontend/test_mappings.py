@@ -9,8 +9,8 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import lazyjit
-from lazyjit.frontend.arrays import mappings
-from lazyjit.frontend.arrays.storage import overlap, span
+from lazyjit.frontend.concrete import addresses
+from lazyjit.frontend.concrete.addresses import overlap, span
 from lazyjit.tracing.dispatch import CALLS_BEFORE_EXPRESS
 
 N = 3 * mmap.ALLOCATIONGRANULARITY
@@ -51,7 +51,7 @@ OPENERS = {
 @pytest.fixture(params=["listed", "unlisted"])
 def _system(request, monkeypatch, tmp_path):
     if request.param == "unlisted":
-        monkeypatch.setattr(mappings, "_MAPS", str(tmp_path / "absent"))
+        monkeypatch.setattr(addresses, "_MAPS", str(tmp_path / "absent"))
 
 
 @pytest.mark.usefixtures("_system")
@@ -72,7 +72,7 @@ def test_a_replay_for_two_files_does_not_run_on_one(path, opener, calls):
     source, target = open_(path), open_(other)
     for _ in range(calls):
         traced(source, target)
-    if mappings.located(source, (0, 1)) != mappings._EVERY_FILE:
+    if addresses.located(source, (0, 1)) != addresses._EVERY_FILE:
         assert traced.cache_info().misses == 1
     traced(source, open_(path))
     np.testing.assert_array_equal(np.fromfile(path), RAMP[::-1])

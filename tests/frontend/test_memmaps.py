@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lazyjit
-from lazyjit.frontend.routing.table import leaves
+from lazyjit.frontend.concrete.nesting import leaves
 from tests.frontend.harness import IS_OLDER, eager, lazily, operands
 from tests.frontend.snippets import COMPILED
 from tests.tracing.helpers import N, like_plain, repeat

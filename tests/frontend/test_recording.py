@@ -10,7 +10,7 @@ import pytest
 import lazyjit
 from lazyjit import events, frontend, metrics
 from lazyjit.backends.numpy import ReferenceProgram
-from lazyjit.frontend.pending import ledger, materialize
+from lazyjit.frontend.pending import ledger, materialise
 from lazyjit.frontend.routing import table
 from lazyjit.runtime.records import Executed
 from tests.frontend.harness import real
@@ -83,7 +83,7 @@ def relax(x, keep):
 
 @pytest.mark.parametrize(("keep", "stores"), [(False, [3, 2, 2, 2]), (True, [3, 3, 3, 3])])
 def test_a_loop_stops_storing_the_temporaries_that_it_drops_unread(keep, stores):
-    start = np.linspace(0, 1, materialize.FEWEST_SPARED)
+    start = np.linspace(0, 1, materialise.FEWEST_SPARED)
     got, counts = results_of_each_sync(relax, lazyjit.lazy(start), keep)
     assert counts == stores
     np.testing.assert_array_equal(real(got), relax(start, keep))
@@ -98,7 +98,7 @@ def test_a_temporary_is_stored_if_it_reads_what_is_written_in_the_callers_memory
             float(x.max())
         return step
 
-    mine, theirs = (np.linspace(0, 1, materialize.FEWEST_SPARED) for _ in range(2))
+    mine, theirs = (np.linspace(0, 1, materialise.FEWEST_SPARED) for _ in range(2))
     got = relax_in_place(lazyjit.lazy(mine), lazyjit.lazy(alias(mine)))
     np.testing.assert_array_equal(real(got), relax_in_place(theirs, alias(theirs)))
     np.testing.assert_array_equal(mine, theirs)
@@ -134,7 +134,7 @@ def test_the_length_of_a_masked_read_needs_only_its_count(on_numpy):
     with metrics.scope() as counters:
         assert (len(first), first.size, float(first.mean())) == (3, 3, 6)
     assert (counters["Sync"], counters["numpy::getitem"]) == (2, 0)
-    on_numpy.eager = True
+    on_numpy.has_bailed_out = True
     assert len(second) == 6
 
 

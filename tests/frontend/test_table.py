@@ -10,9 +10,10 @@ import pytest
 import lazyjit
 from lazyjit import frontend
 from lazyjit.frontend.building import library_calls
+from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.elementwise import RULES
 from lazyjit.frontend.protocols.functions import SUBSCRIPT_RULES
-from lazyjit.frontend.routing.table import OPERATIONS, leaves
+from lazyjit.frontend.routing.table import OPERATIONS
 from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Call
@@ -75,7 +76,7 @@ def test_a_large_operand_needs_no_library_step(on_numpy, all_large, source):
     names = {name: lazyjit.lazy(make()) for name, make in operands().items()}
     results = leaves(eval(source, {"np": Routed(), **names}))
     assert Call not in {type(node.op) for node in post_order(map(frontend.pending_node, results))}
-    on_numpy.checks.clear()
+    on_numpy.errors.checks.clear()
 
 
 @pytest.mark.parametrize("source", FUSED_WHEN_LARGE + PARTLY_FUSED)

@@ -13,8 +13,8 @@ import numpy as np
 
 import lazyjit
 from lazyjit import runtime
-from lazyjit.frontend.arrays.layouts import is_writeable
-from lazyjit.frontend.routing import refusals
+from lazyjit.frontend import refusals
+from lazyjit.frontend.concrete.ndarrays import is_writeable
 from tests.frontend.harness import used_strides
 from tests.fuzz.hearing import auditing_graphs, is_of_a_sum, listening, using_every_value
 from tests.fuzz.inputs import ARGUMENTS, OUTSIDE, USUAL_SIZE

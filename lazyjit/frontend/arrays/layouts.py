@@ -13,6 +13,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from lazyjit.frontend import elementwise
+from lazyjit.frontend.concrete.ndarrays import is_writeable, warns_on_write
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.ir import builder
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.nodes import Node, Shape
@@ -22,20 +24,10 @@ Axes = tuple[int, ...]
 Reader = Callable[[Node], Node]
 T = TypeVar("T")
 
-CACHED_FORMS = 4096  # far more distinct shapes and views than a program's loop body holds
+CACHED_LAYOUTS = 4096  # far more distinct shapes and views than a program's loop body holds
 MOST_AXES = 32  # NumPy allows 64, but its helpers for broadcasting do not
 MOST_BYTES = 1 << 48  # more than a process can address
-WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, a bit of `flags.num`
-WARNS_ON_WRITE = 0x8000_0000  # another, which marks what `broadcast_arrays` has stretched
 _NOTHING = np.empty((), np.dtype([]))
-
-
-class Unsupported(Exception):
-    """The operation has to run in NumPy. The message tells the user why."""
-
-
-class Unusual(Unsupported):
-    """An argument has a form that the rule does not know, and that NumPy too may refuse."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,14 +78,14 @@ class Layout:
         return False
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def make(dtype: DType, shape: Shape, *fields: Any) -> Layout:
     if len(shape) > MOST_AXES:
         raise Unsupported(f"an array has more than {MOST_AXES} axes")
     return Layout(dtype, shape, *fields)
 
 
-broadcast = lru_cache(CACHED_FORMS)(np.broadcast_shapes)
+broadcast = lru_cache(CACHED_LAYOUTS)(np.broadcast_shapes)
 
 
 def permute(items: Sequence[T], axes: Axes) -> tuple[T, ...]:
@@ -141,7 +133,7 @@ def sorted_by_votes(axes: Sequence[int], precedes: Callable[[int, int], list[boo
     return done
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def dense(dtype: DType, extent: Shape, order: Axes | None = None) -> Layout:
     """The form of a new array, whose node has the shape `extent` and holds the axes `order`.
 
@@ -161,7 +153,7 @@ def _dense(dtype: DType, extent: Shape, order: Axes | None) -> Layout:
     return make(dtype, shape, strides, extent, steps, 0, True, "", False)
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def of_memory(
     dtype: DType, shape: Shape, strides: tuple[int, ...], writeable: bool, warns: bool = False
 ) -> Layout:
@@ -192,7 +184,7 @@ def reduced_order(shape: Shape, operands: Sequence[Layout]) -> Axes:
     return memory_order(shape, [stretched(f.strides, occupied(f.shape), shape) for f in operands])
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def reader(layout: Layout, shape: Shape, order: Axes) -> Reader | None:
     """What turns a storage's node into this view's, broadcast to `shape`, with axes `order`.
 
@@ -226,7 +218,7 @@ def _read_part(layout: Layout, read: Reader | None, node: Node) -> Node:
     return builder.mapped(getattr(elementwise, layout.part)(node.dtype), (node,), node.shape)
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def placement(layout: Layout, shape: Shape, steps: tuple[int, ...]) -> tuple[Shape, Any]:
     """The storage's shape, with as few axes merged as an affine map needs, and that map."""
     extent = layout.extent
@@ -264,15 +256,6 @@ def viewed(layout: Layout, function: Callable[[Any], Any]) -> Layout | None:
         warns_on_write(real_view) or (writeable and layout.warns_on_write),
     )
     return make(layout.dtype, real_view.shape, strides, layout.extent, steps, offset, *access)
-
-
-def is_writeable(array: np.ndarray) -> bool:
-    """`flags.writeable` and `flags.behaved` give a warning on what `broadcast_arrays` returns."""
-    return bool(array.flags.num & WRITEABLE)
-
-
-def warns_on_write(array: np.ndarray) -> bool:
-    return bool(array.flags.num & WARNS_ON_WRITE)
 
 
 def _phantom(layout: Layout, strides: tuple[int, ...]) -> np.ndarray:

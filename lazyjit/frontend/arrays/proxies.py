@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import ref
 
 import numpy as np
@@ -18,14 +18,13 @@ from lazyjit.ir.scalar import DType
 class Lazy:
     """A view of a storage, which passes for the NumPy value that it will become."""
 
-    __slots__ = ("__weakref__", "_kin", "_layout", "_origin", "_real", "_storage")
-    _kin: Kin  # only a selection has one
+    # A selection changes its class in place, so every class needs its slots.
+    __slots__ = "__weakref__ _layout _links _mask _origin _real _storage _whole".split()
 
-    def __init__(self, storage: Storage, layout: Layout, origin: Any = None) -> None:
+    def __init__(self, storage: Storage, layout: Layout, origin: Origin | None = None) -> None:
         self._storage = storage
         self._layout = layout
-        # A view's origin is (what it views, function): another origin, or else the whole array.
-        self._origin = origin
+        self._origin = origin  # None unless it is a view
         self._real: Any = None
 
     @property
@@ -61,6 +60,11 @@ class Lazy:
         def __getattr__(self, name: str) -> Any: ...
 
 
+Viewing: TypeAlias = Callable[[Any], Any]  # takes a real array, and gives a view of it
+# How to make a view real: what it views (another view's origin, or a whole array), and how.
+Origin: TypeAlias = tuple["Origin | Lazy", Viewing]
+
+
 class LazyArray(Lazy):
     """An `ndarray` whose values are computed when they are needed."""
 
@@ -82,39 +86,38 @@ class LazyScalar(Lazy):
 
 
 @dataclass(slots=True)
-class Kin:
-    """How a selection is tied to those that become ordinary arrays when it does."""
+class SelectionLinks:
+    """The other selections that become ordinary arrays when this one does."""
 
     parent: Selection | None = None  # what it is a view of
-    make: Any = None  # the function that gives that view
+    viewing: Viewing | None = None  # the function that gives that view
     axis: int | None = None  # which of a mask's coordinates it is
     followers: list[ref[Selection]] = field(default_factory=list)  # its views, or all coordinates
     length: int | None = None
 
 
 class Selection(LazyArray):
-    """`values[mask]`, whose length is unknown. Its origin is that pair.
+    """A masked read, `whole[mask]`, whose length is unknown.
 
-    It has no storage and no form: asking for either makes it an ordinary array.
+    It has no storage and no layout: asking for either makes it an ordinary array.
     """
 
     __slots__ = ()
 
-    def __init__(self, values: Lazy, mask: Lazy) -> None:
-        self._origin = values, mask
-        self._kin = Kin()
+    def __init__(self, whole: Lazy, mask: Lazy) -> None:
+        self._whole, self._mask, self._links = whole, mask, SelectionLinks()
         self._real = None
-        mask._storage.recorder.ledger.select(self)
 
     @property
     def dtype(self) -> DType:
-        dtype: DType = self._origin[0].dtype
-        return dtype
+        return self._whole.dtype
 
     @property
     def ndim(self) -> int:
-        values, mask = self._origin
-        return int(values.ndim - mask.ndim + 1)
+        return self._whole.ndim - self._mask.ndim + 1
+
+
+LAZY_TYPES = frozenset({LazyArray, LazyScalar, Selection})
 
 
 class Symbolic:
@@ -123,7 +126,7 @@ class Symbolic:
     __slots__ = ()
     value: Any  # a Python or NumPy scalar, whose type stays the same
 
-    def pin(self) -> Any:
+    def specialise(self) -> Any:
         """The value, on which what is recorded now depends."""
         raise NotImplementedError
 
@@ -132,9 +135,29 @@ class Symbolic:
         raise NotImplementedError
 
 
-def pinned(value: Any) -> Any:
-    return value.pin() if isinstance(value, Symbolic) else value
+def specialised(value: Any) -> Any:
+    return value.specialise() if isinstance(value, Symbolic) else value
 
 
 def satisfies(value: Any, predicate: Callable[[Any], Any]) -> bool:
     return value.satisfies(predicate) if isinstance(value, Symbolic) else bool(predicate(value))
+
+
+def current_value(value: Any) -> Any:
+    """A symbol's value in this call, with no guard on it. Anything else is returned as it is."""
+    return value.value if isinstance(value, Symbolic) else value
+
+
+def recorded_shape(value: Lazy) -> Shape:
+    """The shape that kernels work on. Unlike `shape`, it leaves a selection as it is."""
+    return value._whole.shape if type(value) is Selection else value.shape
+
+
+def is_exposed(value: Lazy) -> bool:
+    """Whether code outside the recorder can reach the value's memory."""
+    return value._storage.exposed
+
+
+def memory_of(value: Lazy) -> Any:
+    """The host or device array that holds the whole storage under a value, or None so far."""
+    return value._storage.base

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
-from lazyjit.frontend.arrays.proxies import Lazy, pinned
-from lazyjit.frontend.building import ranges, values
+from lazyjit.frontend.arrays.proxies import Lazy, specialised
+from lazyjit.frontend.building import emit, ranges
+from lazyjit.frontend.building.operands import as_lazy
 from lazyjit.frontend.building.ranges import Bounds
-from lazyjit.frontend.building.ranges import limits as limits
+from lazyjit.frontend.concrete.sites import site_of
 from lazyjit.frontend.pending import boundary
-from lazyjit.frontend.pending.muting import unless_it_warns
 from lazyjit.frontend.pending.recording import current
-from lazyjit.frontend.pending.sites import site_of
+from lazyjit.frontend.refusals import Unsupported, Unusual, unless_it_warns
 from lazyjit.ir import builder, reducers
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.nodes import Site
@@ -28,28 +27,28 @@ _INDEX, _UNSIGNED = builder.INDEX, np.dtype(np.uint64)
 
 def bounds(value: Lazy) -> Bounds:
     """The least and greatest that an integer or bool array can hold, whatever the inputs are."""
-    return ranges.of_node(values.node_of(value) if value._layout.part else values.contents(value))
+    return ranges.of_node(emit.node_of(value) if value._layout.part else emit.contents(value))
 
 
 def extremes(value: Any, mask: Any = None) -> Bounds:
     """The least of some integers and 0, and the greatest of them and -1. The graph runs now."""
     recorder = current.recorder
     # Without hooks, the user's code may write an array between two syncs.
-    known = recorder.ranges if recorder.listener.hooked and mask is None else {}
-    found = known.get((values.contents(value).serial, value._layout))
+    known = recorder.bindings.ranges if recorder.listener.hooked and mask is None else {}
+    found = known.get((emit.contents(value).serial, value._layout))
     if found is None:
-        wide, where = values.cast(value, _INDEX), True if mask is None else mask
-        ends = values.as_lazy([wide.min(initial=0, where=where), wide.max(initial=-1, where=where)])
+        wide, where = emit.cast(value, _INDEX), True if mask is None else mask
+        ends = as_lazy([wide.min(initial=0, where=where), wide.max(initial=-1, where=where)])
         del wide  # the sync would store it
         found = tuple(boundary.peek(ends, "a length depends on the largest value").tolist())
-        known[values.contents(value).serial, value._layout] = found
+        known[emit.contents(value).serial, value._layout] = found
     return found
 
 
 def check(value: Lazy, ufunc: np.ufunc, judge: Callable[[Any], None]) -> None:
     """Have the next sync give `judge` the reduction of a whole array by a ufunc."""
     if value.size:
-        node = values.node_of(value, value._layout.order)
+        node = emit.node_of(value, value._layout.order)
         reducer = reducers.of_ufunc(ufunc, node.dtype)
         if node.shape and reducer:
             node = builder.reshape(builder.reduce(reducer, (node,), tuple(range(value.ndim))), ())
@@ -71,14 +70,14 @@ def vet_tolerances(rtol: Any, atol: Any) -> None:
     known = {"rtol": rtol, "atol": atol}
     unknown = [name for name, value in known.items() if isinstance(value, Lazy)]
     if not unknown:
-        unless_it_warns(np.isclose, 0.0, 0.0, pinned(rtol), pinned(atol))
+        unless_it_warns(np.isclose, 0.0, 0.0, specialised(rtol), specialised(atol))
     elif (mode := np.geterr()["invalid"]) != "ignore":
         if len(unknown) > 1:
             raise Unsupported("both tolerances are computed")
         tolerance = known.pop(unknown[0])
-        fixed = {name: pinned(value) for name, value in known.items()}
+        fixed = {name: specialised(value) for name, value in known.items()}
         judge = partial(_judge_tolerance, site_of("isclose"), mode, fixed, unknown[0])
-        current.recorder.check(values.node_of(tolerance), judge)
+        current.recorder.check(emit.node_of(tolerance), judge)
 
 
 def _judge_tolerance(site: Site, mode: Any, fixed: dict[str, Any], name: str, value: Any) -> None:
@@ -89,7 +88,7 @@ def _judge_tolerance(site: Site, mode: Any, fixed: dict[str, Any], name: str, va
 
 def confined(index: Any, length: int, mode: Any, message: str) -> Any:
     """Integers from 0 to under `length`, made so or checked as a `mode=` argument asks."""
-    index = values.cast(index, _INDEX)
+    index = emit.cast(index, _INDEX)
     if mode not in ("raise", "wrap", "clip"):
         raise Unusual(f"mode={mode!r} is not supported")
     low, high = bounds(index)
@@ -135,17 +134,17 @@ def positions(index: Lazy, axis: int, length: int) -> Any:
         raise IndexError("the indexed axis is empty")
     low, high = bounds(index)
     if low >= 0 and high < length:
-        return values.cast(index, _INDEX)
+        return emit.cast(index, _INDEX)
     checked, subject = (
-        current.recorder.checked,
-        (values.contents(index).serial, index._layout, length),
+        current.recorder.errors.checked,
+        (emit.contents(index).serial, index._layout, length),
     )
     if (low < -length or high >= length) and subject not in checked:
         checked.add(subject)
         # Zero is in bounds, so any other maximum is an offending index.
-        offenders = values.mapped(_OFFENDER, index, length)
+        offenders = emit.mapped(_OFFENDER, index, length)
         check(offenders, np.maximum, partial(_raise_for_offender, axis, length))
-    return values.mapped(_POSITION, index, length)
+    return emit.mapped(_POSITION, index, length)
 
 
 def _raise_for_offender(axis: int, length: int, offender: Any) -> None:

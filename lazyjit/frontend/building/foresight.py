@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.building import values
+from lazyjit.frontend.building import emit
+from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, is_supported
 from lazyjit.frontend.pending import boundary, folding
 from lazyjit.frontend.pending.recording import current
 
@@ -21,7 +22,7 @@ def foreseen(value: Lazy, query: Query) -> Any:
     if (known := folding.folded(value)) is not None:
         return query(known)
     storage = value._storage
-    if values.contents(value) is not storage.data or not isinstance(storage.base, np.ndarray):
+    if emit.contents(value) is not storage.data or not isinstance(storage.base, np.ndarray):
         return None
     _, viewers = boundary.derivation(value)
     answer = _ask(query, viewers, storage.base)
@@ -37,5 +38,5 @@ def _ask(query: Query, viewers: Sequence[Callable[[Any], Any]], array: np.ndarra
 
 def _is_answer(answer: Any, query: Query, viewers: Sequence[Any], array: Any) -> bool:
     # A replay asks before it has checked the array's type.
-    is_plain = type(array) in boundary.ARRAY_TYPES and boundary.is_supported(array.dtype)
+    is_plain = type(array) in ARRAY_TYPES and is_supported(array.dtype)
     return is_plain and bool(_ask(query, viewers, array) == answer)

@@ -14,17 +14,16 @@ import numpy as np
 
 from lazyjit.backends import threads
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Axes, Unsupported
-from lazyjit.frontend.arrays.proxies import Lazy, pinned
-from lazyjit.frontend.building import checks, values, watches
-from lazyjit.frontend.pending import boundary, folding
-from lazyjit.frontend.pending.muting import unless_it_warns
+from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes
+from lazyjit.frontend.arrays.proxies import Lazy, specialised
+from lazyjit.frontend.building import checks, emit, watches
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function, supported
+from lazyjit.frontend.pending import folding
+from lazyjit.frontend.refusals import Unsupported, unless_it_warns
 from lazyjit.ir import builder
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
-
-Function = Callable[..., Any]
 
 # With fewer elements than this, a step costs less than recording and compiling its long formula.
 FEWEST_FUSED = 1024
@@ -46,10 +45,10 @@ class Invocation(NamedTuple):
 def constant(value: Any) -> Any:
     if type(value) in (list, tuple, range):
         return tuple(map(constant, value))
-    value = pinned(value)
+    value = specialised(value)
     if isinstance(value, Lazy) and (known := folding.folded(value)) is not None:
         return tuple(known) if known.ndim == 1 else constant(known[()])
-    if value is not None and type(value) is not str and type(value) not in values.SCALARS:
+    if value is not None and type(value) is not str and type(value) not in SCALAR_TYPES:
         raise Unsupported("an option must be a constant")
     return value
 
@@ -59,7 +58,7 @@ def invocation(function: Function, **options: Any) -> Invocation:
     return Invocation(function, items, repr(items))
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def _trial(call: Invocation, *operands: tuple[DType, int]) -> Any:
     ones = (np.ones((1,) * rank, dtype) for dtype, rank in operands)
     with np.errstate(all="ignore"):
@@ -123,18 +122,18 @@ def step(
 
     If it works only `along` some axes of its one operand, and keeps them all, threads share it.
     """
-    dtype = boundary.supported(trial(tried or call, arrays).dtype)
+    dtype = supported(trial(tried or call, arrays).dtype)
     order, first = order or layouts.c_order(len(shape)), arrays[0]
     others = [k for k in first._layout.order if along and k not in along and first.shape[k] > 1]
     free = others[0] - first.ndim if others else None
     name, extent = call.function.__name__.lstrip("_"), layouts.permute(shape, order)
     operands, settings = (
-        list(map(values.node_of, arrays)),
+        list(map(emit.node_of, arrays)),
         (call, fill, layouts.inverse(order), free),
     )
     watch, reuses = _watch(name, arrays), fill is in_place and order == layouts.c_order(len(shape))
     node = builder.call(name, _run, operands, extent, dtype, settings, watch, in_place=reuses)
-    return values.decayed(values.fresh(node, order))
+    return emit.decayed(emit.fresh(node, order))
 
 
 def _pack_or_flag(out: np.ndarray, *rest: Any) -> None:
@@ -153,17 +152,17 @@ def fallible(call: Invocation, arrays: Sequence[Lazy], error: Exception, *shapes
     """A call that may raise this error. It gives one result, or a named tuple of them."""
     example = trial(call, arrays)
     examples = example if isinstance(example, tuple) else (example,)
-    dtypes = [boundary.supported(result.dtype) for result in examples]
+    dtypes = [supported(result.dtype) for result in examples]
     starts = [0, *accumulate(map(prod, shapes))]
-    name, operands = call.function.__name__.lstrip("_"), list(map(values.node_of, arrays))
+    name, operands = call.function.__name__.lstrip("_"), list(map(emit.node_of, arrays))
     widest = np.result_type(*dtypes)
     node = builder.call(
         name, _pack_or_flag, operands, (starts[-1] + 1,), widest, (call,), _watch(name, arrays)
     )
-    packed = values.fresh(node)
+    packed = emit.fresh(node)
     checks.require(packed[-1] != 0, type(error), str(error))
     results = []
     for start, shape, dtype in zip(starts, shapes, dtypes, strict=False):
         part = packed[start : start + prod(shape)].reshape(shape)
-        results.append(values.decayed((part if dtype == widest else part.real).copy()))
+        results.append(emit.decayed((part if dtype == widest else part.real).copy()))
     return type(example)(*results) if isinstance(example, tuple) else results[0]

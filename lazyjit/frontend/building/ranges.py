@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 from math import prod
 
 import numpy as np
 
+from lazyjit.frontend.concrete.ndarrays import limits
 from lazyjit.frontend.pending.recording import current
 from lazyjit.ir import nodes
 from lazyjit.ir.nodes import Node
-from lazyjit.ir.scalar import DType
 
 Bounds = tuple[int, int]
 
@@ -50,11 +49,6 @@ _BOUNDS_OF: dict[str, Callable[..., Bounds | None]] = {
 }
 
 
-@cache
-def limits(dtype: DType) -> Bounds:
-    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-
-
 def of_node(node: Node) -> Bounds:
     """The least and greatest that an integer or bool node can hold, whatever the inputs are."""
     return _bounds(node, DEEPEST_PROOF)
@@ -76,7 +70,7 @@ def _derived_bounds(node: Node, depth: int) -> Bounds | None:
             return (int(np.frombuffer(bits, node.dtype)[0]),) * 2
         case nodes.Param() if node not in recorder.listener.symbols:
             return (int(node.value),) * 2
-        case nodes.Data() if id(node.value) in recorder.constants:
+        case nodes.Data() if id(node.value) in recorder.bindings.constants:
             small = 0 < node.value.size <= MOST_INSPECTED
             return (int(node.value.min()), int(node.value.max())) if small else None
         case nodes.Iota():

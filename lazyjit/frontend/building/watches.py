@@ -5,22 +5,20 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from contextlib import ContextDecorator
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Unsupported
+from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.refusals import Unsupported
 from lazyjit.ir import builder, faults
 from lazyjit.ir.faults import Detector, Fault, Watch
 from lazyjit.runtime import warn
 
-# Private to NumPy. It holds a new object whenever `np.errstate` or `np.seterr` changes anything.
-ERROR_STATE: ContextVar[object] = _extobj_contextvar
 _KINDS = {"divide": Fault.DIVIDE, "over": Fault.OVERFLOW, "invalid": Fault.INVALID}
 
 
@@ -68,8 +66,8 @@ def policy() -> Policy:
 def situation() -> tuple[Policy, str | None]:
     """All that the watches of the next operation depend on."""
     recorder = current.recorder
-    if recorder.guarded:
-        recorder.has_handlers |= recorder.is_in_handler
+    if recorder.errors.scopes:
+        recorder.errors.has_handlers |= recorder.is_in_handler
     now = policy()
     # Without hooks, nothing runs the graph before the filters change again.
     return now, "" if now.is_ignored and not recorder.listener.hooked else _now.names[-1]
@@ -124,12 +122,12 @@ def _watch(detector: Detector | None, name: str) -> Watch | None:
         recorder = current.recorder
         if recorder.is_in_handler:
             raise Unsupported("a floating-point error must reach the enclosing try or with")
-        recorder.first_fallible = recorder.first_fallible or builder.recording.site
-        recorder.listener.fallible()
+        recorder.errors.first_fatal = recorder.errors.first_fatal or builder.recording.site
+        recorder.listener.may_raise()
     return watch
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def _resolved(
     detector: Detector | None, name: str, override: str | None, now: Policy
 ) -> tuple[Watch | None, bool]:

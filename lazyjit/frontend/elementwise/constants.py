@@ -30,12 +30,12 @@ def with_scalar(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
     if ufunc not in _BODIES or formula(ufunc, loop) is None or value.imag != 0:
         return None
     if loop[1].kind in "iu":
-        return _specialised(ufunc, loop[0], int(value))
-    return _specialised(ufunc, loop[0], float(value.real))
+        return _with_operand(ufunc, loop[0], int(value))
+    return _with_operand(ufunc, loop[0], float(value.real))
 
 
 @lru_cache(_FORMULAS_KEPT)
-def _specialised(ufunc: np.ufunc, dtype: DType, value: float) -> Formula | None:
+def _with_operand(ufunc: np.ufunc, dtype: DType, value: float) -> Formula | None:
     body = _BODIES[ufunc](dtype, value)
     if body is None:
         return None

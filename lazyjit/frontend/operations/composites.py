@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
-from lazyjit.frontend.arrays.proxies import Lazy, pinned
-from lazyjit.frontend.building import values, watches
-from lazyjit.frontend.building.values import Array, Operand
+from lazyjit.frontend.arrays.proxies import Lazy, specialised
+from lazyjit.frontend.building import emit, watches
+from lazyjit.frontend.building.arguments import integer, is_several
+from lazyjit.frontend.building.operands import Array, Operand, as_lazy, as_operand, promoted
 from lazyjit.frontend.operations import products, reductions, views
 from lazyjit.frontend.operations.views import along
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.scalar import BOOL
 
@@ -36,7 +37,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
     def rule(
         x: Array, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
     ) -> Any:
-        if not x.ndim or values.is_several(axis) or (axis is None and x.ndim != 1):
+        if not x.ndim or is_several(axis) or (axis is None and x.ndim != 1):
             raise Unusual("there must be one axis")
         if not x.size:
             raise Unsupported("the array is empty")
@@ -70,8 +71,8 @@ _where_present("vecmat", _vecmat)
 def _delete(arr: Array, obj: Any, axis: Any = None) -> Any:
     """One position."""
     a, axis = views.flat_unless(arr, axis)
-    k = range(a.shape[axis])[values.integer(obj)]
-    return values.joined(
+    k = range(a.shape[axis])[integer(obj)]
+    return emit.joined(
         [along(a, axis, 0, k), along(a, axis, k + 1)], axis, views.memory_order(a, "A")
     )
 
@@ -80,13 +81,13 @@ def _delete(arr: Array, obj: Any, axis: Any = None) -> Any:
 def _insert(arr: Array, obj: Any, value: Any, /, axis: Any = None) -> Any:
     """One scalar at one position."""
     a, axis = views.flat_unless(arr, axis)
-    k = values.integer(obj)
+    k = integer(obj)
     if np.ndim(value) or abs(k) > a.shape[axis]:
         raise Unsupported("only a scalar at a valid position is supported")
     shape = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
-    middle = np.broadcast_to(values.cast(values.as_lazy(value, a.dtype), a.dtype), shape)
+    middle = np.broadcast_to(emit.cast(as_lazy(value, a.dtype), a.dtype), shape)
     parts = [along(a, axis, 0, k), middle, along(a, axis, k)]
-    return values.joined(parts, axis, views.memory_order(a, "A"))
+    return emit.joined(parts, axis, views.memory_order(a, "A"))
 
 
 @operation(np.block)
@@ -96,7 +97,7 @@ def _block(arrays: Any) -> Any:
         raise Unsupported("only a list of rows is supported")
     if any(type(cell) in (list, tuple) for row in arrays for cell in row):
         raise Unsupported("only a list of rows is supported")
-    rows = [[views.at_least(values.as_lazy(cell), 2) for cell in row] for row in arrays]
+    rows = [[views.at_least(as_lazy(cell), 2) for cell in row] for row in arrays]
     if any(cell.ndim > 2 for row in rows for cell in row):
         raise Unsupported("only matrices and scalars are supported")
     return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
@@ -104,9 +105,9 @@ def _block(arrays: Any) -> Any:
 
 def joined_by_subscript(source: Any, key: Any) -> Any:
     """`np.r_[key]` and `np.c_[key]`, for arrays and scalars."""
-    items = list(map(values.operand, key if type(key) is tuple else (key,)))
-    dtype = values.promoted(*items)
-    parts = [values.cast(values.as_lazy(item, dtype), dtype) for item in items]
+    items = list(map(as_operand, key if type(key) is tuple else (key,)))
+    dtype = promoted(*items)
+    parts = [emit.cast(as_lazy(item, dtype), dtype) for item in items]
     if source is np.r_:
         return np.concatenate([views.at_least(part, 1) for part in parts])
     return np.concatenate([p if p.ndim > 1 else views.at_least(p, 2).T for p in parts], -1)
@@ -124,7 +125,7 @@ def _ix(*args: Any) -> Any:
 @operation(np.linalg.matrix_power)
 def _matrix_power(a: Array, n: Any) -> Any:
     """Exponents from 2 up."""
-    n = values.integer(n)
+    n = integer(n)
     if n < 2 or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise Unsupported("only square matrices and exponents from 2 up are supported")
     half = a if n < 4 else _matrix_power(a, n // 2)
@@ -135,7 +136,7 @@ def _matrix_power(a: Array, n: Any) -> Any:
 @products.AS_DOT
 def _multi_dot(arrays: Any) -> Any:
     """Matrices, with a vector at either end."""
-    factors = list(map(values.as_lazy, arrays))
+    factors = list(map(as_lazy, arrays))
     if len(factors) < 2 or any(x.ndim != 2 for x in factors[1:-1]):
         raise ValueError("there must be several matrices")
     if not {factors[0].ndim, factors[-1].ndim} <= {1, 2}:
@@ -154,7 +155,7 @@ _BIT_PLACES = {"big": range(7, -1, -1), "little": range(8)}
 def _bit_places(bitorder: Any) -> Any:
     if bitorder not in _BIT_PLACES:
         raise ValueError("the bit order must be 'big' or 'little'")
-    return values.as_lazy(_BIT_PLACES[bitorder], np.dtype(np.uint8))
+    return as_lazy(_BIT_PLACES[bitorder], np.dtype(np.uint8))
 
 
 @operation(np.unpackbits)
@@ -170,15 +171,15 @@ def _unpackbits(a: Array, /, axis: Any = None, *, bitorder: Any = "big") -> Any:
 @operation(np.unwrap)
 def _unwrap(p: Array, *, axis: Any = -1, period: Operand = 2 * np.pi) -> Any:
     """Floats."""
-    period = pinned(period)
-    if p.dtype.kind != "f" or isinstance(period, Lazy) or values.promoted(p, period) != p.dtype:
+    period = specialised(period)
+    if p.dtype.kind != "f" or isinstance(period, Lazy) or promoted(p, period) != p.dtype:
         raise Unsupported("only floats with a Python number as the period are supported")
     steps, half = np.diff(p, axis=axis), period / 2
     wrapped = (steps + half) % period - half
     wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
     correction = np.where(abs(steps) < half, 0, wrapped - steps).cumsum(axis)
     part = partial(along, p, axis % p.ndim)
-    return values.joined(
+    return emit.joined(
         [part(0, 1), part(1) + correction], axis % p.ndim, views.memory_order(p, "K")
     )
 
@@ -190,4 +191,4 @@ def _isreal(x: Array) -> Any:
 
 @operation(np.iscomplex)
 def _iscomplex(x: Array) -> Any:
-    return x.imag != 0 if x.dtype.kind == "c" else values.filled(0, x.shape, BOOL)[()]
+    return x.imag != 0 if x.dtype.kind == "c" else emit.filled(0, x.shape, BOOL)[()]

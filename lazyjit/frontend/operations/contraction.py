@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Axes, Layout, Unsupported, Unusual
+from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes, Layout
 from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.refusals import Unsupported, Unusual
 
 # A miniature with more elements than this would take about as long as planning does.
 _MOST_ELEMENTS = 1 << 20
@@ -30,7 +31,7 @@ def memory_order(subscripts: str, operands: Sequence[Lazy], optimize: Any) -> tu
     return _layout(subscripts, choice, *(operand._layout for operand in operands))
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def _layout(subscripts: str, optimize: Any, *operands: Layout) -> tuple[Axes, bool]:
     hollow = [np.broadcast_to(False, layout.shape) for layout in operands]
     path, _ = np.einsum_path(subscripts, *hollow, optimize=optimize)

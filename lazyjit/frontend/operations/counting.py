@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.layouts import Unsupported
 from lazyjit.frontend.arrays.proxies import Selection
-from lazyjit.frontend.building import checks, library_calls, values, watches
+from lazyjit.frontend.building import checks, emit, library_calls, watches
+from lazyjit.frontend.building.arguments import integer, is_several
 from lazyjit.frontend.building.foresight import foreseen
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.building.operands import Array, as_lazy
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import searching, views
 from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder, reducers
@@ -25,14 +27,14 @@ _BAD_RANGE = ValueError("the range of the histogram is not finite, or too narrow
 
 def _samples(arrays: Sequence[Any], weights: Any) -> tuple[list[Any], Any, Any]:
     """Arrays and their weights, all of one shape, and the mask of the places that count."""
-    given = list(map(values.as_lazy, arrays if weights is None else [*arrays, weights]))
+    given = list(map(as_lazy, arrays if weights is None else [*arrays, weights]))
     mask = selections.common_mask(given) if all(x.ndim == 1 for x in given) else None
-    given = [x if mask is None else x._origin[0] for x in given]
+    given = [x if mask is None else x._whole for x in given]
     if len({x.shape for x in given}) > 1:
         raise ValueError("the shapes do not match")
     if not given[0].size or any(x.dtype.kind == "c" for x in given):
         raise Unsupported("the samples must be real, and there must be some")
-    flat = [values.unflattened(x) for x in given]
+    flat = [emit.unflattened(x) for x in given]
     given = flat if mask is None and len({x.shape for x in flat}) == 1 else given
     return given[: len(arrays)], None if weights is None else given[-1], mask
 
@@ -40,19 +42,19 @@ def _samples(arrays: Sequence[Any], weights: Any) -> tuple[list[Any], Any, Any]:
 def _tally(bins: Any, weights: Any, length: int, mask: Any) -> Any:
     """How many, or how much, each bin gets. What the mask leaves out goes to a spare one."""
     dtype = builder.INDEX if weights is None else _DOUBLE
-    amounts = values.filled(1, (), dtype) if weights is None else values.cast(weights, dtype)
-    bins = values.cast(bins, builder.INDEX)
+    amounts = emit.filled(1, (), dtype) if weights is None else emit.cast(weights, dtype)
+    bins = emit.cast(bins, builder.INDEX)
     bins = bins if mask is None else np.where(mask, bins, length)
-    base = values.node_of(values.filled(0, (length + (mask is not None),), dtype))
-    update, places = values.node_of(amounts, None, bins.shape), [values.node_of(bins)]
-    totals = values.fresh(builder.scatter(base, update, places, reducers.of_ufunc(np.add, dtype)))
+    base = emit.node_of(emit.filled(0, (length + (mask is not None),), dtype))
+    update, places = emit.node_of(amounts, None, bins.shape), [emit.node_of(bins)]
+    totals = emit.fresh(builder.scatter(base, update, places, reducers.of_ufunc(np.add, dtype)))
     return totals if mask is None else totals[:length].copy()
 
 
 @operation(np.bincount)
 def _bincount(x: Array, /, weights: Any = None, minlength: Any = 0) -> Any:
     """Reads the largest value first, if it may reach `minlength` or the weights are masked."""
-    length = values.integer(minlength)
+    length = integer(minlength)
     if x.ndim != 1 or length < 0 or not np.can_cast(x.dtype, builder.INDEX):
         raise Unsupported("the values must be a vector of integers")
     (bins,), weights, mask = _samples([x], weights)
@@ -69,10 +71,10 @@ def _bincount(x: Array, /, weights: Any = None, minlength: Any = 0) -> Any:
 def _outermost(a: Any, mask: Any) -> Any:
     """Two samples that give a histogram the range that all of them would."""
     if mask is None:
-        return values.as_lazy([a.min(), a.max()])
+        return as_lazy([a.min(), a.max()])
     limits = np.finfo(a.dtype) if a.dtype.kind == "f" else np.iinfo(a.dtype)
     ends = [a.min(initial=limits.max, where=mask), a.max(initial=limits.min, where=mask)]
-    return np.where(mask.any(), values.as_lazy(ends), values.as_lazy([0, 1], a.dtype))
+    return np.where(mask.any(), as_lazy(ends), as_lazy([0, 1], a.dtype))
 
 
 def _grid_edges(a: np.ndarray, bins: int, range: Any) -> Any:
@@ -83,7 +85,7 @@ def _has_nan(edges: Any) -> Any:
     return np.isnan(edges).any()
 
 
-def _edges(divide: library_calls.Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
+def _edges(divide: Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
     """The edges that were given, or those that NumPy's `divide` makes."""
     if a.dtype.kind == "b" or a.dtype == np.float16:
         raise Unsupported(f"samples of dtype {a.dtype} are not supported")
@@ -99,7 +101,7 @@ def _edges(divide: library_calls.Function, a: Any, mask: Any, bins: Any, span: A
         rises = ~(edges[:-1] > edges[1:])
         checks.require(rises, ValueError, "`bins` must increase monotonically, when an array")
         return edges
-    count = values.integer(bins)
+    count = integer(bins)
     call = library_calls.invocation(divide, bins=count, range=span)
     if span is not None:
         return boundary.constant(call(np.empty(0, a.dtype)))
@@ -113,9 +115,9 @@ def _bin_of(a: Any, edges: Any, *, uniform: bool) -> Any:
     last = len(edges) - 2
     if not uniform or not last:
         return searching.place_of(a, edges[1:-1], "right")
-    a = values.cast(a, edges.dtype)
+    a = emit.cast(a, edges.dtype)
     scaled = (a - edges[0]) / (edges[-1] - edges[0]) * (last + 1)
-    guess = values.cast(np.fmin(np.fmax(scaled, 0), last), builder.INDEX)
+    guess = emit.cast(np.fmin(np.fmax(scaled, 0), last), builder.INDEX)
     # Rounding may put a sample beside its bin.
     below, above = a < searching.looked_up(edges, guess), a >= searching.looked_up(edges[1:], guess)
     return np.clip(guess - below + above, 0, last)
@@ -137,10 +139,8 @@ def _histogram(
     edges = _edges(np.histogram_bin_edges, a, mask, bins, range)
     places = _bin_of(a, edges, uniform=not np.ndim(bins))
     counts = _tally(places, weights, len(edges) - 1, _inside(a, edges, mask))
-    counts = counts if weights is None else values.cast(counts, weights.dtype)
-    return counts / values.cast(
-        np.diff(edges), _DOUBLE
-    ) / counts.sum() if density else counts, edges
+    counts = counts if weights is None else emit.cast(counts, weights.dtype)
+    return counts / emit.cast(np.diff(edges), _DOUBLE) / counts.sum() if density else counts, edges
 
 
 def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: Any, weights: Any) -> Any:
@@ -148,19 +148,19 @@ def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: Any, weights: 
         raise ValueError("the coordinates must be vectors")
     columns, weights, mask = _samples(columns, weights)
     rank, dtype = len(columns), np.result_type(*(column.dtype for column in columns))
-    bins = bins if values.is_several(bins) else [bins] * rank
+    bins = bins if is_several(bins) else [bins] * rank
     inside, places, all_edges = mask, 0, []
     for column, own, span in zip(
         columns, bins, [None] * rank if spans is None else spans, strict=True
     ):
-        column = values.cast(column, dtype)
+        column = emit.cast(column, dtype)
         edges = _edges(_grid_edges, column, mask, own, span)
         inside = _inside(column, edges, inside)
         # NumPy's result is a view of a grid with a margin for the outsiders.
         places = places * (len(edges) + 1) + _bin_of(column, edges, uniform=False) + 1
         all_edges.append(edges)
     shape = [len(edges) + 1 for edges in all_edges]
-    grid = values.cast(_tally(values.as_lazy(places), weights, prod(shape), inside), _DOUBLE)
+    grid = emit.cast(_tally(as_lazy(places), weights, prod(shape), inside), _DOUBLE)
     counts = grid.reshape(shape)[(slice(1, -1),) * rank]
     if density:
         total = counts.sum()
@@ -174,7 +174,7 @@ def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: Any, weights: 
 def _histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    shared = values.is_several(bins) and len(bins) > 2
+    shared = is_several(bins) and len(bins) > 2
     counts, edges = _grid([x, y], [bins, bins] if shared else bins, range, density, weights)
     return counts, *edges
 
@@ -184,7 +184,7 @@ def _histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     if type(sample) not in (list, tuple):
-        sample = values.as_lazy(sample)
+        sample = as_lazy(sample)
         if sample.ndim != 2:
             raise Unsupported("the samples must be the rows of a matrix")
         width = selections.row_shape(sample) if type(sample) is Selection else sample.shape[1:]

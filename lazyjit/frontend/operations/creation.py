@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import Axes, Unsupported, Unusual
-from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar, pinned
-from lazyjit.frontend.building import values
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.arrays.layouts import Axes
+from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar, specialised
+from lazyjit.frontend.building import emit
+from lazyjit.frontend.building.arguments import integer, integers, wide_integer
+from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, as_target, promoted
+from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES, supported
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing.memmaps import is_memmap
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder
@@ -25,7 +28,7 @@ _SPARSE_VIEWS: Any = type(np.meshgrid(copy=False, sparse=True))  # a list, in so
 
 
 def _shape(shape: Any, dtype: DType) -> Shape:
-    extents = values.integers(shape)
+    extents = integers(shape)
     np.broadcast_to(dtype.type(0), extents)  # NumPy refuses what is negative or too big
     return extents
 
@@ -37,7 +40,7 @@ def _order(order: Any, rank: int) -> Axes:
 
 
 def _like(a: Lazy, dtype: Any, order: Any, shape: Any) -> tuple[Shape, DType, Axes]:
-    dtype = a.dtype if dtype is None else boundary.supported(dtype)
+    dtype = a.dtype if dtype is None else supported(dtype)
     shape = a.shape if shape is None else _shape(shape, dtype)
     if len(shape) == a.ndim:
         return shape, dtype, views.memory_order(a, order)
@@ -47,13 +50,13 @@ def _like(a: Lazy, dtype: Any, order: Any, shape: Any) -> tuple[Shape, DType, Ax
 def _register_constant(value: int, function: Callable[..., Any], like: Callable[..., Any]) -> None:
     @operation(function)
     def rule(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
-        dtype = boundary.supported(dtype)
+        dtype = supported(dtype)
         shape = _shape(shape, dtype)
-        return values.filled(value, shape, dtype, _order(order, len(shape)))
+        return emit.filled(value, shape, dtype, _order(order, len(shape)))
 
     @operation(like)
     def rule_like(a: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
-        return values.filled(value, *_like(a, dtype, order, shape))
+        return emit.filled(value, *_like(a, dtype, order, shape))
 
 
 _register_constant(0, np.zeros, np.zeros_like)
@@ -62,17 +65,15 @@ _register_constant(0, np.empty, np.empty_like)
 
 
 def _broadcast_copy(value: Any, shape: Shape, dtype: DType, order: Axes) -> Any:
-    if values.kind(value := values.operand(value)) is complex and dtype.kind != "c":
+    if emit.kind(value := as_operand(value)) is complex and dtype.kind != "c":
         raise Unsupported("the cast discards an imaginary part")
-    array = values.as_lazy(
-        value, dtype if values.kind(value) is int and dtype.kind != "b" else None
-    )
-    return values.fresh(values.node_of(values.cast(array, dtype), order, shape), order)
+    array = as_lazy(value, dtype if emit.kind(value) is int and dtype.kind != "b" else None)
+    return emit.fresh(emit.node_of(emit.cast(array, dtype), order, shape), order)
 
 
 @operation(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
-    dtype = boundary.supported(values.as_lazy(fill_value).dtype if dtype is None else dtype)
+    dtype = supported(as_lazy(fill_value).dtype if dtype is None else dtype)
     shape = _shape(shape, dtype)
     return _broadcast_copy(fill_value, shape, dtype, _order(order, len(shape)))
 
@@ -88,11 +89,11 @@ def _full_like(
 def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0
 ) -> Any:
-    dtype = None if dtype is None else boundary.supported(dtype)
+    dtype = None if dtype is None else supported(dtype)
     if is_memmap(object):
-        object = views.view(values.target(object), views.Viewer(np.asarray))
+        object = views.view(as_target(object), views.Viewer(np.asarray))
     is_array = isinstance(object, np.ndarray)
-    array = views.viewable(object) if is_array and not copy else values.as_lazy(object, dtype)
+    array = views.viewable(object) if is_array and not copy else as_lazy(object, dtype)
     # Unlike `astype`, it takes an array of any layout as being in "A" order.
     fits = (dtype is None or dtype == array.dtype) and (
         order == "A" or views.has_layout(array, order)
@@ -100,8 +101,8 @@ def _array(
     if copy is False and not (is_array and fits):
         raise ValueError("a copy cannot be avoided")
     if not fits or (copy and is_array) or type(array) is LazyScalar:
-        array = values.copied(array, dtype, views.memory_order(array, order))
-    missing = values.integer(ndmin) - array.ndim
+        array = emit.copied(array, dtype, views.memory_order(array, order))
+    missing = integer(ndmin) - array.ndim
     return views.sliced(array, (None,) * missing) if missing > 0 else array
 
 
@@ -113,7 +114,7 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -
 @operation(np.asanyarray)
 def _asanyarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
     if is_memmap(a):
-        array = values.target(a)
+        array = as_target(a)
         if dtype is order is None:
             return array
         raise Unsupported("the result would be a memmap")
@@ -134,7 +135,7 @@ def _number(value: Any) -> Any:
     return (
         boundary.peek(value, "a length depends on it")
         if type(value) is LazyScalar
-        else pinned(value)
+        else specialised(value)
     )
 
 
@@ -147,7 +148,7 @@ def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -
     if not all(type(x) in (int, float, np.int64, np.float64) for x in bounds):
         raise Unsupported("the bounds must be 64-bit integers or floats")
     natural = np.result_type(*map(np.asarray, bounds))
-    dtype = boundary.supported(natural if dtype is None else dtype)
+    dtype = supported(natural if dtype is None else dtype)
     if dtype.kind not in "iuf" or dtype == np.float16 or natural.kind not in "if":
         raise Unsupported(f"dtype {dtype} is not supported")
     (length,) = _shape(max(0, math.ceil((stop - start) / step)), dtype)
@@ -155,7 +156,7 @@ def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -
         return boundary.constant(np.arange(start, stop, step, dtype=dtype))
     # NumPy takes the step from the first two elements, once they are rounded to the dtype.
     first, second = np.array([np.asarray(x).item() for x in (start, start + step)], dtype)
-    count = values.cast(values.iota(length), dtype)
+    count = emit.cast(emit.iota(length), dtype)
     if first == 0 and second == 1 and not np.signbit(first):
         return count
     ramp = first + count * np.subtract(second, first)
@@ -176,23 +177,23 @@ def _linspace(
     dtype: Any = None,
 ) -> Any:
     """Real ends."""
-    start, stop, num = values.operand(start), values.operand(stop), values.integer(num)
-    working = np.result_type(values.promoted(start, stop), 1.0)
-    dtype = working if dtype is None else boundary.supported(dtype)
+    start, stop, num = as_operand(start), as_operand(stop), integer(num)
+    working = np.result_type(promoted(start, stop), 1.0)
+    dtype = working if dtype is None else supported(dtype)
     rank = max(np.ndim(start), np.ndim(stop))
     if rank > 1 or working.kind != "f" or working.itemsize < 4 or num < 3:
         raise Unsupported("only three or more points between real scalars or vectors are supported")
-    start, stop = (values.cast(values.as_lazy(end, working), working) for end in (start, stop))
+    start, stop = (emit.cast(as_lazy(end, working), working) for end in (start, stop))
     intervals = num - 1 if endpoint else num
-    position = values.iota(_shape(num, working)[0], 0, rank + 1)
-    count, width = values.cast(position, working), stop - start
+    position = emit.iota(_shape(num, working)[0], 0, rank + 1)
+    count, width = emit.cast(position, working), stop - start
     step = width / intervals
     # A step that underflows to zero would lose the whole width.
     is_lost = (step == 0).any()
     points = np.where(is_lost, count / intervals, count) * np.where(is_lost, width, step) + start
     if endpoint:
         points = np.where(position == intervals, stop, points)
-    points = values.cast(np.floor(points) if dtype.kind in "iu" else points, dtype)
+    points = emit.cast(np.floor(points) if dtype.kind in "iu" else points, dtype)
     points = views.of_temporary(points) if dtype == working and not rank else points
     return (points, step) if retstep else points
 
@@ -207,12 +208,12 @@ def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: 
 def diagonal_offsets(rows: Any, columns: Any) -> Any:
     """For each place of a matrix, which diagonal it is on."""
     rows, columns = _shape((rows, rows if columns is None else columns), builder.INDEX)
-    return values.iota(columns, 1, 2) - values.iota(rows, 0, 2)
+    return emit.iota(columns, 1, 2) - emit.iota(rows, 0, 2)
 
 
 @operation(np.eye)
 def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    return values.cast(diagonal_offsets(N, M) == values.integer(k), boundary.supported(dtype))
+    return emit.cast(diagonal_offsets(N, M) == integer(k), supported(dtype))
 
 
 @operation(np.identity)
@@ -222,17 +223,17 @@ def _identity(n: Any, dtype: Any = None) -> Any:
 
 @operation(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    N, M = values.wide_integer(N), values.wide_integer(N if M is None else M)
+    N, M = wide_integer(N), wide_integer(N if M is None else M)
     if min(N, M) < 0:
         raise Unusual("a length is negative")
-    return values.cast(diagonal_offsets(N, M) <= values.wide_integer(k), boundary.supported(dtype))
+    return emit.cast(diagonal_offsets(N, M) <= wide_integer(k), supported(dtype))
 
 
 @operation(np.diag_indices)
 def diag_indices(n: Any, ndim: Any = 2) -> Any:
     if type(ndim) is not int:
         raise Unusual("ndim= must be a Python integer")
-    return (_arange(values.wide_integer(n)),) * ndim
+    return (_arange(wide_integer(n)),) * ndim
 
 
 @operation(np.meshgrid)
@@ -245,7 +246,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     lines = [
-        views.turned(values.as_lazy(x) if copy else views.viewable(x), axis, len(xi))
+        views.turned(as_lazy(x) if copy else views.viewable(x), axis, len(xi))
         for x, axis in zip(xi, axes, strict=True)
     ]
     if not copy:
@@ -256,10 +257,10 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
 
 @operation(np.indices)
 def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    dtype = boundary.supported(dtype)
+    dtype = supported(dtype)
     if not (shape := _shape(tuple(dimensions), dtype)):
         raise Unusual("there is no axis")
-    lines = [values.cast(values.iota(n, k, len(shape)), dtype) for k, n in enumerate(shape)]
+    lines = [emit.cast(emit.iota(n, k, len(shape)), dtype) for k, n in enumerate(shape)]
     if sparse:
         return tuple(map(views.of_temporary, lines))
     return np.stack([full(shape, line) for line in lines])
@@ -269,10 +270,12 @@ def grid(source: Any, key: Any) -> Any:
     """`np.mgrid[key]` and `np.ogrid[key]`, for slices of Python's numbers."""
     slices = key if type(key) is tuple else (key,)
     ends = [
-        tuple(map(pinned, (s.start or 0, s.stop, s.step or 1))) for s in slices if type(s) is slice
+        tuple(map(specialised, (s.start or 0, s.stop, s.step or 1)))
+        for s in slices
+        if type(s) is slice
     ]
     kinds = {type(end) for triple in ends for end in triple}
-    if type(key) is not tuple or len(ends) != len(slices) or not kinds <= set(values.WEAK):
+    if type(key) is not tuple or len(ends) != len(slices) or not kinds <= set(WEAK_TYPES):
         raise Unsupported("only several slices of Python's numbers are supported")
     dtype = np.dtype(int if kinds == {int} else float)
     lines = []
@@ -282,7 +285,7 @@ def grid(source: Any, key: Any) -> Any:
             step = (stop - start) / (length - 1) if length != 1 else length
         else:
             length = math.ceil((stop - start) / step)
-        line = values.cast(values.iota(_shape(length, dtype)[0]), dtype) * step + start
+        line = emit.cast(emit.iota(_shape(length, dtype)[0]), dtype) * step + start
         lines.append(line[tuple(slice(None) if k == axis else None for k in range(len(ends)))])
     shape = np.broadcast_shapes(*(line.shape for line in lines))
     return tuple(lines) if source.sparse else np.stack([full(shape, line) for line in lines])

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from lazyjit.frontend.arrays.layouts import Unsupported
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.building import library_calls
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.building.operands import Array
+from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.nodes import Shape
 

@@ -8,13 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend.arrays import layouts, overlaps
-from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection, Symbolic, pinned
-from lazyjit.frontend.building import checks, values, watches
-from lazyjit.frontend.building.values import Target
+from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.proxies import (
+    LAZY_TYPES,
+    Lazy,
+    LazyArray,
+    LazyScalar,
+    Selection,
+    Symbolic,
+    specialised,
+)
+from lazyjit.frontend.building import checks, emit, overlaps, watches
+from lazyjit.frontend.building.arguments import integer
+from lazyjit.frontend.building.operands import Target, as_lazy, as_target, is_numpy_scalar, storable
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.pending import writes
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder, detectors, reducers
@@ -38,12 +48,12 @@ def _item(item: Any) -> Any:
         bounds = item.start, item.stop, item.step
         if _BOUND_TYPES.issuperset(map(type, bounds)):
             return bounds
-        return tuple(None if bound is None else values.integer(bound) for bound in bounds)
+        return tuple(None if bound is None else integer(bound) for bound in bounds)
     if type(item) is int or item is None or item is ...:
         return item
-    if type(item) in values.SCALARS or isinstance(item, Symbolic):
-        return values.integer(pinned(item))
-    array = values.as_lazy(item)
+    if type(item) in SCALAR_TYPES or isinstance(item, Symbolic):
+        return integer(specialised(item))
+    array = as_lazy(item)
     if array.dtype.kind not in "biu" or (array.dtype == BOOL and not array.ndim):
         raise Unsupported(f"an index of this shape and dtype {array.dtype} is not supported")
     return array
@@ -52,7 +62,7 @@ def _item(item: Any) -> Any:
 def _parse(array: Lazy, key: Any) -> tuple[Key, bool]:
     """A key's items, and whether any is an array."""
     items = tuple(map(_item, key)) if type(key) is tuple else (_item(key),)
-    if values.LAZIES.isdisjoint(map(type, items)):
+    if LAZY_TYPES.isdisjoint(map(type, items)):
         return items, False
     if Selection in map(type, items):
         items = _with_mask_for_coordinates(array, items)
@@ -60,7 +70,7 @@ def _parse(array: Lazy, key: Any) -> tuple[Key, bool]:
     if is_array or _picks_element(array, items):
         return items, True
     # NumPy's scalars give views, and a view's place must be known.
-    return tuple(values.integer(x) if type(x) is LazyScalar else x for x in items), False
+    return tuple(integer(x) if type(x) is LazyScalar else x for x in items), False
 
 
 def _with_mask_for_coordinates(array: Lazy, items: Key) -> Key:
@@ -127,7 +137,7 @@ class _Places(NamedTuple):
         return self._replace(indices=[checks.positions(*triple) for triple in triples])
 
     def nodes(self, order: layouts.Axes | None = None) -> list[Node]:
-        return [values.node_of(index, order, self.block) for index in self.indices]
+        return [emit.node_of(index, order, self.block) for index in self.indices]
 
 
 def _places(array: Lazy, items: Key) -> _Places:
@@ -142,7 +152,7 @@ def _places(array: Lazy, items: Key) -> _Places:
     for index, axis in zip(indices, axes, strict=True):
         if type(index) is int:
             range(source.shape[axis])[index]  # an integer is checked at once
-    indices = list(map(values.as_lazy, indices))
+    indices = list(map(as_lazy, indices))
     block = layouts.broadcast(*(index.shape for index in indices))
     adjacent = picking[-1] - picking[0] == len(picking) - 1
     if axes != list(range(len(axes))):
@@ -156,12 +166,12 @@ def gathered(array: Lazy, items: Key) -> Any:
     count, own = len(places.axes), views.memory_order(places.source, "K")
     # As in NumPy, the axes that are not indexed keep their memory order.
     rest = tuple(axis for axis in own if axis >= count)
-    source = values.node_of(places.source, layouts.c_order(count) + rest)
+    source = emit.node_of(places.source, layouts.c_order(count) + rest)
     block = layouts.c_order(len(places.block))
     if prod(places.source.shape[count:]) == 1:  # single elements follow the indices' order
         block = layouts.common_order(places.block, [index._layout for index in places.indices])
     order = layouts.permute(places.order, block + tuple(len(block) + k - count for k in rest))
-    result = values.fresh(builder.gather(source, places.nodes(block)), order)
+    result = emit.fresh(builder.gather(source, places.nodes(block)), order)
     is_moved = places.position and places.block  # NumPy gathers first, and then transposes
     return views.of_temporary(result) if is_moved else result
 
@@ -179,10 +189,10 @@ def _part_of_selection(selection: Any, items: Key) -> Any:
     """`selection[items]`, if that keeps every row, or masks them again."""
     if not selections.is_workable(selection) or not items:
         return None
-    whole, mask = selection._origin
+    whole, mask = selection._whole, selection._mask
     if (narrower := _narrowed(selection, items)) is not None:
         return selections.select(whole, narrower)
-    if not values.LAZIES.isdisjoint(map(type, items)):
+    if not LAZY_TYPES.isdisjoint(map(type, items)):
         return None
     if items[0] is ... and sum(item is not None for item in items) <= selection.ndim:
         items = (_WHOLE, *items)
@@ -194,47 +204,47 @@ def _part_of_selection(selection: Any, items: Key) -> Any:
 
 def _narrowed(selection: Any, items: Key) -> Any:
     """The mask of the whole array, for a key that is one mask of a selection's rows."""
-    mask = selection._origin[1]
+    mask = selection._mask
     is_mask = len(items) == 1 and selections.is_under(items[0], mask, mask.ndim)
-    return mask & items[0]._origin[0] if is_mask and items[0].dtype == BOOL else None
+    return mask & items[0]._whole if is_mask and items[0].dtype == BOOL else None
 
 
 @operation("__getitem__")
 def getitem(a: Any, key: Any) -> Any:
     """Masks of the leading axes stay lazy through work on rows, reductions and assignment."""
-    array = values.copied(a) if type(a) is LazyScalar else a
+    array = emit.copied(a) if type(a) is LazyScalar else a
     items, advanced = _parse(array, key)
     if type(array) is Selection and (part := _part_of_selection(array, items)) is not None:
         return part
     if advanced and (mask := _selected_indices(array, items)) is not None:
-        return Selection(gathered(array, tuple(map(selections.positions, items))), mask)
+        return emit.selection(gathered(array, tuple(map(selections.positions, items))), mask)
     if not advanced:
         view = views.sliced(array, items)
-        return view if view.shape or ... in items else values.decayed(view)
+        return view if view.shape or ... in items else emit.decayed(view)
     if (masked := _masked(array, items)) and not masked.moved:
         source, mask, _ = masked
         return selections.select(views.as_copy(source) if source.ndim > mask.ndim else source, mask)
     result = gathered(array, items)
-    return result if any(item is ... for item in items) else values.decayed(result)
+    return result if any(item is ... for item in items) else emit.decayed(result)
 
 
 def assignable(value: Any, dtype: DType, rank: int) -> Any:
     """What assigning this value to an array of that dtype and rank stores."""
-    if values.kind(value) in (complex, np.complex64, np.complex128) and dtype.kind != "c":
+    if emit.kind(value) in (complex, np.complex64, np.complex128) and dtype.kind != "c":
         raise Unsupported("the cast discards an imaginary part")
-    array = values.as_lazy(values.storable(value, dtype), dtype)
+    array = as_lazy(storable(value, dtype), dtype)
     if array.ndim > rank:
         if not isinstance(value, np.ndarray) or set(array.shape[: array.ndim - rank]) != {1}:
             raise Unusual("the value has too many axes")
         array = views.sliced(array, (0,) * (array.ndim - rank))
-    return values.cast(array, dtype)
+    return emit.cast(array, dtype)
 
 
 @operation("__setitem__")
 def _setitem(a: Target, key: Any, value: Any) -> None:
     items, advanced = _parse(a, key)
-    if advanced and not _picks_element(a, items) and values.is_numpy_scalar(value):
-        value = values.copied(values.as_lazy(value))  # here NumPy casts it as it would an array
+    if advanced and not _picks_element(a, items) and is_numpy_scalar(value):
+        value = emit.copied(as_lazy(value))  # here NumPy casts it as it would an array
     if selections.is_workable(a) and _assign_in_selection(a, items, value):
         return None
     if _picks_element(a, items) and np.ndim(value):
@@ -242,11 +252,11 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
     if not advanced:
         view = views.sliced(a, items)
         if is_same_view(view, value):  # the second half of `a[key] += x`
-            return values.prepare_write(view)
+            return emit.prepare_write(view)
         overlaps.require_as_if_copied(view, value)
-        values.prepare_write(view)  # earlier errors first, for the cast's come after the write
-        return values.write(view, assignable(value, a.dtype, view.ndim))
-    values.prepare_write(a)
+        emit.prepare_write(view)  # earlier errors first, for the cast's come after the write
+        return emit.write(view, assignable(value, a.dtype, view.ndim))
+    emit.prepare_write(a)
     if masked := _masked(a, items):
         return _assign_where(*masked, value)
     places = _places(a, items)
@@ -256,15 +266,15 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
 def _assign_in_selection(selection: Any, items: Key, value: Any) -> bool:
     """Assign to a selection as it is, if the key and the value allow that."""
     if (narrower := _narrowed(selection, items)) is not None:
-        _assign_where(selection._origin[0], narrower, False, value)
+        _assign_where(selection._whole, narrower, False, value)
         return True
     part = _part_of_selection(selection, items)
     if part is None or np.ndim(value) > part.ndim:
         return False
-    whole, mask = part._origin
+    whole, mask = part._whole, part._mask
     given = value if type(value) is Selection else assignable(value, part.dtype, part.ndim)
     if (spread := selections.spread(given, mask, whole.ndim)) is not None:
-        values.write(whole, spread)
+        emit.write(whole, spread)
     return spread is not None
 
 
@@ -275,11 +285,11 @@ def _assign_where(source: Any, mask: Any, moved: bool, value: Any) -> None:
         if source.nbytes >= max(LARGEST_SWEPT_BYTES, WIDEST_SWEPT_ROW * mask.size) and not moved:
             raise Unsupported("the mask picks rows so wide that NumPy does well to skip the others")
         value = assignable(value, source.dtype, source.ndim)
-    whole = selections.spread(values.cast(value, source.dtype), mask, source.ndim)
+    whole = selections.spread(emit.cast(value, source.dtype), mask, source.ndim)
     if whole is None:
         raise Unsupported("the length of the value must match the mask's count")
     mask = selections.widened(mask, source.ndim)
-    values.write(source, np.where(mask, whole, source), mask)
+    emit.write(source, np.where(mask, whole, source), mask)
 
 
 def is_same_view(view: Lazy, value: Any) -> bool:
@@ -298,26 +308,26 @@ def _scatter(
 ) -> None:
     layouts.stretched(value.strides, value.shape, places.shape)  # a bad shape is reported first
     places = places.checked()
-    values.prepare_write(places.source)
-    update = values.node_of(value, places.order, places.shape)
-    node = builder.scatter(values.node_of(places.source), update, places.nodes(), reducer, watch)
+    emit.prepare_write(places.source)
+    update = emit.node_of(value, places.order, places.shape)
+    node = builder.scatter(emit.node_of(places.source), update, places.nodes(), reducer, watch)
     source, changes = places.source, None
-    storage, old = source._storage, values.contents(source)
+    storage, old = source._storage, emit.contents(source)
     is_direct = writes.is_in_place(node, old)
     is_partial = chosen is not None and storage.exposed
     if not (is_direct or is_partial) and (direct := writes.in_storage(node, source._layout, old)):
         whole = LazyArray(storage, storage.layout)
-        return values.write(whole, values.fresh(direct, storage.layout.order))
+        return emit.write(whole, emit.fresh(direct, storage.layout.order))
     if is_partial or (storage.exposed and not is_direct):
-        chosen = None if chosen is None else values.node_of(chosen, places.order, places.shape)
-        changes = values.fresh(writes.scattered(node, chosen))
-    return values.write(source, values.fresh(node), changes)
+        chosen = None if chosen is None else emit.node_of(chosen, places.order, places.shape)
+        changes = emit.fresh(writes.scattered(node, chosen))
+    return emit.write(source, emit.fresh(node), changes)
 
 
 def at(ufunc: np.ufunc, a: Any, key: Any, b: Any = None, /) -> None:
     if b is None:
         raise Unusual("there is no second operand")
-    array, name = values.target(a), ufunc.__name__
+    array, name = as_target(a), ufunc.__name__
     operand = _operand_at(ufunc, b, array.dtype)
     if ufunc is np.subtract:
         ufunc, operand = np.add, -operand
@@ -331,7 +341,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, b: Any = None, /) -> None:
     if (mask := _selected_indices(array, items)) is not None:
         whole = selections.spread(operand, mask, rank := mask.ndim + array.ndim - len(items))
         if whole is not None:
-            neutral = values.filled(reducer.identity[0], (), array.dtype)
+            neutral = emit.filled(reducer.identity[0], (), array.dtype)
             operand = np.where(chosen := selections.widened(mask, rank), whole, neutral)
             items = tuple(map(selections.positions, items))
     places = _places(array, items)
@@ -340,7 +350,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, b: Any = None, /) -> None:
 
 def _operand_at(ufunc: np.ufunc, value: Any, dtype: DType) -> Any:
     """The operand of `ufunc.at` in the array's dtype, if NumPy's wider one changes nothing."""
-    operand = values.as_lazy(value)
+    operand = as_lazy(value)
     working = np.result_type(dtype, operand.dtype)
     if working != dtype:
         wraps_alike = working.kind in "iu" and dtype.kind in "iu"
@@ -348,4 +358,4 @@ def _operand_at(ufunc: np.ufunc, value: Any, dtype: DType) -> Any:
         is_exact = is_exact and float(dtype.type(value)) == value
         if ufunc not in (np.add, np.subtract) or not (wraps_alike or is_exact):
             raise Unsupported("the operand must fit the array's dtype")
-    return values.cast(operand, dtype)
+    return emit.cast(operand, dtype)

@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from lazyjit.frontend.arrays.layouts import Unsupported
-from lazyjit.frontend.arrays.proxies import Lazy, Selection
-from lazyjit.frontend.building import library_calls, values
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, Selection
+from lazyjit.frontend.building import emit, library_calls
+from lazyjit.frontend.building.arguments import axis_numbers, is_several
+from lazyjit.frontend.building.operands import Array, as_lazy
+from lazyjit.frontend.concrete.ndarrays import Function
 
 # Their rules are extended below, so they must be registered first.
 from lazyjit.frontend.operations import products, rearrangement, statistics, ufuncs  # noqa: F401
 from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.selections import WIDEST_NEW_ROW, common_mask, is_workable, row_shape
-from lazyjit.frontend.routing.table import OPERATIONS, Function, operation
+from lazyjit.frontend.routing.table import OPERATIONS, operation
 from lazyjit.ir import nodes
 from lazyjit.ir.scalar import BOOL
 
@@ -35,7 +37,7 @@ def nonzero(a: Array) -> Any:
     """Lazy while the positions index an array of the mask's shape, or are reduced."""
     if not a.ndim or not a.size:
         raise Unsupported("the array has no axes or no elements")
-    return selections.coordinates(values.cast(a, BOOL))
+    return selections.coordinates(emit.cast(a, BOOL))
 
 
 @operation(np.flatnonzero)
@@ -56,7 +58,7 @@ def _compress(condition: Array, a: Array, axis: Any = None) -> Any:
     a = a.ravel() if axis is None else a
     if axis not in (None, 0) or condition.shape != a.shape[:1] or not a._layout.c_contiguous:
         raise Unsupported("the condition must cover the first axis of a C-ordered array")
-    return a[values.cast(condition, BOOL)]
+    return a[emit.cast(condition, BOOL)]
 
 
 def _lifts(*keys: Any) -> Callable[[Function], Function]:
@@ -73,7 +75,7 @@ def _lifts(*keys: Any) -> Callable[[Function], Function]:
 
 def _lifted(lift: Function, rule: Function, /, *args: Any, **kwargs: Any) -> Any:
     operands = args[0] if args and type(args[0]) in (list, tuple) else args
-    is_plain = values.LAZIES.isdisjoint(map(type, kwargs.values()))
+    is_plain = LAZY_TYPES.isdisjoint(map(type, kwargs.values()))
     if Selection in map(type, operands) and is_plain:
         result = lift(rule, *args, **kwargs)
         if result is not None:
@@ -83,17 +85,17 @@ def _lifted(lift: Function, rule: Function, /, *args: Any, **kwargs: Any) -> Any
 
 def _row_axes(axis: Any, rank: int, mask: Lazy) -> Any:
     """The same axes of the whole array, or None if the selected one is among them."""
-    axes = () if axis is None else normalize_axis_tuple(values.axis_numbers(axis), rank)
+    axes = () if axis is None else normalize_axis_tuple(axis_numbers(axis), rank)
     if not axes or 0 in axes or type(axis) is list:
         return None
     shifted = tuple(k + mask.ndim - 1 for k in axes)
-    return shifted if values.is_several(axis) else shifted[0]
+    return shifted if is_several(axis) else shifted[0]
 
 
 def _tamed(a: Selection) -> Any:
     """The whole array, with nothing to warn of in the rows that are left out."""
     filler = {"f": 1, "c": 1 + 1j}.get(a.dtype.kind)
-    return a._origin[0] if filler is None else values.only_selected(a, filler)
+    return a._whole if filler is None else emit.only_selected(a, filler)
 
 
 _ALONG_AXES = "all any argmax argmin cumprod cumsum max mean min prod std sum var".split()
@@ -106,9 +108,9 @@ _ALONG_AXES = "all any argmax argmin cumprod cumsum max mean min prod std sum va
 def _along_rows(rule: Function, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
     if rest or not is_workable(a):
         return None
-    mask = a._origin[1]
+    mask = a._mask
     axes = _row_axes(axis, a.ndim, mask)
-    return None if axes is None else Selection(rule(_tamed(a), axes, **options), mask)
+    return None if axes is None else emit.selection(rule(_tamed(a), axes, **options), mask)
 
 
 def _of_rows(a: np.ndarray, mask: np.ndarray, name: str) -> Any:
@@ -124,14 +126,17 @@ def _one_group_of_many(
     """As in `for k in labels: x[y == k].mean(0)`, where a kernel would read all rows each time."""
     if rest or options or type(axis) is not int or axis or not is_workable(a):
         return None
-    whole, mask = a._origin
-    node, recorder = values.contents(whole), current.recorder
+    whole, mask = a._whole, a._mask
+    node, recorder = emit.contents(whole), current.recorder
     if mask.ndim > 1 or prod(row_shape(a)) < NARROWEST_SKIPPED or a.dtype.kind == "c":
         return None
     if type(node.op) is not nodes.Data or not whole._layout.c_contiguous:
         return None
-    serial, count = recorder.masked_rows
-    recorder.masked_rows = node.serial, (count := count + 1 if serial == node.serial else 1)
+    serial, count = recorder.bindings.masked_rows
+    recorder.bindings.masked_rows = (
+        node.serial,
+        (count := count + 1 if serial == node.serial else 1),
+    )
     if count <= MOST_FUSED_GROUPS:
         return None
     result = library_calls.step(
@@ -140,7 +145,7 @@ def _one_group_of_many(
     if name == "sum":
         return result
     notice = statistics.EMPTY_MEAN if name == "mean" else statistics.NO_FREEDOM
-    return values.with_notice(result, ~mask.any(), notice)
+    return emit.with_notice(result, ~mask.any(), notice)
 
 
 for _name in ("sum", "mean", "var", "std"):
@@ -156,7 +161,7 @@ def _norm(rule: Function, x: Any, ord: Any = None, axis: Any = None, keepdims: A
 def _alike(rule: Function, a: Any, *rest: Any, **options: Any) -> Any:
     if not is_workable(a) or "shape" in options or any(map(np.ndim, rest)) or a.ndim > 1:
         return None
-    return Selection(rule(a._origin[0], *rest, **options), a._origin[1])
+    return emit.selection(rule(a._whole, *rest, **options), a._mask)
 
 
 @_lifts(np.stack)
@@ -165,7 +170,7 @@ def _stack(rule: Function, arrays: Any, axis: Any = 0, **options: Any) -> Any:
     place = None if mask is None else _row_axes(axis, arrays[0].ndim + 1, mask)
     if place is None:
         return None
-    return Selection(rule([part._origin[0] for part in arrays], place, **options).copy(), mask)
+    return emit.selection(rule([part._whole for part in arrays], place, **options).copy(), mask)
 
 
 @_lifts(np.column_stack)
@@ -183,15 +188,15 @@ def _product(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> A
         return rule(*(selections.padded(x).ravel() for x in (a, b))) if is_aligned else None
     if type(b) is Selection or np.ndim(b) not in (1, 2) or prod(np.shape(b)[1:]) > WIDEST_NEW_ROW:
         return None
-    return Selection(rule(_tamed(a), b), a._origin[1]) if a.ndim == 2 else None
+    return emit.selection(rule(_tamed(a), b), a._mask) if a.ndim == 2 else None
 
 
 @_lifts(np.cross)
 def _cross(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any:
-    operands = [values.as_lazy(a), values.as_lazy(b)]
+    operands = [as_lazy(a), as_lazy(b)]
     if rest or options or any(type(x) is Selection and not row_shape(x) for x in operands):
         return None
-    tamed = [Selection(_tamed(x), x._origin[1]) if is_workable(x) else x for x in operands]
+    tamed = [emit.selection(_tamed(x), x._mask) if is_workable(x) else x for x in operands]
     return selections.elementwise(rule, tamed)
 
 
@@ -204,5 +209,5 @@ def _einsum(rule: Function, subscripts: Any, *operands: Any, **options: Any) -> 
     rows = terms[0][:1]
     if not all(term[:1] == rows and term.count(rows) == 1 for term in terms):
         return None
-    result = Selection(rule(subscripts, *(x._origin[0] for x in operands), **options), mask)
+    result = emit.selection(rule(subscripts, *(x._whole for x in operands), **options), mask)
     return result if prod(row_shape(result)) <= WIDEST_NEW_ROW else None

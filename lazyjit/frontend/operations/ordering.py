@@ -10,12 +10,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import Axes, Unsupported, Unusual
+from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.building import library_calls, values
-from lazyjit.frontend.building.library_calls import Function
-from lazyjit.frontend.building.values import Array, Target
+from lazyjit.frontend.building import emit, library_calls
+from lazyjit.frontend.building.arguments import integer, integers
+from lazyjit.frontend.building.operands import Array, Target, as_lazy
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import views
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.nodes import Shape
 
@@ -73,14 +75,14 @@ def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     order = views.memory_order(a, "K")
     if kind is stable is None and _suits_network(a, (axis,), LONGEST_SORTED):
         items = _ranked(a, (axis,), _by_swapping if a.dtype.kind == "f" else _by_extremes)
-        return values.joined([np.expand_dims(item, axis) for item in items], axis, order)
+        return emit.joined([np.expand_dims(item, axis) for item in items], axis, order)
     call = library_calls.invocation(np.sort, axis=axis, kind=kind, stable=stable)
     return library_calls.step(call, [a], a.shape, order, fill=library_calls.in_place, along=(axis,))
 
 
 @operation("sort")
 def _sort_in_place(a: Target, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    values.write(a, _sort(a, values.integer(axis), kind, stable=stable))
+    emit.write(a, _sort(a, integer(axis), kind, stable=stable))
 
 
 @operation(np.argsort, "argsort")
@@ -97,7 +99,7 @@ def _lexsort(*keys: np.ndarray) -> Any:
 @operation(np.lexsort)
 def _lexsort_rule(keys: Any) -> Any:
     """Keys that are vectors."""
-    lines = list(map(values.as_lazy, keys))
+    lines = list(map(as_lazy, keys))
     if len({line.shape for line in lines}) != 1 or lines[0].ndim != 1:
         raise Unsupported("the keys must be vectors of one length")
     return library_calls.step(library_calls.invocation(_lexsort), lines, lines[0].shape)
@@ -107,7 +109,7 @@ def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[librar
     """The call, and one that suits a single element."""
     if not a.size:
         raise Unusual("the array is empty")
-    ranks = tuple(range(a.shape[axis])[k] for k in values.integers(kth))
+    ranks = tuple(range(a.shape[axis])[k] for k in integers(kth))
     if not ranks:
         raise Unsupported("there must be a rank")
     return [library_calls.invocation(function, kth=k, axis=axis) for k in (ranks, 0)]
@@ -131,7 +133,7 @@ def _argpartition(a: Array, kth: Any, axis: Any = -1) -> Any:
 
 
 def _axes(a: Lazy, axis: Any) -> Axes:
-    return normalize_axis_tuple(range(a.ndim) if axis is None else values.integers(axis), a.ndim)
+    return normalize_axis_tuple(range(a.ndim) if axis is None else integers(axis), a.ndim)
 
 
 def _remaining(a: Lazy, axes: Axes, keepdims: Any) -> Shape:
@@ -200,7 +202,7 @@ def _median_rule(
         medians = np.stack(items[(len(items) - 1) // 2 : len(items) // 2 + 1]).mean(0)
     else:
         medians = library_calls.step(call, [a], _remaining(a, axes, True), along=axes).squeeze(axes)
-    result = values.decayed(values.copied(medians, order=_median_order(a, axes)))
+    result = emit.decayed(emit.copied(medians, order=_median_order(a, axes)))
     return np.expand_dims(result, axes) if keepdims and (axes or a.ndim) else result
 
 
@@ -226,7 +228,7 @@ def _register_quantile(function: Function, whole: int) -> None:
         shape = np.shape(q) + _remaining(a, axes, True)
         result = library_calls.step(call, [a], shape, tried=tried, along=axes)
         result = result.reshape(np.shape(q) + _remaining(a, axes, keepdims))
-        return values.decayed(result if keepdims else values.copied(result))
+        return emit.decayed(result if keepdims else emit.copied(result))
 
 
 _register_quantile(np.quantile, 1)

@@ -9,20 +9,29 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lazyjit.frontend.arrays import layouts, overlaps
-from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.building import checks, values
-from lazyjit.frontend.building.values import Array, Target, write
+from lazyjit.frontend.building import checks, emit, overlaps
+from lazyjit.frontend.building.arguments import integer, integers
+from lazyjit.frontend.building.operands import (
+    Array,
+    Target,
+    as_lazy,
+    as_operand,
+    is_numpy_scalar,
+    promoted,
+)
+from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES
 from lazyjit.frontend.operations import creation, ufuncs, views
 from lazyjit.frontend.operations.indexing import assignable, gathered, is_same_view
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing.table import operation
 
 _DEFAULT_AXIS = inspect.signature(np.take_along_axis).parameters["axis"].default  # -1 since 2.3
 
 
 def _index_array(indices: Any) -> Any:
-    array = values.as_lazy(indices)
+    array = as_lazy(indices)
     if array.dtype.kind not in "iu" or not np.can_cast(array.dtype, np.intp):
         raise Unsupported(f"indices of dtype {array.dtype} are not supported")
     return array
@@ -35,23 +44,21 @@ def _take(a: Array, indices: Any, axis: Any = None, *, mode: Any = "raise") -> A
     if mode != "raise":
         index = checks.confined(index, a.shape[axis], mode, "")
     result = gathered(a, ((None,),) * axis + (index,))
-    return values.decayed(result.copy())
+    return emit.decayed(result.copy())
 
 
 def _along_axis(arr: Lazy, indices: Any, axis: Any) -> tuple[Any, ...]:
-    index, axis = _index_array(indices), normalize_axis_index(values.integer(axis), arr.ndim)
+    index, axis = _index_array(indices), normalize_axis_index(integer(axis), arr.ndim)
     if index.ndim != arr.ndim or not isinstance(indices, np.ndarray):
         raise ValueError("the indices must be an array of the same rank")
-    return tuple(
-        index if k == axis else values.iota(n, k, arr.ndim) for k, n in enumerate(arr.shape)
-    )
+    return tuple(index if k == axis else emit.iota(n, k, arr.ndim) for k, n in enumerate(arr.shape))
 
 
 @operation(np.take_along_axis)
 def _take_along_axis(arr: Any, indices: Any, axis: Any = ...) -> Any:
     if not isinstance(arr, np.ndarray):
         raise Unusual("the operand is not an array")
-    arr, axis = views.flat_unless(values.as_lazy(arr), _DEFAULT_AXIS if axis is ... else axis)
+    arr, axis = views.flat_unless(as_lazy(arr), _DEFAULT_AXIS if axis is ... else axis)
     return arr[_along_axis(arr, indices, axis)]
 
 
@@ -64,33 +71,29 @@ def _put_along_axis(arr: Target, indices: Any, values: Any, axis: Any) -> None:
 def _fill(a: Target, value: Any, /) -> None:
     if np.ndim(value):
         raise ValueError("the value must be a scalar")
-    values.write(a, assignable(value, a.dtype, 0))
+    emit.write(a, assignable(value, a.dtype, 0))
 
 
 @operation(np.copyto)
 def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
-    source = values.operand(src)
-    given = (
-        values.promoted(dst, source)
-        if values.kind(source) in values.WEAK
-        else values.promoted(source)
-    )
+    source = as_operand(src)
+    given = promoted(dst, source) if emit.kind(source) in WEAK_TYPES else promoted(source)
     if not np.can_cast(given, dst.dtype, "same_kind"):
         raise TypeError("the cast is not allowed")
     overlaps.require_as_if_copied(dst, source)
-    source = values.cast(values.as_lazy(source, given), dst.dtype)
+    source = emit.cast(as_lazy(source, given), dst.dtype)
     mask = None if where is True else ufuncs.as_mask(where)
     value = source if mask is None else np.where(mask, source, dst)
     if layouts.broadcast(value.shape, dst.shape) != dst.shape:
         raise Unusual("the source or the mask is larger than the target")
     if is_same_view(dst, source):  # NumPy stores nothing
-        return values.prepare_write(dst)
-    return values.write(dst, value, mask)
+        return emit.prepare_write(dst)
+    return emit.write(dst, value, mask)
 
 
 def _as_cast(value: Any) -> Any:
     """For a function that casts a NumPy scalar as it would an array, whether or not it fits."""
-    return values.copied(values.as_lazy(value)) if values.is_numpy_scalar(value) else value
+    return emit.copied(as_lazy(value)) if is_numpy_scalar(value) else value
 
 
 @operation(np.putmask)
@@ -100,7 +103,7 @@ def _putmask(a: Target, mask: Array, values: Any, /) -> None:
         raise Unsupported("the mask and the values must have the array's shape")
     if isinstance(values, np.ndarray) and not np.can_cast(values.dtype, a.dtype):
         raise TypeError("the cast is not allowed")
-    write(a, np.where(mask, assignable(_as_cast(values), a.dtype, a.ndim), a), mask)
+    emit.write(a, np.where(mask, assignable(_as_cast(values), a.dtype, a.ndim), a), mask)
 
 
 @operation(np.fill_diagonal)
@@ -116,7 +119,7 @@ def _fill_diagonal(a: Target, val: Any) -> None:
     if a._storage.data is None:  # a pending matrix goes on fusing
         square[...] = np.where(creation.diagonal_offsets(length, length) == 0, value, square)
     else:
-        values.write(views.view(square, views.Viewer(_writeable_diagonal)), value)
+        emit.write(views.view(square, views.Viewer(_writeable_diagonal)), value)
 
 
 def _writeable_diagonal(square: np.ndarray) -> np.ndarray:
@@ -152,7 +155,7 @@ def _diag_indices_from(arr: Array) -> Any:
 
 @operation(np.ravel_multi_index)
 def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
-    extents = values.integers(dims)
+    extents = integers(dims)
     if min(extents) < 1 or prod(extents) > np.iinfo(np.intp).max:
         raise Unusual("the extents are out of range")
     flat: Any = 0
@@ -164,7 +167,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
 
 @operation(np.unravel_index)
 def _unravel_index(indices: Array, shape: Any) -> Any:
-    extents = values.integers(shape)
+    extents = integers(shape)
     if indices.dtype.kind != "i" or not extents or min(extents) < 1 or indices.ndim > 1:
         raise Unsupported("the indices must be a signed integer or a vector of them")
     message = f"index is out of bounds for array with size {prod(extents)}"

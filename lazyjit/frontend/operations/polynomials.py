@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
-from lazyjit.frontend.building import values, watches
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.building import emit, watches
+from lazyjit.frontend.building.arguments import integer
+from lazyjit.frontend.building.operands import Array, as_operand
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing.table import operation
 
 
@@ -30,7 +31,7 @@ def _coefficients(c: Any) -> list[Any]:
 def _points(x: Any) -> Any:
     if type(x) is range:
         raise Unusual("NumPy does not convert a range here")
-    return values.operand(x)
+    return as_operand(x)
 
 
 @operation(polynomial.polyval)
@@ -58,10 +59,10 @@ def _chebyshev_series(x: Any, c: Array) -> Any:
 @watches.reported_as("accumulate")
 def _vander(x: Array, N: Any = None, increasing: Any = False) -> Any:
     (length,) = x.shape
-    count = length if N is None else values.integer(N)
+    count = length if N is None else integer(N)
     if count < 1:
         raise Unsupported("there must be a column")
-    x = values.cast(x, np.promote_types(x.dtype, int))
+    x = emit.cast(x, np.promote_types(x.dtype, int))
     powers = [np.ones_like(x), x][:count]
     while len(powers) < count:
         powers.append(powers[-1] * x)

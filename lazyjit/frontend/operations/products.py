@@ -12,11 +12,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import Axes, Unsupported
-from lazyjit.frontend.building import values, watches
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.arrays.layouts import Axes
+from lazyjit.frontend.building import emit, watches
+from lazyjit.frontend.building.arguments import integer
+from lazyjit.frontend.building.operands import Array, as_lazy, as_target
+from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.operations import contraction, creation, reductions, views
-from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing.table import operation, with_out
 from lazyjit.ir import builder, faults
 
@@ -67,10 +69,10 @@ def _contract(a: Any, b: Any, axes: Axes) -> Any:
     extents = [a.shape[k] for k in batch]
     left = _leading(a, batch + rows + inner).reshape(*extents, m, depth)
     right = _leading(b, batch + inner + columns).reshape(*extents, depth, n)
-    operands = values.node_of(left), values.node_of(right)
+    operands = emit.node_of(left), emit.node_of(right)
     watch = watches.of(faults.of_accumulation(a.dtype, 2, by_parts=False), "matmul")
     node = builder.call("matmul", matmul_step, operands, (*extents, m, n), a.dtype, (), watch)
-    product = values.fresh(node)
+    product = emit.fresh(node)
     kept = batch + rows + columns
     order = kept + [k for k in every if k not in kept]
     shape = [max(a.shape[k], b.shape[k]) if k in kept else 1 for k in order]
@@ -110,7 +112,7 @@ def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: Axes |
     factors = [_aligned(a, own, labels) for a, own in terms]
     shape = np.broadcast_shapes(*(factor.shape for factor in factors))
     natural = layouts.reduced_order(shape, [factor._layout for factor in factors])
-    factors = [values.cast(factor, working) for factor in factors]
+    factors = [emit.cast(factor, working) for factor in factors]
     summed = range(len(result), len(labels))
 
     def closed(pair: tuple[int, ...]) -> Axes:
@@ -130,7 +132,7 @@ def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: Axes |
         del factors[j]
     total = views.sliced(views.viewable(factors[0]), (...,) + (0,) * len(summed))
     order = order or tuple(k for k in natural if k < len(result))
-    return values.decayed(values.copied(total, dtype, order))
+    return emit.decayed(emit.copied(total, dtype, order))
 
 
 def _tensordot(a: Any, b: Any, left: Axes, right: Axes) -> Any:
@@ -180,9 +182,9 @@ def _scaled(a: Any, b: Any) -> Any:
 @AS_DOT
 def _dot(a: Array, b: Array, out: Any = None) -> Any:
     if out is not None:
-        if not values.target(out)._layout.c_contiguous:
+        if not as_target(out)._layout.c_contiguous:
             raise ValueError("out= must be C-ordered")
-        return values.decayed(with_out(_dot)(a, b, out=out))
+        return emit.decayed(with_out(_dot)(a, b, out=out))
     if not (a.ndim and b.ndim):
         return _scaled(a, b)
     return _tensordot(a, b, (a.ndim - 1,), (max(b.ndim - 2, 0),))
@@ -246,7 +248,7 @@ def _spelled(*items: Any) -> tuple[str, tuple[Any, ...]]:
     """The subscripts and the operands, from operands that each have a list of labels."""
 
     def word(labels: Any) -> str:
-        return "".join("..." if x is ... else _LETTERS[values.integer(x)] for x in labels)
+        return "".join("..." if x is ... else _LETTERS[integer(x)] for x in labels)
 
     if len(items) < 2 or any(x is not ... and x < 0 for labels in items[1::2] for x in labels):
         raise ValueError("each operand needs labels, which are not negative")
@@ -260,12 +262,12 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     if type(subscripts) is not str:
         subscripts, operands = _spelled(subscripts, *operands)
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    arrays = list(map(values.as_lazy, operands))
+    arrays = list(map(as_lazy, operands))
     if dtype is not None:
-        dtype = boundary.supported(dtype)
+        dtype = supported(dtype)
         if not all(np.can_cast(a.dtype, dtype) for a in arrays):
             raise TypeError("the cast is not allowed")
-        arrays = [values.cast(a, dtype) for a in arrays]
+        arrays = [emit.cast(a, dtype) for a in arrays]
     terms = [(a, _labels(s, a.ndim)) for a, s in zip(arrays, inputs.split(","), strict=True)]
     given = [label for _, own in terms for label in own]
     if not arrow:
@@ -303,6 +305,6 @@ def _cross(
 
 
 def _components(a: Any, axis: Any) -> Any:
-    if a.shape[normalize_axis_index(values.integer(axis), a.ndim)] != 3:
+    if a.shape[normalize_axis_index(integer(axis), a.ndim)] != 3:
         raise Unsupported("the vectors must have three components")
     return np.moveaxis(a, axis, 0)

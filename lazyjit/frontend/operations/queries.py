@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar, Symbolic
+from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar, current_value
+from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.operations.views import as_given
-from lazyjit.frontend.pending.muting import unless_it_warns
-from lazyjit.frontend.routing.table import operation, replaced
+from lazyjit.frontend.refusals import unless_it_warns
+from lazyjit.frontend.routing.table import operation
 
 
 def _register_query(function: Callable[..., Any]) -> None:
@@ -18,7 +19,7 @@ def _register_query(function: Callable[..., Any]) -> None:
 
     def stand_in(value: Any) -> Any:
         if not isinstance(value, Lazy):
-            return value.value if isinstance(value, Symbolic) else value
+            return current_value(value)
         zero = value.dtype.type(0)
         shape = value.shape if function in (np.shape, np.size) else (1,) * value.ndim
         return zero if type(value) is LazyScalar else np.broadcast_to(zero, shape)
@@ -26,8 +27,8 @@ def _register_query(function: Callable[..., Any]) -> None:
     @operation(function, group="views")
     def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
         if function is np.size:
-            return function(replaced(a, stand_in), *replaced(args, as_given), **kwargs)
-        return unless_it_warns(function, *replaced((a, *args), stand_in), **kwargs)
+            return function(map_leaves(a, stand_in), *map_leaves(args, as_given), **kwargs)
+        return unless_it_warns(function, *map_leaves((a, *args), stand_in), **kwargs)
 
 
 for _query in (

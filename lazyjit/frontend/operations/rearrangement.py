@@ -10,14 +10,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, pinned
-from lazyjit.frontend.building import values
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, specialised
+from lazyjit.frontend.building import emit
+from lazyjit.frontend.building.arguments import integer, integers, is_several, wide_integer
+from lazyjit.frontend.building.operands import Array, as_lazy
+from lazyjit.frontend.concrete.ndarrays import supported
+from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.operations import creation, indexing, views
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.pending import boundary, folding
-from lazyjit.frontend.routing.table import leaves, operation
+from lazyjit.frontend.refusals import Unsupported, Unusual
+from lazyjit.frontend.routing.table import operation
 from lazyjit.frontend.routing.templates import templated
 from lazyjit.ir.scalar import BOOL, DType
 
@@ -25,11 +28,11 @@ from lazyjit.ir.scalar import BOOL, DType
 def _arrays(sequence: Any) -> list[Any]:
     if not isinstance(sequence, list | tuple | np.ndarray):
         raise Unsupported("the arrays must come in a list or a tuple")
-    return [views.viewable(values.as_lazy(item)) for item in sequence]
+    return [views.viewable(as_lazy(item)) for item in sequence]
 
 
 def _axis(axis: Any, rank: int) -> int:
-    return normalize_axis_index(values.integer(axis), rank)
+    return normalize_axis_index(integer(axis), rank)
 
 
 def _joined_order(parts: Sequence[Lazy]) -> layouts.Axes:
@@ -52,11 +55,11 @@ def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     if len({(p.ndim, p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
         raise ValueError("the shapes do not match")
     dtypes = {part.dtype for part in parts}
-    dtype = boundary.supported(np.result_type(*dtypes) if dtype is None else dtype)
+    dtype = supported(np.result_type(*dtypes) if dtype is None else dtype)
     if not all(np.can_cast(given, dtype, "same_kind") for given in dtypes):
         raise TypeError("the cast is not allowed")
     order = _joined_order(parts)
-    return values.joined([values.cast(part, dtype) for part in parts], axis, order)
+    return emit.joined([emit.cast(part, dtype) for part in parts], axis, order)
 
 
 @operation(np.stack, out=True)
@@ -106,16 +109,16 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
 
 @templated
 def _rolled(a: Any, shift: Any, axis: Any) -> Any:
-    shifts = values.integers(shift)
-    axes = normalize_axis_tuple(values.integers(axis), a.ndim, allow_duplicate=True)
+    shifts = integers(shift)
+    axes = normalize_axis_tuple(integers(axis), a.ndim, allow_duplicate=True)
     if len(shifts) != len(axes):
         (count,) = np.broadcast_shapes(len(shifts), len(axes))
         shifts, axes = (shifts * count)[:count], (axes * count)[:count]
     order = views.memory_order(a, "K")
     for distance, k in zip(shifts, axes, strict=True):
         cut = -distance % (a.shape[k] or 1)
-        a = values.joined([along(a, k, cut), along(a, k, 0, cut)], k, order)
-    return values.copied(a, order=order)
+        a = emit.joined([along(a, k, cut), along(a, k, 0, cut)], k, order)
+    return emit.copied(a, order=order)
 
 
 def _register_shift(function: Any, direction: int) -> None:
@@ -123,7 +126,7 @@ def _register_shift(function: Any, direction: int) -> None:
     def rule(x: Array, axes: Any = None) -> Any:
         if not x.ndim or type(axes) is LazyArray:
             raise Unusual("the array has no axes, or they are given in an array")
-        axes = range(x.ndim) if axes is None else values.integers(axes)
+        axes = range(x.ndim) if axes is None else integers(axes)
         return _roll(x, [direction * (x.shape[axis] // 2) for axis in axes], tuple(axes))
 
 
@@ -152,15 +155,15 @@ def _margins(a: Any, axis: int, widths: Sequence[int], mode: str) -> tuple[Any, 
 
 def _fills(given: Any, dtype: DType) -> Any:
     """The constants of `pad`. NumPy stores them one at a time, and refuses what does not fit."""
-    fills = values.as_lazy(given)
+    fills = as_lazy(given)
     if dtype.kind not in "iu" or np.can_cast(fills.dtype, dtype):
         return fills
     if any(isinstance(leaf, Lazy) for leaf in leaves(given)):
         if fills.ndim:
             raise Unusual("the constants may not fit the array's dtype")
-        return indexing.assignable(values.decayed(fills), dtype, 0)
+        return indexing.assignable(emit.decayed(fills), dtype, 0)
     try:
-        return values.as_lazy([given], dtype)[0]
+        return as_lazy([given], dtype)[0]
     except (OverflowError, TypeError, ValueError):
         raise Unusual("a constant does not fit the array's dtype") from None
 
@@ -180,8 +183,8 @@ def _pad(
             raise ValueError("constant_values= needs mode='constant'")
         fills = _fills(constant_values, array.dtype)
     else:
-        fills = values.filled(0, (), array.dtype)
-    fills = np.broadcast_to(values.cast(fills, array.dtype), (array.ndim, 2))
+        fills = emit.filled(0, (), array.dtype)
+    fills = np.broadcast_to(emit.cast(fills, array.dtype), (array.ndim, 2))
     order = views.memory_order(array, "A")
     for axis, pair in enumerate(widths.tolist()):
         if mode == "constant":
@@ -189,14 +192,14 @@ def _pad(
             before, after = (np.broadcast_to(fills[axis, k], s) for k, s in enumerate(shapes))
         else:
             before, after = _margins(array, axis, pair, mode)
-        array = values.joined([before, array, after], axis, order)
+        array = emit.joined([before, array, after], axis, order)
     return array
 
 
 def _count(value: Any) -> int:
     if getattr(value, "dtype", None) == np.uint64:
         raise Unusual("a count has the dtype uint64")
-    return values.integer(value)
+    return integer(value)
 
 
 @operation(np.repeat, "repeat")
@@ -204,7 +207,7 @@ def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
     """One count for all elements, or constant counts."""
     a, axis = views.flat_unless(a, axis)
     if np.ndim(repeats):
-        counts = folding.folded(values.as_lazy(repeats))
+        counts = folding.folded(as_lazy(repeats))
         if counts is None or counts.dtype.kind != "i":
             raise Unsupported("the length of the result depends on the counts")
         return a.take(boundary.constant(np.arange(a.shape[axis]).repeat(counts)), axis)
@@ -215,15 +218,15 @@ def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
 
 @operation(np.tile)
 def _tile(A: Any, reps: Any) -> Any:
-    is_array, A = isinstance(A, np.ndarray), values.as_lazy(A)
-    counts = tuple(map(values.wide_integer, reps if values.is_several(reps) else [reps]))
+    is_array, A = isinstance(A, np.ndarray), as_lazy(A)
+    counts = tuple(map(wide_integer, reps if is_several(reps) else [reps]))
     if not A.size:
         raise Unsupported("the array is empty")  # NumPy then gives a view, which may be read-only
     a = views.sliced(
-        values.copied(A, order=views.memory_order(A, "K")), (None,) * (len(counts) - A.ndim)
+        emit.copied(A, order=views.memory_order(A, "K")), (None,) * (len(counts) - A.ndim)
     )
     if set(counts) <= {1}:
-        return values.copied(a) if is_array and a.ndim == A.ndim else a
+        return emit.copied(a) if is_array and a.ndim == A.ndim else a
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
     spaced = np.expand_dims(a, tuple(range(0, 2 * a.ndim, 2)))
     tiles = np.broadcast_to(spaced, [extent for pair in pairs for extent in pair])
@@ -234,7 +237,7 @@ def _tile(A: Any, reps: Any) -> Any:
 def _resize(a: Array, new_shape: Any) -> Any:
     if type(new_shape) is LazyArray and not new_shape.ndim:
         raise Unusual("the shape is a 0-d array")
-    shape = values.integers(new_shape)
+    shape = integers(new_shape)
     if not a.size or min(shape, default=0) < 1:
         raise Unsupported("neither array may be empty")
     return _tile(a.ravel(), -(-prod(shape) // a.size))[: prod(shape)].reshape(shape)
@@ -242,12 +245,12 @@ def _resize(a: Array, new_shape: Any) -> Any:
 
 @operation(np.tril)
 def _tril(m: Array, k: Any = 0) -> Any:
-    return np.where(_lower(m, k), m, values.filled(0, (), m.dtype))
+    return np.where(_lower(m, k), m, emit.filled(0, (), m.dtype))
 
 
 @operation(np.triu)
 def _triu(m: Array, k: Any = 0) -> Any:
-    return np.where(_lower(m, values.wide_integer(k) - 1), values.filled(0, (), m.dtype), m)
+    return np.where(_lower(m, wide_integer(k) - 1), emit.filled(0, (), m.dtype), m)
 
 
 def _lower(m: Lazy, k: Any) -> Any:
@@ -258,12 +261,12 @@ def _lower(m: Lazy, k: Any) -> Any:
 def _diag(v: Any, k: Any = 0) -> Any:
     if np.ndim(v) == 2:
         return views.viewable(v).diagonal(k)
-    v, k = values.as_lazy(v), values.wide_integer(k)
+    v, k = as_lazy(v), wide_integer(k)
     if v.ndim != 1:
         raise ValueError("the array must have one or two axes")
     line = _pad(v, (0, abs(k)))
     on_diagonal = creation.diagonal_offsets(len(line), None) == k
-    zero = values.filled(0, (), v.dtype)
+    zero = emit.filled(0, (), v.dtype)
     return np.where(on_diagonal, line[:, np.newaxis] if k > 0 else line, zero)
 
 
@@ -274,7 +277,7 @@ def _diagflat(v: Array, k: Any = 0) -> Any:
 
 @operation(np.diff)
 def _diff(a: Array, n: Any = 1, axis: Any = -1, prepend: Any = ..., append: Any = ...) -> Any:
-    if (n := values.integer(n)) < 1:
+    if (n := integer(n)) < 1:
         raise Unusual("the order must be positive")
     axis = _axis(axis, a.ndim)
     edge = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
@@ -296,7 +299,7 @@ def _ediff1d(ary: Array) -> Any:
 @operation(np.gradient)
 def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     """Coordinates need `edge_order=1`."""
-    axes = normalize_axis_tuple(range(f.ndim) if axis is None else values.integers(axis), f.ndim)
+    axes = normalize_axis_tuple(range(f.ndim) if axis is None else integers(axis), f.ndim)
     is_shared = len(varargs) == 1 and not np.ndim(varargs[0])
     spacings = varargs * len(axes) if is_shared else varargs or (1.0,) * len(axes)
     if edge_order not in (1, 2) or f.dtype == BOOL or not axes:
@@ -306,9 +309,9 @@ def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) ->
     for k, dx in zip(axes, spacings, strict=True):
         if f.shape[k] <= edge_order:
             raise ValueError("the axis is too short")
-        parts = (_uneven_slopes if np.ndim(dx) else _even_slopes)(f, k, pinned(dx), edge_order)
-        parts = [values.cast(part if part.ndim else part[np.newaxis], f.dtype) for part in parts]
-        slopes.append(values.joined(parts, k, views.memory_order(f, "K")))
+        parts = (_uneven_slopes if np.ndim(dx) else _even_slopes)(f, k, specialised(dx), edge_order)
+        parts = [emit.cast(part if part.ndim else part[np.newaxis], f.dtype) for part in parts]
+        slopes.append(emit.joined(parts, k, views.memory_order(f, "K")))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -326,10 +329,10 @@ def _even_slopes(f: Any, axis: int, dx: Any, edge_order: int) -> list[Any]:
 
 
 def _uneven_slopes(f: Any, axis: int, coordinates: Any, edge_order: int) -> list[Any]:
-    x = values.as_lazy(coordinates)
+    x = as_lazy(coordinates)
     if x.shape != (f.shape[axis],) or x.dtype.kind not in "iuf" or edge_order != 1:
         raise Unsupported("the coordinates must be a real vector, and the edge order 1")
-    dx = np.diff(x if x.dtype.kind == "f" else values.cast(x, np.dtype(float)))
+    dx = np.diff(x if x.dtype.kind == "f" else emit.cast(x, np.dtype(float)))
     first, last = _even_slopes(f, axis, dx[0], 1)[0], _even_slopes(f, axis, dx[-1], 1)[2]
     # NumPy has the simpler formula for coordinates that turn out to be even. The other formula
     # gets ones, so that it has nothing to warn of.

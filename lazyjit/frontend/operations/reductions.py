@@ -12,12 +12,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import Axes, Unsupported, Unusual
+from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy, Selection
-from lazyjit.frontend.building import checks, library_calls, values, watches
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.building import checks, emit, library_calls, watches
+from lazyjit.frontend.building.arguments import axis_numbers, integer
+from lazyjit.frontend.building.operands import Array, as_lazy
+from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.operations import indexing, ufuncs, views
-from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder, detectors, reducers
@@ -54,17 +56,17 @@ class Scope(NamedTuple):
 def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
     if type(axis) is list or (axis is not None and not a.ndim and axis != ()):
         raise Unusual("the axes must be a tuple, and the array must have them")
-    given = range(a.ndim) if axis is None else values.axis_numbers(axis)
+    given = range(a.ndim) if axis is None else axis_numbers(axis)
     axes = normalize_axis_tuple(given, a.ndim)
     selected_rank = 0
     if type(a) is Selection and 0 in axes and not keepdims and where is True:
         selections.require_known_order(a)
-        a, mask = a._origin
+        a, mask = a._whole, a._mask
         selected_rank = mask.ndim
         axes = (*range(mask.ndim), *(k + mask.ndim - 1 for k in axes if k))
         where = selections.widened(mask, a.ndim)
     elif len(axes) == a.ndim == 1 and not keepdims and where is True:
-        a = values.unflattened(a)
+        a = emit.unflattened(a)
         axes = layouts.c_order(a.ndim)
     mask = None if where is True else np.broadcast_to(ufuncs.as_mask(where), a.shape)
     return Scope(a, tuple(sorted(axes)), mask, selected_rank)
@@ -74,7 +76,7 @@ def _reduced(
     reducer: Reducer, operands: Sequence[Lazy], axes: Axes, keepdims: Any, which: int = 0
 ) -> Any:
     order = operands[0]._layout.order
-    nodes = tuple(values.node_of(operand, order) for operand in operands)
+    nodes = tuple(emit.node_of(operand, order) for operand in operands)
     node = nodes[which]
     if axes:
         watch = watches.of(detectors.of_reducer(reducer), "reduce")
@@ -83,7 +85,7 @@ def _reduced(
         kept = [axis for axis in order if axis not in axes]
         node = builder.reshape(node, tuple(operands[0].shape[axis] for axis in kept))
         order = tuple(map(sorted(kept).index, kept))
-    return values.decayed(values.fresh(node, order))
+    return emit.decayed(emit.fresh(node, order))
 
 
 def _in_turn(reducer: Reducer, terms: Any, scope: Scope, keepdims: Any, first: Any) -> Any:
@@ -95,15 +97,15 @@ def _in_turn(reducer: Reducer, terms: Any, scope: Scope, keepdims: Any, first: A
     kept, gone = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
     extents = layouts.permute(terms.shape, tuple(kept))
     count = prod(terms.shape[axis] for axis in gone)
-    rows = builder.reshape(values.node_of(terms, (*kept, *gone)), (*extents, count))
+    rows = builder.reshape(emit.node_of(terms, (*kept, *gone)), (*extents, count))
     if first is not None:
-        start = values.node_of(values.cast(first, terms.dtype), shape=(*extents, 1))
+        start = emit.node_of(emit.cast(first, terms.dtype), shape=(*extents, 1))
         rows = builder.concat([start, rows], len(kept))
-    total = _reduced(reducer, [values.fresh(rows)], (len(kept),), keepdims=False)
+    total = _reduced(reducer, [emit.fresh(rows)], (len(kept),), keepdims=False)
     if keepdims:
         shape = tuple(1 if axis in axes else terms.shape[axis] for axis in order)
-        return values.decayed(values.fresh(builder.reshape(values.node_of(total), shape), order))
-    return values.decayed(values.fresh(values.node_of(total), tuple(map(sorted(kept).index, kept))))
+        return emit.decayed(emit.fresh(builder.reshape(emit.node_of(total), shape), order))
+    return emit.decayed(emit.fresh(emit.node_of(total), tuple(map(sorted(kept).index, kept))))
 
 
 def _reducer(ufunc: np.ufunc, dtype: DType) -> Reducer:
@@ -115,21 +117,21 @@ def _reducer(ufunc: np.ufunc, dtype: DType) -> Reducer:
 
 def _result_dtype(method: Callable[..., Any], a: Lazy, dtype: Any) -> DType:
     if dtype is None:
-        return values.probe(method, a.dtype)
-    dtype = boundary.supported(dtype)
+        return emit.probe(method, a.dtype)
+    dtype = supported(dtype)
     if a.dtype.kind == "c" and dtype.kind not in "bc":
         raise Unsupported("the cast discards an imaginary part")
-    return values.probe(method, a.dtype, dtype=dtype)
+    return emit.probe(method, a.dtype, dtype=dtype)
 
 
 def _first_nan(terms: Lazy, scope: Scope, keepdims: Any) -> Any:
     """Complex NaNs differ in their other part, and NumPy's extremes keep the first in memory."""
     order = scope.order_of(terms)
     count = builder.reshape(builder.iota(terms.size), layouts.permute(terms.shape, order))
-    places = values.fresh(count, order)
+    places = emit.fresh(count, order)
     if scope.mask is not None:  # what stands in for an element left out may be a NaN too
-        last = values.filled(terms.size, (), places.dtype)
-        places = values.mapped(elementwise.where(places.dtype), scope.mask, places, last)
+        last = emit.filled(terms.size, (), places.dtype)
+        places = emit.mapped(elementwise.where(places.dtype), scope.mask, places, last)
     return _reduced(reducers.arg(np.maximum, terms.dtype), [terms, places], scope.axes, keepdims)
 
 
@@ -149,14 +151,14 @@ def fold(
         raise Unsupported("initial= must be a scalar")
     if 0 in layouts.permute(a.shape, axes) and ufunc.identity is None and initial is MISSING:
         raise ValueError("there is nothing to reduce")
-    terms = values.cast(values.cast(a, dtype), working)
+    terms = emit.cast(emit.cast(a, dtype), working)
     if not a.size:
         shape = [1 if k in axes else n for k, n in enumerate(a.shape)]
         order = layouts.reduced_order(a.shape, [x._layout for x in (a, mask) if x is not None])
-        terms = values.filled(identity, tuple(shape), working, order)
+        terms = emit.filled(identity, tuple(shape), working, order)
     elif mask is not None:
-        neutral = values.filled(identity, (), working)
-        terms = values.mapped(elementwise.where(working), mask, terms, neutral)
+        neutral = emit.filled(identity, (), working)
+        terms = emit.mapped(elementwise.where(working), mask, terms, neutral)
     if reducer.is_ordered and a.size:
         first = None if initial is MISSING else indexing.assignable(initial, dtype, 0)
         result = _in_turn(reducer, terms, scope, keepdims, first)
@@ -166,13 +168,13 @@ def fold(
         result = _reduced(reducer, [terms], axes, keepdims)
     if working.kind == "c" and ufunc in _EXTREMES and a.size:
         first = _first_nan(terms, scope, keepdims)
-        result = values.mapped(elementwise.where(working), np.isnan(result), first, result)
+        result = emit.mapped(elementwise.where(working), np.isnan(result), first, result)
     if initial is not MISSING:
         result = ufunc(indexing.assignable(initial, dtype, 0), result)
     elif ufunc is np.add and working.kind in "fc":
         with watches.SILENT:
-            result = result + values.filled(0, (), working)  # NumPy's sums start from +0.0
-    return values.decayed(values.cast(result, dtype))
+            result = result + emit.filled(0, (), working)  # NumPy's sums start from +0.0
+    return emit.decayed(emit.cast(result, dtype))
 
 
 def reduce(
@@ -185,25 +187,25 @@ def reduce(
     initial: Any = MISSING,
     where: Any = True,
 ) -> Any:
-    elements = scope(values.as_lazy(array), axis, keepdims, where)
+    elements = scope(as_lazy(array), axis, keepdims, where)
     if ufunc.identity is None and initial is MISSING and elements.mask is not None:
         if where is not True:
             raise ValueError("where= needs initial=")
         message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
-        checks.require(array._origin[1].any(), ValueError, message)
+        checks.require(array._mask.any(), ValueError, message)
     return fold(ufunc, elements, dtype, keepdims, initial)
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
-    a = values.as_lazy(array)
-    axis = normalize_axis_index(values.integer(axis), a.ndim)
+    a = as_lazy(array)
+    axis = normalize_axis_index(integer(axis), a.ndim)
     dtype = _result_dtype(ufunc.accumulate, a, dtype)
     reducer, order = _reducer(ufunc, dtype), a._layout.order
-    node = values.node_of(values.cast(a, dtype), order)
+    node = emit.node_of(emit.cast(a, dtype), order)
     if a.size:
         watch = watches.of(detectors.of_reducer(reducer), "accumulate")
         node = builder.scan(reducer, node, order.index(axis), watch)
-    return values.fresh(node, order)
+    return emit.fresh(node, order)
 
 
 def without_nan(a: Any, stand_in: Any) -> Any:
@@ -259,17 +261,17 @@ def _nan_extreme(
     initial: Any,
     **options: Any,
 ) -> Any:
-    is_array, a = isinstance(a, np.ndarray), values.as_lazy(a)
+    is_array, a = isinstance(a, np.ndarray), as_lazy(a)
     if is_array or a.dtype.kind not in "fc":
         extreme = reduce(skipping, a, axis, initial=initial, **options)
         if a.dtype.kind not in "fc":
             return extreme
-        return values.with_notice(extreme, np.isnan(extreme), "All-NaN slice encountered")
+        return emit.with_notice(extreme, np.isnan(extreme), "All-NaN slice encountered")
     # For a scalar or a list, NumPy gives a plain NaN where all are NaN, whatever `initial` is.
     extreme = reduce(plain, without_nan(a, worst), axis, initial=initial, **options)
     all_nan = reduce(np.logical_and, np.isnan(a), axis, **options)
-    extreme = values.decayed(np.where(all_nan, np.nan, extreme))
-    return values.with_notice(extreme, all_nan, "All-NaN axis encountered")
+    extreme = emit.decayed(np.where(all_nan, np.nan, extreme))
+    return emit.with_notice(extreme, all_nan, "All-NaN axis encountered")
 
 
 _register_extreme(partial(reduce, np.maximum), np.max, np.amax, "max")
@@ -294,13 +296,13 @@ def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_f
         if not a.size or (axis is not None and not a.ndim):
             raise Unusual("the array has no elements or no axes")
         if axis is None:
-            a = a if keepdims else values.unflattened(a)
-            axes, places = layouts.c_order(a.ndim), values.iota(a.size).reshape(a.shape)
+            a = a if keepdims else emit.unflattened(a)
+            axes, places = layouts.c_order(a.ndim), emit.iota(a.size).reshape(a.shape)
         else:
-            axes = (normalize_axis_index(values.integer(axis), a.ndim),)
-            places = np.broadcast_to(values.iota(a.shape[axes[0]], axes[0], a.ndim), a.shape)
+            axes = (normalize_axis_index(integer(axis), a.ndim),)
+            places = np.broadcast_to(emit.iota(a.shape[axes[0]], axes[0], a.ndim), a.shape)
         found = _reduced(reducers.arg(ufunc, a.dtype), [a, places], axes, keepdims, which=1)
-        return values.decayed(values.copied(found, order=views.memory_order(found, "C")))
+        return emit.decayed(emit.copied(found, order=views.memory_order(found, "C")))
 
     @operation(nan_form, out=True)
     def nan_rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
@@ -315,8 +317,8 @@ _register_search(np.minimum, np.inf, "argmin", np.argmin, np.nanargmin)
 
 
 def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0) -> Any:
-    a, starts = values.as_lazy(array), values.as_lazy(indices)
-    axis = normalize_axis_index(values.integer(axis), a.ndim)
+    a, starts = as_lazy(array), as_lazy(indices)
+    axis = normalize_axis_index(integer(axis), a.ndim)
     if starts.ndim != 1 or starts.dtype.kind != "i" or not a._layout.c_contiguous:
         raise Unsupported("the array must be C-ordered, and the indices a vector of integers")
     length, (low, high) = a.shape[axis], checks.bounds(starts)

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import Unusual
 from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.building import checks, library_calls, values, watches
+from lazyjit.frontend.building import checks, emit, library_calls, watches
+from lazyjit.frontend.building.arguments import is_several
 from lazyjit.frontend.building.foresight import foreseen
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.building.operands import Array, as_lazy, as_operand
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.refusals import Unusual
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder, nodes
@@ -30,15 +31,13 @@ _DOUBLE = np.dtype(np.float64)
 def looked_up(table: Lazy, index: Lazy) -> Any:
     """`table[index]`, for int64 positions that are known to be in range."""
     order = index._layout.order
-    return values.fresh(
-        builder.gather(values.node_of(table), [values.node_of(index, order)]), order
-    )
+    return emit.fresh(builder.gather(emit.node_of(table), [emit.node_of(index, order)]), order)
 
 
 def place_of(keys: Any, table: Any, side: str) -> Any:
     """`np.searchsorted`, for real numbers. As there, NaN is greater than all others."""
     dtype = np.result_type(keys.dtype, table.dtype)
-    keys, table = values.cast(keys, dtype), values.cast(table, dtype)
+    keys, table = emit.cast(keys, dtype), emit.cast(table, dtype)
 
     def precedes(entry: Any) -> Any:
         if dtype.kind != "f":
@@ -46,7 +45,7 @@ def place_of(keys: Any, table: Any, side: str) -> Any:
         return ~(entry >= keys) & (entry == entry) if side == "left" else (entry <= keys) | is_nan
 
     is_nan, remaining = np.isnan(keys), len(table)
-    place = values.filled(0, keys.shape, builder.INDEX, keys._layout.order)
+    place = emit.filled(0, keys.shape, builder.INDEX, keys._layout.order)
     if remaining <= LONGEST_COMPARED:
         return sum(map(precedes, table), place)
     entry = table[remaining // 2]
@@ -70,11 +69,11 @@ def _suits_search(keys: Lazy, table: Lazy) -> bool:
 
 
 def _in_c_order(array: Lazy) -> Any:
-    return values.copied(array, order=layouts.c_order(array.ndim))
+    return emit.copied(array, order=layouts.c_order(array.ndim))
 
 
 def _as_result(array: Lazy) -> Any:
-    return values.decayed(_in_c_order(array))
+    return emit.decayed(_in_c_order(array))
 
 
 def _rises(table: Any) -> Any:
@@ -101,7 +100,7 @@ def _search(
     """
     operands = [table, keys, *rest]
     rises = foreseen(table, _rises)
-    if rises is None and current.recorder.reach_devices():  # a step would fetch all the keys
+    if rises is None and current.recorder.runner.reach_devices():  # a step would fetch all the keys
         rises = boundary.peek(_rises(table), "a search needs to know that its table is sorted")
     if rises is not None:
         return (
@@ -110,15 +109,15 @@ def _search(
             else library_calls.step(call, operands, keys.shape)
         )
     rises, found = _rises(table), fused(*operands)
-    inputs, name = list(map(values.node_of, [rises, *operands])), "unsorted search"
+    inputs, name = list(map(emit.node_of, [rises, *operands])), "unsorted search"
     exact = builder.call(name, _run_unless, inputs, (keys.size,), found.dtype, (call,))
-    places: Any = np.where(rises, 0, values.iota(keys.size).reshape(keys.shape))
-    chosen: Any = np.where(rises, found, looked_up(values.fresh(exact), places))
+    places: Any = np.where(rises, 0, emit.iota(keys.size).reshape(keys.shape))
+    chosen: Any = np.where(rises, found, looked_up(emit.fresh(exact), places))
     return _as_result(chosen)
 
 
 def _is_output_of_sort(table: Lazy) -> bool:
-    node = values.node_of(table)
+    node = emit.node_of(table)
     return isinstance(node.op, nodes.Call) and node.op.name == "sort"
 
 
@@ -142,7 +141,7 @@ def _direction(bins: np.ndarray) -> Any:
 def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
     """Many keys fuse."""
     error = ValueError("bins must be monotonically increasing or decreasing")
-    if values.is_several(right):
+    if is_several(right):
         raise Unusual("right= must be one flag")
     if not _suits_search(x, bins):
         return library_calls.fallible(
@@ -162,12 +161,12 @@ def _interp(
     x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     """Many keys fuse."""
-    if xp.ndim != 1 or xp.shape != fp.shape or values.is_several(period):
+    if xp.ndim != 1 or xp.shape != fp.shape or is_several(period):
         raise Unusual("xp and fp must be vectors of one length, and the period a number")
     if period is not None or fp.dtype.kind == "c" or len(xp) < 2 or not _suits_search(x, xp):
         call = library_calls.invocation(np.interp, left=left, right=right, period=period)
         return library_calls.step(call, [x, xp, fp], x.shape)
-    ends = [values.as_lazy(fp[k] if end is None else end) for k, end in ((0, left), (-1, right))]
+    ends = [as_lazy(fp[k] if end is None else end) for k, end in ((0, left), (-1, right))]
     if any(end.ndim or end.dtype.kind == "c" for end in ends):
         raise Unusual("left= and right= must be real numbers")
     return _search(_interpolated, library_calls.invocation(_interp_table_first), xp, x, fp, *ends)
@@ -178,7 +177,7 @@ def _interp_table_first(xp: np.ndarray, x: np.ndarray, *rest: Any) -> Any:
 
 
 def _interpolated(xp: Any, x: Any, fp: Any, left: Any, right: Any) -> Any:
-    x, xp, fp = (values.cast(array, _DOUBLE) for array in (x, xp, fp))
+    x, xp, fp = (emit.cast(array, _DOUBLE) for array in (x, xp, fp))
     segment = place_of(x, xp[1:-1], "right")
     x0, x1, f0, f1 = (looked_up(part, segment) for part in (xp, xp[1:], fp, fp[1:]))
     slope = (f1 - f0) / (x1 - x0)
@@ -212,13 +211,13 @@ def _isin(
 
 @operation(np.choose, out=True)
 def _choose(a: Array, choices: Any, *, mode: Any = "raise") -> Any:
-    options = list(map(values.operand, choices))
+    options = list(map(as_operand, choices))
     if len(options) > _MOST_CHOICES:
         raise Unusual("there are too many choices")
     if not options or not np.can_cast(a.dtype, builder.INDEX):
         raise TypeError("there must be choices, and integers to choose with")
     index = checks.confined(a, len(options), mode, "invalid entry in choice array")
-    return values.decayed(np.select([index == k for k in range(len(options))], options, options[0]))
+    return emit.decayed(np.select([index == k for k in range(len(options))], options, options[0]))
 
 
 @operation("choose", out=True)

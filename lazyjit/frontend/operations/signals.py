@@ -8,12 +8,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
 from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.building import library_calls, values, watches
-from lazyjit.frontend.building.library_calls import Function
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.building import emit, library_calls, watches
+from lazyjit.frontend.building.arguments import integer, integers, is_several
+from lazyjit.frontend.building.operands import Array
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import views
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing.table import operation
 
 # NumPy calls BLAS once for each result, which longer filters repay.
@@ -42,7 +43,7 @@ def _register_sliding(function: Function, default: str) -> None:
         fuses = dtype.kind in "iuf" and dtype != np.float16 and m >= library_calls.FEWEST_FUSED
         if not (fuses and 0 < n <= min(m, MOST_FUSED_TAPS) and mode in ("full", "same", "valid")):
             return whole(a, v, mode)
-        taps = values.cast(v[::-1] if function is np.convolve else v, dtype)
+        taps = emit.cast(v[::-1] if function is np.convolve else v, dtype)
         inside = (sliding_window_view(a, m - n + 1) * taps[:, np.newaxis]).sum(0, dtype)
         if mode == "valid" or n == 1:
             return inside
@@ -50,7 +51,7 @@ def _register_sliding(function: Function, default: str) -> None:
         before, after = (n - 1, n - 1) if mode == "full" else (n // 2, (n - 1) // 2)
         head = whole(a[:n], v, "full")[n - 1 - before : n - 1]
         tail = whole(a[-n:], v, "full")[n : n + after]
-        return values.joined([head, inside, tail], 0, (0,))
+        return emit.joined([head, inside, tail], 0, (0,))
 
 
 _register_sliding(np.convolve, "full")
@@ -60,7 +61,7 @@ _register_sliding(np.correlate, "valid")
 def _transformed(name: str, a: Lazy, length: Any, axis: int, norm: Any) -> Any:
     if length is None:
         length = 2 * (a.shape[axis] - 1) if name == "irfft" else a.shape[axis]
-    if (length := values.integer(length)) < 1:
+    if (length := integer(length)) < 1:
         raise Unsupported("the lengths must be positive")
     function = getattr(np.fft, name)
     call, tried = (
@@ -76,10 +77,10 @@ def _transformed(name: str, a: Lazy, length: Any, axis: int, norm: Any) -> Any:
 def _register_transform(name: str, function: Function, default_axes: Any) -> None:
     def transform(a: Lazy, lengths: Any, axes: Any, norm: Any) -> Any:
         """One pass for each axis, in NumPy's order."""
-        axes = normalize_axis_tuple(values.integers(axes), a.ndim, allow_duplicate=True)
+        axes = normalize_axis_tuple(integers(axes), a.ndim, allow_duplicate=True)
         if not axes or len(set(axes)) < len(axes):
             raise Unusual("there is no axis, or one is repeated")
-        lengths = [None] * len(axes) if lengths is None else values.integers(lengths)
+        lengths = [None] * len(axes) if lengths is None else integers(lengths)
         *passes, (length, axis) = zip(lengths, axes, strict=True)
         plain = [(name.replace("r", ""), *one) for one in passes]
         last = (name, length, axis)
@@ -88,10 +89,10 @@ def _register_transform(name: str, function: Function, default_axes: Any) -> Non
         return a
 
     def along_one(a: Array, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
-        return transform(a, n, values.integer(axis), norm)
+        return transform(a, n, integer(axis), norm)
 
     def along_several(a: Array, s: Any = None, axes: Any = default_axes, norm: Any = None) -> Any:
-        if not all(given is None or values.is_several(given) for given in (s, axes)):
+        if not all(given is None or is_several(given) for given in (s, axes)):
             raise Unusual("s= and axes= must be sequences")
         return transform(a, s, range(a.ndim) if axes is s is None else axes, norm)
 

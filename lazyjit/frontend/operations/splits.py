@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lazyjit.frontend.arrays.layouts import Unsupported
-from lazyjit.frontend.building import values
-from lazyjit.frontend.building.values import Target
+from lazyjit.frontend.building.arguments import integer, integers, is_several
+from lazyjit.frontend.building.operands import Target
 from lazyjit.frontend.operations.views import along, viewable
+from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing.table import operation
 
 
 def _cuts(value: Any) -> int | tuple[int, ...]:
-    return values.integers(value) if values.is_several(value) else values.integer(value)
+    return integers(value) if is_several(value) else integer(value)
 
 
 @operation(np.array_split, group="views")
 def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     array, cuts = viewable(ary), _cuts(indices_or_sections)
-    axis = normalize_axis_index(values.integer(axis), array.ndim)
+    axis = normalize_axis_index(integer(axis), array.ndim)
     if axis and not isinstance(ary, np.ndarray):
         raise Unsupported("NumPy cuts a list by its length, whatever the axis")
     if not isinstance(cuts, tuple):

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import Unsupported
-from lazyjit.frontend.arrays.proxies import Lazy, Selection, pinned
-from lazyjit.frontend.building import checks, values, watches
-from lazyjit.frontend.building.values import Array
+from lazyjit.frontend.arrays.proxies import Lazy, Selection, specialised
+from lazyjit.frontend.building import checks, emit, watches
+from lazyjit.frontend.building.arguments import integer, integers, is_several
+from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, promoted
+from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.operations import products, ufuncs, views
 from lazyjit.frontend.operations.reductions import Scope, fold, scope
-from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.scalar import DType
@@ -32,7 +33,7 @@ def _inexact(a: Lazy, dtype: Any = None) -> DType:
         return a.dtype if a.dtype.kind in "fc" else _DOUBLE
     if np.dtype(dtype).kind not in "fc":
         raise Unsupported("dtype= must be a float or complex type")
-    return boundary.supported(dtype)
+    return supported(dtype)
 
 
 def _per(total: Any, count: Any) -> Any:
@@ -41,7 +42,7 @@ def _per(total: Any, count: Any) -> Any:
         if count <= 0:
             raise Unsupported("there are too few elements")  # NumPy gives a warning
         count = np.float64(count) if total.dtype == np.float16 else count
-    return values.decayed(values.copied(total / count, total.dtype, total._layout.order))
+    return emit.decayed(emit.copied(total / count, total.dtype, total._layout.order))
 
 
 _quietly_per = np.errstate(divide="ignore", invalid="ignore")(_per)  # as the NaN functions divide
@@ -55,7 +56,7 @@ def _mean_of(elements: Scope, dtype: DType, keepdims: Any) -> Any:
 def _expected(count: Any, message: str) -> Any:
     """The count, with a warning if it depends on the data and is not positive."""
     is_known = not isinstance(count, Lazy)
-    return count if is_known else values.with_notice(count, count <= 0, message)
+    return count if is_known else emit.with_notice(count, count <= 0, message)
 
 
 def _squared_magnitude(x: Any) -> Any:
@@ -101,8 +102,8 @@ def _nanmean(
 
 def _is_float_mean(a: Lazy, mean: Any) -> bool:
     """Whether a given mean leaves deviations that are floats, as the usual one does."""
-    mean = values.operand(mean)
-    return values.kind(mean) is not complex and values.promoted(a, mean).kind in "fc"
+    mean = as_operand(mean)
+    return emit.kind(mean) is not complex and promoted(a, mean).kind in "fc"
 
 
 def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) -> None:
@@ -118,7 +119,7 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         mean: Any = None,
         correction: Any = None,
     ) -> Any:
-        if correction is not None and pinned(ddof) != 0:
+        if correction is not None and specialised(ddof) != 0:
             raise ValueError("ddof= and correction= are one argument")
         ddof = ddof if correction is None else correction
         elements = scope(a, axis, keepdims, where)
@@ -128,7 +129,9 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
             type(a) is Selection or np.ndim(mean) > a.ndim or not _is_float_mean(a, mean)
         ):
             raise Unsupported("this mean= is not supported")
-        freedom = _expected(elements.count(keepdims) - pinned(ddof), NO_FREEDOM + "." * drops_nan)
+        freedom = _expected(
+            elements.count(keepdims) - specialised(ddof), NO_FREEDOM + "." * drops_nan
+        )
         per = _quietly_per if drops_nan else _per
         if (centre := mean) is None:
             centre = per(fold(np.add, elements, _inexact(a, dtype), True), elements.count(True))
@@ -136,11 +139,11 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         used = elements.mask if drops_nan or elements.selected_rank else None
         deviations = ufuncs.apply(np.subtract, elements.array, centre, mask=used)
         with watches.reported_as("multiply") if drops_nan else nullcontext():
-            deviations = values.cast(deviations, a.dtype) if drops_nan else deviations
+            deviations = emit.cast(deviations, a.dtype) if drops_nan else deviations
             squares = _squared_magnitude(deviations)
         total = fold(np.add, elements.over(squares), dtype, keepdims)
         if elements.mask is not None:
-            freedom = values.decayed(np.where(freedom > 0, freedom, np.nan if drops_nan else 0))
+            freedom = emit.decayed(np.where(freedom > 0, freedom, np.nan if drops_nan else 0))
         return finish(per(total, freedom))
 
 
@@ -158,10 +161,10 @@ def _average(
         if returned or not a.size:
             raise Unsupported("there must be elements, and returned= needs weights")
         return a.mean(axis, keepdims=keepdims)
-    weights = values.as_lazy(weights)
+    weights = as_lazy(weights)
     is_selected = a.ndim == weights.ndim == 1 and selections.common_mask([a, weights]) is not None
     if not is_selected and weights.shape != a.shape:
-        axis = normalize_axis_tuple(values.integers(axis), a.ndim)
+        axis = normalize_axis_tuple(integers(axis), a.ndim)
         if weights.shape != layouts.permute(a.shape, axis):
             raise ValueError("the weights do not match the axes")
         weights = weights.transpose(sorted(range(len(axis)), key=axis.__getitem__))
@@ -178,8 +181,8 @@ def _average(
 @operation(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     """Every vector norm, and the matrix norms that need no singular values."""
-    x, ord = views.converted(x, _inexact(x)), pinned(ord)
-    axes = tuple(range(x.ndim)) if axis is None else values.integers(axis)
+    x, ord = views.converted(x, _inexact(x)), specialised(ord)
+    axes = tuple(range(x.ndim)) if axis is None else integers(axis)
     is_plain = ord is None or type(ord) in (int, float, str, np.int64, np.float64)
     if (
         not is_plain
@@ -212,10 +215,10 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) ->
 def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     if axis is None and not keepdims:
         return _norm(x.ravel(), ord, 0)
-    if ord == 2 and values.is_several(axis) and x._layout.c_contiguous:
-        norm = np.sqrt(_sum_of_squares(values.cast(x, _inexact(x)), axis, keepdims))
+    if ord == 2 and is_several(axis) and x._layout.c_contiguous:
+        norm = np.sqrt(_sum_of_squares(emit.cast(x, _inexact(x)), axis, keepdims))
     else:
-        norm = _norm(x, ord, values.integer(axis), keepdims)
+        norm = _norm(x, ord, integer(axis), keepdims)
     return views.of_temporary(norm) if keepdims else norm
 
 
@@ -227,24 +230,24 @@ def _matrix_norm(x: Array, /, *, keepdims: Any = False, ord: Any = "fro") -> Any
 
 @operation(np.trapezoid)
 def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
-    if x is not None and (x := values.as_lazy(x)).ndim == 1:
+    if x is not None and (x := as_lazy(x)).ndim == 1:
         dx = views.turned(np.diff(x), axis, y.ndim)
     elif x is not None:
         dx = np.diff(x, axis=axis)
-    index = normalize_axis_index(values.integer(axis), y.ndim)
+    index = normalize_axis_index(integer(axis), y.ndim)
     heights = views.along(y, index, 1) + views.along(y, index, None, -1)
     return (np.multiply(dx, heights) / 2.0).sum(axis)
 
 
 @operation(np.cov)
 def _cov(m: Array, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
-    tables = [m] if y is None else [m, values.as_lazy(y)]
+    tables = [m] if y is None else [m, as_lazy(y)]
     if any(table.ndim not in (1, 2) or 1 in table.shape or not table.size for table in tables):
         raise Unsupported("the variables must be vectors, or matrices of several rows and columns")
     rows = np.vstack([table if rowvar else table.T for table in tables])
-    rows = values.cast(rows, np.result_type(rows.dtype, _DOUBLE))
+    rows = emit.cast(rows, np.result_type(rows.dtype, _DOUBLE))
     centred = rows - rows.mean(1, keepdims=True)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else values.integer(ddof))
+    freedom = rows.shape[1] - (int(not bias) if ddof is None else integer(ddof))
     return _per(np.dot(centred, centred.T.conj()), freedom).squeeze()
 
 

@@ -9,20 +9,32 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend import elementwise
-from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Layout, Unsupported, Unusual
+from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Layout
 from lazyjit.frontend.arrays.proxies import (
     Lazy,
     LazyArray,
     LazyScalar,
     Selection,
     Symbolic,
-    pinned,
     satisfies,
+    specialised,
 )
-from lazyjit.frontend.building import checks, values, watches
-from lazyjit.frontend.building.values import Array, Kind, Operand, Recipe
+from lazyjit.frontend.building import checks, emit, watches
+from lazyjit.frontend.building.arguments import integer
+from lazyjit.frontend.building.emit import Kind, Recipe
+from lazyjit.frontend.building.operands import (
+    Array,
+    Operand,
+    as_lazy,
+    as_operand,
+    as_target,
+    promoted,
+    require_fitting,
+)
+from lazyjit.frontend.concrete import sites
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, WEAK_TYPES, limits, supported
 from lazyjit.frontend.operations import views
-from lazyjit.frontend.pending import boundary, sites
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import detectors
@@ -37,7 +49,7 @@ _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
 COMPARISONS = frozenset(
     {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 )
-_SPECIALISED = _DIVISIONS | COMPARISONS | {np.power}
+_VALUE_DEPENDENT = _DIVISIONS | COMPARISONS | {np.power}
 _MOST_EXACT_DECIMALS = 22  # 1e22 is the last power of ten that a float64 holds
 _ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since NumPy 2.4
 _CLIP_IS_LENIENT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # of missing and outsize bounds
@@ -47,19 +59,19 @@ _NO_OUT: Any = object()
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def resolve(
     ufunc: np.ufunc, dtype: DType | None, *kinds: Kind
 ) -> tuple[Loop, list[tuple[Formula, Recipe, Detector | None]]]:
     given = [
-        k.dtype if isinstance(k, Layout) else k if k in values.WEAK else np.dtype(k) for k in kinds
+        k.dtype if isinstance(k, Layout) else k if k in WEAK_TYPES else np.dtype(k) for k in kinds
     ]
     signature: Any = {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout} if dtype else {}
     loop = ufunc.resolve_dtypes((*given, *(None,) * ufunc.nout), **signature)
     formulas = [elementwise.formula(ufunc, loop, which) for which in range(ufunc.nout)]
     if None in formulas or not formulas:
         raise Unsupported(f"it has no compiled form for {', '.join(map(str, loop[: ufunc.nin]))}")
-    made = [(f, values.recipe(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
+    made = [(f, emit.recipe(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
     if ufunc is np.divmod and loop[0].kind == "f":
         made[1] = *made[1][:2], detectors.beside(made[0][0])
     return loop, made
@@ -72,19 +84,19 @@ def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None, mask: Any =
         cls = type(value)
         if cls is LazyArray or cls is LazyScalar:
             kinds.append(value._layout)
-        elif cls in values.SCALARS:
+        elif cls in SCALAR_TYPES:
             kinds.append(cls)
         else:
-            return _apply_to_any(ufunc, dtype, list(map(values.operand, inputs)), mask)
+            return _apply_to_any(ufunc, dtype, list(map(as_operand, inputs)), mask)
     return _apply(ufunc, dtype, inputs, kinds, mask)
 
 
 def _apply_to_any(ufunc: np.ufunc, dtype: DType | None, operands: list[Any], mask: Any) -> Any:
     def on_arrays(*arrays: Any) -> Any:
         pairs = zip(operands, arrays, strict=True)
-        origins = (x._origin for x, whole in pairs if x is not whole)
-        chosen = next((selections.widened(rows, whole.ndim) for whole, rows in origins), mask)
-        return _apply(ufunc, dtype, arrays, list(map(values.kind, arrays)), chosen)
+        selected = (x for x, whole in pairs if x is not whole)
+        chosen = next((selections.widened(x._mask, x._whole.ndim) for x in selected), mask)
+        return _apply(ufunc, dtype, arrays, list(map(emit.kind, arrays)), chosen)
 
     if ufunc.nout > 1 or mask is not None or _may_raise(ufunc, operands):
         return on_arrays(*operands)
@@ -104,9 +116,12 @@ def _apply(
     if dtype is not None:  # only then can an operand's cast overflow
         pairs = zip(operands, loop, strict=False)
         with watches.reported_as(ufunc.__name__):
-            operands = [values.cast(x, to) if isinstance(x, Lazy) else x for x, to in pairs]
-        loop, outputs = resolve(ufunc, dtype, *map(values.kind, operands))
-    if ufunc in _SPECIALISED and (result := _specialised(ufunc, loop, mask, *operands)) is not None:
+            operands = [emit.cast(x, to) if isinstance(x, Lazy) else x for x, to in pairs]
+        loop, outputs = resolve(ufunc, dtype, *map(emit.kind, operands))
+    if (
+        ufunc in _VALUE_DEPENDENT
+        and (result := _by_scalar_value(ufunc, loop, mask, *operands)) is not None
+    ):
         return result
     name = ufunc.__name__
     if len(outputs) == 1:
@@ -115,7 +130,7 @@ def _apply(
     return tuple(recipe.run(f, operands, watches.of(x, name), mask) for f, recipe, x in outputs)
 
 
-def _specialised(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: Any) -> Any:
+def _by_scalar_value(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: Any) -> Any:
     """The result, where the value of a scalar operand decides how to compute it."""
     if ufunc in COMPARISONS:
         return _compare_out_of_range(ufunc, loop[0], left, right) if loop[0].kind in "iu" else None
@@ -131,10 +146,10 @@ def _specialised(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: Any) 
             return None
     elif isinstance(right, Symbolic) or not _is_users_literal(ufunc, right):
         return None
-    if (formula := _special(ufunc, loop, pinned(right))) is None:
+    if (formula := _special(ufunc, loop, specialised(right))) is None:
         return None
     watch = watches.of(detectors.of_formula(formula), ufunc.__name__)
-    return values.recipe(formula, values.kind(left)).run(formula, [left], watch, mask)
+    return emit.recipe(formula, emit.kind(left)).run(formula, [left], watch, mask)
 
 
 def _special(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
@@ -150,15 +165,15 @@ def _is_users_literal(ufunc: np.ufunc, value: Any) -> bool:
 def _compare_out_of_range(ufunc: np.ufunc, dtype: DType, left: Any, right: Any) -> Any:
     """A Python integer that the array's dtype cannot hold compares alike with every element."""
     array, number = (left, right) if isinstance(left, Lazy) else (right, left)
-    if values.kind(number) is not int or not satisfies(number, partial(_is_outside, dtype)):
+    if emit.kind(number) is not int or not satisfies(number, partial(_is_outside, dtype)):
         return None
-    number = pinned(number)
+    number = specialised(number)
     answer = ufunc(0, np.sign(number)) if array is left else ufunc(np.sign(number), 0)
-    return values.decayed(values.filled(answer, array.shape, BOOL, array._layout.order))
+    return emit.decayed(emit.filled(answer, array.shape, BOOL, array._layout.order))
 
 
 def _is_outside(dtype: DType, number: int) -> bool:
-    least, greatest = checks.limits(dtype)
+    least, greatest = limits(dtype)
     return not least <= number <= greatest
 
 
@@ -179,16 +194,16 @@ def call(
         outs = out if type(out) is tuple else (out,)
         if len(outs) != ufunc.nout:
             raise Unusual("out= must have an item for each result")
-    dtype = None if dtype is None else boundary.supported(dtype)
+    dtype = None if dtype is None else supported(dtype)
     if where is True and (not outs or all(array is None for array in outs)):
         return apply(ufunc, *inputs, dtype=dtype)
     if len(outs) != 1 or ufunc.nout != 1:
         raise Unsupported("these out= and where= arguments are not supported")
-    array = values.target(outs[0])
-    if where is not True and _may_raise(ufunc, list(map(values.operand, inputs))):
+    array = as_target(outs[0])
+    if where is not True and _may_raise(ufunc, list(map(as_operand, inputs))):
         raise Unsupported("where= is not supported for powers of integers")
     if type(array) is not Selection:
-        values.prepare_write(array)  # earlier errors first, for this one's come after the write
+        emit.prepare_write(array)  # earlier errors first, for this one's come after the write
     mask = None if where is True else _mask_within(as_mask(where), inputs)
     result = apply(ufunc, *inputs, dtype=dtype, mask=mask)
     if result.dtype != array.dtype and not np.can_cast(result.dtype, array.dtype, casting):
@@ -197,16 +212,14 @@ def call(
         raise Unusual("with where=, NumPy warns as it reads a complex out= for a real result")
     if result.dtype != array.dtype:
         with watches.reported_as(ufunc.__name__):
-            result = values.cast(
-                result if mask is None else _where(mask, result, False), array.dtype
-            )
+            result = emit.cast(result if mask is None else _where(mask, result, False), array.dtype)
     changes = None if where is True else as_mask(where)
     if changes is not None:
         result = _where(changes, result, array)
     whole = None
     if selections.is_workable(array):
-        whole = selections.spread(result, array._origin[1], array._origin[0].ndim)
-    values.write(*((array, result, changes) if whole is None else (array._origin[0], whole)))
+        whole = selections.spread(result, array._mask, array._whole.ndim)
+    emit.write(*((array, result, changes) if whole is None else (array._whole, whole)))
     return array
 
 
@@ -220,7 +233,7 @@ def _mask_within(mask: Any, inputs: Sequence[Any]) -> Any:
 
 
 def as_mask(where: Any) -> Any:
-    mask = values.as_lazy(where)
+    mask = as_lazy(where)
     if mask.dtype != BOOL:
         raise Unusual("where= must be boolean")
     return mask
@@ -229,22 +242,22 @@ def as_mask(where: Any) -> Any:
 def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     if unknown := options.keys() - call.__annotations__.keys():
         raise Unsupported(f"the argument {min(unknown)!r} is not supported")
-    a, b = values.as_lazy(a), values.as_lazy(b)
+    a, b = as_lazy(a), as_lazy(b)
     return call(ufunc, selections.widened(a, a.ndim + b.ndim), b, **options)
 
 
 @operation(np.where)
 def _where_function(condition: Any, /, *choices: Any) -> Any:
     """With one argument, it is `nonzero`."""
-    return _where(condition, *choices) if choices else values.as_lazy(condition).nonzero()
+    return _where(condition, *choices) if choices else as_lazy(condition).nonzero()
 
 
 def _where(condition: Any, x: Any, y: Any) -> Any:
-    condition, x, y = map(values.operand, (condition, x, y))
-    formula = elementwise.where(values.promoted(x, y))
-    values.require_fitting(formula.output, x, y)
-    result = selections.elementwise(partial(values.mapped, formula), (condition, x, y))
-    return result if result.ndim else values.copied(result)
+    condition, x, y = map(as_operand, (condition, x, y))
+    formula = elementwise.where(promoted(x, y))
+    require_fitting(formula.output, x, y)
+    result = selections.elementwise(partial(emit.mapped, formula), (condition, x, y))
+    return result if result.ndim else emit.copied(result)
 
 
 @operation(np.clip, out=True)
@@ -263,17 +276,17 @@ def _clip(a: Array, min: Any = None, max: Any = None) -> Any:
         return np.positive(a) if high is None else np.minimum(a, high)
     if high is None:
         return np.maximum(a, low)
-    formula = elementwise.clip(values.promoted(a, low, high))
-    return selections.elementwise(partial(values.mapped, formula), (a, low, high))
+    formula = elementwise.clip(promoted(a, low, high))
+    return selections.elementwise(partial(emit.mapped, formula), (a, low, high))
 
 
 def _bound(a: Lazy, bound: Any, side: int) -> Any:
     """A bound of `clip`, which drops a Python integer that is beyond the array's dtype."""
     if bound is None:
         return None
-    bound = values.operand(bound)
-    if _CLIP_IS_LENIENT and a.dtype.kind in "iu" and values.kind(bound) is int:
-        beyond = satisfies(bound, partial(_is_outside, a.dtype)) and pinned(bound) * side > 0
+    bound = as_operand(bound)
+    if _CLIP_IS_LENIENT and a.dtype.kind in "iu" and emit.kind(bound) is int:
+        beyond = satisfies(bound, partial(_is_outside, a.dtype)) and specialised(bound) * side > 0
         return None if beyond else bound
     return bound
 
@@ -286,12 +299,12 @@ def _conjugate(a: Array) -> Any:
 @operation(np.round, np.around, "round", out=True)
 def _round(a: Array, decimals: Any = 0) -> Any:
     """Integers only to whole numbers."""
-    decimals = values.integer(decimals)
+    decimals = integer(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
-        return values.decayed(a.copy("K") if _ROUND_COPIES else a)
+        return emit.decayed(a.copy("K") if _ROUND_COPIES else a)
     if a.dtype.kind == "c" and a._layout.c_contiguous:
         parts = (_round(part, decimals) for part in (a.real, a.imag))
-        return values.mapped(elementwise.make_complex(a.dtype), *parts)
+        return emit.mapped(elementwise.make_complex(a.dtype), *parts)
     if a.dtype.kind != "f" or abs(decimals) > _MOST_EXACT_DECIMALS:
         raise Unsupported(f"rounding {a.dtype} to {decimals} decimals is not supported")
     scale = 10.0 ** abs(decimals)
@@ -299,7 +312,7 @@ def _round(a: Array, decimals: Any = 0) -> Any:
         return np.rint(a)
     result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
     has_order = type(a) is LazyArray and a.ndim > 1
-    return values.copied(result, order=views.memory_order(a, "A")) if has_order else result
+    return emit.copied(result, order=views.memory_order(a, "A")) if has_order else result
 
 
 @operation(np.fix, out=True)
@@ -313,29 +326,29 @@ def _nan_to_num(
 ) -> Any:
     if type(copy) is not bool:
         raise Unsupported("copy= must be True or False")
-    x = values.as_lazy(x) if copy else values.target(x)
+    x = as_lazy(x) if copy else as_target(x)
     if copy and selections.is_workable(x):
-        return Selection(_nan_to_num(x._origin[0], True, nan, posinf, neginf), x._origin[1])
+        return emit.selection(_nan_to_num(x._whole, True, nan, posinf, neginf), x._mask)
     if not copy:
         for part in {"f": [x], "c": [x.real, x.imag]}.get(x.dtype.kind, []):
-            values.write(part, _nan_to_num(part, True, nan, posinf, neginf), ~np.isfinite(part))
-        return values.decayed(x)
+            emit.write(part, _nan_to_num(part, True, nan, posinf, neginf), ~np.isfinite(part))
+        return emit.decayed(x)
     x = views.as_copy(x)
     if x.dtype.kind == "c":
         parts = [_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag)]
-        return values.mapped(elementwise.make_complex(x.dtype), *parts)
+        return emit.mapped(elementwise.make_complex(x.dtype), *parts)
     if x.dtype.kind != "f":
-        return values.decayed(values.copied(x))
-    limits = np.finfo(x.dtype)
-    choose = partial(values.mapped, elementwise.where(x.dtype))
+        return emit.decayed(emit.copied(x))
+    info = np.finfo(x.dtype)
+    choose = partial(emit.mapped, elementwise.where(x.dtype))
     stand_ins = [
         nan,
-        limits.max if posinf is None else posinf,
-        limits.min if neginf is None else neginf,
+        info.max if posinf is None else posinf,
+        info.min if neginf is None else neginf,
     ]
     if any(np.ndim(value) or np.iscomplexobj(value) for value in stand_ins):
         raise Unsupported("the replacements must be real scalars")
-    nan, posinf, neginf = map(values.operand, stand_ins)
+    nan, posinf, neginf = map(as_operand, stand_ins)
     return choose(np.isnan(x), nan, choose(x == np.inf, posinf, choose(x == -np.inf, neginf, x)))
 
 
@@ -349,7 +362,7 @@ def isclose(
     if isinstance(b, Lazy):
         b = views.converted(b, np.result_type(b.dtype, 1.0))
     else:
-        b = float(b) if isinstance(pinned(b), int) else pinned(b)
+        b = float(b) if isinstance(specialised(b), int) else specialised(b)
     with np.errstate(invalid="ignore"):
         close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     if equal_nan:
@@ -382,14 +395,14 @@ def _angle(z: Array, deg: Any = False) -> Any:
 
 @operation(np.select)
 def _select(condlist: Any, choicelist: Any, default: Operand = 0) -> Any:
-    choices = list(map(values.operand, choicelist))
+    choices = list(map(as_operand, choicelist))
     if not choices:
         raise ValueError("there is nothing to select from")
-    formula = elementwise.where(values.promoted(default, *choices))
-    if formula.output.kind == "u" and int in map(values.kind, choices):
+    formula = elementwise.where(promoted(default, *choices))
+    if formula.output.kind == "u" and int in map(emit.kind, choices):
         raise Unusual("a Python integer is a choice beside unsigned ones")
-    values.require_fitting(formula.output, default, *choices)
+    require_fitting(formula.output, default, *choices)
     result = default
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
-        result = values.mapped(formula, as_mask(condition), choice, result)
-    return values.copied(result, order=tuple(range(result.ndim)))
+        result = emit.mapped(formula, as_mask(condition), choice, result)
+    return emit.copied(result, order=tuple(range(result.ndim)))

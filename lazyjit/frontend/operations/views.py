@@ -13,20 +13,24 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Axes, Layout, Unsupported, Unusual
+from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes, Layout
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection
-from lazyjit.frontend.building import values
-from lazyjit.frontend.building.values import Array, Target
+from lazyjit.frontend.building import emit
+from lazyjit.frontend.building.arguments import integer, integers, is_several
+from lazyjit.frontend.building.operands import Array, Target, as_lazy, as_target, is_numpy_scalar
+from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, DTYPES, supported
+from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing.memmaps import is_memmap
-from lazyjit.frontend.routing.table import operation, replaced
+from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.scalar import DType
 
 _KEEPS_UNSTRETCHED = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # in `broadcast_arrays`
 _ASTYPE_TAKES_SCALARS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 _ALIAS = methodcaller("view")
-_REINTERPRETABLE = frozenset(d for d in boundary.DTYPES if d.kind in "iuf" and d != np.float16)
+_REINTERPRETABLE = frozenset(d for d in DTYPES if d.kind in "iuf" and d != np.float16)
 
 
 class Viewer(NamedTuple):
@@ -40,15 +44,15 @@ class Viewer(NamedTuple):
         return self.function(array, *self.args, **dict(self.kwargs))
 
 
-_viewed = lru_cache(CACHED_FORMS)(layouts.viewed)
+_viewed = lru_cache(CACHED_LAYOUTS)(layouts.viewed)
 
 
 def viewable(value: Any) -> Any:
     """The array that a view of this value refers to."""
-    if type(value) in boundary.ARRAY_TYPES:
-        return values.target(value)
-    array = values.as_lazy(value)
-    return values.copied(array) if type(array) is LazyScalar else array
+    if type(value) in ARRAY_TYPES:
+        return as_target(value)
+    array = as_lazy(value)
+    return emit.copied(array) if type(array) is LazyScalar else array
 
 
 def _view_of(array: Lazy, layout: Layout, function: Any) -> Any:
@@ -71,10 +75,10 @@ def plain(value: Any) -> Any:
     """An argument made of hashable constants, which compare equal only if they mean the same."""
     if value is None or type(value) in (int, str, bool):
         return value
-    return tuple(map(plain, value)) if values.is_several(value) else values.integer(value)
+    return tuple(map(plain, value)) if is_several(value) else integer(value)
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def _sliced(layout: Layout, key: tuple[Any, ...]) -> tuple[Any, Callable[[Any], Any]]:
     items = tuple(slice(*item) if type(item) is tuple else item for item in key)
     getter = itemgetter(items if ... in items else (*items, ...))
@@ -98,7 +102,7 @@ def flat_unless(a: Lazy, axis: Any) -> tuple[Any, int]:
         return a.ravel(), 0
     if not a.ndim:
         raise Unusual("the array has no axes")
-    return a, normalize_axis_index(values.integer(axis), a.ndim)
+    return a, normalize_axis_index(integer(axis), a.ndim)
 
 
 def turned(line: Any, axis: int, rank: int) -> Any:
@@ -113,11 +117,11 @@ def _register_view(function: Callable[..., Any], *keys: Any) -> None:
         array = viewable(a)
         options = tuple((name, plain(value)) for name, value in kwargs.items())
         viewer = Viewer(function, plain(args), options)
-        if function is np.rot90 and values.is_several(kwargs.get("k", args[0] if args else 1)):
+        if function is np.rot90 and is_several(kwargs.get("k", args[0] if args else 1)):
             raise Unusual("k= must be one integer")
         if not _PLAIN_ALREADY.issuperset(map(type, (*args, *kwargs.values()))):
             # NumPy may refuse a list or an array where it takes a tuple.
-            args, kwargs = replaced((args, kwargs), as_given)
+            args, kwargs = map_leaves((args, kwargs), as_given)
             layouts.viewed(array._layout, lambda phantom: function(phantom, *args, **kwargs))
         result = view(array, viewer)
         if result is None:
@@ -177,15 +181,15 @@ def _reinterpreted(a: Array, dtype: Any = ...) -> Any:
         raise Unsupported(f"viewing {a.dtype} as {dtype} is not supported")
     layout = _retyped(a._layout, dtype, "" if dtype == stored else "bits")
     array = _view_of(a, layout, methodcaller("view", dtype))
-    return values.decayed(array) if type(a) is LazyScalar else array
+    return emit.decayed(array) if type(a) is LazyScalar else array
 
 
 @operation(as_strided)
 def _as_strided(x: Target, shape: Any = None, strides: Any = None, *, writeable: Any = True) -> Any:
     """Within a contiguous array."""
     layout, whole = x._layout, x._storage.layout
-    shape = layout.shape if shape is None else values.integers(shape)
-    strides = layout.strides if strides is None else values.integers(strides)
+    shape = layout.shape if shape is None else integers(shape)
+    strides = layout.strides if strides is None else integers(strides)
     steps = tuple(stride // x.itemsize for stride in strides)
     reach = [step * (n - 1) for step, n in zip(steps, shape, strict=True)]
     lowest, highest = (layout.offset + sum(side(r, 0) for r in reach) for side in (min, max))
@@ -214,7 +218,7 @@ def _imag(val: Any) -> Any:
     if _is_complex(val):
         return _part(val, "imag")
     if type(val) is LazyScalar:
-        return values.decayed(values.filled(0, (), val.dtype))
+        return emit.decayed(emit.filled(0, (), val.dtype))
     zeros = np.zeros_like(val, order="A")
     return _view_of(zeros, _read_only(zeros._layout), boundary.read_only_copy)
 
@@ -225,12 +229,12 @@ def _is_complex(value: Any) -> bool:
     return value.dtype.kind == "c"
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def _read_only(layout: Layout) -> Layout:
     return replace(layout, writeable=False)
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def _retyped(layout: Layout, dtype: DType, part: str) -> Layout:
     return replace(layout, dtype=dtype, part=part)
 
@@ -238,7 +242,7 @@ def _retyped(layout: Layout, dtype: DType, part: str) -> Layout:
 def _part(value: Lazy, part: str) -> Any:
     layout = _retyped(value._layout, part_types(value.dtype)[0], part)
     array = _view_of(value, layout, attrgetter(part))
-    return values.decayed(array) if type(value) is LazyScalar else array
+    return emit.decayed(array) if type(value) is LazyScalar else array
 
 
 def memory_order(array: Lazy, order: Any) -> Axes:
@@ -258,8 +262,8 @@ def as_copy(a: Any, dtype: DType | None = None) -> Any:
     The copy of an empty array has no strides, so its reductions are in C order.
     """
     if type(a) is LazyArray and (a._layout.order != (order := memory_order(a, "K")) or not a.size):
-        return values.copied(a, dtype, order)
-    return a if dtype is None else values.cast(a, dtype)
+        return emit.copied(a, dtype, order)
+    return a if dtype is None else emit.cast(a, dtype)
 
 
 def converted(a: Any, dtype: DType) -> Any:
@@ -269,13 +273,13 @@ def converted(a: Any, dtype: DType) -> Any:
 
 @operation(np.copy)
 def _copy(a: Array, order: Any = "K") -> Any:
-    return values.copied(a, None, memory_order(a, order))
+    return emit.copied(a, None, memory_order(a, order))
 
 
 @operation("copy")
 def _copy_method(a: Array, order: Any = "C") -> Any:
     result = _copy(a, order or "C")
-    return values.decayed(result) if type(a) is LazyScalar else result
+    return emit.decayed(result) if type(a) is LazyScalar else result
 
 
 def has_layout(array: Lazy, order: Any) -> bool:
@@ -287,30 +291,30 @@ def has_layout(array: Lazy, order: Any) -> bool:
 
 @operation(np.astype)
 def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
-    if not isinstance(x, np.ndarray) and not (_ASTYPE_TAKES_SCALARS and values.is_numpy_scalar(x)):
+    if not isinstance(x, np.ndarray) and not (_ASTYPE_TAKES_SCALARS and is_numpy_scalar(x)):
         raise TypeError("the operand must be one of NumPy's")
     result = _astype(x, dtype, copy=copy)
-    return result if isinstance(x, np.ndarray) else values.decayed(result)
+    return result if isinstance(x, np.ndarray) else emit.decayed(result)
 
 
 @operation("astype")
 def _astype(
     x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
 ) -> Any:
-    dtype = boundary.supported(dtype)
+    dtype = supported(dtype)
     if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
         raise Unusual(f"casting={casting!r} is not supported")
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError("the cast is not allowed")
     if type(x) is Selection and x.dtype != dtype and order == "K":
-        return values.cast(x, dtype)
+        return emit.cast(x, dtype)
     if not copy and x.dtype == dtype and has_layout(x, order):
         return x
-    result = values.copied(x, dtype, memory_order(x, order))
-    return values.decayed(result) if type(x) is LazyScalar else result
+    result = emit.copied(x, dtype, memory_order(x, order))
+    return emit.decayed(result) if type(x) is LazyScalar else result
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def _restrided(layout: Layout, strides: tuple[int, ...]) -> Layout:
     return replace(layout, strides=strides)
 
@@ -319,14 +323,14 @@ def _restrided(layout: Layout, strides: tuple[int, ...]) -> Layout:
 def _reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
     if order not in ("C", "F"):
         raise Unsupported(f"order={order!r} is not supported")
-    array, shape = viewable(a), values.integers(shape)
+    array, shape = viewable(a), integers(shape)
     viewer = Viewer(np.ndarray.reshape, (shape,), (("order", order),))
     result = view(array, viewer)
     if result is None:
         result = view(_copy(array, order), viewer)
     if result.size == 1:  # NumPy takes these strides from the item's size, which a phantom lacks
         result._layout = _restrided(result._layout, (result.itemsize,) * result.ndim)
-    return values.decayed(result) if values.is_numpy_scalar(a) else result
+    return emit.decayed(result) if is_numpy_scalar(a) else result
 
 
 @operation("reshape")
@@ -342,12 +346,12 @@ def _ravel(a: Any, order: Any = "C") -> Any:
     array = array.transpose(memory_order(array, order or "C"))
     if array._layout.c_contiguous:
         return _reshape(array, -1)
-    return values.copied(_reshape(_copy(array, "C"), -1))
+    return emit.copied(_reshape(_copy(array, "C"), -1))
 
 
 @operation("flatten")
 def _flatten(a: Array, order: Any = "C") -> Any:
-    return values.copied(_ravel(a, order))
+    return emit.copied(_ravel(a, order))
 
 
 def at_least(value: Any, rank: int) -> Any:

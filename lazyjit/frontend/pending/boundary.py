@@ -6,44 +6,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter, methodcaller
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import Layout, Unsupported
+from lazyjit.frontend.arrays.layouts import Layout
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar
 from lazyjit.frontend.arrays.storage import Storage
-from lazyjit.frontend.pending import folding, sites
-from lazyjit.frontend.pending.muting import unless_it_warns
-from lazyjit.frontend.pending.recording import Recorder, current
-from lazyjit.ir import builder, casts
-from lazyjit.ir.scalar import DType
+from lazyjit.frontend.concrete import sites
+from lazyjit.frontend.concrete.ndarrays import (
+    ARRAY_TYPES,
+    is_supported,
+    is_writeable,
+    supported,
+    warns_on_write,
+)
+from lazyjit.frontend.pending import folding
+from lazyjit.frontend.pending.bindings import Bindings
+from lazyjit.frontend.pending.recording import Recorder, current, recorder_of
+from lazyjit.ir import builder
 
-ARRAY_TYPES = (np.ndarray, np.memmap)
-DTYPES = frozenset(casts.DTYPES)
-_DTYPE_CLASSES = frozenset(map(type, DTYPES))
 _SCALAR_OF = itemgetter(())
-
-
-def is_supported(dtype: DType) -> bool:
-    """Caches go by equality, so a dtype that only equals one of ours, as `longlong` may, is not."""
-    return type(dtype) in _DTYPE_CLASSES and dtype.isnative and dtype.metadata is None
-
-
-def is_same_dtype(found: DType, known: DType) -> bool:
-    return found == known and is_supported(found)
-
-
-def supported(dtype: Any) -> DType:
-    """The dtype, if kernels handle it."""
-    if isinstance(dtype, LazyArray):  # `np.dtype` would take its `dtype` attribute
-        raise TypeError("an array is not a dtype")
-    checked: DType = unless_it_warns(np.dtype, dtype) if type(dtype) is str else np.dtype(dtype)
-    if not is_supported(checked):
-        alias = f" as {checked.type.__name__}, or with metadata," if checked in DTYPES else ""
-        raise Unsupported(f"dtype {checked}{alias} is not supported")
-    return checked
 
 
 def _layout_of(array: Any) -> Layout | None:
@@ -55,36 +40,67 @@ def _layout_of(array: Any) -> Layout | None:
         return None
     if any(stride % itemsize for stride in array.strides):
         return None
-    access = layouts.is_writeable(array), layouts.warns_on_write(array)
+    access = is_writeable(array), warns_on_write(array)
     return layouts.of_memory(array.dtype, array.shape, array.strides, *access)
 
 
 def adopt(value: Any) -> Any:
-    """A real array's one proxy, or the value itself if it cannot be compiled."""
+    """The one proxy of a host or device array. Any other value is returned as it is."""
     layout = _layout_of(value)
     recorder = current.recorder
     if layout is None:
-        return devices.adopt(value) if (devices := recorder.reach_devices()) else value
-    proxy = recorder.proxies.get(id(value))
-    if proxy is not None and agree(proxy._layout, layout):
+        return _adopt_from_device(recorder, value)
+    bindings = recorder.bindings
+    proxy = bindings.proxies.get(id(value))
+    if proxy is not None and _is_unchanged(proxy._layout, layout):
         return proxy
-    storage = recorder.exposed.get(id(value))
-    if storage is None or not agree(storage.layout, layout):
+    storage = bindings.exposed.get(id(value))
+    if storage is None or not _is_unchanged(storage.layout, layout):
         recorder.commit_writes_to(value)
         if storage is not None:
-            _disown(storage)
-        storage = Storage(recorder, recorder.data_of(value, layout), layout)
-        storage.base, storage.data = value, storage.node
+            _detach(bindings, storage)
+        storage = _storage_on(recorder, value, layout)
         if type(value) is np.memmap:
-            storage.is_memmap = recorder.has_memmaps = True
-        recorder.expose(storage)
+            storage.is_memmap = bindings.has_memmaps = True
+        bindings.expose(storage)
     if proxy is None:
-        proxy = recorder.proxies[id(value)] = LazyArray(storage, layout)
+        proxy = bindings.proxies[id(value)] = LazyArray(storage, layout)
     proxy._storage, proxy._layout, proxy._origin, proxy._real = storage, layout, None, value
     return proxy
 
 
-def agree(known: Layout, found: Layout) -> bool:
+def _adopt_from_device(recorder: Recorder, value: Any) -> Any:
+    devices, bindings = recorder.runner.reach_devices(), recorder.bindings
+    if devices is None or (memory := devices.borrow(value)) is None:
+        return value
+    layout = layouts.of_memory(memory.dtype, memory.shape, memory.strides, memory.flags.behaved)
+    proxy = bindings.proxies.get(id(value))
+    if proxy is not None and _is_unchanged(proxy._layout, layout):
+        return proxy
+    if devices.is_own(value):
+        recorder.listener.unrepeatable("it is given a batch that was uploaded ahead", None)
+        return private(value)
+    devices.note_library(memory)
+    recorder.commit_writes_to(memory)
+    proxy = LazyArray(_storage_on(recorder, memory, layout), layout)
+    bindings.expose(proxy._storage)
+    bindings.pair(proxy, value)
+    return proxy
+
+
+def _storage_on(recorder: Recorder, array: Any, layout: Layout) -> Storage:
+    storage = Storage(recorder, recorder.bindings.data_of(array, layout), layout)
+    storage.base, storage.data = array, storage.node
+    return storage
+
+
+def refresh(value: Lazy) -> None:
+    """Follow any change that NumPy made to the shape, dtype or flags of a proxy's real array."""
+    if type(value._real) in ARRAY_TYPES:
+        adopt(value._real)
+
+
+def _is_unchanged(known: Layout, found: Layout) -> bool:
     """Whether an array is as it was: NumPy lets its shape, dtype and flags change in place."""
     if known is found:
         return True
@@ -96,45 +112,39 @@ def agree(known: Layout, found: Layout) -> bool:
     return not known.size or all(n == 1 or a == b for n, a, b in axes)
 
 
-def _disown(storage: Storage) -> None:
-    """Give a storage an array object of its own, since the user has changed the one it had."""
-    layout, recorder = storage.layout, storage.recorder
+def _detach(bindings: Bindings, storage: Storage) -> None:
+    """Bind a storage to a new ndarray on the same memory, as the user has changed the old one."""
+    layout = storage.layout
     interface = storage.base.__array_interface__ | {
         "shape": layout.shape,
         "strides": layout.strides,
         "typestr": layout.dtype.str,
         "data": (storage.base.ctypes.data, not layout.writeable),
     }
-    del recorder.exposed[id(storage.base)]
-    recorder.attach(storage, np.asarray(_Memory(interface, storage.base)))
-    recorder.expose(storage)
-
-
-class _Memory:
-    def __init__(self, interface: dict[str, Any], base: np.ndarray) -> None:
-        self.__array_interface__ = interface
-        self.base = base
+    del bindings.exposed[id(storage.base)]
+    memory = SimpleNamespace(__array_interface__=interface, base=storage.base)
+    bindings.attach(storage, np.asarray(memory))
+    bindings.expose(storage)
 
 
 def private(array: Any) -> Lazy:
     """A lazy array whose contents start as those of an array that nobody else has."""
     recorder = current.recorder
     layout = layouts.of_memory(supported(array.dtype), array.shape, array.strides, True)
-    node = recorder.data_of(array, layout)
+    node = recorder.bindings.data_of(array, layout)
     layout = layouts.dense(layout.dtype, layout.extent, layout.order)
     storage = recorder.store(node, layout)
-    recorder.ledger.own(storage, array, is_state=False)
+    recorder.bindings.ledger.own(storage, array, is_state=False)
     return LazyArray(storage, layout)
 
 
-def take_over(array: Any) -> Any:
+def adopt_new(array: Any) -> Any:
     """The proxy of a new array that nobody else has, such as a draw. It dies with the proxy."""
     layout, recorder = _layout_of(array), current.recorder
     if layout is None or not (layout.size and layout.c_contiguous and layout.writeable):
         return array
-    storage = Storage(recorder, recorder.data_of(array, layout), layout)
-    storage.base, storage.data = array, storage.node
-    recorder.ledger.own(storage, array, is_state=False)
+    storage = _storage_on(recorder, array, layout)
+    recorder.bindings.ledger.own(storage, array, is_state=False)
     return LazyArray(storage, layout)
 
 
@@ -143,7 +153,7 @@ def constant(array: np.ndarray) -> Lazy:
     supported(array.dtype)
     base: Any = array.base
     if base is None and array.flags.writeable:
-        current.recorder.constants[id(array)] = array
+        current.recorder.bindings.constants[id(array)] = array
         current.recorder.listener.constant(array)
         return private(array)
     is_plain = type(base) is np.ndarray and base.dtype == array.dtype and base.flags.owndata
@@ -192,7 +202,7 @@ def _as_memmap(array: np.ndarray) -> np.ndarray:
 def derivation(value: Lazy) -> tuple[Lazy, list[Callable[[Any], Any]]]:
     """The whole array under a view, and the functions that lead from it to the view."""
     functions, whole = [], value._origin or value
-    while type(whole) is tuple:
+    while not isinstance(whole, Lazy):
         whole, function = whole
         functions.append(function)
     return whole, functions[::-1]
@@ -201,44 +211,40 @@ def derivation(value: Lazy) -> tuple[Lazy, list[Callable[[Any], Any]]]:
 def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
     """The real value of a lazy one whose storage is in memory. To keep it is to expose it."""
     storage = value._storage
-    recorder = storage.recorder
-    if value._real is not None and (keep or not recorder.devices):
+    recorder = recorder_of(storage)
+    bindings, devices, derive = recorder.bindings, recorder.runner.devices, recorder.listener.derive
+    if value._real is not None and (keep or not devices):
         return value._real
-    if recorder.devices and recorder.devices.place(value, final=final):
-        return recorder.devices.real(value, keep=keep)
+    if devices and devices.place(value, final=final):
+        return devices.real(value, keep=keep)
     if type(value) is LazyScalar:
-        value._real = recorder.derive(_SCALAR_OF, storage.base)
+        value._real = derive(_SCALAR_OF, storage.base)
         return value._real
     if storage.is_memmap and type(storage.base) is np.ndarray and not storage.exposed:
-        recorder.attach(storage, recorder.derive(_as_memmap, storage.base))
+        bindings.convert(storage, _as_memmap)
     whole, functions = derivation(value)
     real = storage.base
     for function in functions:
-        real = recorder.derive(function, real)
+        real = derive(function, real)
     if functions and real is storage.base:
-        real = recorder.derive(methodcaller("view"), real)
+        real = derive(methodcaller("view"), real)
     if keep:
-        recorder.expose(storage)
+        bindings.expose(storage)
         if whole._storage is storage:
-            pair(recorder, whole, storage.base)
-        pair(recorder, value, real)
+            bindings.pair(whole, storage.base)
+        bindings.pair(value, real)
     return real
-
-
-def pair(recorder: Recorder, proxy: Lazy, real: Any) -> None:
-    proxy._real = real
-    recorder.proxies[id(real)] = proxy
 
 
 def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> list[Any]:
     """Real values for outside code, which may then read and write all that it can reach."""
     wanted: dict[Recorder, list[Storage]] = {current.recorder: []}
     for value in values:
-        wanted.setdefault(value._storage.recorder, []).append(value._storage)
+        wanted.setdefault(recorder_of(value._storage), []).append(value._storage)
     for recorder, storages in wanted.items():
         recorder.sync(storages, reason, flush=True, final=final)
-        if recorder.devices:
-            recorder.devices.forget()
+        if recorder.runner.devices:
+            recorder.runner.devices.forget()
     return [_real(value, keep=True, final=final) for value in values]
 
 
@@ -249,5 +255,5 @@ def peek(value: Lazy, reason: str) -> Any:
     storage = value._storage
     site = builder.recording.site or sites.site_of("read")
     current.recorder.listener.unrepeatable(reason, site)
-    storage.recorder.fetch(storage, reason)
+    recorder_of(storage).fetch(storage, reason)
     return _real(value, keep=False)

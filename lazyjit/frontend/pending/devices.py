@@ -6,7 +6,6 @@ A storage's `base` is a NumPy array, a `Resident` that becomes one when it has t
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from inspect import getattr_static
 from operator import attrgetter, mul
@@ -18,13 +17,13 @@ from lazyjit import runtime, settings
 from lazyjit.backends.cuda import arrays, callers
 from lazyjit.backends.cuda.callers import Borrowed
 from lazyjit.backends.cuda.memory import DeviceArray, Mirror, Resident, changes
-from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Layout
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar
-from lazyjit.frontend.arrays.storage import Storage, overlap, span
-from lazyjit.frontend.pending import boundary, writes
-from lazyjit.frontend.pending.recording import Recorder
-from lazyjit.frontend.routing.table import leaves, replaced
+from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
+from lazyjit.frontend.concrete.addresses import overlap, span
+from lazyjit.frontend.concrete.ndarrays import DTYPES, Function
+from lazyjit.frontend.concrete.nesting import leaves, map_leaves
+from lazyjit.frontend.pending import writes
+from lazyjit.frontend.pending.bindings import Bindings
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.graph import Capture, Output
 from lazyjit.ir.nodes import Node
@@ -40,35 +39,24 @@ def _borrowed(value: Any) -> Borrowed | None:
         memory = Borrowed(value)
     except (AttributeError, KeyError, RuntimeError, TypeError):
         return None  # a tensor on the CPU, of a dtype that NumPy lacks, or that needs a gradient
-    return memory if memory.dtype in boundary.DTYPES and memory.flags.aligned else None
+    return memory if memory.dtype in DTYPES and memory.flags.aligned else None
 
 
 class Devices:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, bindings: Bindings) -> None:
+        self._bindings = bindings
         self._mirrors: dict[Node, Mirror] = {}
         self._library: str | None = None  # of the first that the caller passed
 
-    def adopt(self, value: Any) -> Any:
-        """A device array's one proxy, or the value itself if it is not one."""
-        recorder, memory = self._recorder, _borrowed(value)
-        if memory is None:
-            return value
-        layout = layouts.of_memory(memory.dtype, memory.shape, memory.strides, memory.flags.behaved)
-        proxy = recorder.proxies.get(id(value))
-        if proxy is not None and boundary.agree(proxy._layout, layout):
-            return proxy
-        if isinstance(value, Resident):
-            recorder.listener.unrepeatable("it is given a batch that was uploaded ahead", None)
-            return boundary.private(value)
+    borrow = staticmethod(_borrowed)
+
+    @staticmethod
+    def is_own(value: Any) -> bool:
+        """Whether lazyjit itself put this array on the device."""
+        return isinstance(value, Resident)
+
+    def note_library(self, memory: Borrowed) -> None:
         self._library = self._library or memory.library
-        recorder.commit_writes_to(memory)
-        storage = Storage(recorder, recorder.data_of(memory, layout), layout)
-        storage.base, storage.data = memory, storage.node
-        recorder.expose(storage)
-        proxy = LazyArray(storage, layout)
-        boundary.pair(recorder, proxy, value)
-        return proxy
 
     def compile(self, captured: Capture) -> tuple[runtime.Compiled, Capture]:
         """Compile for CUDA if it is the backend or holds an input, and mirror host arrays."""
@@ -90,14 +78,14 @@ class Devices:
         if isinstance(node.value, DeviceArray):
             return node.value
         if node not in self._mirrors:
-            self._mirrors[node] = self._recorder.derive(Mirror, node.value)
+            self._mirrors[node] = self._bindings.listener.derive(Mirror, node.value)
         return self._mirrors[node]
 
     def _drop_stale(self, targets: set[Node]) -> None:
         """Keep the mirrors of live storages, unless another name is about to write them."""
-        recorder, written = self._recorder, [(node, span(node.value)) for node in targets]
+        bindings, written = self._bindings, [(node, span(node.value)) for node in targets]
         # Without hooks, the user's code may write an array at any time.
-        current = {s.data for s in recorder.exposed.values()} if recorder.listener.hooked else ()
+        current = {s.data for s in bindings.exposed.values()} if bindings.listener.hooked else ()
         self._mirrors = {
             node: mirror
             for node, mirror in self._mirrors.items()
@@ -111,44 +99,48 @@ class Devices:
 
     def received(self, results: list[Any], stored: int) -> list[Any]:
         """A graph's first results as storages' bases, and the rest, its checks, on the host."""
-        derive, kinds = self._recorder.derive, (np.ndarray, Resident, Borrowed)
+        derive, kinds = self._bindings.listener.derive, (np.ndarray, Resident, Borrowed)
         bases = [a if isinstance(a, kinds) else derive(Borrowed, a) for a in results[:stored]]
         return bases + [self.on_host(check) for check in results[stored:]]
 
     def on_host(self, array: Any) -> Any:
         is_there = isinstance(array, np.ndarray)
-        return array if is_there else self._recorder.derive(arrays.to_host, array)
+        return array if is_there else self._bindings.listener.derive(arrays.to_host, array)
 
     def place(self, value: Lazy, *, final: bool) -> bool:
         """Move a value to where its viewer expects it, and say whether that is the device."""
-        recorder, storage = self._recorder, value._storage
+        bindings, storage = self._bindings, value._storage
         base = storage.base
         is_new = not storage.exposed and not isinstance(base, Borrowed)
         if type(value) is LazyScalar:
             if not isinstance(base, np.ndarray):
-                recorder.attach(storage, self.on_host(base))
+                bindings.attach(storage, self.on_host(base))
         elif final and is_new and self._library:
             # It depends on none of the caller's device arrays, but it is returned beside them.
-            recorder.attach(storage, recorder.derive(partial(_given_to, self._library), base))
+            bindings.convert(storage, partial(_given_to, self._library))
         elif isinstance(base, Resident):
-            recorder.attach(storage, self.on_host(base))
+            bindings.attach(storage, self.on_host(base))
         return isinstance(storage.base, Borrowed)
 
     def real(self, value: Lazy, *, keep: bool) -> Any:
         """A value in borrowed memory: the caller's type of array to keep, or else a host copy."""
-        recorder, storage = self._recorder, value._storage
+        bindings, storage = self._bindings, value._storage
         if value._real is None and not value._origin:
-            real = recorder.derive(attrgetter("base"), storage.base)
+            real = bindings.listener.derive(attrgetter("base"), storage.base)
         elif (real := value._real) is None:
             assert storage.data is not None
-            real = recorder.derive(partial(_exported_view, value._layout), storage.data.value)
+            real = bindings.listener.derive(
+                partial(_exported_view, value._layout), storage.data.value
+            )
         if not keep:
             return arrays.to_host(real)
-        recorder.expose(storage)
-        boundary.pair(recorder, value, real)
+        bindings.expose(storage)
+        bindings.pair(value, real)
         return real
 
-    def through_host(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def through_host(
+        self, function: Function, adopt: Function, /, *args: Any, **kwargs: Any
+    ) -> Any:
         """Call a NumPy function on host copies of device arrays, and send back what it changed."""
         given = {id(leaf): leaf for leaf in leaves((args, kwargs)) if _borrowed(leaf) is not None}
         if not given:
@@ -157,7 +149,7 @@ class Devices:
         before = {key: copy.copy() for key, copy in copies.items()}
         originals = {id(copies[key]): array for key, array in given.items()}
         library = Borrowed(next(iter(given.values()))).library
-        args, kwargs = replaced((args, kwargs), lambda leaf: copies.get(id(leaf), leaf))
+        args, kwargs = map_leaves((args, kwargs), lambda leaf: copies.get(id(leaf), leaf))
         passed = {id(leaf) for leaf in leaves((args, kwargs))}
         for key, copy in copies.items():
             copy.flags.writeable = Borrowed(given[key]).flags.behaved
@@ -169,12 +161,12 @@ class Devices:
 
         def returned(value: Any) -> Any:
             if id(value) in originals:
-                return self.adopt(originals[id(value)])
+                return adopt(originals[id(value)])
             if type(value) is np.ndarray and id(value) not in passed:
-                return self.adopt(arrays.from_host(value, library))
+                return adopt(arrays.from_host(value, library))
             return value
 
-        return replaced(result, returned)
+        return map_leaves(result, returned)
 
 
 def _send_changes(target: Any, before: np.ndarray, after: np.ndarray) -> None:

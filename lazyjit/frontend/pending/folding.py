@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit import runtime
 from lazyjit.backends.numpy import evaluate
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
-from lazyjit.frontend.pending.exactness import inexact_operations
-from lazyjit.frontend.pending.recording import Recorder
+from lazyjit.frontend.elementwise.exactness import inexact_operations
+from lazyjit.frontend.pending.recording import Recorder, recorder_of
 from lazyjit.ir import nodes
 from lazyjit.ir.faults import Found
 from lazyjit.ir.graph import Capture, Output, capture
@@ -29,7 +28,7 @@ def _is_constant(root: Node, recorder: Recorder) -> bool:
         if not stack:
             return True
         node = stack.pop()
-        if type(node.op) is nodes.Data and id(node.value) not in recorder.constants:
+        if type(node.op) is nodes.Data and id(node.value) not in recorder.bindings.constants:
             return False
         if node in recorder.listener.symbols or prod(node.shape) > MOST_ELEMENTS:
             return False
@@ -50,10 +49,10 @@ def _lent(value: Lazy, snapshot: Node) -> Any:
 def folded(value: Lazy) -> Any:
     """The real value, to be read only, if it is such a constant or a snapshot. Otherwise None."""
     storage, layout = value._storage, value._layout
-    recorder, node = storage.recorder, storage.node
-    if storage.loan and not recorder.devices:
+    recorder, node = recorder_of(storage), storage.node
+    if storage.loan and not recorder.runner.devices:
         return _lent(value, storage.loan(storage))
-    if not layout.c_contiguous or recorder.checks or not _is_constant(node, recorder):
+    if not layout.c_contiguous or recorder.errors.checks or not _is_constant(node, recorder):
         return None
     read = layouts.reader(layout, layout.shape, layouts.c_order(value.ndim))
     captured = capture([Output(read(node) if read else node)])
@@ -63,16 +62,14 @@ def folded(value: Lazy) -> Any:
         return None
     if inexact_operations(captured.nodes):
         # NumPy's bits would not be those that the same nodes give inside a graph.
-        recorder.listener.folded(captured)
+        recorder.executor.folded(captured)
         last = computed(captured)
     return last[()] if type(value) is LazyScalar else np.array(last, order="C")
 
 
 def computed(captured: Capture) -> Any:
     """The one result of a graph that writes nothing, in host memory."""
-    if devices := Recorder().reach_devices():
-        compiled, captured = devices.compile(captured)
-    else:
-        compiled = runtime.compile(captured)
+    runner = Recorder().runner
+    compiled, captured = runner.compile(captured)
     result, *_ = compiled.run(captured.arrays, captured.scalars)
-    return devices.on_host(result) if devices else result
+    return runner.devices.on_host(result) if runner.devices else result

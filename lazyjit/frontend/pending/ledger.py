@@ -29,6 +29,10 @@ class Ledger:
     """One recorder's arrays. It knows only sizes and the order in which they were dropped."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget every array, and so drop the weak references that would block its `resize`."""
         self.is_due = False  # whether enough has been dropped or selected to look again
         self._owned: dict[ref[Storage], int] = {}
         self._stranded: dict[int, tuple[ref[Any], int]] = {}  # by the array's id
@@ -84,7 +88,7 @@ class Ledger:
 
     def select(self, selection: Selection) -> None:
         """Follow a masked read, which holds the whole array where NumPy's holds a part."""
-        size = selection._origin[0].nbytes
+        size = selection._whole.nbytes
         if size >= FEWEST_BYTES:
             alike = self._selections.setdefault(builder.recording.site, WeakValueDictionary())
             alike[id(selection)] = selection
@@ -95,8 +99,8 @@ class Ledger:
         piled: list[Selection] = []
         for alike in self._selections.values():
             waiting = [x for x in alike.values() if type(x) is Selection]
-            masks = {x._origin[1]._storage.node for x in waiting}
-            size = sum(x._origin[0].nbytes for x in waiting)
+            masks = {x._mask._storage.node for x in waiting}
+            size = sum(x._whole.nbytes for x in waiting)
             if len(masks) >= _PILED_MASKS and size > SPARE_BYTES:
                 piled += waiting
                 alike.clear()

@@ -10,9 +10,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.arrays.storage import Storage, overlap
+from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.frontend.pending import boundary
-from lazyjit.frontend.pending.recording import Recorder, current
+from lazyjit.frontend.pending.bindings import Bindings
+from lazyjit.frontend.pending.recording import Recorder, current, recorder_of
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.nodes import Node, Site
 
@@ -37,7 +38,7 @@ class Loan:
             self.snapshot = self.snapshot if self.is_current(storage) else None
         self._seen_at = site
         if self.snapshot is None:
-            outer, current.recorder = current.recorder, storage.recorder  # it may be another's
+            outer, current.recorder = current.recorder, recorder_of(storage)
             try:
                 self.snapshot = boundary.snapshot(np.asarray(storage.node.value))
             finally:
@@ -63,8 +64,8 @@ def _onto(node: Node, old: Node, base: Node) -> Node:
     return base
 
 
-class Borrower(Recorder):
-    """The recorder of explicit lazy mode."""
+class LoanBindings(Bindings):
+    """Bindings that put each exposed array on loan."""
 
     borrowing: object = None  # the array that `lazy` is adopting
 
@@ -76,6 +77,13 @@ class Borrower(Recorder):
             storage.loan = Loan()
         if isinstance(storage.loan, Loan) and storage.base is not self.borrowing:
             storage.loan.is_handed_out = True
+
+
+class ExplicitRecorder(Recorder):
+    """The recorder of explicit lazy mode."""
+
+    bindings_type = LoanBindings
+    bindings: LoanBindings
 
     def write(self, storage: Storage, node: Node) -> None:
         loan = storage.loan
@@ -91,8 +99,7 @@ class Borrower(Recorder):
         except BaseException:
             loan.snapshot = None
             raise
-        others = (other for other in self.exposed.values() if other is not storage)
-        _lapse(other for other in others if overlap(other.span, storage.span))
+        _lapse(self.bindings.aliases(storage))
 
     def sync(
         self, wanted: Iterable[Storage], reason: str, *, flush: bool = False, final: bool = False
@@ -104,7 +111,7 @@ class Borrower(Recorder):
 
     def follow_originals(self) -> None:
         """From now on, let each array that has not changed since its snapshot be read afresh."""
-        for storage in list(self.exposed.values()):
+        for storage in list(self.bindings.exposed.values()):
             loan = storage.loan
             if isinstance(loan, Loan) and loan.snapshot is not None and loan.is_current(storage):
                 loan.snapshot = None

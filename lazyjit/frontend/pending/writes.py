@@ -64,6 +64,7 @@ class Writes:
     """What a recorder knows of its pending writes to exposed storages, beyond their values."""
 
     def __init__(self) -> None:
+        self.written: list[Storage] = []  # exposed, so their writes outlive their proxies
         self._pending: dict[Storage, _Pending] = {}
 
     def assigned(
@@ -101,7 +102,13 @@ class Writes:
                 pending.defer(old, new, mask and builder.reshape(mask, new.shape))
         return new
 
-    def finish(self, storage: Storage) -> None:
+    def finished(self) -> list[Storage]:
+        """The written storages, made ready for a graph."""
+        for storage in self.written:
+            self._finish(storage)
+        return self.written
+
+    def _finish(self, storage: Storage) -> None:
         """Give a storage the node that a graph can write into its memory."""
         assert storage.data is not None
         if pending := self._pending.pop(storage, None):
@@ -111,7 +118,33 @@ class Writes:
         # Memory with gaps cannot take the other shapes, so a plan would work on a copy.
         writes = _writes(storage.node, storage.data) or []
         if any(write.shape != storage.data.shape for write in writes):
-            storage.node = masked(storage.data, storage.node, masks_of(storage))
+            storage.node = masked(storage.data, storage.node, _masks_of(storage))
+
+
+class StagedWrite:
+    """A write whose graph also reads its memory under another name, and so is split in two.
+
+    The first graph computes `inputs`. The second makes the write, and reads nothing else.
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        assert storage.data is not None
+        self._old, self._new = storage.data, storage.node
+        self._writes = writes = _writes(self._new, self._old) or []
+        size = prod(writes[0].operands[1].shape) if len(writes) == 1 else 0
+        # One small write needs only its operands. Any other needs all the new contents.
+        self._masks = None if 0 < 4 * size < storage.layout.size else _masks_of(storage)
+        self.inputs = (
+            writes[0].operands[1:] if self._masks is None else (self._new, *self._masks.values())
+        )
+
+    def rebuilt(self, inputs: list[Node]) -> Node:
+        """The storage's new contents, given the data nodes of the computed inputs."""
+        if self._masks is not None:
+            return masked(self._old, inputs[0], dict(zip(self._masks, inputs[1:], strict=True)))
+        (write,) = self._writes
+        node = write._replace(operands=(write.operands[0], *inputs), serial=inputs[-1].serial)
+        return builder.reshape(node, self._new.shape)
 
 
 def _written(
@@ -134,7 +167,7 @@ def _is_box(layout: Layout) -> bool:
     )
 
 
-def masks_of(storage: Storage) -> Masks:
+def _masks_of(storage: Storage) -> Masks:
     """What a finished storage's writes reach. It is empty if they replace everything."""
     assert storage.data is not None
     writes = _writes(storage.node, storage.data) or []
@@ -171,13 +204,6 @@ def _writes(node: Node, origin: Node) -> list[Node] | None:
         found.append(node)
         node = node.operands[0]
     return found[::-1]
-
-
-def lone_and_small(node: Node, origin: Node) -> Node | None:
-    """The one write that leads from the origin to a node, if it is to a small part."""
-    writes = _writes(node, origin) or []
-    is_small = len(writes) == 1 and 0 < 4 * prod(writes[0].operands[1].shape) < prod(origin.shape)
-    return writes[0] if is_small else None
 
 
 def _reach(writes: list[Node], mask: Node, part: int | None, marked: set[Hashable]) -> Node:

@@ -10,21 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.building import values
+from lazyjit.frontend import refusals
+from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function, is_supported
+from lazyjit.frontend.concrete.nesting import leaves, map_leaves
 from lazyjit.frontend.operations import composites, creation, indexing, reductions, ufuncs
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
-from lazyjit.frontend.routing import refusals
-from lazyjit.frontend.routing.table import (
-    OPERATIONS,
-    Function,
-    converting,
-    leaves,
-    perform,
-    replaced,
-    with_out,
-)
+from lazyjit.frontend.routing.table import OPERATIONS, converting, perform, with_out
 
 _DISPATCHER = type(np.sum)
 _UFUNC_METHODS: dict[str, Function] = {
@@ -34,7 +27,7 @@ _UFUNC_METHODS: dict[str, Function] = {
     "outer": ufuncs.outer,
     "at": indexing.at,
 }
-_PLAIN = values.SCALARS | {str, range, type, type(None), type(...)}
+_PLAIN = SCALAR_TYPES | {str, range, type, type(None), type(...)}
 _LAZY_GROUPS = ("creation", "views")  # their results are worth having lazy, or are not new arrays
 _ELEMENTARY = (np.angle, np.sinc)  # their rules give a number the bits that an element gets
 SUBSCRIPT_RULES: dict[str, Function] = {
@@ -42,6 +35,9 @@ SUBSCRIPT_RULES: dict[str, Function] = {
     **dict.fromkeys(("r_", "c_"), composites.joined_by_subscript),
 }
 _SUBSCRIPTED = {id(getattr(np, name)): (name, rule) for name, rule in SUBSCRIPT_RULES.items()}
+
+# The names of the operations that only rearrange elements, or ask about them.
+VIEW_OPERATIONS = {x.name for x in OPERATIONS.values() if x.group == "views"} - {"astype"}
 
 # Functions of a few numbers, whose results are constants of the call.
 TABULATORS = frozenset(
@@ -83,14 +79,14 @@ def lookup(function: Function) -> tuple[str, Function | None]:
 def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a function that `handles` accepts, whether or not any argument is lazy."""
     name, rule = lookup(function)
-    has_array = args and type(args[0]) in values.LAZIES
+    has_array = args and type(args[0]) in LAZY_TYPES
     if not has_array and function not in _ELEMENTARY and _are_plain((*args, *kwargs.values())):
         found = OPERATIONS.get(function)
         if found and found.group in _LAZY_GROUPS:
             rule = partial(_else_constant, found.rule, function)
         elif found or function in TABULATORS or _ufunc_of(function):
-            result = current.recorder.listener.pure(function, args, kwargs)
-            return result if current.recorder.eager else replaced(result, _as_constant)
+            result = current.recorder.executor.call_pure(function, args, kwargs)
+            return result if current.recorder.has_bailed_out else map_leaves(result, _as_constant)
     return perform(name, rule, function, args, kwargs)
 
 
@@ -103,7 +99,7 @@ def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: 
     try:
         return rule(*args, **kwargs)
     except refusals.REFUSALS as error:
-        result = current.recorder.listener.pure(function, args, kwargs)
+        result = current.recorder.executor.call_pure(function, args, kwargs)
         refusal = refusals.clarified(error, rule, args, kwargs)
         refusals.audit(function.__name__, refusals.describe(refusal))
         if type(result) is not np.ndarray:
@@ -114,7 +110,7 @@ def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: 
 def _as_constant(value: Any) -> Any:
     if type(value) is not np.ndarray:
         return value
-    if boundary.is_supported(value.dtype):
+    if is_supported(value.dtype):
         return boundary.constant(value)
     current.recorder.listener.unrepeatable(f"an array of dtype {value.dtype} was made", None)
     return value
@@ -126,7 +122,7 @@ def handles_subscript(source: Any) -> bool:
 
 
 def subscript(source: Any, key: Any) -> Any:
-    """`source[key]`, for `np.mgrid` and its kin."""
+    """`source[key]`, for `np.mgrid` and its like."""
     name, rule = _SUBSCRIPTED[id(source)]
     if _are_plain(key):
         rule = partial(_else_constant, rule, operator.getitem)
@@ -142,7 +138,7 @@ def array_function(
     _: Lazy, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     name, rule = lookup(function)
-    visible = args and type(args[0]) in values.LAZIES
+    visible = args and type(args[0]) in LAZY_TYPES
     if not visible and not any(isinstance(x, Lazy) for x in leaves((*args, dict(kwargs)))):
         # A fallback could not replace this lazy value, so NumPy would dispatch to it again.
         function = getattr(function, "_implementation", function)

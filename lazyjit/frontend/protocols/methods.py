@@ -11,18 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.layouts import Unsupported
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection
-from lazyjit.frontend.building import values
+from lazyjit.frontend.building import emit
+from lazyjit.frontend.building.operands import as_lazy
+from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.frontend.concrete.nesting import map_leaves
+from lazyjit.frontend.concrete.sites import site_of
 from lazyjit.frontend.operations import ufuncs
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
-from lazyjit.frontend.pending.sites import site_of
 from lazyjit.frontend.protocols import functions
 from lazyjit.frontend.protocols.operator_warnings import as_power_operator, on_scalars
+from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.memmaps import is_memmap
-from lazyjit.frontend.routing.table import Function, perform, replaced, rule_of
+from lazyjit.frontend.routing.table import perform, rule_of
 from lazyjit.lines import caller_at
 
 _ARITHMETIC = {
@@ -59,7 +62,7 @@ def _scalar_operator(ufunc: np.ufunc, rule: Function, left: Any, right: Any) -> 
     """Python's own types get to answer first when the other operand is a NumPy scalar."""
     if isinstance(left, list | tuple) or isinstance(right, list | tuple):
         raise Unsupported("the other operand is a sequence")
-    if values.kind(left) is complex and right.dtype == np.float64:
+    if emit.kind(left) is complex and right.dtype == np.float64:
         raise Unsupported("Python's complex type computes the result")
     has_array = isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
     return rule(left, right) if has_array else on_scalars(ufunc, left, right)
@@ -125,14 +128,9 @@ def _reading(name: str, function: Function) -> Function:
     def method(self: Lazy, *args: Any, **kwargs: Any) -> Any:
         if name == "__index__" and (self.ndim or self.dtype.kind not in "iu"):
             return function(self.dtype.type() if type(self) is LazyScalar else np.empty(2))
-        return _as_user(label)(function, peek(self), *replaced(args, peek), **kwargs)
+        return _as_user(label)(function, peek(self), *map_leaves(args, peek), **kwargs)
 
     return method
-
-
-def _refreshed(array: Lazy) -> None:
-    """Follow a change that NumPy made to the real array's shape, dtype or flags."""
-    boundary.adopt(array._real)
 
 
 def _method(name: str) -> Function:
@@ -141,7 +139,7 @@ def _method(name: str) -> Function:
     def method(*args: Any, **kwargs: Any) -> Any:
         result = perform(label, rule, function, args, kwargs)
         if name in _RESHAPING:
-            _refreshed(args[0])
+            boundary.adopt(args[0]._real)  # NumPy may have changed its layout
         return result
 
     method.__name__ = method.__qualname__ = name
@@ -159,7 +157,7 @@ def _attribute(name: str) -> property:
         perform(
             name, known, lambda real, new: _as_user(name)(setattr, real, name, new), (array, value)
         )
-        _refreshed(array)
+        boundary.adopt(array._real)  # NumPy may have changed its layout
 
     own = vars(Lazy).get(name)
     return property(own.fget if own else lambda a: perform(name, rule, getter, (a,)), assign)
@@ -191,11 +189,11 @@ class Flags:
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._real(), name, value)
-        _refreshed(self._array)
+        boundary.adopt(self._array._real)  # NumPy may have changed its layout
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._real()[key] = value
-        _refreshed(self._array)
+        boundary.adopt(self._array._real)  # NumPy may have changed its layout
 
     def __eq__(self, other: object) -> bool:
         return bool(self._real() == (other._real() if isinstance(other, Flags) else other))
@@ -241,16 +239,16 @@ def _resize(self: Lazy, *args: Any, **kwargs: Any) -> None:
         own.resize(*args, **(kwargs | {"refcheck": False}))
         return own
 
-    result = perform("resize", None, resized, (values.copied(self),))
+    result = perform("resize", None, resized, (emit.copied(self),))
     self._storage, self._layout = (
-        (copy := values.copied(values.as_lazy(result)))._storage,
+        (copy := emit.copied(as_lazy(result)))._storage,
         copy._layout,
     )
 
 
 def _missing_attribute(self: Lazy, name: str) -> Any:
     """What only some of the real types have: a float's `hex`, or a memmap's `filename`."""
-    if type(self) is Selection and name in ("_layout", "_storage"):
+    if type(self) is Selection and name in ("_layout", "_origin", "_storage"):
         selections.resolve(self)
         return getattr(self, name)
     real = self.__class__ if self._real is None else self._real

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.layouts import CACHED_FORMS
-from lazyjit.frontend.arrays.proxies import LazyScalar, Symbolic, pinned
-from lazyjit.frontend.building import values, watches
+from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS
+from lazyjit.frontend.arrays.proxies import LazyScalar, current_value, specialised
+from lazyjit.frontend.building import emit, watches
+from lazyjit.frontend.building.operands import promoted
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, WEAK_TYPES
 from lazyjit.frontend.operations.ufuncs import COMPARISONS, apply, resolve
 from lazyjit.ir import detectors
 from lazyjit.ir.scalar import DType
 
-_PYTHONS = (bool, *values.WEAK)
+_PYTHONS = (bool, *WEAK_TYPES)
 _SHORTCUT_EXPONENTS = (-1, 0.5, 2)
 
 
@@ -24,25 +26,25 @@ def on_scalars(ufunc: np.ufunc, *inputs: Any) -> Any:
 
     That has other messages, and reports integers that wrap.
     """
-    kinds = [x.dtype.type if type(x) is LazyScalar else values.kind(x) for x in inputs]
-    if not values.SCALARS.issuperset(kinds):
+    kinds = [x.dtype.type if type(x) is LazyScalar else emit.kind(x) for x in inputs]
+    if not SCALAR_TYPES.issuperset(kinds):
         return apply(ufunc, *inputs)
-    dtype = values.promoted(*inputs)
+    dtype = promoted(*inputs)
     # A NumPy bool on the left, or two types of which neither holds the other, call the ufunc.
     if kinds[0] is np.bool or not any(k not in _PYTHONS and dtype == k for k in kinds):
         return apply(ufunc, *inputs)
     with watches.reported_as("" if ufunc in COMPARISONS else f"scalar {ufunc.__name__}"):
         if (detector := detectors.of_wrapping(ufunc, dtype)) is None:
             return apply(ufunc, *inputs)
-        ((formula, recipe, _),) = resolve(ufunc, None, *map(values.kind, inputs))[1]
+        ((formula, recipe, _),) = resolve(ufunc, None, *map(emit.kind, inputs))[1]
         return recipe.run(formula, inputs, watches.of(detector, ufunc.__name__))
 
 
 def as_power_operator(array: Any, other: Any) -> AbstractContextManager[None]:
     """For an array's `**`, since `x ** 2` warns as `square` does."""
-    number = other.value if isinstance(other, Symbolic) else other
-    if type(number) in values.SCALARS and number in _SHORTCUT_EXPONENTS:
-        return watches.reported_as(_power_ufunc(array.dtype, pinned(other)))
+    number = current_value(other)
+    if type(number) in SCALAR_TYPES and number in _SHORTCUT_EXPONENTS:
+        return watches.reported_as(_power_ufunc(array.dtype, specialised(other)))
     return nullcontext()
 
 
@@ -51,6 +53,6 @@ class _Asked(np.ndarray[Any, Any]):
         return ufunc.__name__
 
 
-@lru_cache(CACHED_FORMS, typed=True)
+@lru_cache(CACHED_LAYOUTS, typed=True)
 def _power_ufunc(dtype: DType, exponent: Any) -> str:
     return str(np.ones(2, dtype).view(_Asked) ** exponent)

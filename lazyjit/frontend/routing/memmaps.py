@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.layouts import Unsupported
 from lazyjit.frontend.arrays.proxies import LazyArray
 from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.refusals import Unsupported
 
 # Their new array has the class of their first operand.
 _INHERITING = frozenset(

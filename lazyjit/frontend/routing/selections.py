@@ -14,12 +14,12 @@ from weakref import ref
 
 import numpy as np
 
-from lazyjit.frontend.arrays.layouts import Unsupported
-from lazyjit.frontend.arrays.proxies import Kin, Lazy, LazyArray, Selection
-from lazyjit.frontend.building import values
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, Selection, SelectionLinks, Viewing
+from lazyjit.frontend.building import emit
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
-from lazyjit.frontend.routing.table import fallback, note_fallback
+from lazyjit.frontend.refusals import Unsupported
+from lazyjit.frontend.routing.fallbacks import fallback, note_fallback
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.nodes import Node, Shape
 
@@ -30,50 +30,52 @@ _set_class = object.__dict__["__class__"].__set__
 
 
 def select(array: Lazy, mask: Lazy) -> Selection:
-    return Selection(values.copied(array), values.copied(mask))
+    return emit.selection(emit.copied(array), emit.copied(mask))
 
 
 def coordinates(mask: Lazy) -> tuple[Selection, ...]:
     """`np.nonzero(mask)`. Programs ask for it when few are true, so it is never worked on whole."""
-    mask, shape = values.copied(mask), mask.shape
-    lines = [values.iota(n, axis, len(shape)) for axis, n in enumerate(shape)]
+    mask, shape = emit.copied(mask), mask.shape
+    lines = [emit.iota(n, axis, len(shape)) for axis, n in enumerate(shape)]
     grids: list[Any] = [np.broadcast_to(line, shape) for line in lines]
-    found = tuple(Selection(grid, mask) for grid in grids)
+    found = tuple(emit.selection(grid, mask) for grid in grids)
     siblings = [ref(selection) for selection in found]
     for axis, selection in enumerate(found):
-        selection._kin = Kin(axis=axis, followers=siblings)
+        selection._links = SelectionLinks(axis=axis, followers=siblings)
     return found
 
 
 def mask_of_coordinates(items: Sequence[Any]) -> Any:
     """The mask of which these are all the coordinates, in order, or else None."""
-    if not items or any(type(x) is not Selection or x._kin.axis != k for k, x in enumerate(items)):
+    if not items or any(
+        type(x) is not Selection or x._links.axis != k for k, x in enumerate(items)
+    ):
         return None
-    mask = items[0]._origin[1]
-    return mask if mask.ndim == len(items) and all(x._origin[1] is mask for x in items) else None
+    mask = items[0]._mask
+    return mask if mask.ndim == len(items) and all(x._mask is mask for x in items) else None
 
 
-def view(selection: Selection, whole: Lazy, make: Callable[[Any], Any]) -> Selection:
-    """A view, which is `whole` under the same mask for now, and `make(selection)` later."""
-    result = Selection(whole, selection._origin[1])
-    result._kin = Kin(parent=selection, make=make)
-    selection._kin.followers.append(ref(result))
+def view(selection: Selection, whole: Lazy, viewing: Viewing) -> Selection:
+    """A view, which is `whole` under the same mask for now, and `viewing(selection)` later."""
+    result = emit.selection(whole, selection._mask)
+    result._links = SelectionLinks(parent=selection, viewing=viewing)
+    selection._links.followers.append(ref(result))
     return result
 
 
 def length(selection: Selection) -> int:
-    kin = selection._kin
-    if kin.length is None:
-        count = selection._origin[1].sum()  # it is real if tracing has given up
-        kin.length = int(
+    links = selection._links
+    if links.length is None:
+        count = selection._mask.sum()  # it is real if tracing has given up
+        links.length = int(
             boundary.peek(count, _UNKNOWN_LENGTH) if isinstance(count, Lazy) else count
         )
-    return kin.length
+    return links.length
 
 
 def require_known_order(selection: Selection) -> None:
     """Before its rows are reduced. With no rows, NumPy gives C order whatever theirs is."""
-    whole, mask = selection._origin
+    whole, mask = selection._whole, selection._mask
     axes = [axis for axis in whole._layout.order if axis >= mask.ndim and whole.shape[axis] > 1]
     if axes != sorted(axes) and not length(selection):
         raise Unsupported("the mask selects nothing")
@@ -81,27 +83,27 @@ def require_known_order(selection: Selection) -> None:
 
 def resolve(selection: Selection) -> None:
     """Turn a selection into an ordinary array, in place, and so too all that share its memory."""
-    kin, (whole, mask) = selection._kin, selection._origin
-    if kin.parent is not None:
-        resolve(kin.parent)
-    elif kin.axis is None:
+    links, whole, mask = selection._links, selection._whole, selection._mask
+    if links.parent is not None:
+        resolve(links.parent)
+    elif links.axis is None:
         _become(selection, _compressed(whole, mask))
     else:
         lines = fallback("nonzero", _UNKNOWN_LENGTH, np.nonzero, (mask,))
-        for sibling, line in zip((follower() for follower in kin.followers), lines, strict=True):
+        for sibling, line in zip((follower() for follower in links.followers), lines, strict=True):
             if sibling is not None:
-                sibling._kin = Kin()
+                sibling._links = SelectionLinks()
                 _become(sibling, line)
 
 
 def _become(selection: Selection, array: Lazy) -> None:
-    followers = selection._kin.followers
-    del selection._kin
+    followers = selection._links.followers
+    del selection._whole, selection._mask, selection._links
     _set_class(selection, LazyArray)
     Lazy.__init__(selection, array._storage, array._layout, array._origin)
     for follower in followers:
-        if (viewer := follower()) is not None:
-            _become(viewer, viewer._kin.make(selection))
+        if (viewer := follower()) is not None and (viewing := viewer._links.viewing):
+            _become(viewer, viewing(selection))
 
 
 def _compressed(whole: Lazy, mask: Lazy) -> Any:
@@ -110,13 +112,13 @@ def _compressed(whole: Lazy, mask: Lazy) -> Any:
     is_plain = (
         whole._layout.c_contiguous and storage.layout.c_contiguous and whole._layout.covers_storage
     )
-    if recorder.devices or storage.recorder is not recorder or not is_plain:
+    if recorder.runner.devices or storage.owner is not recorder or not is_plain:
         return fallback("getitem", _UNKNOWN_LENGTH, operator.getitem, (whole, mask))
     note_fallback("getitem", _UNKNOWN_LENGTH)
     is_in_memory = isinstance(storage.node.op, nodes.Data)
     recorder.sync([mask._storage] if is_in_memory else [mask._storage, storage], _UNKNOWN_LENGTH)
     positions = np.flatnonzero(boundary.peek(mask, _UNKNOWN_LENGTH))
-    rows = np.asarray(values.contents(whole).value).reshape(mask.size, *whole.shape[mask.ndim :])
+    rows = np.asarray(emit.contents(whole).value).reshape(mask.size, *whole.shape[mask.ndim :])
     return boundary.adopt(rows.take(positions, 0))
 
 
@@ -143,27 +145,27 @@ def _same_nodes(first: Node, second: Node) -> bool:
 
 def is_workable(value: Any) -> bool:
     """Whether a value is a selection that may be worked on whole."""
-    return type(value) is Selection and value._kin.axis is None
+    return type(value) is Selection and value._links.axis is None
 
 
 def is_under(value: Any, mask: Lazy, rank: int | None = None) -> bool:
     """Whether a value is a selection by this mask, and from an array of this rank."""
     if not is_workable(value):
         return False
-    whole, own = value._origin
+    whole, own = value._whole, value._mask
     if own.shape != mask.shape or rank not in (None, whole.ndim):
         return False
-    return own is mask or _same_nodes(values.node_of(own), values.node_of(mask))
+    return own is mask or _same_nodes(emit.node_of(own), emit.node_of(mask))
 
 
 def common_mask(operands: Sequence[Any]) -> Any:
     """The mask by which all of these were selected, or else None."""
-    mask = operands[0]._origin[1] if len(operands) and is_workable(operands[0]) else None
+    mask = operands[0]._mask if len(operands) and is_workable(operands[0]) else None
     return mask if mask is not None and all(is_under(x, mask) for x in operands) else None
 
 
 def row_shape(selection: Selection) -> Shape:
-    whole, mask = selection._origin
+    whole, mask = selection._whole, selection._mask
     shape: Shape = whole.shape[mask.ndim :]
     return shape
 
@@ -171,7 +173,7 @@ def row_shape(selection: Selection) -> Shape:
 def spread(value: Any, mask: Lazy, rank: int) -> Any:
     """A value that lines up with a selection, over the whole array; None if there is none."""
     if is_under(value, mask, rank):
-        return value._origin[0]
+        return value._whole
     if type(value) is Selection:
         return None
     extra = value.ndim - (rank - mask.ndim) if isinstance(value, Lazy) else 0
@@ -182,10 +184,10 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """Apply an elementwise function, to the whole arrays if its operands are selections."""
     if Selection in map(type, operands):
         selected = [x for x in operands if type(x) is Selection]
-        whole, mask = selected[0]._origin
+        whole, mask = selected[0]._whole, selected[0]._mask
         wholes = [spread(x, mask, whole.ndim) for x in operands]
         if not any(x is None for x in wholes):
-            result = Selection(function(*wholes), mask)
+            result = emit.selection(function(*wholes), mask)
             widths = (prod(row_shape(x)) for x in selected)
             if prod(row_shape(result)) <= max(WIDEST_NEW_ROW, *widths):
                 return result
@@ -199,10 +201,10 @@ def widened(mask: Any, rank: int) -> Any:
 
 def padded(selection: Selection, filler: Any = 0) -> Any:
     """The whole array, with a constant wherever the mask leaves it out."""
-    whole, mask = selection._origin
-    return np.where(widened(mask, whole.ndim), whole, values.filled(filler, (), whole.dtype))
+    whole, mask = selection._whole, selection._mask
+    return np.where(widened(mask, whole.ndim), whole, emit.filled(filler, (), whole.dtype))
 
 
 def positions(selection: Selection) -> Any:
     """Selected indices over the whole array, with a harmless one wherever they are left out."""
-    return values.cast(padded(selection), builder.INDEX)
+    return emit.cast(padded(selection), builder.INDEX)

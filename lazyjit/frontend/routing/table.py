@@ -3,38 +3,35 @@
 from __future__ import annotations
 
 import inspect
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
-from time import perf_counter_ns
 from typing import Any, TypeVar
 
 import numpy as np
 
-from lazyjit import events, metrics, settings
-from lazyjit.frontend.arrays import overlaps
-from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Symbolic
-from lazyjit.frontend.building import values
+from lazyjit import events
+from lazyjit.frontend import refusals
+from lazyjit.frontend.arrays.proxies import LazyArray, LazyScalar
+from lazyjit.frontend.building import arguments, emit, overlaps
+from lazyjit.frontend.building.operands import as_lazy, as_operand, as_target
+from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.frontend.concrete.nesting import leaves, map_leaves
+from lazyjit.frontend.concrete.sites import site_of
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import MOST_PENDING, current
-from lazyjit.frontend.pending.sites import site_of
-from lazyjit.frontend.routing import arguments, memmaps, refusals
-from lazyjit.frontend.routing.refusals import REFUSALS
+from lazyjit.frontend.refusals import REFUSALS, Unsupported, Unusual
+from lazyjit.frontend.routing import memmaps
+from lazyjit.frontend.routing.fallbacks import NO_KEYWORDS, fallback
 from lazyjit.frontend.routing.templates import templated
 from lazyjit.ir.builder import recording
-from lazyjit.ir.nodes import Site
-from lazyjit.lines import caller_at
 
-Function = Callable[..., Any]
 Rule = TypeVar("Rule", bound=Function)
-NO_KEYWORDS: Mapping[str, Any] = {}
 
 _CONVERSIONS: dict[str, Function] = {
-    "Array": values.as_lazy,
-    "Operand": values.operand,
-    "Target": values.target,
+    "Array": as_lazy,
+    "Operand": as_operand,
+    "Target": as_target,
 }
 _VETTING: dict[str, Function] = {
     name: partial(arguments.vetted, name) for name in arguments.READERS
@@ -43,11 +40,6 @@ _VETTING: dict[str, Function] = {
 _COMPOSITE_GROUPS = (
     "composites", "creation", "polynomials", "products", "rearrangement", "reductions", "statistics"
 )  # fmt: skip
-_CONTAINERS = (list, tuple, deque)
-
-
-class FallbackError(RuntimeError):
-    """Under the `strict` option, an operation would have run in NumPy."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +117,7 @@ def with_out(rule: Function, *, of_ufunc: bool = True) -> Function:
             args, out = args[:-1], args[-1]
         if out is not None:
             is_packed = of_ufunc and type(out) is tuple and len(out) == 1
-            array = values.target(out[0] if is_packed else out)
+            array = as_target(out[0] if is_packed else out)
             if not of_ufunc:
                 if kwargs.get("dtype") is not None:  # the functions that join arrays refuse both
                     raise Unusual("out= is given beside dtype=")
@@ -138,7 +130,7 @@ def with_out(rule: Function, *, of_ufunc: bool = True) -> Function:
             return result
         if (array.shape, array.dtype) != (result.shape, result.dtype):
             raise Unusual("out= has another shape or dtype than the result")
-        values.write(array, result)
+        emit.write(array, result)
         return array
 
     return writing
@@ -152,36 +144,36 @@ def perform(
     kwargs: Mapping[str, Any] = NO_KEYWORDS,
 ) -> Any:
     """Record an operation by its rule. If that cannot be done, call `function` on real arrays."""
-    if recording.site is not None:  # a step of another rule, which stands or falls whole
-        return (rule or _missing)(*args, **kwargs)
     recorder = current.recorder
+    if recorder.is_in_rule:  # a step of another rule, which stands or falls whole
+        return (rule or _missing)(*args, **kwargs)
     recording.site = site = site_of(name)
     try:
+        recorder.is_in_rule, errors = True, recorder.errors
         recorder.operations += 1
-        if recorder.eager:
+        if recorder.has_bailed_out:
             return fallback(name, None, function, args, kwargs)
-        if (why := recorder.listener.declines(name, args, kwargs)) is not None:
-            return replaced(fallback(name, why or None, function, args, kwargs), boundary.adopt)
+        if (why := recorder.executor.declines(name, args, kwargs)) is not None:
+            return map_leaves(fallback(name, why or None, function, args, kwargs), boundary.adopt)
         if len(recorder.pending) > MOST_PENDING:
-            recorder.relieve()
-        elif recorder.ledger.is_due:
-            recorder.shed()
-        failures, checks, count = recorder.failures, recorder.checks, len(recorder.checks)
+            recorder.materialise_all()
+        elif recorder.bindings.ledger.is_due:
+            recorder.free_stranded()
+        raised, count = errors.raised, len(errors.checks)
         try:
             result = (rule or _missing)(*args, **kwargs)
-            if recorder.has_memmaps:
+            if recorder.bindings.has_memmaps:
                 memmaps.classify(
                     name, function, [*leaves((*args, dict(kwargs)))], [*leaves(result)]
                 )
         except REFUSALS as error:
-            if recorder.failures != failures:
+            if errors.raised != raised:
                 raise
-            del checks[count:]  # NumPy is about to raise whichever error it finds first
-            recorder.checked.clear()
+            errors.take_checks(count)  # NumPy is about to raise whichever error it finds first
             refusal = refusals.describe(refusals.clarified(error, rule or _missing, args, kwargs))
         else:
-            if recorder.guarded and type(result) in (LazyArray, LazyScalar):
-                recorder.overheard.append(result._storage.node)
+            if errors.scopes and type(result) in (LazyArray, LazyScalar):
+                errors.scoped.append(result._storage.node)
             if events.listeners:
                 events.emit(events.Recorded(site))
             return result
@@ -191,115 +183,8 @@ def perform(
         refusals.audit(name, refusal)
         return result
     finally:
-        recording.site = None
+        recording.site, recorder.is_in_rule = None, False
 
 
 def _missing(*args: Any, **kwargs: Any) -> Any:
     raise Unsupported("it has no compiled form")
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    """What nested arguments hold."""
-    if isinstance(value, _CONTAINERS):
-        if not values.SCALARS.issuperset(map(type, value)):
-            for item in value:
-                yield from leaves(item)
-    elif type(value) is dict:
-        yield from leaves(list(value.values()))
-    elif type(value) is slice:
-        yield from (value.start, value.stop, value.step)
-    else:
-        yield value
-
-
-def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Nested arguments or results with their leaves changed. What has not changed is kept."""
-    if isinstance(value, _CONTAINERS):
-        items = [replaced(item, change) for item in value]
-        if all(new is old for new, old in zip(items, value, strict=True)):
-            return value
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)
-    if type(value) is dict:
-        return {key: replaced(item, change) for key, item in value.items()}
-    if type(value) is slice:
-        return slice(*map(change, (value.start, value.stop, value.step)))
-    return change(value)
-
-
-def _refuse_if_strict(site: Site, reason: str) -> None:
-    if settings.current().strict:
-        current.recorder.failures += 1
-        raise FallbackError(f"{site[0]} at {events.place(site)} would run in NumPy: {reason}")
-
-
-def _count(site: Site, reason: str, start: int) -> None:
-    metrics.counter(f"numpy::{site[0]}").add()
-    if events.wanted():
-        events.emit(events.Fallback(site, reason, start, perf_counter_ns()))
-
-
-def note_fallback(name: str, reason: str) -> None:
-    """Account for an operation that the caller is about to run in NumPy."""
-    site = site_of(name)
-    _refuse_if_strict(site, reason)
-    _count(site, reason, perf_counter_ns())
-
-
-def fallback(
-    name: str,
-    reason: str | None,
-    function: Function,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] = NO_KEYWORDS,
-    *,
-    maybe_invalid: bool = False,
-) -> Any:
-    """Call `function` on real arrays. With no reason it is not counted, and its results stay real.
-
-    If the arguments may be invalid, NumPy's error takes precedence over that of `strict`.
-    """
-    recorder, outer = current.recorder, recording.site
-    site = outer if outer and outer[0] == name else site_of(name)
-    if reason and not maybe_invalid:
-        _refuse_if_strict(site, reason)
-    given = (tuple(args), dict(kwargs))
-    found = list(leaves(given))
-    lazies = [leaf for leaf in found if isinstance(leaf, Lazy)]
-    recorder.listener.unrepeatable(f"{name} ran in NumPy: {reason or 'tracing gave up'}", site)
-    reals = boundary.hand_over(lazies, f"{name} runs in NumPy")
-    args, kwargs = replaced(given, _real_leaf)
-    function = recorder.listener.aligned(function)
-    if recorder.devices:
-        function = partial(recorder.devices.through_host, function)
-    start = perf_counter_ns()
-    recording.site = None  # NumPy may call the user's code back
-    try:
-        result = caller_at(site)(function, *args, **kwargs)
-    except BaseException:
-        recorder.failures += 1
-        raise
-    finally:
-        recording.site = outer
-    if reason is None:
-        return result
-    _refuse_if_strict(site, reason)
-    _count(site, reason, start)
-    proxies = {id(real): proxy for proxy, real in zip(lazies, reals, strict=True)}
-    plain = [] if recorder.listener.hooked else [x for x in found if type(x) is np.ndarray]
-
-    def track(value: Any) -> Any:
-        # Without hooks, the user's plain arrays must stay plain, and so must views of them.
-        if type(value) not in boundary.ARRAY_TYPES:
-            return value
-        if id(value) in proxies:
-            return proxies[id(value)]
-        shared = any(value is x or np.may_share_memory(value, x) for x in plain)
-        return value if shared else boundary.adopt(value)
-
-    return replaced(result, track)
-
-
-def _real_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, Lazy):
-        return leaf._real
-    return leaf.pin() if isinstance(leaf, Symbolic) else leaf

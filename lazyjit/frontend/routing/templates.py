@@ -6,7 +6,7 @@ but the operands' forms and the constant arguments, if the rule only computes a 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache, wraps
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -14,16 +14,17 @@ from weakref import ref
 
 import numpy as np
 
-from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Layout, Unsupported
+from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Layout
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar
 from lazyjit.frontend.arrays.storage import Storage
-from lazyjit.frontend.building import values, watches
+from lazyjit.frontend.building import emit, watches
+from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.frontend.pending.errors import Judge
 from lazyjit.frontend.pending.recording import Recorder, current
+from lazyjit.frontend.refusals import Unsupported
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Node
-
-Function = Callable[..., Any]
 
 # Floats are left out: they may take a new value on every call.
 _CONSTANTS = frozenset({int, bool, str, type, type(None)})
@@ -38,7 +39,7 @@ class _Rehearsal(Recorder):
     def sync(self, wanted: Iterable[Storage], reason: str, **_: bool) -> None:
         raise Unsupported(reason)
 
-    def check(self, node: Node, judge: Callable[[Any], None]) -> None:
+    def check(self, node: Node, judge: Judge) -> None:
         raise Unsupported("it may raise an error")
 
 
@@ -76,7 +77,7 @@ def _describe(items: Iterable[Any], operands: list[Node]) -> tuple[Hashable, ...
     for item in items:
         kind = type(item)
         if kind is LazyArray or kind is LazyScalar:
-            node = values.contents(item)
+            node = emit.contents(item)
             # Some rules look through a reshape, or at the type of the real array.
             if type(node.op) is nodes.Reshape or item._storage.is_memmap:
                 raise _Unique
@@ -103,14 +104,14 @@ def _stand_in(described: Any, storages: list[Storage]) -> Any:
     return kind(storages[-1], layout)
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def _template(
     rule: Function, names: tuple[str, ...], situation: Hashable, *described: Hashable
 ) -> Template | None:
     """The situation is the current one, which decides how the nodes are watched."""
     storages: list[Storage] = []
     with _Rehearsal() as recorder:
-        builder.recording.site = nodes.Site("", "", 0)  # so that nothing inside falls back
+        recorder.is_in_rule = True  # so that nothing inside falls back
         arguments = [_stand_in(item, storages) for item in described]
         given, count = [storage.node for storage in storages], len(arguments) - len(names)
         try:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import Unsupported
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray
-from lazyjit.frontend.arrays.storage import overlap, span
+from lazyjit.frontend.concrete.addresses import overlap, span
+from lazyjit.frontend.refusals import Unsupported
 
 _OVERWRITES = "NumPy overwrites the source as it reads it"
 _MOST_WORK = 1000  # candidates that NumPy tries before it takes two views to overlap

@@ -9,11 +9,21 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from traceback import format_exception
+from types import FunctionType
 from typing import Any, NamedTuple
 
-from lazyjit.frontend.arrays.layouts import Unsupported, Unusual
+
+class Unsupported(Exception):
+    """The operation has to run in NumPy. The message tells the user why."""
+
+
+class Unusual(Unsupported):
+    """An argument has a form that the rule does not know, and that NumPy too may refuse."""
+
 
 REFUSALS = (Unsupported, TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+
+_CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 
 auditing = False  # tests turn it on, so that such a bug cannot pass for a fallback
 
@@ -63,3 +73,22 @@ def clarified(
     except TypeError:  # a rule that several functions share has one name for their operands
         return Unusual("these keywords are not supported") if kwargs else error
     return error
+
+
+def call_muted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, bool]:
+    """The result of a call, and whether it tried to warn its caller.
+
+    Python drops a warning whose module is None, after making that module's registry. Unlike
+    `catch_warnings`, this changes nothing for other threads.
+    """
+    namespace = {"__name__": None, "__builtins__": __builtins__}  # C code imports through these
+    result = FunctionType(_CALL, namespace)(function, args, kwargs)
+    return result, "__warningregistry__" in namespace
+
+
+def unless_it_warns(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A rule's own call of NumPy. A replay would not repeat a warning, so then the rule refuses."""
+    result, warned = call_muted(function, *args, **kwargs)
+    if warned:
+        raise Unsupported("NumPy warns of these arguments")
+    return result

@@ -1,213 +1,47 @@
-"""The primitives that operations are written in: convert, read, map, join and write."""
+"""Emit the nodes that rules are made of: read, cast, map, join and write lazy values."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial, reduce
-from math import inf
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.layouts import CACHED_FORMS, Axes, Layout, Reader, Unsupported, Unusual
+from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes, Layout, Reader
 from lazyjit.frontend.arrays.proxies import (
+    LAZY_TYPES,
     Lazy,
     LazyArray,
     LazyScalar,
     Selection,
-    Symbolic,
-    pinned,
-    satisfies,
+    current_value,
 )
-from lazyjit.frontend.building import ranges, watches
-from lazyjit.frontend.pending import boundary
-from lazyjit.frontend.pending.muting import unless_it_warns
-from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.building import watches
+from lazyjit.frontend.concrete.ndarrays import LARGEST, overflows, supported
+from lazyjit.frontend.pending.recording import current, recorder_of
+from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.ir import builder, casts, detectors, faults, nodes
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import BOOL, DType
 
-# A rule's parameter with one of these annotations is converted before the rule runs.
-Array: TypeAlias = Any  # by `as_lazy`
-Operand: TypeAlias = Any  # by `operand`
-Target: TypeAlias = Any  # by `target`
-
-WEAK = (int, float, complex)  # they take the precision of the array that they meet
-SCALARS = frozenset({bool, *WEAK, *(d.type for d in casts.DTYPES)})
-LAZIES = frozenset({LazyArray, LazyScalar, Selection})
-_READY = SCALARS | LAZIES
-LARGEST = {np.dtype(char): float(np.finfo(char).max) for char in "efF"}
 Kind: TypeAlias = Layout | type  # all that an operand's dtype, shape and layout depend on
 
 
-def operand(value: Any) -> Any:
-    """A lazy value, or a scalar as it is."""
-    return value if type(value) in _READY or isinstance(value, Symbolic) else as_lazy(value)
-
-
 def kind(value: Any) -> Kind:
-    if type(value) in LAZIES:
+    if type(value) in LAZY_TYPES:
         layout: Layout = value._layout
         return layout
-    return type(value.value if isinstance(value, Symbolic) else value)
-
-
-def is_numpy_scalar(value: Any) -> bool:
-    return isinstance(value.value if isinstance(value, Symbolic) else value, np.generic)
-
-
-def promoted(*operands: Any) -> DType:
-    """`np.result_type`, in which Python's scalars are weak."""
-    return _promoted(*[x.dtype.type if type(x) in LAZIES else kind(x) for x in operands])
-
-
-@lru_cache(CACHED_FORMS)
-def _promoted(*scalar_types: Any) -> DType:
-    return np.result_type(*(scalar_type(0) for scalar_type in scalar_types))
-
-
-def as_lazy(value: Any, dtype: DType | None = None) -> Any:
-    """`np.asarray(value)`, but lazy scalars stay scalars. `dtype` applies to Python's data."""
-    if type(value) in LAZIES:
-        return value
-    if type(value) in SCALARS or isinstance(value, Symbolic):
-        number = value.value if isinstance(value, Symbolic) else value
-        if dtype is None and type(number) is int and not satisfies(value, _fits_int64):
-            number = value = pinned(value)  # its size decides its dtype
-        return fresh(param(value, _dtype_of(number, dtype)))
-    if type(value) in boundary.ARRAY_TYPES:
-        proxy = _proxy_of(value)
-        return boundary.snapshot(value) if proxy is None else proxy
-    if type(value) not in (list, tuple, range):
-        raise Unsupported(f"an operand is a {type(value).__name__}")
-    if _is_literal(value):
-        return boundary.constant(unless_it_warns(np.array, value, dtype))
-    items = [as_lazy(item if dtype is None else storable(item, dtype), dtype) for item in value]
-    dtype = dtype or reduce(np.promote_types, [item.dtype for item in items])
-    if len({item.shape for item in items}) > 1:
-        raise ValueError("the items have different shapes")
-    rows = [builder.reshape(node_of(cast(item, dtype)), (1, *item.shape)) for item in items]
-    return fresh(builder.concat(rows, 0))
-
-
-def _fits_int64(number: int) -> bool:
-    return -(2**63) <= number < 2**63
-
-
-def _dtype_of(number: Any, dtype: DType | None) -> DType:
-    array = np.asarray(number) if dtype is None else unless_it_warns(np.asarray, number, dtype)
-    return boundary.supported(array.dtype)
-
-
-def storable(value: Any, dtype: DType) -> Any:
-    """What is to become an element of an array. NumPy refuses a scalar that does not fit.
-
-    A scalar that is known is converted, and any other is checked.
-    """
-    if isinstance(value, Symbolic) and dtype.kind in "iu" and type(value.value) is not int:
-        return value if value.satisfies(partial(_fits, dtype)) else storable(value.pin(), dtype)
-    if type(value) in SCALARS:
-        return unless_it_warns(np.array, [value], dtype)[0]
-    if type(value) is LazyScalar and dtype.kind == "i" and _may_not_fit(value, dtype):
-        current.recorder.check(node_of(value), partial(_store_as, dtype))
-    return value
-
-
-def _fits(dtype: DType, number: Any) -> bool:
-    least, greatest = ranges.limits(dtype)
-    number = number.item() if isinstance(number, np.generic) else number
-    return type(number) is not complex and bool(least <= number <= greatest)
-
-
-def require_fitting(dtype: DType, *operands: Any) -> None:
-    """For a function that, unlike a ufunc, wraps a Python integer that the dtype cannot hold."""
-    for number in operands if dtype.kind in "iu" else ():
-        if kind(number) is int and not _fits(dtype, getattr(number, "value", number)):
-            raise Unusual(f"a Python integer is out of range for {dtype}")
-
-
-def _may_not_fit(value: Lazy, dtype: DType) -> bool:
-    if value.dtype.kind not in "iu":
-        return value.dtype.kind == "f"
-    return not all(_fits(dtype, end) for end in ranges.of_node(node_of(value)))
-
-
-def _store_as(dtype: DType, value: Any) -> None:
-    np.empty(1, dtype)[0] = value
-
-
-def _is_literal(items: Sequence[Any]) -> bool:
-    return SCALARS.issuperset(map(type, items)) or all(
-        type(item) in SCALARS or (type(item) in (list, tuple, range) and _is_literal(item))
-        for item in items
-    )
-
-
-def _proxy_of(array: np.ndarray) -> Lazy | None:
-    recorder = current.recorder
-    if recorder.listener.hooked:
-        array = recorder.listener.meet(array)
-    elif id(array) not in recorder.proxies:
-        return None
-    proxy = boundary.adopt(array)
-    return proxy if isinstance(proxy, Lazy) else None
-
-
-def target(value: Any) -> Any:
-    """An array that may be written, or viewed."""
-    proxy = _proxy_of(value) if type(value) in boundary.ARRAY_TYPES else value
-    if not isinstance(proxy, LazyArray):
-        raise Unsupported("the target is not a tracked array")
-    return proxy
-
-
-def integer(value: Any) -> int:
-    if type(value) is int:
-        return value
-    number = value.value if isinstance(value, Symbolic) else value
-    is_numpys = isinstance(number, np.generic | np.ndarray)
-    if type(number) is not int and not (
-        is_numpys and not number.ndim and number.dtype.kind in "iu"
-    ):
-        raise Unusual(f"a {number.__class__.__name__} is given for an integer")
-    return operator.index(value)
-
-
-def wide_integer(value: Any) -> int:
-    """An integer on which NumPy does arithmetic, which in any other dtype might overflow."""
-    if getattr(value, "dtype", builder.INDEX) != builder.INDEX:
-        raise Unusual(f"a count has the dtype {value.dtype}")
-    return integer(value)
-
-
-def is_several(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or bool(getattr(value, "ndim", None))
-
-
-def integers(value: Any) -> tuple[int, ...]:
-    """A shape or some axes, given as one integer or several."""
-    return tuple(map(integer, value)) if is_several(value) else (integer(value),)
-
-
-def axis_numbers(axis: Any) -> tuple[int, ...]:
-    """An `axis=` argument. Unlike a shape, it cannot be an array: that is `np.max(a, b)`."""
-    if getattr(axis, "ndim", None):
-        raise Unusual("an axis is an array")
-    return integers(axis)
-
-
-def overflows(number: Any, largest: float) -> bool:
-    return largest < abs(float(number.real)) < inf or largest < abs(float(number.imag)) < inf
+    return type(current_value(value))
 
 
 def param(value: Any, dtype: DType) -> Node:
-    number = value.value if isinstance(value, Symbolic) else value
+    number = current_value(value)
     if (largest := LARGEST.get(dtype)) and overflows(number, largest):  # the graph warns of it
         return _converted(param(value, np.promote_types(dtype, np.float64)), dtype)
     node = builder.param(number, dtype)
@@ -219,7 +53,7 @@ def param(value: Any, dtype: DType) -> Node:
 def contents(value: Lazy) -> Node:
     """The node of the whole storage under a value."""
     storage = value._storage
-    if storage.recorder is not current.recorder:
+    if storage.owner is not current.recorder:
         raise Unsupported("an operand was recorded by another thread or call")
     return storage.node if storage.loan is None else storage.loan(storage)
 
@@ -286,15 +120,22 @@ def _converted(node: Node, dtype: DType) -> Node:
     return builder.mapped(formula, (node,), node.shape, watch)
 
 
+def selection(whole: Lazy, mask: Lazy) -> Selection:
+    """`whole[mask]`, for arrays that nothing else will write."""
+    result = Selection(whole, mask)
+    recorder_of(mask._storage).bindings.ledger.select(result)
+    return result
+
+
 def cast(value: Any, dtype: DType) -> Any:
     """The value in this dtype, for reading only."""
     if value.dtype == dtype:
         return value
     if type(value) is Selection:
-        whole, mask = value._origin
+        whole, mask = value._whole, value._mask
         if detectors.of_formula(casts.cast(value.dtype, dtype)):
             whole = only_selected(value, 0)
-        return Selection(copied(whole, dtype), mask)
+        return selection(copied(whole, dtype), mask)
     return copied(value, dtype)
 
 
@@ -306,9 +147,9 @@ def with_notice(value: Any, is_due: Any, message: str) -> Any:
     return noticed if type(value) is LazyScalar else copied(noticed, order=value._layout.order)
 
 
-def only_selected(selection: Selection, filler: Any) -> Any:
+def only_selected(selection: Any, filler: Any) -> Any:
     """The array under a selection, with a constant in the rows that the mask leaves out."""
-    whole, mask = selection._origin
+    whole, mask = selection._whole, selection._mask
     order = whole._layout.order
     keep = mask[(...,) + (np.newaxis,) * (whole.ndim - mask.ndim)]
     return fresh(_or_else(node_of(keep, order, whole.shape), node_of(whole, order), filler), order)
@@ -352,7 +193,7 @@ class Recipe(NamedTuple):
         return (LazyArray if layout.shape else LazyScalar)(storage, layout)
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def recipe(formula: Formula, *kinds: Kind) -> Recipe:
     arrays = [layout for layout in kinds if isinstance(layout, Layout)]
     shape = np.broadcast_shapes(*(layout.shape for layout in arrays))
@@ -394,7 +235,7 @@ def prepare_write(array: Lazy) -> None:
     if layout.may_repeat or array._storage.layout.may_repeat:
         raise Unsupported("the target overlaps itself")
     if array._storage.exposed:
-        current.recorder.settle()
+        current.recorder.raise_pending_errors()
 
 
 def write(array: Lazy, value: Any, changes: Any = None) -> None:
@@ -421,7 +262,7 @@ def write(array: Lazy, value: Any, changes: Any = None) -> None:
         current.recorder.write(array._storage, node)
 
 
-@lru_cache(CACHED_FORMS)
+@lru_cache(CACHED_LAYOUTS)
 def probe(function: Callable[..., Any], *dtypes: DType, **options: Any) -> DType:
     """The dtype that a NumPy function gives for arrays of these dtypes."""
-    return boundary.supported(function(*(np.ones(2, d) for d in dtypes), **options).dtype)
+    return supported(function(*(np.ones(2, d) for d in dtypes), **options).dtype)

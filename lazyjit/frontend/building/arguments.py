@@ -6,15 +6,17 @@ that spells an option in any other way.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.layouts import Unusual
-from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.arrays.proxies import Lazy, current_value
+from lazyjit.frontend.concrete.ndarrays import supported
+from lazyjit.frontend.refusals import Unusual
+from lazyjit.ir import builder
 
 _OTHER: Any = object()  # stands for a spelling that is not understood
 _LETTERS = {spelling: letter for letter in "CFAK" for spelling in (letter, letter.lower())}
@@ -56,7 +58,7 @@ def _order(value: Any) -> Any:
 
 
 def _dtype(value: Any) -> Any:
-    return boundary.supported(value) if isinstance(value, type | str | np.dtype) else _OTHER
+    return supported(value) if isinstance(value, type | str | np.dtype) else _OTHER
 
 
 def _given(value: Any) -> Any:
@@ -102,3 +104,38 @@ def vetted(name: str, value: Any) -> Any:
     if found is _OTHER:
         raise Unusual(f"this form of {name}= is not supported")
     return found
+
+
+def integer(value: Any) -> int:
+    if type(value) is int:
+        return value
+    number = current_value(value)
+    is_numpys = isinstance(number, np.generic | np.ndarray)
+    if type(number) is not int and not (
+        is_numpys and not number.ndim and number.dtype.kind in "iu"
+    ):
+        raise Unusual(f"a {number.__class__.__name__} is given for an integer")
+    return operator.index(value)
+
+
+def wide_integer(value: Any) -> int:
+    """An integer on which NumPy does arithmetic, which in any other dtype might overflow."""
+    if getattr(value, "dtype", builder.INDEX) != builder.INDEX:
+        raise Unusual(f"a count has the dtype {value.dtype}")
+    return integer(value)
+
+
+def is_several(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or bool(getattr(value, "ndim", None))
+
+
+def integers(value: Any) -> tuple[int, ...]:
+    """A shape or some axes, given as one integer or several."""
+    return tuple(map(integer, value)) if is_several(value) else (integer(value),)
+
+
+def axis_numbers(axis: Any) -> tuple[int, ...]:
+    """An `axis=` argument. Unlike a shape, it cannot be an array: that is `np.max(a, b)`."""
+    if getattr(axis, "ndim", None):
+        raise Unusual("an axis is an array")
+    return integers(axis)

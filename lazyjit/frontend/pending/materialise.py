@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from weakref import ref
 
-import numpy as np
 from cachetools import LRUCache
 
-from lazyjit.frontend.arrays.storage import Storage, overlap, span
-from lazyjit.ir import builder, nodes, reducers
+from lazyjit.frontend.arrays.storage import Storage
+from lazyjit.frontend.concrete.addresses import overlap, span
+from lazyjit.frontend.pending.bindings import Bindings
+from lazyjit.frontend.pending.errors import ErrorCheck
+from lazyjit.ir import nodes
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Node, Site
 
@@ -21,7 +23,7 @@ FEWEST_SPARED = 1 << 15
 _MOST_SITES = 1024
 
 
-def is_cheap(storage: Storage, horizon: int, flush: bool) -> bool:
+def _is_cheap(storage: Storage, horizon: int, flush: bool) -> bool:
     """Whether computing a value again beats storing it. A flush leaves only what reads nothing."""
     cost, reads, extends = 0, False, False
     stack = [storage.node]
@@ -39,42 +41,54 @@ def is_cheap(storage: Storage, horizon: int, flush: bool) -> bool:
     return cost <= CHEAP_COST and not (reads and (flush or extends))
 
 
-def witnesses(results: Sequence[Node], used: Iterable[Node]) -> list[Node]:
-    """A reduction of each result that would otherwise go uncomputed, and its warnings unheard."""
-    seen, found = set(post_order(used)), []
-    for node in reversed(results):
-        if node in seen or 0 in node.shape:
-            continue
-        new = post_order([node], seen)
-        if any(nodes.watch_of(x.op) for x in new):
-            reducer, axes = reducers.of_ufunc(np.maximum, node.dtype), range(len(node.shape))
-            assert reducer is not None
-            whole = builder.reduce(reducer, (node,), tuple(axes)) if axes else node
-            found.append(builder.reshape(whole, ()))
-    return found
-
-
 class _Guess(NamedTuple):
     storage: ref[Storage]
     site: Site | None
     serial: int  # of the node by which a later graph would read it
 
 
-class Hindsight:
-    """Learns which lines make a loop's temporaries: alive at one sync, and dropped unread.
+class StorePolicy:
+    """Chooses which live values a sync stores.
 
-    It lasts for one call, so that every call runs the same graphs.
+    It learns which lines make a loop's temporaries, which are alive at one sync and then dropped
+    unread. It lasts for one call, so that every call runs the same graphs.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, bindings: Bindings) -> None:
+        self._bindings = bindings
         self._guesses: list[_Guess] = []
         self._is_temporary: LRUCache[Site | None, bool] | None = None
+
+    def choose(
+        self,
+        needed: list[Storage],
+        live: list[Storage],
+        checks: list[ErrorCheck],
+        horizon: int,
+        flush: bool,
+    ) -> tuple[list[Storage], list[tuple[Storage, Site | None]]]:
+        """What to store, and the large values of which that was a guess, with their lines."""
+        self._review([*(s.node for s in live), *(check.node for check in checks)])
+        written = [storage for storage in live if storage.data is not None]
+        if written:
+            self._bindings.ranges.clear()
+        chosen = [
+            s
+            for s in live
+            if s.data is not None
+            or not (_is_cheap(s, horizon, flush or bool(written)) or self._bindings.look_up(s))
+        ]
+        large = (s for s in chosen if s.data is None and s.layout.size >= FEWEST_SPARED)
+        guesses = [] if flush else [storage for storage in large if storage not in needed]
+        spared = self._spare(guesses, written)
+        stored = dict.fromkeys(needed + [storage for storage in chosen if storage not in spared])
+        return list(stored), [(storage, storage.node.site) for storage in guesses]
 
     def note(self, guessed: Iterable[tuple[Storage, Site | None]]) -> None:
         """A sync has stored these values, or spared them, without knowing if they are needed."""
         self._guesses = [_Guess(ref(s), site, s.node.serial) for s, site in guessed]
 
-    def review(self, pending: Iterable[Node]) -> None:
+    def _review(self, pending: Iterable[Node]) -> None:
         """See what became of the last guesses, given all that may still be computed."""
         if not self._guesses:
             return
@@ -87,7 +101,7 @@ class Hindsight:
             self._is_temporary[site] = was_wasted and self._is_temporary.get(site, True)
         self._guesses = []
 
-    def spare(self, candidates: Sequence[Storage], written: Sequence[Storage]) -> list[Storage]:
+    def _spare(self, candidates: Sequence[Storage], written: Sequence[Storage]) -> list[Storage]:
         """The candidates that can stay lazy. What they read of `written` is left as it is."""
         spared: list[Storage] = []
         moved: set[Storage] = set()

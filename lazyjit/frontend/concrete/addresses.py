@@ -1,6 +1,7 @@
-"""Memory that is mapped from a file or a shared block, and so may have several addresses.
+"""Find whether two real arrays overlap, by comparing their ranges of addresses.
 
-Each such file gets a range of numbers above all real addresses. Arrays are compared by those.
+Memory that is mapped from a file or a shared block may have several addresses. So each such file
+gets a range of numbers above all real addresses, and its arrays are compared by those.
 """
 
 from __future__ import annotations
@@ -8,10 +9,12 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 Span = tuple[int, int]
@@ -109,3 +112,28 @@ def _shift_from_name(array: Any, start: int) -> int | None:
         return None
     offset: int = array.offset - array.offset % mmap.ALLOCATIONGRANULARITY
     return _origin(status.st_dev, status.st_ino) + offset - start
+
+
+def span(array: Any) -> Span:
+    """The addresses from an array's first byte to just past its last, under any mapping."""
+    if not array.size:
+        return 0, 0
+    if isinstance(array, np.ndarray):
+        return located(array, byte_bounds(array))
+    bounds: Span = array.bounds
+    return bounds
+
+
+def overlap(a: Span, b: Span) -> bool:
+    return a[0] < b[1] and b[0] < a[1]
+
+
+def are_mapped_apart(written: Iterable[int], *arrays: np.ndarray) -> bool:
+    """Whether none of the arrays at these positions shares a file's bytes with another."""
+    for k in written:
+        if (mapping := mapping_of(arrays[k])) is not None:
+            for other in arrays:
+                is_suspect = other is not arrays[k] and may_be_twins(mapping, mapping_of(other))
+                if is_suspect and overlap(span(arrays[k]), span(other)):
+                    return False
+    return True

@@ -1,0 +1,1 @@
+"""Facts about real arrays, plain arguments and the user's code. Nothing here is lazy."""

@@ -1,0 +1,67 @@
+"""The real arrays, scalars and dtypes that kernels can use, and NumPy's flags on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache
+from math import inf
+from typing import Any
+
+import numpy as np
+from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
+
+from lazyjit.frontend.refusals import Unsupported, unless_it_warns
+from lazyjit.ir import casts
+from lazyjit.ir.scalar import DType
+
+Function = Callable[..., Any]
+
+ARRAY_TYPES = (np.ndarray, np.memmap)
+DTYPES = frozenset(casts.DTYPES)
+_DTYPE_CLASSES = frozenset(map(type, DTYPES))
+WEAK_TYPES = (int, float, complex)  # they take the precision of the array that they meet
+SCALAR_TYPES = frozenset({bool, *WEAK_TYPES, *(d.type for d in casts.DTYPES)})
+LARGEST = {np.dtype(char): float(np.finfo(char).max) for char in "efF"}
+WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, a bit of `flags.num`
+WARNS_ON_WRITE = 0x8000_0000  # another, which marks what `broadcast_arrays` has stretched
+# Private to NumPy. It holds a new object whenever `np.errstate` or `np.seterr` changes anything.
+ERROR_STATE: ContextVar[object] = _extobj_contextvar
+
+
+def is_supported(dtype: DType) -> bool:
+    """Caches go by equality, so a dtype that only equals one of ours, as `longlong` may, is not."""
+    return type(dtype) in _DTYPE_CLASSES and dtype.isnative and dtype.metadata is None
+
+
+def is_same_dtype(found: DType, known: DType) -> bool:
+    return found == known and is_supported(found)
+
+
+def supported(dtype: Any) -> DType:
+    """The dtype, if kernels handle it."""
+    if isinstance(dtype, np.ndarray):  # `np.dtype` would take a lazy one's `dtype` attribute
+        raise TypeError("an array is not a dtype")
+    checked: DType = unless_it_warns(np.dtype, dtype) if type(dtype) is str else np.dtype(dtype)
+    if not is_supported(checked):
+        alias = f" as {checked.type.__name__}, or with metadata," if checked in DTYPES else ""
+        raise Unsupported(f"dtype {checked}{alias} is not supported")
+    return checked
+
+
+def is_writeable(array: np.ndarray) -> bool:
+    """`flags.writeable` and `flags.behaved` give a warning on what `broadcast_arrays` returns."""
+    return bool(array.flags.num & WRITEABLE)
+
+
+def warns_on_write(array: np.ndarray) -> bool:
+    return bool(array.flags.num & WARNS_ON_WRITE)
+
+
+def overflows(number: Any, largest: float) -> bool:
+    return largest < abs(float(number.real)) < inf or largest < abs(float(number.imag)) < inf
+
+
+@cache
+def limits(dtype: DType) -> tuple[int, int]:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
