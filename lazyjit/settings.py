@@ -75,7 +75,9 @@ def _folder(value: Any) -> str:
     return path and os.path.expanduser(path)
 
 
-_BACKEND = Kind("cpu, cuda or numpy", _word({name: name for name in ("cpu", "cuda", "numpy")}))
+_BACKEND = Kind(
+    "cpu, numba, cuda or numpy", _word({name: name for name in ("cpu", "numba", "cuda", "numpy")})
+)
 _FLAG = Kind(
     "true or false (also 1/0, on/off, yes/no)",
     _word(

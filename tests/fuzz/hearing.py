@@ -93,7 +93,7 @@ def auditing_graphs(missed):
 
     def audited(self, arrays, scalars):
         graph, expected = self.cached.graph, []
-        if self.cached.backend == "cpu":
+        if self.cached.backend in ("cpu", "numba"):
             list(evaluate(graph, arrays, scalars, expected))
         results = run(self, arrays, scalars)
         found, used = results[len(graph.results) :], _wholly_used(graph) if expected else ()

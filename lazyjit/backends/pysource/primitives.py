@@ -79,6 +79,9 @@ class Dialect(ABC):
     def library_call(self, function: str, doubles: Sequence[str]) -> str:
         """A call of one of the C library's float64 functions."""
 
+    def bitcast(self, value: str, dtype: DType) -> str:
+        return f"{value}.view({type_name(dtype)})"
+
     def cast(self, value: str, source: DType, dtype: DType) -> str:
         return f"{value} != {zero(source)}" if dtype.kind == "b" else f"{dtype.name}({value})"
 
@@ -107,7 +110,7 @@ class Dialect(ABC):
             case "cast":
                 return self.cast(operands[0], dtypes[0], dtype)
             case "bitcast":
-                return f"{operands[0]}.view({name})"
+                return self.bitcast(operands[0], dtype)
             case "libm":
                 return self._on_doubles(str(detail), operands, dtype)
             case _ if op in _TESTS:

@@ -1,0 +1,172 @@
+"""What compiled code needs and Python cannot say, each an instruction or two.
+
+They are made with `numba.extending.intrinsic`, and use only llvmlite's IR builder.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+_WORD, _BYTE = ir.IntType(64), ir.IntType(8)
+_CACHE_LINE = 64
+
+Typed = tuple[Any, Callable[..., Any]]  # a signature, and the function that generates its code
+
+
+def _call(builder: Any, name: str, operands: Any) -> Any:
+    """Call a function whose operands and result have one type."""
+    module, kind = builder.module, operands[0].type
+    if name not in module.globals:
+        ir.Function(module, ir.FunctionType(kind, [kind] * len(operands)), name)
+    return builder.call(module.globals[name], operands)
+
+
+def _overloaded(name: str) -> Callable[..., Any]:
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return _call(builder, f"llvm.{name}.{operands[0].type.intrinsic_name}", operands)
+
+    return generate
+
+
+def unary(name: str) -> Any:
+    """One of LLVM's intrinsics."""
+    return intrinsic(lambda _, a: (a(a), _overloaded(name)))
+
+
+def ternary(name: str) -> Any:
+    return intrinsic(lambda _, a, b, c: (a(a, a, a), _overloaded(name)))
+
+
+def _on_words(name: str) -> Any:
+    return intrinsic(lambda _, a, b: (types.int64(types.int64, types.int64), _overloaded(name)))
+
+
+smaller, larger = _on_words("smin"), _on_words("smax")
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def unfused(_: Any, a: Any, b: Any, c: Any) -> Typed:
+    """`a * b + c`, rounded twice."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.fadd(builder.fmul(*operands[:2]), operands[2])
+
+    return a(a, a, a), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def split_product(_: Any, a: Any, b: Any, c: Any) -> Typed:
+    """`a * b + c` by Dekker's product of halves, many times faster than an emulated FMA."""
+    word = ir.IntType(a.bitwidth)
+    upper_bits = word(-2 << np.finfo(a.name).nmant // 2)
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        def halves(x: Any) -> tuple[Any, Any]:
+            high = builder.bitcast(builder.and_(builder.bitcast(x, word), upper_bits), x.type)
+            return high, builder.fsub(x, high)
+
+        *factors, total = operands
+        for pair in product(*map(halves, factors)):
+            total = builder.fadd(builder.fmul(*pair), total)
+        return total
+
+    return a(a, a, a), generate
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def libm(_: Any, name: Any, operands: Any) -> Typed | None:
+    """`libm("sin", (x,))`. Some of the functions of Numba's `math` are its own, and rougher."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        doubles = [builder.extract_value(arguments[1], k) for k in range(len(operands))]
+        result = _call(builder, name.literal_value, doubles)
+        result.callee.attributes.add("nobuiltin")  # or SVML might take its place
+        return result
+
+    is_named = isinstance(name, types.StringLiteral)
+    return (types.float64(name, operands), generate) if is_named else None
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def select(_: Any, condition: Any, yes: Any, no: Any) -> Typed:
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.select(*operands)
+
+    return yes(types.boolean, yes, yes), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def reinterpret(_: Any, value: Any, like: Any) -> Typed:
+    """The bits of a value, in the type of another."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.bitcast(operands[0], operands[1].type)
+
+    return like(value, like), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def pointer(_: Any, address: Any, like: Any) -> Typed:
+    """An address, as a pointer to values of the type of another."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.inttoptr(operands[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like)(types.int64, like), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def stack(_: Any, length: Any, like: Any) -> Typed:
+    """An array on the stack, which LLVM knows that no other pointer reaches. Not for a loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        memory = builder.alloca(_BYTE, builder.mul(operands[0], _WORD(like.bitwidth // 8)))
+        memory.align = _CACHE_LINE
+        return builder.bitcast(memory, context.get_value_type(signature.return_type))
+
+    return types.CPointer(like)(types.int64, like), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def fetch_add(_: Any, words: Any, index: Any, amount: Any) -> Typed:
+    """Add to a word that threads share. Gives what it held."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        place = builder.gep(operands[0], [operands[1]])
+        return builder.atomic_rmw("add", place, operands[2], "acq_rel")
+
+    return types.int64(words, types.int64, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def peek(_: Any, words: Any, index: Any) -> Typed:
+    """Read a word that threads share, and see all that preceded its last change."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.load_atomic(builder.gep(operands[0], [operands[1]]), "acquire", 8)
+
+    return types.int64(words, types.int64), generate
+
+
+def _call_address(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+    address, *arguments = operands
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call_kernel(_: Any, address: Any, frame: Any, begin: Any, end: Any) -> Typed:
+    return types.void(types.int64, frame, types.int64, types.int64), _call_address
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call_plain(_: Any, address: Any) -> Typed:
+    """Call a C function that takes nothing."""
+    return types.void(types.int64), _call_address
