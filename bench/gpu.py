@@ -28,7 +28,7 @@ from bench.report import ratio, table
 from bench.workloads import everyday
 from bench.workloads.spec import Args, Workload
 from lazyjit import events
-from lazyjit.backends.cuda.device import open_device
+from lazyjit.backends.cuda.discovery import open_device
 
 MOST_AT_ONCE = 10  # processes that share the GPU's memory
 BYTES_PER_SCALE = 10 * 2**30  # of that memory: scale 8 on an H100

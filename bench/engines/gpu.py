@@ -13,7 +13,7 @@ from bench.engines import jax_port
 from bench.engines.porting import Function, Prepared, port
 from bench.workloads.spec import Args
 from lazyjit.backends.cuda import arrays, callers
-from lazyjit.backends.cuda.device import open_device
+from lazyjit.backends.cuda.discovery import open_device
 
 
 class OnGpu(NamedTuple):

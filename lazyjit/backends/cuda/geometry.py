@@ -21,6 +21,7 @@ class Geometry:
     # A launch has up to this many times the resident threads, so that the last of them to finish
     # idle the GPU for a few percent at most.
     waves: int = 16
+    has_watchdog: bool = False  # it drives a display, so a kernel may run for only two seconds
 
     @property
     def machine(self) -> Machine:

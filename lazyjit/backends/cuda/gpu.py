@@ -39,6 +39,11 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
             "CUDA cannot be used in a process that was forked after CUDA had started. "
             'Start workers with multiprocessing\'s "spawn" method.'
         )
+    if status == _STATUS.CUDA_ERROR_LAUNCH_TIMEOUT:
+        raise RuntimeError(
+            "the display's watchdog stopped a kernel, and this process can no longer use CUDA. "
+            'Use smaller arrays, a GPU that drives no display, or backend="cpu".'
+        )
     raise RuntimeError(f"the CUDA driver's {function.__name__} failed with {status.name}")
 
 
@@ -86,9 +91,8 @@ class Gpu:
         )
         model = _call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
         self.name = "{}, compute capability {}.{}".format(model, *self.capability)
-        self.geometry = Geometry(
-            resident=attribute("MULTIPROCESSOR_COUNT") * attribute("MAX_THREADS_PER_MULTIPROCESSOR")
-        )
+        resident = attribute("MULTIPROCESSOR_COUNT") * attribute("MAX_THREADS_PER_MULTIPROCESSOR")
+        self.geometry = Geometry(resident, has_watchdog=bool(attribute("KERNEL_EXEC_TIMEOUT")))
         self.capacity: int = _call(driver.cuDeviceTotalMem, handle)
         self._compiler = version("numba-cuda")
         with self.active():  # an ordinary stream would take turns with ours

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from lazyjit.backends.cuda import steps
+
 _ENTRY = re.compile(r'^define void @"?(\w*lazyjit_\w+)"?\((.*)\)', re.MULTILINE)
 _REGISTER = re.compile(r'call i32 @"llvm\.nvvm\.read\.ptx\.sreg\.(\w+)\.(\w)"\(\)')
 _REGISTERS = [f"{name}_{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"]
@@ -37,6 +39,7 @@ class Emulator:
         self.driver = load_driver()
         from numba.cuda.cudadrv import nvvm
 
+        steps._has_cublas = lambda: False  # an installed CuPy would need a real driver
         self._modules, self._kernels = {}, {}
         self._compile_ir, nvvm.compile_ir = nvvm.compile_ir, self._intercept
         self._find = _FIND(self._find_kernel)

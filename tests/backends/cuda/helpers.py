@@ -15,7 +15,7 @@ import lazyjit
 from bench.agreement import differences, leaves
 from lazyjit import events
 from lazyjit.backends.cuda import arrays, callers, products
-from lazyjit.backends.cuda.device import open_device
+from lazyjit.backends.cuda.discovery import open_device
 from lazyjit.backends.cuda.geometry import Geometry
 from lazyjit.backends.cuda.layout import lay_out
 from lazyjit.backends.cuda.program import slot_spans

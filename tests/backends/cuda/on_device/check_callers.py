@@ -12,7 +12,7 @@ import pytest
 
 import lazyjit
 from lazyjit.backends.cuda import steps, to_host
-from lazyjit.backends.cuda.device import open_device
+from lazyjit.backends.cuda.discovery import open_device
 from lazyjit.backends.cuda.memory import DeviceArray
 from tests.backends.cuda.helpers import Exporter, assert_results_are_like, copy_back, integers
 

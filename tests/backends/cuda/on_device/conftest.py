@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import lazyjit
-from lazyjit.backends.cuda.device import open_device
+from lazyjit.backends.cuda.discovery import open_device
 
 
 @pytest.fixture(autouse=True)
