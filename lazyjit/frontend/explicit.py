@@ -60,8 +60,7 @@ def sync(*arrays: ArrayLike) -> None:
 def pending_node(value: Any) -> Node:
     """The node that would compute a value. Nothing is computed."""
     if isinstance(value, Lazy):
-        read = layouts.reader(value._layout, value.shape, layouts.c_order(value.ndim))
-        return read(value._storage.node) if read else value._storage.node
+        return layouts.read(value._layout, value._storage.node)
     if isinstance(value, np.ndarray):
         return builder.data(value)
     raise TypeError(f"expected an array, not {type(value).__name__}")

@@ -7,7 +7,8 @@ import pytest
 
 import lazyjit
 from lazyjit.frontend.building import library_calls
-from lazyjit.frontend.operations import masked, ordering
+from lazyjit.frontend.operations import ordering
+from lazyjit.frontend.routing import rowwise
 from tests.frontend.harness import LAYOUTS, check, fallbacks
 
 pytestmark = pytest.mark.usefixtures("on_numpy")
@@ -63,9 +64,9 @@ def test_order_statistics_have_numpys_bits(monkeypatch, dtype, shortest):
 @pytest.mark.parametrize("dtype", ["f8", "f4", "u1"])
 @pytest.mark.parametrize("name", ["sum", "mean", "var", "std"])
 def test_later_groups_of_wide_rows_read_only_their_own(monkeypatch, name, dtype):
-    counts, of_rows = [], masked._of_rows
+    counts, of_rows = [], rowwise._of_rows
     monkeypatch.setattr(
-        masked, "_of_rows", lambda *a, name: counts.append(len(a[0])) or of_rows(*a, name)
+        rowwise, "_of_rows", lambda *a, name: counts.append(len(a[0])) or of_rows(*a, name)
     )
     source = ", ".join(f"x[np.arange(20) % 6 == {k}].{name}(axis=0)" for k in range(7))
     counters, _ = check(source, {"x": lambda: np.arange(1280).reshape(20, 64).astype(dtype)})

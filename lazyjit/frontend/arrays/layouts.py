@@ -16,7 +16,9 @@ from lazyjit.frontend import elementwise
 from lazyjit.frontend.concrete.ndarrays import is_writeable, warns_on_write
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.ir import builder
+from lazyjit.ir.casts import canonical
 from lazyjit.ir.formula import Formula
+from lazyjit.ir.interning import interning
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import DType
 
@@ -82,9 +84,10 @@ class Layout:
 def make(dtype: DType, shape: Shape, *fields: Any) -> Layout:
     if len(shape) > MOST_AXES:
         raise Unsupported(f"an array has more than {MOST_AXES} axes")
-    return Layout(dtype, shape, *fields)
+    return Layout(canonical(dtype), shape, *fields)
 
 
+altered = lru_cache(CACHED_LAYOUTS)(replace)  # a layout with some of its fields changed
 broadcast = lru_cache(CACHED_LAYOUTS)(np.broadcast_shapes)
 
 
@@ -204,15 +207,21 @@ def reader(layout: Layout, shape: Shape, order: Axes) -> Reader | None:
     return lambda node: builder.view(node, index, shape)
 
 
-@cache
+def read(layout: Layout, node: Node, order: Axes | None = None) -> Node:
+    """A view's node, with its axes in `order`, given its storage's node."""
+    convert = reader(layout, layout.shape, order or c_order(len(layout.shape)))
+    return convert(node) if convert else node
+
+
+@interning
 def bitcast(source: DType, target: DType) -> Formula:
     """`.view(target)`, between integers and floats of one size."""
     view = methodcaller("view", target)
     return Formula("view", (source,), target, methodcaller("bitcast", target), view)
 
 
-def _read_part(layout: Layout, read: Reader | None, node: Node) -> Node:
-    node = read(node) if read else node
+def _read_part(layout: Layout, whole: Reader | None, node: Node) -> Node:
+    node = whole(node) if whole else node
     if layout.part == "bits":
         return builder.mapped(bitcast(node.dtype, layout.dtype), (node,), node.shape)
     return builder.mapped(getattr(elementwise, layout.part)(node.dtype), (node,), node.shape)
@@ -250,11 +259,8 @@ def viewed(layout: Layout, function: Callable[[Any], Any]) -> Layout | None:
         strides, steps = real_view.strides, node_view.strides
         offset = layout.offset + _address(node_view) - _address(node)
     writeable = is_writeable(real_view)
-    access = (
-        writeable,
-        layout.part,
-        warns_on_write(real_view) or (writeable and layout.warns_on_write),
-    )
+    warns = warns_on_write(real_view) or (writeable and layout.warns_on_write)
+    access = writeable, layout.part, warns
     return make(layout.dtype, real_view.shape, strides, layout.extent, steps, offset, *access)
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from lazyjit.frontend.arrays.proxies import Lazy, specialised
 from lazyjit.frontend.building import emit, ranges
 from lazyjit.frontend.building.operands import as_lazy
-from lazyjit.frontend.building.ranges import Bounds
+from lazyjit.frontend.concrete.ndarrays import Bounds
 from lazyjit.frontend.concrete.sites import site_of
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual, unless_it_warns
 from lazyjit.ir import builder, reducers
 from lazyjit.ir.formula import Formula
+from lazyjit.ir.interning import interning
 from lazyjit.ir.nodes import Site
 from lazyjit.ir.scalar import Scalar, where
 from lazyjit.lines import caller_at
@@ -109,23 +110,28 @@ def _wrapped(index: Scalar, length: Scalar) -> tuple[Scalar, Scalar]:
     return position, position.bitcast(_UNSIGNED) < length.bitcast(_UNSIGNED)
 
 
-def _position(index: Scalar, length: Scalar) -> Scalar:
-    position, valid = _wrapped(index, length)
-    return where(valid, position, 0)
+@interning
+def _position() -> Formula:
+    """An index as a position from the start, or 0 if it is out of bounds."""
+
+    def body(index: Scalar, length: Scalar) -> Scalar:
+        position, valid = _wrapped(index, length)
+        return where(valid, position, 0)
+
+    return Formula(
+        "position", (_INDEX, _INDEX), _INDEX, body,
+        lambda i, n: np.where((i >= -n) & (i < n), i % n, 0),
+    )  # fmt: skip
 
 
-def _offender(index: Scalar, length: Scalar) -> Scalar:
-    return where(_wrapped(index, length)[1], 0, index.bitcast(_UNSIGNED))
-
-
-_POSITION = Formula(
-    "position", (_INDEX, _INDEX), _INDEX, _position,
-    lambda i, n: np.where((i >= -n) & (i < n), i % n, 0),
-)  # fmt: skip
-_OFFENDER = Formula(
-    "offender", (_INDEX, _INDEX), _UNSIGNED, _offender,
-    lambda i, n: np.where((i >= -n) & (i < n), 0, i).astype(_UNSIGNED),
-)  # fmt: skip
+@interning
+def _offender() -> Formula:
+    """An index's bits if it is out of bounds, and otherwise 0."""
+    return Formula(
+        "offender", (_INDEX, _INDEX), _UNSIGNED,
+        lambda index, length: where(_wrapped(index, length)[1], 0, index.bitcast(_UNSIGNED)),
+        lambda i, n: np.where((i >= -n) & (i < n), 0, i).astype(_UNSIGNED),
+    )  # fmt: skip
 
 
 def positions(index: Lazy, axis: int, length: int) -> Any:
@@ -135,16 +141,14 @@ def positions(index: Lazy, axis: int, length: int) -> Any:
     low, high = bounds(index)
     if low >= 0 and high < length:
         return emit.cast(index, _INDEX)
-    checked, subject = (
-        current.recorder.errors.checked,
-        (emit.contents(index).serial, index._layout, length),
-    )
+    checked = current.recorder.errors.checked
+    subject = emit.contents(index).serial, index._layout, length
     if (low < -length or high >= length) and subject not in checked:
         checked.add(subject)
         # Zero is in bounds, so any other maximum is an offending index.
-        offenders = emit.mapped(_OFFENDER, index, length)
+        offenders = emit.mapped(_offender(), index, length)
         check(offenders, np.maximum, partial(_raise_for_offender, axis, length))
-    return emit.mapped(_POSITION, index, length)
+    return emit.mapped(_position(), index, length)
 
 
 def _raise_for_offender(axis: int, length: int, offender: Any) -> None:

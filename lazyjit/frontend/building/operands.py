@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache, partial, reduce
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
@@ -27,10 +27,6 @@ from lazyjit.frontend.refusals import Unsupported, Unusual, unless_it_warns
 from lazyjit.ir import builder
 from lazyjit.ir.scalar import DType
 
-# A rule's parameter with one of these annotations is converted before the rule runs.
-Array: TypeAlias = Any  # by `as_lazy`
-Operand: TypeAlias = Any  # by `as_operand`
-Target: TypeAlias = Any  # by `as_target`
 _READY = SCALAR_TYPES | LAZY_TYPES
 
 
@@ -148,3 +144,9 @@ def as_target(value: Any) -> Any:
     if not isinstance(proxy, LazyArray):
         raise Unsupported("the target is not a tracked array")
     return proxy
+
+
+# A rule's parameter with one of these annotations is converted before the rule runs.
+Array: TypeAlias = Annotated[Any, as_lazy]
+Operand: TypeAlias = Annotated[Any, as_operand]
+Target: TypeAlias = Annotated[Any, as_target]

@@ -7,12 +7,10 @@ from math import prod
 
 import numpy as np
 
-from lazyjit.frontend.concrete.ndarrays import limits
+from lazyjit.frontend.concrete.ndarrays import Bounds, limits
 from lazyjit.frontend.pending.recording import current
 from lazyjit.ir import nodes
 from lazyjit.ir.nodes import Node
-
-Bounds = tuple[int, int]
 
 DEEPEST_PROOF = 8  # index arithmetic is seldom nested deeper, and each level doubles the work
 MOST_INSPECTED = 4096  # elements of a constant whose range is worth looking at
@@ -30,22 +28,19 @@ def _bits_of_both(a: Bounds, b: Bounds) -> Bounds | None:
     return (0, (1 << max(a + b).bit_length()) - 1) if min(a + b) >= 0 else None
 
 
-_BOUNDS_OF: dict[str, Callable[..., Bounds | None]] = {
-    "add": _corners(int.__add__),
-    "subtract": _corners(int.__sub__),
-    "multiply": _corners(int.__mul__),
-    "minimum": _corners(min),
-    "maximum": _corners(max),
-    "clip": lambda x, low, high: _corners(min)(_corners(max)(x, low), high),
-    "where": lambda _, a, b: (min(a + b), max(a + b)),
-    "astype": lambda x: x,
-    "remainder": lambda _, n: (0, n[1] - 1) if n[0] > 0 else None,
-    "floor_divide": lambda x, n: _corners(int.__floordiv__)(x, n) if n[0] > 0 else None,
-    "right_shift": lambda x, n: _corners(int.__rshift__)(x, n) if n[0] >= 0 else None,
-    "left_shift": lambda x, n: _corners(int.__lshift__)(x, n) if 0 <= n[0] <= n[1] < 64 else None,
-    "bitwise_or": _bits_of_both,
-    "bitwise_xor": _bits_of_both,
-    "bitwise_and": lambda _, mask: (0, mask[1]) if mask[0] >= 0 else None,
+_BOUNDS_OF: dict[np.ufunc | None, Callable[..., Bounds | None]] = {
+    np.add: _corners(int.__add__),
+    np.subtract: _corners(int.__sub__),
+    np.multiply: _corners(int.__mul__),
+    np.minimum: _corners(min),
+    np.maximum: _corners(max),
+    np.remainder: lambda _, n: (0, n[1] - 1) if n[0] > 0 else None,
+    np.floor_divide: lambda x, n: _corners(int.__floordiv__)(x, n) if n[0] > 0 else None,
+    np.right_shift: lambda x, n: _corners(int.__rshift__)(x, n) if n[0] >= 0 else None,
+    np.left_shift: lambda x, n: _corners(int.__lshift__)(x, n) if 0 <= n[0] <= n[1] < 64 else None,
+    np.bitwise_or: _bits_of_both,
+    np.bitwise_xor: _bits_of_both,
+    np.bitwise_and: lambda _, mask: (0, mask[1]) if mask[0] >= 0 else None,
 }
 
 
@@ -77,20 +72,18 @@ def _derived_bounds(node: Node, depth: int) -> Bounds | None:
             return 0, node.shape[0] - 1
         case nodes.View() | nodes.Reshape() | nodes.Gather():
             return _bounds(node.operands[0], depth + isinstance(node.op, nodes.View))
-        case nodes.Reduce(reducer, which=1) if reducer.name in ("argmin", "argmax"):
+        case nodes.Reduce(reducer, which=1) if reducer.finds_position:
             return _bounds(node.operands[1], depth)
         case nodes.Reduce(reducer, axes) if reducer.ufunc is np.add:
             count = prod(node.operands[0].shape[axis] for axis in axes)
-            return _BOUNDS_OF["multiply"](_bounds(node.operands[0], depth), (count, count))
+            return _BOUNDS_OF[np.multiply](_bounds(node.operands[0], depth), (count, count))
         case nodes.Concat() if len(node.operands) <= DEEPEST_PROOF:
             ends = [end for part in node.operands for end in _bounds(part, depth // 2)]
             return min(ends), max(ends)
         case nodes.Call("argsort" | "argpartition" | "lexsort"):
             return 0, max(node.shape) - 1
         case nodes.Map(formula) if all(operand.dtype.kind in "biu" for operand in node.operands):
-            # A formula that is specialised on its right operand is named as `remainder(8)`.
-            name, _, literal = formula.name.rstrip(")").partition("(")
-            if name in _BOUNDS_OF:
-                known = [(int(literal),) * 2] if literal else []
-                return _BOUNDS_OF[name](*(_bounds(x, depth) for x in node.operands), *known)
+            if combine := formula.bounds or _BOUNDS_OF.get(formula.ufunc):
+                known = [] if formula.constant is None else [(int(formula.constant),) * 2]
+                return combine(*(_bounds(x, depth) for x in node.operands), *known)
     return None

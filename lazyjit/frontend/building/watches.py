@@ -19,6 +19,9 @@ from lazyjit.ir import builder, faults
 from lazyjit.ir.faults import Detector, Fault, Watch
 from lazyjit.runtime import warn
 
+EMPTY_NANMEAN = "Mean of empty slice"
+EMPTY_MEAN = EMPTY_NANMEAN + "." * (np.lib.NumpyVersion(np.__version__) < "2.4.0")
+NO_FREEDOM = "Degrees of freedom <= 0 for slice"
 _KINDS = {"divide": Fault.DIVIDE, "over": Fault.OVERFLOW, "invalid": Fault.INVALID}
 
 

@@ -16,12 +16,13 @@ from lazyjit.ir import casts
 from lazyjit.ir.scalar import DType
 
 Function = Callable[..., Any]
+Bounds = tuple[int, int]  # the least and the greatest of some integers
 
 ARRAY_TYPES = (np.ndarray, np.memmap)
 DTYPES = frozenset(casts.DTYPES)
-_DTYPE_CLASSES = frozenset(map(type, DTYPES))
+_DTYPE_CLASSES = frozenset(type(np.dtype(scalar)) for scalar in casts.SCALAR_TYPES)
 WEAK_TYPES = (int, float, complex)  # they take the precision of the array that they meet
-SCALAR_TYPES = frozenset({bool, *WEAK_TYPES, *(d.type for d in casts.DTYPES)})
+SCALAR_TYPES: frozenset[type] = frozenset({bool, *WEAK_TYPES, *casts.SCALAR_TYPES})
 LARGEST = {np.dtype(char): float(np.finfo(char).max) for char in "efF"}
 WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, a bit of `flags.num`
 WARNS_ON_WRITE = 0x8000_0000  # another, which marks what `broadcast_arrays` has stretched
@@ -46,7 +47,7 @@ def supported(dtype: Any) -> DType:
     if not is_supported(checked):
         alias = f" as {checked.type.__name__}, or with metadata," if checked in DTYPES else ""
         raise Unsupported(f"dtype {checked}{alias} is not supported")
-    return checked
+    return casts.canonical(checked)
 
 
 def is_writeable(array: np.ndarray) -> bool:
@@ -63,5 +64,5 @@ def overflows(number: Any, largest: float) -> bool:
 
 
 @cache
-def limits(dtype: DType) -> tuple[int, int]:
+def limits(dtype: DType) -> Bounds:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)

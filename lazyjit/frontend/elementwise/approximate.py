@@ -13,61 +13,39 @@ ELEMENTARY_ULPS = 4
 COMPLEX_ULPS = 8  # in units of the last place of the result's modulus
 COMPLEX_POWER_ULPS = 16  # for moderate operands: the error grows with |y log(x)|, as NumPy's does
 SPECIAL_ULPS = 10
+_UNVALIDATED = ELEMENTARY_ULPS, ELEMENTARY_ULPS  # for functions that NumPy has no vectors for
 
-# The bounds in float32 and in float64 that NumPy's validation vectors set for NumPy itself. Those
-# of float64 exp and log are tighter, since programs compare them with constants from outside.
-_VALIDATED_ULPS: dict[np.ufunc, tuple[float, float]] = {
-    np.exp: (3, 0.55),
-    np.exp2: (2, 1),
-    np.expm1: (3, 1),
-    np.log: (4, 0.55),
-    np.log2: (3, 1),
-    np.log10: (4, 1),
-    np.log1p: (2, 1),
-    np.cbrt: (2, 2),
-    np.sin: (2, 1),
-    np.cos: (2, 1),
-    np.tan: (4, 1),
-    np.arcsin: (4, 1),
-    np.arccos: (3, 1),
-    np.arctan: (3, 1),
-    np.sinh: (2, 1),
-    np.cosh: (3, 1),
-    np.tanh: (2, 2),
-    np.arcsinh: (2, 1),
-    np.arccosh: (2, 1),
-    np.arctanh: (2, 1),
-}
 
-for ufunc, of_real, of_complex in (
-    (np.exp, exponential.exp, analytic.exp),
-    (np.exp2, exponential.exp2, analytic.exp2),
-    (np.expm1, exponential.expm1, analytic.expm1),
-    (np.log, logarithm.log, analytic.log),
-    (np.log2, logarithm.log2, lambda z: scaled(analytic.log(z), LOG2_E)),
-    (np.log10, logarithm.log10, lambda z: scaled(analytic.log(z), logarithm.LOG10_E)),
-    (np.log1p, logarithm.log1p, analytic.log1p),
-    (np.logaddexp, logarithm.logaddexp, None),
-    (np.logaddexp2, logarithm.logaddexp2, None),
-    (np.power, power.power, None),
-    (np.float_power, power.power, None),
-    (np.cbrt, power.cbrt, None),
-    (np.hypot, power.hypot, None),
-    (np.sin, trigonometric.sin, rotated(analytic.sinh)),
-    (np.cos, trigonometric.cos, analytic.cosine),
-    (np.tan, trigonometric.tan, rotated(analytic.tanh)),
-    (np.arcsin, trigonometric.arcsin, analytic.arcsin),
-    (np.arccos, trigonometric.arccos, analytic.arccos),
-    (np.arctan, trigonometric.arctan, rotated(analytic.arctanh)),
-    (np.arctan2, trigonometric.arctan2, None),
-    (np.sinh, exponential.sinh, analytic.sinh),
-    (np.cosh, exponential.cosh, analytic.cosh),
-    (np.tanh, exponential.tanh, analytic.tanh),
-    (np.arcsinh, logarithm.arcsinh, rotated(analytic.arcsin)),
-    (np.arccosh, logarithm.arccosh, analytic.arccosh),
-    (np.arctanh, logarithm.arctanh, analytic.arctanh),
+# The bounds in float32 and in float64 are those that NumPy's validation vectors set for NumPy
+# itself. Float64 exp and log are tighter, since programs compare them with constants from outside.
+for ufunc, (single, double), of_real, of_complex in (
+    (np.exp, (3, 0.55), exponential.exp, analytic.exp),
+    (np.exp2, (2, 1), exponential.exp2, analytic.exp2),
+    (np.expm1, (3, 1), exponential.expm1, analytic.expm1),
+    (np.log, (4, 0.55), logarithm.log, analytic.log),
+    (np.log2, (3, 1), logarithm.log2, lambda z: scaled(analytic.log(z), LOG2_E)),
+    (np.log10, (4, 1), logarithm.log10, lambda z: scaled(analytic.log(z), logarithm.LOG10_E)),
+    (np.log1p, (2, 1), logarithm.log1p, analytic.log1p),
+    (np.logaddexp, _UNVALIDATED, logarithm.logaddexp, None),
+    (np.logaddexp2, _UNVALIDATED, logarithm.logaddexp2, None),
+    (np.power, _UNVALIDATED, power.power, None),
+    (np.float_power, _UNVALIDATED, power.power, None),
+    (np.cbrt, (2, 2), power.cbrt, None),
+    (np.hypot, _UNVALIDATED, power.hypot, None),
+    (np.sin, (2, 1), trigonometric.sin, rotated(analytic.sinh)),
+    (np.cos, (2, 1), trigonometric.cos, analytic.cosine),
+    (np.tan, (4, 1), trigonometric.tan, rotated(analytic.tanh)),
+    (np.arcsin, (4, 1), trigonometric.arcsin, analytic.arcsin),
+    (np.arccos, (3, 1), trigonometric.arccos, analytic.arccos),
+    (np.arctan, (3, 1), trigonometric.arctan, rotated(analytic.arctanh)),
+    (np.arctan2, _UNVALIDATED, trigonometric.arctan2, None),
+    (np.sinh, (2, 1), exponential.sinh, analytic.sinh),
+    (np.cosh, (3, 1), exponential.cosh, analytic.cosh),
+    (np.tanh, (2, 2), exponential.tanh, analytic.tanh),
+    (np.arcsinh, (2, 1), logarithm.arcsinh, rotated(analytic.arcsin)),
+    (np.arccosh, (2, 1), logarithm.arccosh, analytic.arccosh),
+    (np.arctanh, (2, 1), logarithm.arctanh, analytic.arctanh),
 ):
-    single, double = _VALIDATED_ULPS.get(ufunc, (ELEMENTARY_ULPS, ELEMENTARY_ULPS))
     define(ufunc, "d", of_real, ulps=double)
     define(ufunc, "f", of_real, ulps=single)
     if of_complex:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from math import frexp
 from typing import Any
 
@@ -11,13 +10,13 @@ import numpy as np
 
 from lazyjit.frontend.elementwise.registry import Loop, formula
 from lazyjit.ir.formula import Formula
+from lazyjit.ir.interning import interning
 from lazyjit.ir.maths import analytic, division, power
 from lazyjit.ir.scalar import DType
 
 # Each special exponent is a kernel of its own, so there are few of them.
 LARGEST_WHOLE_EXPONENT = 16
 HALF_EXPONENTS = (-1.5, -0.5, 0.5, 1.5, 2.5)
-_FORMULAS_KEPT = 4096  # far more than a program has divisors in its source
 
 Unary = Callable[[Any], Any]
 
@@ -27,20 +26,20 @@ def with_scalar(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
 
     The loop's dtype must hold the value. Few exponents have a formula, but many divisors do.
     """
-    if ufunc not in _BODIES or formula(ufunc, loop) is None or value.imag != 0:
+    if ufunc not in _BODIES or value.imag != 0:
         return None
     if loop[1].kind in "iu":
-        return _with_operand(ufunc, loop[0], int(value))
-    return _with_operand(ufunc, loop[0], float(value.real))
+        return _with_operand(ufunc, loop, int(value))
+    return _with_operand(ufunc, loop, float(value.real))
 
 
-@lru_cache(_FORMULAS_KEPT)
-def _with_operand(ufunc: np.ufunc, dtype: DType, value: float) -> Formula | None:
-    body = _BODIES[ufunc](dtype, value)
-    if body is None:
+@interning
+def _with_operand(ufunc: np.ufunc, loop: Loop, value: float) -> Formula | None:
+    dtype = loop[0]
+    if formula(ufunc, loop) is None or (body := _BODIES[ufunc](dtype, value)) is None:
         return None
-    operand = dtype.type(value)
-    return Formula(f"{ufunc.__name__}({value})", (dtype,), dtype, body, lambda x: ufunc(x, operand))
+    name, operand = f"{ufunc.__name__}({value})", dtype.type(value)
+    return Formula(name, (dtype,), dtype, body, lambda x: ufunc(x, operand), ufunc, value)
 
 
 def _power(dtype: DType, exponent: float) -> Unary | None:

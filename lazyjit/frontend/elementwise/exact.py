@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.elementwise.registry import define, defines, pick
+from lazyjit.frontend.elementwise.registry import define, pick
 from lazyjit.ir import half
 from lazyjit.ir.complex import Complex
 from lazyjit.ir.maths import division, floats, integers, order
@@ -20,6 +20,12 @@ ALL = "biufc"
 
 def _unchanged(x: Any) -> Any:
     return x
+
+
+def _integer_reciprocal(x: Scalar) -> Scalar:
+    with np.errstate(all="ignore"):
+        of_zero = np.reciprocal(x.dtype.type(0))  # infinity, cast as this platform casts it
+    return where(integers.magnitude(x) == 1, x, where(x == 0, const(of_zero, x.dtype), 0))
 
 
 # Arithmetic
@@ -50,25 +56,11 @@ define(
 define(np.gcd, "iu", integers.gcd)
 define(np.lcm, "iu", integers.lcm)
 define(np.power, "iu", integers.power, reference=lambda a, b: np.power(a, np.maximum(b, 0)))
-
-
-@defines(np.reciprocal, "iu")
-def _integer_reciprocal(x: Scalar) -> Scalar:
-    with np.errstate(all="ignore"):
-        of_zero = np.reciprocal(x.dtype.type(0))  # infinity, cast as this platform casts it
-    return where(integers.magnitude(x) == 1, x, where(x == 0, const(of_zero, x.dtype), 0))
-
-
-@defines(np.radians, "f")
-@defines(np.deg2rad, "f")
-def _radians(x: Scalar) -> Scalar:
-    return x * (const(pi, x.dtype) / 180)
-
-
-@defines(np.degrees, "f")
-@defines(np.rad2deg, "f")
-def _degrees(x: Scalar) -> Scalar:
-    return x * (180 / const(pi, x.dtype))
+define(np.reciprocal, "iu", _integer_reciprocal)
+for to_radians in (np.radians, np.deg2rad):
+    define(to_radians, "f", lambda x: x * (const(pi, x.dtype) / 180))
+for to_degrees in (np.degrees, np.rad2deg):
+    define(to_degrees, "f", lambda x: x * (180 / const(pi, x.dtype)))
 
 
 # Division

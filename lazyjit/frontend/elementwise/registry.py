@@ -6,21 +6,21 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from lazyjit.ir.casts import DTYPES
+from lazyjit.ir.casts import DTYPES, canonical
 from lazyjit.ir.formula import Formula
+from lazyjit.ir.interning import interning
 from lazyjit.ir.scalar import DType
 
 SPECIAL = "scipy.special"
 Loop = tuple[DType, ...]
-Body = TypeVar("Body", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Rule:
+class UfuncRule:
     """How a ufunc is computed when its first operand has one of some dtypes."""
 
     module: str
@@ -37,7 +37,7 @@ class Rule:
         return found
 
 
-RULES: dict[str, list[Rule]] = {}  # by the ufunc's name
+RULES: dict[str, list[UfuncRule]] = {}  # by the ufunc's name
 
 
 def define(
@@ -61,20 +61,10 @@ def define(
         for dtype in DTYPES
         if dtype not in taken and (dtype.kind in kinds or dtype.char in set(kinds) & set("ed"))
     )
-    rules.append(Rule(module, name, dtypes, body, ulps, reference))
+    rules.append(UfuncRule(module, name, dtypes, body, ulps, reference))
 
 
-def defines(ufunc: np.ufunc | str, kinds: str, *, ulps: float = 0) -> Callable[[Body], Body]:
-    """`define`, as a decorator of the body."""
-
-    def register(body: Body) -> Body:
-        define(ufunc, kinds, body, ulps=ulps)
-        return body
-
-    return register
-
-
-def rule_for(ufunc: np.ufunc, loop: Loop) -> Rule | None:
+def rule_for(ufunc: np.ufunc, loop: Loop) -> UfuncRule | None:
     if all(dtype in DTYPES for dtype in loop):
         for rule in RULES.get(ufunc.__name__, ()):
             # Whoever holds a SciPy ufunc has imported its module.
@@ -84,25 +74,21 @@ def rule_for(ufunc: np.ufunc, loop: Loop) -> Rule | None:
     return None
 
 
-_FORMULAS: dict[tuple[np.ufunc, Loop, int], Formula] = {}  # bounded by the rules' loops
-
-
 def formula(ufunc: np.ufunc, loop: Loop, which: int = 0) -> Formula | None:
     """Output `which` of a ufunc's loop, whose dtypes are as `resolve_dtypes` gives them."""
-    key = ufunc, loop, which
-    if (known := _FORMULAS.get(key)) is not None:
-        return known
+    # Asked first, lest the cache keep another library's ufunc alive.
+    return _build(ufunc, tuple(map(canonical, loop)), which) if rule_for(ufunc, loop) else None
+
+
+@interning
+def _build(ufunc: np.ufunc, loop: Loop, which: int) -> Formula:
     rule = rule_for(ufunc, loop)
-    return None if rule is None else _FORMULAS.setdefault(key, _build(rule, loop, which))
-
-
-def _build(rule: Rule, loop: Loop, which: int) -> Formula:
-    ufunc = rule.ufunc
+    assert rule is not None
     name = rule.name if rule.module == "numpy" else f"special.{rule.name}"
     body, reference = rule.body, rule.reference or ufunc
     if ufunc.nout > 1:
         name, body, reference = f"{name}.{which}", pick(body, which), pick(reference, which)
-    return Formula(name, loop[: ufunc.nin], loop[ufunc.nin + which], body, reference)
+    return Formula(name, loop[: ufunc.nin], loop[ufunc.nin + which], body, reference, ufunc)
 
 
 def pick(function: Callable[..., Any], which: int) -> Callable[..., Any]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cache
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from lazyjit.frontend.concrete.ndarrays import Bounds
 from lazyjit.ir import half
 from lazyjit.ir.complex import Complex, choose
 from lazyjit.ir.formula import Formula, part_types
+from lazyjit.ir.interning import interning
 from lazyjit.ir.maths import order
 from lazyjit.ir.scalar import BOOL, DType, Scalar
 
@@ -19,32 +20,40 @@ def _choose_half(condition: Scalar, yes: half.Half, no: half.Half) -> Scalar:
     return half.unpack(choose(condition, yes.bits, no.bits))
 
 
-@cache
+def _either(_: Bounds, yes: Bounds, no: Bounds) -> Bounds:
+    return min(yes + no), max(yes + no)
+
+
+def _clipped(x: Bounds, low: Bounds, high: Bounds) -> Bounds:
+    return min(max(x[0], low[0]), high[0]), min(max(x[1], low[1]), high[1])
+
+
+@interning
 def where(dtype: DType) -> Formula:
     """Operands `(condition, yes, no)`."""
     body = _choose_half if dtype == np.float16 else choose
-    return Formula("where", (BOOL, dtype, dtype), dtype, body, np.where)
+    return Formula("where", (BOOL, dtype, dtype), dtype, body, np.where, bounds=_either)
 
 
-@cache
+@interning
 def clip(dtype: DType) -> Formula:
     """Operands `(x, low, high)`."""
-    return Formula("clip", (dtype,) * 3, dtype, order.clip, np.clip)
+    return Formula("clip", (dtype,) * 3, dtype, order.clip, np.clip, bounds=_clipped)
 
 
-@cache
+@interning
 def real(dtype: DType) -> Formula:
     """The real part of a value of this complex dtype."""
     return Formula("real", (dtype,), part_types(dtype)[0], attrgetter("real"), np.real)
 
 
-@cache
+@interning
 def imag(dtype: DType) -> Formula:
     """The imaginary part of a value of this complex dtype."""
     return Formula("imag", (dtype,), part_types(dtype)[0], attrgetter("imag"), np.imag)
 
 
-@cache
+@interning
 def make_complex(dtype: DType) -> Formula:
     """A value of this complex dtype, from the operands `(real, imag)`."""
 

@@ -1,7 +1,5 @@
 """Conveniences that are a few lines over other operations."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -17,16 +15,13 @@ from lazyjit.frontend.building.operands import Array, Operand, as_lazy, as_opera
 from lazyjit.frontend.operations import products, reductions, views
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.refusals import Unsupported, Unusual
-from lazyjit.frontend.routing.table import operation
+from lazyjit.frontend.routing import table
 from lazyjit.ir.scalar import BOOL
 
-
-def _where_present(name: str, rule: Callable[..., Any]) -> None:
-    """Register a function that came after NumPy 2.0."""
-    if hasattr(np, name):
-        operation(getattr(np, name))(rule)
+operation = partial(table.operation, template=True)
 
 
+@operation(getattr(np, "unstack", None))
 def _unstack(x: Any, /, *, axis: Any = 0) -> Any:
     if not isinstance(x, np.ndarray):
         raise Unusual("the operand is not an array")
@@ -50,21 +45,20 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
     return rule
 
 
+operation(getattr(np, "cumulative_sum", None))(_cumulative(np.add))
+operation(getattr(np, "cumulative_prod", None))(_cumulative(np.multiply))
+
+
+@operation(getattr(np, "matvec", None))
 @watches.reported_as("matvec")
 def _matvec(a: Array, b: Array, /) -> Any:
     return products.batched(a, b, "ik", "k", "i")
 
 
+@operation(getattr(np, "vecmat", None))
 @watches.reported_as("vecmat")
 def _vecmat(a: Array, b: Array, /) -> Any:
     return products.batched(a.conj(), b, "k", "kj", "j")
-
-
-_where_present("unstack", _unstack)
-_where_present("cumulative_sum", _cumulative(np.add))
-_where_present("cumulative_prod", _cumulative(np.multiply))
-_where_present("matvec", _matvec)
-_where_present("vecmat", _vecmat)
 
 
 @operation(np.delete)

@@ -1,7 +1,5 @@
 """Counting into bins: each element finds its bin in the kernel that adds it there."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any

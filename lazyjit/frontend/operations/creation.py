@@ -1,9 +1,8 @@
 """New arrays, which take no memory until somebody needs it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,13 @@ from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES, supported
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.refusals import Unsupported, Unusual
+from lazyjit.frontend.routing import table
 from lazyjit.frontend.routing.memmaps import is_memmap
-from lazyjit.frontend.routing.table import operation
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
+
+operation = partial(table.operation, template=True, creates=True)
 
 _SPARSE_VIEWS: Any = type(np.meshgrid(copy=False, sparse=True))  # a list, in some versions
 

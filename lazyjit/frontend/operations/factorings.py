@@ -1,7 +1,5 @@
 """Solving and factoring, which LAPACK does as steps of the plan."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,10 +1,8 @@
 """Subscripts, gathers and scatters."""
 
-from __future__ import annotations
-
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -130,7 +128,7 @@ class _Places(NamedTuple):
         stop = start + len(self.block)
         return axes[start:stop] + axes[:start] + axes[stop:]
 
-    def checked(self) -> _Places:
+    def checked(self) -> Self:
         if 0 in self.shape:
             raise Unsupported("the index picks nothing")
         triples = zip(self.indices, self.axes, self.source.shape, strict=False)

@@ -1,7 +1,5 @@
 """Sorting and order statistics: networks of comparisons on a short axis, and else NumPy's own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """Functions that take elements from places, or put them there."""
 
-from __future__ import annotations
-
 import inspect
 from math import prod
 from typing import Any

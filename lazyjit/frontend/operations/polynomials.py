@@ -1,7 +1,6 @@
 """Polynomials, evaluated in NumPy's own order of operations."""
 
-from __future__ import annotations
-
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,9 @@ from lazyjit.frontend.building import emit, watches
 from lazyjit.frontend.building.arguments import integer
 from lazyjit.frontend.building.operands import Array, as_operand
 from lazyjit.frontend.refusals import Unsupported, Unusual
-from lazyjit.frontend.routing.table import operation
+from lazyjit.frontend.routing import table
+
+operation = partial(table.operation, template=True)
 
 
 @operation(np.polyval)

@@ -1,10 +1,9 @@
 """Products: small and skinny ones fuse as sums, and large ones are BLAS steps of the plan."""
 
-from __future__ import annotations
-
 import itertools
 import string
 from collections.abc import Hashable, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -19,8 +18,10 @@ from lazyjit.frontend.building.operands import Array, as_lazy, as_target
 from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.operations import contraction, creation, reductions, views
 from lazyjit.frontend.refusals import Unsupported
-from lazyjit.frontend.routing.table import operation, with_out
+from lazyjit.frontend.routing import table
 from lazyjit.ir import builder, faults
+
+operation = partial(table.operation, template=True)
 
 Labels = Sequence[Hashable]
 
@@ -184,7 +185,7 @@ def _dot(a: Array, b: Array, out: Any = None) -> Any:
     if out is not None:
         if not as_target(out)._layout.c_contiguous:
             raise ValueError("out= must be C-ordered")
-        return emit.decayed(with_out(_dot)(a, b, out=out))
+        return emit.decayed(table.with_out(_dot)(a, b, out=out))
     if not (a.ndim and b.ndim):
         return _scaled(a, b)
     return _tensordot(a, b, (a.ndim - 1,), (max(b.ndim - 2, 0),))

@@ -1,7 +1,5 @@
 """Questions about shapes and dtypes, which need no values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +22,7 @@ def _register_query(function: Callable[..., Any]) -> None:
         shape = value.shape if function in (np.shape, np.size) else (1,) * value.ndim
         return zero if type(value) is LazyScalar else np.broadcast_to(zero, shape)
 
-    @operation(function, group="views")
+    @operation(function, is_view=True)
     def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
         if function is np.size:
             return function(map_leaves(a, stand_in), *map_leaves(args, as_given), **kwargs)

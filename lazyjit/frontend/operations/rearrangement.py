@@ -1,8 +1,7 @@
 """Joining, rolling, padding and repeating, as views of the operands laid end to end."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -20,9 +19,11 @@ from lazyjit.frontend.operations import creation, indexing, views
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.pending import boundary, folding
 from lazyjit.frontend.refusals import Unsupported, Unusual
-from lazyjit.frontend.routing.table import operation
+from lazyjit.frontend.routing import table
 from lazyjit.frontend.routing.templates import templated
 from lazyjit.ir.scalar import BOOL, DType
+
+operation = partial(table.operation, template=True)
 
 
 def _arrays(sequence: Any) -> list[Any]:

@@ -1,7 +1,5 @@
 """Reductions and scans by a ufunc, and the searches for an extreme."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
@@ -20,11 +18,12 @@ from lazyjit.frontend.building.operands import Array, as_lazy
 from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.operations import indexing, ufuncs, views
 from lazyjit.frontend.refusals import Unsupported, Unusual
-from lazyjit.frontend.routing import selections
-from lazyjit.frontend.routing.table import operation
+from lazyjit.frontend.routing import selections, table
 from lazyjit.ir import builder, detectors, reducers
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.scalar import BOOL, DType
+
+operation = partial(table.operation, template=True)
 
 MISSING: Any = object()
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
@@ -49,7 +48,7 @@ class Scope(NamedTuple):
             return terms._layout.order
         return (*range(rank), *(axis for axis in self.array._layout.order if axis >= rank))
 
-    def over(self, array: Any) -> Scope:
+    def over(self, array: Any) -> "Scope":
         return self._replace(array=array)
 
 

@@ -1,7 +1,5 @@
 """Looking values up in a table. Many keys search it side by side, with no branch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

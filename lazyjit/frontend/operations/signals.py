@@ -1,7 +1,5 @@
 """Convolutions, which fuse as sums over a sliding window, and Fourier transforms."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

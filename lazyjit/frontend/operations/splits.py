@@ -1,7 +1,6 @@
 """Cutting an array into a list of views."""
 
-from __future__ import annotations
-
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,16 @@ from lazyjit.frontend.building.arguments import integer, integers, is_several
 from lazyjit.frontend.building.operands import Target
 from lazyjit.frontend.operations.views import along, viewable
 from lazyjit.frontend.refusals import Unsupported
-from lazyjit.frontend.routing.table import operation
+from lazyjit.frontend.routing import table
+
+operation = partial(table.operation, is_view=True)
 
 
 def _cuts(value: Any) -> int | tuple[int, ...]:
     return integers(value) if is_several(value) else integer(value)
 
 
-@operation(np.array_split, group="views")
+@operation(np.array_split)
 def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     array, cuts = viewable(ary), _cuts(indices_or_sections)
     axis = normalize_axis_index(integer(axis), array.ndim)
@@ -32,7 +33,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     return [along(array, axis, *ends) for ends in zip((0, *cuts), (*cuts, None), strict=True)]
 
 
-@operation(np.split, group="views")
+@operation(np.split)
 def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     array, cuts = viewable(ary), _cuts(indices_or_sections)
     if not isinstance(cuts, tuple) and array.shape[axis] % cuts:
@@ -40,18 +41,18 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     return _array_split(ary, cuts, axis)
 
 
-@operation(np.hsplit, group="views")
+@operation(np.hsplit)
 def _hsplit(ary: Target, indices_or_sections: Any) -> Any:
     return _split(ary, indices_or_sections, int(np.ndim(ary) > 1))
 
 
-@operation(np.vsplit, group="views")
+@operation(np.vsplit)
 def _vsplit(ary: Target, indices_or_sections: Any) -> Any:
     if np.ndim(ary) < 2:
         raise ValueError("the array needs two axes")
     return _split(ary, indices_or_sections, 0)
 
 
-@operation(np.dsplit, group="views")
+@operation(np.dsplit)
 def _dsplit(ary: Target, indices_or_sections: Any) -> Any:
     return _split(ary, indices_or_sections, 2)

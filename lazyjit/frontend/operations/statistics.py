@@ -1,9 +1,8 @@
 """Means, variances, norms and integrals: formulas over sums."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,14 +17,12 @@ from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.operations import products, ufuncs, views
 from lazyjit.frontend.operations.reductions import Scope, fold, scope
 from lazyjit.frontend.refusals import Unsupported
-from lazyjit.frontend.routing import selections
-from lazyjit.frontend.routing.table import operation
+from lazyjit.frontend.routing import selections, table
 from lazyjit.ir.scalar import DType
 
+operation = partial(table.operation, template=True)
+
 _DOUBLE = np.dtype(np.float64)
-_EMPTY_NANMEAN = "Mean of empty slice"
-EMPTY_MEAN = _EMPTY_NANMEAN + "." * (np.lib.NumpyVersion(np.__version__) < "2.4.0")
-NO_FREEDOM = "Degrees of freedom <= 0 for slice"
 
 
 def _inexact(a: Lazy, dtype: Any = None) -> DType:
@@ -49,7 +46,7 @@ _quietly_per = np.errstate(divide="ignore", invalid="ignore")(_per)  # as the Na
 
 
 def _mean_of(elements: Scope, dtype: DType, keepdims: Any) -> Any:
-    count = _expected(elements.count(keepdims), EMPTY_MEAN)
+    count = _expected(elements.count(keepdims), watches.EMPTY_MEAN)
     return _per(fold(np.add, elements, dtype, keepdims), count)
 
 
@@ -97,7 +94,7 @@ def _nanmean(
         return _mean(a, axis, dtype, keepdims=keepdims, where=where)
     elements = _numbers(scope(a, axis, keepdims, where))
     total, count = fold(np.add, elements, _inexact(a, dtype), keepdims), elements.count(keepdims)
-    return _quietly_per(total, _expected(count, _EMPTY_NANMEAN))
+    return _quietly_per(total, _expected(count, watches.EMPTY_NANMEAN))
 
 
 def _is_float_mean(a: Lazy, mean: Any) -> bool:
@@ -130,7 +127,7 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         ):
             raise Unsupported("this mean= is not supported")
         freedom = _expected(
-            elements.count(keepdims) - specialised(ddof), NO_FREEDOM + "." * drops_nan
+            elements.count(keepdims) - specialised(ddof), watches.NO_FREEDOM + "." * drops_nan
         )
         per = _quietly_per if drops_nan else _per
         if (centre := mean) is None:
@@ -241,10 +238,10 @@ def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 
 @operation(np.cov)
 def _cov(m: Array, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
-    tables = [m] if y is None else [m, as_lazy(y)]
-    if any(table.ndim not in (1, 2) or 1 in table.shape or not table.size for table in tables):
+    variables = [m] if y is None else [m, as_lazy(y)]
+    if any(given.ndim not in (1, 2) or 1 in given.shape or not given.size for given in variables):
         raise Unsupported("the variables must be vectors, or matrices of several rows and columns")
-    rows = np.vstack([table if rowvar else table.T for table in tables])
+    rows = np.vstack([given if rowvar else given.T for given in variables])
     rows = emit.cast(rows, np.result_type(rows.dtype, _DOUBLE))
     centred = rows - rows.mean(1, keepdims=True)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else integer(ddof))

@@ -1,7 +1,5 @@
 """Ufuncs, and the other functions that work element by element."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -33,6 +31,7 @@ from lazyjit.frontend.building.operands import (
 )
 from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, WEAK_TYPES, limits, supported
+from lazyjit.frontend.elementwise import Loop
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections
@@ -42,8 +41,6 @@ from lazyjit.ir.builder import recording
 from lazyjit.ir.faults import Detector
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.scalar import BOOL, DType
-
-Loop = tuple[DType, ...]
 
 _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
 COMPARISONS = frozenset(
@@ -55,6 +52,7 @@ _ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since Nu
 _CLIP_IS_LENIENT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # of missing and outsize bounds
 # Since NumPy 2.4 they warn of a positional `out`, which is often meant as a third operand.
 _DEPRECATES_THIRD = (np.maximum, np.minimum) * (np.lib.NumpyVersion(np.__version__) >= "2.4.0")
+_OPTIONS = frozenset({"out", "where", "dtype", "casting"})  # that `call` takes
 _NO_OUT: Any = object()
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
@@ -240,7 +238,7 @@ def as_mask(where: Any) -> Any:
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
-    if unknown := options.keys() - call.__annotations__.keys():
+    if unknown := options.keys() - _OPTIONS:
         raise Unsupported(f"the argument {min(unknown)!r} is not supported")
     a, b = as_lazy(a), as_lazy(b)
     return call(ufunc, selections.widened(a, a.ndim + b.ndim), b, **options)

@@ -1,10 +1,7 @@
 """Views and copies: operations that only change how elements are arranged."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, NamedTuple
 
@@ -22,10 +19,12 @@ from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, DTYPES, supported
 from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.refusals import Unsupported, Unusual
+from lazyjit.frontend.routing import table
 from lazyjit.frontend.routing.memmaps import is_memmap
-from lazyjit.frontend.routing.table import operation
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.scalar import DType
+
+operation = partial(table.operation, is_view=True)
 
 _KEEPS_UNSTRETCHED = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # in `broadcast_arrays`
 _ASTYPE_TAKES_SCALARS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
@@ -127,7 +126,7 @@ def _register_view(function: Callable[..., Any], *keys: Any) -> None:
         if result is None:
             raise Unsupported("it makes a copy")
         # With nothing to squeeze, NumPy returns the very array.
-        return array if function.__name__ == "squeeze" and result.ndim == array.ndim else result
+        return array if function in _SQUEEZES and result.ndim == array.ndim else result
 
     operation(*keys)(rule)
 
@@ -138,6 +137,7 @@ def as_given(value: Any) -> Any:
 
 
 _PLAIN_ALREADY = frozenset({int, bool, tuple, type(None)})
+_SQUEEZES = (np.squeeze, np.ndarray.squeeze)
 _ARRAY_MAKERS = (np.broadcast_to, np.expand_dims, sliding_window_view)
 
 for _function in (
@@ -179,7 +179,7 @@ def _reinterpreted(a: Array, dtype: Any = ...) -> Any:
     stored = a._storage.layout.dtype
     if dtype.itemsize != a.itemsize or not _REINTERPRETABLE.issuperset((stored, dtype)):
         raise Unsupported(f"viewing {a.dtype} as {dtype} is not supported")
-    layout = _retyped(a._layout, dtype, "" if dtype == stored else "bits")
+    layout = layouts.altered(a._layout, dtype=dtype, part="" if dtype == stored else "bits")
     array = _view_of(a, layout, methodcaller("view", dtype))
     return emit.decayed(array) if type(a) is LazyScalar else array
 
@@ -220,7 +220,7 @@ def _imag(val: Any) -> Any:
     if type(val) is LazyScalar:
         return emit.decayed(emit.filled(0, (), val.dtype))
     zeros = np.zeros_like(val, order="A")
-    return _view_of(zeros, _read_only(zeros._layout), boundary.read_only_copy)
+    return _view_of(zeros, layouts.altered(zeros._layout, writeable=False), boundary.read_only_copy)
 
 
 def _is_complex(value: Any) -> bool:
@@ -229,18 +229,8 @@ def _is_complex(value: Any) -> bool:
     return value.dtype.kind == "c"
 
 
-@lru_cache(CACHED_LAYOUTS)
-def _read_only(layout: Layout) -> Layout:
-    return replace(layout, writeable=False)
-
-
-@lru_cache(CACHED_LAYOUTS)
-def _retyped(layout: Layout, dtype: DType, part: str) -> Layout:
-    return replace(layout, dtype=dtype, part=part)
-
-
 def _part(value: Lazy, part: str) -> Any:
-    layout = _retyped(value._layout, part_types(value.dtype)[0], part)
+    layout = layouts.altered(value._layout, dtype=part_types(value.dtype)[0], part=part)
     array = _view_of(value, layout, attrgetter(part))
     return emit.decayed(array) if type(value) is LazyScalar else array
 
@@ -289,7 +279,7 @@ def has_layout(array: Lazy, order: Any) -> bool:
     return (contiguity | {"A": any(contiguity.values())}).get(order, True)
 
 
-@operation(np.astype)
+@table.operation(np.astype, creates=True)
 def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
     if not isinstance(x, np.ndarray) and not (_ASTYPE_TAKES_SCALARS and is_numpy_scalar(x)):
         raise TypeError("the operand must be one of NumPy's")
@@ -297,7 +287,7 @@ def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
     return result if isinstance(x, np.ndarray) else emit.decayed(result)
 
 
-@operation("astype")
+@table.operation("astype", creates=True)
 def _astype(
     x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
 ) -> Any:
@@ -314,11 +304,6 @@ def _astype(
     return emit.decayed(result) if type(x) is LazyScalar else result
 
 
-@lru_cache(CACHED_LAYOUTS)
-def _restrided(layout: Layout, strides: tuple[int, ...]) -> Layout:
-    return replace(layout, strides=strides)
-
-
 @operation(np.reshape)
 def _reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
     if order not in ("C", "F"):
@@ -329,7 +314,7 @@ def _reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
     if result is None:
         result = view(_copy(array, order), viewer)
     if result.size == 1:  # NumPy takes these strides from the item's size, which a phantom lacks
-        result._layout = _restrided(result._layout, (result.itemsize,) * result.ndim)
+        result._layout = layouts.altered(result._layout, strides=(result.itemsize,) * result.ndim)
     return emit.decayed(result) if is_numpy_scalar(a) else result
 
 

@@ -15,6 +15,7 @@ from lazyjit.frontend.arrays.layouts import Layout
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.frontend.concrete.addresses import overlap
+from lazyjit.frontend.concrete.ndarrays import Bounds
 from lazyjit.frontend.pending.ledger import Ledger
 from lazyjit.frontend.pending.listener import Listener
 from lazyjit.ir import builder, nodes
@@ -32,7 +33,7 @@ class Bindings:
         self.constants: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
         self.has_memmaps = False
         # The least and greatest elements of data, by its node's serial, while nothing is written.
-        self.ranges: dict[tuple[int, Layout], tuple[int, int]] = {}
+        self.ranges: dict[tuple[int, Layout], Bounds] = {}
         self.masked_rows = (-1, 0)  # the serial of the last data reduced under masks, and how often
 
     def data_of(self, array: Any, layout: Layout) -> Node:

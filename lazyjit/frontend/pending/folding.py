@@ -40,8 +40,7 @@ def _is_constant(root: Node, recorder: Recorder) -> bool:
 
 def _lent(value: Lazy, snapshot: Node) -> Any:
     order = value._layout.order
-    read = layouts.reader(value._layout, value.shape, order)
-    graph, _, arrays, scalars = capture([Output(read(snapshot) if read else snapshot)])
+    graph, _, arrays, scalars = capture([Output(layouts.read(value._layout, snapshot, order))])
     *_, last = evaluate(graph, arrays, scalars)
     return last.transpose(layouts.inverse(order))
 
@@ -54,8 +53,7 @@ def folded(value: Lazy) -> Any:
         return _lent(value, storage.loan(storage))
     if not layout.c_contiguous or recorder.errors.checks or not _is_constant(node, recorder):
         return None
-    read = layouts.reader(layout, layout.shape, layouts.c_order(value.ndim))
-    captured = capture([Output(read(node) if read else node)])
+    captured = capture([Output(layouts.read(layout, node))])
     faults: list[Found] = []
     *_, last = evaluate(captured.graph, captured.arrays, captured.scalars, faults)
     if faults:  # only a graph gives its warnings again on each replay

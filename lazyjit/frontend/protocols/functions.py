@@ -28,7 +28,6 @@ _UFUNC_METHODS: dict[str, Function] = {
     "at": indexing.at,
 }
 _PLAIN = SCALAR_TYPES | {str, range, type, type(None), type(...)}
-_LAZY_GROUPS = ("creation", "views")  # their results are worth having lazy, or are not new arrays
 _ELEMENTARY = (np.angle, np.sinc)  # their rules give a number the bits that an element gets
 SUBSCRIPT_RULES: dict[str, Function] = {
     **dict.fromkeys(("mgrid", "ogrid"), creation.grid),
@@ -37,7 +36,7 @@ SUBSCRIPT_RULES: dict[str, Function] = {
 _SUBSCRIPTED = {id(getattr(np, name)): (name, rule) for name, rule in SUBSCRIPT_RULES.items()}
 
 # The names of the operations that only rearrange elements, or ask about them.
-VIEW_OPERATIONS = {x.name for x in OPERATIONS.values() if x.group == "views"} - {"astype"}
+VIEW_OPERATIONS = {x.name for x in OPERATIONS.values() if x.is_view}
 
 # Functions of a few numbers, whose results are constants of the call.
 TABULATORS = frozenset(
@@ -82,7 +81,7 @@ def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     has_array = args and type(args[0]) in LAZY_TYPES
     if not has_array and function not in _ELEMENTARY and _are_plain((*args, *kwargs.values())):
         found = OPERATIONS.get(function)
-        if found and found.group in _LAZY_GROUPS:
+        if found and (found.is_view or found.creates):
             rule = partial(_else_constant, found.rule, function)
         elif found or function in TABULATORS or _ufunc_of(function):
             result = current.recorder.executor.call_pure(function, args, kwargs)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,65 +13,67 @@ from lazyjit import events
 from lazyjit.frontend import refusals
 from lazyjit.frontend.arrays.proxies import LazyArray, LazyScalar
 from lazyjit.frontend.building import arguments, emit, overlaps
-from lazyjit.frontend.building.operands import as_lazy, as_operand, as_target
+from lazyjit.frontend.building.operands import as_target
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves, map_leaves
 from lazyjit.frontend.concrete.sites import site_of
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import MOST_PENDING, current
 from lazyjit.frontend.refusals import REFUSALS, Unsupported, Unusual
-from lazyjit.frontend.routing import memmaps
+from lazyjit.frontend.routing import memmaps, rowwise
 from lazyjit.frontend.routing.fallbacks import NO_KEYWORDS, fallback
 from lazyjit.frontend.routing.templates import templated
 from lazyjit.ir.builder import recording
 
+Key = Function | str
 Rule = TypeVar("Rule", bound=Function)
 
-_CONVERSIONS: dict[str, Function] = {
-    "Array": as_lazy,
-    "Operand": as_operand,
-    "Target": as_target,
-}
 _VETTING: dict[str, Function] = {
     name: partial(arguments.vetted, name) for name in arguments.READERS
 }
-# Their rules take long to record, and look at nothing but their arguments' forms.
-_COMPOSITE_GROUPS = (
-    "composites", "creation", "polynomials", "products", "rearrangement", "reductions", "statistics"
-)  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Operation:
+class Operation(NamedTuple):
+    """An entry of the table."""
+
     name: str
     rule: Function
-    group: str  # by default, the module that holds the rule
-    note: str  # the rule's docstring, which tells users when it compiles
+    source: Function  # the rule as written, whose docstring tells users when it compiles
+    is_view: bool
+    creates: bool
 
 
-OPERATIONS: dict[Any, Operation] = {}  # by NumPy's function, or by the name of a method
+OPERATIONS: dict[Key, Operation] = {}  # by NumPy's function, or by the name of a method
 
 
-def rule_of(key: Any) -> Function | None:
+def rule_of(key: Key) -> Function | None:
     found = OPERATIONS.get(key)
     return found.rule if found else None
 
 
-def operation(*keys: Any, out: bool = False, group: str = "") -> Callable[[Rule], Rule]:
-    """Register a rule for NumPy functions, and for the methods that strings name.
+def operation(
+    *keys: Key | None,
+    out: bool = False,
+    template: bool = False,
+    is_view: bool = False,
+    creates: bool = False,
+) -> Callable[[Rule], Rule]:
+    """Register a rule, which lists only the parameters that it understands, under NumPy's names.
 
-    A rule lists only the parameters that it understands, under NumPy's names. With `out`, its
-    result may also go to an array of the same shape and dtype.
+    A key is a NumPy function, a method's name, or None for a function that this NumPy lacks.
+    out: its result may also go to an array of the same shape and dtype.
+    template: it is slow to record, and looks at nothing but its arguments' layouts.
+    is_view: it only rearranges elements, or asks about them.
+    creates: its result is worth having lazy even when no argument is.
     """
 
     def register(rule: Rule) -> Rule:
         converted = converting(rule)
-        section = group or rule.__module__.rpartition(".")[2]
-        entry = templated(converted) if section in _COMPOSITE_GROUPS else converted
-        for key in keys:
+        entry = templated(converted) if template else converted
+        for key in filter(None, keys):
             name = key if isinstance(key, str) else key.__name__
             whole = with_out(entry, of_ufunc=isinstance(key, np.ufunc)) if out else entry
-            OPERATIONS[key] = Operation(name, whole, section, rule.__doc__ or "")
+            OPERATIONS[key] = Operation(name, rowwise.extended(key, whole), rule, is_view, creates)
         return converted  # type: ignore[return-value]
 
     return register
@@ -82,8 +83,12 @@ def converting(rule: Function) -> Function:
     """Vet a rule's options by their names, and convert its operands by their annotations."""
     code = inspect.unwrap(rule).__code__
     names = code.co_varnames[: code.co_argcount]
-    annotated = rule.__annotations__.items()
-    changes = _VETTING | {name: _CONVERSIONS[a] for name, a in annotated if a in _CONVERSIONS}
+    changes = dict(_VETTING)
+    for name, annotation in rule.__annotations__.items():
+        if isinstance(annotation, str):
+            raise TypeError(f"{rule.__module__} must not postpone the annotations of its rules")
+        for convert in getattr(annotation, "__metadata__", ()):  # of an `Annotated`
+            changes[name] = convert
     positional = [(place, changes[name]) for place, name in enumerate(names) if name in changes]
 
     @wraps(rule)
