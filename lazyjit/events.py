@@ -151,8 +151,8 @@ class StepRan(Event):
     end: int
 
 
-Listener = Callable[[Event], None]
-listeners: list[Listener] = []  # each hears every thread
+Subscriber = Callable[[Event], None]
+listeners: list[Subscriber] = []  # each hears every thread
 
 
 def wanted() -> bool:
@@ -180,7 +180,7 @@ def _log(message: str) -> None:
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
+def listening(listener: Subscriber) -> Iterator[None]:
     listeners.append(listener)
     try:
         yield

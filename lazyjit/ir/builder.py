@@ -6,7 +6,6 @@ import itertools
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.nodes import IndexMap, Node, Op, Shape, Site
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import dense_strides
 
 INDEX: DType = np.dtype(np.int64)
 CACHED_MAPS = 4096  # far more distinct views than a program's loop body holds
@@ -29,6 +29,7 @@ recording = _Recording()  # the operation that this thread is recording, if any
 _serials = itertools.count()
 _new = tuple.__new__  # a third of the time of Node(...)
 _PARAM = nodes.Param()
+dense_steps = dense_strides
 
 
 def node(op: Op, operands: tuple[Node, ...], shape: Shape, dtype: DType, value: Any = None) -> Node:
@@ -63,15 +64,10 @@ def mapped(
     return _new(Node, (op, operands, shape, formula.output, next(_serials), recording.site, None))
 
 
-def dense_steps(shape: Shape) -> tuple[int, ...]:
-    """The strides of a C-ordered array, in elements."""
-    return tuple(prod(filter(None, shape[axis + 1 :])) for axis in range(len(shape)))
-
-
 @lru_cache(CACHED_MAPS)
 def locate(source: Shape, shape: Shape, steps: tuple[int, ...], offset: int) -> IndexMap | None:
     """The map that reads a C-ordered source as these strides do, if one is affine in its axes."""
-    dense = dense_steps(source)
+    dense = dense_strides(source)
 
     def unravel(position: int) -> list[int]:
         return [position // step % extent for step, extent in zip(dense, source, strict=True)]
@@ -133,7 +129,7 @@ def reshape(source: Node, shape: Shape) -> Node:
         return reshape(source.operands[0], shape)
     if isinstance(source.op, nodes.View) and not source.operands[0].shape:
         return broadcast(source.operands[0], shape)
-    index = locate(source.shape, shape, dense_steps(shape), 0)
+    index = locate(source.shape, shape, dense_strides(shape), 0)
     if index is None:
         return node(nodes.Reshape(), (source,), shape, source.dtype)
     return view(source, index, shape)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from lazyjit.ir.complex import Complex
-from lazyjit.ir.formula import Formula, Value, part_types
+from lazyjit.ir.formula import Element, Formula, part_types
 from lazyjit.ir.interning import interning
 from lazyjit.ir.maths.order import truth
 from lazyjit.ir.scalar import DType, Scalar, const, where
@@ -37,7 +37,7 @@ def cast(source: DType, target: DType) -> Formula:
     return Formula(name, (source,), target, body, reference, bounds=lambda x: x)
 
 
-def _convert(x: Value, source: DType, target: DType) -> Value:
+def _convert(x: Element, source: DType, target: DType) -> Element:
     if target.kind == "b":
         return truth(x)
     real = x.real if isinstance(x, Complex) else x

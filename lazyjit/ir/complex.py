@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeVar
 
-from lazyjit.ir.maths.floats import isnan, muladd
-from lazyjit.ir.scalar import Scalar, where
+from lazyjit.ir.scalar import Scalar, primitive, where
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,8 +28,8 @@ class Complex:  # noqa: PLW1641 - `==` builds a scalar, so there is no hash
     def __mul__(self, other: Complex) -> Complex:
         # NumPy's vector loop fuses the same two products.
         return Complex(
-            muladd(self.real, other.real, -(self.imag * other.imag)),
-            muladd(self.real, other.imag, self.imag * other.real),
+            primitive("muladd", self.real, other.real, -(self.imag * other.imag)),
+            primitive("muladd", self.real, other.imag, self.imag * other.real),
         )
 
     def __truediv__(self, other: Complex) -> Complex:
@@ -58,7 +57,7 @@ class Complex:  # noqa: PLW1641 - `==` builds a scalar, so there is no hash
         return self._precedes(other, self.imag <= other.imag)
 
     def _precedes(self, other: Complex, on_tie: Scalar) -> Scalar:
-        ordered = ~(isnan(self.imag) | isnan(other.imag))
+        ordered = ~((self.imag != self.imag) | (other.imag != other.imag))
         return ((self.real < other.real) & ordered) | ((self.real == other.real) & on_tie)
 
 

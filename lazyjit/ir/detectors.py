@@ -27,7 +27,7 @@ from lazyjit.ir.faults import (
     new_nan,
     raised_by,
 )
-from lazyjit.ir.formula import Formula, Reducer, Value
+from lazyjit.ir.formula import Element, Formula, Reducer
 from lazyjit.ir.interning import interning
 from lazyjit.ir.scalar import BOOL, DType, Scalar, const, lookup, where
 
@@ -109,7 +109,7 @@ def of_formula(formula: Formula) -> Detector | None:
     if formula.name.startswith("logaddexp"):
         return Detector(formula.name, dtypes, kinds, Sign.NONE, partial(_of_difference, kinds))
 
-    def body(*values: Value) -> tuple[Scalar, ...]:
+    def body(*values: Element) -> tuple[Scalar, ...]:
         table = trial.table()
         if formula.output.kind == "f" and all(_usual(kinds, x) == y for x, y in table.items()):
             return _by_rule(kinds, float_parts(values))
@@ -128,7 +128,7 @@ def beside(first: Formula) -> Detector | None:
     if (own := of_formula(first)) is None:
         return None
 
-    def body(*values: Value) -> tuple[Scalar, ...]:
+    def body(*values: Element) -> tuple[Scalar, ...]:
         result: Any = first.body(*values[:-1])
         stored = half.unpack(half.pack(result)) if first.output == np.float16 else result
         return own.body(*values[:-1], stored)
@@ -207,7 +207,7 @@ def _out_of_range(target: DType) -> Callable[..., tuple[Scalar, ...]]:
     """C converts by way of the narrowest of `int`, `long long` and the target that holds it."""
     low, high = (-(2.0**31), 2.0**31) if np.can_cast(target, np.int32) else (-(2.0**63), 2.0**63)
 
-    def test(value: Value, _: Scalar) -> tuple[Scalar, ...]:
+    def test(value: Element, _: Scalar) -> tuple[Scalar, ...]:
         x = value.real if isinstance(value, Complex) else value
         return (~((x - low > -1) & (x < (2 * high if target == np.uint64 else high))),)
 

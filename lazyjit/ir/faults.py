@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit.ir.complex import Complex
-from lazyjit.ir.formula import Formula, Reducer, Value, routine_of
+from lazyjit.ir.formula import Element, Formula, Reducer, routine_of
 from lazyjit.ir.interning import Interned, interning
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL, DType, Scalar, where
@@ -103,7 +103,7 @@ def raised_by(function: Callable[..., Any], *operands: Any) -> int:
     return reduce(or_, (kind for kind, _ in log), Fault(0))
 
 
-def float_parts(values: Sequence[Value]) -> list[Scalar]:
+def float_parts(values: Sequence[Element]) -> list[Scalar]:
     pairs = ((x.real, x.imag) if isinstance(x, Complex) else (x,) for x in values)
     return [part for parts in pairs for part in parts if part.dtype.kind == "f"]
 
@@ -133,7 +133,7 @@ def not_finite_part(dtype: DType) -> Routine:
     return Routine(f"not_finite[{dtype.str[1:]}]", (dtype,), (BOOL,), expand)
 
 
-def _worse(a: Value, b: Value) -> Value:
+def _worse(a: Element, b: Element) -> Element:
     if isinstance(a, Complex) and isinstance(b, Complex):
         return Complex(*float_parts([_worse(a.real, b.real), _worse(a.imag, b.imag)]))
     x, y = (abs(part).bitcast(f"i{part.dtype.itemsize}") for part in float_parts([a, b]))
@@ -157,7 +157,7 @@ def of_accumulation(dtype: DType, sources: int, others: int = 1, *, by_parts: bo
     It is given the `worst` of each source of them, then other values, of which the total is last.
     """
 
-    def body(*values: Value) -> tuple[Scalar, Scalar]:
+    def body(*values: Element) -> tuple[Scalar, Scalar]:
         terms, totals = float_parts(values[:sources]), float_parts(values[-1:])
         groups = [terms[k :: len(totals)] if by_parts else terms for k in range(len(totals))]
         pairs = list(zip(groups, totals, strict=True))

@@ -20,7 +20,7 @@ from lazyjit.ir.interning import Interned
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType, Scalar
 
-Value = Scalar | Complex
+Element = Scalar | Complex
 _HALF_SUM = np.add, np.dtype(np.float16)
 
 
@@ -31,9 +31,9 @@ def part_types(dtype: DType) -> tuple[DType, ...]:
     return (np.dtype(np.uint16 if dtype == np.float16 else dtype.str),)
 
 
-def _join(parts: Sequence[Scalar], dtypes: Sequence[DType]) -> list[Value]:
+def _join(parts: Sequence[Scalar], dtypes: Sequence[DType]) -> list[Element]:
     remaining = iter(parts)
-    values: list[Value] = []
+    values: list[Element] = []
     for dtype in dtypes:
         part = next(remaining)
         if dtype.kind == "c":
@@ -43,7 +43,7 @@ def _join(parts: Sequence[Scalar], dtypes: Sequence[DType]) -> list[Value]:
     return values
 
 
-def _split(value: Value, dtype: DType) -> tuple[Scalar, ...]:
+def _split(value: Element, dtype: DType) -> tuple[Scalar, ...]:
     if isinstance(value, Complex):
         return value.real, value.imag
     return (half.pack(value) if dtype == np.float16 else value,)
@@ -71,7 +71,7 @@ class Formula(Interned):
     name: str
     inputs: tuple[DType, ...]
     output: DType
-    body: Callable[..., Value]
+    body: Callable[..., Element]
     reference: Callable[..., Any]  # the same function on NumPy arrays
     ufunc: np.ufunc | None = None  # of which it is a loop
     constant: float | None = None  # the ufunc's right operand, if that is compiled in

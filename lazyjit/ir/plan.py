@@ -50,7 +50,7 @@ class Window:
 SCATTERED = -1  # stands for the value that a store makes by combining
 
 
-class Check(NamedTuple):
+class FaultCheck(NamedTuple):
     """A value of a kernel, its detector, and the positions of the entries that it stands for."""
 
     value: int
@@ -75,7 +75,7 @@ class Launch:
     traffic: int  # bytes read and written
     origins: tuple[int, ...]  # positions of the graph entries that it computes
     continues: bool = False  # the next step is part of the same write: do not stop in between
-    checks: tuple[Check, ...] = ()  # still to be added to the kernel; a finished plan has none
+    checks: tuple[FaultCheck, ...] = ()  # still to be added to the kernel; a finished plan has none
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ Step = Launch | LibraryCall
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class FusionRefusal:
     """Why the entry at a position of the graph was stored instead of fused into its readers."""
 
     position: int
@@ -111,5 +111,5 @@ class Plan:
     buffers: tuple[Buffer, ...]
     steps: tuple[Step, ...]
     results: tuple[int, ...]  # the slot of each; a result with a target is in that input's
-    refusals: tuple[Refusal, ...]
+    refusals: tuple[FusionRefusal, ...]
     flags: tuple[tuple[Found, ...] | Chain, ...] = ()

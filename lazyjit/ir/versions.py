@@ -7,6 +7,7 @@ from math import prod
 from lazyjit.ir import builder
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Op, Reshape, Scatter, Shape, Update, View
+from lazyjit.ir.strides import dense_strides
 
 
 def continues(op: Op, shape: Shape, source: Shape) -> bool:
@@ -15,7 +16,7 @@ def continues(op: Op, shape: Shape, source: Shape) -> bool:
         return isinstance(op, Update | Scatter | Reshape)
     if prod(shape) != prod(source) or 0 in shape:
         return False
-    return op.index == builder.locate(source, shape, builder.dense_steps(shape), 0)
+    return op.index == builder.locate(source, shape, dense_strides(shape), 0)
 
 
 def partly_written(graph: Graph) -> dict[int, list[int]]:

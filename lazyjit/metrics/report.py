@@ -50,7 +50,7 @@ class _Reading(NamedTuple):
         )
 
 
-class Scope(Mapping[str, int]):
+class CounterChanges(Mapping[str, int]):
     """How much each counter has changed in a block, on all threads. Others read 0."""
 
     def __init__(self) -> None:
@@ -87,9 +87,9 @@ class Scope(Mapping[str, int]):
 
 
 @contextmanager
-def scope() -> Iterator[Scope]:
+def scope() -> Iterator[CounterChanges]:
     """The change in every counter over a block: `with scope() as s: ...`, then `s["Sync"]`."""
-    change = Scope()
+    change = CounterChanges()
     try:
         yield change
     finally:

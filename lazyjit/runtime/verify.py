@@ -25,6 +25,7 @@ from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Graph, Output, capture, post_order
 from lazyjit.ir.nodes import Call, Data, Map, Node, Param, Reduce, Scan, Scatter
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import bounds
 from lazyjit.runtime import cache
 from lazyjit.runtime.hosts import on_host
 from lazyjit.runtime.records import Sites, named
@@ -87,10 +88,9 @@ def _snapshot(
 
 
 def _copy_with_strides(array: Array, strides: tuple[int, ...]) -> Array:
-    reaches = [stride * max(n - 1, 0) for stride, n in zip(strides, array.shape, strict=True)]
-    memory = np.empty(sum(map(abs, reaches)) + 1, array.dtype)
-    first = -sum(reach for reach in reaches if reach < 0)
-    copy = as_strided(memory[first:], array.shape, [s * array.itemsize for s in strides])
+    low, high = bounds(array.shape, strides)
+    memory = np.empty(high - low, array.dtype)
+    copy = as_strided(memory[-low:], array.shape, [s * array.itemsize for s in strides])
     copy[...] = array
     return copy
 

@@ -6,12 +6,13 @@ from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Param
 from lazyjit.ir.plan import Chain, Machine, Plan
 from lazyjit.schedule import limits
-from lazyjit.schedule.analysis.dag import Program, bytes_of
-from lazyjit.schedule.analysis.lifetimes import excerpts, peak_bytes
+from lazyjit.schedule.analysis.dag import Dag, bytes_of
 from lazyjit.schedule.faults.flags import inspect_products, with_flags
 from lazyjit.schedule.fuse.fusion import Fusion, fuse
+from lazyjit.schedule.fuse.lifetimes import peak_bytes
 from lazyjit.schedule.memory.buffers import allocate
 from lazyjit.schedule.memory.placement import Placement, place
+from lazyjit.schedule.rewrite.excerpts import excerpts
 from lazyjit.schedule.rewrite.prepare import prepare
 
 
@@ -19,8 +20,8 @@ def plan(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None = fro
     """The `troubled` chains are not merely screened for faults. With None, no chain is."""
     if any(result.target is not None for result in graph.results):
         troubled = None  # it overwrites an input, so it cannot run again
-    program, (groups, refusals) = _fused(graph, machine)
-    placement = place(program, groups, machine)
+    dag, (groups, refusals) = _fused(graph, machine)
+    placement = place(dag, groups, machine)
     inspect_products(placement, _placed, machine, troubled)
     parameters = tuple(entry.dtype for entry in graph.entries if entry.kind is Param)
     unflagged = Plan(placement.inputs, parameters, *allocate(graph, placement), refusals)
@@ -28,20 +29,20 @@ def plan(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None = fro
 
 
 def _placed(graph: Graph, machine: Machine) -> Placement:
-    program, fusion = _fused(graph, machine)
-    return place(program, fusion.groups, machine)
+    dag, fusion = _fused(graph, machine)
+    return place(dag, fusion.groups, machine)
 
 
-def _fused(graph: Graph, machine: Machine) -> tuple[Program, Fusion]:
+def _fused(graph: Graph, machine: Machine) -> tuple[Dag, Fusion]:
     """Fuse as much as possible, unless keeping to the program's order needs much less memory."""
-    program = prepare(graph, machine, {})
-    fusion = fuse(program, machine)
-    peak = peak_bytes(program, fusion.groups)
+    dag = prepare(graph, machine, {})
+    fusion = fuse(dag, machine)
+    peak = peak_bytes(dag, fusion.groups)
     largest = max((bytes_of(x) for group in fusion.groups for x, _ in group.roots), default=0)
     if peak > limits.SPARE_BYTES + 2 * largest:
-        frugal_program = prepare(graph, machine, excerpts(graph))
-        frugal = fuse(frugal_program, machine, is_frugal=True)
-        needed = peak_bytes(frugal_program, frugal.groups)
+        frugal_dag = prepare(graph, machine, excerpts(graph))
+        frugal = fuse(frugal_dag, machine, is_frugal=True)
+        needed = peak_bytes(frugal_dag, frugal.groups)
         if peak > limits.SPARE_BYTES + limits.SPARE_RATIO * needed:
-            return frugal_program, frugal
-    return program, fusion
+            return frugal_dag, frugal
+    return dag, fusion

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 State = TypeVar("State")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 _WAIT_TIME = metrics.metric("DataWaitTime", "ns")
 
@@ -61,7 +61,7 @@ class _Unit:
         """Whether the current batch ends its pass. Asking waits until the next one has loaded."""
         return self._loader is not None and self._waiting(self._loader.at_end)
 
-    def _waiting(self, wait: Callable[[], Result]) -> Result:
+    def _waiting(self, wait: Callable[[], Returned]) -> Returned:
         start = time.perf_counter_ns()
         result = wait()
         waited = time.perf_counter_ns() - start
@@ -88,16 +88,16 @@ class _Unit:
             callback(self, result)
 
 
-class AutoPredictUnit(_Unit, Generic[Result]):
+class AutoPredictUnit(_Unit, Generic[Returned]):
     """Applies a traced `fn(batch)` to each batch.
 
     Takes `dtype`, `depth`, `callbacks`, `progress` and any option as keywords.
     """
 
-    def __init__(self, fn: Callable[[Any], Result], **keywords: Any) -> None:
+    def __init__(self, fn: Callable[[Any], Returned], **keywords: Any) -> None:
         super().__init__(fn, **keywords)
 
-    def predict(self, batches: Iterable[Any]) -> Generator[Result, None, None]:
+    def predict(self, batches: Iterable[Any]) -> Generator[Returned, None, None]:
         """Yield the result for each batch, in order."""
         with closing(self._pass_over(batches, "predict")) as loaded:
             for batch in loaded:

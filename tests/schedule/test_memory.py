@@ -102,7 +102,7 @@ def test_chunks_of_many_lengths_that_are_visited_twice_share_their_room(little_t
 
     plan = planned(twice, np.random.default_rng(0).random(LENGTH))
     assert sum(temporaries(plan)) > 10 * LENGTH
-    assert CpuProgram(plan)._temporary_bytes < 3 * SPARE
+    assert CpuProgram(plan)._block_bytes < 3 * SPARE
 
 
 def resident_share(array):

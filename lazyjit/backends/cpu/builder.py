@@ -100,7 +100,7 @@ class Value:
 
 
 @dataclass(frozen=True, slots=True)
-class Variable:
+class StackVariable:
     """A place that ends up in registers."""
 
     pointer: Value
@@ -364,14 +364,14 @@ class Function:
         lines.append(f"  {name} = alloca {element}, {self.value(length)}, align 64")
         return Value(self, name, "ptr", 1, self._entry)
 
-    def variable(self, initial: Value | int, *, at_entry: bool = False) -> Variable:
+    def variable(self, initial: Value | int, *, at_entry: bool = False) -> StackVariable:
         """A variable that is set here, or to a constant when the function starts."""
         initial = self.value(initial)
         pointer = self.stack(initial.type, 1)
         (self._entry if at_entry else self._scopes[-1]).lines.append(
             f"  store {initial}, {pointer}"
         )
-        return Variable(pointer, initial.element, initial.lanes)
+        return StackVariable(pointer, initial.element, initial.lanes)
 
     # Control flow
 

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from lazyjit.backends.cpu.builder import BYTES, FLOATS, Value, Variable
+from lazyjit.backends.cpu.builder import BYTES, FLOATS, StackVariable, Value
 from lazyjit.backends.cpu.frame import Frame
 from lazyjit.ir.faults import not_finite_part
 from lazyjit.ir.loops import Address, Flag, Screen
 from lazyjit.ir.scalar import DType
 
 
-class Flags:
+class FlagRenderer:
     """A screen costs one addition: a sum is not finite once any of its terms is not."""
 
     def __init__(self, frame: Frame) -> None:
         self._frame, self._code, self._arithmetic = frame, frame.code, frame.arithmetic
-        self._sums: dict[tuple[Address, DType, int], Variable] = {}
+        self._sums: dict[tuple[Address, DType, int], StackVariable] = {}
 
     def flag(self, flag: Flag, operands: Sequence[Value]) -> None:
         for number, truth in enumerate(self._arithmetic.apply(flag.routine, operands)):

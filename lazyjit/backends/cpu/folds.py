@@ -73,7 +73,7 @@ class CompensatedSum(Accumulator):
             excess.set(code.select(is_finite, error, 0))
 
 
-class Chain(Accumulator):
+class OrderedAccumulator(Accumulator):
     """One state, which takes the lanes of a vector loop in turn."""
 
     def __init__(self, fold: Fold, frame: Frame) -> None:
@@ -92,7 +92,7 @@ class Totals:
         self._frame = frame
         along_lanes = bool(folds) and frame.loops[-1][0].vector
         self._totals = [
-            Chain(fold, frame)
+            OrderedAccumulator(fold, frame)
             if fold.combine.is_ordered and along_lanes
             else (CompensatedSum if fold.is_float_sum else Accumulator)(
                 fold, lanes, frame.arithmetic
@@ -124,7 +124,7 @@ class Totals:
 
         sums = [total for total in self._totals if total.fold.is_float_sum]
         others = {
-            x: x if x.lanes == lanes or isinstance(x, Chain) else partial(x)
+            x: x if x.lanes == lanes or isinstance(x, OrderedAccumulator) else partial(x)
             for x in self._totals
             if x not in sums
         }
@@ -144,7 +144,7 @@ class Totals:
             self._frame.define(fold.outs, total.narrowed(lanes), fold.combine.outputs)
 
 
-class Scan:
+class ScanState:
     """The state of a `Carry`, which a vector loop shares with its tail."""
 
     def __init__(self, carry: Carry, lanes: int, frame: Frame) -> None:

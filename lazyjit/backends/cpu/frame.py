@@ -1,4 +1,4 @@
-"""What is known at the point of a kernel that is being rendered: arguments, values, positions."""
+"""The renderer's symbol table: a kernel's arguments, values and loop positions so far."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from lazyjit.ir.scalar import DType
 
 
 class Frame:
-    """Reads the function's first two parameters, `arguments` and `cells`.
+    """The state of one kernel's function, whose first parameters are `arguments` and `cells`.
 
     The arguments are the launch's sizes, then a cell number and a byte offset for each pointer,
     then a cell number for each scalar, then the points in a unit if the grid has one axis. A cell

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from lazyjit.backends.cpu.access import Rows
 from lazyjit.backends.cpu.builder import WORD, Value
-from lazyjit.backends.cpu.flags import Flags
+from lazyjit.backends.cpu.flags import FlagRenderer
 from lazyjit.backends.cpu.frame import Frame
 from lazyjit.backends.cpu.primitives import each_lane, element_of, lane_of
 from lazyjit.ir.loops import Address, Load, Statement, Store
@@ -21,10 +21,10 @@ def _row(address: Address) -> Address:
     return replace(address, offset=0)
 
 
-class Memory:
+class AccessRenderer:
     """Stores may wait for their neighbours: `flush` before a loop and at the block's end."""
 
-    def __init__(self, frame: Frame, block: Sequence[Statement], flags: Flags) -> None:
+    def __init__(self, frame: Frame, block: Sequence[Statement], flags: FlagRenderer) -> None:
         self._frame, self._flags = frame, flags
         self._wanted: dict[Address, set[int]] = defaultdict(set)  # offsets, by row
         for statement in block:

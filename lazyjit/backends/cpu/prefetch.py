@@ -22,23 +22,20 @@ _ROWS_AHEAD_OF_A_SHORT_ROW = 3
 _LONGEST_PREFETCHED_ROW = 8192
 
 
-class Stream(NamedTuple):
+class RowStream(NamedTuple):
     """Accesses that are contiguous along the lanes, and a run-time step apart along `axis`."""
 
     address: Address
-    itemsize: int
     step: Size
 
 
-def _streams(body: Sequence[Statement], kernel: Kernel, lanes: int, axis: int) -> list[Stream]:
+def _streams(body: Sequence[Statement], lanes: int, axis: int) -> list[RowStream]:
     streams = {}
     for statement in body:
         if isinstance(statement, Load | Store) and not statement.address.lookups:
             pointer, amounts = statement.address.pointer, dict(statement.address.terms)
             if amounts.get(lanes) in (1, 2) and isinstance(step := amounts.get(axis), Size):
-                streams[pointer] = Stream(
-                    statement.address, kernel.pointers[pointer].itemsize, step
-                )
+                streams[pointer] = RowStream(statement.address, step)
     return list(streams.values())
 
 
@@ -56,7 +53,7 @@ class Prefetcher:
 
     def __init__(self, kernel: Kernel, frame: Frame) -> None:
         self._kernel, self._frame = kernel, frame
-        self._shares: dict[int, list[Stream]] = {}  # by the identity of a pass
+        self._shares: dict[int, list[RowStream]] = {}  # by the identity of a pass
         passes = [x for x in kernel.levels[-1] if isinstance(x, Loop) and x.vector and not x.block]
         for axis in {loop.axis for loop in passes}:
             alike = [loop for loop in passes if loop.axis == axis]
@@ -64,7 +61,7 @@ class Prefetcher:
             if not alike[1:]:
                 continue
             self._shares |= {id(loop): [] for loop in alike}
-            for stream in _streams(body, kernel, axis, len(kernel.grid) - 1):
+            for stream in _streams(body, axis, len(kernel.grid) - 1):
                 idlest = max(alike, key=lambda x: _cost(x) / (1 + len(self._shares[id(x)])))
                 self._shares[id(idlest)].append(stream)
 
@@ -83,7 +80,7 @@ class Prefetcher:
     def _below_strip(self, loop: Loop) -> Iterator[str]:
         frame, code = self._frame, self._frame.code
         assert frame.lanes.axis is not None
-        for stream in _streams(loop.body, self._kernel, frame.lanes.axis, loop.axis):
+        for stream in _streams(loop.body, frame.lanes.axis, loop.axis):
             is_short = frame.sizes[loop.extent] <= _SHORT_STRIP
             beside = code.constant(2 * frame.lanes.width) * frame.stride(stream.address.terms)
             below = frame.sizes[stream.step] * _ROWS_AHEAD_OF_A_STRIP

@@ -13,11 +13,11 @@ import numpy as np
 
 from lazyjit import events, metrics
 from lazyjit.backends import arena, threads
-from lazyjit.backends.cpu import jobs, library_calls, tiling
+from lazyjit.backends.cpu import library_calls, loaded_steps, tiling
 from lazyjit.backends.cpu.footprints import Footprints
-from lazyjit.backends.cpu.jobs import Task
+from lazyjit.backends.cpu.loaded_steps import LoadedStep
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
-from lazyjit.backends.cpu.native.driver import Job, Layout, Source
+from lazyjit.backends.cpu.native.driver import ArraySpec, CellKind, Job
 from lazyjit.backends.interface import Program
 from lazyjit.ir.plan import Launch, LibraryCall, Plan, Step
 
@@ -31,8 +31,8 @@ MOST_CELLS = 4096  # a segment's addresses and scalars are on the stack
 MOST_STACKED_BYTES = 2**15  # of a brief plan's temporaries
 
 Stage = Callable[..., None]  # of the outputs, a number of threads, the inputs and the scalars
-Piece = tuple[Task, range]
-_SOURCES = {"b": Source.BOOL, "i": Source.INTEGER, "u": Source.INTEGER}
+Piece = tuple[LoadedStep, range]
+_SCALAR_CELLS = {"b": CellKind.BOOL, "i": CellKind.INTEGER, "u": CellKind.INTEGER}
 _launched = metrics.counter("KernelLaunch")
 
 
@@ -40,10 +40,10 @@ def _continues(step: Step | None) -> bool:
     return isinstance(step, Launch) and step.continues
 
 
-def _written(task: Task) -> list[int]:
-    if task.launch is None:
-        return [task.pointers[0][0]]
-    return [access.slot for access in Footprints().of(task.launch) if access.writes]
+def _written(step: LoadedStep) -> list[int]:
+    if step.launch is None:
+        return [step.pointers[0][0]]
+    return [access.slot for access in Footprints().of(step.launch) if access.writes]
 
 
 def _tiled(phase: tiling.Phase, pieces: Sequence[Piece], jobs: Sequence[Job]) -> Job:
@@ -52,10 +52,10 @@ def _tiled(phase: tiling.Phase, pieces: Sequence[Piece], jobs: Sequence[Job]) ->
     @cache
     def by_positions(number: int) -> tuple[list[int], int]:
         """Arguments under which units never span positions, and the units in a position."""
-        task, job = pieces[number][0], jobs[number]
-        assert task.launch is not None
-        first, *others = task.launch.kernel.grid
-        return [*job.arguments[:-1], 1], task.units // task.sizes[first.number] if others else 1
+        step, job = pieces[number][0], jobs[number]
+        assert step.launch is not None
+        first, *others = step.launch.kernel.grid
+        return [*job.arguments[:-1], 1], step.units // step.sizes[first.number] if others else 1
 
     def job(part: tiling.Part) -> Job:
         whole, positions = jobs[part.launch], part.points
@@ -82,15 +82,15 @@ class CpuProgram(Program):
         runtime()  # it may refuse this NumPy, and only now can the caller still fall back
         self.plan = plan
         self.launches = sum(isinstance(step, Launch) for step in plan.steps)
-        self._steps = list(map(jobs.load, plan.steps))
+        self._steps = list(map(loaded_steps.load, plan.steps))
         self._place_buffers()
         # Parameters that the driver cannot read are split into numbers that follow the others.
         split = [n for n, dtype in enumerate(plan.parameters) if dtype.char in "eFD"]
         self._split = {n: len(plan.parameters) + 2 * k for k, n in enumerate(split)}
-        compiled = [step for step in self._steps if isinstance(step, Task)]
-        self._is_brief = sum(task.nanoseconds for task in compiled) < BRIEF_NS
+        compiled = [step for step in self._steps if isinstance(step, LoadedStep)]
+        self._is_brief = sum(step.nanoseconds for step in compiled) < BRIEF_NS
         is_plain = len(compiled) == len(plan.steps) and not split
-        fits = self._temporary_bytes <= MOST_STACKED_BYTES
+        fits = self._block_bytes <= MOST_STACKED_BYTES
         self.direct = self._direct(compiled) if self._is_brief and is_plain and fits else None
         self._stages = [] if self.direct else self._cut_into_stages()
 
@@ -107,7 +107,7 @@ class CpuProgram(Program):
         else:
             for stage in self._stages:
                 stage(*arguments)
-        if self._temporary_bytes:
+        if self._block_bytes:
             del outputs[len(self.plan.results)]
         return outputs
 
@@ -126,18 +126,18 @@ class CpuProgram(Program):
     def _place_buffers(self) -> None:
         plan = self.plan
         buffers = dict(enumerate(plan.buffers, plan.inputs))
-        self._places = {slot: (Source.INPUT, slot, 0) for slot in range(plan.inputs)}
-        self._results: list[Layout | int] = []
+        self._places = {slot: (CellKind.INPUT, slot, 0) for slot in range(plan.inputs)}
+        self._results: list[ArraySpec | int] = []
         for number, slot in enumerate(plan.results):
             if slot < plan.inputs:
                 self._results.append(slot)
             else:
                 buffer = buffers.pop(slot)
-                self._results.append(Layout(buffer.dtype, buffer.shape, buffer.strides))
-                self._places[slot] = Source.OUTPUT, number, 0
-        self._places[plan.inputs + len(plan.buffers)] = Source.FLAGS, -(-len(plan.flags) // 8), 0
-        offsets, self._temporary_bytes = arena.pack(buffers)
-        self._places |= {k: (Source.OUTPUT, len(plan.results), at) for k, at in offsets.items()}
+                self._results.append(ArraySpec(buffer.dtype, buffer.shape, buffer.strides))
+                self._places[slot] = CellKind.OUTPUT, number, 0
+        self._places[plan.inputs + len(plan.buffers)] = CellKind.FLAGS, -(-len(plan.flags) // 8), 0
+        offsets, self._block_bytes = arena.pack(buffers)
+        self._places |= {k: (CellKind.OUTPUT, len(plan.results), at) for k, at in offsets.items()}
         sizes = dict(enumerate(map(arena.size_of, plan.buffers), plan.inputs))
         self._rooms = {
             slot: tiling.Room((source, number), start, start + sizes.get(slot, 0))
@@ -146,9 +146,9 @@ class CpuProgram(Program):
 
     @cached_property
     def _allocate(self) -> Callable[..., list[Any]]:
-        size, outputs = self._temporary_bytes, list(self._results)
+        size, outputs = self._block_bytes, list(self._results)
         if size:
-            outputs.append(Layout(np.dtype(np.uint8), (size,), (1,)))
+            outputs.append(ArraySpec(np.dtype(np.uint8), (size,), (1,)))
         table = driver.allocation_table(self.plan.inputs, outputs)
         allocate = runtime().builtin("allocate", table, held=outputs)
         if max([size, *map(arena.size_of, self.plan.buffers)]) < allocator.SMALLEST_POOLED:
@@ -158,9 +158,9 @@ class CpuProgram(Program):
 
     # Stages
 
-    def _direct(self, steps: Sequence[Task]) -> Callable[..., list[Any]]:
-        cells, jobs = self._tables([(task, range(task.units)) for task in steps])
-        block, stack = (Source.OUTPUT, len(self._results)), (Source.STACK, self._temporary_bytes)
+    def _direct(self, steps: Sequence[LoadedStep]) -> Callable[..., list[Any]]:
+        cells, jobs = self._tables([(step, range(step.units)) for step in steps])
+        block, stack = (CellKind.OUTPUT, len(self._results)), (CellKind.STACK, self._block_bytes)
         table = driver.direct_table(
             driver.allocation_table(self.plan.inputs, self._results),
             driver.launch_table([stack if cell == block else cell for cell in cells], jobs),
@@ -189,19 +189,19 @@ class CpuProgram(Program):
                 is_open = _continues(step.launch) or (time <= SEGMENT_NS and cells <= MOST_CELLS)
         return list(map(self._stage, runs))
 
-    def _slices(self, task: Task) -> list[range]:
+    def _slices(self, step: LoadedStep) -> list[range]:
         """A long launch is cut up, unless an interruption would leave an input half written."""
-        wanted = min(task.nanoseconds // (4 * SEGMENT_NS), MOST_SLICES)
-        count = min(wanted, task.units // threads.MOST_THREADS)
-        if count < 2 or any(slot < self.plan.inputs for slot in _written(task)):
+        wanted = min(step.nanoseconds // (4 * SEGMENT_NS), MOST_SLICES)
+        count = min(wanted, step.units // threads.MOST_THREADS)
+        if count < 2 or any(slot < self.plan.inputs for slot in _written(step)):
             count = 1
-        return [range(task.units * k // count, task.units * (k + 1) // count) for k in range(count)]
+        return [range(step.units * k // count, step.units * (k + 1) // count) for k in range(count)]
 
-    def _tables(self, pieces: Sequence[Piece]) -> tuple[list[tuple[Source, int]], list[Job]]:
-        cells: dict[tuple[Source, int], int] = {}
-        pieces = [(task, units) for task, units in pieces if units]
-        jobs = [self._job(task, units, cells) for task, units in pieces]
-        whole = [task.launch if len(units) == task.units else None for task, units in pieces]
+    def _tables(self, pieces: Sequence[Piece]) -> tuple[list[tuple[CellKind, int]], list[Job]]:
+        cells: dict[tuple[CellKind, int], int] = {}
+        pieces = [(step, units) for step, units in pieces if units]
+        jobs = [self._job(step, units, cells) for step, units in pieces]
+        whole = [step.launch if len(units) == step.units else None for step, units in pieces]
         jobs = [
             jobs[item] if isinstance(item, int) else _tiled(item, pieces, jobs)
             for item in tiling.arrange(whole, self._rooms, threads.available())
@@ -210,20 +210,20 @@ class CpuProgram(Program):
             jobs = [job._replace(urgency=pool.URGENT) for job in jobs]
         return list(cells), jobs
 
-    def _job(self, task: Task, units: range, cells: dict[tuple[Source, int], int]) -> Job:
-        arguments, time = list(task.sizes), task.nanoseconds
-        for slot, offset in task.pointers:
+    def _job(self, step: LoadedStep, units: range, cells: dict[tuple[CellKind, int], int]) -> Job:
+        arguments, time = list(step.sizes), step.nanoseconds
+        for slot, offset in step.pointers:
             source, number, start = self._places[slot]
             arguments += cells.setdefault((source, number), len(cells)), start + offset
         team = min(time // SHARE_NS, len(units))
-        if launch := task.launch:
+        if launch := step.launch:
             for (number, part), dtype in zip(launch.scalars, launch.kernel.scalars, strict=True):
                 place = self.plan.inputs + self._split.get(number, number) + part
-                cell = _SOURCES.get(dtype.kind, Source.FLOAT), place
+                cell = _SCALAR_CELLS.get(dtype.kind, CellKind.FLOAT), place
                 arguments.append(cells.setdefault(cell, len(cells)))
-            arguments.append(task.kernel.strip)
+            arguments.append(step.kernel.strip)
             team = 1 if launch.kernel.ordered else team
-        return Job(task.kernel.address, units.start, units.stop, team, time, arguments)
+        return Job(step.kernel.address, units.start, units.stop, team, time, arguments)
 
     def _stage(self, run: Sequence[Piece] | LibraryCall) -> Stage:
         if isinstance(run, LibraryCall):
@@ -233,7 +233,7 @@ class CpuProgram(Program):
     @cached_property
     def _single_steps(self) -> list[Stage]:
         return [
-            self._stage([(step, range(step.units))] if isinstance(step, Task) else step)
+            self._stage([(step, range(step.units))] if isinstance(step, LoadedStep) else step)
             for step in self._steps
         ]
 

@@ -15,11 +15,11 @@ import numpy as np
 from lazyjit.backends.cpu import width
 from lazyjit.backends.cpu.access import Lanes
 from lazyjit.backends.cpu.builder import WORD, Module, Value
-from lazyjit.backends.cpu.flags import Flags
-from lazyjit.backends.cpu.folds import Scan, Totals
+from lazyjit.backends.cpu.flags import FlagRenderer
+from lazyjit.backends.cpu.folds import ScanState, Totals
 from lazyjit.backends.cpu.frame import Frame
 from lazyjit.backends.cpu.machine import LONGEST_KEPT_ROW
-from lazyjit.backends.cpu.memory import Memory
+from lazyjit.backends.cpu.memory import AccessRenderer
 from lazyjit.backends.cpu.prefetch import Prefetcher
 from lazyjit.backends.cpu.primitives import Arithmetic, element_of
 from lazyjit.backends.cpu.target import Target
@@ -29,7 +29,7 @@ from lazyjit.ir.loops import Kernel, Loop, Statement
 
 def render(kernel: Kernel, target: Target) -> str:
     module = Module()
-    renderer = _Renderer(kernel, target, module)
+    renderer = _KernelRenderer(kernel, target, module)
     renderer.level(0, *renderer.code.parameters[2:])
     renderer.flags.finish()
     renderer.code.leave()
@@ -37,7 +37,7 @@ def render(kernel: Kernel, target: Target) -> str:
     return str(module)
 
 
-class _Renderer:
+class _KernelRenderer:
     def __init__(self, kernel: Kernel, target: Target, module: Module) -> None:
         self.kernel = kernel
         self.target = target
@@ -46,9 +46,9 @@ class _Renderer:
         self.strip = self.width.main if kernel.vector and kernel.grid else 1
         self.frame = Frame(kernel, Arithmetic(self.code, target, self.width.element_bytes))
         self.prefetcher = Prefetcher(kernel, self.frame)
-        self.flags = Flags(self.frame)
+        self.flags = FlagRenderer(self.frame)
         self.rows: dict[tuple[int, int], Value] = {}
-        self.scans: dict[tuple[loops.Carry, int], Scan] = {}
+        self.scans: dict[tuple[loops.Carry, int], ScanState] = {}
 
     def level(self, axis: int, begin: Value, end: Value) -> None:
         """Run units `begin` to `end`, counted from the current positions of the outer axes."""
@@ -128,7 +128,7 @@ class _Renderer:
 
     def statements(self, statements: Sequence[Statement]) -> None:
         frame, arithmetic = self.frame, self.frame.arithmetic
-        memory = Memory(frame, statements, self.flags)
+        memory = AccessRenderer(frame, statements, self.flags)
         for statement in statements:
             match statement:
                 case loops.Constant(out, dtype, bits):
@@ -180,8 +180,8 @@ class _Renderer:
             self.rows[row, lanes] = self.code.stack(element, length)
         return self.rows[row, lanes].at((self.frame.positions[loop.axis] - start) * lanes, element)
 
-    def scan(self, carry: loops.Carry) -> Scan:
+    def scan(self, carry: loops.Carry) -> ScanState:
         key = carry, self.lanes_per_position()
         if key not in self.scans:
-            self.scans[key] = Scan(*key, self.frame)
+            self.scans[key] = ScanState(*key, self.frame)
         return self.scans[key]

@@ -19,18 +19,12 @@ from lazyjit.backends.cuda.layout import Span
 from lazyjit.backends.cuda.pool import pool_of
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import bounds
 
 HostArray = np.ndarray[Any, Any]
 
 _OUTBOUND = metrics.metric("OutboundData", "bytes")
 _INBOUND = metrics.metric("InboundData", "bytes")
-
-
-def span_of(shape: Shape, strides: Sequence[int], itemsize: int) -> Span:
-    if 0 in shape:
-        return Span(0, 0)
-    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return Span(sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize)
 
 
 def c_strides(shape: Shape, itemsize: int) -> tuple[int, ...]:
@@ -47,11 +41,11 @@ class DeviceArray:
     ) -> None:
         self.base, self.address = base, address
         self.shape, self.strides, self.dtype = shape, strides, dtype
-        self.span = span_of(shape, strides, dtype.itemsize)
+        self.span = Span(*bounds(shape, strides, dtype.itemsize))
 
     @classmethod
     def empty(cls, shape: Shape, strides: tuple[int, ...], dtype: DType, device: Device) -> Self:
-        low, high = span_of(shape, strides, dtype.itemsize)
+        low, high = bounds(shape, strides, dtype.itemsize)
         block = pool_of(device).take(high - low)
         return cls(block, block.address - low, shape, strides, dtype)
 

@@ -16,15 +16,23 @@ from lazyjit import events
 from lazyjit.backends.cuda import callers, products
 from lazyjit.backends.cuda.device import Device
 from lazyjit.backends.cuda.layout import Span, stored_type
-from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Mirror, Resident, span_of
+from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Mirror, Resident
 from lazyjit.backends.cuda.pool import block_size
-from lazyjit.backends.cuda.steps import CublasStep, HostStep, KernelStep, Parts, Slots, Step
+from lazyjit.backends.cuda.steps import (
+    CublasStep,
+    DeviceStep,
+    HostStep,
+    KernelStep,
+    Scalars,
+    Slots,
+)
 from lazyjit.backends.interface import Program, Scheduler
 from lazyjit.ir.faults import Found
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Data
 from lazyjit.ir.plan import Launch, LibraryCall, Plan
+from lazyjit.ir.strides import bounds
 from lazyjit.ir.versions import partly_written
 
 _BYTE = np.dtype(np.uint8)
@@ -32,12 +40,12 @@ _BYTE = np.dtype(np.uint8)
 
 def slot_spans(graph: Graph, plan: Plan) -> list[Span]:
     inputs = [
-        span_of(shape, [stride * dtype.itemsize for stride in op.strides], dtype.itemsize)
+        bounds(shape, [stride * dtype.itemsize for stride in op.strides], dtype.itemsize)
         for _, op, _, shape, dtype in graph.entries
         if isinstance(op, Data)
     ]
-    buffers = [span_of(b.shape, b.strides, b.dtype.itemsize) for b in plan.buffers]
-    return [*inputs, *buffers, Span(0, len(plan.flags))]
+    buffers = [bounds(b.shape, b.strides, b.dtype.itemsize) for b in plan.buffers]
+    return [Span(*x) for x in (*inputs, *buffers, (0, len(plan.flags)))]
 
 
 class CudaProgram(Program):
@@ -112,7 +120,7 @@ class CudaProgram(Program):
         slots.append(DeviceArray.empty((self._scratch,), (1,), _BYTE, device))
         return made
 
-    def _launch(self, slots: Slots, parts: Parts) -> list[Found]:
+    def _launch(self, slots: Slots, parts: Scalars) -> list[Found]:
         run, found = self._run_timed if events.listeners else _run, list[Found]()
         for write in self._writes:
             with _interrupts_deferred() if len(write) > 1 else nullcontext():
@@ -120,7 +128,9 @@ class CudaProgram(Program):
                     found += run(number, step, slots, parts)
         return found
 
-    def _run_timed(self, number: int, step: Step, slots: Slots, parts: Parts) -> Sequence[Found]:
+    def _run_timed(
+        self, number: int, step: DeviceStep, slots: Slots, parts: Scalars
+    ) -> Sequence[Found]:
         self._device.synchronize()
         start = perf_counter_ns()
         found = _run(number, step, slots, parts)
@@ -144,11 +154,11 @@ class CudaProgram(Program):
         return host
 
 
-def _run(number: int, step: Step, slots: Slots, parts: Parts) -> Sequence[Found]:
+def _run(number: int, step: DeviceStep, slots: Slots, parts: Scalars) -> Sequence[Found]:
     return step.run(slots, parts) or ()
 
 
-def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) -> Step:
+def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) -> DeviceStep:
     if isinstance(step, Launch):
         return KernelStep(step, spans, device)
     if not products.is_product(step):
@@ -158,9 +168,9 @@ def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) 
     return KernelStep(products.as_launch(step), spans, device)
 
 
-def _writes(plan: Plan, steps: Sequence[Step]) -> list[list[tuple[int, Step]]]:
+def _writes(plan: Plan, steps: Sequence[DeviceStep]) -> list[list[tuple[int, DeviceStep]]]:
     """The numbered steps, in runs that must not be stopped halfway."""
-    writes: list[list[tuple[int, Step]]] = []
+    writes: list[list[tuple[int, DeviceStep]]] = []
     continues = False
     for number, (planned, step) in enumerate(zip(plan.steps, steps, strict=True)):
         if not continues:

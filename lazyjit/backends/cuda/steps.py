@@ -20,16 +20,16 @@ from lazyjit.ir.faults import Found
 from lazyjit.ir.plan import Launch, LibraryCall, Window
 
 Slots = Sequence[DeviceArray]  # the plan's, and then the scratch memory
-Parts = Sequence[list[Any]]  # of each of the graph's parameters
+Scalars = Sequence[list[Any]]  # of each of the graph's parameters
 
 _LAUNCHES = metrics.counter("KernelLaunch")
 _CUBLAS_TYPES = frozenset(map(np.dtype, "fdFD"))
 
 
-class Step(Protocol):
+class DeviceStep(Protocol):
     scratch: int  # bytes
 
-    def run(self, slots: Slots, parts: Parts) -> Sequence[Found] | None:
+    def run(self, slots: Slots, parts: Scalars) -> Sequence[Found] | None:
         """Gives the faults of a call on the host."""
 
 
@@ -40,7 +40,7 @@ class KernelStep:
         self._function = kernels.compiled(launch.kernel, layout.form, device)
         self.scratch = layout.scratch
 
-    def run(self, slots: Slots, parts: Parts) -> None:
+    def run(self, slots: Slots, parts: Scalars) -> None:
         layout, pointer = self._layout, self._device.pointer
         arguments = []
         for slot, offset, dtype in layout.pointers:
@@ -73,7 +73,7 @@ class HostStep:
         self._step, self._device = step, device
         self._count = metrics.counter(f"numpy::{step.call.name}")
 
-    def run(self, slots: Slots, parts: Parts) -> Sequence[Found]:
+    def run(self, slots: Slots, parts: Scalars) -> Sequence[Found]:
         step, device = self._step, self._device
         self._count.add()
         out = np.empty(step.out.shape, step.out.dtype)
@@ -95,7 +95,7 @@ class CublasStep:
     def suits(step: LibraryCall, device: Device) -> bool:
         return step.out.dtype in _CUBLAS_TYPES and not device.simulated and _has_cublas()
 
-    def run(self, slots: Slots, parts: Parts) -> None:
+    def run(self, slots: Slots, parts: Scalars) -> None:
         cupy, step = import_module("cupy"), self._step
         with cupy.cuda.Stream.null:
             out, a, b = (callers.as_cupy(view(w, slots)) for w in (step.out, *step.operands))

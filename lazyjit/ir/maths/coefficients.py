@@ -1,11 +1,11 @@
 """Polynomials, lowest power first, constants and tables. Written by `scripts/fit`."""
 
-Table = dict[str, tuple[float, ...]]  # by the name of the float type
+Coefficients = dict[str, tuple[float, ...]]  # by the name of the float type
 
 # fmt: off
 
 # exp(r) = 1 + r + r^2 P(r), for |r| <= log(2) / 2. Good to 26.1 and 55.5 bits.
-EXP: Table = {
+EXP: Coefficients = {
     "float32": (
         0.4999999701976776, 0.1666654348373413, 0.04166750609874725, 0.00836655031889677,
         0.0013864305801689625,
@@ -18,7 +18,7 @@ EXP: Table = {
 }
 
 # The same exponential, as 1 + r + r^2 / 2 + r^3 P(r). Good to 31.0 and 61.6 bits.
-EXP_TAIL: Table = {
+EXP_TAIL: Coefficients = {
     "float32": (
         0.1666666567325592, 0.041666481643915176, 0.008333568461239338, 0.0013933361042290926,
         0.00019741618598345667,
@@ -31,7 +31,7 @@ EXP_TAIL: Table = {
 }
 
 # tanh(r) = r + r^3 P(r^2), for |r| <= log(2) / 4. Good to 32.5 and 57.8 bits.
-TANH: Table = {
+TANH: Coefficients = {
     "float32": (
         -0.33333322405815125, 0.13331152498722076, -0.05271975323557854,
     ),
@@ -42,7 +42,7 @@ TANH: Table = {
 }
 
 # log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2), for |s| <= 3 - sqrt(8). Good to 30.2 and 59.5 bits.
-LOG: Table = {
+LOG: Coefficients = {
     "float32": (
         0.6666677594184875, 0.3997759222984314, 0.2987046539783478,
     ),
@@ -53,7 +53,7 @@ LOG: Table = {
 }
 
 # The same logarithm, as 2 s + 2 s^3 / 3 + s^5 P(s^2). Good to 36.8 and 66.3 bits.
-LOG_TAIL: Table = {
+LOG_TAIL: Coefficients = {
     "float32": (
         0.40000152587890625, 0.285471111536026, 0.23418840765953064,
     ),
@@ -65,7 +65,7 @@ LOG_TAIL: Table = {
 
 # cbrt(m) = P(m), to a third of the precision, for m within a factor sqrt(2) of 1. Good to 10.6 and
 # 19.6 bits.
-CBRT: Table = {
+CBRT: Coefficients = {
     "float32": (
         0.5537193417549133, 0.5536367893218994, -0.1074657216668129,
     ),
@@ -76,7 +76,7 @@ CBRT: Table = {
 }
 
 # sin(r) = r + r^3 P(r^2), for |r| <= pi / 4. Good to 27.7 and 58.0 bits.
-SIN: Table = {
+SIN: Coefficients = {
     "float32": (
         -0.16666652262210846, 0.008332015946507454, -0.00019495903688948601,
     ),
@@ -87,7 +87,7 @@ SIN: Table = {
 }
 
 # cos(r) = 1 - r^2 / 2 + r^4 P(r^2), for |r| <= pi / 4. Good to 32.7 and 64.2 bits.
-COS_TAIL: Table = {
+COS_TAIL: Coefficients = {
     "float32": (
         0.04166664183139801, -0.0013887131353840232, 2.4412212951574475e-05,
     ),
@@ -98,7 +98,7 @@ COS_TAIL: Table = {
 }
 
 # r cot(r) = 1 + r^2 P(r^2), for |r| <= pi / 4. Good to 26.9 and 57.2 bits.
-COT: Table = {
+COT: Coefficients = {
     "float32": (
         -0.33333298563957214, -0.022227225825190544, -0.002094104653224349, -0.00025021814508363605,
     ),
@@ -110,7 +110,7 @@ COT: Table = {
 }
 
 # asin(x) = x + x^3 P(x^2), for |x| <= 1 / 2. Good to 27.6 and 59.8 bits.
-ASIN: Table = {
+ASIN: Coefficients = {
     "float32": (
         0.16666753590106964, 0.07495251297950745, 0.04547622799873352, 0.02415088564157486,
         0.04221409186720848,
@@ -124,7 +124,7 @@ ASIN: Table = {
 }
 
 # atan(x) = x + x^3 P(x^2), for |x| <= 1. Good to 25.8 and 55.0 bits.
-ATAN: Table = {
+ATAN: Coefficients = {
     "float32": (
         -0.33333152532577515, 0.19993770122528076, -0.1421104073524475, 0.10665960609912872,
         -0.075521320104599, 0.04321093112230301, -0.01636735536158085, 0.0029205461032688618,
@@ -139,7 +139,7 @@ ATAN: Table = {
 }
 
 # The same, for |x| <= 1 / 2. Good to 27.5 and 62.1 bits.
-ATAN_NARROW: Table = {
+ATAN_NARROW: Coefficients = {
     "float32": (
         -0.333332359790802, 0.1999429613351822, -0.14175890386104584, 0.10164353996515274,
         -0.051399145275354385,
@@ -153,7 +153,7 @@ ATAN_NARROW: Table = {
 }
 
 # erf(x) = 1 - exp(-x P(x)), until that rounds to 1. Good to 24.2 and 53.6 bits.
-ERF: Table = {
+ERF: Coefficients = {
     "float32": (
         1.128379225730896, 0.6366179585456848, 0.10278864204883575, -0.019188974052667618,
         -9.899125871015713e-05, 0.001609213650226593, -0.0006027219351381063,
@@ -171,7 +171,7 @@ ERF: Table = {
 }
 
 # ndtr(-x) = exp(-x^2 / 2) P(x) / Q(x), until that underflows. Good to 25.4 and 53.5 bits.
-MILLS: Table = {
+MILLS: Coefficients = {
     "float32": (
         0.5, 0.43879231810569763, 0.1835854947566986, 0.040745869278907776, 0.004131283611059189,
     ),
@@ -183,7 +183,7 @@ MILLS: Table = {
 }
 
 # The Q of MILLS.
-MILLS_BELOW: Table = {
+MILLS_BELOW: Coefficients = {
     "float32": (
         1.0, 1.6754695177078247, 1.2039979696273804, 0.4703901708126068, 0.10214096307754517,
         0.010355478152632713,
@@ -196,7 +196,7 @@ MILLS_BELOW: Table = {
 }
 
 # gammaln(1 + t) = t (t - 1) P(t) / Q(t), for 0 <= t <= 7. Good to 24.7 and 51.9 bits.
-LOG_GAMMA: Table = {
+LOG_GAMMA: Coefficients = {
     "float32": (
         0.5772156715393066, 0.6923277974128723, 0.21215711534023285, 0.014811311848461628,
         5.5912121752044186e-05,
@@ -209,7 +209,7 @@ LOG_GAMMA: Table = {
 }
 
 # The Q of LOG_GAMMA.
-LOG_GAMMA_BELOW: Table = {
+LOG_GAMMA_BELOW: Coefficients = {
     "float32": (
         1.0, 1.624312162399292, 0.7884383201599121, 0.12264392524957657, 0.004395715426653624,
     ),
@@ -222,7 +222,7 @@ LOG_GAMMA_BELOW: Table = {
 
 # gammaln(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(x^-2) / x, for x >= 8. Good to 33.5 and 56.7
 # bits.
-STIRLING: Table = {
+STIRLING: Coefficients = {
     "float32": (
         0.08333323895931244, -0.002759822178632021,
     ),
@@ -233,7 +233,7 @@ STIRLING: Table = {
 }
 
 # exp(r) = 1 + r + r^2 P(r), for |r| <= log(2) / 32. Good to 29.3 and 56.3 bits.
-EXP_NARROW: Table = {
+EXP_NARROW: Coefficients = {
     "float32": (
         0.5000160932540894, 0.16667020320892334,
     ),
@@ -244,7 +244,7 @@ EXP_NARROW: Table = {
 }
 
 # The same, with bits to spare. Good to 29.3 and 66.2 bits.
-EXP_NARROW_PRECISE: Table = {
+EXP_NARROW_PRECISE: Coefficients = {
     "float32": (
         0.5000160932540894, 0.16667020320892334,
     ),
@@ -255,7 +255,7 @@ EXP_NARROW_PRECISE: Table = {
 }
 
 # log(1 + r) = r + r^2 P(r), for |r| <= 1 / 30. Good to 30.8 and 55.3 bits.
-LOG_NARROW: Table = {
+LOG_NARROW: Coefficients = {
     "float32": (
         -0.4999999403953552, 0.3333331346511841, -0.2502293586730957, 0.20034745335578918,
     ),
@@ -266,7 +266,7 @@ LOG_NARROW: Table = {
 }
 
 # The same, for every r that a short inverse leaves. Good to 29.9 and 64.1 bits.
-LOG_NARROW_PRECISE: Table = {
+LOG_NARROW_PRECISE: Coefficients = {
     "float32": (
         -0.49999988079071045, 0.33333417773246765, -0.25031471252441406, 0.19926533102989197,
     ),
@@ -278,7 +278,7 @@ LOG_NARROW_PRECISE: Table = {
 }
 
 # The same logarithm, as r - r^2 / 2 + r^3 P(r). Good to 35.4 and 68.9 bits.
-LOG_NARROW_TAIL: Table = {
+LOG_NARROW_TAIL: Coefficients = {
     "float32": (
         0.33333319425582886, -0.25000083446502686, 0.20029889047145844, -0.16602617502212524,
     ),
@@ -290,7 +290,7 @@ LOG_NARROW_TAIL: Table = {
 }
 
 # sin(r) = r + r^3 P(r^2), for |r| <= pi / 16. Good to 30.7 and 57.5 bits.
-SIN_NARROW: Table = {
+SIN_NARROW: Coefficients = {
     "float32": (
         -0.16666652262210846, 0.00832195021212101,
     ),
@@ -300,7 +300,7 @@ SIN_NARROW: Table = {
 }
 
 # cos(r) = 1 + r^2 P(r^2), for |r| <= pi / 16. Good to 27.9 and 67.1 bits.
-COS_NARROW: Table = {
+COS_NARROW: Coefficients = {
     "float32": (
         -0.49999895691871643, 0.04158603772521019,
     ),
@@ -311,7 +311,7 @@ COS_NARROW: Table = {
 }
 
 # log(2) in two parts, of which the first times any exponent is exact.
-LN2_PARTS: Table = {
+LN2_PARTS: Coefficients = {
     "float32": (
         0.693145751953125, 1.428606765330187e-06,
     ),
@@ -321,7 +321,7 @@ LN2_PARTS: Table = {
 }
 
 # The same, cut at half the precision.
-LN2_COARSE_PARTS: Table = {
+LN2_COARSE_PARTS: Coefficients = {
     "float32": (
         0.693115234375, 3.194618329871446e-05,
     ),
@@ -331,7 +331,7 @@ LN2_COARSE_PARTS: Table = {
 }
 
 # log10(2) in two parts, of which the first times any exponent is exact.
-LOG10_2_PARTS: Table = {
+LOG10_2_PARTS: Coefficients = {
     "float32": (
         0.301025390625, 4.605038611771306e-06,
     ),
@@ -341,7 +341,7 @@ LOG10_2_PARTS: Table = {
 }
 
 # pi / 2 in three parts.
-HALF_PI_PARTS: Table = {
+HALF_PI_PARTS: Coefficients = {
     "float32": (
         1.570796251296997, 7.549789415861596e-08, 5.390302529957765e-15,
     ),
@@ -351,7 +351,7 @@ HALF_PI_PARTS: Table = {
 }
 
 # log(2), and what rounding took from it.
-LN2_PAIR: Table = {
+LN2_PAIR: Coefficients = {
     "float32": (
         0.6931471824645996, -1.9046542121259336e-09,
     ),
@@ -361,7 +361,7 @@ LN2_PAIR: Table = {
 }
 
 # log2(e), and what rounding took from it.
-LOG2_E_PAIR: Table = {
+LOG2_E_PAIR: Coefficients = {
     "float32": (
         1.4426950216293335, 1.925963033500011e-08,
     ),
@@ -371,7 +371,7 @@ LOG2_E_PAIR: Table = {
 }
 
 # log10(e), and what rounding took from it.
-LOG10_E_PAIR: Table = {
+LOG10_E_PAIR: Coefficients = {
     "float32": (
         0.4342944920063019, -1.0103049952192578e-08,
     ),
@@ -381,7 +381,7 @@ LOG10_E_PAIR: Table = {
 }
 
 # pi / 2, and what rounding took from it.
-HALF_PI_PAIR: Table = {
+HALF_PI_PAIR: Coefficients = {
     "float32": (
         1.5707963705062866, -4.371138828673793e-08,
     ),
@@ -391,7 +391,7 @@ HALF_PI_PAIR: Table = {
 }
 
 # 2 / 3, and what rounding took from it.
-TWO_THIRDS_PAIR: Table = {
+TWO_THIRDS_PAIR: Coefficients = {
     "float32": (
         0.6666666865348816, -1.9868215517249155e-08,
     ),
@@ -401,7 +401,7 @@ TWO_THIRDS_PAIR: Table = {
 }
 
 # 2^(j / 16).
-EXP_POWERS: Table = {
+EXP_POWERS: Coefficients = {
     "float32": (
         1.0, 1.0442737340927124, 1.0905077457427979, 1.1387885808944702, 1.1892070770263672,
         1.2418577671051025, 1.2968395948410034, 1.3542555570602417, 1.4142135381698608,
@@ -417,7 +417,7 @@ EXP_POWERS: Table = {
 }
 
 # Their relative errors.
-EXP_ERRORS: Table = {
+EXP_ERRORS: Coefficients = {
     "float32": (
         0.0, 4.6285471455576044e-08, -1.199215748926008e-08, 4.7297824323777604e-08,
         3.1934181521364735e-08, 3.621057231839586e-08, -3.0990719324108795e-08,
@@ -435,7 +435,7 @@ EXP_ERRORS: Table = {
 }
 
 # 1 / c, for points c near 1 + j / 15.
-LOG_INVERSES: Table = {
+LOG_INVERSES: Coefficients = {
     "float32": (
         1.0, 0.9370520710945129, 0.8819738626480103, 0.8336078524589539, 0.7893589735031128,
         0.7498366832733154, 0.714263379573822, 0.6820186972618103, 0.6523439288139343,
@@ -451,7 +451,7 @@ LOG_INVERSES: Table = {
 }
 
 # log(c).
-LOG_POINTS: Table = {
+LOG_POINTS: Coefficients = {
     "float32": (
         0.0, 0.06501642614603043, 0.12559285759925842, 0.18199218809604645, 0.23653408885002136,
         0.28789985179901123, 0.3365035057067871, 0.3826982080936432, 0.4271833598613739,
@@ -467,7 +467,7 @@ LOG_POINTS: Table = {
 }
 
 # 1 / c for others, where m / c - 1 is exact.
-LOG_SHORT_INVERSES: Table = {
+LOG_SHORT_INVERSES: Coefficients = {
     "float32": (
         1.0, 0.9375, 0.875, 0.84375, 0.78125, 0.75, 0.71875, 0.6875, 0.65625, 0.625, 0.59375,
         0.578125, 0.5625, 0.53125, 0.515625, 0.5,
@@ -479,7 +479,7 @@ LOG_SHORT_INVERSES: Table = {
 }
 
 # Their log(c), cut off where the first part of log(2) is.
-LOG_POINTS_HIGH: Table = {
+LOG_POINTS_HIGH: Coefficients = {
     "float32": (
         0.0, 0.06451416015625, 0.133514404296875, 0.169891357421875, 0.246856689453125,
         0.28765869140625, 0.330230712890625, 0.374664306640625, 0.42120361328125, 0.470001220703125,
@@ -495,7 +495,7 @@ LOG_POINTS_HIGH: Table = {
 }
 
 # The rest of log(c).
-LOG_POINTS_LOW: Table = {
+LOG_POINTS_LOW: Coefficients = {
     "float32": (
         0.0, 2.4360981115023606e-05, 1.6988326024147682e-05, 7.679373084101826e-06,
         3.3884782624227228e-06, 2.338104422960896e-05, 1.0973979442496784e-05,
@@ -513,7 +513,7 @@ LOG_POINTS_LOW: Table = {
 }
 
 # sin(j pi / 8).
-SINES: Table = {
+SINES: Coefficients = {
     "float32": (
         -0.0, 0.3826834261417389, 0.7071067690849304, 0.9238795042037964, 1.0, 0.9238795042037964,
         0.7071067690849304, 0.3826834261417389, -0.0, -0.3826834261417389, -0.7071067690849304,
@@ -527,7 +527,7 @@ SINES: Table = {
 }
 
 # What rounding added to them.
-SINES_EXCESS: Table = {
+SINES_EXCESS: Coefficients = {
     "float32": (
         0.0, -6.2233507236442165e-09, -1.2101617485882343e-08, -2.830748968563057e-08, 0.0,
         -2.830748968563057e-08, -1.2101617485882343e-08, -6.2233507236442165e-09, 0.0,
@@ -543,7 +543,7 @@ SINES_EXCESS: Table = {
 }
 
 # cos(j pi / 8).
-COSINES: Table = {
+COSINES: Coefficients = {
     "float32": (
         1.0, 0.9238795042037964, 0.7071067690849304, 0.3826834261417389, 0.0, -0.3826834261417389,
         -0.7071067690849304, -0.9238795042037964, -1.0, -0.9238795042037964, -0.7071067690849304,
@@ -557,7 +557,7 @@ COSINES: Table = {
 }
 
 # What rounding added to them.
-COSINES_EXCESS: Table = {
+COSINES_EXCESS: Coefficients = {
     "float32": (
         0.0, -2.830748968563057e-08, -1.2101617485882343e-08, -6.2233507236442165e-09, 0.0,
         6.2233507236442165e-09, 1.2101617485882343e-08, 2.830748968563057e-08, 0.0,

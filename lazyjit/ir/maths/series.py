@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lazyjit.ir.maths.coefficients import Table
+from lazyjit.ir.maths.coefficients import Coefficients
 from lazyjit.ir.maths.floats import muladd, residual
 from lazyjit.ir.scalar import Operand, Scalar, const, either, where
 
@@ -13,7 +13,7 @@ from lazyjit.ir.scalar import Operand, Scalar, const, either, where
 _SPLIT_TERMS = 9
 
 
-def row(table: Table, x: Scalar) -> tuple[float, ...]:
+def row(table: Coefficients, x: Scalar) -> tuple[float, ...]:
     return table[x.dtype.name]
 
 
@@ -26,7 +26,7 @@ def horner(x: Scalar, coefficients: Sequence[Operand]) -> Scalar:
     return total
 
 
-def polynomial(table: Table, x: Scalar) -> Scalar:
+def polynomial(table: Coefficients, x: Scalar) -> Scalar:
     return split_horner(x, row(table, x))
 
 
@@ -63,7 +63,7 @@ class Pair:
         return Pair(a * b, residual(a, b, -(a * b)))
 
     @staticmethod
-    def constant(table: Table, like: Scalar) -> Pair:
+    def constant(table: Coefficients, like: Scalar) -> Pair:
         high, low = row(table, like)[:2]
         return Pair(const(high, like.dtype), const(low, like.dtype))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from lazyjit.ir.maths import coefficients
 from lazyjit.ir.maths.angles import reduce_angle
-from lazyjit.ir.maths.coefficients import Table
+from lazyjit.ir.maths.coefficients import Coefficients
 from lazyjit.ir.maths.floats import LN2, LOG2_E, fma, integer_shift, is_single, isnan, limits
 from lazyjit.ir.maths.series import Pair, horner, polynomial, row
 from lazyjit.ir.scalar import Scalar, primitive, where
@@ -21,7 +21,7 @@ from lazyjit.ir.scalar import Scalar, primitive, where
 ENTRIES = 16
 
 
-def _entry(table: Table, count: Scalar) -> Scalar:
+def _entry(table: Coefficients, count: Scalar) -> Scalar:
     entries = np.array(row(table, count), count.dtype)
     return Scalar("permute", count.dtype, (count,), entries.tobytes())
 

@@ -71,7 +71,7 @@ def unit_steps(rank: int) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(int(a == k) for k in range(rank)) for a in range(rank))
 
 
-def replaced(items: tuple[T, ...], position: int, item: T) -> tuple[T, ...]:
+def with_item(items: tuple[T, ...], position: int, item: T) -> tuple[T, ...]:
     return (*items[:position], item, *items[position + 1 :])
 
 
@@ -84,17 +84,3 @@ def axes_of(index: Index) -> frozenset[int]:
 def identity(shape: Shape) -> Index:
     """The index whose axis `k` runs along dimension `k`."""
     return tuple(along(k) if extent != 1 else ZERO for k, extent in enumerate(shape))
-
-
-@remembered
-def dense_strides(shape: Shape) -> tuple[int, ...]:
-    strides, stride = [], 1
-    for extent in reversed(shape):
-        strides.append(stride)
-        stride *= max(extent, 1)
-    return tuple(reversed(strides))
-
-
-def is_dense(shape: Shape, strides: Sequence[int]) -> bool:
-    pairs = zip(shape, strides, dense_strides(shape), strict=True)
-    return all(stride == dense for extent, stride, dense in pairs if extent > 1)

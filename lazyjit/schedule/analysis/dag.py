@@ -1,4 +1,4 @@
-"""A graph as the scheduler's passes see it, and what they all ask of a node.
+"""The scheduler's working form of a graph, and the queries on its nodes that all passes share.
 
 A node's `serial` is its position in the graph, and the `value` of data or of a parameter is its
 number. That of a watched node lists the positions whose faults are its own.
@@ -28,7 +28,7 @@ from lazyjit.ir.nodes import (
     watch_of,
 )
 from lazyjit.ir.scalar import DType
-from lazyjit.schedule.analysis.affine import is_dense
+from lazyjit.ir.strides import is_dense
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop for each dimension
 
@@ -38,7 +38,7 @@ IN_MEMORY = (Data, Reshape, Call, *WRITES)
 
 
 @dataclass
-class Program:
+class Dag:
     """Nodes in order, the results among them, and the others that must be stored, with why."""
 
     nodes: list[Node] = field(default_factory=list)

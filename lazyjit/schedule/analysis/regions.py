@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import gcd, prod
 
 from lazyjit.ir.nodes import IndexMap, Node, Shape, Update
-from lazyjit.schedule.analysis.affine import Index, identity, remembered, replaced, through
+from lazyjit.schedule.analysis.affine import Index, identity, remembered, through, with_item
 from lazyjit.schedule.analysis.dag import Box, size
 
 
@@ -72,8 +72,8 @@ def without(box: Box, hole: Box) -> list[Box]:
     for dimension, (low, high) in enumerate(hole):
         start, stop = box[dimension]
         if start < low:
-            rest.append(replaced(box, dimension, (start, low)))
+            rest.append(with_item(box, dimension, (start, low)))
         if high < stop:
-            rest.append(replaced(box, dimension, (high, stop)))
-        box = replaced(box, dimension, (max(start, low), min(stop, high)))
+            rest.append(with_item(box, dimension, (high, stop)))
+        box = with_item(box, dimension, (max(start, low), min(stop, high)))
     return rest

@@ -13,7 +13,7 @@ from lazyjit.ir.detectors import of_reducer
 from lazyjit.ir.faults import Detector, Found, Watch
 from lazyjit.ir.graph import Graph, Output, capture
 from lazyjit.ir.nodes import Data, Node
-from lazyjit.ir.plan import Chain, Check, Launch, LibraryCall, Machine, Plan, Step, Window
+from lazyjit.ir.plan import Chain, FaultCheck, Launch, LibraryCall, Machine, Plan, Step, Window
 from lazyjit.schedule.faults.watching import Probe, watched
 from lazyjit.schedule.memory.placement import Placement
 
@@ -23,7 +23,7 @@ Placer = Callable[[Graph, Machine], Placement]
 def with_flags(plan: Plan, troubled: frozenset[Chain] | None) -> Plan:
     slot = plan.inputs + len(plan.buffers)
     meanings: list[tuple[Found, ...] | Chain] = []
-    starts: dict[tuple[object, ...], int] = {}  # the launches of one task often share theirs
+    starts: dict[tuple[object, ...], int] = {}  # the launches of one spec often share theirs
 
     def flagging(launch: Launch) -> Launch:
         numbers: dict[tuple[Detector, tuple[int, ...]], int] = {}
@@ -71,7 +71,7 @@ def inspect_products(
         for launch in inner.steps:
             assert isinstance(launch, Launch)
             pointers = tuple((places[k][0], places[k][1] + at) for k, at in launch.pointers)
-            checks = tuple(Check(*check[:2], step.watched) for check in launch.checks)
+            checks = tuple(FaultCheck(*check[:2], step.watched) for check in launch.checks)
             yield replace(launch, pointers=pointers, checks=checks, origins=step.origins)
 
     steps, placement.steps = placement.steps, []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lazyjit.ir.nodes import Concat, Gather, Map, Node, Reduce, Scan, View
 from lazyjit.schedule import limits
-from lazyjit.schedule.analysis.dag import IN_MEMORY, Program, size, viewed
+from lazyjit.schedule.analysis.dag import IN_MEMORY, Dag, size, viewed
 
 # Such a value, as `2 * bias`, is not worth a kernel of its own however often it is read.
 _TRIVIAL_COST = limits.LOAD_COST + 2
@@ -43,14 +43,14 @@ def is_worth_storing(node: Node, estimate: Estimate, evaluations: float) -> bool
     return (evaluations - elements) * estimate.cost > allowance * elements
 
 
-def estimate(program: Program) -> dict[Node, Estimate]:
-    reads = _elements_read(program.nodes)
+def estimate(dag: Dag) -> dict[Node, Estimate]:
+    reads = _elements_read(dag.nodes)
     own: dict[Node, Estimate] = {}
     seen: dict[Node, Estimate] = {}  # by its readers: a load, if it is likely to be stored
-    for node in program.nodes:
+    for node in dag.nodes:
         loaded = Estimate(limits.LOAD_COST if size(node) > 1 else 0, size(node))
         own[node] = seen[node] = loaded if isinstance(node.op, IN_MEMORY) else _own(node, seen)
-        if node in program.stored or is_worth_storing(node, own[node], reads[node]):
+        if node in dag.stored or is_worth_storing(node, own[node], reads[node]):
             seen[node] = loaded
     return own
 

@@ -14,14 +14,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from lazyjit.ir.nodes import Call, Data, Node, Reshape, Scan, Scatter, Update
-from lazyjit.ir.plan import Machine, Refusal
+from lazyjit.ir.plan import FusionRefusal, Machine
 from lazyjit.schedule import limits
 from lazyjit.schedule.analysis.affine import Index, axes_of
 from lazyjit.schedule.analysis.dag import (
     FREE,
     IN_MEMORY,
     WRITES,
-    Program,
+    Dag,
     bytes_of,
     owner,
     size,
@@ -41,31 +41,31 @@ Shares = dict[Index, float]
 
 class Fusion(NamedTuple):
     groups: list[Group]  # in the order that they run
-    refusals: tuple[Refusal, ...]
+    refusals: tuple[FusionRefusal, ...]
 
 
-def fuse(program: Program, machine: Machine, *, is_frugal: bool = False) -> Fusion:
+def fuse(dag: Dag, machine: Machine, *, is_frugal: bool = False) -> Fusion:
     """A frugal fusion puts no work off for long, so operands die about when they do in NumPy."""
-    fuser = _Fuser(program, machine, is_frugal)
-    for node in reversed(program.nodes):
+    fuser = _Fuser(dag, machine, is_frugal)
+    for node in reversed(dag.nodes):
         fuser.visit(node)
     return Fusion(fuser.groups[::-1], tuple(reversed(fuser.refusals)))
 
 
 class _Fuser:
-    def __init__(self, program: Program, machine: Machine, is_frugal: bool) -> None:
-        self.program, self.machine, self.is_frugal = program, machine, is_frugal
-        self.estimates = estimate(program)
-        self.results = {owner(node) for node, _ in program.results}
-        self.overwrites = {owner(node) for node, target in program.results if target is not None}
+    def __init__(self, dag: Dag, machine: Machine, is_frugal: bool) -> None:
+        self.dag, self.machine, self.is_frugal = dag, machine, is_frugal
+        self.estimates = estimate(dag)
+        self.results = {owner(node) for node, _ in dag.results}
+        self.overwrites = {owner(node) for node, target in dag.results if target is not None}
         self.groups: list[Group] = []
-        self.refusals: list[Refusal] = []
+        self.refusals: list[FusionRefusal] = []
         self.uses: dict[Node, dict[Group, Shares]] = defaultdict(dict)
         self.needed_by: dict[Node, list[Group]] = defaultdict(list)  # read whole from memory
         self.stored: set[Node] = set()
         self.writers: dict[Node, list[Group]] = defaultdict(list)  # those that update a base
         # Joining a group that runs after a write would keep the old contents alive across it.
-        self.fence = 0
+        self.barrier = 0
         self.stored_bytes = 0
         self.not_before: dict[Group, int] = {}  # those of the bytes that it or a later one stores
 
@@ -82,8 +82,8 @@ class _Fuser:
             return
         if not uses and not isinstance(node.op, IN_MEMORY) and self.is_overwritten(node):
             return
-        reason = self.program.stored.get(node)
-        if not pinned and not isinstance(node.op, IN_MEMORY) and node not in self.program.stored:
+        reason = self.dag.stored.get(node)
+        if not pinned and not isinstance(node.op, IN_MEMORY) and node not in self.dag.stored:
             reason = None if isinstance(node.op, FREE) else self.reason_to_store(node, uses)
             if reason is None:
                 for group, shares in uses.items():
@@ -150,14 +150,14 @@ class _Fuser:
         return deadline
 
     def latest_home(self, node: Node) -> int:
-        return max(self.fence, self.deadline(node))
+        return max(self.barrier, self.deadline(node))
 
     def store(self, node: Node, uses: dict[Group, Shares], reason: str | None) -> None:
         if not size(node):
             self.load(node, uses)
             return
         if reason is not None:
-            self.refusals.append(Refusal(node.serial, reason))
+            self.refusals.append(FusionRefusal(node.serial, reason))
         group, index = self.stage(node, uses) or self.home(node, uses) or self.new_home(node)
         group.roots.append(Root(node, index))
         self.stored.add(node)
@@ -165,7 +165,7 @@ class _Fuser:
         self.stored_bytes += bytes_of(node)
         group.piecewise |= self.is_piecewise(node)
         if self.writes(node) and not self.is_summary(node):
-            self.fence = max(self.fence, group.number)
+            self.barrier = max(self.barrier, group.number)
         if isinstance(node.op, Call):
             for operand in node.operands:
                 group.reads.append((viewed(operand), None))
@@ -254,7 +254,7 @@ class _Fuser:
     def can_lead(self, group: Group) -> bool:
         """Whether the group may run before all the others: it needs none, and writes nothing."""
         # A group that passed a write would hold its results for as long as a time loop lasts.
-        if group.number < self.fence or any(self.writes(node) for node, _ in group.roots):
+        if group.number < self.barrier or any(self.writes(node) for node, _ in group.roots):
             return False
         return not any(owner(node) in self.stored for node, _ in group.reads)
 

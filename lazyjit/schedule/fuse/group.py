@@ -10,9 +10,9 @@ from typing import NamedTuple
 from lazyjit.ir.nodes import Concat, Gather, Map, Node, Param, Reduce, Scan, Update, View
 from lazyjit.ir.plan import Machine
 from lazyjit.schedule import limits
-from lazyjit.schedule.analysis.affine import ZERO, Affine, Index, along, axes_of, replaced, through
+from lazyjit.schedule.analysis.affine import ZERO, Affine, Index, along, axes_of, through, with_item
+from lazyjit.schedule.analysis.blocks import is_columnwise
 from lazyjit.schedule.analysis.dag import IN_MEMORY, spans, viewed
-from lazyjit.schedule.fuse.blocks import is_columnwise
 from lazyjit.schedule.fuse.nest import TOP, Nest
 
 # Toward a kernel's size: a stream of memory, and a scalar that holds a register.
@@ -109,7 +109,7 @@ class Group:
         axis = index[dimension].plain_axis
         if axis is None or axis != nest.scope(index) or nest.children(axis):
             return False
-        alone = axis not in axes_of(replaced(index, dimension, ZERO))
+        alone = axis not in axes_of(with_item(index, dimension, ZERO))
         intact = nest[axis].extent == extent and not nest[axis].block and not nest[axis].cuts
         return alone and intact and self._all_roots_use(axis, unless_whole=True)
 
@@ -196,16 +196,16 @@ class Group:
         for part, (start, stop) in zip(node.operands, spans(node, dimension), strict=True):
             overlap = min(stop, high + 1) - max(start, low)
             if overlap > 0 and unrolled and stop - start == 1:
-                yield Use(part, replaced(index, dimension, ZERO))
+                yield Use(part, with_item(index, dimension, ZERO))
             elif overlap > 0:
-                inner = replaced(index, dimension, place.shifted(-start))
+                inner = with_item(index, dimension, place.shifted(-start))
                 yield Use(part, inner, overlap / (high + 1 - low))
 
     def _scanned(self, node: Node, dimension: int, index: Index) -> Index:
         self.needs_unrolling = True
         if not self.nest.uses_loop(index[dimension].terms):
             axis = self.nest.unrolled(node.shape[dimension], axes_of(index))
-            return replaced(index, dimension, along(axis))
+            return with_item(index, dimension, along(axis))
         self.serial_columns = True
         self.nest.change(index[dimension].terms[0][0], whole=True)
         return index
@@ -217,7 +217,7 @@ class Group:
             extent, axis = self.nest[chosen].extent, chosen
             if self.nest[chosen].unrolled:  # it stands for its extent only
                 axis = self.nest.unrolled(extent, axes_of(index))
-            index = replaced(index, dimension, along(axis) if extent != 1 else ZERO)
+            index = with_item(index, dimension, along(axis) if extent != 1 else ZERO)
         return index
 
     def _reduction_axes(self, node: Node, op: Reduce, index: Index) -> tuple[int, ...]:

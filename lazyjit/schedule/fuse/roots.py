@@ -1,4 +1,4 @@
-"""Find where a node that must be stored is computed: in a new loop nest, or in a group's."""
+"""Choose the loops that compute a *root*, a node that is stored: new ones, or a group's."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Order a tape's steps into nested loops, with a further pass wherever a fold's result is used."""
+"""Order scalar ops into nested loops, with a further pass wherever a fold's result is used."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from lazyjit.schedule import limits
 from lazyjit.schedule.fuse.nest import TOP
 from lazyjit.schedule.lower.loop_transforms import Loops, cost
-from lazyjit.schedule.lower.scalarize import Kind
+from lazyjit.schedule.lower.scalarize import Opcode
 
 # Up to this, a later pass computes a value again instead of keeping it, as `x + y` from cache.
 _CHEAPER_THAN_KEEPING = 2 * limits.LOAD_COST + 2
@@ -17,19 +17,21 @@ _MOST_KEPT_ROWS = 4
 # When the lanes run along an outer axis, what is kept is a row of vectors: this much larger.
 _WIDEST_VECTOR = 16
 
-_SET_APART = (Kind.FOLD, Kind.STORE)
+_SET_APART = (Opcode.FOLD, Opcode.STORE)
 
 
 @dataclass(frozen=True)
 class Kept:
-    """Save a step's results for a later pass."""
+    """Save an op's results for a later pass."""
 
-    step: int
+    op: int
 
 
 @dataclass(frozen=True)
 class Recalled:
-    step: int
+    """Fetch the results that an earlier pass has kept."""
+
+    op: int
 
 
 @dataclass
@@ -41,13 +43,13 @@ class Pass:
     body: list[Item] = field(default_factory=list)
 
 
-Item = int | Kept | Recalled | Pass  # a number is a step
+Item = int | Kept | Recalled | Pass  # a number is an op
 
 
 def arrange(loops: Loops, vector: list[int], longest_kept_row: int) -> list[list[Item]]:
     """The items of each level of the grid."""
     arranger = _Arranger(loops, vector, longest_kept_row)
-    stores = [k for k, step in enumerate(loops.steps) if step.kind is Kind.STORE]
+    stores = [k for k, op in enumerate(loops.ops) if op.kind is Opcode.STORE]
     needed = arranger.closure(stores, lambda _: True)
     *outer, last = [TOP, *loops.grid]
     levels: list[list[Item]] = [[k for k in needed if loops.scopes[k] == scope] for scope in outer]
@@ -57,8 +59,8 @@ def arrange(loops: Loops, vector: list[int], longest_kept_row: int) -> list[list
 class _Arranger:
     def __init__(self, loops: Loops, vector: list[int], longest_kept_row: int) -> None:
         self.loops, self.vector, self.longest_kept_row = loops, vector, longest_kept_row
-        self.steps, self.scopes = loops.steps, loops.scopes
-        self.inputs = [step.inputs for step in loops.steps]
+        self.ops, self.scopes = loops.ops, loops.scopes
+        self.inputs = [op.inputs for op in loops.ops]
         self.paths = {scope: loops.nest.path(scope) for scope in loops.children}
         self.kept: set[int] = set()
 
@@ -68,10 +70,10 @@ class _Arranger:
         seen: set[int] = set()
         stack = [(-1, iter(targets))]
         while stack:
-            for step in stack[-1][1]:
-                if step not in seen and enters(step):
-                    seen.add(step)
-                    stack.append((step, iter(self.inputs[step])))
+            for op in stack[-1][1]:
+                if op not in seen and enters(op):
+                    seen.add(op)
+                    stack.append((op, iter(self.inputs[op])))
                     break
             else:
                 order.append(stack.pop()[0])
@@ -83,27 +85,27 @@ class _Arranger:
 
     def block(self, scope: int, targets: list[int], recalled: set[int]) -> list[Item]:
         """The items that compute the targets in one trip of a scope."""
-        steps, scopes = self.steps, self.scopes
+        ops, scopes = self.ops, self.scopes
         needed = self.closure(targets, self.within(scope, recalled))
-        ready: dict[int, int] = {}  # how many rounds of inner loops each step waits for
+        ready: dict[int, int] = {}  # how many rounds of inner loops each op waits for
         rounds: dict[int, dict[int, Pass]] = {}
         for k in needed:
             ready[k] = max((ready.get(x, 0) for x in self.inputs[k]), default=0)
-            if steps[k].kind is Kind.FOLD and scopes[k] == scope:
-                axis = steps[k].axes[0]
+            if ops[k].kind is Opcode.FOLD and scopes[k] == scope:
+                axis = ops[k].axes[0]
                 rounds.setdefault(ready[k], {}).setdefault(axis, Pass(axis, [])).folds.append(k)
                 ready[k] += 1
         # Stores come in the last round, when nothing will load what they overwrite.
-        stores = [k for k in needed if steps[k].kind is Kind.STORE]
+        stores = [k for k in needed if ops[k].kind is Opcode.STORE]
         inner_stores = [k for k in stores if scopes[k] != scope]
         last = max([*rounds, *(ready[k] for k in inner_stores)], default=0)
         depth = len(self.paths[scope])
         for k in inner_stores:
             axis = self.paths[scopes[k]][depth]
             rounds.setdefault(last, {}).setdefault(axis, Pass(axis, []))
-        own = [k for k in needed if scopes[k] == scope and steps[k].kind not in _SET_APART]
+        own = [k for k in needed if scopes[k] == scope and ops[k].kind not in _SET_APART]
         items: list[Item] = []
-        earlier: dict[int, Pass] = {}  # the pass that first computed each step
+        earlier: dict[int, Pass] = {}  # the pass that first computed each op
         for number in range(last + 2):
             items += [k for k in own if ready[k] == number]
             # A loop over a block's rows may store what a loop over its columns loads.
@@ -137,15 +139,15 @@ class _Arranger:
         loop.body += map(Recalled, recalled)
         loop.body += self.block(loop.axis, targets, known | set(recalled))
 
-    def keeps(self, step: int, inside: Callable[[int], bool]) -> bool:
-        if step in self.kept:
+    def keeps(self, op: int, inside: Callable[[int], bool]) -> bool:
+        if op in self.kept:
             return True
-        *outer, axis = self.paths[self.scopes[step]]
+        *outer, axis = self.paths[self.scopes[op]]
         lanes = _WIDEST_VECTOR if any(k in self.vector for k in outer) else 1
         short = lanes * self.loops.nest[axis].trips <= self.longest_kept_row
         if not short or len(self.kept) >= _MOST_KEPT_ROWS:
             return False
-        cone = [self.steps[k] for k in self.closure([step], inside)]
-        if sum(map(cost, cone)) > _CHEAPER_THAN_KEEPING or any(x.kind is Kind.FOLD for x in cone):
-            self.kept.add(step)
-        return step in self.kept
+        cone = [self.ops[k] for k in self.closure([op], inside)]
+        if sum(map(cost, cone)) > _CHEAPER_THAN_KEEPING or any(x.kind is Opcode.FOLD for x in cone):
+            self.kept.add(op)
+        return op in self.kept

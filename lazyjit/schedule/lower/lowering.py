@@ -1,4 +1,4 @@
-"""Lower a task to launches: one for each box between the edges of its concatenations."""
+"""Lower a kernel spec to launches: one for each box between the edges of its concatenations."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from lazyjit.ir.plan import Machine
 from lazyjit.schedule import limits
 from lazyjit.schedule.analysis.affine import axes_of
 from lazyjit.schedule.fuse.nest import Nest
-from lazyjit.schedule.lower.emit import Lowered, render
+from lazyjit.schedule.lower.emit import Lowered, emit
 from lazyjit.schedule.lower.loop_transforms import Loops
-from lazyjit.schedule.lower.scalarize import record
-from lazyjit.schedule.lower.spec import Task
+from lazyjit.schedule.lower.scalarize import scalarize
+from lazyjit.schedule.lower.spec import KernelSpec
 
 # A copy in a better order must be read this many times over.
 _PACKED_READS = 4
@@ -29,39 +29,39 @@ class Lowering(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def lower(task: Task, machine: Machine) -> Lowering:
-    whole = _rolled_up(task) or Nest(task.axes)
+def lower(spec: KernelSpec, machine: Machine) -> Lowering:
+    whole = _rolled_up(spec) or Nest(spec.axes)
     boxes = sorted(_boxes(whole), key=lambda box: -prod(box[0].extents))  # the interior first
     launches: list[Lowered] = []
     wanted_last: dict[int, int] = {}
     for nest, starts in boxes:
-        loops = Loops(record(task, nest, starts), nest).merged().nested_folds()
+        loops = Loops(scalarize(spec, nest, starts), nest).merged().nested_folds()
         # Edges choose as the interior does, so that they can share its kernel.
         vector = loops.vector_axes(whole if boxes[1:] else loops.nest, machine.loops_in_lanes)
-        wanted_last.update(_wanted_last(task, loops, vector))
+        wanted_last.update(_wanted_last(spec, loops, vector))
         is_thin = all(loops.nest[axis].extent < limits.SHORTEST_VECTOR for axis in vector)
         for tile in loops.tiled():
-            launch = render(task, tile, vector, machine.longest_kept_row)
+            launch = emit(spec, tile, vector, machine.longest_kept_row)
             if is_thin and launches and launch.kernel != launches[0].kernel:
-                launch = render(task, tile, [], machine.longest_kept_row)  # quicker to compile
+                launch = emit(spec, tile, [], machine.longest_kept_row)  # quicker to compile
             launches.append(launch)
     return Lowering(tuple(launches), tuple(wanted_last.items()))
 
 
-def _rolled_up(task: Task) -> Nest | None:
+def _rolled_up(spec: KernelSpec) -> Nest | None:
     """The nest with loops for its unrolled axes, if the innermost then suits the lanes."""
-    nest, index = Nest(task.axes), task.writes[0].index
+    nest, index = Nest(spec.axes), spec.writes[0].index
     unrolled = [k for place in index for k, _ in place.terms if nest[k].unrolled]
-    if task.needs_unrolling or not unrolled:
+    if spec.needs_unrolling or not unrolled:
         return None
-    if any(axes_of(write.index) != axes_of(index) for write in task.writes):
+    if any(axes_of(write.index) != axes_of(index) for write in spec.writes):
         return None
     scope = nest.scope(index)
     for axis in unrolled:
         nest.change(axis, unrolled=False, parent=scope)
         scope = axis
     box, starts = next(_boxes(nest))
-    loops = Loops(record(task, box, starts), box).merged()
+    loops = Loops(scalarize(spec, box, starts), box).merged()
     return nest if loops.nest[scope].extent >= limits.SHORTEST_VECTOR else None
 
 
@@ -74,12 +74,12 @@ def _boxes(nest: Nest) -> Iterator[tuple[Nest, list[int]]]:
         yield Nest(axes), [start for start, _ in box]
 
 
-def _wanted_last(task: Task, loops: Loops, vector: list[int]) -> Iterator[tuple[int, int]]:
-    for step, stride, trips in loops.badly_ordered(vector):
-        _, op, _, shape, dtype = task.entries[step.detail]
-        assert isinstance(op, Data)
+def _wanted_last(spec: KernelSpec, loops: Loops, vector: list[int]) -> Iterator[tuple[int, int]]:
+    for op, stride, trips in loops.badly_ordered(vector):
+        _, data, _, shape, dtype = spec.entries[op.number]
+        assert isinstance(data, Data)
         stride //= len(part_types(dtype))
         if stride > 1 and trips >= _PACKED_READS * prod(shape):
             for dimension, extent in enumerate(shape):
-                if extent > 1 and abs(op.strides[dimension]) == stride:
-                    yield step.detail, dimension
+                if extent > 1 and abs(data.strides[dimension]) == stride:
+                    yield op.number, dimension

@@ -1,6 +1,6 @@
-"""A task: all that lowering needs of a group, without saying which arrays it runs on.
+"""A kernel spec: all that lowering needs of a group, apart from the memory that it runs on.
 
-The steps of a time loop give equal tasks, which are lowered once.
+The steps of a time loop give equal specs, which are lowered once.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from lazyjit.ir.nodes import (
     View,
     watch_of,
 )
-from lazyjit.ir.plan import SCATTERED, Check
+from lazyjit.ir.plan import SCATTERED, FaultCheck
 from lazyjit.ir.scalar import DType
 from lazyjit.schedule import limits
 from lazyjit.schedule.analysis.affine import Affine, Index, dot, identity, remembered, through
@@ -35,20 +35,20 @@ from lazyjit.schedule.fuse.group import Group, Root
 from lazyjit.schedule.fuse.nest import Axis, Nest
 
 
-class Layout(NamedTuple):
-    """Where an array's elements are in a piece of memory. It counts in elements."""
+class MemRef(NamedTuple):
+    """A strided array in a numbered piece of memory. Its strides and offset count elements."""
 
     memory: int
     strides: tuple[int, ...]
     offset: int = 0
 
-    def viewed(self, view: View | Update, shape: Shape) -> Layout:
+    def viewed(self, view: View | Update, shape: Shape) -> MemRef:
         strides, offset = _viewed(view[0], shape, self.strides)
-        return Layout(self.memory, strides, self.offset + offset)
+        return MemRef(self.memory, strides, self.offset + offset)
 
-    def from_corner(self, box: Box) -> Layout:
+    def from_corner(self, box: Box) -> MemRef:
         corner = sum(start * stride for (start, _), stride in zip(box, self.strides, strict=True))
-        return Layout(self.memory, self.strides, self.offset + corner)
+        return MemRef(self.memory, self.strides, self.offset + corner)
 
 
 @remembered
@@ -58,7 +58,7 @@ def _viewed(view: IndexMap, shape: Shape, strides: Shape) -> tuple[Shape, int]:
 
 
 class Write(NamedTuple):
-    """Store an entry, at each trip of `index`."""
+    """A store of an entry, at each trip of `index`."""
 
     position: int
     index: Index  # type: ignore[assignment]
@@ -71,7 +71,7 @@ class Write(NamedTuple):
     part: int | None = None  # the only part of each that is
 
 
-class Task(NamedTuple):
+class KernelSpec(NamedTuple):
     entries: tuple[Entry, ...]  # whatever is in memory is data here
     axes: tuple[Axis, ...]
     reduced: tuple[tuple[int, tuple[int, ...]], ...]  # each reduction, and its axes
@@ -81,38 +81,39 @@ class Task(NamedTuple):
 
 
 class Binding(NamedTuple):
-    """What a task runs on: a layout for each write and data entry, and its parameters' numbers."""
+    """What a spec runs on: memory for each write and data entry, and its parameters' numbers."""
 
-    destinations: list[Layout]
-    sources: dict[int, Layout]
+    destinations: list[MemRef]
+    sources: dict[int, MemRef]
     parameters: dict[int, int]
     watched: dict[int, tuple[int, ...]]  # the graph's positions for each entry that is watched
 
-    def checks(self, lowered: Sequence[tuple[int, Detector, int]]) -> tuple[Check, ...]:
-        return tuple(Check(value, detector, self.watched[k]) for value, detector, k in lowered)
+    def checks(self, lowered: Sequence[tuple[int, Detector, int]]) -> tuple[FaultCheck, ...]:
+        return tuple(FaultCheck(value, detector, self.watched[k]) for value, detector, k in lowered)
 
 
 def describe(
-    group: Group, destinations: Sequence[Layout], layout_of: Callable[[Node], Layout]
-) -> tuple[Task, Binding]:
-    """The group's task. A destination has the shape of its root's domain, or a scatter's base."""
-    listing = _Listing(group, Binding(list(destinations), {}, {}, {}), layout_of)
+    group: Group, destinations: Sequence[MemRef], memref_of: Callable[[Node], MemRef]
+) -> tuple[KernelSpec, Binding]:
+    """The group's spec. A destination has the shape of its root's domain, or a scatter's base."""
+    builder = _SpecBuilder(group, Binding(list(destinations), {}, {}, {}), memref_of)
     for node in reversed(group.members):
-        listing.compute(node)
+        builder.compute(node)
     for node, _ in group.roots:
         if isinstance(node.op, Scatter) and node.op.watch:
-            listing.binding.watched[SCATTERED] = tuple(node.value)
-    writes = tuple(_writes(group.roots, destinations, listing.position))
-    reduced = tuple((listing.position(node), axes) for node, axes in group.members.items() if axes)
-    entries, axes, staged = tuple(listing.entries), tuple(group.nest.axes), tuple(listing.staged)
-    return Task(entries, axes, reduced, writes, group.needs_unrolling, staged), listing.binding
+            builder.binding.watched[SCATTERED] = tuple(node.value)
+    writes = tuple(_writes(group.roots, destinations, builder.position))
+    reduced = tuple((builder.position(node), axes) for node, axes in group.members.items() if axes)
+    entries, axes, staged = tuple(builder.entries), tuple(group.nest.axes), tuple(builder.staged)
+    spec = KernelSpec(entries, axes, reduced, writes, group.needs_unrolling, staged)
+    return spec, builder.binding
 
 
-class _Listing:
+class _SpecBuilder:
     """A group's nodes as entries, and what those that are data or parameters stand for."""
 
-    def __init__(self, group: Group, binding: Binding, layout_of: Callable[[Node], Layout]) -> None:
-        self.group, self.binding, self.layout_of = group, binding, layout_of
+    def __init__(self, group: Group, binding: Binding, memref_of: Callable[[Node], MemRef]) -> None:
+        self.group, self.binding, self.memref_of = group, binding, memref_of
         self.entries: list[Entry] = []
         self.staged: list[tuple[int, int, int]] = []
         self.positions: dict[Node, int] = {}
@@ -124,11 +125,11 @@ class _Listing:
         return len(self.entries) - 1
 
     def data(self, node: Node, box: Box | None = None) -> int:
-        layout, shape = self.layout_of(node), node.shape
+        memref, shape = self.memref_of(node), node.shape
         if box is not None:
-            layout, shape = layout.from_corner(box), extents(box)
-        self.binding.sources[len(self.entries)] = layout
-        return self.add(Entry(Data, Data(layout.strides), (), shape, node.dtype))
+            memref, shape = memref.from_corner(box), extents(box)
+        self.binding.sources[len(self.entries)] = memref
+        return self.add(Entry(Data, Data(memref.strides), (), shape, node.dtype))
 
     def position(self, node: Node) -> int:
         if node not in self.positions:
@@ -170,23 +171,23 @@ class _Listing:
 
 
 def _writes(
-    stored: Sequence[Root], destinations: Sequence[Layout], position: Callable[[Node], int]
+    stored: Sequence[Root], destinations: Sequence[MemRef], position: Callable[[Node], int]
 ) -> Iterator[Write]:
     streams: dict[tuple[object, ...], int] = {}
-    for number, ((node, index), layout) in enumerate(zip(stored, destinations, strict=True)):
+    for number, ((node, index), memref) in enumerate(zip(stored, destinations, strict=True)):
         if isinstance(node.op, Scatter):
             value, *indices = node.operands[1:]
-            place = dot(index[len(indices[0].shape) :], layout.strides[len(indices) :])
-            lookups = tuple(zip(map(position, indices), layout.strides, strict=False))
+            place = dot(index[len(indices[0].shape) :], memref.strides[len(indices) :])
+            lookups = tuple(zip(map(position, indices), memref.strides, strict=False))
             reducer, watch = node.op
             detector = watch.detector if watch else None
             yield Write(position(value), index, place, number, lookups, reducer, detector)
             continue
         value = node.operands[1] if isinstance(node.op, WRITES) else node
-        place = dot(index, layout.strides)
+        place = dot(index, memref.strides)
         # Writes that interleave share a destination, so that a backend can store them together.
-        first = streams.setdefault((layout.memory, place.terms), number)
-        gap = layout.offset - destinations[first].offset
+        first = streams.setdefault((memref.memory, place.terms), number)
+        gap = memref.offset - destinations[first].offset
         if abs(gap) >= min([limits.TINY, *(abs(step) for _, step in place.terms)]):
             first, gap = number, 0
         write = Write(position(value), index, place.shifted(gap), first)
@@ -196,14 +197,16 @@ def _writes(
         yield write
 
 
-def copying(shape: Shape, dtype: DType, source: Layout, target: Layout) -> tuple[Task, Binding]:
+def copying(
+    shape: Shape, dtype: DType, source: MemRef, target: MemRef
+) -> tuple[KernelSpec, Binding]:
     binding = Binding([target], {0: source}, {}, {})
     return _copy(shape, dtype, source.strides, target.strides), binding
 
 
 @remembered
-def _copy(shape: Shape, dtype: DType, source: Shape, target: Shape) -> Task:
+def _copy(shape: Shape, dtype: DType, source: Shape, target: Shape) -> KernelSpec:
     nest, op = Nest(), Data(source)
     index = roots.in_new_nest(nest, Node(op, (), shape, dtype, 0, None))
     write = Write(0, index, dot(index, target), 0)
-    return Task((Entry(Data, op, (), shape, dtype),), tuple(nest.axes), (), (write,), False)
+    return KernelSpec((Entry(Data, op, (), shape, dtype),), tuple(nest.axes), (), (write,), False)

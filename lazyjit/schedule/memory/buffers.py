@@ -11,8 +11,8 @@ from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.plan import Buffer, Launch, Step
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import dense_strides
 from lazyjit.schedule import limits
-from lazyjit.schedule.analysis.affine import dense_strides
 from lazyjit.schedule.memory.placement import Placement
 
 # A time loop takes turns between two buffers, however large. The most only bounds the search.

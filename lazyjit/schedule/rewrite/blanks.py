@@ -1,4 +1,4 @@
-"""Find the arrays of zeros that are written so little that most of their pages can stay unused."""
+"""Find *blanks*: arrays of zeros written so little that most of their pages can stay unused."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from math import prod
 
 from lazyjit.ir.graph import Entry, Graph
 from lazyjit.ir.nodes import Const, Reshape, Scatter, Update, View
+from lazyjit.ir.strides import dense_strides
 from lazyjit.schedule import limits
-from lazyjit.schedule.analysis.affine import dense_strides, dot, identity, through
+from lazyjit.schedule.analysis.affine import dot, identity, through
 from lazyjit.schedule.analysis.dag import bytes_of
 
 _PAGE_BYTES = 4096

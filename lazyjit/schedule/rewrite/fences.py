@@ -1,4 +1,4 @@
-"""Work out which elements of its targets a plan must not store to.
+"""Find each target's *fence*: the elements that a plan must not store to.
 
 Another thread may be writing those, so even storing the value that was there would lose its work.
 """
@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from lazyjit.ir.graph import Entry, Graph
 from lazyjit.ir.nodes import Data, Update
+from lazyjit.ir.strides import is_dense
 from lazyjit.ir.versions import partly_written
-from lazyjit.schedule.analysis.affine import identity, is_dense, through
+from lazyjit.schedule.analysis.affine import identity, through
 from lazyjit.schedule.analysis.dag import Box
 from lazyjit.schedule.analysis.regions import (
     are_disjoint,

@@ -33,44 +33,44 @@ from lazyjit.ir.nodes import (
 from lazyjit.ir.peepholes import combined
 from lazyjit.ir.plan import Machine
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import dense_strides
 from lazyjit.schedule import limits
 from lazyjit.schedule.analysis.affine import (
-    dense_strides,
     dot,
     identity,
-    replaced,
     through,
     unit_steps,
+    with_item,
 )
+from lazyjit.schedule.analysis.blocks import in_blocks
 from lazyjit.schedule.analysis.dag import (
     FREE,
     IN_MEMORY,
     WRITES,
-    Program,
+    Dag,
     bytes_of,
     owner,
     size,
     viewed,
 )
-from lazyjit.schedule.analysis.lifetimes import overwritten_excerpts
-from lazyjit.schedule.fuse.blocks import in_blocks
 from lazyjit.schedule.rewrite.blanks import sparse_zeros
+from lazyjit.schedule.rewrite.excerpts import overwritten_excerpts
 from lazyjit.schedule.rewrite.fences import fences
 from lazyjit.schedule.rewrite.reshapes import reshaped_inside
-from lazyjit.schedule.rewrite.store_forwarding import Patchwork
+from lazyjit.schedule.rewrite.store_forwarding import StoreForwarder
 
 _EXCERPT = "it is a small part of a large array, which is gone before it is read"
 _LARGEST_CONE = 64  # nodes to search, which keeps the time for a graph linear
 
 
-def prepare(graph: Graph, machine: Machine, excerpts: Mapping[int, Sequence[int]]) -> Program:
+def prepare(graph: Graph, machine: Machine, excerpts: Mapping[int, Sequence[int]]) -> Dag:
     """`excerpts` lists, for some entries, the views of them to copy as soon as they exist."""
-    program = Program()
+    dag = Dag()
     uses = Counter(operand for entry in graph.entries for operand in entry.operands)
     uses.update(result.position for result in graph.results)
-    rewriter = _Rewriter(program, Patchwork(program), uses, machine)
+    rewriter = _Rewriter(dag, StoreForwarder(dag), uses, machine)
     numbers: Counter[type] = Counter()
-    entries = list(_with_shortcuts(graph, uses))
+    entries = list(_with_peepholes(graph, uses))
     blanks = sparse_zeros(graph) if machine.clear else {}
     fenced = fences(graph)
     targets = {k: target for target, fence in fenced.items() for k in fence.versions}
@@ -81,14 +81,14 @@ def prepare(graph: Graph, machine: Machine, excerpts: Mapping[int, Sequence[int]
         if position not in nodes:
             kind, op, places, shape, dtype = entries[position]
             operands = tuple(map(node_at, places))
-            program.position = position
+            dag.position = position
             if kind in (Data, Param):
-                nodes[position] = program.fresh(op, (), shape, dtype, numbers[kind])
+                nodes[position] = dag.fresh(op, (), shape, dtype, numbers[kind])
                 numbers[kind] += 1
             elif position in targets and kind in WRITES:
                 nodes[position] = rewriter.in_place(op, operands)
                 target = targets[position]
-                program.fenced[nodes[position]] = nodes[target], fenced[target].unwritten
+                dag.fenced[nodes[position]] = nodes[target], fenced[target].unwritten
             elif position in blanks and kind in WRITES:
                 nodes[position] = rewriter.on_blank(op, operands, blanks[position])
             else:
@@ -100,18 +100,18 @@ def prepare(graph: Graph, machine: Machine, excerpts: Mapping[int, Sequence[int]
         for view in excerpts.get(position, ()):
             nodes[view] = rewriter.in_memory(rewriter.copy(node_at(view)), _EXCERPT)
     taken: set[Node] = set()
-    for program.position, target, _ in graph.results:
-        node = nodes[program.position]
-        if target is None and isinstance(node.op, View) and program.position in blanks:
+    for dag.position, target, _ in graph.results:
+        node = nodes[dag.position]
+        if target is None and isinstance(node.op, View) and dag.position in blanks:
             node = rewriter.blank(node)
-        if target not in fenced and _memory_of(node) in program.fenced:
+        if target not in fenced and _memory_of(node) in dag.fenced:
             node = rewriter.copy(node)  # that version is in its target, until the next write
         node = rewriter.result(node, taken)
-        program.results.append((node, None if target is None else nodes[target]))
-    return program
+        dag.results.append((node, None if target is None else nodes[target]))
+    return dag
 
 
-def _with_shortcuts(graph: Graph, uses: Counter[int]) -> Iterator[Entry]:
+def _with_peepholes(graph: Graph, uses: Counter[int]) -> Iterator[Entry]:
     """The entries, with two formulas as one where nothing else sees the value between them."""
     for entry in graph.entries:
         if isinstance(entry.op, Map) and len(entry.operands) == 1 == uses[entry.operands[0]]:
@@ -124,12 +124,12 @@ def _with_shortcuts(graph: Graph, uses: Counter[int]) -> Iterator[Entry]:
 
 class _Rewriter:
     def __init__(
-        self, program: Program, patchwork: Patchwork, uses: Counter[int], machine: Machine
+        self, dag: Dag, forwarder: StoreForwarder, uses: Counter[int], machine: Machine
     ) -> None:
         self.uses = uses
-        self.program, self.patchwork, self.machine = program, patchwork, machine
-        self.fresh, self.shared = program.fresh, program.shared
-        self.view = self.patchwork.view
+        self.dag, self.forwarder, self.machine = dag, forwarder, machine
+        self.fresh, self.shared = dag.fresh, dag.shared
+        self.view = self.forwarder.view
 
     def copy(self, node: Node) -> Node:
         return self.fresh(Map(casts.cast(node.dtype, node.dtype)), (node,), node.shape, node.dtype)
@@ -143,7 +143,7 @@ class _Rewriter:
         zeros, value, *_ = operands
         match op:
             case Update(region) if op.is_total and not is_returned:
-                if done := self.patchwork.write(zeros, value, region):
+                if done := self.forwarder.write(zeros, value, region):
                     return done
         return self.rewrite(op, (self.blank(zeros), *operands[1:]), zeros.shape, zeros.dtype)
 
@@ -151,7 +151,7 @@ class _Rewriter:
         if isinstance(node.op, FREE):
             node = self.copy(node)
         if not isinstance(node.op, IN_MEMORY):
-            self.program.stored.setdefault(node, reason)
+            self.dag.stored.setdefault(node, reason)
         return node
 
     def strided(self, node: Node, reason: str) -> Node:
@@ -176,14 +176,14 @@ class _Rewriter:
         for member in cone:
             if owner(member) is owner(base) or len(cone) > _LARGEST_CONE:
                 return True
-            if not isinstance(member.op, IN_MEMORY) and member not in self.program.stored:
+            if not isinstance(member.op, IN_MEMORY) and member not in self.dag.stored:
                 cone += [x for x in member.operands if x not in cone]
         return False
 
     def whole(self, node: Node, reason: str = "a part of it is written") -> Node:
         """The node in memory. An array that is there under another shape need not be copied."""
         source = _memory_of(node)
-        is_kept = isinstance(source.op, (Data, *WRITES)) and not self.program.has_gaps(source)
+        is_kept = isinstance(source.op, (Data, *WRITES)) and not self.dag.has_gaps(source)
         if is_kept and _only_reshapes(node):
             return self.shared(Reshape(), node.operands, node.shape, node.dtype)
         return self.in_memory(node, reason)
@@ -194,7 +194,7 @@ class _Rewriter:
         if isinstance(owner(node).op, (Data, *FREE)) or owner(node) in taken:
             node = self.copy(node)
         taken.add(owner(node))
-        self.program.stored[owner(node)] = None
+        self.dag.stored[owner(node)] = None
         return node
 
     def rewrite(self, op: Op, operands: tuple[Node, ...], shape: Shape, dtype: DType) -> Node:
@@ -206,11 +206,9 @@ class _Rewriter:
             case Reshape():
                 (source,) = operands
                 is_computed = isinstance(source.op, Map)
-                if is_computed and (
-                    moved := reshaped_inside(self.program, source, shape, self.uses)
-                ):
+                if is_computed and (moved := reshaped_inside(self.dag, source, shape, self.uses)):
                     return moved
-                if self.program.has_gaps(source):
+                if self.dag.has_gaps(source):
                     source = self.copy(source)
                 operands = (self.whole(source, "a reshape merges its axes"),)
             case Call():
@@ -218,7 +216,7 @@ class _Rewriter:
             case Gather():
                 operands = (self.strided(operands[0], "an index array reads it"), *operands[1:])
             case Update(region) if op.is_total and (
-                done := self.patchwork.write(operands[0], operands[1], region)
+                done := self.forwarder.write(operands[0], operands[1], region)
             ):
                 return done
             case Update() | Scatter():
@@ -259,7 +257,7 @@ class _Rewriter:
                 continue
             offsets, own = part.op.index
             rows = zip(own, steps, strict=True)
-            index = IndexMap(offsets, tuple(replaced(a, axis, b[axis]) for a, b in rows))
+            index = IndexMap(offsets, tuple(with_item(a, axis, b[axis]) for a, b in rows))
             return self.shared(View(index), part.operands, part.shape, part.dtype)
         return part
 
@@ -270,14 +268,14 @@ class _Rewriter:
             first, block = blocks
             inner = tuple(axis for axis in op.axes if axis >= first)
             kept = tuple(1 if k in inner else extent for k, extent in enumerate(source))
-            kept = replaced(kept, first, -(-source[first] // block))
+            kept = with_item(kept, first, -(-source[first] // block))
             operands = tuple(
                 self.shared(
                     Reduce(op.reducer, inner, which, block, op.watch), operands, kept, dtype
                 )
                 for which, dtype in enumerate(dtypes)
             )
-            self.program.stored.update(dict.fromkeys(operands))
+            self.dag.stored.update(dict.fromkeys(operands))
         return self.shared(op, operands, shape, dtypes[op.which])
 
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections import Counter
 
 from lazyjit.ir.nodes import IndexMap, Map, Node, Reshape, Shape, View, watch_of
-from lazyjit.schedule.analysis.dag import IN_MEMORY, Program, owner
+from lazyjit.schedule.analysis.dag import IN_MEMORY, Dag, owner
 
 _MOST_MOVED = 64  # operations for one reshape, which keeps the time for a graph linear
 
 
-def reshaped_inside(program: Program, top: Node, shape: Shape, uses: Counter[int]) -> Node | None:
+def reshaped_inside(dag: Dag, top: Node, shape: Shape, uses: Counter[int]) -> Node | None:
     """The value computed in the new shape, if nothing else uses what that computes again."""
     inside, leaves, stack = Counter([top]), set(), [top]
     while stack:
         node = stack.pop()
-        if isinstance(node.op, Map) and node.shape and node not in program.stored:
+        if isinstance(node.op, Map) and node.shape and node not in dag.stored:
             stack += (x for x in dict.fromkeys(node.operands) if x not in inside)
             inside.update(node.operands)
-        elif _can_reshape(program, node):
+        elif _can_reshape(dag, node):
             leaves.add(node)
         else:
             return None
@@ -32,27 +32,27 @@ def reshaped_inside(program: Program, top: Node, shape: Shape, uses: Counter[int
         if node in moved:
             return moved[node]
         if node not in leaves:
-            new = program.shared(node.op, tuple(map(move, node.operands)), shape, node.dtype)
+            new = dag.shared(node.op, tuple(map(move, node.operands)), shape, node.dtype)
             if watch_of(node.op):
                 new.value[-1:] = node.value
         elif not node.shape:
             new = node
         elif isinstance(node.op, View):
-            new = program.shared(View(IndexMap((), ())), node.operands, shape, node.dtype)
+            new = dag.shared(View(IndexMap((), ())), node.operands, shape, node.dtype)
         elif owner(node).shape == shape:
             new = owner(node)
         else:
-            new = program.shared(Reshape(), (owner(node),), shape, node.dtype)
+            new = dag.shared(Reshape(), (owner(node),), shape, node.dtype)
         moved[node] = new
         return new
 
     return move(top)
 
 
-def _can_reshape(program: Program, node: Node) -> bool:
+def _can_reshape(dag: Dag, node: Node) -> bool:
     """Whether the node can take another shape at no cost: it is dense in memory, or a scalar."""
-    if program.has_gaps(node):
+    if dag.has_gaps(node):
         return False
     if isinstance(node.op, View):
         return not node.shape or not node.operands[0].shape
-    return not node.shape or isinstance(node.op, IN_MEMORY) or node in program.stored
+    return not node.shape or isinstance(node.op, IN_MEMORY) or node in dag.stored

@@ -1,6 +1,7 @@
 """Turn writes to a value that is not stored yet into concatenations, and read through them.
 
-So `x[2] += x[0]` on an array of a few rows touches no memory, however often it is done.
+So `x[2] += x[0]` on an array of a few rows touches no memory, however often it is done. Such a
+concatenation is a *patchwork*, and its parts are *patches*.
 """
 
 from __future__ import annotations
@@ -11,22 +12,22 @@ from operator import mul
 
 from lazyjit.ir.nodes import Concat, Data, IndexMap, Node, Shape, View
 from lazyjit.schedule import limits
-from lazyjit.schedule.analysis.affine import as_map, identity, replaced, through, unit_steps
-from lazyjit.schedule.analysis.dag import IN_MEMORY, Box, Program, size, spans
+from lazyjit.schedule.analysis.affine import as_map, identity, through, unit_steps, with_item
+from lazyjit.schedule.analysis.dag import IN_MEMORY, Box, Dag, size, spans
 from lazyjit.schedule.analysis.regions import as_box, extents
 
 _MOST_PATCHES = 2 * limits.TINY
 
 
-class Patchwork:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+class StoreForwarder:
+    def __init__(self, dag: Dag) -> None:
+        self.dag = dag
         self.patches: dict[Node, int] = {}  # how many each concatenation of ours is made of
 
     def write(self, base: Node, value: Node, region: IndexMap) -> Node | None:
         """The base after the write, if that saves a pass over it."""
         box = as_box(region, value.shape)
-        if box is None or base in self.program.stored:
+        if box is None or base in self.dag.stored:
             return None
         is_data = isinstance(base.op, Data)
         if isinstance(base.op, IN_MEMORY) and not is_data:
@@ -45,7 +46,8 @@ class Patchwork:
         for dimension in reversed(cut):
             (start, stop), length = box[dimension], base.shape[dimension]
             before, after, box = (
-                replaced(box, dimension, span) for span in ((0, start), (stop, length), (0, length))
+                with_item(box, dimension, span)
+                for span in ((0, start), (stop, length), (0, length))
             )
             parts = [self.sliced(base, before)] if start else []
             parts += [joined, self.sliced(base, after)] if stop < length else [joined]
@@ -69,17 +71,17 @@ class Patchwork:
                 part, (start, stop) = next(x for x in parts if low < x[1][1])
                 if high >= stop:
                     break
-                source, index = part, replaced(index, dimension, index[dimension].shifted(-start))
+                source, index = part, with_item(index, dimension, index[dimension].shifted(-start))
             if source.shape == shape and index == identity(shape):
                 return source
             view = as_map(index, len(shape))
-        return self.program.shared(View(view), (source,), shape, source.dtype)
+        return self.dag.shared(View(view), (source,), shape, source.dtype)
 
     def is_open(self, node: Node) -> bool:
         """Whether the node is a patchwork of a few slabs, each better read where it came from."""
         return (
             node in self.patches
-            and node not in self.program.stored
+            and node not in self.dag.stored
             and node.shape[node.op.axis] <= limits.TINY  # type: ignore[union-attr]
         )
 
@@ -93,7 +95,7 @@ class Patchwork:
         dimension = source.op.axis
         low, high = box[dimension]
         parts = [
-            self.sliced(part, replaced(box, dimension, (max(low, a) - a, min(high, b) - a)))
+            self.sliced(part, with_item(box, dimension, (max(low, a) - a, min(high, b) - a)))
             for part, (a, b) in zip(source.operands, spans(source, dimension), strict=True)
             if low < b and a < high
         ]
@@ -106,7 +108,7 @@ class Patchwork:
             flat += part.operands if is_nested else (part,)
         if len(flat) == 1:
             return flat[0]
-        shape = replaced(flat[0].shape, dimension, sum(part.shape[dimension] for part in flat))
-        node = self.program.shared(Concat(dimension), tuple(flat), shape, flat[0].dtype)
+        shape = with_item(flat[0].shape, dimension, sum(part.shape[dimension] for part in flat))
+        node = self.dag.shared(Concat(dimension), tuple(flat), shape, flat[0].dtype)
         self.patches[node] = sum(self.patches.get(part, 1) for part in flat)
         return node

@@ -76,7 +76,7 @@ def array_guard(
     def addresses(row: Any) -> Any:
         return tuple(0 if item is ABSENT else id(item) for item in row)
 
-    arrays = [(driver.Layout(*layout[:3]), layout[3]) for layout in layouts]
+    arrays = [(driver.ArraySpec(*layout[:3]), layout[3]) for layout in layouts]
     checks = [list(map(addresses, rows)) for rows in (entries, variables)]
     table = driver.guard_table(arrays, written, id(are_apart) if are_apart else 0, *checks)
     return runtime().builtin("guard", table, held=(arrays, are_apart, *entries, *variables))

@@ -11,18 +11,17 @@ from enum import IntEnum
 from itertools import accumulate, chain
 from typing import NamedTuple
 
-import numpy as np
-
 from lazyjit.backends.cpu.builder import WORD, Function, Module, Value
 from lazyjit.backends.cpu.native import abi, pool
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import bounds
 
 _STACKED_FLAG_WORDS = 8
 
 
-class Layout(NamedTuple):
-    """An array's form. A table has only the dtype's address, so its builtin must hold the dtype."""
+class ArraySpec(NamedTuple):
+    """An array to allocate or expect. A table has the dtype's address, so its builtin holds it."""
 
     dtype: DType
     shape: Shape
@@ -33,8 +32,8 @@ class Layout(NamedTuple):
         return [id(self.dtype), len(self.shape), *self.shape, *self.strides]
 
 
-class Source(IntEnum):
-    """Where a cell's value comes from."""
+class CellKind(IntEnum):
+    """Where a cell, the word that gives kernels an address or a scalar, gets its value."""
 
     INPUT = 0
     OUTPUT = 1
@@ -104,7 +103,7 @@ def _require(condition: Value, message: str) -> None:
         code.leave(code.constant(0, "ptr"))
 
 
-def allocation_table(inputs: int, outputs: Sequence[Layout | int]) -> list[int]:
+def allocation_table(inputs: int, outputs: Sequence[ArraySpec | int]) -> list[int]:
     """For `allocate(*inputs)`, which lists a new array for a layout and that input for a number."""
     entries = ([x] if isinstance(x, int) else [-1, *x.words] for x in outputs)
     return [inputs, len(outputs), *chain.from_iterable(entries)]
@@ -137,12 +136,12 @@ def _allocate(code: Function) -> None:
     code.leave(code.call("new_outputs", "ptr", _own_table(code), *code.parameters[1:]))
 
 
-def launch_table(cells: Sequence[tuple[Source, int]], jobs: Sequence[Job]) -> list[int]:
+def launch_table(cells: Sequence[tuple[CellKind, int]], jobs: Sequence[Job]) -> list[int]:
     """For `launch(outputs, threads, *inputs, *scalars)`. With 0 threads, it keeps the GIL.
 
     The cells number the inputs and scalars together.
     """
-    made = Source.OUTPUT, Source.STACK, Source.FLAGS
+    made = CellKind.OUTPUT, CellKind.STACK, CellKind.FLAGS
     given = [number for source, number in cells if source not in made]
     words = [max(given, default=-1) + 1, len(cells), *chain.from_iterable(cells), len(jobs)]
     for *header, arguments in jobs:
@@ -153,23 +152,23 @@ def launch_table(cells: Sequence[tuple[Source, int]], jobs: Sequence[Job]) -> li
 def _fill(code: Function, cell: Value, source: Value, number: Value) -> None:
     """Put an address, or a number, in a cell."""
     _, given, _, outputs, _ = code.parameters
-    with code.when(source.equals(Source.STACK)):
+    with code.when(source.equals(CellKind.STACK)):
         cell.store(code.effect(f"alloca i8, {number}, align 64", "ptr"))
-    with code.when(source.equals(Source.OUTPUT)):
+    with code.when(source.equals(CellKind.OUTPUT)):
         cell.store(abi.field(code.call("PyList_GetItem", "ptr", outputs, number), "data"))
-    with code.when(source.equals(Source.INPUT)):
+    with code.when(source.equals(CellKind.INPUT)):
         array, ndarray = given.at(number).load("ptr"), code.literal("@numpy_ndarray", "ptr")
         with code.when(abi.field(array, "type").differs(ndarray), rare=True):
             is_array = code.call("PyType_IsSubtype", "i32", abi.field(array, "type"), ndarray)
             _require(is_array.differs(0), "the CPU backend runs on NumPy arrays only")
         cell.store(abi.field(array, "data"))
-    with code.when((source >= Source.FLOAT) & (source <= Source.BOOL)):
+    with code.when((source >= CellKind.FLOAT) & (source <= CellKind.BOOL)):
         item = given.at(number).load("ptr")
-        with code.when(source.equals(Source.FLOAT)):
+        with code.when(source.equals(CellKind.FLOAT)):
             cell.store(code.call("PyFloat_AsDouble", "double", item))
-        with code.when(source.equals(Source.INTEGER)):
+        with code.when(source.equals(CellKind.INTEGER)):
             cell.store(code.call("PyLong_AsUnsignedLongLongMask", WORD, item))
-        with code.when(source.equals(Source.BOOL)):
+        with code.when(source.equals(CellKind.BOOL)):
             cell.store(code.convert("sext", code.call("PyObject_IsTrue", "i32", item), WORD))
         _fail_if(code, code.call("PyErr_Occurred", "ptr").differs(0))
 
@@ -217,7 +216,7 @@ def _run_jobs(code: Function) -> None:
     with code.loop(0, count) as index:
         source, number = table.next(), table.next()
         _fill(code, cells.at(index), source, number)
-        with code.when(source.equals(Source.FLAGS)):
+        with code.when(source.equals(CellKind.FLAGS)):
             flag_cell.set(cells.at(index))
             flag_words.set(number)
     flags = _Flags(flag_cell.get(), flag_words.get())
@@ -287,7 +286,7 @@ def _direct(code: Function) -> None:
 
 
 def guard_table(
-    arrays: Sequence[tuple[Layout, bool]],
+    arrays: Sequence[tuple[ArraySpec, bool]],
     written: Collection[int],
     are_apart: int,
     entries: Sequence[tuple[int, int, int]],
@@ -299,11 +298,7 @@ def guard_table(
     """
     words = [len(arrays)]
     for layout, writeable in arrays:
-        low = high = 0
-        if 0 not in layout.shape:
-            reaches = (np.subtract(layout.shape, 1) * layout.strides).tolist()
-            low = sum(reach for reach in reaches if reach < 0)
-            high = sum(reach for reach in reaches if reach > 0) + layout.dtype.itemsize
+        low, high = bounds(layout.shape, layout.strides, layout.dtype.itemsize)
         words += [abi.WRITEABLE * writeable, low, high, *layout.words]
     words += len(written), *written, are_apart
     return [*words, len(entries), *chain(*entries), len(variables), *chain(*variables)]

@@ -23,12 +23,12 @@ class _Matrix(NamedTuple):
 
 def render(tile: Tile, target: Target) -> str:
     module = Module()
-    _Renderer(tile, target, module).render()
+    _ProductRenderer(tile, target, module).render()
     module.define_strip(1)
     return str(module)
 
 
-class _Renderer:
+class _ProductRenderer:
     def __init__(self, tile: Tile, target: Target, module: Module) -> None:
         self.tile, self.target = tile, target
         self.code = module.function("kernel", "void", "ptr", "ptr", WORD, WORD)

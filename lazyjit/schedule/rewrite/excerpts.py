@@ -1,37 +1,16 @@
-"""How long a graph's values stay in memory, and which small views would keep large ones there."""
+"""Find *excerpts*: small views that would keep a large value in memory, so are better copied."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 
 from lazyjit.ir.graph import Graph
-from lazyjit.ir.nodes import Data, Node, Reshape, View
+from lazyjit.ir.nodes import Data, Reshape, View
 from lazyjit.ir.versions import partly_written
 from lazyjit.schedule import limits
-from lazyjit.schedule.analysis.dag import WRITES, Program, bytes_of, owner
-from lazyjit.schedule.fuse.group import Group
-
-
-def last_reads(program: Program, groups: Sequence[Group]) -> dict[Node, int]:
-    """The last group that needs each value in memory. Results outlast them all."""
-    last: dict[Node, int] = {}
-    for time, group in enumerate(groups):
-        bases = [x.operands[0] for x, _ in group.roots if isinstance(x.op, WRITES)]
-        for node in (*(node for node, _ in group.reads), *bases):
-            last[owner(node)] = time
-    return last | {owner(node): len(groups) for node, _ in program.results}
-
-
-def peak_bytes(program: Program, groups: Sequence[Group]) -> int:
-    """The most bytes of stored values that are needed at once."""
-    last, changes = last_reads(program, groups), [0] * (len(groups) + 2)
-    for time, group in enumerate(groups):
-        for node, _ in group.roots:
-            changes[time] += bytes_of(node)
-            changes[last.get(node, time) + 1] -= bytes_of(node)
-    return max(accumulate(changes))
+from lazyjit.schedule.analysis.dag import bytes_of
 
 
 def excerpts(graph: Graph) -> dict[int, list[int]]:

@@ -15,8 +15,8 @@ _BYTES_PER_NS = 32
 _CALL_NS = 20
 
 
-class Task(NamedTuple):
-    """A `launch`, or else a matrix product."""
+class LoadedStep(NamedTuple):
+    """A step that the driver can run: a `launch`, or else a matrix product."""
 
     kernel: LoadedKernel
     units: int
@@ -30,15 +30,15 @@ def _duration(work: int, traffic: int) -> int:
     return _CALL_NS + max(work // _ADDITIONS_PER_NS, traffic // _BYTES_PER_NS)
 
 
-def _of_launch(launch: Launch) -> Task:
+def _of_launch(launch: Launch) -> LoadedStep:
     kernel, loaded = launch.kernel, loader.load(launch.kernel)
     *outer, last = [1] + [launch.sizes[size.number] for size in kernel.grid]
     units = prod(outer) * -(-last // loaded.strip)
     duration = _duration(launch.work, launch.traffic)
-    return Task(loaded, units, duration, launch.sizes, launch.pointers, launch)
+    return LoadedStep(loaded, units, duration, launch.sizes, launch.pointers, launch)
 
 
-def _of_call(step: LibraryCall) -> Task | LibraryCall:
+def _of_call(step: LibraryCall) -> LoadedStep | LibraryCall:
     host = target.host()
     if (found := product.plan(step, host)) is None:
         return step
@@ -52,9 +52,9 @@ def _of_call(step: LibraryCall) -> Task | LibraryCall:
 
     loaded = loader.load_named(name, source)
     pointers = tuple((window.slot, window.offset) for window in (step.out, *step.operands))
-    return Task(loaded, units, _duration(work, 0), sizes, pointers)
+    return LoadedStep(loaded, units, _duration(work, 0), sizes, pointers)
 
 
-def load(step: Step) -> Task | LibraryCall:
+def load(step: Step) -> LoadedStep | LibraryCall:
     """A step with its kernel loaded, unless Python has to run it."""
     return _of_launch(step) if isinstance(step, Launch) else _of_call(step)
