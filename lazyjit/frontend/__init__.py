@@ -9,12 +9,11 @@ from lazyjit.frontend.arrays.proxies import (
     LazyArray,
     LazyScalar,
     Selection,
-    Symbolic,
     is_exposed,
     memory_of,
     recorded_shape,
-    specialised,
 )
+from lazyjit.frontend.arrays.symbolic import Symbolic, specialised
 from lazyjit.frontend.explicit import lazy, pending_node, sync
 from lazyjit.frontend.pending.boundary import adopt, adopt_new, hand_over, refresh
 from lazyjit.frontend.pending.folding import computed

@@ -32,7 +32,7 @@ class RuleBug(AssertionError):
     """A rule raised an error for arguments that NumPy accepts."""
 
 
-class Declined(NamedTuple):
+class RuleFailure(NamedTuple):
     """What is kept of a rule's exception, whose frames would keep its lazy values alive."""
 
     reason: str
@@ -40,13 +40,13 @@ class Declined(NamedTuple):
     accusation: str  # under audit, the traceback of an exception that calls the arguments invalid
 
 
-def describe(error: Exception) -> Declined:
+def describe(error: Exception) -> RuleFailure:
     accuses = not isinstance(error, Unsupported)
     accusation = "".join(format_exception(error)) if accuses and auditing else ""
-    return Declined(str(error), accuses or isinstance(error, Unusual), accusation)
+    return RuleFailure(str(error), accuses or isinstance(error, Unusual), accusation)
 
 
-def audit(name: str, declined: Declined) -> None:
+def audit(name: str, declined: RuleFailure) -> None:
     """NumPy has accepted a call that its rule declined."""
     if declined.accusation:
         raise RuleBug(f"NumPy accepts a call of {name} whose rule raised\n{declined.accusation}")
@@ -59,19 +59,17 @@ def clarified(
     if not isinstance(error, TypeError):
         return error
     signature = inspect.signature(rule)
-    attempts: list[tuple[str, Sequence[Any], dict[str, None]]] = [
-        ("so many arguments are", args, {})
-    ]
-    attempts += [(f"the argument {name!r} is", (), {name: None}) for name in kwargs]
-    for subject, positional, named in attempts:
-        try:
-            signature.bind_partial(*positional, **named)
-        except TypeError:
-            return Unusual(f"{subject} not supported")
+    subject = "so many arguments are"
     try:
-        signature.bind(*args, **kwargs)
-    except TypeError:  # a rule that several functions share has one name for their operands
-        return Unusual("these keywords are not supported") if kwargs else error
+        signature.bind_partial(*args)
+        for name in kwargs:
+            subject = f"the argument {name!r} is"
+            signature.bind_partial(**{name: None})
+        if kwargs:  # a rule that several functions share has one name for their operands
+            subject = "these keywords are"
+            signature.bind(*args, **kwargs)
+    except TypeError:
+        return Unusual(f"{subject} not supported")
     return error
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 from math import prod
 from operator import methodcaller
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -262,6 +263,13 @@ def viewed(layout: Layout, function: Callable[[Any], Any]) -> Layout | None:
     warns = warns_on_write(real_view) or (writeable and layout.warns_on_write)
     access = writeable, layout.part, warns
     return make(layout.dtype, real_view.shape, strides, layout.extent, steps, offset, *access)
+
+
+def at_address(layout: Layout, address: int, base: object = None) -> np.ndarray:
+    """A real array with this layout, at an address that `base` keeps valid."""
+    view = {"shape": layout.shape, "strides": layout.strides, "typestr": layout.dtype.str}
+    interface = {**view, "data": (address, not layout.writeable), "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=base))
 
 
 def _phantom(layout: Layout, strides: tuple[int, ...]) -> np.ndarray:

@@ -60,9 +60,9 @@ class Lazy:
         def __getattr__(self, name: str) -> Any: ...
 
 
-Viewing: TypeAlias = Callable[[Any], Any]  # takes a real array, and gives a view of it
+Viewer: TypeAlias = Callable[[Any], Any]  # takes a real array, and gives a view of it
 # How to make a view real: what it views (another view's origin, or a whole array), and how.
-Origin: TypeAlias = tuple["Origin | Lazy", Viewing]
+Origin: TypeAlias = tuple["Origin | Lazy", Viewer]
 
 
 class LazyArray(Lazy):
@@ -90,7 +90,7 @@ class SelectionLinks:
     """The other selections that become ordinary arrays when this one does."""
 
     parent: Selection | None = None  # what it is a view of
-    viewing: Viewing | None = None  # the function that gives that view
+    viewer: Viewer | None = None  # the function that gives that view
     axis: int | None = None  # which of a mask's coordinates it is
     followers: list[ref[Selection]] = field(default_factory=list)  # its views, or all coordinates
     length: int | None = None
@@ -118,34 +118,6 @@ class Selection(LazyArray):
 
 
 LAZY_TYPES = frozenset({LazyArray, LazyScalar, Selection})
-
-
-class Symbolic:
-    """A scalar input, whose value may be another when the call is replayed."""
-
-    __slots__ = ()
-    value: Any  # a Python or NumPy scalar, whose type stays the same
-
-    def specialise(self) -> Any:
-        """The value, on which what is recorded now depends."""
-        raise NotImplementedError
-
-    def satisfies(self, predicate: Callable[[Any], Any]) -> bool:
-        """`predicate(value)`, on which what is recorded now depends."""
-        raise NotImplementedError
-
-
-def specialised(value: Any) -> Any:
-    return value.specialise() if isinstance(value, Symbolic) else value
-
-
-def satisfies(value: Any, predicate: Callable[[Any], Any]) -> bool:
-    return value.satisfies(predicate) if isinstance(value, Symbolic) else bool(predicate(value))
-
-
-def current_value(value: Any) -> Any:
-    """A symbol's value in this call, with no guard on it. Anything else is returned as it is."""
-    return value.value if isinstance(value, Symbolic) else value
 
 
 def recorded_shape(value: Lazy) -> Shape:

@@ -12,13 +12,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from lazyjit.frontend.arrays.proxies import Lazy, current_value
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.symbolic import current_value
 from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.refusals import Unusual
 from lazyjit.ir import builder
 
-_OTHER: Any = object()  # stands for a spelling that is not understood
+_Reader = Callable[[Any], object]
+
+_OTHER = object()  # stands for a spelling that is not understood
 _LETTERS = {spelling: letter for letter in "CFAK" for spelling in (letter, letter.lower())}
 
 
@@ -70,50 +74,47 @@ def _data(value: Any) -> Any:
     return _OTHER if value is None else value
 
 
-def _or_none(read: Callable[[Any], Any], value: Any) -> Any:
-    return None if value is None else read(value)
+def _or_none(read: _Reader) -> _Reader:
+    return lambda value: None if value is None else read(value)
 
 
-def _named(names: str, read: Callable[[Any], Any]) -> dict[str, Callable[[Any], Any]]:
-    return dict.fromkeys(names.split(), read)
-
-
-READERS: dict[str, Callable[[Any], Any]] = {
-    **_named("assume_unique bias compute_uv deg endpoint equal_nan full_matrices", _flag),
-    **_named("include_initial increasing invert overwrite_input retstep returned", _flag),
-    **_named("rowvar sparse subok upper writeable", _flag),
-    **_named("copy density stable", partial(_or_none, _flag)),
-    **_named("axisa axisb axisc", _integer),
-    **_named("a_min a_max append prepend", _given),
-    "axis": partial(_or_none, _integers),
-    "constant_values": _data,
-    "mean": _data,
+_READERS: dict[str, _Reader] = {
+    "assume_unique bias compute_uv deg endpoint equal_nan full_matrices": _flag,
+    "include_initial increasing invert overwrite_input retstep returned": _flag,
+    "rowvar sparse subok upper writeable": _flag,
+    "copy density stable": _or_none(_flag),
+    "axisa axisb axisc": _integer,
+    "a_min a_max append prepend": _given,
+    "axis": _or_none(_integers),
+    "constant_values mean": _data,
     "correction": _finite,
-    "ddof": partial(_or_none, _finite),
-    "dtype": partial(_or_none, _dtype),
+    "ddof": _or_none(_finite),
+    "dtype": _or_none(_dtype),
     "keepdims": _python_flag,
     "mode": _word,
-    "n": partial(_or_none, _integer),
-    "order": partial(_or_none, _order),
+    "n": _or_none(_integer),
+    "order": _or_none(_order),
 }
 
 
-def vetted(name: str, value: Any) -> Any:
-    """An option in the one spelling that rules know: a `bool`, a capital letter, a dtype."""
-    found = READERS[name](value)
-    if found is _OTHER:
+def _vetted(name: str, read: _Reader, value: object) -> object:
+    if (found := read(value)) is _OTHER:
         raise Unusual(f"this form of {name}= is not supported")
     return found
+
+
+# By an option's name: what gives it the one spelling that rules know, such as a `bool` or a dtype.
+VETTING: dict[str, _Reader] = {
+    name: partial(_vetted, name, read) for names, read in _READERS.items() for name in names.split()
+}
 
 
 def integer(value: Any) -> int:
     if type(value) is int:
         return value
     number = current_value(value)
-    is_numpys = isinstance(number, np.generic | np.ndarray)
-    if type(number) is not int and not (
-        is_numpys and not number.ndim and number.dtype.kind in "iu"
-    ):
+    is_numpys = isinstance(number, np.generic | np.ndarray) and not number.ndim
+    if type(number) is not int and not (is_numpys and number.dtype.kind in "iu"):
         raise Unusual(f"a {number.__class__.__name__} is given for an integer")
     return operator.index(value)
 
@@ -139,3 +140,13 @@ def axis_numbers(axis: Any) -> tuple[int, ...]:
     if getattr(axis, "ndim", None):
         raise Unusual("an axis is an array")
     return integers(axis)
+
+
+def axis_index(axis: object, rank: int) -> int:
+    """One axis, counted from the first."""
+    return normalize_axis_index(integer(axis), rank)
+
+
+def axis_tuple(axis: object, rank: int) -> tuple[int, ...]:
+    """Some axes, counted from the first. None means all."""
+    return normalize_axis_tuple(range(rank) if axis is None else integers(axis), rank)

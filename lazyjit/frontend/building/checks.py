@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, specialised
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit, ranges
 from lazyjit.frontend.building.operands import as_lazy
 from lazyjit.frontend.concrete.ndarrays import Bounds

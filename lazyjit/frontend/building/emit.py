@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,14 +13,8 @@ import numpy as np
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes, Layout, Reader
-from lazyjit.frontend.arrays.proxies import (
-    LAZY_TYPES,
-    Lazy,
-    LazyArray,
-    LazyScalar,
-    Selection,
-    current_value,
-)
+from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyArray, LazyScalar, Selection
+from lazyjit.frontend.arrays.symbolic import current_value
 from lazyjit.frontend.building import watches
 from lazyjit.frontend.concrete.ndarrays import LARGEST, overflows, supported
 from lazyjit.frontend.pending.recording import current, recorder_of
@@ -30,14 +25,12 @@ from lazyjit.ir.formula import Formula
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import BOOL, DType
 
-Kind: TypeAlias = Layout | type  # all that an operand's dtype, shape and layout depend on
+OperandKind: TypeAlias = Layout | type  # all that an operand's dtype, shape and layout depend on
 
 
-def kind(value: Any) -> Kind:
-    if type(value) in LAZY_TYPES:
-        layout: Layout = value._layout
-        return layout
-    return type(current_value(value))
+def kind(value: Any) -> OperandKind:
+    layout: Layout | None = value._layout if type(value) in LAZY_TYPES else None
+    return layout or type(current_value(value))
 
 
 def param(value: Any, dtype: DType) -> Node:
@@ -132,10 +125,8 @@ def cast(value: Any, dtype: DType) -> Any:
     if value.dtype == dtype:
         return value
     if type(value) is Selection:
-        whole, mask = value._whole, value._mask
-        if detectors.of_formula(casts.cast(value.dtype, dtype)):
-            whole = only_selected(value, 0)
-        return selection(copied(whole, dtype), mask)
+        may_warn = detectors.of_formula(casts.cast(value.dtype, dtype))
+        return selection(copied(padded(value) if may_warn else value._whole, dtype), value._mask)
     return copied(value, dtype)
 
 
@@ -143,16 +134,20 @@ def with_notice(value: Any, is_due: Any, message: str) -> Any:
     """The value. Computing it gives a `RuntimeWarning` if any of a like array of bools is true."""
     formula = faults.passing(BOOL, value.dtype)
     watch = watches.of(detectors.of_notice(value.dtype), message)
-    noticed = recipe(formula, kind(is_due), kind(value)).run(formula, (is_due, value), watch)
+    noticed = mapped(formula, is_due, value, watch=watch)
     return noticed if type(value) is LazyScalar else copied(noticed, order=value._layout.order)
 
 
-def only_selected(selection: Any, filler: Any) -> Any:
+def widened(mask: Any, rank: int) -> Any:
+    """A mask of leading axes, made to broadcast against an array of this rank."""
+    return mask if rank == mask.ndim else mask[(...,) + (np.newaxis,) * (rank - mask.ndim)]
+
+
+def padded(selection: Selection, filler: complex = 0) -> Any:
     """The array under a selection, with a constant in the rows that the mask leaves out."""
-    whole, mask = selection._whole, selection._mask
-    order = whole._layout.order
-    keep = mask[(...,) + (np.newaxis,) * (whole.ndim - mask.ndim)]
-    return fresh(_or_else(node_of(keep, order, whole.shape), node_of(whole, order), filler), order)
+    whole, order = selection._whole, selection._whole._layout.order
+    keep = node_of(widened(selection._mask, whole.ndim), order, whole.shape)
+    return fresh(_or_else(keep, node_of(whole, order), filler), order)
 
 
 def _or_else(mask: Node, node: Node, filler: Any) -> Node:
@@ -160,26 +155,22 @@ def _or_else(mask: Node, node: Node, filler: Any) -> Node:
     return builder.mapped(elementwise.where(node.dtype), operands, mask.shape)
 
 
-Step = tuple[DType | None, Reader | None, Formula | None]  # a scalar's dtype, or a view and a cast
+# Of an operand: the dtype of a scalar, or else the view and the cast of an array.
+_Conversion = tuple[DType | None, Reader | None, Formula | None]
 
 
-class Recipe(NamedTuple):
-    """How operands of some kinds become the operands of a map, and the form of its result."""
+class MapSpec(NamedTuple):
+    """How to map a formula over operands of some kinds: the conversions and the new layout."""
 
-    steps: tuple[Step, ...]
+    formula: Formula
+    conversions: tuple[_Conversion, ...]
     layout: Layout
 
-    def run(
-        self,
-        formula: Formula,
-        operands: Sequence[Any],
-        watch: Watch | None = None,
-        mask: Any = None,
-    ) -> Any:
-        """Where a `mask` is false, NumPy would compute nothing, so there must be no fault."""
-        steps, layout = self
+    def apply(self, operands: Sequence[Any], watch: Watch | None, mask: Any) -> Any:
+        """Emit the map. Where a `mask` is false, NumPy computes nothing, so nothing may warn."""
+        formula, conversions, layout = self
         inputs: list[Node] = []
-        for dtype, read, convert in steps:
+        for dtype, read, convert in conversions:
             value = operands[len(inputs)]
             node = contents(value) if dtype is None else param(value, dtype)
             if read:
@@ -194,28 +185,25 @@ class Recipe(NamedTuple):
 
 
 @lru_cache(CACHED_LAYOUTS)
-def recipe(formula: Formula, *kinds: Kind) -> Recipe:
+def map_spec(formula: Formula, *kinds: OperandKind) -> MapSpec:
     arrays = [layout for layout in kinds if isinstance(layout, Layout)]
     shape = np.broadcast_shapes(*(layout.shape for layout in arrays))
     order = layouts.common_order(shape, arrays)
-    steps: list[Step] = []
-    for layout, dtype in zip(kinds, formula.inputs, strict=True):
-        if isinstance(layout, Layout):
-            read = (
-                layouts.reader(layout, shape, order)
-                if layout.shape
-                else layouts.reader(layout, (), ())
-            )
-            convert = None if layout.dtype == dtype else casts.cast(layout.dtype, dtype)
-            steps.append((None, read, convert))
-        else:
-            steps.append((dtype, None, None))
-    return Recipe(tuple(steps), layouts.dense(formula.output, layouts.permute(shape, order), order))
+
+    def conversion(kind: OperandKind, to: DType) -> _Conversion:
+        if not isinstance(kind, Layout):
+            return to, None, None
+        read = layouts.reader(kind, shape, order) if kind.shape else layouts.reader(kind, (), ())
+        return None, read, None if kind.dtype == to else casts.cast(kind.dtype, to)
+
+    conversions = tuple(starmap(conversion, zip(kinds, formula.inputs, strict=True)))
+    layout = layouts.dense(formula.output, layouts.permute(shape, order), order)
+    return MapSpec(formula, conversions, layout)
 
 
-def mapped(formula: Formula, *operands: Any) -> Any:
+def mapped(formula: Formula, *operands: Any, watch: Watch | None = None, mask: Any = None) -> Any:
     """A formula applied to operands, which are broadcast and cast to suit it."""
-    return recipe(formula, *map(kind, operands)).run(formula, operands)
+    return map_spec(formula, *map(kind, operands)).apply(operands, watch, mask)
 
 
 def joined(parts: Sequence[Any], axis: int, order: Axes) -> Any:

@@ -15,7 +15,8 @@ import numpy as np
 from lazyjit.backends import threads
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes
-from lazyjit.frontend.arrays.proxies import Lazy, specialised
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import checks, emit, watches
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function, supported
 from lazyjit.frontend.pending import folding

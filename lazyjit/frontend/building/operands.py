@@ -9,16 +9,8 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS
-from lazyjit.frontend.arrays.proxies import (
-    LAZY_TYPES,
-    Lazy,
-    LazyArray,
-    LazyScalar,
-    Symbolic,
-    current_value,
-    satisfies,
-    specialised,
-)
+from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyArray, LazyScalar
+from lazyjit.frontend.arrays.symbolic import Symbolic, current_value, satisfies, specialised
 from lazyjit.frontend.building import emit, ranges
 from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, SCALAR_TYPES, limits, supported
 from lazyjit.frontend.pending import boundary
@@ -69,9 +61,7 @@ def as_lazy(value: Any, dtype: DType | None = None) -> Any:
     dtype = dtype or reduce(np.promote_types, [item.dtype for item in items])
     if len({item.shape for item in items}) > 1:
         raise ValueError("the items have different shapes")
-    rows = [
-        builder.reshape(emit.node_of(emit.cast(item, dtype)), (1, *item.shape)) for item in items
-    ]
+    rows = [builder.reshape(emit.node_of(emit.cast(x, dtype)), (1, *x.shape)) for x in items]
     return emit.fresh(builder.concat(rows, 0))
 
 
@@ -90,9 +80,9 @@ def storable(value: Any, dtype: DType) -> Any:
     A scalar that is known is converted, and any other is checked.
     """
     if isinstance(value, Symbolic) and dtype.kind in "iu" and type(value.value) is not int:
-        return (
-            value if value.satisfies(partial(_fits, dtype)) else storable(value.specialise(), dtype)
-        )
+        if value.satisfies(partial(_fits, dtype)):
+            return value
+        value = value.specialise()
     if type(value) in SCALAR_TYPES:
         return unless_it_warns(np.array, [value], dtype)[0]
     if type(value) is LazyScalar and dtype.kind == "i" and _may_not_fit(value, dtype):
@@ -109,7 +99,7 @@ def _fits(dtype: DType, number: Any) -> bool:
 def require_fitting(dtype: DType, *operands: Any) -> None:
     """For a function that, unlike a ufunc, wraps a Python integer that the dtype cannot hold."""
     for number in operands if dtype.kind in "iu" else ():
-        if emit.kind(number) is int and not _fits(dtype, getattr(number, "value", number)):
+        if emit.kind(number) is int and not _fits(dtype, current_value(number)):
             raise Unusual(f"a Python integer is out of range for {dtype}")
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from math import gcd
-from types import SimpleNamespace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from lazyjit.frontend.refusals import Unsupported
 _OVERWRITES = "NumPy overwrites the source as it reads it"
 _MOST_WORK = 1000  # candidates that NumPy tries before it takes two views to overlap
 _MIDDLE_ADDRESS = 1 << 62
+_ELEMENTS = attrgetter("shape", "strides", "dtype")
 
 
 def require_as_if_copied(target: Lazy, source: Any) -> None:
@@ -44,21 +45,12 @@ def require_apart(target: Lazy, sources: Iterable[Any]) -> None:
     """For a write in several steps. A source may be the very elements of the target."""
     for source in sources:
         distance = _distance(target, source) if type(source) is LazyArray else None
-        if distance is None or (not distance and _layout(source) == _layout(target)):
+        if distance is None or (not distance and _ELEMENTS(source) == _ELEMENTS(target)):
             continue
-        pair = _hollow(target, 0), _hollow(source, distance)
-        if np.may_share_memory(*pair, max_work=_MOST_WORK):  # type: ignore[arg-type]
+        places = (target._layout, _MIDDLE_ADDRESS), (source._layout, _MIDDLE_ADDRESS + distance)
+        written, read = [layouts.at_address(*place) for place in places]  # they are never read
+        if np.may_share_memory(written, read, max_work=_MOST_WORK):  # type: ignore[arg-type]
             raise Unsupported(_OVERWRITES)
-
-
-def _layout(view: Lazy) -> dict[str, Any]:
-    return {"shape": view.shape, "strides": view.strides, "typestr": view.dtype.str}
-
-
-def _hollow(view: Lazy, distance: int) -> np.ndarray:
-    """An array of the same layout at a made-up address, which must never be read."""
-    interface = _layout(view) | {"data": (_MIDDLE_ADDRESS + distance, True), "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _distance(target: Lazy, source: Lazy) -> int | None:

@@ -25,7 +25,7 @@ NO_FREEDOM = "Degrees of freedom <= 0 for slice"
 _KINDS = {"divide": Fault.DIVIDE, "over": Fault.OVERFLOW, "invalid": Fault.INVALID}
 
 
-class Policy(NamedTuple):
+class FaultPolicy(NamedTuple):
     """What the error state and the warning filters make of each kind of fault."""
 
     heard: int
@@ -36,19 +36,19 @@ class Policy(NamedTuple):
     is_ignored: bool  # whether nothing at all could come of a fault
 
 
-class _Now(threading.local):
+class _ThreadPolicy(threading.local):
     state: object = None
     filters: list[Any] | None = None
-    policy: Policy
+    policy: FaultPolicy
 
     def __init__(self) -> None:
         self.names: list[str | None] = [None]  # what the rules at work call their steps
 
 
-_now = _Now()
+_now = _ThreadPolicy()
 
 
-def policy() -> Policy:
+def policy() -> FaultPolicy:
     # `np.geterr` takes longer than recording does, so it is asked only after a change.
     if _now.state is not ERROR_STATE.get() or _now.filters != warn.filters():
         modes: Any = np.geterr()
@@ -61,12 +61,14 @@ def policy() -> Policy:
         fatal = raised | (warned if "error" in actions else 0)
         unusual, hears_underflow = having("call", "print", "log"), modes["under"] != "ignore"
         is_ignored = actions == {"ignore"} and not (raised or unusual or hears_underflow)
-        _now.policy = Policy(warned | raised, raised, fatal, unusual, hears_underflow, is_ignored)
+        _now.policy = FaultPolicy(
+            warned | raised, raised, fatal, unusual, hears_underflow, is_ignored
+        )
         _now.state, _now.filters = ERROR_STATE.get(), list(warn.filters())
     return _now.policy
 
 
-def situation() -> tuple[Policy, str | None]:
+def context() -> tuple[FaultPolicy, str | None]:
     """All that the watches of the next operation depend on."""
     recorder = current.recorder
     if recorder.errors.scopes:
@@ -115,7 +117,7 @@ def of_call(name: str) -> Watch | None:
 
 
 def _watch(detector: Detector | None, name: str) -> Watch | None:
-    now, override = situation()
+    now, override = context()
     if override == "":
         return None
     if now.hears_underflow:
@@ -132,7 +134,7 @@ def _watch(detector: Detector | None, name: str) -> Watch | None:
 
 @lru_cache(CACHED_LAYOUTS)
 def _resolved(
-    detector: Detector | None, name: str, override: str | None, now: Policy
+    detector: Detector | None, name: str, override: str | None, now: FaultPolicy
 ) -> tuple[Watch | None, bool]:
     kinds = sum(map(int, detector.kinds if detector else _KINDS.values()))
     if kinds & now.unusual:

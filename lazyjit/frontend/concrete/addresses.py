@@ -27,12 +27,12 @@ _MAPS = "/proc/self/maps"
 _HOLDERS = (np.ndarray, mmap.mmap, ctypes.Array, type(as_strided(np.empty(1)).base))
 
 
-class _Place(NamedTuple):
+class _MappedFile(NamedTuple):
     start: int  # the mapping's address, which resizing it may change
     shift: int | None  # turns an address in it into a file's number, if the file is known
 
 
-_places: WeakKeyDictionary[mmap.mmap, _Place] = WeakKeyDictionary()
+_places: WeakKeyDictionary[mmap.mmap, _MappedFile] = WeakKeyDictionary()
 
 
 def mapping_of(array: np.ndarray) -> mmap.mmap | None:
@@ -63,7 +63,7 @@ def located(array: np.ndarray, addresses: Span) -> Span:
     start = np.frombuffer(mapping, np.uint8).ctypes.data
     place = _places.get(mapping)
     if place is None or place.start != start:
-        place = _places[mapping] = _Place(start, _shift(array, start))
+        place = _places[mapping] = _MappedFile(start, _shift(array, start))
     if place.shift is None:
         return _EVERY_FILE
     return addresses[0] + place.shift, addresses[1] + place.shift

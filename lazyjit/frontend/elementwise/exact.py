@@ -48,11 +48,7 @@ define(np.reciprocal, "f", lambda x: 1 / x)
 define(np.sign, "u", lambda x: floats.at_most(x, 1))
 define(np.sign, "i", lambda x: floats.clamp(x, -1, 1))
 define(np.sign, "f", lambda x: where(x > 0, 1, where(x < 0, -1, x + 0.0)))
-define(
-    np.heaviside,
-    "f",
-    lambda x, at_zero: where(x == 0, at_zero, where(x > 0, 1, where(x < 0, 0, x))),
-)
+define(np.heaviside, "f", lambda x, h: where(x == 0, h, where(x > 0, 1, where(x < 0, 0, x))))
 define(np.gcd, "iu", integers.gcd)
 define(np.lcm, "iu", integers.lcm)
 define(np.power, "iu", integers.power, reference=lambda a, b: np.power(a, np.maximum(b, 0)))

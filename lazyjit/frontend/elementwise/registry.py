@@ -56,11 +56,8 @@ def define(
     module, name = (SPECIAL, ufunc) if isinstance(ufunc, str) else ("numpy", ufunc.__name__)
     rules = RULES.setdefault(name, [])
     taken = {dtype for rule in rules if rule.module == module for dtype in rule.dtypes}
-    dtypes = tuple(
-        dtype
-        for dtype in DTYPES
-        if dtype not in taken and (dtype.kind in kinds or dtype.char in set(kinds) & set("ed"))
-    )
+    named = (d for d in DTYPES if d.kind in kinds or d.char in set(kinds) & set("ed"))
+    dtypes = tuple(dtype for dtype in named if dtype not in taken)
     rules.append(UfuncRule(module, name, dtypes, body, ulps, reference))
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, specialised
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit, watches
 from lazyjit.frontend.building.arguments import integer, is_several
 from lazyjit.frontend.building.operands import Array, Operand, as_lazy, as_operand, promoted
@@ -66,9 +67,8 @@ def _delete(arr: Array, obj: Any, axis: Any = None) -> Any:
     """One position."""
     a, axis = views.flat_unless(arr, axis)
     k = range(a.shape[axis])[integer(obj)]
-    return emit.joined(
-        [along(a, axis, 0, k), along(a, axis, k + 1)], axis, views.memory_order(a, "A")
-    )
+    parts = [along(a, axis, 0, k), along(a, axis, k + 1)]
+    return emit.joined(parts, axis, views.memory_order(a, "A"))
 
 
 @operation(np.insert)
@@ -87,9 +87,8 @@ def _insert(arr: Array, obj: Any, value: Any, /, axis: Any = None) -> Any:
 @operation(np.block)
 def _block(arrays: Any) -> Any:
     """Rows of matrices and scalars."""
-    if type(arrays) is not list or any(type(row) is not list for row in arrays):
-        raise Unsupported("only a list of rows is supported")
-    if any(type(cell) in (list, tuple) for row in arrays for cell in row):
+    is_table = type(arrays) is list and all(type(row) is list for row in arrays)
+    if not is_table or any(type(cell) in (list, tuple) for row in arrays for cell in row):
         raise Unsupported("only a list of rows is supported")
     rows = [[views.at_least(as_lazy(cell), 2) for cell in row] for row in arrays]
     if any(cell.ndim > 2 for row in rows for cell in row):
@@ -113,7 +112,7 @@ def _ix(*args: Any) -> Any:
     lines = list(map(views.viewable, args))
     if any(line.ndim != 1 or line.dtype.kind not in "iu" for line in lines):
         raise Unsupported("only vectors of integers are supported")
-    return tuple(views.turned(line, axis, len(lines)) for axis, line in enumerate(lines))
+    return tuple(views.oriented(line, axis, len(lines)) for axis, line in enumerate(lines))
 
 
 @operation(np.linalg.matrix_power)
@@ -140,7 +139,7 @@ def _multi_dot(arrays: Any) -> Any:
         sizes = [prod(a.shape[:-1] + b.shape[1:]) for a, b in pairwise(factors)]
         k = sizes.index(min(sizes))
         factors[k : k + 2] = [factors[k] @ factors[k + 1]]
-    return views.of_temporary(factors[0]) if is_flattened else factors[0]
+    return views.as_view(factors[0]) if is_flattened else factors[0]
 
 
 _BIT_PLACES = {"big": range(7, -1, -1), "little": range(8)}
@@ -172,10 +171,9 @@ def _unwrap(p: Array, *, axis: Any = -1, period: Operand = 2 * np.pi) -> Any:
     wrapped = (steps + half) % period - half
     wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
     correction = np.where(abs(steps) < half, 0, wrapped - steps).cumsum(axis)
-    part = partial(along, p, axis % p.ndim)
-    return emit.joined(
-        [part(0, 1), part(1) + correction], axis % p.ndim, views.memory_order(p, "K")
-    )
+    axis %= p.ndim
+    parts = [along(p, axis, 0, 1), along(p, axis, 1) + correction]
+    return emit.joined(parts, axis, views.memory_order(p, "K"))
 
 
 @operation(np.isreal)

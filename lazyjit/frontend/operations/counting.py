@@ -9,7 +9,6 @@ import numpy as np
 from lazyjit.frontend.arrays.proxies import Selection
 from lazyjit.frontend.building import checks, emit, library_calls, watches
 from lazyjit.frontend.building.arguments import integer, is_several
-from lazyjit.frontend.building.foresight import foreseen
 from lazyjit.frontend.building.operands import Array, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import searching, views
@@ -91,7 +90,7 @@ def _edges(divide: Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
         edges = views.viewable(bins)
         if edges.ndim != 1 or len(edges) < 2 or edges.dtype.kind not in "iuf":
             raise Unsupported("the edges must be a vector of real numbers")
-        has_nan = edges.dtype.kind == "f" and foreseen(edges, _has_nan)
+        has_nan = edges.dtype.kind == "f" and searching.guarded_query(edges, _has_nan)
         if has_nan is None:
             has_nan = boundary.peek(_has_nan(edges), "a histogram must know that no edge is NaN")
         if has_nan:
@@ -104,7 +103,7 @@ def _edges(divide: Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
     if span is not None:
         return boundary.constant(call(np.empty(0, a.dtype)))
     edges = library_calls.fallible(call, [_outermost(a, mask)], _BAD_RANGE, (count + 1,))
-    return views.of_temporary(edges)  # as `linspace` gives them
+    return views.as_view(edges)  # as `linspace` gives them
 
 
 @watches.SILENT
@@ -148,9 +147,8 @@ def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: Any, weights: 
     rank, dtype = len(columns), np.result_type(*(column.dtype for column in columns))
     bins = bins if is_several(bins) else [bins] * rank
     inside, places, all_edges = mask, 0, []
-    for column, own, span in zip(
-        columns, bins, [None] * rank if spans is None else spans, strict=True
-    ):
+    spans = [None] * rank if spans is None else spans
+    for column, own, span in zip(columns, bins, spans, strict=True):
         column = emit.cast(column, dtype)
         edges = _edges(_grid_edges, column, mask, own, span)
         inside = _inside(column, edges, inside)
@@ -163,7 +161,7 @@ def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: Any, weights: 
     if density:
         total = counts.sum()
         for axis, edges in enumerate(all_edges):
-            counts = counts / views.turned(np.diff(edges), axis, rank)
+            counts = counts / views.oriented(np.diff(edges), axis, rank)
         counts /= total
     return counts, all_edges
 

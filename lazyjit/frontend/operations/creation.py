@@ -9,7 +9,8 @@ import numpy as np
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
-from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar, specialised
+from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
+from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.building.arguments import integer, integers, wide_integer
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, as_target, promoted
@@ -92,13 +93,12 @@ def _array(
 ) -> Any:
     dtype = None if dtype is None else supported(dtype)
     if is_memmap(object):
-        object = views.view(as_target(object), views.Viewer(np.asarray))
+        object = views.view(as_target(object), views.ViewCall(np.asarray))
     is_array = isinstance(object, np.ndarray)
     array = views.viewable(object) if is_array and not copy else as_lazy(object, dtype)
     # Unlike `astype`, it takes an array of any layout as being in "A" order.
-    fits = (dtype is None or dtype == array.dtype) and (
-        order == "A" or views.has_layout(array, order)
-    )
+    has_dtype = dtype is None or dtype == array.dtype
+    fits = has_dtype and (order == "A" or views.has_layout(array, order))
     if copy is False and not (is_array and fits):
         raise ValueError("a copy cannot be avoided")
     if not fits or (copy and is_array) or type(array) is LazyScalar:
@@ -133,11 +133,8 @@ def _asfortranarray(a: Any, dtype: Any = None) -> Any:
 
 
 def _number(value: Any) -> Any:
-    return (
-        boundary.peek(value, "a length depends on it")
-        if type(value) is LazyScalar
-        else specialised(value)
-    )
+    is_lazy = type(value) is LazyScalar
+    return boundary.peek(value, "a length depends on it") if is_lazy else specialised(value)
 
 
 @operation(np.arange)
@@ -195,7 +192,7 @@ def _linspace(
     if endpoint:
         points = np.where(position == intervals, stop, points)
     points = emit.cast(np.floor(points) if dtype.kind in "iu" else points, dtype)
-    points = views.of_temporary(points) if dtype == working and not rank else points
+    points = views.as_view(points) if dtype == working and not rank else points
     return (points, step) if retstep else points
 
 
@@ -247,7 +244,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     lines = [
-        views.turned(as_lazy(x) if copy else views.viewable(x), axis, len(xi))
+        views.oriented(as_lazy(x) if copy else views.viewable(x), axis, len(xi))
         for x, axis in zip(xi, axes, strict=True)
     ]
     if not copy:
@@ -263,18 +260,15 @@ def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
         raise Unusual("there is no axis")
     lines = [emit.cast(emit.iota(n, k, len(shape)), dtype) for k, n in enumerate(shape)]
     if sparse:
-        return tuple(map(views.of_temporary, lines))
+        return tuple(map(views.as_view, lines))
     return np.stack([full(shape, line) for line in lines])
 
 
 def grid(source: Any, key: Any) -> Any:
     """`np.mgrid[key]` and `np.ogrid[key]`, for slices of Python's numbers."""
     slices = key if type(key) is tuple else (key,)
-    ends = [
-        tuple(map(specialised, (s.start or 0, s.stop, s.step or 1)))
-        for s in slices
-        if type(s) is slice
-    ]
+    given = [(s.start or 0, s.stop, s.step or 1) for s in slices if type(s) is slice]
+    ends = [tuple(map(specialised, triple)) for triple in given]
     kinds = {type(end) for triple in ends for end in triple}
     if type(key) is not tuple or len(ends) != len(slices) or not kinds <= set(WEAK_TYPES):
         raise Unsupported("only several slices of Python's numbers are supported")

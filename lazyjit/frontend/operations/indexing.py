@@ -7,15 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.proxies import (
-    LAZY_TYPES,
-    Lazy,
-    LazyArray,
-    LazyScalar,
-    Selection,
-    Symbolic,
-    specialised,
-)
+from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyArray, LazyScalar, Selection
+from lazyjit.frontend.arrays.symbolic import Symbolic, specialised
 from lazyjit.frontend.building import checks, emit, overlaps, watches
 from lazyjit.frontend.building.arguments import integer
 from lazyjit.frontend.building.operands import Target, as_lazy, as_target, is_numpy_scalar, storable
@@ -31,7 +24,7 @@ from lazyjit.ir.formula import Reducer
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import BOOL, DType
 
-Key = tuple[Any, ...]  # of integers, None, `...`, slices written as tuples, and lazy arrays
+Subscript = tuple[Any, ...]  # of integers, None, `...`, slices written as tuples, and lazy arrays
 
 # A masked write sweeps the whole array. Past both of these sizes in bytes, NumPy makes it instead,
 # and leaves the pages of the other rows untouched.
@@ -57,7 +50,7 @@ def _item(item: Any) -> Any:
     return array
 
 
-def _parse(array: Lazy, key: Any) -> tuple[Key, bool]:
+def _parse(array: Lazy, key: Any) -> tuple[Subscript, bool]:
     """A key's items, and whether any is an array."""
     items = tuple(map(_item, key)) if type(key) is tuple else (_item(key),)
     if LAZY_TYPES.isdisjoint(map(type, items)):
@@ -71,7 +64,7 @@ def _parse(array: Lazy, key: Any) -> tuple[Key, bool]:
     return tuple(integer(x) if type(x) is LazyScalar else x for x in items), False
 
 
-def _with_mask_for_coordinates(array: Lazy, items: Key) -> Key:
+def _with_mask_for_coordinates(array: Lazy, items: Subscript) -> Subscript:
     """`a[np.nonzero(mask)]` is `a[mask]`, if the shapes agree."""
     count = sum(type(item) is Selection for item in items)
     mask = selections.mask_of_coordinates(items[:count])
@@ -79,11 +72,11 @@ def _with_mask_for_coordinates(array: Lazy, items: Key) -> Key:
     return (mask, *items[count:]) if fits else items
 
 
-def _picks_element(array: Lazy, items: Key) -> bool:
+def _picks_element(array: Lazy, items: Subscript) -> bool:
     return len(items) == array.ndim and all(type(x) in (int, LazyScalar) for x in items)
 
 
-class _Masked(NamedTuple):
+class _MaskIndex(NamedTuple):
     """What a key picks whose only array is a mask: `source[mask]`, with its first axis moved."""
 
     source: Any
@@ -91,7 +84,7 @@ class _Masked(NamedTuple):
     moved: bool
 
 
-def _masked(array: Lazy, items: Key) -> _Masked | None:
+def _masked(array: Lazy, items: Subscript) -> _MaskIndex | None:
     arrays = [k for k, item in enumerate(items) if isinstance(item, Lazy)]
     if len(arrays) > 1 or (mask := items[arrays[0]]).dtype != BOOL:
         return None
@@ -104,10 +97,10 @@ def _masked(array: Lazy, items: Key) -> _Masked | None:
         raise IndexError("the mask does not match the array")
     if start:
         source = np.moveaxis(source, range(start, start + mask.ndim), range(mask.ndim))
-    return _Masked(source, mask, start > 0)
+    return _MaskIndex(source, mask, start > 0)
 
 
-class _Places(NamedTuple):
+class _ArrayIndex(NamedTuple):
     """The places that a key with arrays picks: `source[indices]`, with its axes rearranged."""
 
     source: Any  # a view, with the indexed axes first
@@ -138,7 +131,7 @@ class _Places(NamedTuple):
         return [emit.node_of(index, order, self.block) for index in self.indices]
 
 
-def _places(array: Lazy, items: Key) -> _Places:
+def _places(array: Lazy, items: Subscript) -> _ArrayIndex:
     picking = [k for k, x in enumerate(items) if type(x) is int or isinstance(x, Lazy)]
     if any(isinstance(x, Lazy) and x.dtype == BOOL for x in items):
         raise Unsupported("the mask is not the only array of the index, or not its first axis")
@@ -156,10 +149,10 @@ def _places(array: Lazy, items: Key) -> _Places:
     if axes != list(range(len(axes))):
         source = np.moveaxis(source, axes, range(len(axes)))
     named = [axis - basic[:k].count(None) for k, axis in zip(picking, axes, strict=True)]
-    return _Places(source, indices, named, block, axes[0] if adjacent else 0)
+    return _ArrayIndex(source, indices, named, block, axes[0] if adjacent else 0)
 
 
-def gathered(array: Lazy, items: Key) -> Any:
+def gathered(array: Lazy, items: Subscript) -> Any:
     places = _places(array, items).checked()
     count, own = len(places.axes), views.memory_order(places.source, "K")
     # As in NumPy, the axes that are not indexed keep their memory order.
@@ -171,10 +164,10 @@ def gathered(array: Lazy, items: Key) -> Any:
     order = layouts.permute(places.order, block + tuple(len(block) + k - count for k in rest))
     result = emit.fresh(builder.gather(source, places.nodes(block)), order)
     is_moved = places.position and places.block  # NumPy gathers first, and then transposes
-    return views.of_temporary(result) if is_moved else result
+    return views.as_view(result) if is_moved else result
 
 
-def _selected_indices(array: Lazy, items: Key) -> Any:
+def _selected_indices(array: Lazy, items: Subscript) -> Any:
     """The mask of a key that is all masked vectors of integers, if the rows it picks are short."""
     mask = selections.common_mask(items)
     if mask is None or any(item.ndim > 1 or item.dtype == BOOL for item in items):
@@ -183,7 +176,7 @@ def _selected_indices(array: Lazy, items: Key) -> Any:
     return mask if is_short else None
 
 
-def _part_of_selection(selection: Any, items: Key) -> Any:
+def _part_of_selection(selection: Any, items: Subscript) -> Any:
     """`selection[items]`, if that keeps every row, or masks them again."""
     if not selections.is_workable(selection) or not items:
         return None
@@ -200,7 +193,7 @@ def _part_of_selection(selection: Any, items: Key) -> Any:
     return selections.view(selection, part, partial(views.sliced, key=items))
 
 
-def _narrowed(selection: Any, items: Key) -> Any:
+def _narrowed(selection: Any, items: Subscript) -> Any:
     """The mask of the whole array, for a key that is one mask of a selection's rows."""
     mask = selection._mask
     is_mask = len(items) == 1 and selections.is_under(items[0], mask, mask.ndim)
@@ -261,7 +254,7 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
     return _scatter(places, assignable(value, a.dtype, len(places.shape)), None)
 
 
-def _assign_in_selection(selection: Any, items: Key, value: Any) -> bool:
+def _assign_in_selection(selection: Any, items: Subscript, value: Any) -> bool:
     """Assign to a selection as it is, if the key and the value allow that."""
     if (narrower := _narrowed(selection, items)) is not None:
         _assign_where(selection._whole, narrower, False, value)
@@ -286,19 +279,17 @@ def _assign_where(source: Any, mask: Any, moved: bool, value: Any) -> None:
     whole = selections.spread(emit.cast(value, source.dtype), mask, source.ndim)
     if whole is None:
         raise Unsupported("the length of the value must match the mask's count")
-    mask = selections.widened(mask, source.ndim)
+    mask = emit.widened(mask, source.ndim)
     emit.write(source, np.where(mask, whole, source), mask)
 
 
 def is_same_view(view: Lazy, value: Any) -> bool:
-    return type(value) is LazyArray and (value._storage, value._layout) == (
-        view._storage,
-        view._layout,
-    )
+    is_array = type(value) is LazyArray
+    return is_array and (value._storage, value._layout) == (view._storage, view._layout)
 
 
 def _scatter(
-    places: _Places,
+    places: _ArrayIndex,
     value: Lazy,
     reducer: Reducer | None,
     watch: Watch | None = None,
@@ -340,7 +331,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, b: Any = None, /) -> None:
         whole = selections.spread(operand, mask, rank := mask.ndim + array.ndim - len(items))
         if whole is not None:
             neutral = emit.filled(reducer.identity[0], (), array.dtype)
-            operand = np.where(chosen := selections.widened(mask, rank), whole, neutral)
+            operand = np.where(chosen := emit.widened(mask, rank), whole, neutral)
             items = tuple(map(selections.positions, items))
     places = _places(array, items)
     _scatter(places, operand, reducer, watches.of(detectors.of_reducer(reducer), name), chosen)

@@ -5,13 +5,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.building import emit, library_calls
-from lazyjit.frontend.building.arguments import integer, integers
+from lazyjit.frontend.building.arguments import axis_tuple, integer, integers
 from lazyjit.frontend.building.operands import Array, Target, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import views
@@ -60,10 +59,8 @@ def _ranked(a: Any, axes: Axes, exchange: Callable[[Any, Any], tuple[Any, Any]])
 
 
 def _suits_network(a: Lazy, axes: Axes, longest: int) -> bool:
-    length = prod(layouts.permute(a.shape, axes))
-    return a.dtype.kind in "iuf" and 1 < length <= min(
-        longest, a.size // library_calls.FEWEST_FUSED
-    )
+    longest = min(longest, a.size // library_calls.FEWEST_FUSED)
+    return a.dtype.kind in "iuf" and 1 < prod(layouts.permute(a.shape, axes)) <= longest
 
 
 @operation(np.sort)
@@ -130,10 +127,6 @@ def _argpartition(a: Array, kth: Any, axis: Any = -1) -> Any:
     return library_calls.step(call, [a], a.shape, tried=tried, along=(axis,))
 
 
-def _axes(a: Lazy, axis: Any) -> Axes:
-    return normalize_axis_tuple(range(a.ndim) if axis is None else integers(axis), a.ndim)
-
-
 def _remaining(a: Lazy, axes: Axes, keepdims: Any) -> Shape:
     return tuple(1 if k in axes else n for k, n in enumerate(a.shape) if keepdims or k not in axes)
 
@@ -190,7 +183,7 @@ def _median_rule(
     a: Array, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False
 ) -> Any:
     """Many groups of up to 27 fuse."""
-    axes = _axes(a, axis)
+    axes = axis_tuple(axis, a.ndim)
     if a.dtype.kind == "c" or not axes:
         call = library_calls.invocation(np.median, axis=axes, keepdims=True)
     else:
@@ -210,7 +203,7 @@ def _register_quantile(function: Function, whole: int) -> None:
         a: Array, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
     ) -> Any:
         """Quantiles that are constants."""
-        axes, q = _axes(a, axis), library_calls.constant(q)
+        axes, q = axis_tuple(axis, a.ndim), library_calls.constant(q)
         if not a.ndim:
             raise Unsupported("the array has no axes")
         if a.ndim - len(axes) > 1 and not a._layout.c_contiguous:

@@ -5,12 +5,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.building import checks, emit, overlaps
-from lazyjit.frontend.building.arguments import integer, integers
+from lazyjit.frontend.building.arguments import axis_index, integers
 from lazyjit.frontend.building.operands import (
     Array,
     Target,
@@ -46,7 +45,7 @@ def _take(a: Array, indices: Any, axis: Any = None, *, mode: Any = "raise") -> A
 
 
 def _along_axis(arr: Lazy, indices: Any, axis: Any) -> tuple[Any, ...]:
-    index, axis = _index_array(indices), normalize_axis_index(integer(axis), arr.ndim)
+    index, axis = _index_array(indices), axis_index(axis, arr.ndim)
     if index.ndim != arr.ndim or not isinstance(indices, np.ndarray):
         raise ValueError("the indices must be an array of the same rank")
     return tuple(index if k == axis else emit.iota(n, k, arr.ndim) for k, n in enumerate(arr.shape))
@@ -117,7 +116,7 @@ def _fill_diagonal(a: Target, val: Any) -> None:
     if a._storage.data is None:  # a pending matrix goes on fusing
         square[...] = np.where(creation.diagonal_offsets(length, length) == 0, value, square)
     else:
-        emit.write(views.view(square, views.Viewer(_writeable_diagonal)), value)
+        emit.write(views.view(square, views.ViewCall(_writeable_diagonal)), value)
 
 
 def _writeable_diagonal(square: np.ndarray) -> np.ndarray:

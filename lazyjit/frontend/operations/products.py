@@ -8,14 +8,13 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.building import emit, watches
-from lazyjit.frontend.building.arguments import integer
+from lazyjit.frontend.building.arguments import axis_index, integer
 from lazyjit.frontend.building.operands import Array, as_lazy, as_target
-from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.operations import contraction, creation, reductions, views
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import table
@@ -41,7 +40,7 @@ def matmul_step(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
 
 
 def _summed(a: Any, axes: Axes) -> Any:
-    return reductions.fold(np.add, reductions.Scope(a, axes), a.dtype, True) if axes else a
+    return reductions.fold(np.add, reductions.Domain(a, axes), a.dtype, True) if axes else a
 
 
 def _fuses(m: int, n: int, depth: int, *, is_batched: bool) -> bool:
@@ -61,11 +60,8 @@ def _contract(a: Any, b: Any, axes: Axes) -> Any:
     batch, inner = [k for k in shared if k not in axes], [k for k in shared if k in axes]
     rows, columns = ([k for k in every if x.shape[k] > 1 and k not in shared] for x in (a, b))
     m, n, depth = (prod(x.shape[k] for k in ks) for x, ks in ((a, rows), (b, columns), (a, inner)))
-    if (
-        _fuses(m, n, depth, is_batched=bool(batch))
-        or a.dtype.kind not in "fc"
-        or not (a.size and b.size)
-    ):
+    suits_blas = a.dtype.kind in "fc" and a.size and b.size
+    if not suits_blas or _fuses(m, n, depth, is_batched=bool(batch)):
         return _summed(np.multiply(a, b), axes)
     extents = [a.shape[k] for k in batch]
     left = _leading(a, batch + rows + inner).reshape(*extents, m, depth)
@@ -208,12 +204,10 @@ def _vdot(a: Array, b: Array, /) -> Any:
 @operation(np.tensordot, np.linalg.tensordot)
 @AS_DOT
 def _tensordot_rule(a: Array, b: Array, axes: Any = 2) -> Any:
-    axes = views.plain(axes)
+    axes = views.hashable(axes)
     left, right = axes if isinstance(axes, tuple) else (range(-axes, 0), range(axes))
-    result = _tensordot(
-        a, b, normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
-    )
-    return views.of_temporary(views.viewable(result))
+    left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
+    return views.as_view(views.viewable(_tensordot(a, b, left, right)))
 
 
 @operation(np.outer, out=True)
@@ -265,7 +259,6 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     arrays = list(map(as_lazy, operands))
     if dtype is not None:
-        dtype = supported(dtype)
         if not all(np.can_cast(a.dtype, dtype) for a in arrays):
             raise TypeError("the cast is not allowed")
         arrays = [emit.cast(a, dtype) for a in arrays]
@@ -285,7 +278,7 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
         return _einstein(terms, result, None)
     order, is_view = contraction.memory_order(subscripts, arrays, optimize)
     total = _einstein(terms, result, order)
-    return views.of_temporary(views.viewable(total)) if is_view else total
+    return views.as_view(views.viewable(total)) if is_view else total
 
 
 @operation(np.linalg.cross)
@@ -306,6 +299,6 @@ def _cross(
 
 
 def _components(a: Any, axis: Any) -> Any:
-    if a.shape[normalize_axis_index(integer(axis), a.ndim)] != 3:
+    if a.shape[axis_index(axis, a.ndim)] != 3:
         raise Unsupported("the vectors must have three components")
     return np.moveaxis(a, axis, 0)

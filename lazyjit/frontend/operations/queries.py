@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar, current_value
+from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
+from lazyjit.frontend.arrays.symbolic import current_value
 from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.operations.views import as_given
 from lazyjit.frontend.refusals import unless_it_warns

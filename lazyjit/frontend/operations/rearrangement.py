@@ -6,12 +6,20 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, specialised
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray
+from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit
-from lazyjit.frontend.building.arguments import integer, integers, is_several, wide_integer
+from lazyjit.frontend.building.arguments import (
+    axis_index,
+    axis_tuple,
+    integer,
+    integers,
+    is_several,
+    wide_integer,
+)
 from lazyjit.frontend.building.operands import Array, as_lazy
 from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.concrete.nesting import leaves
@@ -32,10 +40,6 @@ def _arrays(sequence: Any) -> list[Any]:
     return [views.viewable(as_lazy(item)) for item in sequence]
 
 
-def _axis(axis: Any, rank: int) -> int:
-    return normalize_axis_index(integer(axis), rank)
-
-
 def _joined_order(parts: Sequence[Lazy]) -> layouts.Axes:
     """Unlike a ufunc, a concatenation sorts axes from the outermost, and a stride of 0 counts."""
     distinct = {part._layout for part in parts}
@@ -52,7 +56,7 @@ def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     if axis is None and not all(isinstance(x, np.ndarray | list | tuple) for x in arrays):
         raise Unsupported("scalars are not supported with axis=None")
     parts = [part.ravel() if axis is None else part for part in _arrays(arrays)]
-    axis = _axis(0 if axis is None else axis, parts[0].ndim)
+    axis = axis_index(0 if axis is None else axis, parts[0].ndim)
     if len({(p.ndim, p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
         raise ValueError("the shapes do not match")
     dtypes = {part.dtype for part in parts}
@@ -66,7 +70,7 @@ def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
 @operation(np.stack, out=True)
 def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
     parts = _arrays(arrays)
-    axis = _axis(axis, parts[0].ndim + 1)
+    axis = axis_index(axis, parts[0].ndim + 1)
     return _concatenate([np.expand_dims(part, axis) for part in parts], axis, dtype=dtype)
 
 
@@ -93,11 +97,8 @@ def _column_stack(tup: Any) -> Any:
 
 @operation(np.append)
 def _append(arr: Array, values: Array, axis: Any = None) -> Any:
-    return (
-        _concatenate([arr.ravel(), values.ravel()])
-        if axis is None
-        else _concatenate([arr, values], axis)
-    )
+    parts = [arr.ravel(), values.ravel()] if axis is None else [arr, values]
+    return _concatenate(parts, 0 if axis is None else axis)
 
 
 @operation(np.roll)
@@ -105,7 +106,7 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
     if axis is not None:
         return _rolled(a, shift, axis)
     line = _rolled(a if a.ndim == 1 else a.ravel(), shift, 0)
-    return views.of_temporary(line if a.ndim == 1 else line.reshape(a.shape).copy())
+    return views.as_view(line if a.ndim == 1 else line.reshape(a.shape).copy())
 
 
 @templated
@@ -176,7 +177,7 @@ def _pad(
     """The modes `constant`, `edge`, `wrap`, `reflect` and `symmetric`."""
     if any(getattr(leaf, "dtype", BOOL).kind == "u" for leaf in leaves(pad_width)):
         raise Unusual("a width is unsigned")
-    widths = np.broadcast_to(np.array(views.plain(pad_width)), (array.ndim, 2))
+    widths = np.broadcast_to(np.array(views.hashable(pad_width)), (array.ndim, 2))
     if widths.dtype.kind != "i" or not array.size or not array.ndim or widths.min() < 0:
         raise Unsupported("the widths must be integers, and the array not empty")
     if constant_values is not None:
@@ -223,15 +224,13 @@ def _tile(A: Any, reps: Any) -> Any:
     counts = tuple(map(wide_integer, reps if is_several(reps) else [reps]))
     if not A.size:
         raise Unsupported("the array is empty")  # NumPy then gives a view, which may be read-only
-    a = views.sliced(
-        emit.copied(A, order=views.memory_order(A, "K")), (None,) * (len(counts) - A.ndim)
-    )
+    a = views.sliced(views.copy_of(A, "K"), (None,) * (len(counts) - A.ndim))
     if set(counts) <= {1}:
         return emit.copied(a) if is_array and a.ndim == A.ndim else a
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
     spaced = np.expand_dims(a, tuple(range(0, 2 * a.ndim, 2)))
     tiles = np.broadcast_to(spaced, [extent for pair in pairs for extent in pair])
-    return views.of_temporary(tiles.reshape([count * n for count, n in pairs]).copy())
+    return views.as_view(tiles.reshape([count * n for count, n in pairs]).copy())
 
 
 @operation(np.resize)
@@ -280,7 +279,7 @@ def _diagflat(v: Array, k: Any = 0) -> Any:
 def _diff(a: Array, n: Any = 1, axis: Any = -1, prepend: Any = ..., append: Any = ...) -> Any:
     if (n := integer(n)) < 1:
         raise Unusual("the order must be positive")
-    axis = _axis(axis, a.ndim)
+    axis = axis_index(axis, a.ndim)
     edge = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
     parts = _arrays([part for part in (prepend, a, append) if part is not ...])
     if len(parts) > 1:
@@ -300,7 +299,7 @@ def _ediff1d(ary: Array) -> Any:
 @operation(np.gradient)
 def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     """Coordinates need `edge_order=1`."""
-    axes = normalize_axis_tuple(range(f.ndim) if axis is None else integers(axis), f.ndim)
+    axes = axis_tuple(axis, f.ndim)
     is_shared = len(varargs) == 1 and not np.ndim(varargs[0])
     spacings = varargs * len(axes) if is_shared else varargs or (1.0,) * len(axes)
     if edge_order not in (1, 2) or f.dtype == BOOL or not axes:
@@ -340,7 +339,7 @@ def _uneven_slopes(f: Any, axis: int, coordinates: Any, edge_order: int) -> list
     is_even = (dx == dx[0]).all()
     even = _even_slopes(np.where(is_even, f, 1), axis, np.where(is_even, dx, 1)[0], 1)[1]
     f, dx = np.where(is_even, 1, f), np.where(is_even, 1, dx)
-    left, right = (views.turned(part, axis, f.ndim) for part in (dx[:-1], dx[1:]))
+    left, right = (views.oriented(part, axis, f.ndim) for part in (dx[:-1], dx[1:]))
     uneven = (
         -right / (left * (left + right)) * along(f, axis, None, -2)
         + (right - left) / (left * right) * along(f, axis, 1, -1)

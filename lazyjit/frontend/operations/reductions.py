@@ -6,14 +6,14 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy, Selection
 from lazyjit.frontend.building import checks, emit, library_calls, watches
-from lazyjit.frontend.building.arguments import axis_numbers, integer
+from lazyjit.frontend.building.arguments import axis_index, axis_numbers
 from lazyjit.frontend.building.operands import Array, as_lazy
 from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.operations import indexing, ufuncs, views
@@ -29,7 +29,7 @@ MISSING: Any = object()
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
 
-class Scope(NamedTuple):
+class Domain(NamedTuple):
     """The elements that each result of a reduction takes in."""
 
     array: Any
@@ -40,7 +40,7 @@ class Scope(NamedTuple):
     def count(self, keepdims: Any = False) -> Any:
         if self.mask is None:
             return prod(self.array.shape[axis] for axis in self.axes)
-        return fold(np.add, Scope(self.mask, self.axes), None, keepdims)
+        return fold(np.add, Domain(self.mask, self.axes), None, keepdims)
 
     def order_of(self, terms: Lazy) -> Axes:
         """The order in which NumPy meets the terms. It copies selected rows one after another."""
@@ -48,11 +48,11 @@ class Scope(NamedTuple):
             return terms._layout.order
         return (*range(rank), *(axis for axis in self.array._layout.order if axis >= rank))
 
-    def over(self, array: Any) -> "Scope":
+    def over(self, array: Any) -> "Domain":
         return self._replace(array=array)
 
 
-def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
+def domain_of(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Domain:
     if type(axis) is list or (axis is not None and not a.ndim and axis != ()):
         raise Unusual("the axes must be a tuple, and the array must have them")
     given = range(a.ndim) if axis is None else axis_numbers(axis)
@@ -63,12 +63,12 @@ def scope(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Scope:
         a, mask = a._whole, a._mask
         selected_rank = mask.ndim
         axes = (*range(mask.ndim), *(k + mask.ndim - 1 for k in axes if k))
-        where = selections.widened(mask, a.ndim)
+        where = emit.widened(mask, a.ndim)
     elif len(axes) == a.ndim == 1 and not keepdims and where is True:
         a = emit.unflattened(a)
         axes = layouts.c_order(a.ndim)
     mask = None if where is True else np.broadcast_to(ufuncs.as_mask(where), a.shape)
-    return Scope(a, tuple(sorted(axes)), mask, selected_rank)
+    return Domain(a, tuple(sorted(axes)), mask, selected_rank)
 
 
 def _reduced(
@@ -87,9 +87,9 @@ def _reduced(
     return emit.decayed(emit.fresh(node, order))
 
 
-def _in_turn(reducer: Reducer, terms: Any, scope: Scope, keepdims: Any, first: Any) -> Any:
+def _in_turn(reducer: Reducer, terms: Any, domain: Domain, keepdims: Any, first: Any) -> Any:
     """Combine `first`, if there is one, and then the terms in their memory order."""
-    axes, order = scope.axes, scope.order_of(terms)
+    axes, order = domain.axes, domain.order_of(terms)
     long = [axis for axis in axes if terms.shape[axis] > 1]
     if first is None and len(long) < 2:
         return _reduced(reducer, [terms], axes, keepdims)
@@ -123,22 +123,26 @@ def _result_dtype(method: Callable[..., Any], a: Lazy, dtype: Any) -> DType:
     return emit.probe(method, a.dtype, dtype=dtype)
 
 
-def _first_nan(terms: Lazy, scope: Scope, keepdims: Any) -> Any:
+def _first_nan(terms: Lazy, domain: Domain, keepdims: Any) -> Any:
     """Complex NaNs differ in their other part, and NumPy's extremes keep the first in memory."""
-    order = scope.order_of(terms)
+    order = domain.order_of(terms)
     count = builder.reshape(builder.iota(terms.size), layouts.permute(terms.shape, order))
     places = emit.fresh(count, order)
-    if scope.mask is not None:  # what stands in for an element left out may be a NaN too
+    if domain.mask is not None:  # what stands in for an element left out may be a NaN too
         last = emit.filled(terms.size, (), places.dtype)
-        places = emit.mapped(elementwise.where(places.dtype), scope.mask, places, last)
-    return _reduced(reducers.arg(np.maximum, terms.dtype), [terms, places], scope.axes, keepdims)
+        places = emit.mapped(elementwise.where(places.dtype), domain.mask, places, last)
+    return _reduced(reducers.arg(np.maximum, terms.dtype), [terms, places], domain.axes, keepdims)
 
 
 @watches.reported_as("reduce")
 def fold(
-    ufunc: np.ufunc, scope: Scope, dtype: Any = None, keepdims: Any = False, initial: Any = MISSING
+    ufunc: np.ufunc,
+    domain: Domain,
+    dtype: Any = None,
+    keepdims: Any = False,
+    initial: Any = MISSING,
 ) -> Any:
-    a, axes, mask, _ = scope
+    a, axes, mask, _ = domain
     dtype = _result_dtype(ufunc.reduce, a, dtype)
     # NumPy keeps a running sum or product of float16 in float32, while it runs along memory.
     innermost = [axis for axis in a._layout.order if a.shape[axis] != 1][-1:]
@@ -160,13 +164,13 @@ def fold(
         terms = emit.mapped(elementwise.where(working), mask, terms, neutral)
     if reducer.is_ordered and a.size:
         first = None if initial is MISSING else indexing.assignable(initial, dtype, 0)
-        result = _in_turn(reducer, terms, scope, keepdims, first)
+        result = _in_turn(reducer, terms, domain, keepdims, first)
         if first is not None:
             return result
     else:
         result = _reduced(reducer, [terms], axes, keepdims)
     if working.kind == "c" and ufunc in _EXTREMES and a.size:
-        first = _first_nan(terms, scope, keepdims)
+        first = _first_nan(terms, domain, keepdims)
         result = emit.mapped(elementwise.where(working), np.isnan(result), first, result)
     if initial is not MISSING:
         result = ufunc(indexing.assignable(initial, dtype, 0), result)
@@ -186,7 +190,7 @@ def reduce(
     initial: Any = MISSING,
     where: Any = True,
 ) -> Any:
-    elements = scope(as_lazy(array), axis, keepdims, where)
+    elements = domain_of(as_lazy(array), axis, keepdims, where)
     if ufunc.identity is None and initial is MISSING and elements.mask is not None:
         if where is not True:
             raise ValueError("where= needs initial=")
@@ -197,7 +201,7 @@ def reduce(
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
     a = as_lazy(array)
-    axis = normalize_axis_index(integer(axis), a.ndim)
+    axis = axis_index(axis, a.ndim)
     dtype = _result_dtype(ufunc.accumulate, a, dtype)
     reducer, order = _reducer(ufunc, dtype), a._layout.order
     node = emit.node_of(emit.cast(a, dtype), order)
@@ -298,10 +302,10 @@ def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_f
             a = a if keepdims else emit.unflattened(a)
             axes, places = layouts.c_order(a.ndim), emit.iota(a.size).reshape(a.shape)
         else:
-            axes = (normalize_axis_index(integer(axis), a.ndim),)
+            axes = (axis_index(axis, a.ndim),)
             places = np.broadcast_to(emit.iota(a.shape[axes[0]], axes[0], a.ndim), a.shape)
         found = _reduced(reducers.arg(ufunc, a.dtype), [a, places], axes, keepdims, which=1)
-        return emit.decayed(emit.copied(found, order=views.memory_order(found, "C")))
+        return emit.decayed(views.copy_of(found, "C"))
 
     @operation(nan_form, out=True)
     def nan_rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
@@ -317,7 +321,7 @@ _register_search(np.minimum, np.inf, "argmin", np.argmin, np.nanargmin)
 
 def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0) -> Any:
     a, starts = as_lazy(array), as_lazy(indices)
-    axis = normalize_axis_index(integer(axis), a.ndim)
+    axis = axis_index(axis, a.ndim)
     if starts.ndim != 1 or starts.dtype.kind != "i" or not a._layout.c_contiguous:
         raise Unsupported("the array must be C-ordered, and the indices a vector of integers")
     length, (low, high) = a.shape[axis], checks.bounds(starts)

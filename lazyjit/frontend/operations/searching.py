@@ -1,18 +1,18 @@
 """Looking values up in a table. Many keys search it side by side, with no branch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.proxies import Lazy, Viewer
 from lazyjit.frontend.building import checks, emit, library_calls, watches
 from lazyjit.frontend.building.arguments import is_several
-from lazyjit.frontend.building.foresight import foreseen
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand
+from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, Function, is_supported
 from lazyjit.frontend.operations import views
-from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.pending import boundary, folding
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unusual
 from lazyjit.frontend.routing import selections
@@ -24,6 +24,31 @@ LONGEST_COMPARED = 16  # entries of a table that a key meets one by one, and not
 MOST_ENTRIES_PER_KEY = 16
 _MOST_CHOICES = 63  # NumPy iterates over 64 arrays at most, of which the index is one
 _DOUBLE = np.dtype(np.float64)
+
+
+def guarded_query(value: Lazy, query: Function) -> Any:
+    """`query(value)` for a constant, or for an input that a replay can ask first. Else None."""
+    if (known := folding.folded(value)) is not None:
+        return query(known)
+    storage = value._storage
+    if emit.contents(value) is not storage.data or not isinstance(storage.base, np.ndarray):
+        return None
+    _, viewers = boundary.derivation(value)
+    answer = _ask(query, viewers, storage.base)
+    test = partial(_is_answer, answer, query, viewers)
+    return answer if current.recorder.listener.relies_on(test, storage.base) else None
+
+
+def _ask(query: Function, viewers: Sequence[Viewer], array: np.ndarray) -> Any:
+    for viewer in viewers:
+        array = viewer(array)
+    return query(array)
+
+
+def _is_answer(answer: Any, query: Function, viewers: Sequence[Viewer], array: Any) -> bool:
+    # A replay asks before it has checked the array's type.
+    is_plain = type(array) in ARRAY_TYPES and is_supported(array.dtype)
+    return is_plain and bool(_ask(query, viewers, array) == answer)
 
 
 def looked_up(table: Lazy, index: Lazy) -> Any:
@@ -58,20 +83,12 @@ def place_of(keys: Any, table: Any, side: str) -> Any:
 def _suits_search(keys: Lazy, table: Lazy) -> bool:
     is_real = keys.dtype.kind in "iuf" and table.dtype.kind in "iuf"
     is_worth_checking = 0 < table.size <= MOST_ENTRIES_PER_KEY * keys.size
-    return (
-        is_real
-        and table.ndim == 1
-        and is_worth_checking
-        and keys.size >= library_calls.FEWEST_FUSED
-    )
-
-
-def _in_c_order(array: Lazy) -> Any:
-    return emit.copied(array, order=layouts.c_order(array.ndim))
+    has_many_keys = keys.size >= library_calls.FEWEST_FUSED
+    return is_real and table.ndim == 1 and is_worth_checking and has_many_keys
 
 
 def _as_result(array: Lazy) -> Any:
-    return emit.decayed(_in_c_order(array))
+    return emit.decayed(views.copy_of(array, "C"))
 
 
 def _rises(table: Any) -> Any:
@@ -97,15 +114,13 @@ def _search(
     On any other table, NumPy's answer for a key depends on where it found the one before.
     """
     operands = [table, keys, *rest]
-    rises = foreseen(table, _rises)
+    rises = guarded_query(table, _rises)
     if rises is None and current.recorder.runner.reach_devices():  # a step would fetch all the keys
         rises = boundary.peek(_rises(table), "a search needs to know that its table is sorted")
+    if rises:
+        return _as_result(fused(*operands))
     if rises is not None:
-        return (
-            _as_result(fused(*operands))
-            if rises
-            else library_calls.step(call, operands, keys.shape)
-        )
+        return library_calls.step(call, operands, keys.shape)
     rises, found = _rises(table), fused(*operands)
     inputs, name = list(map(emit.node_of, [rises, *operands])), "unsorted search"
     exact = builder.call(name, _run_unless, inputs, (keys.size,), found.dtype, (call,))
@@ -146,7 +161,7 @@ def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
             library_calls.invocation(np.digitize, right=right), [x, bins], error, x.shape
         )
     side = "left" if right else "right"
-    if foreseen(bins, _rises):
+    if guarded_query(bins, _rises):
         return _as_result(place_of(x, bins, side))
     rises = library_calls.fallible(library_calls.invocation(_direction), [bins], error, ()) > 0
     place = _searchsorted(np.where(rises, bins, bins[::-1]), x, side)
@@ -199,12 +214,12 @@ def _isin(
 
         def among(array: Any) -> Any:
             found = (array[..., np.newaxis] == candidates).any(-1)
-            return views.of_temporary(_in_c_order(~found if invert else found))
+            return views.as_view(views.copy_of(~found if invert else found, "C"))
 
-        return selections.elementwise(among, [element])
+        return selections.map_elements(among, [element])
     call = library_calls.invocation(np.isin, assume_unique=assume_unique, invert=invert)
     found = library_calls.step(call, [element, test_elements], element.shape)
-    return views.of_temporary(views.viewable(found))
+    return views.as_view(views.viewable(found))
 
 
 @operation(np.choose, out=True)

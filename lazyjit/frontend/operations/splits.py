@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-from lazyjit.frontend.building.arguments import integer, integers, is_several
+from lazyjit.frontend.building.arguments import axis_index, integer, integers, is_several
 from lazyjit.frontend.building.operands import Target
 from lazyjit.frontend.operations.views import along, viewable
 from lazyjit.frontend.refusals import Unsupported
@@ -22,7 +21,7 @@ def _cuts(value: Any) -> int | tuple[int, ...]:
 @operation(np.array_split)
 def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     array, cuts = viewable(ary), _cuts(indices_or_sections)
-    axis = normalize_axis_index(integer(axis), array.ndim)
+    axis = axis_index(axis, array.ndim)
     if axis and not isinstance(ary, np.ndarray):
         raise Unsupported("NumPy cuts a list by its length, whatever the axis")
     if not isinstance(cuts, tuple):

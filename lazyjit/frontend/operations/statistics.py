@@ -6,16 +6,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.proxies import Lazy, Selection, specialised
+from lazyjit.frontend.arrays.proxies import Lazy, Selection
+from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import checks, emit, watches
-from lazyjit.frontend.building.arguments import integer, integers, is_several
+from lazyjit.frontend.building.arguments import axis_index, integer, integers, is_several
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, promoted
 from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.operations import products, ufuncs, views
-from lazyjit.frontend.operations.reductions import Scope, fold, scope
+from lazyjit.frontend.operations.reductions import Domain, domain_of, fold
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import selections, table
 from lazyjit.ir.scalar import DType
@@ -45,7 +46,7 @@ def _per(total: Any, count: Any) -> Any:
 _quietly_per = np.errstate(divide="ignore", invalid="ignore")(_per)  # as the NaN functions divide
 
 
-def _mean_of(elements: Scope, dtype: DType, keepdims: Any) -> Any:
+def _mean_of(elements: Domain, dtype: DType, keepdims: Any) -> Any:
     count = _expected(elements.count(keepdims), watches.EMPTY_MEAN)
     return _per(fold(np.add, elements, dtype, keepdims), count)
 
@@ -67,7 +68,7 @@ def _sum_of_squares(x: Any, axes: Any, keepdims: Any) -> Any:
     return squares.sum(axes, keepdims=keepdims)
 
 
-def _numbers(elements: Scope) -> Scope:
+def _numbers(elements: Domain) -> Domain:
     """The elements that are not NaN."""
     if elements.array.dtype.kind not in "fc":
         return elements
@@ -80,7 +81,7 @@ def _numbers(elements: Scope) -> Scope:
 def _mean(
     a: Array, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
 ) -> Any:
-    elements = scope(a, axis, keepdims, where)
+    elements = domain_of(a, axis, keepdims, where)
     if dtype is None and a.dtype == np.float16:
         return _mean_of(elements, np.dtype(np.float32), keepdims).astype(a.dtype)
     return _mean_of(elements, _inexact(a, dtype), keepdims)
@@ -92,13 +93,15 @@ def _nanmean(
 ) -> Any:
     if a.dtype.kind not in "fc":
         return _mean(a, axis, dtype, keepdims=keepdims, where=where)
-    elements = _numbers(scope(a, axis, keepdims, where))
+    elements = _numbers(domain_of(a, axis, keepdims, where))
     total, count = fold(np.add, elements, _inexact(a, dtype), keepdims), elements.count(keepdims)
     return _quietly_per(total, _expected(count, watches.EMPTY_NANMEAN))
 
 
-def _is_float_mean(a: Lazy, mean: Any) -> bool:
-    """Whether a given mean leaves deviations that are floats, as the usual one does."""
+def _is_usual_mean(a: Lazy, mean: Any) -> bool:
+    """Whether a given mean leaves deviations that are floats of the array's rank."""
+    if type(a) is Selection or np.ndim(mean) > a.ndim:
+        return False
     mean = as_operand(mean)
     return emit.kind(mean) is not complex and promoted(a, mean).kind in "fc"
 
@@ -119,16 +122,13 @@ def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) 
         if correction is not None and specialised(ddof) != 0:
             raise ValueError("ddof= and correction= are one argument")
         ddof = ddof if correction is None else correction
-        elements = scope(a, axis, keepdims, where)
+        elements = domain_of(a, axis, keepdims, where)
         drops_nan = skips_nan and a.dtype.kind in "fc"
         elements = _numbers(elements) if drops_nan else elements
-        if mean is not None and (
-            type(a) is Selection or np.ndim(mean) > a.ndim or not _is_float_mean(a, mean)
-        ):
+        if mean is not None and not _is_usual_mean(a, mean):
             raise Unsupported("this mean= is not supported")
-        freedom = _expected(
-            elements.count(keepdims) - specialised(ddof), watches.NO_FREEDOM + "." * drops_nan
-        )
+        freedom = elements.count(keepdims) - specialised(ddof)
+        freedom = _expected(freedom, watches.NO_FREEDOM + "." * drops_nan)
         per = _quietly_per if drops_nan else _per
         if (centre := mean) is None:
             centre = per(fold(np.add, elements, _inexact(a, dtype), True), elements.count(True))
@@ -181,17 +181,14 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) ->
     x, ord = views.converted(x, _inexact(x)), specialised(ord)
     axes = tuple(range(x.ndim)) if axis is None else integers(axis)
     is_plain = ord is None or type(ord) in (int, float, str, np.int64, np.float64)
-    if (
-        not is_plain
-        or type(axis) is list
-        or (len(axes) not in (1, 2) and not (ord is axis is None))
-    ):
+    has_norm = len(axes) in (1, 2) or ord is axis is None
+    if not (is_plain and has_norm) or type(axis) is list:
         raise Unsupported("these arguments are not supported")
     if ord is None or (len(axes), ord) in ((1, 2), (2, "fro")):
         with products.AS_DOT if axis is None else nullcontext():
             total = _sum_of_squares(x, axes, keepdims)
         norm = np.sqrt(total)
-        return views.of_temporary(norm) if keepdims and (axis is None or len(axes) > 1) else norm
+        return views.as_view(norm) if keepdims and (axis is None or len(axes) > 1) else norm
     if not x.size:
         raise Unsupported("the array is empty")
     if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
@@ -216,7 +213,7 @@ def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: A
         norm = np.sqrt(_sum_of_squares(emit.cast(x, _inexact(x)), axis, keepdims))
     else:
         norm = _norm(x, ord, integer(axis), keepdims)
-    return views.of_temporary(norm) if keepdims else norm
+    return views.as_view(norm) if keepdims else norm
 
 
 @operation(np.linalg.matrix_norm)
@@ -228,10 +225,10 @@ def _matrix_norm(x: Array, /, *, keepdims: Any = False, ord: Any = "fro") -> Any
 @operation(np.trapezoid)
 def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     if x is not None and (x := as_lazy(x)).ndim == 1:
-        dx = views.turned(np.diff(x), axis, y.ndim)
+        dx = views.oriented(np.diff(x), axis, y.ndim)
     elif x is not None:
         dx = np.diff(x, axis=axis)
-    index = normalize_axis_index(integer(axis), y.ndim)
+    index = axis_index(axis, y.ndim)
     heights = views.along(y, index, 1) + views.along(y, index, None, -1)
     return (np.multiply(dx, heights) / 2.0).sum(axis)
 

@@ -8,18 +8,10 @@ import numpy as np
 
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Layout
-from lazyjit.frontend.arrays.proxies import (
-    Lazy,
-    LazyArray,
-    LazyScalar,
-    Selection,
-    Symbolic,
-    satisfies,
-    specialised,
-)
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection
+from lazyjit.frontend.arrays.symbolic import Symbolic, satisfies, specialised
 from lazyjit.frontend.building import checks, emit, watches
 from lazyjit.frontend.building.arguments import integer
-from lazyjit.frontend.building.emit import Kind, Recipe
 from lazyjit.frontend.building.operands import (
     Array,
     Operand,
@@ -43,9 +35,7 @@ from lazyjit.ir.formula import Formula
 from lazyjit.ir.scalar import BOOL, DType
 
 _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
-COMPARISONS = frozenset(
-    {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
-)
+COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 _VALUE_DEPENDENT = _DIVISIONS | COMPARISONS | {np.power}
 _MOST_EXACT_DECIMALS = 22  # 1e22 is the last power of ten that a float64 holds
 _ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since NumPy 2.4
@@ -59,19 +49,18 @@ _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 @lru_cache(CACHED_LAYOUTS)
 def resolve(
-    ufunc: np.ufunc, dtype: DType | None, *kinds: Kind
-) -> tuple[Loop, list[tuple[Formula, Recipe, Detector | None]]]:
-    given = [
-        k.dtype if isinstance(k, Layout) else k if k in WEAK_TYPES else np.dtype(k) for k in kinds
-    ]
+    ufunc: np.ufunc, dtype: DType | None, *kinds: emit.OperandKind
+) -> tuple[Loop, list[tuple[emit.MapSpec, Detector | None]]]:
+    types = [kind.dtype.type if isinstance(kind, Layout) else kind for kind in kinds]
+    given = [kind if kind in WEAK_TYPES else np.dtype(kind) for kind in types]
     signature: Any = {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout} if dtype else {}
     loop = ufunc.resolve_dtypes((*given, *(None,) * ufunc.nout), **signature)
     formulas = [elementwise.formula(ufunc, loop, which) for which in range(ufunc.nout)]
     if None in formulas or not formulas:
         raise Unsupported(f"it has no compiled form for {', '.join(map(str, loop[: ufunc.nin]))}")
-    made = [(f, emit.recipe(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
+    made = [(emit.map_spec(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
     if ufunc is np.divmod and loop[0].kind == "f":
-        made[1] = *made[1][:2], detectors.beside(made[0][0])
+        made[1] = made[1][0], detectors.beside(made[0][0].formula)
     return loop, made
 
 
@@ -93,12 +82,12 @@ def _apply_to_any(ufunc: np.ufunc, dtype: DType | None, operands: list[Any], mas
     def on_arrays(*arrays: Any) -> Any:
         pairs = zip(operands, arrays, strict=True)
         selected = (x for x, whole in pairs if x is not whole)
-        chosen = next((selections.widened(x._mask, x._whole.ndim) for x in selected), mask)
+        chosen = next((emit.widened(x._mask, x._whole.ndim) for x in selected), mask)
         return _apply(ufunc, dtype, arrays, list(map(emit.kind, arrays)), chosen)
 
     if ufunc.nout > 1 or mask is not None or _may_raise(ufunc, operands):
         return on_arrays(*operands)
-    return selections.elementwise(on_arrays, operands)
+    return selections.map_elements(on_arrays, operands)
 
 
 def _may_raise(ufunc: np.ufunc, operands: list[Any]) -> bool:
@@ -108,7 +97,11 @@ def _may_raise(ufunc: np.ufunc, operands: list[Any]) -> bool:
 
 
 def _apply(
-    ufunc: np.ufunc, dtype: DType | None, operands: Sequence[Any], kinds: list[Kind], mask: Any
+    ufunc: np.ufunc,
+    dtype: DType | None,
+    operands: Sequence[Any],
+    kinds: list[emit.OperandKind],
+    mask: Any,
 ) -> Any:
     loop, outputs = resolve(ufunc, dtype, *kinds)
     if dtype is not None:  # only then can an operand's cast overflow
@@ -116,16 +109,14 @@ def _apply(
         with watches.reported_as(ufunc.__name__):
             operands = [emit.cast(x, to) if isinstance(x, Lazy) else x for x, to in pairs]
         loop, outputs = resolve(ufunc, dtype, *map(emit.kind, operands))
-    if (
-        ufunc in _VALUE_DEPENDENT
-        and (result := _by_scalar_value(ufunc, loop, mask, *operands)) is not None
-    ):
+    result = _by_scalar_value(ufunc, loop, mask, *operands) if ufunc in _VALUE_DEPENDENT else None
+    if result is not None:
         return result
     name = ufunc.__name__
     if len(outputs) == 1:
-        formula, recipe, detector = outputs[0]
-        return recipe.run(formula, operands, watches.of(detector, name), mask)
-    return tuple(recipe.run(f, operands, watches.of(x, name), mask) for f, recipe, x in outputs)
+        spec, detector = outputs[0]
+        return spec.apply(operands, watches.of(detector, name), mask)
+    return tuple(spec.apply(operands, watches.of(x, name), mask) for spec, x in outputs)
 
 
 def _by_scalar_value(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: Any) -> Any:
@@ -147,7 +138,7 @@ def _by_scalar_value(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: A
     if (formula := _special(ufunc, loop, specialised(right))) is None:
         return None
     watch = watches.of(detectors.of_formula(formula), ufunc.__name__)
-    return emit.recipe(formula, emit.kind(left)).run(formula, [left], watch, mask)
+    return emit.mapped(formula, left, watch=watch, mask=mask)
 
 
 def _special(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
@@ -241,7 +232,7 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     if unknown := options.keys() - _OPTIONS:
         raise Unsupported(f"the argument {min(unknown)!r} is not supported")
     a, b = as_lazy(a), as_lazy(b)
-    return call(ufunc, selections.widened(a, a.ndim + b.ndim), b, **options)
+    return call(ufunc, emit.widened(a, a.ndim + b.ndim), b, **options)
 
 
 @operation(np.where)
@@ -254,7 +245,7 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
     condition, x, y = map(as_operand, (condition, x, y))
     formula = elementwise.where(promoted(x, y))
     require_fitting(formula.output, x, y)
-    result = selections.elementwise(partial(emit.mapped, formula), (condition, x, y))
+    result = selections.map_elements(partial(emit.mapped, formula), (condition, x, y))
     return result if result.ndim else emit.copied(result)
 
 
@@ -275,7 +266,7 @@ def _clip(a: Array, min: Any = None, max: Any = None) -> Any:
     if high is None:
         return np.maximum(a, low)
     formula = elementwise.clip(promoted(a, low, high))
-    return selections.elementwise(partial(emit.mapped, formula), (a, low, high))
+    return selections.map_elements(partial(emit.mapped, formula), (a, low, high))
 
 
 def _bound(a: Lazy, bound: Any, side: int) -> Any:
@@ -339,11 +330,7 @@ def _nan_to_num(
         return emit.decayed(emit.copied(x))
     info = np.finfo(x.dtype)
     choose = partial(emit.mapped, elementwise.where(x.dtype))
-    stand_ins = [
-        nan,
-        info.max if posinf is None else posinf,
-        info.min if neginf is None else neginf,
-    ]
+    stand_ins = nan, info.max if posinf is None else posinf, info.min if neginf is None else neginf
     if any(np.ndim(value) or np.iscomplexobj(value) for value in stand_ins):
         raise Unsupported("the replacements must be real scalars")
     nan, posinf, neginf = map(as_operand, stand_ins)
@@ -365,7 +352,7 @@ def isclose(
         close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     if equal_nan:
         close |= (a != a) & (b != b)
-    return views.of_temporary(close)
+    return views.as_view(close)
 
 
 @operation(np.isposinf)

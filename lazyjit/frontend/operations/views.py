@@ -6,14 +6,13 @@ from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes, Layout
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection
 from lazyjit.frontend.building import emit
-from lazyjit.frontend.building.arguments import integer, integers, is_several
+from lazyjit.frontend.building.arguments import axis_index, integer, integers, is_several
 from lazyjit.frontend.building.operands import Array, Target, as_lazy, as_target, is_numpy_scalar
 from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, DTYPES, supported
 from lazyjit.frontend.concrete.nesting import map_leaves
@@ -32,7 +31,7 @@ _ALIAS = methodcaller("view")
 _REINTERPRETABLE = frozenset(d for d in DTYPES if d.kind in "iuf" and d != np.float16)
 
 
-class Viewer(NamedTuple):
+class ViewCall(NamedTuple):
     """A NumPy function with all its arguments but the array."""
 
     function: Callable[..., Any]
@@ -58,23 +57,23 @@ def _view_of(array: Lazy, layout: Layout, function: Any) -> Any:
     return LazyArray(array._storage, layout, (array._origin or array, function))
 
 
-def view(array: Lazy, viewer: Viewer) -> Any:
+def view(array: Lazy, viewer: ViewCall) -> Any:
     """The view that a NumPy function gives, or None if it would copy."""
     layout = _viewed(array._layout, viewer)
     return layout and _view_of(array, layout, viewer)
 
 
-def of_temporary(array: Any) -> Any:
+def as_view(array: Any) -> Any:
     """A new array as NumPy returns it where its last step is a view: it does not own its data."""
     is_whole = type(array) is LazyArray and array._origin is None
     return _view_of(array, array._layout, _ALIAS) if is_whole else array
 
 
-def plain(value: Any) -> Any:
+def hashable(value: Any) -> Any:
     """An argument made of hashable constants, which compare equal only if they mean the same."""
     if value is None or type(value) in (int, str, bool):
         return value
-    return tuple(map(plain, value)) if is_several(value) else integer(value)
+    return tuple(map(hashable, value)) if is_several(value) else integer(value)
 
 
 @lru_cache(CACHED_LAYOUTS)
@@ -101,10 +100,10 @@ def flat_unless(a: Lazy, axis: Any) -> tuple[Any, int]:
         return a.ravel(), 0
     if not a.ndim:
         raise Unusual("the array has no axes")
-    return a, normalize_axis_index(integer(axis), a.ndim)
+    return a, axis_index(axis, a.ndim)
 
 
-def turned(line: Any, axis: int, rank: int) -> Any:
+def oriented(line: Any, axis: int, rank: int) -> Any:
     """An array's elements along one axis of several."""
     return line.reshape([-1 if k == axis % rank else 1 for k in range(rank)])
 
@@ -114,8 +113,8 @@ def _register_view(function: Callable[..., Any], *keys: Any) -> None:
         if not isinstance(a, np.ndarray) and function not in _ARRAY_MAKERS:
             raise Unsupported("the operand is not an array")
         array = viewable(a)
-        options = tuple((name, plain(value)) for name, value in kwargs.items())
-        viewer = Viewer(function, plain(args), options)
+        options = tuple((name, hashable(value)) for name, value in kwargs.items())
+        viewer = ViewCall(function, hashable(args), options)
         if function is np.rot90 and is_several(kwargs.get("k", args[0] if args else 1)):
             raise Unusual("k= must be one integer")
         if not _PLAIN_ALREADY.issuperset(map(type, (*args, *kwargs.values()))):
@@ -131,11 +130,7 @@ def _register_view(function: Callable[..., Any], *keys: Any) -> None:
     operation(*keys)(rule)
 
 
-def as_given(value: Any) -> Any:
-    """An argument that NumPy itself is to judge."""
-    return boundary.peek(value, "a view depends on it") if isinstance(value, Lazy) else value
-
-
+as_given = partial(boundary.peek, reason="a view depends on it")  # for NumPy itself to judge
 _PLAIN_ALREADY = frozenset({int, bool, tuple, type(None)})
 _SQUEEZES = (np.squeeze, np.ndarray.squeeze)
 _ARRAY_MAKERS = (np.broadcast_to, np.expand_dims, sliding_window_view)
@@ -152,7 +147,7 @@ for _name in ("transpose", "swapaxes", "squeeze", "diagonal"):
 
 @operation("T")
 def _transposed(a: Array) -> Any:
-    return a if type(a) is LazyScalar else view(a, Viewer(np.ndarray.transpose))
+    return a if type(a) is LazyScalar else view(a, ViewCall(np.ndarray.transpose))
 
 
 @operation("mT")
@@ -165,7 +160,7 @@ def _flip(m: Any, axis: Any = None) -> Any:
     array = viewable(m)
     if not array.ndim and axis is not None:
         raise Unsupported("the array has no axes")
-    return view(array, Viewer(np.flip, (plain(axis),))) if array.ndim else array[()]
+    return view(array, ViewCall(np.flip, (hashable(axis),))) if array.ndim else array[()]
 
 
 @operation("view")
@@ -193,19 +188,14 @@ def _as_strided(x: Target, shape: Any = None, strides: Any = None, *, writeable:
     steps = tuple(stride // x.itemsize for stride in strides)
     reach = [step * (n - 1) for step, n in zip(steps, shape, strict=True)]
     lowest, highest = (layout.offset + sum(side(r, 0) for r in reach) for side in (min, max))
-    is_whole = whole.c_contiguous or whole.f_contiguous
-    if (
-        layout.warns_on_write
-        or not is_whole
-        or layout.part
-        or any(stride % x.itemsize for stride in strides)
-    ):
+    is_plain = (whole.c_contiguous or whole.f_contiguous) and not layout.part
+    if layout.warns_on_write or not is_plain or any(stride % x.itemsize for stride in strides):
         raise Unsupported("the strides must be whole elements of a contiguous array")
     if min(shape, default=0) < 1 or lowest < 0 or highest >= whole.size:
         raise Unsupported("the view is empty, or reaches outside the array")
     writeable = bool(writeable) and layout.writeable
     strided = layouts.make(x.dtype, shape, strides, layout.extent, steps, layout.offset, writeable)
-    return _view_of(x, strided, Viewer(as_strided, (shape, strides), (("writeable", writeable),)))
+    return _view_of(x, strided, ViewCall(as_strided, (shape, strides), (("writeable", writeable),)))
 
 
 @operation(np.real, "real")
@@ -262,13 +252,13 @@ def converted(a: Any, dtype: DType) -> Any:
 
 
 @operation(np.copy)
-def _copy(a: Array, order: Any = "K") -> Any:
+def copy_of(a: Array, order: Any = "K") -> Any:
     return emit.copied(a, None, memory_order(a, order))
 
 
 @operation("copy")
 def _copy_method(a: Array, order: Any = "C") -> Any:
-    result = _copy(a, order or "C")
+    result = copy_of(a, order or "C")
     return emit.decayed(result) if type(a) is LazyScalar else result
 
 
@@ -309,10 +299,10 @@ def _reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
     if order not in ("C", "F"):
         raise Unsupported(f"order={order!r} is not supported")
     array, shape = viewable(a), integers(shape)
-    viewer = Viewer(np.ndarray.reshape, (shape,), (("order", order),))
+    viewer = ViewCall(np.ndarray.reshape, (shape,), (("order", order),))
     result = view(array, viewer)
     if result is None:
-        result = view(_copy(array, order), viewer)
+        result = view(copy_of(array, order), viewer)
     if result.size == 1:  # NumPy takes these strides from the item's size, which a phantom lacks
         result._layout = layouts.altered(result._layout, strides=(result.itemsize,) * result.ndim)
     return emit.decayed(result) if is_numpy_scalar(a) else result
@@ -331,7 +321,7 @@ def _ravel(a: Any, order: Any = "C") -> Any:
     array = array.transpose(memory_order(array, order or "C"))
     if array._layout.c_contiguous:
         return _reshape(array, -1)
-    return emit.copied(_reshape(_copy(array, "C"), -1))
+    return emit.copied(_reshape(copy_of(array, "C"), -1))
 
 
 @operation("flatten")
@@ -361,9 +351,9 @@ for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d),
 
 @operation(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any) -> Any:
-    arrays = [view(x, Viewer(np.asarray)) if is_memmap(x) else x for x in map(viewable, args)]
+    arrays = [view(x, ViewCall(np.asarray)) if is_memmap(x) else x for x in map(viewable, args)]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    stretch = Viewer(_broadcast_writeable, (shape,))
+    stretch = ViewCall(_broadcast_writeable, (shape,))
     keeps = _KEEPS_UNSTRETCHED or all(array.shape == shape for array in arrays)
     return tuple(a if keeps and a.shape == shape else view(a, stretch) for a in arrays)
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter, methodcaller
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -36,9 +35,7 @@ def _layout_of(array: Any) -> Layout | None:
     if type(array) not in ARRAY_TYPES or not is_supported(array.dtype):
         return None
     itemsize = array.itemsize
-    if array.ndim > layouts.MOST_AXES:
-        return None
-    if any(stride % itemsize for stride in array.strides):
+    if array.ndim > layouts.MOST_AXES or any(stride % itemsize for stride in array.strides):
         return None
     access = is_writeable(array), warns_on_write(array)
     return layouts.of_memory(array.dtype, array.shape, array.strides, *access)
@@ -114,16 +111,9 @@ def _is_unchanged(known: Layout, found: Layout) -> bool:
 
 def _detach(bindings: Bindings, storage: Storage) -> None:
     """Bind a storage to a new ndarray on the same memory, as the user has changed the old one."""
-    layout = storage.layout
-    interface = storage.base.__array_interface__ | {
-        "shape": layout.shape,
-        "strides": layout.strides,
-        "typestr": layout.dtype.str,
-        "data": (storage.base.ctypes.data, not layout.writeable),
-    }
-    del bindings.exposed[id(storage.base)]
-    memory = SimpleNamespace(__array_interface__=interface, base=storage.base)
-    bindings.attach(storage, np.asarray(memory))
+    layout, base = storage.layout, storage.base
+    del bindings.exposed[id(base)]
+    bindings.attach(storage, layouts.at_address(layout, base.ctypes.data, base))
     bindings.expose(storage)
 
 
@@ -171,10 +161,8 @@ def constant(array: np.ndarray) -> Lazy:
 
 
 def _viewed_as(layout: Layout, base: np.ndarray) -> np.ndarray:
-    memory = base.ravel("K")
-    view = np.ndarray(
-        layout.shape, layout.dtype, memory, layout.offset * base.itemsize, layout.strides
-    )
+    offset = layout.offset * base.itemsize
+    view = np.ndarray(layout.shape, layout.dtype, base.ravel("K"), offset, layout.strides)
     view.flags.writeable = layout.writeable
     return view
 
@@ -248,8 +236,10 @@ def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> li
     return [_real(value, keep=True, final=final) for value in values]
 
 
-def peek(value: Lazy, reason: str) -> Any:
+def peek(value: Any, reason: str) -> Any:
     """The real value, for a caller that only reads it and does not keep it."""
+    if not isinstance(value, Lazy):
+        return value
     if (known := folding.folded(value)) is not None:
         return known
     storage = value._storage

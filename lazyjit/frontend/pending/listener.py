@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit import runtime
-from lazyjit.frontend.arrays.proxies import Symbolic
+from lazyjit.frontend.arrays.symbolic import Symbolic
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node, Site

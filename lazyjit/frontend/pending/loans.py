@@ -30,11 +30,7 @@ class Loan:
 
     def __call__(self, storage: Storage) -> Node:
         site = builder.recording.site
-        if (
-            self.is_handed_out
-            and self.snapshot is not None
-            and (site is None or site is not self._seen_at)
-        ):
+        if self.is_handed_out and (site is None or site is not self._seen_at):
             self.snapshot = self.snapshot if self.is_current(storage) else None
         self._seen_at = site
         if self.snapshot is None:
@@ -46,8 +42,9 @@ class Loan:
         return self.snapshot._storage.node
 
     def is_current(self, storage: Storage) -> bool:
-        """Whether the array is as its snapshot says."""
-        assert self.snapshot is not None
+        """Whether there is a snapshot, and the array still equals it."""
+        if self.snapshot is None:
+            return False
         return bool(self.snapshot._storage.node.value.tobytes() == storage.node.value.tobytes())
 
 
@@ -112,9 +109,8 @@ class ExplicitRecorder(Recorder):
     def follow_originals(self) -> None:
         """From now on, let each array that has not changed since its snapshot be read afresh."""
         for storage in list(self.bindings.exposed.values()):
-            loan = storage.loan
-            if isinstance(loan, Loan) and loan.snapshot is not None and loan.is_current(storage):
-                loan.snapshot = None
+            if isinstance(storage.loan, Loan) and storage.loan.is_current(storage):
+                storage.loan.snapshot = None
 
 
 def _lapse(storages: Iterable[Storage]) -> None:

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.frontend.concrete.addresses import overlap, span
 from lazyjit.frontend.pending.bindings import Bindings
-from lazyjit.frontend.pending.errors import ErrorCheck
+from lazyjit.frontend.pending.errors import DeferredErrors
 from lazyjit.ir import nodes
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Node, Site
@@ -41,7 +41,7 @@ def _is_cheap(storage: Storage, horizon: int, flush: bool) -> bool:
     return cost <= CHEAP_COST and not (reads and (flush or extends))
 
 
-class _Guess(NamedTuple):
+class _StoreGuess(NamedTuple):
     storage: ref[Storage]
     site: Site | None
     serial: int  # of the node by which a later graph would read it
@@ -54,30 +54,22 @@ class StorePolicy:
     unread. It lasts for one call, so that every call runs the same graphs.
     """
 
-    def __init__(self, bindings: Bindings) -> None:
-        self._bindings = bindings
-        self._guesses: list[_Guess] = []
+    def __init__(self, bindings: Bindings, errors: DeferredErrors) -> None:
+        self._bindings, self._errors = bindings, errors
+        self._guesses: list[_StoreGuess] = []
         self._is_temporary: LRUCache[Site | None, bool] | None = None
 
     def choose(
-        self,
-        needed: list[Storage],
-        live: list[Storage],
-        checks: list[ErrorCheck],
-        horizon: int,
-        flush: bool,
+        self, needed: list[Storage], live: list[Storage], horizon: int, flush: bool
     ) -> tuple[list[Storage], list[tuple[Storage, Site | None]]]:
         """What to store, and the large values of which that was a guess, with their lines."""
-        self._review([*(s.node for s in live), *(check.node for check in checks)])
+        self._review([*(s.node for s in live), *(x.node for x in self._errors.checks)])
         written = [storage for storage in live if storage.data is not None]
         if written:
             self._bindings.ranges.clear()
-        chosen = [
-            s
-            for s in live
-            if s.data is not None
-            or not (_is_cheap(s, horizon, flush or bool(written)) or self._bindings.look_up(s))
-        ]
+        is_flush, look_up = flush or bool(written), self._bindings.look_up
+        dear = (s for s in live if s.data is not None or not _is_cheap(s, horizon, is_flush))
+        chosen = [storage for storage in dear if not look_up(storage)]
         large = (s for s in chosen if s.data is None and s.layout.size >= FEWEST_SPARED)
         guesses = [] if flush else [storage for storage in large if storage not in needed]
         spared = self._spare(guesses, written)
@@ -86,7 +78,7 @@ class StorePolicy:
 
     def note(self, guessed: Iterable[tuple[Storage, Site | None]]) -> None:
         """A sync has stored these values, or spared them, without knowing if they are needed."""
-        self._guesses = [_Guess(ref(s), site, s.node.serial) for s, site in guessed]
+        self._guesses = [_StoreGuess(ref(s), site, s.node.serial) for s, site in guessed]
 
     def _review(self, pending: Iterable[Node]) -> None:
         """See what became of the last guesses, given all that may still be computed."""
@@ -111,9 +103,8 @@ class StorePolicy:
                 # By address, since the caller's memory may have several names.
                 spans = list(map(span, read))
                 in_the_way = [s for s in written if any(overlap(span(s.base), x) for x in spans)]
-                if not any(
-                    s.exposed or s.layout.size > 2 * storage.layout.size for s in in_the_way
-                ):
+                largest = 2 * storage.layout.size
+                if not any(s.exposed or s.layout.size > largest for s in in_the_way):
                     spared.append(storage)
                     moved.update(in_the_way)
         for storage in moved:  # its new contents get new memory

@@ -43,7 +43,7 @@ class Recorder(Owner):
         self.operations = self.elements = 0  # how many it has recorded
         self.is_in_rule = False  # then a call of NumPy is a step of that rule
         self.has_bailed_out = False  # then every operation is left to NumPy
-        self._policy = StorePolicy(self.bindings)
+        self._policy = StorePolicy(self.bindings, self.errors)
         self._lock = threading.RLock()  # a lazy value may be read from another thread
 
     def __enter__(self) -> Self:
@@ -151,10 +151,9 @@ class Recorder(Owner):
                 bindings.ledger.synced(flush=True)
 
     def _materialise(self, needed: list[Storage], reason: str, flush: bool, final: bool) -> None:
-        checks, horizon = self.errors.checks, self.runner.horizon
-        stored, guessed = self._policy.choose(needed, self.live(), checks, horizon, flush)
+        stored, guessed = self._policy.choose(needed, self.live(), self.runner.horizon, flush)
         try:
-            if stored or checks:
+            if stored or self.errors.checks:
                 if events.wanted():
                     site = builder.recording.site or sites.site_of("sync")
                     events.emit(events.Synced(site, reason, final))

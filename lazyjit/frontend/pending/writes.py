@@ -23,7 +23,7 @@ _PARTS = {"real": 0, "imag": 1}
 
 
 @dataclass(slots=True)
-class _Pending:
+class _DeferredWrites:
     """The writes to one exposed storage since the last sync.
 
     While some are *deferred*, the storage's node is a plain value that fuses with its readers and
@@ -65,7 +65,7 @@ class Writes:
 
     def __init__(self) -> None:
         self.written: list[Storage] = []  # exposed, so their writes outlive their proxies
-        self._pending: dict[Storage, _Pending] = {}
+        self._pending: dict[Storage, _DeferredWrites] = {}
 
     def assigned(
         self, storage: Storage, layout: Layout, old: Node, value: Node, mask: Node | None
@@ -76,7 +76,7 @@ class Writes:
         part = _PARTS.get(layout.part)
         if old is not storage.node:  # a snapshot's writes are made at once, and to the array too
             return _written(layout, old, value, mask, part)
-        pending = self._pending.get(storage) or self._pending.setdefault(storage, _Pending())
+        pending = self._pending.get(storage) or self._pending.setdefault(storage, _DeferredWrites())
         if layout.covers_storage and part is None:
             return self._cover(storage, builder.reshape(value, layout.extent), mask)
         if pending.is_replaced:
@@ -95,7 +95,7 @@ class Writes:
         if new is storage.data:  # no write is pending any more
             del self._pending[storage]
         elif mask is None and _writes(new, old) is None:
-            self._pending[storage] = _Pending(is_replaced=True)
+            self._pending[storage] = _DeferredWrites(is_replaced=True)
         elif not pending.is_replaced:
             pending.is_ragged = True
             if mask is not None or pending.base is not None:
@@ -130,19 +130,17 @@ class StagedWrite:
     def __init__(self, storage: Storage) -> None:
         assert storage.data is not None
         self._old, self._new = storage.data, storage.node
-        self._writes = writes = _writes(self._new, self._old) or []
+        writes = _writes(self._new, self._old) or []
         size = prod(writes[0].operands[1].shape) if len(writes) == 1 else 0
         # One small write needs only its operands. Any other needs all the new contents.
-        self._masks = None if 0 < 4 * size < storage.layout.size else _masks_of(storage)
-        self.inputs = (
-            writes[0].operands[1:] if self._masks is None else (self._new, *self._masks.values())
-        )
+        self._small = writes[0] if 0 < 4 * size < storage.layout.size else None
+        self._masks = {} if self._small else _masks_of(storage)
+        self.inputs = writes[0].operands[1:] if self._small else (self._new, *self._masks.values())
 
     def rebuilt(self, inputs: list[Node]) -> Node:
         """The storage's new contents, given the data nodes of the computed inputs."""
-        if self._masks is not None:
+        if (write := self._small) is None:
             return masked(self._old, inputs[0], dict(zip(self._masks, inputs[1:], strict=True)))
-        (write,) = self._writes
         node = write._replace(operands=(write.operands[0], *inputs), serial=inputs[-1].serial)
         return builder.reshape(node, self._new.shape)
 
@@ -152,19 +150,16 @@ def _written(
 ) -> Node:
     if layout.covers_storage and mask is None and part is None:
         return builder.reshape(value, layout.extent)
-    source, region = layouts.placement(
-        layout, value.shape, layouts.permute(layout.steps, layout.order)
-    )
+    steps = layouts.permute(layout.steps, layout.order)
+    source, region = layouts.placement(layout, value.shape, steps)
     written = builder.update(builder.reshape(old, source), value, region, mask, part)
     return builder.reshape(written, layout.extent)
 
 
 def _is_box(layout: Layout) -> bool:
     """Whether a view takes neighbouring elements along each of its storage's axes."""
-    dense = builder.dense_steps(layout.extent)
-    return all(
-        n < 2 or abs(step) in dense for n, step in zip(layout.shape, layout.steps, strict=True)
-    )
+    dense, axes = builder.dense_steps(layout.extent), zip(layout.shape, layout.steps, strict=True)
+    return all(n < 2 or abs(step) in dense for n, step in axes)
 
 
 def _masks_of(storage: Storage) -> Masks:
@@ -206,17 +201,15 @@ def _writes(node: Node, origin: Node) -> list[Node] | None:
     return found[::-1]
 
 
-def _reach(writes: list[Node], mask: Node, part: int | None, marked: set[Hashable]) -> Node:
-    """Add the elements of these writes to a mask. A loop's repeated writes are `marked` once."""
+def _reach(writes: list[Node], mask: Node, part: int | None, seen: set[Hashable]) -> Node:
+    """Add the elements of these writes to a mask. A loop's repeated writes are added once."""
     reached = mask
     for op, (_, value, *rest), shape, *_ in writes:
         now = _all(True, value.shape)
         if not isinstance(op, nodes.Update):
             reached = builder.scatter(builder.reshape(reached, shape), now, rest, None)
-        elif (
-            op.part in (None, part) and (key := (op.region, shape, now.shape, *rest)) not in marked
-        ):
-            marked.add(key)
+        elif op.part in (None, part) and (key := (op.region, shape, now.shape, *rest)) not in seen:
+            seen.add(key)
             reached = builder.reshape(reached, shape)
             if op.is_masked:
                 now = _applied(np.logical_or, builder.view(reached, op.region, now.shape), *rest)
@@ -233,9 +226,8 @@ def in_storage(scatter: Node, layout: Layout, contents: Node) -> Node | None:
     steps = builder.identity(shape).steps
     places = [builder.view(x, IndexMap((0,) * rank, steps[:rank]), shape) for x in indices]
     for axis in range(rank, len(shape)):
-        places.append(
-            builder.view(builder.iota(shape[axis]), IndexMap((0,), (steps[axis],)), shape)
-        )
+        line = builder.iota(shape[axis])
+        places.append(builder.view(line, IndexMap((0,), (steps[axis],)), shape))
     source, region = layouts.placement(layout, layout.shape, layout.steps)
     coordinates = []
     for offset, row in zip(region.offsets, region.steps, strict=True):

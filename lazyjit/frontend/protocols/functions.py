@@ -39,12 +39,10 @@ _SUBSCRIPTED = {id(getattr(np, name)): (name, rule) for name, rule in SUBSCRIPT_
 VIEW_OPERATIONS = {x.name for x in OPERATIONS.values() if x.is_view}
 
 # Functions of a few numbers, whose results are constants of the call.
-TABULATORS = frozenset(
-    {
-        np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser, np.fft.fftfreq,
-        np.fft.rfftfreq, np.geomspace, np.tril_indices, np.triu_indices, np.broadcast_shapes,
-    }
-)  # fmt: skip
+TABULATORS = {
+    np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser, np.fft.fftfreq,
+    np.fft.rfftfreq, np.geomspace, np.tril_indices, np.triu_indices, np.broadcast_shapes,
+}  # fmt: skip
 
 
 def _ufunc_of(function: Any) -> np.ufunc | None:

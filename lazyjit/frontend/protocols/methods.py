@@ -50,10 +50,10 @@ _RESHAPING = ("resize", "setflags", "__setstate__")
 
 
 def _array_power(base: Any, exponent: Any) -> Any:
-    if isinstance(base, LazyArray) and base.dtype.kind == "b":
-        raise Unsupported("the dtype of a bool array's power depends on the exponent's value")
     if not isinstance(base, LazyArray):
         return ufuncs.apply(np.power, base, exponent)
+    if base.dtype.kind == "b":
+        raise Unsupported("the dtype of a bool array's power depends on the exponent's value")
     with as_power_operator(base, exponent):
         return ufuncs.apply(np.power, base, exponent)
 
@@ -120,10 +120,7 @@ def _calling(name: str) -> Function:
 def _reading(name: str, function: Function) -> Function:
     """A method that turns the values into Python's, and so needs them now."""
     label = name.strip("_")
-
-    def peek(value: Any) -> Any:
-        is_lazy = isinstance(value, Lazy)
-        return boundary.peek(value, f"{label}() needs the value") if is_lazy else value
+    peek = partial(boundary.peek, reason=f"{label}() needs the value")
 
     def method(self: Lazy, *args: Any, **kwargs: Any) -> Any:
         if name == "__index__" and (self.ndim or self.dtype.kind not in "iu"):
@@ -149,14 +146,15 @@ def _method(name: str) -> Function:
 def _attribute(name: str) -> property:
     rule, getter = rule_of(name), operator.attrgetter(name)
 
+    def setter(real: np.ndarray, value: object) -> None:
+        _as_user(name)(setattr, real, name, value)
+
     def assign_part(array: Any, value: Any) -> None:
         getter(array)[...] = value
 
     def assign(array: Lazy, value: Any) -> None:
         known = assign_part if name in ("real", "imag") and array.dtype.kind == "c" else None
-        perform(
-            name, known, lambda real, new: _as_user(name)(setattr, real, name, new), (array, value)
-        )
+        perform(name, known, setter, (array, value))
         boundary.adopt(array._real)  # NumPy may have changed its layout
 
     own = vars(Lazy).get(name)
@@ -177,9 +175,8 @@ class Flags:
 
     def __getattr__(self, name: str) -> Any:
         layout = self._array._layout
-        if name in ("c_contiguous", "f_contiguous") or (
-            name == "writeable" and not layout.warns_on_write
-        ):
+        is_quiet = name == "writeable" and not layout.warns_on_write
+        if is_quiet or name in ("c_contiguous", "f_contiguous"):
             return getattr(layout, name)
         return _as_user(name)(getattr, self._real(), name)
 
@@ -240,16 +237,14 @@ def _resize(self: Lazy, *args: Any, **kwargs: Any) -> None:
         return own
 
     result = perform("resize", None, resized, (emit.copied(self),))
-    self._storage, self._layout = (
-        (copy := emit.copied(as_lazy(result)))._storage,
-        copy._layout,
-    )
+    copy = emit.copied(as_lazy(result))
+    self._storage, self._layout = copy._storage, copy._layout
 
 
 def _missing_attribute(self: Lazy, name: str) -> Any:
     """What only some of the real types have: a float's `hex`, or a memmap's `filename`."""
     if type(self) is Selection and name in ("_layout", "_origin", "_storage"):
-        selections.resolve(self)
+        selections.make_ordinary(self)
         return getattr(self, name)
     real = self.__class__ if self._real is None else self._real
     if self._real is None and is_memmap(self):
@@ -306,9 +301,8 @@ def _install() -> None:
             setattr(cls, name, member)
     for cls, model in ((LazyArray, np.ndarray), (LazyScalar, np.generic)):
         for name in set(dir(model)).difference(dir(cls), HIDDEN, ["__class_getitem__"]):
-            setattr(
-                cls, name, _method(name) if callable(getattr(model, name)) else _attribute(name)
-            )
+            make = _method if callable(getattr(model, name)) else _attribute
+            setattr(cls, name, make(name))
 
 
 _install()

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS
-from lazyjit.frontend.arrays.proxies import LazyScalar, current_value, specialised
+from lazyjit.frontend.arrays.proxies import LazyScalar
+from lazyjit.frontend.arrays.symbolic import current_value, specialised
 from lazyjit.frontend.building import emit, watches
 from lazyjit.frontend.building.operands import promoted
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, WEAK_TYPES
@@ -36,8 +37,8 @@ def on_scalars(ufunc: np.ufunc, *inputs: Any) -> Any:
     with watches.reported_as("" if ufunc in COMPARISONS else f"scalar {ufunc.__name__}"):
         if (detector := detectors.of_wrapping(ufunc, dtype)) is None:
             return apply(ufunc, *inputs)
-        ((formula, recipe, _),) = resolve(ufunc, None, *map(emit.kind, inputs))[1]
-        return recipe.run(formula, inputs, watches.of(detector, ufunc.__name__))
+        ((spec, _),) = resolve(ufunc, None, *map(emit.kind, inputs))[1]
+        return spec.apply(inputs, watches.of(detector, ufunc.__name__), None)
 
 
 def as_power_operator(array: Any, other: Any) -> AbstractContextManager[None]:
@@ -48,11 +49,11 @@ def as_power_operator(array: Any, other: Any) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-class _Asked(np.ndarray[Any, Any]):
+class _UfuncNamer(np.ndarray[Any, Any]):
     def __array_ufunc__(self, ufunc: np.ufunc, *_: Any, **__: Any) -> str:
         return ufunc.__name__
 
 
 @lru_cache(CACHED_LAYOUTS, typed=True)
 def _power_ufunc(dtype: DType, exponent: Any) -> str:
-    return str(np.ones(2, dtype).view(_Asked) ** exponent)
+    return str(np.ones(2, dtype).view(_UfuncNamer) ** exponent)

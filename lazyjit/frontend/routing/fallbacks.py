@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from lazyjit import events, metrics, settings
-from lazyjit.frontend.arrays.proxies import Lazy, Symbolic
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.symbolic import Symbolic
 from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, Function
 from lazyjit.frontend.concrete.nesting import leaves, map_leaves
 from lazyjit.frontend.concrete.sites import site_of

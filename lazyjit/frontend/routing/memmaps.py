@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from lazyjit.frontend.arrays.proxies import LazyArray
+from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.refusals import Unsupported
 
@@ -35,23 +37,20 @@ def is_memmap(value: Any) -> bool:
     array = storage.base
     if type(array) is not np.memmap:
         layout = storage.layout
-        array = np.lib.stride_tricks.as_strided(
-            np.empty(1, layout.dtype), layout.shape, layout.strides
-        )
+        array = as_strided(np.empty(1, layout.dtype), layout.shape, layout.strides)
         array = array.view(np.memmap)  # it is never read
     for viewer in viewers:
         array = viewer(array)
     return type(array) is np.memmap
 
 
-def classify(
-    name: str, function: Callable[..., Any], operands: Sequence[Any], results: Sequence[Any]
-) -> None:
+def classify(name: str, function: Function, arguments: object, outcome: object) -> None:
     """Give a rule's new arrays the class that NumPy would, or else refuse."""
+    operands = list(leaves(arguments))
     if (name not in _INHERITING and name not in _IRREGULAR) or not any(map(is_memmap, operands)):
         return
     given = [x._storage for x in operands if type(x) is LazyArray]
-    for result in results:
+    for result in leaves(outcome):
         if type(result) is LazyArray and result._storage not in given:
             if name in _IRREGULAR:
                 raise Unsupported("the result may be a memmap")

@@ -64,10 +64,10 @@ def _row_axes(axis: Any, rank: int, mask: Lazy) -> Any:
     return shifted if is_several(axis) else shifted[0]
 
 
-def _tamed(a: Selection) -> Any:
+def _harmless(a: Selection) -> Any:
     """The whole array, with nothing to warn of in the rows that are left out."""
     filler = {"f": 1, "c": 1 + 1j}.get(a.dtype.kind)
-    return a._whole if filler is None else emit.only_selected(a, filler)
+    return a._whole if filler is None else emit.padded(a, filler)
 
 
 _ALONG_AXES = "all any argmax argmin cumprod cumsum max mean min prod std sum var".split()
@@ -80,9 +80,8 @@ _ALONG_AXES = "all any argmax argmin cumprod cumsum max mean min prod std sum va
 def _along_rows(rule: Function, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
     if rest or not is_workable(a):
         return None
-    mask = a._mask
-    axes = _row_axes(axis, a.ndim, mask)
-    return None if axes is None else emit.selection(rule(_tamed(a), axes, **options), mask)
+    axes = _row_axes(axis, a.ndim, a._mask)
+    return None if axes is None else emit.selection(rule(_harmless(a), axes, **options), a._mask)
 
 
 def _of_rows(a: np.ndarray, mask: np.ndarray, name: str) -> Any:
@@ -99,16 +98,14 @@ def _one_group_of_many(
     if rest or options or type(axis) is not int or axis or not is_workable(a):
         return None
     whole, mask = a._whole, a._mask
-    node, recorder = emit.contents(whole), current.recorder
+    node, bindings = emit.contents(whole), current.recorder.bindings
     if mask.ndim > 1 or prod(row_shape(a)) < NARROWEST_SKIPPED or a.dtype.kind == "c":
         return None
     if type(node.op) is not nodes.Data or not whole._layout.c_contiguous:
         return None
-    serial, count = recorder.bindings.masked_rows
-    recorder.bindings.masked_rows = (
-        node.serial,
-        (count := count + 1 if serial == node.serial else 1),
-    )
+    serial, count = bindings.masked_rows
+    count = count + 1 if serial == node.serial else 1
+    bindings.masked_rows = node.serial, count
     if count <= MOST_FUSED_GROUPS:
         return None
     result = library_calls.step(
@@ -157,10 +154,10 @@ def _product(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> A
         return None
     if a.ndim == 1:
         is_aligned = common_mask([a, b]) is not None and b.ndim == 1
-        return rule(*(selections.padded(x).ravel() for x in (a, b))) if is_aligned else None
+        return rule(*(emit.padded(x).ravel() for x in (a, b))) if is_aligned else None
     if type(b) is Selection or np.ndim(b) not in (1, 2) or prod(np.shape(b)[1:]) > WIDEST_NEW_ROW:
         return None
-    return emit.selection(rule(_tamed(a), b), a._mask) if a.ndim == 2 else None
+    return emit.selection(rule(_harmless(a), b), a._mask) if a.ndim == 2 else None
 
 
 @_lifts(np.cross)
@@ -168,8 +165,8 @@ def _cross(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any
     operands = [as_lazy(a), as_lazy(b)]
     if rest or options or any(type(x) is Selection and not row_shape(x) for x in operands):
         return None
-    tamed = [emit.selection(_tamed(x), x._mask) if is_workable(x) else x for x in operands]
-    return selections.elementwise(rule, tamed)
+    tamed = [emit.selection(_harmless(x), x._mask) if is_workable(x) else x for x in operands]
+    return selections.map_elements(rule, tamed)
 
 
 @_lifts(np.einsum)

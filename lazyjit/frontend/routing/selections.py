@@ -14,7 +14,7 @@ from weakref import ref
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, Selection, SelectionLinks, Viewing
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, Selection, SelectionLinks, Viewer
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
@@ -47,18 +47,17 @@ def coordinates(mask: Lazy) -> tuple[Selection, ...]:
 
 def mask_of_coordinates(items: Sequence[Any]) -> Any:
     """The mask of which these are all the coordinates, in order, or else None."""
-    if not items or any(
-        type(x) is not Selection or x._links.axis != k for k, x in enumerate(items)
-    ):
+    axes = [x._links.axis if type(x) is Selection else None for x in items]
+    if not items or axes != list(range(len(items))):
         return None
     mask = items[0]._mask
     return mask if mask.ndim == len(items) and all(x._mask is mask for x in items) else None
 
 
-def view(selection: Selection, whole: Lazy, viewing: Viewing) -> Selection:
-    """A view, which is `whole` under the same mask for now, and `viewing(selection)` later."""
+def view(selection: Selection, whole: Lazy, viewer: Viewer) -> Selection:
+    """A view, which is `whole` under the same mask for now, and `viewer(selection)` later."""
     result = emit.selection(whole, selection._mask)
-    result._links = SelectionLinks(parent=selection, viewing=viewing)
+    result._links = SelectionLinks(parent=selection, viewer=viewer)
     selection._links.followers.append(ref(result))
     return result
 
@@ -66,10 +65,8 @@ def view(selection: Selection, whole: Lazy, viewing: Viewing) -> Selection:
 def length(selection: Selection) -> int:
     links = selection._links
     if links.length is None:
-        count = selection._mask.sum()  # it is real if tracing has given up
-        links.length = int(
-            boundary.peek(count, _UNKNOWN_LENGTH) if isinstance(count, Lazy) else count
-        )
+        count = selection._mask.sum()  # it is real if tracing has bailed out
+        links.length = int(boundary.peek(count, _UNKNOWN_LENGTH))
     return links.length
 
 
@@ -81,11 +78,11 @@ def require_known_order(selection: Selection) -> None:
         raise Unsupported("the mask selects nothing")
 
 
-def resolve(selection: Selection) -> None:
+def make_ordinary(selection: Selection) -> None:
     """Turn a selection into an ordinary array, in place, and so too all that share its memory."""
     links, whole, mask = selection._links, selection._whole, selection._mask
     if links.parent is not None:
-        resolve(links.parent)
+        make_ordinary(links.parent)
     elif links.axis is None:
         _become(selection, _compressed(whole, mask))
     else:
@@ -102,16 +99,14 @@ def _become(selection: Selection, array: Lazy) -> None:
     _set_class(selection, LazyArray)
     Lazy.__init__(selection, array._storage, array._layout, array._origin)
     for follower in followers:
-        if (viewer := follower()) is not None and (viewing := viewer._links.viewing):
-            _become(viewer, viewing(selection))
+        if (dependent := follower()) is not None and (viewer := dependent._links.viewer):
+            _become(dependent, viewer(selection))
 
 
 def _compressed(whole: Lazy, mask: Lazy) -> Any:
     """`whole[mask]`. Taking positions is several times faster than NumPy's mask, which branches."""
-    storage, recorder = whole._storage, current.recorder
-    is_plain = (
-        whole._layout.c_contiguous and storage.layout.c_contiguous and whole._layout.covers_storage
-    )
+    storage, layout, recorder = whole._storage, whole._layout, current.recorder
+    is_plain = layout.c_contiguous and storage.layout.c_contiguous and layout.covers_storage
     if recorder.runner.devices or storage.owner is not recorder or not is_plain:
         return fallback("getitem", _UNKNOWN_LENGTH, operator.getitem, (whole, mask))
     note_fallback("getitem", _UNKNOWN_LENGTH)
@@ -165,9 +160,7 @@ def common_mask(operands: Sequence[Any]) -> Any:
 
 
 def row_shape(selection: Selection) -> Shape:
-    whole, mask = selection._whole, selection._mask
-    shape: Shape = whole.shape[mask.ndim :]
-    return shape
+    return selection._whole.shape[selection._mask.ndim :]
 
 
 def spread(value: Any, mask: Lazy, rank: int) -> Any:
@@ -180,7 +173,7 @@ def spread(value: Any, mask: Lazy, rank: int) -> Any:
     return value if extra <= 0 or (extra == 1 and value.shape[0] == 1) else None
 
 
-def elementwise(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def map_elements(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """Apply an elementwise function, to the whole arrays if its operands are selections."""
     if Selection in map(type, operands):
         selected = [x for x in operands if type(x) is Selection]
@@ -194,17 +187,6 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     return function(*operands)
 
 
-def widened(mask: Any, rank: int) -> Any:
-    """A mask of leading axes, made to broadcast against an array of this rank."""
-    return mask if rank == mask.ndim else mask[(...,) + (np.newaxis,) * (rank - mask.ndim)]
-
-
-def padded(selection: Selection, filler: Any = 0) -> Any:
-    """The whole array, with a constant wherever the mask leaves it out."""
-    whole, mask = selection._whole, selection._mask
-    return np.where(widened(mask, whole.ndim), whole, emit.filled(filler, (), whole.dtype))
-
-
 def positions(selection: Selection) -> Any:
     """Selected indices over the whole array, with a harmless one wherever they are left out."""
-    return emit.cast(padded(selection), builder.INDEX)
+    return emit.cast(emit.padded(selection), builder.INDEX)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,12 +25,8 @@ from lazyjit.frontend.routing.fallbacks import NO_KEYWORDS, fallback
 from lazyjit.frontend.routing.templates import templated
 from lazyjit.ir.builder import recording
 
-Key = Function | str
+OperationKey = Function | str
 Rule = TypeVar("Rule", bound=Function)
-
-_VETTING: dict[str, Function] = {
-    name: partial(arguments.vetted, name) for name in arguments.READERS
-}
 
 
 class Operation(NamedTuple):
@@ -43,16 +39,16 @@ class Operation(NamedTuple):
     creates: bool
 
 
-OPERATIONS: dict[Key, Operation] = {}  # by NumPy's function, or by the name of a method
+OPERATIONS: dict[OperationKey, Operation] = {}  # by NumPy's function, or by the name of a method
 
 
-def rule_of(key: Key) -> Function | None:
+def rule_of(key: OperationKey) -> Function | None:
     found = OPERATIONS.get(key)
     return found.rule if found else None
 
 
 def operation(
-    *keys: Key | None,
+    *keys: OperationKey | None,
     out: bool = False,
     template: bool = False,
     is_view: bool = False,
@@ -83,7 +79,7 @@ def converting(rule: Function) -> Function:
     """Vet a rule's options by their names, and convert its operands by their annotations."""
     code = inspect.unwrap(rule).__code__
     names = code.co_varnames[: code.co_argcount]
-    changes = dict(_VETTING)
+    changes = dict(arguments.VETTING)
     for name, annotation in rule.__annotations__.items():
         if isinstance(annotation, str):
             raise TypeError(f"{rule.__module__} must not postpone the annotations of its rules")
@@ -168,9 +164,7 @@ def perform(
         try:
             result = (rule or _missing)(*args, **kwargs)
             if recorder.bindings.has_memmaps:
-                memmaps.classify(
-                    name, function, [*leaves((*args, dict(kwargs)))], [*leaves(result)]
-                )
+                memmaps.classify(name, function, (*args, dict(kwargs)), result)
         except REFUSALS as error:
             if errors.raised != raised:
                 raise
@@ -182,9 +176,8 @@ def perform(
             if events.listeners:
                 events.emit(events.Recorded(site))
             return result
-        result = fallback(
-            name, refusal.reason, function, args, kwargs, maybe_invalid=refusal.maybe_invalid
-        )
+        reason, maybe_invalid, _ = refusal
+        result = fallback(name, reason, function, args, kwargs, maybe_invalid=maybe_invalid)
         refusals.audit(name, refusal)
         return result
     finally:

@@ -31,11 +31,7 @@ _CONSTANTS = frozenset({int, bool, str, type, type(None)})
 _LONGEST_SEQUENCE = 32
 
 
-class _Unique(Exception):
-    """These arguments cannot share a template."""
-
-
-class _Rehearsal(Recorder):
+class _TemplateRecorder(Recorder):
     def sync(self, wanted: Iterable[Storage], reason: str, **_: bool) -> None:
         raise Unsupported(reason)
 
@@ -80,7 +76,7 @@ def _describe(items: Iterable[Any], operands: list[Node]) -> tuple[Hashable, ...
             node = emit.contents(item)
             # Some rules look through a reshape, or at the type of the real array.
             if type(node.op) is nodes.Reshape or item._storage.is_memmap:
-                raise _Unique
+                raise Unsupported("a rule may look past the layout")
             operands.append(node)
             described.append((kind, (item._layout, item._storage.layout)))
         elif kind in _CONSTANTS or (isinstance(item, np.dtype) and item.isbuiltin == 1):
@@ -88,7 +84,7 @@ def _describe(items: Iterable[Any], operands: list[Node]) -> tuple[Hashable, ...
         elif (kind is tuple or kind is list) and len(item) <= _LONGEST_SEQUENCE:
             described.append((kind, _describe(item, operands)))
         else:
-            raise _Unique
+            raise Unsupported("the argument may differ on every call")
     return tuple(described)
 
 
@@ -106,11 +102,11 @@ def _stand_in(described: Any, storages: list[Storage]) -> Any:
 
 @lru_cache(CACHED_LAYOUTS)
 def _template(
-    rule: Function, names: tuple[str, ...], situation: Hashable, *described: Hashable
+    rule: Function, names: tuple[str, ...], context: Hashable, *described: Hashable
 ) -> Template | None:
-    """The situation is the current one, which decides how the nodes are watched."""
+    """The context is the current one, which decides how the nodes are watched."""
     storages: list[Storage] = []
-    with _Rehearsal() as recorder:
+    with _TemplateRecorder() as recorder:
         recorder.is_in_rule = True  # so that nothing inside falls back
         arguments = [_stand_in(item, storages) for item in described]
         given, count = [storage.node for storage in storages], len(arguments) - len(names)
@@ -135,15 +131,15 @@ def templated(rule: Function) -> Function:
     @wraps(rule)
     def recording(*args: Any, **kwargs: Any) -> Any:
         operands: list[Node] = []
-        situation = policy, _ = watches.situation()
+        context = policy, _ = watches.context()
+        if policy.fatal:  # the recorder has to hear of each operation that may raise
+            return rule(*args, **kwargs)
         try:
-            if policy.fatal:  # the recorder has to hear of each operation that may raise
-                raise _Unique
             described = _describe((*args, *kwargs.values()), operands)
-        except (_Unique, Unsupported):
+        except Unsupported:
             template = None
         else:
-            template = _template(rule, tuple(kwargs), situation, *described)
+            template = _template(rule, tuple(kwargs), context, *described)
         return rule(*args, **kwargs) if template is None else template.apply(operands)
 
     return recording

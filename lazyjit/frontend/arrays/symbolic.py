@@ -1,0 +1,34 @@
+"""Symbolic scalars: inputs that a replay may change, unless a rule specialises on their value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+class Symbolic:
+    """A scalar input, whose value may be another when the call is replayed."""
+
+    __slots__ = ()
+    value: Any  # a Python or NumPy scalar, whose type stays the same
+
+    def specialise(self) -> Any:
+        """The value, on which what is recorded now depends."""
+        raise NotImplementedError
+
+    def satisfies(self, predicate: Callable[[Any], Any]) -> bool:
+        """`predicate(value)`, on which what is recorded now depends."""
+        raise NotImplementedError
+
+
+def specialised(value: Any) -> Any:
+    return value.specialise() if isinstance(value, Symbolic) else value
+
+
+def satisfies(value: Any, predicate: Callable[[Any], Any]) -> bool:
+    return value.satisfies(predicate) if isinstance(value, Symbolic) else bool(predicate(value))
+
+
+def current_value(value: Any) -> Any:
+    """A symbol's value in this call, with no guard on it. Anything else is returned as it is."""
+    return value.value if isinstance(value, Symbolic) else value
