@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from lazyjit.backends.cuda import kernels
 from lazyjit.backends.cuda.arrays import to_host, upload_ahead
-from lazyjit.backends.cuda.device import CudaUnavailableError, open_device, status
+from lazyjit.backends.cuda.device import CudaUnavailableError
+from lazyjit.backends.cuda.discovery import open_device
+from lazyjit.backends.cuda.probe import status
 from lazyjit.backends.cuda.program import CudaProgram
 from lazyjit.backends.interface import Backend, Scheduler
 from lazyjit.ir.graph import Graph

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lazyjit.backends.cuda import callers
-from lazyjit.backends.cuda.device import Device, open_device
+from lazyjit.backends.cuda.device import Device
+from lazyjit.backends.cuda.discovery import open_device
 from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Mirror, Resident
 from lazyjit.ir.casts import DTYPES
 

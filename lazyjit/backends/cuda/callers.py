@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.backends.cuda.device import OUR_STREAM, Device, open_device
+from lazyjit.backends.cuda.device import OUR_STREAM, Device
+from lazyjit.backends.cuda.discovery import open_device
 from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Resident, c_strides
 from lazyjit.backends.cuda.pool import pool_of
 from lazyjit.ir.nodes import Shape

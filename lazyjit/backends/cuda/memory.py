@@ -14,7 +14,8 @@ from typing import Any, Self
 import numpy as np
 
 from lazyjit import metrics
-from lazyjit.backends.cuda.device import OUR_STREAM, Device, open_device
+from lazyjit.backends.cuda.device import OUR_STREAM, Device
+from lazyjit.backends.cuda.discovery import open_device
 from lazyjit.backends.cuda.layout import Span
 from lazyjit.backends.cuda.pool import pool_of
 from lazyjit.ir.nodes import Shape

@@ -16,7 +16,7 @@ import lazyjit
 from lazyjit.backends.cpu import program
 from lazyjit.backends.cpu.native import ABSENT, Runtime, abi, allocator, array_guard, runtime
 from lazyjit.backends.interface import CompileError
-from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.concrete import ndarrays
 from tests.backends.cpu.kernels import F8, incrementer
 
 
@@ -47,7 +47,7 @@ def test_function_numbers_and_flags_match_numpys_headers():
         assert re.search(rf"#define {name} [^#]*?PyArray_API\[(\d+)\]", table)[1] == str(number)
     types = (folder / "ndarraytypes.h").read_text()
     writeable = int(re.search(r"#define NPY_ARRAY_WRITEABLE +(\w+)", types)[1], 16)
-    assert writeable == abi.WRITEABLE == layouts.WRITEABLE
+    assert writeable == abi.WRITEABLE == ndarrays.WRITEABLE
 
 
 def test_what_broadcast_arrays_returns_is_read_without_a_warning(recwarn):
