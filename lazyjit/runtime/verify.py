@@ -238,11 +238,19 @@ def _formula_slack(formula: Formula, operands: list[Array], value: Array) -> Sla
         return 0  # it approximates nothing
     # The reference is only as good as its function's condition: allow a few ulp in each operand.
     eps = float(np.finfo(value.dtype).eps)
-    slack: Slack = eps if value.dtype.kind == "c" else 0  # NumPy's complex log1p is log(1 + z)
+    is_log1p = formula.reference is np.log1p and value.dtype.kind == "c"
+    slack = _numpys_log1p_error(operands[0], value) if is_log1p else 0
     for k, operand in enumerate(operands):
         moved = [*operands[:k], operand * (1 + _OPERAND_ULPS * eps), *operands[k + 1 :]]
         slack = slack + _distance(np.asarray(formula.reference(*moved)), value)
     return slack
+
+
+def _numpys_log1p_error(z: Array, value: Array) -> Slack:
+    """It computes log(1 + z), which near 0 loses the digits that this keeps."""
+    x, y = z.real.astype(np.float64), z.imag.astype(np.float64)
+    accurate = np.log1p(x * (2 + x) + y * y) / 2 + 1j * np.arctan2(y, 1 + x)
+    return np.where(np.abs(z) < 0.5, _distance(accurate, value), 0)
 
 
 def _terms(node: Node) -> int:

@@ -36,6 +36,8 @@ from lazyjit.ir.strides import bounds
 from lazyjit.ir.versions import partly_written
 
 _BYTE = np.dtype(np.uint8)
+# Operations of an untiled product. At 20 billion a second, it ends before a watchdog acts.
+MOST_WATCHED_WORK = 2**35
 
 
 def slot_spans(graph: Graph, plan: Plan) -> list[Span]:
@@ -165,7 +167,10 @@ def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) 
         return HostStep(step, device)
     if CublasStep.suits(step, device):
         return CublasStep(step)
-    return KernelStep(products.as_launch(step), spans, device)
+    launch = products.as_launch(step)
+    if device.geometry.has_watchdog and launch.work > MOST_WATCHED_WORK:
+        return HostStep(step, device)
+    return KernelStep(launch, spans, device)
 
 
 def _writes(plan: Plan, steps: Sequence[DeviceStep]) -> list[list[tuple[int, DeviceStep]]]:
