@@ -7,15 +7,16 @@ Logic on bools is done on such integers, because LLVM would pack and unpack vect
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from lazyjit.backends.cpu import avx512
 from lazyjit.backends.cpu.builder import BYTES, FLOATS, WORD, Function, Value
 from lazyjit.backends.cpu.target import Target
-from lazyjit.ir.routine import Instruction, Routine
+from lazyjit.ir.routine import Code, Instruction, Routine
 from lazyjit.ir.scalar import BOOL, EXTENSIONS, DType
 
 _BYTE: DType = np.dtype(np.uint8)
@@ -58,6 +59,7 @@ class Arithmetic:
         self.target = target
         self.usual_mask = f"i{8 * usual_bytes}"
         self._masks: dict[str, str] = {}  # the type that each comparison yields at no cost
+        self.existing: Callable[[], Value | None] = lambda: None  # the lanes, if some may be idle
 
     def constant(self, dtype: DType, bits: bytes) -> Value:
         if dtype == BOOL:
@@ -139,8 +141,12 @@ class Arithmetic:
     # Routines
 
     def apply(self, routine: Routine, operands: Sequence[Value]) -> list[Value]:
-        instructions, results = self.target.code_of(routine)
+        return self._run(self.target.code_of(routine), operands)
+
+    def _run(self, routine: Code, operands: Sequence[Value]) -> list[Value]:
+        instructions, results = routine
         values: list[Value] = []
+        finals: dict[int, list[Value]] = {}  # of each loop, by its position
         for instruction in instructions:
             if instruction.op == "input":
                 assert isinstance(instruction.detail, int)
@@ -148,6 +154,15 @@ class Arithmetic:
             elif instruction.op == "const":
                 assert isinstance(instruction.detail, bytes)
                 values.append(self.constant(instruction.dtype, instruction.detail))
+            elif instruction.op == "final":
+                assert isinstance(instruction.detail, int)
+                values.append(finals[instruction.operands[0]][instruction.detail])
+            elif isinstance(instruction.detail, Code):
+                given = [values[i] for i in instruction.operands]
+                key = (instruction.detail, *(value.text for value in given))
+                loop = partial(self._loop, instruction.detail, given)
+                finals[len(values)] = self.code.once(key, loop)
+                values.append(finals[len(values)][0])
             else:
                 lanes = max(values[i].lanes for i in instruction.operands)
                 arguments = [self.widen(values[i], lanes) for i in instruction.operands]
@@ -157,6 +172,22 @@ class Arithmetic:
                 source = instructions[instruction.operands[-1]].dtype
                 values.append(self._primitive(instruction, source, arguments))
         return [values[i] for i in results]
+
+    def _loop(self, body: Code, operands: Sequence[Value]) -> list[Value]:
+        """Lanes that have finished keep their values, and those that do not exist never start."""
+        code, lanes = self.code, max(operand.lanes for operand in operands)
+        dtypes = [body.instructions[k].dtype for k in body.results]
+        first, *rest = (self.widen(operand, lanes) for operand in operands[: len(dtypes)])
+        if lanes > 1 and (exist := self.existing()) is not None:
+            first = code.binary("and", *self.masks(first, exist))
+        state = [code.variable(x) for x in self.settled([first, *rest], dtypes, lanes)]
+        with code.forever() as leave_if:
+            now = [variable.get() for variable in state]
+            leave_if(self.any(now[0]).equals(0))
+            following = self.settled(self._run(body, [*now, *operands[len(now) :]]), dtypes, lanes)
+            for variable, old, new in zip(state, now, following, strict=True):
+                variable.set(code.select(self.condition(now[0]), new, old) if lanes > 1 else new)
+        return [variable.get() for variable in state]
 
     def _primitive(self, instruction: Instruction, source: DType, operands: list[Value]) -> Value:
         code = self.code
@@ -323,6 +354,11 @@ class Arithmetic:
         assert isinstance(detail, str)
         if op == "libm":
             return self._library_call(detail, operands)
+        if op == "extern":
+            zeros = code.constant(0, element_of(dtype), operands[0].lanes)
+            return self._where(
+                operands[0], zeros, partial(code.call, detail, zeros.element), operands[1:]
+            )
         rare, usual, *arguments = operands
         result = code.variable(usual)
         with code.when(self.any(rare), rare=True):
@@ -336,21 +372,26 @@ class Arithmetic:
         code = self.code
         first = operands[0]
 
-        def call(arguments: Sequence[Value]) -> Value:
+        def call(*arguments: Value) -> Value:
             doubles = [code.convert("fpext", argument, "double") for argument in arguments]
             return code.convert("fptrunc", code.apply(name, *doubles), first.element)
 
         if first.lanes == 1:
-            return call(operands)
+            return call(*operands)
         rare, usual = only or (code.constant(True, "i1", first.lanes), first)
-        results = spill(usual)
-        wanted = self.to_memory(rare, BOOL)
+        return self._where(rare, usual, call, operands)
+
+    def _where(
+        self, wanted: Value, usual: Value, call: Callable[..., Value], operands: Sequence[Value]
+    ) -> Value:
+        """The usual value, but in the wanted lanes what a call on scalars gives."""
+        results, flags = spill(usual), self.to_memory(wanted, BOOL)
         with (
-            each_lane([wanted, *operands], first.lanes) as (lane, (needed, *arguments)),
-            code.when(needed.differs(0)),
+            each_lane([flags, *operands], usual.lanes) as (lane, (needed, *arguments)),
+            self.code.when(needed.differs(0)),
         ):
-            results.at(lane, first.element).store(call(arguments))
-        return results.load(first.element, first.lanes)
+            results.at(lane, usual.element).store(call(*arguments))
+        return results.load(usual.element, usual.lanes)
 
 
 def spill(value: Value) -> Value:
