@@ -7,6 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+import numpy as np
+
+from lazyjit.backends.device_memory import DeviceMemory
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Shape
@@ -64,12 +67,17 @@ class Backend(ABC):
     falls_back = False  # whether a graph that fails to compile runs on the reference instead
     substitute: str | None = None  # the backend that runs in its place where `check` fails
     array_guard: ArrayGuardMaker | None = None  # usable once a `prepare` has succeeded
+    memory: DeviceMemory | None = None  # unless it runs on the host's
 
     @abstractmethod
     def prepare(self, graph: Graph, schedule: Scheduler) -> Program: ...
 
     def check(self) -> None:  # noqa: B027 - most backends run anywhere
         """Raise if this Python, NumPy or Numba keeps it from running any graph at all."""
+
+    def on_host(self, array: Any) -> np.ndarray:
+        """An input or a result of one of its programs, as a NumPy array."""
+        return np.asarray(self.memory.to_host(array) if self.memory else array)
 
     def listings(self, kernel: Kernel) -> dict[str, str]:
         """The kernel's generated code, by stage."""

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 
-from lazyjit.ir.nodes import Call
+from lazyjit.ir.nodes import Call, Primitive
 
 # The C library takes a block this large from the system, and may reuse a smaller one.
 _NEVER_REUSED = 32 << 20
@@ -41,4 +41,4 @@ def _discard(pages: np.ndarray) -> bool:
     return _LIBC.madvise(*extent, mmap.MADV_DONTNEED) == 0 and not pages[0]
 
 
-CLEAR = Call("zeros", clear)
+CLEAR = Call(Primitive("zeros", clear))

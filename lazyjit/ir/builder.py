@@ -194,6 +194,5 @@ def call(
     *,
     in_place: bool = False,
 ) -> Node:
-    return node(
-        nodes.Call(name, function, settings, watch, in_place), tuple(operands), shape, dtype
-    )
+    primitive = nodes.Primitive(name, function, is_matmul=name == "matmul")
+    return node(nodes.Call(primitive, settings, watch, in_place), tuple(operands), shape, dtype)

@@ -106,14 +106,14 @@ def of_formula(formula: Formula) -> Detector | None:
         return Detector(formula.name, dtypes, kinds, Sign.NONE, test)
     if formula.output == BOOL and formula.inputs[0].kind == "c":
         return Detector(formula.name, dtypes, kinds, Sign.ANY, _unordered)
-    if formula.name.startswith("logaddexp"):
+    if formula.ufunc in (np.logaddexp, np.logaddexp2):
         return Detector(formula.name, dtypes, kinds, Sign.NONE, partial(_of_difference, kinds))
 
     def body(*values: Element) -> tuple[Scalar, ...]:
         table = trial.table()
         if formula.output.kind == "f" and all(_usual(kinds, x) == y for x, y in table.items()):
             return _by_rule(kinds, float_parts(values))
-        if formula.name in ("add", "subtract"):  # which treat the two parts alike
+        if formula.ufunc in (np.add, np.subtract):  # which treat the two parts alike
             sides = [_by_rule(kinds, float_parts(values)[k::2]) for k in range(2)]
             return tuple(map(operator.or_, *sides))
         return _by_table(kinds, table, float_parts(values))

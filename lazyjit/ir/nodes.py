@@ -123,14 +123,33 @@ class Scatter(NamedTuple):
     watch: Watch | None = None
 
 
-class Call(NamedTuple):
-    """A pure library call, `function(out, *operands, *settings)`, which fills C-ordered `out`."""
+class Primitive(NamedTuple):
+    """A pure library routine: `function(out, *operands, *settings)` fills the C-ordered `out`.
+
+    The function is a module's own and no closure, so that a graph can be pickled.
+    """
 
     name: str
     function: Callable[..., None]
+    is_matmul: bool = False  # so a backend may multiply its two operands in a way of its own
+    is_sorted: bool = False  # its result is, along the axis that it works on
+    gives_positions: bool = False  # its result's elements are positions along one of its axes
+
+
+class Call(NamedTuple):
+    """A primitive applied to the operands, which are in memory."""
+
+    primitive: Primitive
     settings: tuple[Any, ...] = ()
     watch: Watch | None = None
     in_place: bool = False  # whether `out` may be the very array that is its first operand
+
+    @property
+    def name(self) -> str:
+        return self.primitive.name
+
+
+setattr(Call, "__match_args__", ("name",))  # noqa: B010
 
 
 Op = (

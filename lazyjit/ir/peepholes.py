@@ -9,15 +9,14 @@ from lazyjit.ir.interning import interning
 from lazyjit.ir.maths import analytic
 from lazyjit.ir.scalar import DType
 
-_SQUARES = ("square", "power(2.0)")
-
 
 def combined(outer: Formula, inner: Formula) -> Formula | None:
     """A formula for `outer(inner(...))`, if one is cheaper and keeps the bounds of both.
 
     It rounds differently, so it may be used only where nothing else sees the inner value.
     """
-    if outer.name in _SQUARES and inner.name == "absolute" and inner.inputs[0].kind == "c":
+    squares = outer.ufunc is np.square or (outer.ufunc is np.power and outer.constant == 2)
+    if squares and inner.ufunc is np.absolute and inner.inputs[0].kind == "c":
         return _squared_absolute(inner.inputs[0])
     return None
 

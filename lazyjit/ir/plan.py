@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lazyjit.ir.faults import Detector, Found
+import numpy as np
+
+from lazyjit.ir.faults import Detector, Found, logged
 from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Call, Shape
 from lazyjit.ir.scalar import DType
@@ -86,6 +89,14 @@ class LibraryCall:
     origins: tuple[int, ...]
     watched: tuple[int, ...] = ()  # positions of the entries whose faults are this call's
 
+    def run(self, arrays: Sequence[np.ndarray]) -> list[Found]:
+        """Call it on its windows. Gives its faults, unless nobody or a detector looks for them."""
+        with logged() as log:
+            self.call.primitive.function(*arrays, *self.call.settings)
+        if self.call.watch is None or self.call.watch.detector:
+            return []
+        return [Found(position, kind, name) for position in self.watched for kind, name in log]
+
 
 Step = Launch | LibraryCall
 
@@ -113,3 +124,11 @@ class Plan:
     results: tuple[int, ...]  # the slot of each; a result with a target is in that input's
     refusals: tuple[FusionRefusal, ...]
     flags: tuple[tuple[Found, ...] | Chain, ...] = ()
+
+    def uninterruptible(self) -> Iterator[range]:
+        """The numbers of the steps, in runs that must not be stopped halfway."""
+        first = 0
+        for number, step in enumerate(self.steps, 1):
+            if number == len(self.steps) or not (isinstance(step, Launch) and step.continues):
+                yield range(first, number)
+                first = number

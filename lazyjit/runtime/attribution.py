@@ -53,7 +53,7 @@ def summarise(graph: Graph, sites: Sites, step: Step) -> Summary:
     if not isinstance(step, Launch):
         windows = step.out, *step.operands
         traffic = sum(prod(window.shape) * window.dtype.itemsize for window in windows)
-        return Summary(f"library_{step.call.name}", None, traffic, shares)
+        return Summary(f"library_{step.call.primitive.name}", None, traffic, shares)
     costliest = sorted(shares, key=lambda share: -share[1])
     kept = list(dict.fromkeys(site.operation for site, _ in costliest))[:_MOST_NAMED]
     words = dict.fromkeys(site.operation for site, _ in shares if site.operation in kept)

@@ -8,13 +8,12 @@ from itertools import compress
 from time import perf_counter_ns
 from typing import Any
 
-from lazyjit import metrics
+from lazyjit import backends, metrics
 from lazyjit.backends.interface import Program
 from lazyjit.events import emit, listeners
 from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.plan import Chain
 from lazyjit.runtime.cache import Cached, look_closer, lookup
-from lazyjit.runtime.hosts import on_host
 from lazyjit.runtime.records import Executed, Sites
 from lazyjit.runtime.warn import Said, give, matters
 from lazyjit.settings import current
@@ -110,7 +109,7 @@ class Compiled:
 
     def _first_error(self, results: list[Any]) -> int:
         """The position of the first check that fails. NumPy would not have gone past it."""
-        graph = self.cached.graph
+        graph, on_host = self.cached.graph, backends.load(self.cached.backend).on_host
         for number, judge in enumerate(self.judges, self._count - len(self.judges)):
             try:
                 judge(on_host(results[number]))

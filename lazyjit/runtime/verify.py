@@ -19,15 +19,14 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from lazyjit import metrics
-from lazyjit.backends import REFERENCE
-from lazyjit.backends.interface import Program
+from lazyjit.backends import REFERENCE, load
+from lazyjit.backends.interface import Backend, Program
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Graph, Output, capture, post_order
 from lazyjit.ir.nodes import Call, Data, Map, Node, Param, Reduce, Scan, Scatter
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import bounds
 from lazyjit.runtime import cache
-from lazyjit.runtime.hosts import on_host
 from lazyjit.runtime.records import Sites, named
 
 Array = NDArray[Any]
@@ -51,7 +50,8 @@ def run_verified(
     arrays: Sequence[Any],
     scalars: Sequence[Any],
 ) -> list[Any]:
-    nodes = _snapshot(cached.graph, sites, arrays, scalars)
+    backend = load(cached.backend)
+    nodes = _snapshot(backend, cached.graph, sites, arrays, scalars)
     results = program.run(arrays, scalars)
     roots = [nodes[result.position] for result in cached.graph.results]
     inquiry = _Inquiry(cached.backend)
@@ -60,7 +60,7 @@ def run_verified(
         for root, result, got, want in zip(
             roots, cached.graph.results, results, expected, strict=False
         ):
-            got = on_host(got)
+            got = backend.on_host(got)
             if result.axes is not None and result.target is None:
                 got = got.transpose(np.argsort(result.axes))
             if _differs(got, want).any():
@@ -70,7 +70,7 @@ def run_verified(
 
 
 def _snapshot(
-    graph: Graph, sites: Sites, arrays: Sequence[Any], scalars: Sequence[Any]
+    backend: Backend, graph: Graph, sites: Sites, arrays: Sequence[Any], scalars: Sequence[Any]
 ) -> list[Node]:
     """The graph's nodes again, on inputs that running it will not overwrite."""
     inputs, parameters = iter(arrays), iter(scalars)
@@ -81,7 +81,7 @@ def _snapshot(
         if type(op) is Data:
             value = next(inputs)
             if position in targets or not isinstance(value, np.ndarray):
-                value = _copy_with_strides(on_host(value), op.strides)
+                value = _copy_with_strides(backend.on_host(value), op.strides)
         sources = tuple(nodes[k] for k in operands)
         nodes.append(Node(op, sources, shape, dtype, position, sites[position], value))
     return nodes
@@ -154,7 +154,8 @@ class _Inquiry:
 
     def run(self, name: str, nodes: Sequence[Node]) -> list[Array]:
         graph, _, arrays, scalars = capture([Output(node) for node in nodes])
-        return list(map(on_host, self._prepare(name, graph).run(arrays, scalars)[: len(nodes)]))
+        results = self._prepare(name, graph).run(arrays, scalars)
+        return list(map(load(name).on_host, results[: len(nodes)]))
 
     def investigate(self, root: Node, got: Array) -> None:
         """Raise, unless rounding explains the difference."""
@@ -238,7 +239,7 @@ def _formula_slack(formula: Formula, operands: list[Array], value: Array) -> Sla
         return 0  # it approximates nothing
     # The reference is only as good as its function's condition: allow a few ulp in each operand.
     eps = float(np.finfo(value.dtype).eps)
-    is_log1p = formula.reference is np.log1p and value.dtype.kind == "c"
+    is_log1p = formula.ufunc is np.log1p and value.dtype.kind == "c"
     slack = _numpys_log1p_error(operands[0], value) if is_log1p else 0
     for k, operand in enumerate(operands):
         moved = [*operands[:k], operand * (1 + _OPERAND_ULPS * eps), *operands[k + 1 :]]

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit import backends
+
 
 def _map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     """`value` with the items of its tuples, lists, dicts and dataclasses changed, at any depth."""
@@ -38,11 +40,8 @@ def stage(batch: Any, backend: str, dtype: np.dtype[Any] | None = None) -> Any:
         if type(leaf) not in (np.ndarray, np.memmap):
             return leaf.astype(wanted, copy=False)
         array = leaf.astype(wanted, subok=False, copy=_is_mapped(leaf))
-        if backend == "cuda":
-            from lazyjit.backends.cuda.arrays import upload_ahead
-
-            return upload_ahead(array)
-        return array
+        memory = backends.load(backend).memory
+        return memory.upload_ahead(array) if memory else array
 
     return _map_leaves(stage_leaf, batch)
 

@@ -11,7 +11,7 @@ import numpy as np
 from lazyjit.frontend import elementwise
 from lazyjit.ir import builder, casts, reducers
 from lazyjit.ir.graph import Output, capture
-from lazyjit.ir.nodes import IndexMap
+from lazyjit.ir.nodes import Call, IndexMap, Primitive
 
 BOOL = np.dtype(bool)
 INT = np.dtype(np.int64)
@@ -154,7 +154,7 @@ class RandomGraph:
         return builder.gather(x, self.indices(x))
 
     def call(self, x):
-        return builder.call("doubled", doubled, [x], x.shape, INT)
+        return builder.node(Call(Primitive("doubled", doubled)), (x,), x.shape, INT)
 
     def update(self, x):
         shape = self.smaller(x.shape)

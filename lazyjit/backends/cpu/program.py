@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 from itertools import pairwise
 from operator import call
@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from lazyjit import events, metrics
-from lazyjit.backends import arena, threads
-from lazyjit.backends.cpu import library_calls, loaded_steps, tiling
+from lazyjit.backends import arena, threads, windows
+from lazyjit.backends.cpu import loaded_steps, tiling
 from lazyjit.backends.cpu.footprints import Footprints
 from lazyjit.backends.cpu.loaded_steps import LoadedStep
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import ArraySpec, CellKind, Job
 from lazyjit.backends.interface import Program
-from lazyjit.ir.plan import Launch, LibraryCall, Plan, Step
+from lazyjit.ir.plan import Launch, LibraryCall, Plan
 
 # Times are estimates in nanoseconds, for one core.
 BRIEF_NS = 5_000  # less is not worth releasing the GIL for
@@ -36,8 +36,18 @@ _SCALAR_CELLS = {"b": CellKind.BOOL, "i": CellKind.INTEGER, "u": CellKind.INTEGE
 _launched = metrics.counter("KernelLaunch")
 
 
-def _continues(step: Step | None) -> bool:
-    return isinstance(step, Launch) and step.continues
+def _library_stage(step: LibraryCall, places: Mapping[int, tuple[CellKind, int, int]]) -> Stage:
+    placed = [(window, *places[window.slot]) for window in (step.out, *step.operands)]
+
+    def call(outputs: list[Any], _: int, *inputs: Any) -> None:
+        views = []
+        for window, kind, number, start in placed:
+            is_input = kind == CellKind.INPUT
+            owner = (inputs if is_input else outputs)[number]
+            views.append(windows.view(window, owner, start, is_input))
+        outputs += step.run(views)
+
+    return call
 
 
 def _written(step: LoadedStep) -> list[int]:
@@ -186,7 +196,8 @@ class CpuProgram(Program):
                 pending.append((step, units))
                 time += step.nanoseconds // len(slices)
                 cells += len(step.pointers) + (len(step.launch.scalars) if step.launch else 0)
-                is_open = _continues(step.launch) or (time <= SEGMENT_NS and cells <= MOST_CELLS)
+                has_room = time <= SEGMENT_NS and cells <= MOST_CELLS
+                is_open = has_room or bool(step.launch and step.launch.continues)
         return list(map(self._stage, runs))
 
     def _slices(self, step: LoadedStep) -> list[range]:
@@ -227,7 +238,7 @@ class CpuProgram(Program):
 
     def _stage(self, run: Sequence[Piece] | LibraryCall) -> Stage:
         if isinstance(run, LibraryCall):
-            return library_calls.stage(run, self._places)
+            return _library_stage(run, self._places)
         return runtime().builtin("launch", driver.launch_table(*self._tables(run)))
 
     @cached_property
@@ -238,13 +249,11 @@ class CpuProgram(Program):
         ]
 
     def _run_timed(self, *arguments: Any) -> None:
-        calls: list[Callable[[], Any]] = [perf_counter_ns]
-        for number, step in enumerate(self.plan.steps):
-            calls += partial(self._single_steps[number], *arguments), perf_counter_ns
-            if not _continues(step):
-                # No bytecode runs inside `map`, so Ctrl-C cannot part the steps of one write.
-                times = list(map(call, calls))[::2]
-                first = number + 2 - len(times)
-                for k, (start, end) in enumerate(pairwise(times), first):
-                    events.emit(events.StepRan(k, start, start, end))
-                calls = [perf_counter_ns]
+        for numbers in self.plan.uninterruptible():
+            calls: list[Callable[[], Any]] = [perf_counter_ns]
+            for number in numbers:
+                calls += partial(self._single_steps[number], *arguments), perf_counter_ns
+            # No bytecode runs inside `map`, so Ctrl-C cannot part the steps of one write.
+            times = list(map(call, calls))[::2]
+            for number, (start, end) in zip(numbers, pairwise(times), strict=True):
+                events.emit(events.StepRan(number, start, start, end))

@@ -5,7 +5,7 @@ Importing it imports neither Numba nor a driver: the first use of the device doe
 
 from __future__ import annotations
 
-from lazyjit.backends.cuda import kernels
+from lazyjit.backends.cuda import arrays, kernels
 from lazyjit.backends.cuda.arrays import to_host, upload_ahead
 from lazyjit.backends.cuda.device import CudaUnavailableError
 from lazyjit.backends.cuda.discovery import open_device
@@ -20,6 +20,7 @@ __all__ = ["BACKEND", "CudaUnavailableError", "status", "to_host", "upload_ahead
 
 class _CudaBackend(Backend):
     stages = ("cuda", "ptx")
+    memory = arrays
 
     def prepare(self, graph: Graph, schedule: Scheduler) -> CudaProgram:
         return CudaProgram(graph, schedule, open_device())

@@ -1,32 +1,50 @@
-"""Move arrays between the host and the device, for the layers above the backend."""
+"""The CUDA backend's `DeviceMemory`, which this module implements."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
 
 from lazyjit.backends.cuda import callers
-from lazyjit.backends.cuda.device import Device
+from lazyjit.backends.cuda.callers import Borrowed
 from lazyjit.backends.cuda.discovery import open_device
-from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Mirror, Resident
+from lazyjit.backends.cuda.memory import Mirror, Resident
 from lazyjit.ir.casts import DTYPES
+
+borrow, export, mirror = Borrowed, callers.export, Mirror
+
+
+def try_borrow(value: object) -> Borrowed | None:
+    if getattr_static(value, "__cuda_array_interface__", None) is None or isinstance(value, type):
+        return None
+    try:
+        memory = Borrowed(value)
+    except (AttributeError, KeyError, RuntimeError, TypeError):
+        return None  # a tensor on the CPU, of a dtype that NumPy lacks, or that needs a gradient
+    return memory if memory.dtype in DTYPES and memory.flags.aligned else None
+
+
+def is_borrowed(value: object) -> bool:
+    return isinstance(value, Borrowed)
+
+
+def is_resident(value: object) -> bool:
+    return isinstance(value, Resident)
 
 
 def to_host(value: Any) -> Any:
-    """A device array's values in a new NumPy array. Anything else is returned as it is."""
     if isinstance(value, Mirror):
         return value.host
     if not hasattr(value, "__cuda_array_interface__"):
         return value
-    with _using(value) as (array, device):
+    device, array = open_device(), callers.memory_of(value)
+    with device.active(), callers.in_turn([array], device):
         return array.read(device)
 
 
-def from_host(host: HostArray, library: str) -> Any:
-    """A copy in a device array of that library, if its dtype has a device form."""
+def from_host(host: np.ndarray, library: str) -> Any:
     if host.dtype not in DTYPES:
         return host
     device, strides = open_device(), np.empty_like(host).strides
@@ -37,17 +55,9 @@ def from_host(host: HostArray, library: str) -> Any:
     return made
 
 
-def upload_ahead(host: HostArray) -> HostArray | Resident:
-    """Upload on a side stream, while kernels run. Functions of the copy return NumPy arrays."""
+def upload_ahead(host: np.ndarray) -> np.ndarray | Resident:
     device = open_device()
     if host.dtype not in DTYPES:
         return host
     with device.active():
         return Resident.copy_of(host if host.flags.forc else host.copy("K"), device, aside=True)
-
-
-@contextmanager
-def _using(exporter: Any) -> Iterator[tuple[DeviceArray, Device]]:
-    device, array = open_device(), callers.borrow(exporter)
-    with device.active(), callers.in_turn([array], device):
-        yield array, device

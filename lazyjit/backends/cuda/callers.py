@@ -10,26 +10,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lazyjit.backends.cuda.device import OUR_STREAM, Device
 from lazyjit.backends.cuda.discovery import open_device
-from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Resident, c_strides
+from lazyjit.backends.cuda.memory import DeviceArray, Resident, c_strides
 from lazyjit.backends.cuda.pool import pool_of
+from lazyjit.backends.device_memory import ArrayFlags
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 
 _LIBRARIES = ("cupy", "torch", "numba")
 OTHER = "other"  # its results are plain `DeviceArray`s
-
-
-class Flags(NamedTuple):
-    """As an `ndarray`'s."""
-
-    aligned: bool
-    behaved: bool  # aligned and writeable
 
 
 class Borrowed(DeviceArray):
@@ -46,7 +40,7 @@ class Borrowed(DeviceArray):
         address, readonly = interface["data"]
         super().__init__(exporter, address, shape, strides, dtype)
         aligned = not any(n % dtype.itemsize for n in strides) and not address % dtype.alignment
-        self.flags = Flags(aligned, aligned and not readonly)
+        self.flags = ArrayFlags(aligned, aligned and not readonly)
         packages = (kind.__module__.partition(".")[0] for kind in type(exporter).__mro__)
         self.library = next((package for package in packages if package in _LIBRARIES), OTHER)
         self.stream: int | None = interface.get("stream")  # where work on it may be pending
@@ -65,7 +59,7 @@ class Borrowed(DeviceArray):
             exporter.block_until_ready()  # JAX gives the address of what it has yet to compute
 
 
-def borrow(exporter: Any) -> DeviceArray:
+def memory_of(exporter: Any) -> DeviceArray:
     return exporter if isinstance(exporter, Resident | Borrowed) else Borrowed(exporter)
 
 
@@ -145,7 +139,7 @@ class _View(DeviceArray):
         data = interface["data"][0], not self._borrowed.flags.behaved
         return interface | {"data": data, "stream": self._borrowed.stream or None}
 
-    def read(self, device: Device) -> HostArray:
+    def read(self, device: Device) -> np.ndarray:
         with in_turn([self._borrowed], device):
             return super().read(device)
 

@@ -18,11 +18,10 @@ from lazyjit.backends.cuda.device import OUR_STREAM, Device
 from lazyjit.backends.cuda.discovery import open_device
 from lazyjit.backends.cuda.layout import Span
 from lazyjit.backends.cuda.pool import pool_of
+from lazyjit.backends.device_memory import bits, changes
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import bounds
-
-HostArray = np.ndarray[Any, Any]
 
 _OUTBOUND = metrics.metric("OutboundData", "bytes")
 _INBOUND = metrics.metric("InboundData", "bytes")
@@ -51,7 +50,7 @@ class DeviceArray:
         return cls(block, block.address - low, shape, strides, dtype)
 
     @classmethod
-    def copy_of(cls, host: HostArray, device: Device, aside: bool = False) -> Self:
+    def copy_of(cls, host: np.ndarray, device: Device, aside: bool = False) -> Self:
         array = cls.empty(host.shape, host.strides, host.dtype, device)
         array.send(host, device, aside)
         return array
@@ -94,40 +93,38 @@ class DeviceArray:
     def __repr__(self) -> str:
         return f"<lazyjit device array {self.dtype}{list(self.shape)}>"
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a device array cannot be seen from the host without a copy")
         return np.asarray(self.copy_to_host(), dtype)
 
-    def copy_to_host(self) -> HostArray:
+    def copy_to_host(self) -> np.ndarray:
         device = open_device()
         with device.active():
             return self.read(device)
 
-    def read(self, device: Device) -> HostArray:
+    def read(self, device: Device) -> np.ndarray:
         """A new host array, with these strides unless they skip, repeat or run backwards."""
         if not self._is_dense() or self.span.low:
             return self.staged(device).copy(order="K")
-        host: HostArray = np.ndarray(self.shape, self.dtype, strides=self.strides)
+        host: np.ndarray = np.ndarray(self.shape, self.dtype, strides=self.strides)
         self._fetch(host, device)
         return host
 
-    def read_into(self, host: HostArray, device: Device) -> None:
+    def read_into(self, host: np.ndarray, device: Device) -> None:
         """Copy the elements into a host array that has these strides, and leave its gaps alone."""
         if self._is_dense():
             self._fetch(host, device)
         else:
             np.copyto(host, self.staged(device))
 
-    def read_changes_into(self, host: HostArray, before: HostArray, device: Device) -> None:
+    def read_changes_into(self, host: np.ndarray, before: np.ndarray, device: Device) -> None:
         """Copy the numbers whose bits are not as `before`. Other threads may write the rest."""
         after = self.staged(device)
-        for target, new, mask in zip(
-            _bits(host), _bits(after), changes(before, after), strict=True
-        ):
+        for target, new, mask in zip(bits(host), bits(after), changes(before, after), strict=True):
             np.copyto(target, new, where=mask)
 
-    def write(self, values: HostArray, device: Device) -> None:
+    def write(self, values: np.ndarray, device: Device) -> None:
         """Set the elements from a host array of any strides, and keep what is in the gaps."""
         if not self._is_dense() or values.strides != self.strides or values.dtype != self.dtype:
             staged = self._blank() if self._is_dense() else self.staged(device)
@@ -135,7 +132,7 @@ class DeviceArray:
             values = staged
         self.send(values, device)
 
-    def send(self, host: HostArray, device: Device, aside: bool = False) -> None:
+    def send(self, host: np.ndarray, device: Device, aside: bool = False) -> None:
         """Upload the span of a host array that has these strides."""
         low, high = self.span
         if high > low:
@@ -143,7 +140,7 @@ class DeviceArray:
                 device.upload(self.address + low, host.ctypes.data + low, high - low, aside)
             _OUTBOUND.add(high - low)
 
-    def _fetch(self, host: HostArray, device: Device) -> None:
+    def _fetch(self, host: np.ndarray, device: Device) -> None:
         low, high = self.span
         if high > low:
             device.synchronize()  # so that the kernels' time is not counted as the transfer's
@@ -151,13 +148,13 @@ class DeviceArray:
                 device.download(host.ctypes.data + low, self.address + low, high - low)
             _INBOUND.add(high - low)
 
-    def _blank(self) -> HostArray:
+    def _blank(self) -> np.ndarray:
         low, high = self.span
         return np.ndarray(
             self.shape, self.dtype, np.empty(high - low, np.uint8), -low, self.strides
         )
 
-    def staged(self, device: Device) -> HostArray:
+    def staged(self, device: Device) -> np.ndarray:
         """A new host array with these very strides."""
         staged = self._blank()
         self._fetch(staged, device)
@@ -173,16 +170,6 @@ class DeviceArray:
         return True
 
 
-def changes(before: HostArray, after: HostArray) -> list[HostArray]:
-    """Which numbers have other bits: one mask, or one for each part of complex numbers."""
-    return [np.asarray(old != new) for old, new in zip(_bits(before), _bits(after), strict=True)]
-
-
-def _bits(array: HostArray) -> list[HostArray]:
-    parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
-    return [part.view(f"u{part.itemsize}") for part in parts]
-
-
 class Resident(DeviceArray):
     """A NumPy array in all but place: it stays on the device until the host needs it."""
 
@@ -194,7 +181,7 @@ class Mirror:
 
     __slots__ = ("__weakref__", "_copy", "host")
 
-    def __init__(self, host: HostArray) -> None:
+    def __init__(self, host: np.ndarray) -> None:
         self.host = host
         self._copy: DeviceArray | None = None
 

@@ -15,14 +15,6 @@ from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType
 
 
-def is_product(step: LibraryCall) -> bool:
-    return (
-        step.call.name == "matmul"
-        and len(step.operands) == 2
-        and all(len(w.shape) >= 2 and w.dtype == step.out.dtype for w in step.operands)
-    )
-
-
 def as_launch(step: LibraryCall) -> Launch:
     """A thread for each result. A warp shares its left operand, and finds both in the cache."""
     out, (left, right) = step.out, step.operands

@@ -16,16 +16,9 @@ from lazyjit import events
 from lazyjit.backends.cuda import callers, products
 from lazyjit.backends.cuda.device import Device
 from lazyjit.backends.cuda.layout import Span, stored_type
-from lazyjit.backends.cuda.memory import DeviceArray, HostArray, Mirror, Resident
+from lazyjit.backends.cuda.memory import DeviceArray, Mirror, Resident
 from lazyjit.backends.cuda.pool import block_size
-from lazyjit.backends.cuda.steps import (
-    CublasStep,
-    DeviceStep,
-    HostStep,
-    KernelStep,
-    Scalars,
-    Slots,
-)
+from lazyjit.backends.cuda.steps import CublasStep, DeviceStep, HostStep, KernelStep, Scalars, Slots
 from lazyjit.backends.interface import Program, Scheduler
 from lazyjit.ir.faults import Found
 from lazyjit.ir.formula import part_types
@@ -65,11 +58,11 @@ class CudaProgram(Program):
         self._device = device
         spans = slot_spans(graph, plan)
         with device.active():
-            steps = [_prepare(step, spans, device) for step in plan.steps]
-        self._writes = _writes(plan, steps)
+            self._steps = [_prepare(step, spans, device) for step in plan.steps]
+        self._writes = list(plan.uninterruptible())
         data = [k for k, entry in enumerate(graph.entries) if entry.kind is Data]
         self._partly_written = [data.index(target) for target in partly_written(graph)]
-        self._scratch = max((step.scratch for step in steps), default=0)
+        self._scratch = max((step.scratch for step in self._steps), default=0)
         self._cells, self._cell_sizes = _share_memory(plan, spans)
         self._part_types = [stored_type(part_types(dtype)[0]) for dtype in plan.parameters]
 
@@ -99,7 +92,7 @@ class CudaProgram(Program):
             return array.on(self._device)
         if isinstance(array, np.ndarray):
             return DeviceArray.copy_of(array, self._device)
-        return callers.borrow(array)
+        return callers.memory_of(array)
 
     def _allocate(self, slots: list[DeviceArray]) -> dict[int, Any]:
         """Add the buffers, flags and scratch memory to the slots. Gives each new result."""
@@ -123,22 +116,21 @@ class CudaProgram(Program):
         return made
 
     def _launch(self, slots: Slots, parts: Scalars) -> list[Found]:
-        run, found = self._run_timed if events.listeners else _run, list[Found]()
-        for write in self._writes:
-            with _interrupts_deferred() if len(write) > 1 else nullcontext():
-                for number, step in write:
-                    found += run(number, step, slots, parts)
+        found, is_timed = list[Found](), bool(events.listeners)
+        for numbers in self._writes:
+            with _interrupts_deferred() if len(numbers) > 1 else nullcontext():
+                for number in numbers:
+                    with self._timing(number) if is_timed else nullcontext():
+                        found += self._steps[number].run(slots, parts) or ()
         return found
 
-    def _run_timed(
-        self, number: int, step: DeviceStep, slots: Slots, parts: Scalars
-    ) -> Sequence[Found]:
+    @contextmanager
+    def _timing(self, number: int) -> Iterator[None]:
         self._device.synchronize()
         start = perf_counter_ns()
-        found = _run(number, step, slots, parts)
+        yield
         self._device.synchronize()
         events.emit(events.StepRan(number, start, start, perf_counter_ns()))
-        return found
 
     def _read_flags(self, flags: DeviceArray) -> list[bytes]:
         """This waits for the GPU, since a warning must not come after the call."""
@@ -147,8 +139,8 @@ class CudaProgram(Program):
             self._device.download(host.ctypes.data, flags.address, host.size)
         return [host.tobytes()] if host.any() else []
 
-    def _write_back(self, target: Any, copy: DeviceArray, before: HostArray | None) -> Any:
-        host: HostArray = target.host if isinstance(target, Mirror) else target
+    def _write_back(self, target: Any, copy: DeviceArray, before: np.ndarray | None) -> Any:
+        host: np.ndarray = target.host if isinstance(target, Mirror) else target
         if before is not None:
             copy.read_changes_into(host, before, self._device)
         elif isinstance(host, np.ndarray):
@@ -156,14 +148,10 @@ class CudaProgram(Program):
         return host
 
 
-def _run(number: int, step: DeviceStep, slots: Slots, parts: Scalars) -> Sequence[Found]:
-    return step.run(slots, parts) or ()
-
-
 def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) -> DeviceStep:
     if isinstance(step, Launch):
         return KernelStep(step, spans, device)
-    if not products.is_product(step):
+    if not step.call.primitive.is_matmul:
         return HostStep(step, device)
     if CublasStep.suits(step, device):
         return CublasStep(step)
@@ -171,18 +159,6 @@ def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) 
     if device.geometry.has_watchdog and launch.work > MOST_WATCHED_WORK:
         return HostStep(step, device)
     return KernelStep(launch, spans, device)
-
-
-def _writes(plan: Plan, steps: Sequence[DeviceStep]) -> list[list[tuple[int, DeviceStep]]]:
-    """The numbered steps, in runs that must not be stopped halfway."""
-    writes: list[list[tuple[int, DeviceStep]]] = []
-    continues = False
-    for number, (planned, step) in enumerate(zip(plan.steps, steps, strict=True)):
-        if not continues:
-            writes.append([])
-        writes[-1].append((number, step))
-        continues = isinstance(planned, Launch) and planned.continues
-    return writes
 
 
 def _share_memory(plan: Plan, spans: Sequence[Span]) -> tuple[dict[int, int], list[int]]:

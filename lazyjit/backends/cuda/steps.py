@@ -15,7 +15,6 @@ from lazyjit.backends.cuda.atomics import word_type
 from lazyjit.backends.cuda.device import Device
 from lazyjit.backends.cuda.layout import Span, lay_out
 from lazyjit.backends.cuda.memory import DeviceArray
-from lazyjit.backends.numpy.evaluate import run_call
 from lazyjit.ir.faults import Found
 from lazyjit.ir.plan import Launch, LibraryCall, Window
 
@@ -71,14 +70,14 @@ class HostStep:
 
     def __init__(self, step: LibraryCall, device: Device) -> None:
         self._step, self._device = step, device
-        self._count = metrics.counter(f"numpy::{step.call.name}")
+        self._count = metrics.counter(f"numpy::{step.call.primitive.name}")
 
     def run(self, slots: Slots, parts: Scalars) -> Sequence[Found]:
         step, device = self._step, self._device
         self._count.add()
         out = np.empty(step.out.shape, step.out.dtype)
         operands = [view(window, slots).read(device) for window in step.operands]
-        found = run_call(step.call, step.watched, [out, *operands])
+        found = step.run([out, *operands])
         view(step.out, slots).write(out, device)
         return found
 

@@ -1,4 +1,4 @@
-"""The reference backend: evaluate a graph with NumPy, one entry at a time and with no plan."""
+"""The reference backend: run a graph in the interpreter, with no plan."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from lazyjit.backends.interface import Backend, Program, Scheduler
-from lazyjit.backends.numpy.evaluate import copied, evaluate
-from lazyjit.backends.numpy.overwrites import Overwrites
 from lazyjit.ir.faults import Found
 from lazyjit.ir.graph import Graph
+from lazyjit.ir.interpreter import copied, evaluate
 from lazyjit.ir.nodes import Data
+from lazyjit.ir.overwrites import Overwrites
 
 __all__ = ["BACKEND", "evaluate"]
 

@@ -23,7 +23,7 @@ from lazyjit.frontend.pending import folding
 from lazyjit.frontend.refusals import Unsupported, unless_it_warns
 from lazyjit.ir import builder
 from lazyjit.ir.faults import Watch
-from lazyjit.ir.nodes import Shape
+from lazyjit.ir.nodes import Call, Primitive, Shape
 from lazyjit.ir.scalar import DType
 
 # With fewer elements than this, a step costs less than recording and compiling its long formula.
@@ -38,6 +38,10 @@ class Invocation(NamedTuple):
     function: Function
     options: tuple[tuple[str, Any], ...]
     spelling: str  # tells apart options that compare equal, as 1 and 1.0 do
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__.lstrip("_")
 
     def __call__(self, *arrays: np.ndarray, **more: Any) -> Any:
         return self.function(*arrays, **dict(self.options), **more)
@@ -105,8 +109,8 @@ def _run(out: np.ndarray, *rest: Any) -> None:
             other.result()
 
 
-def _watch(name: str, arrays: Sequence[Lazy]) -> Watch | None:
-    return watches.of_call(name) if any(array.dtype.kind in "fc" for array in arrays) else None
+def _watch(call: Invocation, arrays: Sequence[Lazy]) -> Watch | None:
+    return watches.of_call(call.name) if any(x.dtype.kind in "fc" for x in arrays) else None
 
 
 def step(
@@ -118,22 +122,21 @@ def step(
     tried: Invocation | None = None,
     fill: Callable[..., None] = _copy_in,
     along: Axes | None = None,
+    **properties: bool,
 ) -> Any:
     """A call that cannot fail. `tried` stands in for it on single elements.
 
     If it works only `along` some axes of its one operand, and keeps them all, threads share it.
+    The `properties` are those of its `Primitive`.
     """
     dtype = supported(trial(tried or call, arrays).dtype)
     order, first = order or layouts.c_order(len(shape)), arrays[0]
     others = [k for k in first._layout.order if along and k not in along and first.shape[k] > 1]
     free = others[0] - first.ndim if others else None
-    name, extent = call.function.__name__.lstrip("_"), layouts.permute(shape, order)
-    operands, settings = (
-        list(map(emit.node_of, arrays)),
-        (call, fill, layouts.inverse(order), free),
-    )
-    watch, reuses = _watch(name, arrays), fill is in_place and order == layouts.c_order(len(shape))
-    node = builder.call(name, _run, operands, extent, dtype, settings, watch, in_place=reuses)
+    reuses = fill is in_place and order == layouts.c_order(len(shape))
+    primitive = Primitive(call.name, _run, **properties)
+    op = Call(primitive, (call, fill, layouts.inverse(order), free), _watch(call, arrays), reuses)
+    node = builder.node(op, tuple(map(emit.node_of, arrays)), layouts.permute(shape, order), dtype)
     return emit.decayed(emit.fresh(node, order))
 
 
@@ -155,12 +158,9 @@ def fallible(call: Invocation, arrays: Sequence[Lazy], error: Exception, *shapes
     examples = example if isinstance(example, tuple) else (example,)
     dtypes = [supported(result.dtype) for result in examples]
     starts = [0, *accumulate(map(prod, shapes))]
-    name, operands = call.function.__name__.lstrip("_"), list(map(emit.node_of, arrays))
-    widest = np.result_type(*dtypes)
-    node = builder.call(
-        name, _pack_or_flag, operands, (starts[-1] + 1,), widest, (call,), _watch(name, arrays)
-    )
-    packed = emit.fresh(node)
+    op = Call(Primitive(call.name, _pack_or_flag), (call,), _watch(call, arrays))
+    operands, widest = tuple(map(emit.node_of, arrays)), np.result_type(*dtypes)
+    packed = emit.fresh(builder.node(op, operands, (starts[-1] + 1,), widest))
     checks.require(packed[-1] != 0, type(error), str(error))
     results = []
     for start, shape, dtype in zip(starts, shapes, dtypes, strict=False):

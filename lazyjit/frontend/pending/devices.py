@@ -1,26 +1,25 @@
-"""A recorder's dealings with a GPU: what stays there between syncs, and the caller's own arrays.
+"""Keep a recorder's arrays on a device between syncs, and work on the caller's own arrays there.
 
-A storage's `base` is a NumPy array, a `Resident` that becomes one when it has to be real, or the
-`Borrowed` memory of a device array. Only a recorder that has used CUDA imports this module.
+A storage's `base` is then a NumPy array, a resident array that becomes one when it has to be real,
+or borrowed memory.
 """
 
 from __future__ import annotations
 
-from functools import partial
-from inspect import getattr_static
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from operator import attrgetter, mul
 from typing import Any
 
 import numpy as np
 
-from lazyjit import runtime, settings
-from lazyjit.backends.cuda import arrays, callers
-from lazyjit.backends.cuda.callers import Borrowed
-from lazyjit.backends.cuda.memory import DeviceArray, Mirror, Resident, changes
+from lazyjit import backends, runtime, settings
+from lazyjit.backends.device_memory import BorrowedArray, DeviceMemory, changes
 from lazyjit.frontend.arrays.layouts import Layout
 from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
 from lazyjit.frontend.concrete.addresses import overlap, span
-from lazyjit.frontend.concrete.ndarrays import DTYPES, Function
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves, map_leaves
 from lazyjit.frontend.pending import writes
 from lazyjit.frontend.pending.bindings import Bindings
@@ -28,57 +27,44 @@ from lazyjit.ir import builder, nodes
 from lazyjit.ir.graph import Capture, Output
 from lazyjit.ir.nodes import Node
 
-_CUDA = settings.Pinned({"backend": "cuda"})
 
-
-def _borrowed(value: Any) -> Borrowed | None:
-    """The memory of a device array that kernels can use. Other objects run none of their code."""
-    if getattr_static(value, "__cuda_array_interface__", None) is None or isinstance(value, type):
-        return None
-    try:
-        memory = Borrowed(value)
-    except (AttributeError, KeyError, RuntimeError, TypeError):
-        return None  # a tensor on the CPU, of a dtype that NumPy lacks, or that needs a gradient
-    return memory if memory.dtype in DTYPES and memory.flags.aligned else None
+@cache
+def _pinned(backend: str) -> settings.Pinned:
+    return settings.Pinned({"backend": backend})
 
 
 class Devices:
+    """It serves the backend that is current when it is made, which has memory of its own."""
+
     def __init__(self, bindings: Bindings) -> None:
-        self._bindings = bindings
-        self._mirrors: dict[Node, Mirror] = {}
+        self._bindings, self._backend = bindings, settings.current().backend
+        memory = backends.load(self._backend).memory
+        assert memory is not None
+        self._memory, self.borrow, self.is_own = memory, memory.try_borrow, memory.is_resident
+        self._mirrors: dict[Node, object] = {}
         self._library: str | None = None  # of the first that the caller passed
 
-    borrow = staticmethod(_borrowed)
-
-    @staticmethod
-    def is_own(value: Any) -> bool:
-        """Whether lazyjit itself put this array on the device."""
-        return isinstance(value, Resident)
-
-    def note_library(self, memory: Borrowed) -> None:
+    def note_library(self, memory: BorrowedArray) -> None:
         self._library = self._library or memory.library
 
     def compile(self, captured: Capture) -> tuple[runtime.Compiled, Capture]:
-        """Compile for CUDA if it is the backend or holds an input, and mirror host arrays."""
+        """Compile for the device if it is the backend or holds an input, and mirror host arrays."""
         on_host = all(isinstance(array, np.ndarray) for array in captured.arrays)
-        if on_host and settings.current().backend != "cuda":
+        if on_host and settings.current().backend != self._backend:
             self.forget()
             return runtime.compile(captured), captured
-        token = _CUDA.enter()
-        try:
+        with self._on_device():
             compiled = runtime.compile(captured)
-        finally:
-            settings.leave(token)
         data = [node for node in captured.nodes if isinstance(node.op, nodes.Data)]
         captured = captured._replace(arrays=[self._input(node) for node in data])
         self._drop_stale({captured.nodes[t] for _, t, _ in captured.graph.results if t is not None})
         return compiled, captured
 
     def _input(self, node: Node) -> Any:
-        if isinstance(node.value, DeviceArray):
+        if not isinstance(node.value, np.ndarray):
             return node.value
         if node not in self._mirrors:
-            self._mirrors[node] = self._bindings.listener.derive(Mirror, node.value)
+            self._mirrors[node] = self._bindings.listener.derive(self._memory.mirror, node.value)
         return self._mirrors[node]
 
     def _drop_stale(self, targets: set[Node]) -> None:
@@ -99,28 +85,32 @@ class Devices:
 
     def received(self, results: list[Any], stored: int) -> list[Any]:
         """A graph's first results as storages' bases, and the rest, its checks, on the host."""
-        derive, kinds = self._bindings.listener.derive, (np.ndarray, Resident, Borrowed)
-        bases = [a if isinstance(a, kinds) else derive(Borrowed, a) for a in results[:stored]]
-        return bases + [self.on_host(check) for check in results[stored:]]
+        return [*map(self._base, results[:stored]), *map(self.on_host, results[stored:])]
+
+    def _base(self, result: Any) -> Any:
+        memory = self._memory
+        if isinstance(result, np.ndarray) or self.is_own(result) or memory.is_borrowed(result):
+            return result
+        return self._bindings.listener.derive(memory.borrow, result)
 
     def on_host(self, array: Any) -> Any:
         is_there = isinstance(array, np.ndarray)
-        return array if is_there else self._bindings.listener.derive(arrays.to_host, array)
+        return array if is_there else self._bindings.listener.derive(self._memory.to_host, array)
 
     def place(self, value: Lazy, *, final: bool) -> bool:
         """Move a value to where its viewer expects it, and say whether that is the device."""
         bindings, storage = self._bindings, value._storage
         base = storage.base
-        is_new = not storage.exposed and not isinstance(base, Borrowed)
+        is_new = not storage.exposed and not self._memory.is_borrowed(base)
         if type(value) is LazyScalar:
             if not isinstance(base, np.ndarray):
                 bindings.attach(storage, self.on_host(base))
         elif final and is_new and self._library:
             # It depends on none of the caller's device arrays, but it is returned beside them.
-            bindings.convert(storage, partial(_given_to, self._library))
-        elif isinstance(base, Resident):
+            bindings.convert(storage, partial(_given_to, self._memory, self._library))
+        elif self.is_own(base):
             bindings.attach(storage, self.on_host(base))
-        return isinstance(storage.base, Borrowed)
+        return self._memory.is_borrowed(storage.base)
 
     def real(self, value: Lazy, *, keep: bool) -> Any:
         """A value in borrowed memory: the caller's type of array to keep, or else a host copy."""
@@ -129,11 +119,10 @@ class Devices:
             real = bindings.listener.derive(attrgetter("base"), storage.base)
         elif (real := value._real) is None:
             assert storage.data is not None
-            real = bindings.listener.derive(
-                partial(_exported_view, value._layout), storage.data.value
-            )
+            view = partial(_exported_view, self._memory, value._layout)
+            real = bindings.listener.derive(view, storage.data.value)
         if not keep:
-            return arrays.to_host(real)
+            return self._memory.to_host(real)
         bindings.expose(storage)
         bindings.pair(value, real)
         return real
@@ -142,57 +131,60 @@ class Devices:
         self, function: Function, adopt: Function, /, *args: Any, **kwargs: Any
     ) -> Any:
         """Call a NumPy function on host copies of device arrays, and send back what it changed."""
-        given = {id(leaf): leaf for leaf in leaves((args, kwargs)) if _borrowed(leaf) is not None}
+        given = {id(leaf): leaf for leaf in leaves((args, kwargs)) if self.borrow(leaf)}
         if not given:
             return function(*args, **kwargs)
-        copies = {key: arrays.to_host(array) for key, array in given.items()}
+        copies = {key: self._memory.to_host(array) for key, array in given.items()}
         before = {key: copy.copy() for key, copy in copies.items()}
         originals = {id(copies[key]): array for key, array in given.items()}
-        library = Borrowed(next(iter(given.values()))).library
+        library = self._memory.borrow(next(iter(given.values()))).library
         args, kwargs = map_leaves((args, kwargs), lambda leaf: copies.get(id(leaf), leaf))
         passed = {id(leaf) for leaf in leaves((args, kwargs))}
         for key, copy in copies.items():
-            copy.flags.writeable = Borrowed(given[key]).flags.behaved
+            copy.flags.writeable = self._memory.borrow(given[key]).flags.behaved
         try:
             result = function(*args, **kwargs)
         finally:
             for key, copy in copies.items():
-                _send_changes(given[key], before[key], copy)
+                self._send_changes(given[key], before[key], copy)
 
         def returned(value: Any) -> Any:
             if id(value) in originals:
                 return adopt(originals[id(value)])
             if type(value) is np.ndarray and id(value) not in passed:
-                return adopt(arrays.from_host(value, library))
+                return adopt(self._memory.from_host(value, library))
             return value
 
         return map_leaves(result, returned)
 
+    def _send_changes(self, target: Any, before: np.ndarray, after: np.ndarray) -> None:
+        """Store the numbers that differ in a device array, and no others."""
+        found = changes(before, after)
+        parts = enumerate(found) if len(found) > 1 else [(None, found[0])]
+        if masks := {part: builder.data(mask) for part, mask in parts if mask.any()}:
+            old = builder.data(self._memory.borrow(target))
+            with self._on_device():
+                runtime.sync([Output(writes.masked(old, builder.data(after), masks), old)])
 
-def _send_changes(target: Any, before: np.ndarray, after: np.ndarray) -> None:
-    """Store the numbers that differ in a device array, and no others."""
-    found = changes(before, after)
-    parts = enumerate(found) if len(found) > 1 else [(None, found[0])]
-    if masks := {part: builder.data(mask) for part, mask in parts if mask.any()}:
-        old = builder.data(Borrowed(target))
-        token = _CUDA.enter()
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        token = _pinned(self._backend).enter()
         try:
-            runtime.sync([Output(writes.masked(old, builder.data(after), masks), old)])
+            yield
         finally:
             settings.leave(token)
 
 
-def _given_to(library: str, array: Any) -> Borrowed:
-    if isinstance(array, Resident):
-        return Borrowed(callers.export(array, library))
-    return Borrowed(arrays.from_host(array, library))
+# A replay keeps these two, so they must not hold the recorder's arrays, as a method would.
+def _given_to(memory: DeviceMemory, library: str, array: Any) -> BorrowedArray:
+    give = memory.export if memory.is_resident(array) else memory.from_host
+    return memory.borrow(give(array, library))
 
 
-def _exported_view(layout: Layout, memory: Borrowed) -> Any:
-    """The view of memory whose axes are those of the storage's node."""
+def _exported_view(memory: DeviceMemory, layout: Layout, array: BorrowedArray) -> Any:
+    """The view of an array whose axes are those of the storage's node."""
     first = np.unravel_index(layout.offset, layout.extent) if layout.size and layout.extent else ()
-    offset = int(sum(map(mul, first, memory.strides)))
+    offset = int(sum(map(mul, first, array.strides)))
     offset += layout.dtype.itemsize if layout.part == "imag" else 0
-    return callers.export(
-        memory.view(offset, layout.shape, layout.strides, layout.dtype), memory.library
-    )
+    view = array.view(offset, layout.shape, layout.strides, layout.dtype)
+    return memory.export(view, array.library)

@@ -212,7 +212,7 @@ class _Rewriter:
                     source = self.copy(source)
                 operands = (self.whole(source, "a reshape merges its axes"),)
             case Call():
-                operands = tuple(self.strided(x, f"{op.name} reads it") for x in operands)
+                operands = tuple(self.strided(x, f"{op.primitive.name} reads it") for x in operands)
             case Gather():
                 operands = (self.strided(operands[0], "an index array reads it"), *operands[1:])
             case Update(region) if op.is_total and (

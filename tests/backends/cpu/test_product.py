@@ -7,14 +7,14 @@ from numpy.testing import assert_array_equal
 import lazyjit
 from lazyjit.backends.cpu import product, target
 from lazyjit.backends.cpu.program import CpuProgram
-from lazyjit.ir.nodes import Call
+from lazyjit.ir.nodes import Call, Primitive
 from lazyjit.ir.plan import LibraryCall, Plan, Window
 from tests.backends.cpu.kernels import guarded
 
 pytestmark = pytest.mark.skipif(
     not (target.host().is_x86 and target.host().has_fma), reason="products are left to BLAS"
 )
-MATMUL = Call("matmul", lambda out, a, b: np.matmul(a, b, out=out), ())
+MATMUL = Call(Primitive("matmul", lambda out, a, b: np.matmul(a, b, out=out), is_matmul=True))
 
 
 def call(*arrays):

@@ -16,7 +16,7 @@ from lazyjit import events, metrics
 from lazyjit.backends import arena
 from lazyjit.backends.cpu.program import SEGMENT_NS, CpuProgram
 from lazyjit.ir.loops import Argument, Store
-from lazyjit.ir.nodes import Call
+from lazyjit.ir.nodes import Call, Primitive
 from lazyjit.ir.plan import Buffer, LibraryCall, Plan, Window
 from tests.backends.cpu.kernels import F4, F8, at, increment, launch
 
@@ -83,7 +83,7 @@ def test_a_program_keeps_no_array_alive():
 
 
 def test_a_library_call_sees_windows_and_raises_no_float_warning():
-    reciprocal = Call("divide", lambda out, x, top: np.divide(top, x, out=out), (6.0,))
+    reciprocal = Call(Primitive("divide", lambda out, x, top: np.divide(top, x, out=out)), (6.0,))
     backwards = Window(0, 48, (3,), (-16,), F8)
     call = LibraryCall(reciprocal, Window(1, 0, (3,), (8,), F8), (backwards,), ())
     plan = plan_of([call, increment(3, 1, 2)], [vector(3, 0, 1), vector(3, 1)], [2])

@@ -132,4 +132,4 @@ def copy_back(target, host):
     """Overwrite a device array's elements."""
     device = open_device()
     with device.active():
-        callers.borrow(target).write(host, device)
+        callers.memory_of(target).write(host, device)

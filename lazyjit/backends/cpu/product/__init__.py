@@ -52,8 +52,8 @@ def _pieces(length: int, longest: int) -> tuple[int, int]:
 
 def plan(step: LibraryCall, target: Target) -> Product | None:
     """How to run a library call as a kernel, if it is a product that suits one."""
-    out, dtype = step.out, step.out.dtype
-    if step.call.name != "matmul" or dtype.char not in "fd" or len(out.shape) > 2 + BATCH_AXES:
+    out, dtype, primitive = step.out, step.out.dtype, step.call.primitive
+    if not primitive.is_matmul or dtype.char not in "fd" or len(out.shape) > 2 + BATCH_AXES:
         return None
     if not (target.is_x86 and target.has_fma and target.can_mask(dtype.itemsize)):
         return None

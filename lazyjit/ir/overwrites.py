@@ -1,4 +1,4 @@
-"""Decide which writes the reference makes in place, and first save what they would spoil."""
+"""Decide which writes the interpreter makes in place, and first save what they would spoil."""
 
 from __future__ import annotations
 
