@@ -18,7 +18,7 @@ class Unsupported(Exception):
 
 
 class Unusual(Unsupported):
-    """An argument has a form that the rule does not know, and that NumPy too may refuse."""
+    """A refusal of an argument whose spelling the rule does not know, and NumPy too may refuse."""
 
 
 REFUSALS = (Unsupported, TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
@@ -33,7 +33,7 @@ class RuleBug(AssertionError):
 
 
 class RuleFailure(NamedTuple):
-    """What is kept of a rule's exception, whose frames would keep its lazy values alive."""
+    """The facts of a rule's exception, kept in its place: its frames hold lazy values."""
 
     reason: str
     maybe_invalid: bool
@@ -47,7 +47,7 @@ def describe(error: Exception) -> RuleFailure:
 
 
 def audit(name: str, declined: RuleFailure) -> None:
-    """NumPy has accepted a call that its rule declined."""
+    """Raise `RuleBug` if NumPy has accepted a call that its rule took to be invalid."""
     if declined.accusation:
         raise RuleBug(f"NumPy accepts a call of {name} whose rule raised\n{declined.accusation}")
 
@@ -85,7 +85,7 @@ def call_muted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tu
 
 
 def unless_it_warns(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A rule's own call of NumPy. A replay would not repeat a warning, so then the rule refuses."""
+    """Call NumPy from a rule, and refuse if it warns: a replay would not repeat the warning."""
     result, warned = call_muted(function, *args, **kwargs)
     if warned:
         raise Unsupported("NumPy warns of these arguments")

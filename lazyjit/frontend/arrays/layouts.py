@@ -1,4 +1,4 @@
-"""Forms: all that is known of a lazy array apart from its values, and how to read through one."""
+"""Layouts: a lazy array's dtype, shape, strides and flags, and how to read a node through them."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _NOTHING = np.empty((), np.dtype([]))
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A strided view of a storage. Forms come from `make`, and hash by identity for speed."""
+    """A strided view of a storage. Layouts come from `make`, and hash by identity for speed."""
 
     dtype: DType
     shape: Shape
@@ -66,7 +66,7 @@ class Layout:
 
     @cached_property
     def covers_storage(self) -> bool:
-        """Whether the elements, taken in `order`, are those of the storage in theirs."""
+        """Whether the view, read in `order`, is every element of the storage in turn."""
         shape, steps = permute(self.shape, self.order), permute(self.steps, self.order)
         return self.size == prod(self.extent) and _is_dense(shape, steps, 1)
 
@@ -123,7 +123,10 @@ def memory_order(shape: Shape, operands: Sequence[Sequence[int]]) -> Axes:
 
 
 def sorted_by_votes(axes: Sequence[int], precedes: Callable[[int, int], list[bool]]) -> list[int]:
-    """An axis passes an earlier one if all who vote agree, and looks past one that has no vote."""
+    """Insertion-sort axes as NumPy does, by the operands' votes on which comes first.
+
+    An axis passes an earlier one if all who vote agree, and looks past one that has no vote.
+    """
     done: list[int] = []
     for axis in axes:
         place = len(done)
@@ -139,9 +142,9 @@ def sorted_by_votes(axes: Sequence[int], precedes: Callable[[int, int], list[boo
 
 @lru_cache(CACHED_LAYOUTS)
 def dense(dtype: DType, extent: Shape, order: Axes | None = None) -> Layout:
-    """The form of a new array, whose node has the shape `extent` and holds the axes `order`.
+    """The layout of a new array, whose node has the shape `extent` and holds the axes `order`.
 
-    Strides cannot tell where an axis of one element is, so the form's own extent may be another.
+    Strides cannot tell where an axis of one element is, so the layout's own extent may be another.
     """
     if prod(extent) * dtype.itemsize > MOST_BYTES:
         raise Unusual("the array is too large for any memory")
@@ -179,7 +182,7 @@ def common_order(shape: Shape, operands: Sequence[Layout]) -> Axes:
 
 
 def reduced_order(shape: Shape, operands: Sequence[Layout]) -> Axes:
-    """As `common_order`, but empty operands count too: their reduction need not be empty."""
+    """The memory order of a reduction's operands. Unlike in `common_order`, empty ones count."""
 
     def occupied(lengths: Shape) -> Shape:
         return tuple(n or 2 for n in lengths)
@@ -190,7 +193,7 @@ def reduced_order(shape: Shape, operands: Sequence[Layout]) -> Axes:
 
 @lru_cache(CACHED_LAYOUTS)
 def reader(layout: Layout, shape: Shape, order: Axes) -> Reader | None:
-    """What turns a storage's node into this view's, broadcast to `shape`, with axes `order`.
+    """The function that turns a storage's node into a view's, broadcast to `shape`, in `order`.
 
     It is None if the storage's node is that already.
     """
@@ -216,7 +219,7 @@ def read(layout: Layout, node: Node, order: Axes | None = None) -> Node:
 
 @interning
 def bitcast(source: DType, target: DType) -> Formula:
-    """`.view(target)`, between integers and floats of one size."""
+    """The formula of `.view(target)`, between integers and floats of one size."""
     view = methodcaller("view", target)
     return Formula("view", (source,), target, methodcaller("bitcast", target), view)
 
@@ -230,7 +233,7 @@ def _read_part(layout: Layout, whole: Reader | None, node: Node) -> Node:
 
 @lru_cache(CACHED_LAYOUTS)
 def placement(layout: Layout, shape: Shape, steps: tuple[int, ...]) -> tuple[Shape, Any]:
-    """The storage's shape, with as few axes merged as an affine map needs, and that map."""
+    """A shape for the storage in which a view is affine, with fewest axes merged, and that map."""
     extent = layout.extent
     rank = len(extent)
     merges = [
@@ -243,7 +246,7 @@ def placement(layout: Layout, shape: Shape, steps: tuple[int, ...]) -> tuple[Sha
 
 
 def viewed(layout: Layout, function: Callable[[Any], Any]) -> Layout | None:
-    """The form of `function(array)`, or None if NumPy would copy.
+    """The layout of `function(array)`, or None if NumPy would copy.
 
     NumPy itself decides, and raises its own errors, on arrays whose items have no bytes.
     """

@@ -1,4 +1,4 @@
-"""The lazy values. `methods` gives them the rest of NumPy's interface."""
+"""The lazy values. `protocols/methods.py` gives them the rest of NumPy's interface."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from lazyjit.ir.scalar import DType
 
 
 class Lazy:
-    """A view of a storage, which passes for the NumPy value that it will become."""
+    """A proxy for a NumPy value that may not be computed yet: a layout on a storage."""
 
     # A selection changes its class in place, so every class needs its slots.
     __slots__ = "__weakref__ _layout _links _mask _origin _real _storage _whole".split()

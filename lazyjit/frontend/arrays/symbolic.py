@@ -13,11 +13,11 @@ class Symbolic:
     value: Any  # a Python or NumPy scalar, whose type stays the same
 
     def specialise(self) -> Any:
-        """The value, on which what is recorded now depends."""
+        """Guard on the exact value, and return it."""
         raise NotImplementedError
 
     def satisfies(self, predicate: Callable[[Any], Any]) -> bool:
-        """`predicate(value)`, on which what is recorded now depends."""
+        """Guard on the outcome of `predicate(value)`, and return that."""
         raise NotImplementedError
 
 

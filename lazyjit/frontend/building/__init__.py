@@ -1,1 +1,1 @@
-"""What the rules of operations are written with."""
+"""The helpers that rules are written with: conversions, node emitters, checks and watches."""

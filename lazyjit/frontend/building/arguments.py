@@ -1,4 +1,4 @@
-"""The spellings of NumPy's options that rules understand, by the option's name.
+"""Vet the options of a call, and read its integers, shapes and axes.
 
 NumPy's functions differ in what else they take, and in what they make of it. So NumPy runs a call
 that spells an option in any other way.
@@ -66,7 +66,7 @@ def _dtype(value: Any) -> Any:
 
 
 def _given(value: Any) -> Any:
-    """Rules have `...` as the default of what NumPy tells from None."""
+    """Refuse `...`, which rules use as the default where NumPy tells None from no argument."""
     return _OTHER if value is ... else value
 
 
@@ -120,7 +120,7 @@ def integer(value: Any) -> int:
 
 
 def wide_integer(value: Any) -> int:
-    """An integer on which NumPy does arithmetic, which in any other dtype might overflow."""
+    """An integer that is a Python `int` or an int64. NumPy's arithmetic on others may overflow."""
     if getattr(value, "dtype", builder.INDEX) != builder.INDEX:
         raise Unusual(f"a count has the dtype {value.dtype}")
     return integer(value)
@@ -136,7 +136,7 @@ def integers(value: Any) -> tuple[int, ...]:
 
 
 def axis_numbers(axis: Any) -> tuple[int, ...]:
-    """An `axis=` argument. Unlike a shape, it cannot be an array: that is `np.max(a, b)`."""
+    """The integers of an `axis=` argument. It refuses an array, which is `np.max(a, b)`."""
     if getattr(axis, "ndim", None):
         raise Unusual("an axis is an array")
     return integers(axis)

@@ -33,7 +33,7 @@ def bounds(value: Lazy) -> Bounds:
 
 
 def extremes(value: Any, mask: Any = None) -> Bounds:
-    """The least of some integers and 0, and the greatest of them and -1. The graph runs now."""
+    """Run the graph for the range of some integers: `min(0, least)` and `max(-1, greatest)`."""
     recorder = current.recorder
     # Without hooks, the user's code may write an array between two syncs.
     known = recorder.bindings.ranges if recorder.listener.hooked and mask is None else {}
@@ -48,7 +48,7 @@ def extremes(value: Any, mask: Any = None) -> Bounds:
 
 
 def check(value: Lazy, ufunc: np.ufunc, judge: Callable[[Any], None]) -> None:
-    """Have the next sync give `judge` the reduction of a whole array by a ufunc."""
+    """Defer a check: the next sync gives `judge` the whole array's reduction by a ufunc."""
     if value.size:
         node = emit.node_of(value, value._layout.order)
         reducer = reducers.of_ufunc(ufunc, node.dtype)
@@ -68,7 +68,7 @@ def require_not_negative(value: Any, message: str) -> None:
 
 
 def vet_tolerances(rtol: Any, atol: Any) -> None:
-    """NumPy warns of a tolerance that is not finite, though only when it checks invalid values."""
+    """Warn of a tolerance that is not finite, as NumPy does if it checks invalid values."""
     known = {"rtol": rtol, "atol": atol}
     unknown = [name for name, value in known.items() if isinstance(value, Lazy)]
     if not unknown:
@@ -89,7 +89,7 @@ def _judge_tolerance(site: Site, mode: Any, fixed: dict[str, Any], name: str, va
 
 
 def confined(index: Any, length: int, mode: Any, message: str) -> Any:
-    """Integers from 0 to under `length`, made so or checked as a `mode=` argument asks."""
+    """Indices in `range(length)`: checked, wrapped or clipped, as a `mode=` argument asks."""
     index = emit.cast(index, _INDEX)
     if mode not in ("raise", "wrap", "clip"):
         raise Unusual(f"mode={mode!r} is not supported")
@@ -113,7 +113,7 @@ def _wrapped(index: Scalar, length: Scalar) -> tuple[Scalar, Scalar]:
 
 @interning
 def _position() -> Formula:
-    """An index as a position from the start, or 0 if it is out of bounds."""
+    """The formula that counts an index from the start, and gives 0 if it is out of bounds."""
 
     def body(index: Scalar, length: Scalar) -> Scalar:
         position, valid = _wrapped(index, length)
@@ -127,7 +127,7 @@ def _position() -> Formula:
 
 @interning
 def _offender() -> Formula:
-    """An index's bits if it is out of bounds, and otherwise 0."""
+    """The formula that gives an index's bits if it is out of bounds, and otherwise 0."""
     return Formula(
         "offender", (_INDEX, _INDEX), _UNSIGNED,
         lambda index, length: where(_wrapped(index, length)[1], 0, index.bitcast(_UNSIGNED)),

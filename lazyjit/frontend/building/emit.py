@@ -52,7 +52,7 @@ def contents(value: Lazy) -> Node:
 
 
 def node_of(value: Lazy, order: Axes | None = None, shape: Shape | None = None) -> Node:
-    """The value as it is now, broadcast to `shape` and with its axes in `order`.
+    """The node of a value as it is now, broadcast to `shape` and with its axes in `order`.
 
     A sync may overwrite the memory that the node reads, so only a lazy value may keep it past one.
     """
@@ -62,13 +62,13 @@ def node_of(value: Lazy, order: Axes | None = None, shape: Shape | None = None) 
 
 
 def fresh(node: Node, order: Axes | None = None) -> Any:
-    """A new array, whose axes `order` are those of the node."""
+    """Wrap a node as a new lazy array. `order` says which of its axes the node's are."""
     layout = layouts.dense(node.dtype, node.shape, order)
     return LazyArray(current.recorder.store(builder.reshape(node, layout.extent), layout), layout)
 
 
 def unflattened(value: Lazy) -> Any:
-    """The same elements in C order, under the shape in which they need not be stored first."""
+    """Undo a pending reshape, which would force its operand to be stored. C order is kept."""
     node = node_of(value)
     if isinstance(node.op, nodes.Reshape) and not isinstance(node.operands[0].op, nodes.Data):
         return fresh(node.operands[0])
@@ -76,7 +76,7 @@ def unflattened(value: Lazy) -> Any:
 
 
 def decayed(value: Any) -> Any:
-    """The scalar that NumPy returns in place of a 0-d array."""
+    """Turn a 0-d array into the scalar that NumPy returns. Anything else is returned as it is."""
     if type(value) is not LazyArray or value._layout.shape:
         return value
     layout = layouts.dense(value.dtype, ())
@@ -114,14 +114,14 @@ def _converted(node: Node, dtype: DType) -> Node:
 
 
 def selection(whole: Lazy, mask: Lazy) -> Selection:
-    """`whole[mask]`, for arrays that nothing else will write."""
+    """Make the lazy `whole[mask]`, of arrays that nothing else will write."""
     result = Selection(whole, mask)
     recorder_of(mask._storage).bindings.ledger.select(result)
     return result
 
 
 def cast(value: Any, dtype: DType) -> Any:
-    """The value in this dtype, for reading only."""
+    """The value in this dtype, for reading only: it may be the value itself."""
     if value.dtype == dtype:
         return value
     if type(value) is Selection:
@@ -131,7 +131,7 @@ def cast(value: Any, dtype: DType) -> Any:
 
 
 def with_notice(value: Any, is_due: Any, message: str) -> Any:
-    """The value. Computing it gives a `RuntimeWarning` if any of a like array of bools is true."""
+    """A copy of a value whose computing gives a `RuntimeWarning` if any of `is_due` is true."""
     formula = faults.passing(BOOL, value.dtype)
     watch = watches.of(detectors.of_notice(value.dtype), message)
     noticed = mapped(formula, is_due, value, watch=watch)

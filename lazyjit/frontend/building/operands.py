@@ -23,7 +23,7 @@ _READY = SCALAR_TYPES | LAZY_TYPES
 
 
 def as_operand(value: Any) -> Any:
-    """A lazy value, or a scalar as it is."""
+    """Convert anything but a scalar to a lazy value. A scalar stays as it is, and may be weak."""
     return value if type(value) in _READY or isinstance(value, Symbolic) else as_lazy(value)
 
 
@@ -75,7 +75,7 @@ def _dtype_of(number: Any, dtype: DType | None) -> DType:
 
 
 def storable(value: Any, dtype: DType) -> Any:
-    """What is to become an element of an array. NumPy refuses a scalar that does not fit.
+    """Prepare a value to be stored in an array. NumPy refuses a scalar that does not fit.
 
     A scalar that is known is converted, and any other is checked.
     """
@@ -97,7 +97,7 @@ def _fits(dtype: DType, number: Any) -> bool:
 
 
 def require_fitting(dtype: DType, *operands: Any) -> None:
-    """For a function that, unlike a ufunc, wraps a Python integer that the dtype cannot hold."""
+    """Refuse a Python integer that the dtype cannot hold, where NumPy would wrap it."""
     for number in operands if dtype.kind in "iu" else ():
         if emit.kind(number) is int and not _fits(dtype, current_value(number)):
             raise Unusual(f"a Python integer is out of range for {dtype}")
@@ -129,7 +129,7 @@ def _proxy_of(array: np.ndarray) -> Lazy | None:
 
 
 def as_target(value: Any) -> Any:
-    """An array that may be written, or viewed."""
+    """The proxy of an array that is to be written or viewed, so that a copy will not do."""
     proxy = _proxy_of(value) if type(value) in ARRAY_TYPES else value
     if not isinstance(proxy, LazyArray):
         raise Unsupported("the target is not a tracked array")

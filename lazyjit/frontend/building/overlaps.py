@@ -1,4 +1,4 @@
-"""Writes in which NumPy does not act as if it had copied an overlapping source first.
+"""Refuse the writes in which NumPy does not act as if it had copied an overlapping source.
 
 It may then read an element that it has already overwritten, so NumPy itself makes such a write.
 """
@@ -24,7 +24,7 @@ _ELEMENTS = attrgetter("shape", "strides", "dtype")
 
 
 def require_as_if_copied(target: Lazy, source: Any) -> None:
-    """For `target[...] = source`. Vectors whose steps have one sign are copied in place."""
+    """Refuse `target[...] = source` if NumPy's copy of vectors would read its own writes."""
     if type(source) is not LazyArray or target.ndim != 1 or not source.ndim:
         return
     count, write_step, read_step = target.size, target.strides[0], source.strides[-1]
@@ -42,7 +42,7 @@ def require_as_if_copied(target: Lazy, source: Any) -> None:
 
 
 def require_apart(target: Lazy, sources: Iterable[Any]) -> None:
-    """For a write in several steps. A source may be the very elements of the target."""
+    """Refuse sources that overlap the target, unless they are its very elements."""
     for source in sources:
         distance = _distance(target, source) if type(source) is LazyArray else None
         if distance is None or (not distance and _ELEMENTS(source) == _ELEMENTS(target)):

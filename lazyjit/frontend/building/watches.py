@@ -69,7 +69,7 @@ def policy() -> FaultPolicy:
 
 
 def context() -> tuple[FaultPolicy, str | None]:
-    """All that the watches of the next operation depend on."""
+    """The policy and the reported name, on which the watches of the next operation depend."""
     recorder = current.recorder
     if recorder.errors.scopes:
         recorder.errors.has_handlers |= recorder.is_in_handler
@@ -80,7 +80,7 @@ def context() -> tuple[FaultPolicy, str | None]:
 
 @dataclass(frozen=True)
 class reported_as(ContextDecorator):
-    """Within, faults carry this name, as they do where NumPy has one C function for all the steps.
+    """A context that renames faults, for steps that are one C function in NumPy.
 
     With "" they are not reported. Otherwise the outermost name holds.
     """
@@ -99,7 +99,7 @@ SILENT = reported_as("")
 
 
 def as_for(product: Callable[[Any, Any], Any]) -> reported_as:
-    """Report faults as this NumPy's product of two vectors does. Some releases' are silent."""
+    """The name under which the installed NumPy reports a product's faults. Some are silent."""
     huge = np.full(2, np.finfo(float).max)
     with faults.logged() as log:
         product(huge, huge)
@@ -112,7 +112,7 @@ def of(detector: Detector | None, name: str) -> Watch | None:
 
 
 def of_call(name: str) -> Watch | None:
-    """The watch for a library call, which says for itself what it meets."""
+    """The watch for a library call, which needs no detector: NumPy reports its faults."""
     return _watch(None, name)
 
 

@@ -103,7 +103,7 @@ def _shift_from_system(start: int) -> int | None:
 
 
 def _shift_from_name(array: Any, start: int) -> int | None:
-    """Where the system does not list mappings, only a `np.memmap` tells its file."""
+    """Find a mapping's file from its `np.memmap`, where the system does not list mappings."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     try:

@@ -31,7 +31,7 @@ ERROR_STATE: ContextVar[object] = _extobj_contextvar
 
 
 def is_supported(dtype: DType) -> bool:
-    """Caches go by equality, so a dtype that only equals one of ours, as `longlong` may, is not."""
+    """Whether kernels handle a dtype. Caches go by equality, so an alias like `longlong` fails."""
     return type(dtype) in _DTYPE_CLASSES and dtype.isnative and dtype.metadata is None
 
 
@@ -40,7 +40,7 @@ def is_same_dtype(found: DType, known: DType) -> bool:
 
 
 def supported(dtype: Any) -> DType:
-    """The dtype, if kernels handle it."""
+    """Convert a `dtype=` argument, and refuse a dtype that kernels do not handle."""
     if isinstance(dtype, np.ndarray):  # `np.dtype` would take a lazy one's `dtype` attribute
         raise TypeError("an array is not a dtype")
     checked: DType = unless_it_warns(np.dtype, dtype) if type(dtype) is str else np.dtype(dtype)
@@ -51,7 +51,7 @@ def supported(dtype: Any) -> DType:
 
 
 def is_writeable(array: np.ndarray) -> bool:
-    """`flags.writeable` and `flags.behaved` give a warning on what `broadcast_arrays` returns."""
+    """Read `flags.writeable`, without its warning on what `broadcast_arrays` returns."""
     return bool(array.flags.num & WRITEABLE)
 
 

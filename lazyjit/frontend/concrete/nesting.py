@@ -12,7 +12,7 @@ _CONTAINERS = (list, tuple, deque)
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    """What nested arguments hold."""
+    """The items of nested arguments that are not containers. Lists of scalars are skipped."""
     if isinstance(value, _CONTAINERS):
         if not SCALAR_TYPES.issuperset(map(type, value)):
             for item in value:
@@ -26,7 +26,7 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Nested arguments or results with their leaves changed. What has not changed is kept."""
+    """Apply a function to the leaves of nested arguments. An unchanged sequence is kept."""
     if isinstance(value, _CONTAINERS):
         items = [map_leaves(item, change) for item in value]
         if all(new is old for new, old in zip(items, value, strict=True)):

@@ -58,7 +58,7 @@ def _power(dtype: DType, exponent: float) -> Unary | None:
 
 
 def _divide(dtype: DType, divisor: float) -> Unary | None:
-    """Multiplying gives the same bits only if the reciprocal is exact."""
+    """A multiplication for a division. It gives the same bits only if `1 / divisor` is exact."""
     if dtype.kind != "f" or abs(frexp(divisor)[0]) != 0.5:
         return None
     tiny = float(np.finfo(dtype).tiny)

@@ -30,14 +30,14 @@ def _clipped(x: Bounds, low: Bounds, high: Bounds) -> Bounds:
 
 @interning
 def where(dtype: DType) -> Formula:
-    """Operands `(condition, yes, no)`."""
+    """The formula of `np.where(condition, yes, no)`."""
     body = _choose_half if dtype == np.float16 else choose
     return Formula("where", (BOOL, dtype, dtype), dtype, body, np.where, bounds=_either)
 
 
 @interning
 def clip(dtype: DType) -> Formula:
-    """Operands `(x, low, high)`."""
+    """The formula of `np.clip(x, low, high)`."""
     return Formula("clip", (dtype,) * 3, dtype, order.clip, np.clip, bounds=_clipped)
 
 

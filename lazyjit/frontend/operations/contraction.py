@@ -45,7 +45,7 @@ def _layout(subscripts: str, optimize: Any, *operands: Layout) -> tuple[Axes, bo
 
 
 def _miniature(layout: Layout, shrunk: dict[int, int]) -> np.ndarray:
-    """Zeros whose axes are in the same order, and can be merged where the operand's can."""
+    """A small array whose axes have an operand's order, and can be merged where its can."""
     shape = tuple(shrunk[n] for n in layout.shape)
     if prod(shape) > _MOST_ELEMENTS:
         raise Unsupported("the operands have too many axes")

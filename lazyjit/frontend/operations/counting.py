@@ -37,7 +37,7 @@ def _samples(arrays: Sequence[Any], weights: Any) -> tuple[list[Any], Any, Any]:
 
 
 def _tally(bins: Any, weights: Any, length: int, mask: Any) -> Any:
-    """How many, or how much, each bin gets. What the mask leaves out goes to a spare one."""
+    """The count or total weight of each bin. What the mask leaves out goes to a spare bin."""
     dtype = builder.INDEX if weights is None else _DOUBLE
     amounts = emit.filled(1, (), dtype) if weights is None else emit.cast(weights, dtype)
     bins = emit.cast(bins, builder.INDEX)

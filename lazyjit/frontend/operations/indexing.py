@@ -65,7 +65,7 @@ def _parse(array: Lazy, key: Any) -> tuple[Subscript, bool]:
 
 
 def _with_mask_for_coordinates(array: Lazy, items: Subscript) -> Subscript:
-    """`a[np.nonzero(mask)]` is `a[mask]`, if the shapes agree."""
+    """Rewrite the key of `a[np.nonzero(mask)]` as that of `a[mask]`, if the shapes agree."""
     count = sum(type(item) is Selection for item in items)
     mask = selections.mask_of_coordinates(items[:count])
     fits = mask is not None and array.shape[:count] == mask.shape
@@ -77,7 +77,7 @@ def _picks_element(array: Lazy, items: Subscript) -> bool:
 
 
 class _MaskIndex(NamedTuple):
-    """What a key picks whose only array is a mask: `source[mask]`, with its first axis moved."""
+    """A subscript whose only array is a mask: `source[mask]`, with its first axis maybe moved."""
 
     source: Any
     mask: Any
@@ -101,7 +101,7 @@ def _masked(array: Lazy, items: Subscript) -> _MaskIndex | None:
 
 
 class _ArrayIndex(NamedTuple):
-    """The places that a key with arrays picks: `source[indices]`, with its axes rearranged."""
+    """A subscript with integer arrays: `source[indices]`, with its axes rearranged."""
 
     source: Any  # a view, with the indexed axes first
     indices: list[Any]
@@ -168,7 +168,7 @@ def gathered(array: Lazy, items: Subscript) -> Any:
 
 
 def _selected_indices(array: Lazy, items: Subscript) -> Any:
-    """The mask of a key that is all masked vectors of integers, if the rows it picks are short."""
+    """The mask that selected every index vector of a key, if the rows that it picks are short."""
     mask = selections.common_mask(items)
     if mask is None or any(item.ndim > 1 or item.dtype == BOOL for item in items):
         return None
@@ -220,7 +220,7 @@ def getitem(a: Any, key: Any) -> Any:
 
 
 def assignable(value: Any, dtype: DType, rank: int) -> Any:
-    """What assigning this value to an array of that dtype and rank stores."""
+    """Convert a value as assigning it to an array of this dtype and rank does."""
     if emit.kind(value) in (complex, np.complex64, np.complex128) and dtype.kind != "c":
         raise Unsupported("the cast discards an imaginary part")
     array = as_lazy(storable(value, dtype), dtype)

@@ -39,12 +39,12 @@ def _comparators(length: int) -> Iterator[tuple[int, int]]:
 
 
 def _by_extremes(a: Any, b: Any) -> tuple[Any, Any]:
-    """A NaN spreads to both, and so to every place of the row."""
+    """Exchange a pair by `minimum` and `maximum`. A NaN spreads to every place of the row."""
     return np.minimum(a, b), np.maximum(a, b)
 
 
 def _by_swapping(a: Any, b: Any) -> tuple[Any, Any]:
-    """A NaN goes last, and a zero keeps its sign."""
+    """Exchange a pair by swapping. A NaN goes last, and a zero keeps its sign."""
     swap = (b < a) | np.isnan(a)
     return np.where(swap, b, a), np.where(swap, a, b)
 
@@ -101,7 +101,7 @@ def _lexsort_rule(keys: Any) -> Any:
 
 
 def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[library_calls.Invocation]:
-    """The call, and one that suits a single element."""
+    """The call for a partition, and a stand-in that is valid on a single element."""
     if not a.size:
         raise Unusual("the array is empty")
     ranks = tuple(range(a.shape[axis])[k] for k in integers(kth))
@@ -132,7 +132,7 @@ def _remaining(a: Lazy, axes: Axes, keepdims: Any) -> Shape:
 
 
 def _median_order(a: Any, axes: Axes) -> Axes:
-    """NumPy first merges the axes into one, which may copy, and then keeps the others' order."""
+    """The memory order of a median. NumPy first merges the axes into one, which may copy."""
     kept = [k for k in range(a.ndim) if k not in axes]
     if len(axes) > 1:
         a = a.transpose(kept + sorted(axes)).reshape(*layouts.permute(a.shape, tuple(kept)), -1)
@@ -166,7 +166,7 @@ def _median(a: np.ndarray, axes: Axes) -> Any:
 
 
 def _quantile(a: np.ndarray, q: Any, axes: Axes) -> Any:
-    """The linear method. NumPy interpolates, between just the two neighbours of each."""
+    """Quantiles by the linear method. NumPy interpolates, given just the two neighbours of each."""
     last = prod(layouts.permute(a.shape, axes)) - 1
     places = [(int(place), place % 1) for place in last * np.ravel(q)]
     pairs = [(rank, min(rank + 1, last)) for rank, _ in places]

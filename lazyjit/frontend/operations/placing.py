@@ -89,7 +89,7 @@ def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
 
 
 def _as_cast(value: Any) -> Any:
-    """For a function that casts a NumPy scalar as it would an array, whether or not it fits."""
+    """Make a NumPy scalar a 0-d array, for a function that casts it whether or not it fits."""
     return emit.copied(as_lazy(value)) if is_numpy_scalar(value) else value
 
 

@@ -169,7 +169,7 @@ def _vecdot(a: Array, b: Array, /) -> Any:
 
 
 def _scaled(a: Any, b: Any) -> Any:
-    """`dot` with a scalar, whose memory order depends on whether NumPy gives it to BLAS."""
+    """`np.dot` with a scalar, whose memory order depends on whether NumPy gives it to BLAS."""
     if any(x.ndim > 1 and x._layout.order != layouts.c_order(x.ndim) for x in (a, b)):
         raise Unsupported("a scalar's product with an array needs C order")
     return np.multiply(a, b)
@@ -240,7 +240,7 @@ def _labels(subscripts: str, rank: int) -> list[Hashable]:
 
 
 def _spelled(*items: Any) -> tuple[str, tuple[Any, ...]]:
-    """The subscripts and the operands, from operands that each have a list of labels."""
+    """Turn `einsum`'s arguments from operands with lists of labels into subscripts and operands."""
 
     def word(labels: Any) -> str:
         return "".join("..." if x is ... else _LETTERS[integer(x)] for x in labels)

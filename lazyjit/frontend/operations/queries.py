@@ -14,7 +14,7 @@ from lazyjit.frontend.routing.table import operation
 
 
 def _register_query(function: Callable[..., Any]) -> None:
-    """A function that looks only at shapes and dtypes runs on stand-ins."""
+    """Register a function that looks only at shapes and dtypes. It runs on stand-ins."""
 
     def stand_in(value: Any) -> Any:
         if not isinstance(value, Lazy):

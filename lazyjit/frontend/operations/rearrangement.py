@@ -41,7 +41,7 @@ def _arrays(sequence: Any) -> list[Any]:
 
 
 def _joined_order(parts: Sequence[Lazy]) -> layouts.Axes:
-    """Unlike a ufunc, a concatenation sorts axes from the outermost, and a stride of 0 counts."""
+    """The memory order of a concatenation. It sorts from the outermost, and 0 strides count."""
     distinct = {part._layout for part in parts}
 
     def is_outside(axis: int, other: int) -> list[bool]:
@@ -141,7 +141,7 @@ def _stretched(a: Any, axis: int, length: int) -> Any:
 
 
 def _margins(a: Any, axis: int, widths: Sequence[int], mode: str) -> tuple[Any, Any]:
-    """What a mode that copies elements puts before an axis, and after it."""
+    """The parts that an edge, wrap or mirror mode of `pad` puts before an axis and after it."""
     (before, after), n = widths, a.shape[axis]
     if mode == "edge":
         first, last = along(a, axis, 0, 1), along(a, axis, -1)

@@ -30,7 +30,7 @@ _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
 
 class Domain(NamedTuple):
-    """The elements that each result of a reduction takes in."""
+    """The elements that a reduction combines: an array, some of its axes, and a mask."""
 
     array: Any
     axes: Axes
@@ -88,7 +88,7 @@ def _reduced(
 
 
 def _in_turn(reducer: Reducer, terms: Any, domain: Domain, keepdims: Any, first: Any) -> Any:
-    """Combine `first`, if there is one, and then the terms in their memory order."""
+    """Reduce in NumPy's order: `first`, if there is one, and then the terms in memory order."""
     axes, order = domain.axes, domain.order_of(terms)
     long = [axis for axis in axes if terms.shape[axis] > 1]
     if first is None and len(long) < 2:
@@ -124,7 +124,7 @@ def _result_dtype(method: Callable[..., Any], a: Lazy, dtype: Any) -> DType:
 
 
 def _first_nan(terms: Lazy, domain: Domain, keepdims: Any) -> Any:
-    """Complex NaNs differ in their other part, and NumPy's extremes keep the first in memory."""
+    """The first NaN in memory, which NumPy's extremes keep. Complex NaNs differ in a part."""
     order = domain.order_of(terms)
     count = builder.reshape(builder.iota(terms.size), layouts.permute(terms.shape, order))
     places = emit.fresh(count, order)
@@ -293,7 +293,7 @@ _register_logical(np.logical_or, np.any, "any")
 _register_logical(np.logical_and, np.all, "all")
 
 
-def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_form: Any) -> None:
+def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_plain: Any) -> None:
     @operation(plain, name, out=True)
     def rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
         if not a.size or (axis is not None and not a.ndim):
@@ -307,7 +307,7 @@ def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_f
         found = _reduced(reducers.arg(ufunc, a.dtype), [a, places], axes, keepdims, which=1)
         return emit.decayed(views.copy_of(found, "C"))
 
-    @operation(nan_form, out=True)
+    @operation(nan_plain, out=True)
     def nan_rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
         result = rule(without_nan(a, worst), axis, keepdims=keepdims)
         if a.dtype.kind in "fc":

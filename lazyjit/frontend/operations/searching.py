@@ -27,7 +27,10 @@ _DOUBLE = np.dtype(np.float64)
 
 
 def guarded_query(value: Lazy, query: Function) -> Any:
-    """`query(value)` for a constant, or for an input that a replay can ask first. Else None."""
+    """`query(value)` for a constant, or for an input that a replay can guard on. Else None.
+
+    It costs no graph break, and does not rule out a replay.
+    """
     if (known := folding.folded(value)) is not None:
         return query(known)
     storage = value._storage

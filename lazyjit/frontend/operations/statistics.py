@@ -52,7 +52,7 @@ def _mean_of(elements: Domain, dtype: DType, keepdims: Any) -> Any:
 
 
 def _expected(count: Any, message: str) -> Any:
-    """The count, with a warning if it depends on the data and is not positive."""
+    """A count, with a warning attached if it depends on the data and is not positive."""
     is_known = not isinstance(count, Lazy)
     return count if is_known else emit.with_notice(count, count <= 0, message)
 
@@ -62,14 +62,14 @@ def _squared_magnitude(x: Any) -> Any:
 
 
 def _sum_of_squares(x: Any, axes: Any, keepdims: Any) -> Any:
-    """For a norm, whose squares NumPy takes by multiplying."""
+    """The sum of squares in a norm, which NumPy computes, and warns of, as a product."""
     with watches.reported_as("multiply"):
         squares = _squared_magnitude(x)
     return squares.sum(axes, keepdims=keepdims)
 
 
 def _numbers(elements: Domain) -> Domain:
-    """The elements that are not NaN."""
+    """Narrow a reduction's domain to the elements that are not NaN."""
     if elements.array.dtype.kind not in "fc":
         return elements
     array, mask = views.as_copy(elements.array), elements.mask

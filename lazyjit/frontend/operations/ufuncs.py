@@ -120,7 +120,7 @@ def _apply(
 
 
 def _by_scalar_value(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: Any) -> Any:
-    """The result, where the value of a scalar operand decides how to compute it."""
+    """The result of a ufunc, if a scalar operand's value allows a cheaper formula. Else None."""
     if ufunc in COMPARISONS:
         return _compare_out_of_range(ufunc, loop[0], left, right) if loop[0].kind in "iu" else None
     if ufunc is np.power and loop[1].kind == "i":
@@ -152,7 +152,7 @@ def _is_users_literal(ufunc: np.ufunc, value: Any) -> bool:
 
 
 def _compare_out_of_range(ufunc: np.ufunc, dtype: DType, left: Any, right: Any) -> Any:
-    """A Python integer that the array's dtype cannot hold compares alike with every element."""
+    """The constant result of comparing with a Python integer that the dtype cannot hold."""
     array, number = (left, right) if isinstance(left, Lazy) else (right, left)
     if emit.kind(number) is not int or not satisfies(number, partial(_is_outside, dtype)):
         return None
@@ -213,7 +213,7 @@ def call(
 
 
 def _mask_within(mask: Any, inputs: Sequence[Any]) -> Any:
-    """Whether each element of the inputs is used, under a mask that may be larger than they are."""
+    """Reduce a `where=` mask to the inputs' shape: whether each of their elements is used."""
     shape = np.broadcast_shapes(*(np.shape(x) for x in inputs if not isinstance(x, Symbolic)))
     if mask.ndim > len(shape):
         mask = mask.any(tuple(range(mask.ndim - len(shape))))

@@ -32,7 +32,7 @@ _REINTERPRETABLE = frozenset(d for d in DTYPES if d.kind in "iuf" and d != np.fl
 
 
 class ViewCall(NamedTuple):
-    """A NumPy function with all its arguments but the array."""
+    """A NumPy function that gives a view, bound to all its arguments but the array."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...] = ()
@@ -64,7 +64,7 @@ def view(array: Lazy, viewer: ViewCall) -> Any:
 
 
 def as_view(array: Any) -> Any:
-    """A new array as NumPy returns it where its last step is a view: it does not own its data."""
+    """Make a new array a view that does not own its data, where NumPy's result is one."""
     is_whole = type(array) is LazyArray and array._origin is None
     return _view_of(array, array._layout, _ALIAS) if is_whole else array
 
@@ -95,7 +95,7 @@ def along(array: Any, axis: int, start: Any = None, stop: Any = None, step: Any 
 
 
 def flat_unless(a: Lazy, axis: Any) -> tuple[Any, int]:
-    """An array and its axis, where no axis means all of it in a row."""
+    """An array and its axis. With `axis=None`, that is the flattened array and axis 0."""
     if axis is None:
         return a.ravel(), 0
     if not a.ndim:
@@ -104,7 +104,7 @@ def flat_unless(a: Lazy, axis: Any) -> tuple[Any, int]:
 
 
 def oriented(line: Any, axis: int, rank: int) -> Any:
-    """An array's elements along one axis of several."""
+    """Reshape a vector to lie along one axis of several."""
     return line.reshape([-1 if k == axis % rank else 1 for k in range(rank)])
 
 
@@ -237,7 +237,7 @@ def memory_order(array: Lazy, order: Any) -> Axes:
 
 
 def as_copy(a: Any, dtype: DType | None = None) -> Any:
-    """For reading where NumPy works on a copy, which has a broadcast axis innermost.
+    """The array in the order of NumPy's own copy, for reading: a broadcast axis is innermost.
 
     The copy of an empty array has no strides, so its reductions are in C order.
     """

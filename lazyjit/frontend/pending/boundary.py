@@ -1,4 +1,4 @@
-"""Where real arrays become lazy ones, and lazy ones real."""
+"""Convert real arrays to lazy ones, and lazy ones to real."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _SCALAR_OF = itemgetter(())
 
 
 def _layout_of(array: Any) -> Layout | None:
-    """The form of a real array, if kernels can use its memory."""
+    """The layout of a real array, if kernels can use its memory."""
     if type(array) not in ARRAY_TYPES or not is_supported(array.dtype):
         return None
     itemsize = array.itemsize
@@ -168,7 +168,7 @@ def _viewed_as(layout: Layout, base: np.ndarray) -> np.ndarray:
 
 
 def read_only_copy(array: np.ndarray) -> np.ndarray:
-    """It passes for a view that owns its data, if nothing else can write to the array."""
+    """A read-only copy, which stands in for a view of an array that nothing else can write."""
     copy = array.copy("K")
     copy.flags.writeable = False
     return copy
@@ -197,7 +197,7 @@ def derivation(value: Lazy) -> tuple[Lazy, list[Callable[[Any], Any]]]:
 
 
 def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
-    """The real value of a lazy one whose storage is in memory. To keep it is to expose it."""
+    """The real value of a materialised lazy one. If the caller keeps it, its memory is exposed."""
     storage = value._storage
     recorder = recorder_of(storage)
     bindings, devices, derive = recorder.bindings, recorder.runner.devices, recorder.listener.derive
@@ -225,7 +225,7 @@ def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
 
 
 def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> list[Any]:
-    """Real values for outside code, which may then read and write all that it can reach."""
+    """Materialise values for outside code, which may then read and write all that it can reach."""
     wanted: dict[Recorder, list[Storage]] = {current.recorder: []}
     for value in values:
         wanted.setdefault(recorder_of(value._storage), []).append(value._storage)
@@ -237,7 +237,7 @@ def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> li
 
 
 def peek(value: Any, reason: str) -> Any:
-    """The real value, for a caller that only reads it and does not keep it."""
+    """Materialise a value for a caller that only reads it. A real value is returned as it is."""
     if not isinstance(value, Lazy):
         return value
     if (known := folding.folded(value)) is not None:

@@ -1,4 +1,4 @@
-"""Small arrays that depend on no input, which can be read with no graph break."""
+"""Constant folding: compute small arrays that depend on no input, with no graph break."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _lent(value: Lazy, snapshot: Node) -> Any:
 
 
 def folded(value: Lazy) -> Any:
-    """The real value, to be read only, if it is such a constant or a snapshot. Otherwise None."""
+    """A read-only real value, if the lazy one is a small constant or a snapshot. Otherwise None."""
     storage, layout = value._storage, value._layout
     recorder, node = recorder_of(storage), storage.node
     if storage.loan and not recorder.runner.devices:
@@ -66,7 +66,7 @@ def folded(value: Lazy) -> Any:
 
 
 def computed(captured: Capture) -> Any:
-    """The one result of a graph that writes nothing, in host memory."""
+    """Run a graph that writes nothing, and return its one result in host memory."""
     runner = Recorder().runner
     compiled, captured = runner.compile(captured)
     result, *_ = compiled.run(captured.arrays, captured.scalars)

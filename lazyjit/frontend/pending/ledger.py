@@ -26,7 +26,7 @@ _PILED_MASKS = 3
 
 
 class Ledger:
-    """One recorder's arrays. It knows only sizes and the order in which they were dropped."""
+    """The sizes of one recorder's arrays, and which of them are stranded."""
 
     def __init__(self) -> None:
         self.clear()
@@ -43,7 +43,7 @@ class Ledger:
         self._selections: dict[Site | None, WeakValueDictionary[int, Selection]] = {}
 
     def own(self, storage: Storage, array: Any, *, is_state: bool) -> None:
-        """Follow a storage's array. New data, such as a draw, may come without end; state not."""
+        """Track a storage's array. A loop replaces its state, but new data like draws piles up."""
         size = storage.layout.size * storage.layout.dtype.itemsize
         if size >= FEWEST_BYTES:
             self._owned.pop(ref(storage), None)
@@ -64,7 +64,7 @@ class Ledger:
         self.is_due |= self._bytes > self._allowance
 
     def synced(self, *, flush: bool) -> None:
-        """What outlasts a sync may pile up, and what outlasts a flush is somebody else's."""
+        """Reset the counts after a sync. After a flush, what is still alive is not ours to free."""
         self._replaced.clear()
         self._consumed = 0
         if flush:
@@ -87,7 +87,7 @@ class Ledger:
         return self._bytes > self._allowance
 
     def select(self, selection: Selection) -> None:
-        """Follow a masked read, which holds the whole array where NumPy's holds a part."""
+        """Track a masked read, which holds the whole array where NumPy's holds a part."""
         size = selection._whole.nbytes
         if size >= FEWEST_BYTES:
             alike = self._selections.setdefault(builder.recording.site, WeakValueDictionary())
@@ -95,7 +95,7 @@ class Ledger:
             self.is_due |= len(alike) >= _PILED_MASKS and len(alike) * size > SPARE_BYTES
 
     def piled_selections(self) -> list[Selection]:
-        """The masked reads that a loop collects, which it forgets."""
+        """Remove and return the masked reads that a loop has piled up."""
         piled: list[Selection] = []
         for alike in self._selections.values():
             waiting = [x for x in alike.values() if type(x) is Selection]

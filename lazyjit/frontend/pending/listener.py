@@ -15,7 +15,7 @@ from lazyjit.ir.nodes import Node, Site
 
 
 class Listener:
-    """Is told how every real value came about, which is what a replay needs."""
+    """An observer of how every real value came about, which is what a replay needs."""
 
     hooked = False  # whether the user's code reports all that it does to plain arrays
 

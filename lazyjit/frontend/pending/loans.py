@@ -1,4 +1,4 @@
-"""Arrays that code without hooks can write at any time, as explicit lazy mode holds them.
+"""Snapshots of the arrays of explicit lazy mode, which the user can write at any time.
 
 Pending work reads a snapshot of such an array, and a write goes to both at once.
 """
@@ -22,7 +22,7 @@ _VERSIONS = (nodes.Update, nodes.Scatter, nodes.Reshape, nodes.View)
 
 
 class Loan:
-    """Gives the node of a storage's snapshot, which it takes if it has none."""
+    """The snapshot of one array. Calling it gives the snapshot's node, taking one if need be."""
 
     snapshot: Lazy | None = None
     is_handed_out = False  # then the user may write the array, and expects its views to follow
@@ -49,7 +49,7 @@ class Loan:
 
 
 def _onto(node: Node, old: Node, base: Node) -> Node:
-    """The same writes, made to `base` in place of `old`."""
+    """Rebuild the writes that lead from `old` to a node, on `base` instead."""
     chain, link = [], node
     while link is not old:
         if type(link.op) not in _VERSIONS:

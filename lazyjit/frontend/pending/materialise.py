@@ -1,4 +1,4 @@
-"""Which of the values that are merely alive a sync stores, and which it leaves lazy."""
+"""Choose which live values a sync materialises although nobody asked for them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from lazyjit.ir.nodes import Node, Site
 
 # A live value that costs no more additions than this is cheaper to compute again than to store.
 CHEAP_COST = 16
-# Storing fewer elements than this costs too little to be worth a second form of a loop's graph.
+# Storing fewer elements than this costs too little to be worth a second version of a loop's graph.
 FEWEST_SPARED = 1 << 15
 _MOST_SITES = 1024
 
@@ -77,11 +77,11 @@ class StorePolicy:
         return list(stored), [(storage, storage.node.site) for storage in guesses]
 
     def note(self, guessed: Iterable[tuple[Storage, Site | None]]) -> None:
-        """A sync has stored these values, or spared them, without knowing if they are needed."""
+        """Remember the values that a sync stored or spared without knowing if they are needed."""
         self._guesses = [_StoreGuess(ref(s), site, s.node.serial) for s, site in guessed]
 
     def _review(self, pending: Iterable[Node]) -> None:
-        """See what became of the last guesses, given all that may still be computed."""
+        """Learn which of the last guesses were wasted, given all that may still be computed."""
         if not self._guesses:
             return
         if self._is_temporary is None:
@@ -94,7 +94,7 @@ class StorePolicy:
         self._guesses = []
 
     def _spare(self, candidates: Sequence[Storage], written: Sequence[Storage]) -> list[Storage]:
-        """The candidates that can stay lazy. What they read of `written` is left as it is."""
+        """The candidates that can stay lazy. Written storages that they read get new memory."""
         spared: list[Storage] = []
         moved: set[Storage] = set()
         for storage in candidates:

@@ -55,13 +55,13 @@ class _DeferredWrites:
             self.mask = mask if self.mask is None else _applied(np.logical_or, self.mask, mask)
 
     def made(self, value: Node) -> Node:
-        """The same value, as a write that is no longer deferred."""
+        """Turn the deferred writes, whose result is `value`, into one masked store."""
         base, mask, self.base, self.mask = self.base, self.mask, None, None
         return value if base is None or mask is None else masked(base, value, {None: mask})
 
 
 class Writes:
-    """What a recorder knows of its pending writes to exposed storages, beyond their values."""
+    """The masks and regions of a recorder's pending writes to exposed storages."""
 
     def __init__(self) -> None:
         self.written: list[Storage] = []  # exposed, so their writes outlive their proxies
@@ -70,7 +70,7 @@ class Writes:
     def assigned(
         self, storage: Storage, layout: Layout, old: Node, value: Node, mask: Node | None
     ) -> Node:
-        """The contents once a view has this value, which is its `old` one where a mask is false."""
+        """A storage's contents after a view is assigned a value, which is `old` off the mask."""
         if not storage.exposed:
             return _written(layout, old, value)
         part = _PARTS.get(layout.part)
@@ -90,7 +90,7 @@ class Writes:
         return new
 
     def _cover(self, storage: Storage, new: Node, mask: Node | None) -> Node:
-        """A write to the whole array, which may be masked, or a scatter into it."""
+        """Record a write to the whole array, which may be masked, or a scatter into it."""
         old, pending = storage.node, self._pending[storage]
         if new is storage.data:  # no write is pending any more
             del self._pending[storage]
@@ -163,7 +163,7 @@ def _is_box(layout: Layout) -> bool:
 
 
 def _masks_of(storage: Storage) -> Masks:
-    """What a finished storage's writes reach. It is empty if they replace everything."""
+    """The masks of what a finished storage's writes reach, or none if they replace everything."""
     assert storage.data is not None
     writes = _writes(storage.node, storage.data) or []
     parts = {x.op.part for x in writes if isinstance(x.op, nodes.Update)}
@@ -182,7 +182,7 @@ def masked(base: Node, value: Node, masks: Masks) -> Node:
 
 
 def _unshaped(node: Node) -> Node:
-    """What a node is, but for its shape. The builder merges a reshape with the one before."""
+    """The node under any reshapes. The builder merges a reshape with the one before."""
     while isinstance(node.op, nodes.View | nodes.Reshape):
         if not continues(node.op, node.shape, node.operands[0].shape):
             break
@@ -218,7 +218,7 @@ def _reach(writes: list[Node], mask: Node, part: int | None, seen: set[Hashable]
 
 
 def in_storage(scatter: Node, layout: Layout, contents: Node) -> Node | None:
-    """A small scatter into a view, as one into the storage itself, which copies neither."""
+    """Rewrite a small scatter into a view as one into the storage, so that neither is copied."""
     _, value, *indices = scatter.operands
     if layout.part or 4 * prod(value.shape) > layout.size:
         return None
@@ -242,7 +242,7 @@ def in_storage(scatter: Node, layout: Layout, contents: Node) -> Node | None:
 
 
 def scattered(scatter: Node, chosen: Node | None) -> Node:
-    """The elements that a scatter writes, if only its `chosen` values count."""
+    """The mask of the elements that a scatter writes, if only its `chosen` values count."""
     base, value, *indices = scatter.operands
     if chosen is None:
         return builder.scatter(_all(False, base.shape), _all(True, value.shape), indices, None)

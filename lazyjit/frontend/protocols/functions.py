@@ -92,7 +92,7 @@ def _are_plain(arguments: Any) -> bool:
 
 
 def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """What a rule cannot make of plain numbers, NumPy can make with no graph break."""
+    """Apply a rule to plain numbers. If it refuses, NumPy's result becomes a constant."""
     try:
         return rule(*args, **kwargs)
     except refusals.REFUSALS as error:
@@ -119,7 +119,7 @@ def handles_subscript(source: Any) -> bool:
 
 
 def subscript(source: Any, key: Any) -> Any:
-    """`source[key]`, for `np.mgrid` and its like."""
+    """Record `source[key]`, for `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_`."""
     name, rule = _SUBSCRIPTED[id(source)]
     if _are_plain(key):
         rule = partial(_else_constant, rule, operator.getitem)

@@ -59,7 +59,7 @@ def _array_power(base: Any, exponent: Any) -> Any:
 
 
 def _scalar_operator(ufunc: np.ufunc, rule: Function, left: Any, right: Any) -> Any:
-    """Python's own types get to answer first when the other operand is a NumPy scalar."""
+    """The rule of a NumPy scalar's operator. It refuses where a Python type would answer first."""
     if isinstance(left, list | tuple) or isinstance(right, list | tuple):
         raise Unsupported("the other operand is a sequence")
     if emit.kind(left) is complex and right.dtype == np.float64:
@@ -109,7 +109,7 @@ def _install_unary(name: str, ufunc: np.ufunc) -> None:
 
 
 def _as_user(name: str) -> Function:
-    """Calls a function so that its warnings name the user's line."""
+    """A caller of functions, whose warnings then name the user's line."""
     return caller_at(site_of(name))
 
 
@@ -225,7 +225,7 @@ def _pickled(self: Lazy, protocol: int = 2) -> Any:
 
 
 def _resize(self: Lazy, *args: Any, **kwargs: Any) -> None:
-    """NumPy resizes only an array that nobody else refers to, so a private one is replaced."""
+    """Resize by replacing a private storage: NumPy refuses an array with other references."""
     has_views = sys.getrefcount(self._storage) > 2  # beside this array's reference and the call's
     if self._storage.exposed or self._origin or has_views:
         _method("resize")(self, *args, **kwargs)
@@ -242,7 +242,7 @@ def _resize(self: Lazy, *args: Any, **kwargs: Any) -> None:
 
 
 def _missing_attribute(self: Lazy, name: str) -> Any:
-    """What only some of the real types have: a float's `hex`, or a memmap's `filename`."""
+    """Get an attribute that only some real types have, such as a float's `hex`."""
     if type(self) is Selection and name in ("_layout", "_origin", "_storage"):
         selections.make_ordinary(self)
         return getattr(self, name)

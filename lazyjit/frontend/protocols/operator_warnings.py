@@ -1,4 +1,4 @@
-"""Where an operator warns otherwise than the ufunc that computes it."""
+"""The operators whose warnings differ from those of the ufunc that computes them."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def on_scalars(ufunc: np.ufunc, *inputs: Any) -> Any:
 
 
 def as_power_operator(array: Any, other: Any) -> AbstractContextManager[None]:
-    """For an array's `**`, since `x ** 2` warns as `square` does."""
+    """The context that names the faults of an array's `**`: `x ** 2` warns as `square` does."""
     number = current_value(other)
     if type(number) in SCALAR_TYPES and number in _SHORTCUT_EXPONENTS:
         return watches.reported_as(_power_ufunc(array.dtype, specialised(other)))

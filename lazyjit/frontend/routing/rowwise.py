@@ -28,14 +28,14 @@ _LIFTS: dict[object, list[Function]] = {}  # by the operation's key
 
 
 def extended(key: object, rule: Function) -> Function:
-    """An operation's rule, with what it does for selections."""
+    """Wrap an operation's rule in its handlers for selections, if it has any."""
     for lift in _LIFTS.get(key, ()):
         rule = partial(_lifted, lift, rule)
     return rule
 
 
 def _lifts(*keys: object) -> Callable[[Function], Function]:
-    """Let a function answer first when an operand is a selection. It declines with None."""
+    """Register a handler that runs first when an operand is a selection. It declines with None."""
 
     def register(lift: Function) -> Function:
         for key in keys:
@@ -94,7 +94,10 @@ def _of_rows(a: np.ndarray, mask: np.ndarray, name: str) -> Any:
 def _one_group_of_many(
     name: str, _: Function, a: Any, axis: Any = None, *rest: Any, **options: Any
 ) -> Any:
-    """As in `for k in labels: x[y == k].mean(0)`, where a kernel would read all rows each time."""
+    """Reduce only the selected rows, once a loop like `x[y == k].mean(0)` has had several turns.
+
+    A kernel would read all the rows for each mask.
+    """
     if rest or options or type(axis) is not int or axis or not is_workable(a):
         return None
     whole, mask = a._whole, a._mask

@@ -34,7 +34,7 @@ def select(array: Lazy, mask: Lazy) -> Selection:
 
 
 def coordinates(mask: Lazy) -> tuple[Selection, ...]:
-    """`np.nonzero(mask)`. Programs ask for it when few are true, so it is never worked on whole."""
+    """The lazy `np.nonzero(mask)`. Few are usually true, so it is never worked on whole."""
     mask, shape = emit.copied(mask), mask.shape
     lines = [emit.iota(n, axis, len(shape)) for axis, n in enumerate(shape)]
     grids: list[Any] = [np.broadcast_to(line, shape) for line in lines]
@@ -71,7 +71,7 @@ def length(selection: Selection) -> int:
 
 
 def require_known_order(selection: Selection) -> None:
-    """Before its rows are reduced. With no rows, NumPy gives C order whatever theirs is."""
+    """Refuse to reduce a selection that is not in C order and is empty: NumPy's then is."""
     whole, mask = selection._whole, selection._mask
     axes = [axis for axis in whole._layout.order if axis >= mask.ndim and whole.shape[axis] > 1]
     if axes != sorted(axes) and not length(selection):
@@ -104,7 +104,7 @@ def _become(selection: Selection, array: Lazy) -> None:
 
 
 def _compressed(whole: Lazy, mask: Lazy) -> Any:
-    """`whole[mask]`. Taking positions is several times faster than NumPy's mask, which branches."""
+    """Compute `whole[mask]` by taking positions, which is several times faster than masking."""
     storage, layout, recorder = whole._storage, whole._layout, current.recorder
     is_plain = layout.c_contiguous and storage.layout.c_contiguous and layout.covers_storage
     if recorder.runner.devices or storage.owner is not recorder or not is_plain:
@@ -164,7 +164,7 @@ def row_shape(selection: Selection) -> Shape:
 
 
 def spread(value: Any, mask: Lazy, rank: int) -> Any:
-    """A value that lines up with a selection, over the whole array; None if there is none."""
+    """Line a selection's operand up with the whole array under it, or return None."""
     if is_under(value, mask, rank):
         return value._whole
     if type(value) is Selection:

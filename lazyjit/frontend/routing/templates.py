@@ -1,7 +1,7 @@
 """Run a composite rule once for each kind of arguments, and afterwards only copy its nodes.
 
 A mean or a product takes a hundred calls to record, and yields five nodes. They depend on nothing
-but the operands' forms and the constant arguments, if the rule only computes a new array.
+but the operands' layouts and the constant arguments, if the rule only computes a new array.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class _TemplateRecorder(Recorder):
 
 
 class Template(NamedTuple):
-    """Nodes, each with the positions of its operands. The rule's own operands come first."""
+    """The nodes that a rule made, each with its operands' positions. The rule's own come first."""
 
     made: tuple[tuple[Node, tuple[int, ...]], ...]
     result: int
@@ -68,7 +68,7 @@ class Template(NamedTuple):
 
 
 def _describe(items: Iterable[Any], operands: list[Node]) -> tuple[Hashable, ...]:
-    """Each item's type and what tells it from others. The lazy ones' nodes are collected."""
+    """The cache key of some arguments. The nodes of the lazy ones are added to `operands`."""
     described: list[Any] = []
     for item in items:
         kind = type(item)
@@ -104,7 +104,7 @@ def _stand_in(described: Any, storages: list[Storage]) -> Any:
 def _template(
     rule: Function, names: tuple[str, ...], context: Hashable, *described: Hashable
 ) -> Template | None:
-    """The context is the current one, which decides how the nodes are watched."""
+    """Record a rule on stand-ins. The context is only a key: it decides how nodes are watched."""
     storages: list[Storage] = []
     with _TemplateRecorder() as recorder:
         recorder.is_in_rule = True  # so that nothing inside falls back
