@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import ref
@@ -11,6 +11,7 @@ import numpy as np
 
 from lazyjit.frontend.arrays.layouts import Layout
 from lazyjit.frontend.arrays.storage import Storage
+from lazyjit.frontend.arrays.symbolic import Symbolic
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 
@@ -20,6 +21,10 @@ class Lazy:
 
     # A selection changes its class in place, so every class needs its slots.
     __slots__ = "__weakref__ _layout _links _mask _origin _real _storage _whole".split()
+
+    _whole: Lazy
+    _mask: Lazy
+    _links: SelectionLinks
 
     def __init__(self, storage: Storage, layout: Layout, origin: Origin | None = None) -> None:
         self._storage = storage
@@ -55,11 +60,31 @@ class Lazy:
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # the part of that interface which rules use
+        real: Lazy
+        imag: Lazy
+        T: Lazy
 
-        def __getattr__(self, name: str) -> Any: ...
+        def __getattr__(self, method: str) -> Callable[..., Lazy]: ...
+        def __array__(self) -> np.ndarray: ...
+        def __hash__(self) -> int: ...
+        def __len__(self) -> int: ...
+        def __iter__(self) -> Iterator[Lazy]: ...
+        def __setitem__(self, key: object, value: object) -> None: ...
+        def __eq__(self, other: object) -> Lazy: ...  # type: ignore[override]
+        def __ne__(self, other: object) -> Lazy: ...  # type: ignore[override]
+        def __neg__(self) -> Lazy: ...
+        def __getitem__(self, other: object) -> Lazy: ...
+
+        __abs__ = __invert__ = __neg__
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = __getitem__
+        __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = __rshift__ = __getitem__
+        __and__ = __rand__ = __or__ = __lt__ = __le__ = __gt__ = __ge__ = __getitem__
 
 
+# What a NumPy function returns for lazy operands. NumPy's stubs say `ndarray`, which `Any` admits.
+LazyResult: TypeAlias = Lazy | Any
+LazyOrNumber: TypeAlias = Lazy | Symbolic | complex | np.generic
 Viewer: TypeAlias = Callable[[Any], Any]  # takes a real array, and gives a view of it
 # How to make a view real: what it views (another view's origin, or a whole array), and how.
 Origin: TypeAlias = tuple["Origin | Lazy", Viewer]

@@ -7,7 +7,7 @@ that spells an option in any other way.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.refusals import Unusual
 from lazyjit.ir import builder
 
+Axis = int | Sequence[int] | None  # an `axis=` argument, once it is vetted
 _Reader = Callable[[Any], object]
 
 _OTHER = object()  # stands for a spelling that is not understood

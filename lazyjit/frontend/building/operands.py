@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS
-from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyArray, LazyScalar
+from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyArray, LazyOrNumber, LazyScalar
 from lazyjit.frontend.arrays.symbolic import Symbolic, current_value, satisfies, specialised
 from lazyjit.frontend.building import emit, ranges
 from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, SCALAR_TYPES, limits, supported
@@ -137,6 +137,6 @@ def as_target(value: Any) -> Any:
 
 
 # A rule's parameter with one of these annotations is converted before the rule runs.
-Array: TypeAlias = Annotated[Any, as_lazy]
-Operand: TypeAlias = Annotated[Any, as_operand]
-Target: TypeAlias = Annotated[Any, as_target]
+Array: TypeAlias = Annotated[Lazy, as_lazy]
+Operand: TypeAlias = Annotated[LazyOrNumber, as_operand]
+Target: TypeAlias = Annotated[Lazy, as_target]

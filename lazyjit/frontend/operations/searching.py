@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, Viewer
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, Viewer
 from lazyjit.frontend.building import checks, emit, library_calls, watches
 from lazyjit.frontend.building.arguments import is_several
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand
@@ -167,7 +167,8 @@ def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
     if guarded_query(bins, _rises):
         return _as_result(place_of(x, bins, side))
     rises = library_calls.fallible(library_calls.invocation(_direction), [bins], error, ()) > 0
-    place = _searchsorted(np.where(rises, bins, bins[::-1]), x, side)
+    rising: LazyResult = np.where(rises, bins, bins[::-1])
+    place = _searchsorted(rising, x, side)
     return _as_result(np.clip(np.where(rises, place, len(bins) - place), 0, len(bins)))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Layout
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, LazyScalar, Selection
 from lazyjit.frontend.arrays.symbolic import Symbolic, satisfies, specialised
 from lazyjit.frontend.building import checks, emit, watches
 from lazyjit.frontend.building.arguments import integer
@@ -330,8 +330,9 @@ def _nan_to_num(
         return emit.decayed(emit.copied(x))
     info = np.finfo(x.dtype)
     choose = partial(emit.mapped, elementwise.where(x.dtype))
-    stand_ins = nan, info.max if posinf is None else posinf, info.min if neginf is None else neginf
-    if any(np.ndim(value) or np.iscomplexobj(value) for value in stand_ins):
+    posinf, neginf = info.max if posinf is None else posinf, info.min if neginf is None else neginf
+    stand_ins: list[Any] = [nan, posinf, neginf]
+    if any(map(np.ndim, stand_ins)) or any(map(np.iscomplexobj, stand_ins)):
         raise Unsupported("the replacements must be real scalars")
     nan, posinf, neginf = map(as_operand, stand_ins)
     return choose(np.isnan(x), nan, choose(x == np.inf, posinf, choose(x == -np.inf, neginf, x)))
@@ -345,13 +346,14 @@ def isclose(
         raise Unsupported("neither operand is an array")
     checks.vet_tolerances(rtol, atol)
     if isinstance(b, Lazy):
-        b = views.converted(b, np.result_type(b.dtype, 1.0))
-    else:
-        b = float(b) if isinstance(specialised(b), int) else specialised(b)
+        y: LazyResult = views.converted(b, np.result_type(b.dtype, 1.0))
+    else:  # then Python computes the tolerance, which it cannot do with symbols
+        y, rtol, atol = map(specialised, (b, rtol, atol))
+        y = float(y) if isinstance(y, int) else y
     with np.errstate(invalid="ignore"):
-        close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+        close = (abs(a - y) <= atol + rtol * abs(y)) & np.isfinite(y) | (a == y)
     if equal_nan:
-        close |= (a != a) & (b != b)
+        close |= (a != a) & (y != y)
     return views.as_view(close)
 
 
@@ -387,7 +389,7 @@ def _select(condlist: Any, choicelist: Any, default: Operand = 0) -> Any:
     if formula.output.kind == "u" and int in map(emit.kind, choices):
         raise Unusual("a Python integer is a choice beside unsigned ones")
     require_fitting(formula.output, default, *choices)
-    result = default
+    result: LazyResult = default
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = emit.mapped(formula, as_mask(condition), choice, result)
     return emit.copied(result, order=tuple(range(result.ndim)))
