@@ -57,7 +57,7 @@ def sync(*arrays: ArrayLike) -> None:
             recorder.follow_originals()
 
 
-def pending_node(value: Any) -> Node:
+def pending_node(value: Lazy) -> Node:
     """The node that would compute a value. Nothing is computed."""
     if isinstance(value, Lazy):
         return layouts.read(value._layout, value._storage.node)

@@ -20,7 +20,7 @@ from lazyjit.ir import builder
 from lazyjit.ir.casts import canonical
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.interning import interning
-from lazyjit.ir.nodes import Node, Shape
+from lazyjit.ir.nodes import IndexMap, Node, Shape
 from lazyjit.ir.scalar import DType
 
 Axes = tuple[int, ...]
@@ -232,7 +232,7 @@ def _read_part(layout: Layout, whole: Reader | None, node: Node) -> Node:
 
 
 @lru_cache(CACHED_LAYOUTS)
-def placement(layout: Layout, shape: Shape, steps: tuple[int, ...]) -> tuple[Shape, Any]:
+def placement(layout: Layout, shape: Shape, steps: tuple[int, ...]) -> tuple[Shape, IndexMap]:
     """A shape for the storage in which a view is affine, with fewest axes merged, and that map."""
     extent = layout.extent
     rank = len(extent)
@@ -242,7 +242,7 @@ def placement(layout: Layout, shape: Shape, steps: tuple[int, ...]) -> tuple[Sha
         for start in range(rank - width + 1)
     ]
     located = ((s, builder.locate(s, shape, steps, layout.offset)) for s in [extent, *merges])
-    return next(pair for pair in located if pair[1] is not None)
+    return next((source, index) for source, index in located if index is not None)
 
 
 def viewed(layout: Layout, function: Callable[[Any], Any]) -> Layout | None:

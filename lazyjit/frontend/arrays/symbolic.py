@@ -21,14 +21,14 @@ class Symbolic:
         raise NotImplementedError
 
 
-def specialised(value: Any) -> Any:
+def specialised(value: object) -> Any:
     return value.specialise() if isinstance(value, Symbolic) else value
 
 
-def satisfies(value: Any, predicate: Callable[[Any], Any]) -> bool:
+def satisfies(value: object, predicate: Callable[[Any], Any]) -> bool:
     return value.satisfies(predicate) if isinstance(value, Symbolic) else bool(predicate(value))
 
 
-def current_value(value: Any) -> Any:
+def current_value(value: object) -> Any:
     """A symbol's value in this call, with no guard on it. Anything else is returned as it is."""
     return value.value if isinstance(value, Symbolic) else value

@@ -20,58 +20,60 @@ from lazyjit.frontend.concrete.ndarrays import supported
 from lazyjit.frontend.refusals import Unusual
 from lazyjit.ir import builder
 
-Axis = int | Sequence[int] | None  # an `axis=` argument, once it is vetted
+# The types of `axis=` and `order=`, once they are vetted.
+Axis = int | Sequence[int] | None
+Order = str | None
 _Reader = Callable[[Any], object]
 
 _OTHER = object()  # stands for a spelling that is not understood
 _LETTERS = {spelling: letter for letter in "CFAK" for spelling in (letter, letter.lower())}
 
 
-def _is_integer(value: Any) -> bool:
+def _is_integer(value: object) -> bool:
     return type(value) is int or isinstance(value, np.integer)
 
 
-def _flag(value: Any) -> Any:
+def _flag(value: object) -> object:
     is_flag = type(value) in (bool, np.bool) or (type(value) is int and value in (0, 1))
     return bool(value) if is_flag else _OTHER
 
 
-def _python_flag(value: Any) -> Any:
+def _python_flag(value: object) -> object:
     return _OTHER if type(value) is np.bool else _flag(value)
 
 
-def _integer(value: Any) -> Any:
+def _integer(value: object) -> object:
     return value if _is_integer(value) else _OTHER
 
 
-def _integers(value: Any) -> Any:
+def _integers(value: Any) -> object:
     is_several = type(value) in (tuple, list) and all(map(_is_integer, value))
     return value if is_several else _integer(value)
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: Any) -> object:
     is_real = _is_integer(value) or isinstance(value, float | np.floating)
     return value if is_real and (isinstance(value, Lazy) or abs(value) < np.inf) else _OTHER
 
 
-def _word(value: Any) -> Any:
+def _word(value: object) -> object:
     return value if type(value) is str else _OTHER
 
 
-def _order(value: Any) -> Any:
+def _order(value: object) -> object:
     return _LETTERS.get(value, _OTHER) if type(value) is str else _OTHER
 
 
-def _dtype(value: Any) -> Any:
+def _dtype(value: object) -> object:
     return supported(value) if isinstance(value, type | str | np.dtype) else _OTHER
 
 
-def _given(value: Any) -> Any:
+def _given(value: object) -> object:
     """Refuse `...`, which rules use as the default where NumPy tells None from no argument."""
     return _OTHER if value is ... else value
 
 
-def _data(value: Any) -> Any:
+def _data(value: object) -> object:
     return _OTHER if value is None else value
 
 
@@ -127,7 +129,7 @@ def wide_integer(value: Any) -> int:
     return integer(value)
 
 
-def is_several(value: Any) -> bool:
+def is_several(value: object) -> bool:
     return isinstance(value, list | tuple | range) or bool(getattr(value, "ndim", None))
 
 
@@ -136,7 +138,7 @@ def integers(value: Any) -> tuple[int, ...]:
     return tuple(map(integer, value)) if is_several(value) else (integer(value),)
 
 
-def axis_numbers(axis: Any) -> tuple[int, ...]:
+def axis_numbers(axis: object) -> tuple[int, ...]:
     """The integers of an `axis=` argument. It refuses an array, which is `np.max(a, b)`."""
     if getattr(axis, "ndim", None):
         raise Unusual("an axis is an array")

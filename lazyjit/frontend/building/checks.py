@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.proxies import Lazy, LazyOrNumber, LazyResult
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit, ranges
 from lazyjit.frontend.building.operands import as_lazy
@@ -32,7 +32,7 @@ def bounds(value: Lazy) -> Bounds:
     return ranges.of_node(emit.node_of(value) if value._layout.part else emit.contents(value))
 
 
-def extremes(value: Any, mask: Any = None) -> Bounds:
+def extremes(value: Lazy, mask: Lazy | None = None) -> Bounds:
     """Run the graph for the range of some integers: `min(0, least)` and `max(-1, greatest)`."""
     recorder = current.recorder
     # Without hooks, the user's code may write an array between two syncs.
@@ -62,12 +62,12 @@ def require(condition: Lazy, error: type[Exception], message: str) -> None:
     check(condition, np.logical_and, partial(_raise_unless, error, message))
 
 
-def require_not_negative(value: Any, message: str) -> None:
+def require_not_negative(value: Lazy, message: str) -> None:
     if bounds(value)[0] < 0:
         require(value >= 0, ValueError, message)
 
 
-def vet_tolerances(rtol: Any, atol: Any) -> None:
+def vet_tolerances(rtol: LazyOrNumber, atol: Any) -> None:
     """Warn of a tolerance that is not finite, as NumPy does if it checks invalid values."""
     known = {"rtol": rtol, "atol": atol}
     unknown = [name for name, value in known.items() if isinstance(value, Lazy)]
@@ -82,13 +82,15 @@ def vet_tolerances(rtol: Any, atol: Any) -> None:
         current.recorder.check(emit.node_of(tolerance), judge)
 
 
-def _judge_tolerance(site: Site, mode: Any, fixed: dict[str, Any], name: str, value: Any) -> None:
+def _judge_tolerance(
+    site: Site, mode: Any, fixed: dict[str, Any], name: str, value: np.ndarray
+) -> None:
     if not all(np.isfinite(x).all() for x in (value, *fixed.values())):
         with np.errstate(all="ignore", invalid=mode):
             caller_at(site)(np.isclose, 0.0, 0.0, **fixed, **{name: value})
 
 
-def confined(index: Any, length: int, mode: Any, message: str) -> Any:
+def confined(index: Lazy, length: int, mode: object, message: str) -> LazyResult:
     """Indices in `range(length)`: checked, wrapped or clipped, as a `mode=` argument asks."""
     index = emit.cast(index, _INDEX)
     if mode not in ("raise", "wrap", "clip"):
@@ -101,7 +103,7 @@ def confined(index: Any, length: int, mode: Any, message: str) -> Any:
     return index % length if mode == "wrap" else np.clip(index, 0, length - 1)
 
 
-def _raise_unless(error: type[Exception], message: str, holds: Any) -> None:
+def _raise_unless(error: type[Exception], message: str, holds: object) -> None:
     if not holds:
         raise error(message)
 
@@ -135,7 +137,7 @@ def _offender() -> Formula:
     )  # fmt: skip
 
 
-def positions(index: Lazy, axis: int, length: int) -> Any:
+def positions(index: Lazy, axis: int, length: int) -> Lazy:
     """An index array as int64 positions that are safe to use, checked to be in bounds."""
     if not length:
         raise IndexError("the indexed axis is empty")
@@ -152,7 +154,7 @@ def positions(index: Lazy, axis: int, length: int) -> Any:
     return emit.mapped(_position(), index, length)
 
 
-def _raise_for_offender(axis: int, length: int, offender: Any) -> None:
+def _raise_for_offender(axis: int, length: int, offender: np.uint64) -> None:
     if offender:
         index = offender.astype(_INDEX)
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import starmap
@@ -13,10 +13,10 @@ import numpy as np
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes, Layout, Reader
-from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyArray, LazyScalar, Selection
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, LazyScalar, Selection
 from lazyjit.frontend.arrays.symbolic import current_value
 from lazyjit.frontend.building import watches
-from lazyjit.frontend.concrete.ndarrays import LARGEST, overflows, supported
+from lazyjit.frontend.concrete.ndarrays import LARGEST, Function, overflows, supported
 from lazyjit.frontend.pending.recording import current, recorder_of
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.ir import builder, casts, detectors, faults, nodes
@@ -28,9 +28,8 @@ from lazyjit.ir.scalar import BOOL, DType
 OperandKind: TypeAlias = Layout | type  # all that an operand's dtype, shape and layout depend on
 
 
-def kind(value: Any) -> OperandKind:
-    layout: Layout | None = value._layout if type(value) in LAZY_TYPES else None
-    return layout or type(current_value(value))
+def kind(value: object) -> OperandKind:
+    return value._layout if isinstance(value, Lazy) else type(current_value(value))
 
 
 def param(value: Any, dtype: DType) -> Node:
@@ -61,13 +60,13 @@ def node_of(value: Lazy, order: Axes | None = None, shape: Shape | None = None) 
     return read(contents(value)) if read else contents(value)
 
 
-def fresh(node: Node, order: Axes | None = None) -> Any:
+def fresh(node: Node, order: Axes | None = None) -> Lazy:
     """Wrap a node as a new lazy array. `order` says which of its axes the node's are."""
     layout = layouts.dense(node.dtype, node.shape, order)
     return LazyArray(current.recorder.store(builder.reshape(node, layout.extent), layout), layout)
 
 
-def unflattened(value: Lazy) -> Any:
+def unflattened(value: Lazy) -> Lazy:
     """Undo a pending reshape, which would force its operand to be stored. C order is kept."""
     node = node_of(value)
     if isinstance(node.op, nodes.Reshape) and not isinstance(node.operands[0].op, nodes.Data):
@@ -75,7 +74,7 @@ def unflattened(value: Lazy) -> Any:
     return value
 
 
-def decayed(value: Any) -> Any:
+def decayed(value: LazyResult) -> Lazy:
     """Turn a 0-d array into the scalar that NumPy returns. Anything else is returned as it is."""
     if type(value) is not LazyArray or value._layout.shape:
         return value
@@ -83,20 +82,20 @@ def decayed(value: Any) -> Any:
     return LazyScalar(current.recorder.store(node_of(value), layout), layout)
 
 
-def filled(value: Any, shape: Shape, dtype: DType, order: Axes | None = None) -> Any:
+def filled(value: object, shape: Shape, dtype: DType, order: Axes | None = None) -> Lazy:
     """A new array that holds one of a rule's own constants."""
     extent = layouts.permute(shape, order) if order else shape
     return fresh(builder.broadcast(builder.const(value, dtype), extent), order)
 
 
-def iota(length: int, axis: int = 0, rank: int = 1) -> Any:
+def iota(length: int, axis: int = 0, rank: int = 1) -> Lazy:
     """`np.arange(length)`, along one axis of several."""
     shape = tuple(length if k == axis else 1 for k in range(rank))
     node = builder.reshape(builder.iota(length), shape)
     return fresh(node if length else builder.empty(shape, node.dtype))
 
 
-def copied(value: Lazy, dtype: DType | None = None, order: Axes | None = None) -> Any:
+def copied(value: Lazy, dtype: DType | None = None, order: Axes | None = None) -> Lazy:
     """A new array with these values, by default in their memory order."""
     order = order or value._layout.order
     node = node_of(value, order)
@@ -120,7 +119,7 @@ def selection(whole: Lazy, mask: Lazy) -> Selection:
     return result
 
 
-def cast(value: Any, dtype: DType) -> Any:
+def cast(value: LazyResult, dtype: DType) -> Lazy:
     """The value in this dtype, for reading only: it may be the value itself."""
     if value.dtype == dtype:
         return value
@@ -130,7 +129,7 @@ def cast(value: Any, dtype: DType) -> Any:
     return copied(value, dtype)
 
 
-def with_notice(value: Any, is_due: Any, message: str) -> Any:
+def with_notice(value: LazyResult, is_due: LazyResult, message: str) -> Lazy:
     """A copy of a value whose computing gives a `RuntimeWarning` if any of `is_due` is true."""
     formula = faults.passing(BOOL, value.dtype)
     watch = watches.of(detectors.of_notice(value.dtype), message)
@@ -138,19 +137,19 @@ def with_notice(value: Any, is_due: Any, message: str) -> Any:
     return noticed if type(value) is LazyScalar else copied(noticed, order=value._layout.order)
 
 
-def widened(mask: Any, rank: int) -> Any:
+def widened(mask: LazyResult, rank: int) -> Lazy:
     """A mask of leading axes, made to broadcast against an array of this rank."""
     return mask if rank == mask.ndim else mask[(...,) + (np.newaxis,) * (rank - mask.ndim)]
 
 
-def padded(selection: Selection, filler: complex = 0) -> Any:
+def padded(selection: Selection, filler: complex = 0) -> Lazy:
     """The array under a selection, with a constant in the rows that the mask leaves out."""
     whole, order = selection._whole, selection._whole._layout.order
     keep = node_of(widened(selection._mask, whole.ndim), order, whole.shape)
     return fresh(_or_else(keep, node_of(whole, order), filler), order)
 
 
-def _or_else(mask: Node, node: Node, filler: Any) -> Node:
+def _or_else(mask: Node, node: Node, filler: object) -> Node:
     operands = mask, node, builder.const(filler, node.dtype)
     return builder.mapped(elementwise.where(node.dtype), operands, mask.shape)
 
@@ -166,7 +165,7 @@ class MapSpec(NamedTuple):
     conversions: tuple[_Conversion, ...]
     layout: Layout
 
-    def apply(self, operands: Sequence[Any], watch: Watch | None, mask: Any) -> Any:
+    def apply(self, operands: Sequence[Any], watch: Watch | None, mask: Lazy | None) -> Lazy:
         """Emit the map. Where a `mask` is false, NumPy computes nothing, so nothing may warn."""
         formula, conversions, layout = self
         inputs: list[Node] = []
@@ -201,12 +200,14 @@ def map_spec(formula: Formula, *kinds: OperandKind) -> MapSpec:
     return MapSpec(formula, conversions, layout)
 
 
-def mapped(formula: Formula, *operands: Any, watch: Watch | None = None, mask: Any = None) -> Any:
+def mapped(
+    formula: Formula, *operands: object, watch: Watch | None = None, mask: Lazy | None = None
+) -> Lazy:
     """A formula applied to operands, which are broadcast and cast to suit it."""
     return map_spec(formula, *map(kind, operands)).apply(operands, watch, mask)
 
 
-def joined(parts: Sequence[Any], axis: int, order: Axes) -> Any:
+def joined(parts: Sequence[LazyResult], axis: int, order: Axes) -> Lazy:
     """Arrays of one dtype, end to end along an axis."""
     filling = [part for part in parts if part.shape[axis]] or parts[:1]
     node = builder.concat([node_of(part, order) for part in filling], order.index(axis))
@@ -226,7 +227,7 @@ def prepare_write(array: Lazy) -> None:
         current.recorder.raise_pending_errors()
 
 
-def write(array: Lazy, value: Any, changes: Any = None) -> None:
+def write(array: Lazy, value: LazyResult, changes: LazyResult | None = None) -> None:
     """`array[...] = value`. Where the mask `changes` is false, the value is the array's own."""
     prepare_write(array)
     layout, order = array._layout, array._layout.order
@@ -251,6 +252,6 @@ def write(array: Lazy, value: Any, changes: Any = None) -> None:
 
 
 @lru_cache(CACHED_LAYOUTS)
-def probe(function: Callable[..., Any], *dtypes: DType, **options: Any) -> DType:
+def probe(function: Function, *dtypes: DType, **options: object) -> DType:
     """The dtype that a NumPy function gives for arrays of these dtypes."""
     return supported(function(*(np.ones(2, d) for d in dtypes), **options).dtype)

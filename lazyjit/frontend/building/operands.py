@@ -22,12 +22,12 @@ from lazyjit.ir.scalar import DType
 _READY = SCALAR_TYPES | LAZY_TYPES
 
 
-def as_operand(value: Any) -> Any:
+def as_operand(value: object) -> Any:
     """Convert anything but a scalar to a lazy value. A scalar stays as it is, and may be weak."""
     return value if type(value) in _READY or isinstance(value, Symbolic) else as_lazy(value)
 
 
-def is_numpy_scalar(value: Any) -> bool:
+def is_numpy_scalar(value: object) -> bool:
     return isinstance(current_value(value), np.generic)
 
 
@@ -37,13 +37,13 @@ def promoted(*operands: Any) -> DType:
 
 
 @lru_cache(CACHED_LAYOUTS)
-def _promoted(*scalar_types: Any) -> DType:
+def _promoted(*scalar_types: type) -> DType:
     return np.result_type(*(scalar_type(0) for scalar_type in scalar_types))
 
 
-def as_lazy(value: Any, dtype: DType | None = None) -> Any:
+def as_lazy(value: Any, dtype: DType | None = None) -> Lazy:
     """`np.asarray(value)`, but lazy scalars stay scalars. `dtype` applies to Python's data."""
-    if type(value) in LAZY_TYPES:
+    if isinstance(value, Lazy):
         return value
     if type(value) in SCALAR_TYPES or isinstance(value, Symbolic):
         number = current_value(value)
@@ -69,12 +69,12 @@ def _fits_int64(number: int) -> bool:
     return -(2**63) <= number < 2**63
 
 
-def _dtype_of(number: Any, dtype: DType | None) -> DType:
+def _dtype_of(number: object, dtype: DType | None) -> DType:
     array = np.asarray(number) if dtype is None else unless_it_warns(np.asarray, number, dtype)
     return supported(array.dtype)
 
 
-def storable(value: Any, dtype: DType) -> Any:
+def storable(value: object, dtype: DType) -> Any:
     """Prepare a value to be stored in an array. NumPy refuses a scalar that does not fit.
 
     A scalar that is known is converted, and any other is checked.
@@ -96,7 +96,7 @@ def _fits(dtype: DType, number: Any) -> bool:
     return type(number) is not complex and bool(least <= number <= greatest)
 
 
-def require_fitting(dtype: DType, *operands: Any) -> None:
+def require_fitting(dtype: DType, *operands: object) -> None:
     """Refuse a Python integer that the dtype cannot hold, where NumPy would wrap it."""
     for number in operands if dtype.kind in "iu" else ():
         if emit.kind(number) is int and not _fits(dtype, current_value(number)):
@@ -109,7 +109,7 @@ def _may_not_fit(value: Lazy, dtype: DType) -> bool:
     return not all(_fits(dtype, end) for end in ranges.of_node(emit.node_of(value)))
 
 
-def _store_as(dtype: DType, value: Any) -> None:
+def _store_as(dtype: DType, value: object) -> None:
     np.empty(1, dtype)[0] = value
 
 
@@ -128,7 +128,7 @@ def _proxy_of(array: np.ndarray) -> Lazy | None:
     return proxy if isinstance(proxy, Lazy) else None
 
 
-def as_target(value: Any) -> Any:
+def as_target(value: Any) -> Lazy:
     """The proxy of an array that is to be written or viewed, so that a copy will not do."""
     proxy = _proxy_of(value) if type(value) in ARRAY_TYPES else value
     if not isinstance(proxy, LazyArray):

@@ -23,7 +23,7 @@ _MIDDLE_ADDRESS = 1 << 62
 _ELEMENTS = attrgetter("shape", "strides", "dtype")
 
 
-def require_as_if_copied(target: Lazy, source: Any) -> None:
+def require_as_if_copied(target: Lazy, source: object) -> None:
     """Refuse `target[...] = source` if NumPy's copy of vectors would read its own writes."""
     if type(source) is not LazyArray or target.ndim != 1 or not source.ndim:
         return

@@ -11,7 +11,7 @@ from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
 _CONTAINERS = (list, tuple, deque)
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def leaves(value: object) -> Iterator[Any]:
     """The items of nested arguments that are not containers. Lists of scalars are skipped."""
     if isinstance(value, _CONTAINERS):
         if not SCALAR_TYPES.issuperset(map(type, value)):
@@ -25,7 +25,7 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+def map_leaves(value: object, change: Callable[[Any], Any]) -> Any:
     """Apply a function to the leaves of nested arguments. An unchanged sequence is kept."""
     if isinstance(value, _CONTAINERS):
         items = [map_leaves(item, change) for item in value]

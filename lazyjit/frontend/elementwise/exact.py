@@ -18,7 +18,7 @@ from lazyjit.ir.scalar import BOOL, Scalar, const, primitive, where
 ALL = "biufc"
 
 
-def _unchanged(x: Any) -> Any:
+def _unchanged(x: object) -> Any:
     return x
 
 

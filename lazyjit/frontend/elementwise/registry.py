@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.ir.casts import DTYPES, canonical
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.interning import interning
@@ -26,9 +25,9 @@ class UfuncRule:
     module: str
     name: str
     dtypes: tuple[DType, ...]
-    body: Callable[..., Any]
+    body: Function
     ulps: float  # the tested bound on the error; 0 means NumPy's very bits
-    reference: Callable[..., Any] | None  # stands in for the ufunc where that might raise
+    reference: Function | None  # stands in for the ufunc where that might raise
 
     @property
     def ufunc(self) -> np.ufunc:
@@ -43,10 +42,10 @@ RULES: dict[str, list[UfuncRule]] = {}  # by the ufunc's name
 def define(
     ufunc: np.ufunc | str,
     kinds: str,
-    body: Callable[..., Any],
+    body: Function,
     *,
     ulps: float = 0,
-    reference: Callable[..., Any] | None = None,
+    reference: Function | None = None,
 ) -> None:
     """Give a NumPy ufunc, or the SciPy ufunc of that name, a body for these kinds of dtype.
 
@@ -88,6 +87,6 @@ def _build(ufunc: np.ufunc, loop: Loop, which: int) -> Formula:
     return Formula(name, loop[: ufunc.nin], loop[ufunc.nin + which], body, reference, ufunc)
 
 
-def pick(function: Callable[..., Any], which: int) -> Callable[..., Any]:
+def pick(function: Function, which: int) -> Function:
     """One result of a function that has several."""
     return lambda *operands: function(*operands)[which]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
@@ -57,7 +56,7 @@ def imag(dtype: DType) -> Formula:
 def make_complex(dtype: DType) -> Formula:
     """A value of this complex dtype, from the operands `(real, imag)`."""
 
-    def reference(real: Any, imag: Any) -> Any:
+    def reference(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
         result = np.empty(np.broadcast(real, imag).shape, dtype)
         result.real, result.imag = real, imag
         return result

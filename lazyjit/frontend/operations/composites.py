@@ -1,6 +1,5 @@
 """Conveniences that are a few lines over other operations."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from math import prod
@@ -8,31 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit, watches
-from lazyjit.frontend.building.arguments import integer, is_several
+from lazyjit.frontend.building.arguments import Axis, integer, is_several
 from lazyjit.frontend.building.operands import Array, Operand, as_lazy, as_operand, promoted
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import products, reductions, views
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import table
-from lazyjit.ir.scalar import BOOL
+from lazyjit.ir.scalar import BOOL, DType
 
 operation = partial(table.operation, template=True)
 
 
 @operation(getattr(np, "unstack", None))
-def _unstack(x: Any, /, *, axis: Any = 0) -> Any:
+def _unstack(x: Any, /, *, axis: Any = 0) -> tuple[Lazy, ...]:
     if not isinstance(x, np.ndarray):
         raise Unusual("the operand is not an array")
-    return tuple(np.moveaxis(views.viewable(x), axis, 0))
+    array: Any = views.viewable(x)
+    return tuple(np.moveaxis(array, axis, 0))
 
 
-def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
+def _cumulative(ufunc: np.ufunc) -> Function:
     def rule(
-        x: Array, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
-    ) -> Any:
+        x: Array, /, *, axis: Any = None, dtype: DType | None = None, include_initial: bool = False
+    ) -> LazyResult:
         if not x.ndim or is_several(axis) or (axis is None and x.ndim != 1):
             raise Unusual("there must be one axis")
         if not x.size:
@@ -52,18 +53,18 @@ operation(getattr(np, "cumulative_prod", None))(_cumulative(np.multiply))
 
 @operation(getattr(np, "matvec", None))
 @watches.reported_as("matvec")
-def _matvec(a: Array, b: Array, /) -> Any:
+def _matvec(a: Array, b: Array, /) -> Lazy:
     return products.batched(a, b, "ik", "k", "i")
 
 
 @operation(getattr(np, "vecmat", None))
 @watches.reported_as("vecmat")
-def _vecmat(a: Array, b: Array, /) -> Any:
+def _vecmat(a: Array, b: Array, /) -> Lazy:
     return products.batched(a.conj(), b, "k", "kj", "j")
 
 
 @operation(np.delete)
-def _delete(arr: Array, obj: Any, axis: Any = None) -> Any:
+def _delete(arr: Array, obj: object, axis: Axis = None) -> Lazy:
     """One position."""
     a, axis = views.flat_unless(arr, axis)
     k = range(a.shape[axis])[integer(obj)]
@@ -72,7 +73,7 @@ def _delete(arr: Array, obj: Any, axis: Any = None) -> Any:
 
 
 @operation(np.insert)
-def _insert(arr: Array, obj: Any, value: Any, /, axis: Any = None) -> Any:
+def _insert(arr: Array, obj: object, value: Any, /, axis: Any = None) -> Lazy:
     """One scalar at one position."""
     a, axis = views.flat_unless(arr, axis)
     k = integer(obj)
@@ -85,7 +86,7 @@ def _insert(arr: Array, obj: Any, value: Any, /, axis: Any = None) -> Any:
 
 
 @operation(np.block)
-def _block(arrays: Any) -> Any:
+def _block(arrays: Any) -> LazyResult:
     """Rows of matrices and scalars."""
     is_table = type(arrays) is list and all(type(row) is list for row in arrays)
     if not is_table or any(type(cell) in (list, tuple) for row in arrays for cell in row):
@@ -96,7 +97,7 @@ def _block(arrays: Any) -> Any:
     return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
 
 
-def joined_by_subscript(source: Any, key: Any) -> Any:
+def joined_by_subscript(source: object, key: object) -> LazyResult:
     """`np.r_[key]` and `np.c_[key]`, for arrays and scalars."""
     items = list(map(as_operand, key if type(key) is tuple else (key,)))
     dtype = promoted(*items)
@@ -107,7 +108,7 @@ def joined_by_subscript(source: Any, key: Any) -> Any:
 
 
 @operation(np.ix_)
-def _ix(*args: Any) -> Any:
+def _ix(*args: object) -> tuple[Lazy, ...]:
     """Vectors of integers."""
     lines = list(map(views.viewable, args))
     if any(line.ndim != 1 or line.dtype.kind not in "iu" for line in lines):
@@ -116,7 +117,7 @@ def _ix(*args: Any) -> Any:
 
 
 @operation(np.linalg.matrix_power)
-def _matrix_power(a: Array, n: Any) -> Any:
+def _matrix_power(a: Array, n: int | None) -> Lazy:
     """Exponents from 2 up."""
     n = integer(n)
     if n < 2 or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
@@ -127,7 +128,7 @@ def _matrix_power(a: Array, n: Any) -> Any:
 
 @operation(np.linalg.multi_dot)
 @products.AS_DOT
-def _multi_dot(arrays: Any) -> Any:
+def _multi_dot(arrays: Any) -> Lazy:
     """Matrices, with a vector at either end."""
     factors = list(map(as_lazy, arrays))
     if len(factors) < 2 or any(x.ndim != 2 for x in factors[1:-1]):
@@ -145,14 +146,14 @@ def _multi_dot(arrays: Any) -> Any:
 _BIT_PLACES = {"big": range(7, -1, -1), "little": range(8)}
 
 
-def _bit_places(bitorder: Any) -> Any:
+def _bit_places(bitorder: object) -> Lazy:
     if bitorder not in _BIT_PLACES:
         raise ValueError("the bit order must be 'big' or 'little'")
     return as_lazy(_BIT_PLACES[bitorder], np.dtype(np.uint8))
 
 
 @operation(np.unpackbits)
-def _unpackbits(a: Array, /, axis: Any = None, *, bitorder: Any = "big") -> Any:
+def _unpackbits(a: Array, /, axis: Axis = None, *, bitorder: object = "big") -> Lazy:
     """Along the last axis."""
     a, axis = views.flat_unless(a, axis)
     if a.dtype != np.uint8 or axis != a.ndim - 1 or not a._layout.c_contiguous:
@@ -162,7 +163,7 @@ def _unpackbits(a: Array, /, axis: Any = None, *, bitorder: Any = "big") -> Any:
 
 
 @operation(np.unwrap)
-def _unwrap(p: Array, *, axis: Any = -1, period: Operand = 2 * np.pi) -> Any:
+def _unwrap(p: Array, *, axis: Any = -1, period: Operand = 2 * np.pi) -> Lazy:
     """Floats."""
     period = specialised(period)
     if p.dtype.kind != "f" or isinstance(period, Lazy) or promoted(p, period) != p.dtype:
@@ -177,10 +178,10 @@ def _unwrap(p: Array, *, axis: Any = -1, period: Operand = 2 * np.pi) -> Any:
 
 
 @operation(np.isreal)
-def _isreal(x: Array) -> Any:
+def _isreal(x: Array) -> Lazy:
     return x.imag == 0
 
 
 @operation(np.iscomplex)
-def _iscomplex(x: Array) -> Any:
+def _iscomplex(x: Array) -> Lazy:
     return x.imag != 0 if x.dtype.kind == "c" else emit.filled(0, x.shape, BOOL)[()]

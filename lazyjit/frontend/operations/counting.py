@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Selection
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, Selection
 from lazyjit.frontend.building import checks, emit, library_calls, watches
 from lazyjit.frontend.building.arguments import integer, is_several
 from lazyjit.frontend.building.operands import Array, as_lazy
@@ -22,7 +22,7 @@ _DOUBLE = np.dtype(np.float64)
 _BAD_RANGE = ValueError("the range of the histogram is not finite, or too narrow for its bins")
 
 
-def _samples(arrays: Sequence[Any], weights: Any) -> tuple[list[Any], Any, Any]:
+def _samples(arrays: Sequence[object], weights: Any) -> tuple[list[Lazy], Lazy | None, Lazy | None]:
     """Arrays and their weights, all of one shape, and the mask of the places that count."""
     given = list(map(as_lazy, arrays if weights is None else [*arrays, weights]))
     mask = selections.common_mask(given) if all(x.ndim == 1 for x in given) else None
@@ -36,7 +36,7 @@ def _samples(arrays: Sequence[Any], weights: Any) -> tuple[list[Any], Any, Any]:
     return given[: len(arrays)], None if weights is None else given[-1], mask
 
 
-def _tally(bins: Any, weights: Any, length: int, mask: Any) -> Any:
+def _tally(bins: Any, weights: Lazy | None, length: int, mask: LazyResult | None) -> Lazy:
     """The count or total weight of each bin. What the mask leaves out goes to a spare bin."""
     dtype = builder.INDEX if weights is None else _DOUBLE
     amounts = emit.filled(1, (), dtype) if weights is None else emit.cast(weights, dtype)
@@ -49,7 +49,7 @@ def _tally(bins: Any, weights: Any, length: int, mask: Any) -> Any:
 
 
 @operation(np.bincount)
-def _bincount(x: Array, /, weights: Any = None, minlength: Any = 0) -> Any:
+def _bincount(x: Array, /, weights: Any = None, minlength: object = 0) -> Lazy:
     """Reads the largest value first, if it may reach `minlength` or the weights are masked."""
     length = integer(minlength)
     if x.ndim != 1 or length < 0 or not np.can_cast(x.dtype, builder.INDEX):
@@ -65,7 +65,7 @@ def _bincount(x: Array, /, weights: Any = None, minlength: Any = 0) -> Any:
     return _tally(bins, weights, max(length, high + 1), mask)
 
 
-def _outermost(a: Any, mask: Any) -> Any:
+def _outermost(a: Lazy, mask: Lazy | None) -> LazyResult:
     """Two samples that give a histogram the range that all of them would."""
     if mask is None:
         return as_lazy([a.min(), a.max()])
@@ -74,7 +74,7 @@ def _outermost(a: Any, mask: Any) -> Any:
     return np.where(mask.any(), as_lazy(ends), as_lazy([0, 1], a.dtype))
 
 
-def _grid_edges(a: np.ndarray, bins: int, range: Any) -> Any:
+def _grid_edges(a: np.ndarray, bins: int, range: Any) -> np.ndarray:
     return np.histogramdd(a[:, np.newaxis], [bins], [range])[1][0]
 
 
@@ -82,7 +82,7 @@ def _has_nan(edges: Any) -> Any:
     return np.isnan(edges).any()
 
 
-def _edges(divide: Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
+def _edges(divide: Function, a: Lazy, mask: Lazy | None, bins: Any, span: object) -> Lazy:
     """The edges that were given, or those that NumPy's `divide` makes."""
     if a.dtype.kind == "b" or a.dtype == np.float16:
         raise Unsupported(f"samples of dtype {a.dtype} are not supported")
@@ -107,7 +107,7 @@ def _edges(divide: Function, a: Any, mask: Any, bins: Any, span: Any) -> Any:
 
 
 @watches.SILENT
-def _bin_of(a: Any, edges: Any, *, uniform: bool) -> Any:
+def _bin_of(a: Lazy, edges: Lazy, *, uniform: bool) -> LazyResult:
     """Each sample's bin, where the last one includes its right edge. Outsiders get any bin."""
     last = len(edges) - 2
     if not uniform or not last:
@@ -120,15 +120,15 @@ def _bin_of(a: Any, edges: Any, *, uniform: bool) -> Any:
     return np.clip(guess - below + above, 0, last)
 
 
-def _inside(a: Any, edges: Any, mask: Any) -> Any:
+def _inside(a: Lazy, edges: Lazy, mask: Lazy | None) -> Lazy:
     inside = (a >= edges[0]) & (a <= edges[-1])
     return inside if mask is None else inside & mask
 
 
 @operation(np.histogram)
 def _histogram(
-    a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
+    a: Array, bins: Any = 10, range: object = None, density: bool | None = None, weights: Any = None
+) -> object:
     """A number of bins, or their edges, which are read first if computed. Float weights."""
     (a,), weights, mask = _samples([a], weights)
     if weights is not None and weights.dtype.kind != "f":
@@ -140,13 +140,14 @@ def _histogram(
     return counts / emit.cast(np.diff(edges), _DOUBLE) / counts.sum() if density else counts, edges
 
 
-def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: Any, weights: Any) -> Any:
+def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: bool | None, weights: Any) -> Any:
     if any(np.ndim(column) != 1 for column in columns):
         raise ValueError("the coordinates must be vectors")
     columns, weights, mask = _samples(columns, weights)
     rank, dtype = len(columns), np.result_type(*(column.dtype for column in columns))
     bins = bins if is_several(bins) else [bins] * rank
-    inside, places, all_edges = mask, 0, []
+    places: LazyResult = 0
+    inside, all_edges = mask, []
     spans = [None] * rank if spans is None else spans
     for column, own, span in zip(columns, bins, spans, strict=True):
         column = emit.cast(column, dtype)
@@ -168,8 +169,13 @@ def _grid(columns: Sequence[Any], bins: Any, spans: Any, density: Any, weights: 
 
 @operation(np.histogram2d)
 def _histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
+    x: Any,
+    y: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: Any = None,
+) -> tuple[Lazy, ...]:
     shared = is_several(bins) and len(bins) > 2
     counts, edges = _grid([x, y], [bins, bins] if shared else bins, range, density, weights)
     return counts, *edges
@@ -177,8 +183,8 @@ def _histogram2d(
 
 @operation(np.histogramdd)
 def _histogramdd(
-    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
+    sample: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> object:
     if type(sample) not in (list, tuple):
         sample = as_lazy(sample)
         if sample.ndim != 2:

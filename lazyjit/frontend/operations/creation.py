@@ -1,20 +1,20 @@
 """New arrays, which take no memory until somebody needs it."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
-from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, LazyScalar
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit
-from lazyjit.frontend.building.arguments import integer, integers, wide_integer
+from lazyjit.frontend.building.arguments import Order, integer, integers, wide_integer
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, as_target, promoted
-from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES, supported
+from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES, Function, supported
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.refusals import Unsupported, Unusual
@@ -29,19 +29,19 @@ operation = partial(table.operation, template=True, creates=True)
 _SPARSE_VIEWS: Any = type(np.meshgrid(copy=False, sparse=True))  # a list, in some versions
 
 
-def _shape(shape: Any, dtype: DType) -> Shape:
+def _shape(shape: object, dtype: DType) -> Shape:
     extents = integers(shape)
     np.broadcast_to(dtype.type(0), extents)  # NumPy refuses what is negative or too big
     return extents
 
 
-def _order(order: Any, rank: int) -> Axes:
+def _order(order: Order, rank: int) -> Axes:
     if order not in ("C", "F"):
         raise Unsupported(f"order={order!r} is not supported")
     return layouts.c_order(rank)[:: 1 if order == "C" else -1]
 
 
-def _like(a: Lazy, dtype: Any, order: Any, shape: Any) -> tuple[Shape, DType, Axes]:
+def _like(a: Lazy, dtype: DType | None, order: Order, shape: Any) -> tuple[Shape, DType, Axes]:
     dtype = a.dtype if dtype is None else supported(dtype)
     shape = a.shape if shape is None else _shape(shape, dtype)
     if len(shape) == a.ndim:
@@ -49,15 +49,17 @@ def _like(a: Lazy, dtype: Any, order: Any, shape: Any) -> tuple[Shape, DType, Ax
     return shape, dtype, _order("C" if order == "K" else order, len(shape))
 
 
-def _register_constant(value: int, function: Callable[..., Any], like: Callable[..., Any]) -> None:
+def _register_constant(value: int, function: Function, like: Function) -> None:
     @operation(function)
-    def rule(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    def rule(shape: object, dtype: DType | None = None, order: Order = "C") -> Lazy:
         dtype = supported(dtype)
         shape = _shape(shape, dtype)
         return emit.filled(value, shape, dtype, _order(order, len(shape)))
 
     @operation(like)
-    def rule_like(a: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+    def rule_like(
+        a: Array, dtype: DType | None = None, order: Order = "K", *, shape: object = None
+    ) -> Lazy:
         return emit.filled(value, *_like(a, dtype, order, shape))
 
 
@@ -66,7 +68,7 @@ _register_constant(1, np.ones, np.ones_like)
 _register_constant(0, np.empty, np.empty_like)
 
 
-def _broadcast_copy(value: Any, shape: Shape, dtype: DType, order: Axes) -> Any:
+def _broadcast_copy(value: Any, shape: Shape, dtype: DType, order: Axes) -> Lazy:
     if emit.kind(value := as_operand(value)) is complex and dtype.kind != "c":
         raise Unsupported("the cast discards an imaginary part")
     array = as_lazy(value, dtype if emit.kind(value) is int and dtype.kind != "b" else None)
@@ -74,7 +76,7 @@ def _broadcast_copy(value: Any, shape: Shape, dtype: DType, order: Axes) -> Any:
 
 
 @operation(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+def full(shape: Any, fill_value: Any, dtype: DType | None = None, order: Order = "C") -> Lazy:
     dtype = supported(as_lazy(fill_value).dtype if dtype is None else dtype)
     shape = _shape(shape, dtype)
     return _broadcast_copy(fill_value, shape, dtype, _order(order, len(shape)))
@@ -82,15 +84,15 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> An
 
 @operation(np.full_like)
 def _full_like(
-    a: Array, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
-) -> Any:
+    a: Array, fill_value: Any, dtype: DType | None = None, order: Order = "K", *, shape: Any = None
+) -> Lazy:
     return _broadcast_copy(fill_value, *_like(a, dtype, order, shape))
 
 
 @operation(np.array)
 def _array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0
-) -> Any:
+    object: Any, dtype: Any = None, *, copy: bool | None = True, order: Order = "K", ndmin: Any = 0
+) -> Lazy:
     dtype = None if dtype is None else supported(dtype)
     if is_memmap(object):
         object = views.view(as_target(object), views.ViewCall(np.asarray))
@@ -108,12 +110,12 @@ def _array(
 
 
 @operation(np.asarray)
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+def asarray(a: Any, dtype: Any = None, order: Order = None, *, copy: bool | None = None) -> Lazy:
     return _array(a, dtype, copy=copy, order=order)
 
 
 @operation(np.asanyarray)
-def _asanyarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
+def _asanyarray(a: object, dtype: object = None, order: Order = None) -> Lazy:
     if is_memmap(a):
         array = as_target(a)
         if dtype is order is None:
@@ -123,12 +125,12 @@ def _asanyarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
 
 
 @operation(np.ascontiguousarray)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+def _ascontiguousarray(a: object, dtype: DType | None = None) -> Lazy:
     return _array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @operation(np.asfortranarray)
-def _asfortranarray(a: Any, dtype: Any = None) -> Any:
+def _asfortranarray(a: object, dtype: DType | None = None) -> Lazy:
     return _array(a, dtype, copy=None, order="F", ndmin=1)
 
 
@@ -138,7 +140,9 @@ def _number(value: Any) -> Any:
 
 
 @operation(np.arange)
-def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+def _arange(
+    start: object, stop: object = None, step: object = None, dtype: DType | None = None
+) -> LazyResult:
     """Real bounds."""
     if stop is None:
         start, stop = 0, start
@@ -167,12 +171,12 @@ def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -
 
 @operation(np.linspace)
 def _linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: Any = True,
-    retstep: Any = False,
-    dtype: Any = None,
+    start: object,
+    stop: object,
+    num: object = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DType | None = None,
 ) -> Any:
     """Real ends."""
     start, stop, num = as_operand(start), as_operand(stop), integer(num)
@@ -197,30 +201,32 @@ def _linspace(
 
 
 @operation(np.logspace)
-def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0) -> Any:
+def _logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0
+) -> LazyResult:
     if np.ndim(base):
         raise Unsupported("the base must be a scalar")
     return np.power(base, _linspace(start, stop, num, endpoint))
 
 
-def diagonal_offsets(rows: Any, columns: Any) -> Any:
+def diagonal_offsets(rows: object, columns: object) -> Lazy:
     """For each place of a matrix, which diagonal it is on."""
     rows, columns = _shape((rows, rows if columns is None else columns), builder.INDEX)
     return emit.iota(columns, 1, 2) - emit.iota(rows, 0, 2)
 
 
 @operation(np.eye)
-def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+def _eye(N: object, M: object = None, k: object = 0, dtype: object = float) -> Lazy:
     return emit.cast(diagonal_offsets(N, M) == integer(k), supported(dtype))
 
 
 @operation(np.identity)
-def _identity(n: Any, dtype: Any = None) -> Any:
+def _identity(n: int | None, dtype: DType | None = None) -> Lazy:
     return _eye(n, dtype=dtype)
 
 
 @operation(np.tri)
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+def tri(N: object, M: object = None, k: object = 0, dtype: DTypeLike = float) -> Lazy:
     N, M = wide_integer(N), wide_integer(N if M is None else M)
     if min(N, M) < 0:
         raise Unusual("a length is negative")
@@ -228,14 +234,16 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
 
 
 @operation(np.diag_indices)
-def diag_indices(n: Any, ndim: Any = 2) -> Any:
+def diag_indices(n: int | None, ndim: object = 2) -> tuple[Lazy, ...]:
     if type(ndim) is not int:
         raise Unusual("ndim= must be a Python integer")
     return (_arange(wide_integer(n)),) * ndim
 
 
 @operation(np.meshgrid)
-def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+def _meshgrid(
+    *xi: object, copy: bool | None = True, sparse: bool = False, indexing: object = "xy"
+) -> tuple[LazyResult, ...]:
     if indexing not in ("xy", "ij"):
         raise ValueError("indexing must be 'xy' or 'ij'")
     if not copy and any(map(is_memmap, xi)):
@@ -254,7 +262,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
 
 
 @operation(np.indices)
-def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+def _indices(dimensions: Any, dtype: DTypeLike = int, sparse: bool = False) -> object:
     dtype = supported(dtype)
     if not (shape := _shape(tuple(dimensions), dtype)):
         raise Unusual("there is no axis")
@@ -264,7 +272,7 @@ def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     return np.stack([full(shape, line) for line in lines])
 
 
-def grid(source: Any, key: Any) -> Any:
+def grid(source: Any, key: object) -> object:
     """`np.mgrid[key]` and `np.ogrid[key]`, for slices of Python's numbers."""
     slices = key if type(key) is tuple else (key,)
     given = [(s.start or 0, s.stop, s.step or 1) for s in slices if type(s) is slice]

@@ -1,11 +1,9 @@
 """Solving and factoring, which LAPACK does as steps of the plan."""
 
-from typing import Any
-
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import library_calls
 from lazyjit.frontend.building.operands import Array
 from lazyjit.frontend.refusals import Unsupported
@@ -33,7 +31,7 @@ def _squares(a: Lazy) -> Shape:
 
 
 @operation(np.linalg.solve)
-def _solve(a: Array, b: Array) -> Any:
+def _solve(a: Array, b: Array) -> LazyResult:
     stack, core = _squares(a), b.shape[-2:]
     if core[0] != a.shape[-1]:
         raise ValueError("the right-hand side does not match the matrix")
@@ -44,13 +42,13 @@ def _solve(a: Array, b: Array) -> Any:
 
 
 @operation(np.linalg.inv)
-def _inv(a: Array) -> Any:
+def _inv(a: Array) -> LazyResult:
     _squares(a)
     return library_calls.fallible(library_calls.invocation(np.linalg.inv), [a], _SINGULAR, a.shape)
 
 
 @operation(np.linalg.cholesky)
-def _cholesky(a: Array, /, *, upper: Any = False) -> Any:
+def _cholesky(a: Array, /, *, upper: bool = False) -> LazyResult:
     _squares(a)
     call = library_calls.invocation(np.linalg.cholesky, upper=upper)
     return library_calls.fallible(
@@ -59,12 +57,12 @@ def _cholesky(a: Array, /, *, upper: Any = False) -> Any:
 
 
 @operation(np.linalg.det)
-def _det(a: Array) -> Any:
+def _det(a: Array) -> LazyResult:
     return library_calls.step(library_calls.invocation(np.linalg.det), [a], _squares(a))
 
 
 @operation(np.linalg.slogdet)
-def _slogdet(a: Array) -> Any:
+def _slogdet(a: Array) -> object:
     stack = _squares(a)
     return library_calls.fallible(
         library_calls.invocation(np.linalg.slogdet), [a], _SINGULAR, stack, stack
@@ -72,19 +70,19 @@ def _slogdet(a: Array) -> Any:
 
 
 @operation(np.linalg.eigh)
-def _eigh(a: Array, UPLO: Any = "L") -> Any:
+def _eigh(a: Array, UPLO: object = "L") -> object:
     call, line = library_calls.invocation(np.linalg.eigh, UPLO=UPLO), _squares(a) + a.shape[-1:]
     return library_calls.fallible(call, [a], _NO_EIGENVALUES, line, a.shape)
 
 
 @operation(np.linalg.eigvalsh)
-def _eigvalsh(a: Array, UPLO: Any = "L") -> Any:
+def _eigvalsh(a: Array, UPLO: object = "L") -> LazyResult:
     call, line = library_calls.invocation(np.linalg.eigvalsh, UPLO=UPLO), _squares(a) + a.shape[-1:]
     return library_calls.fallible(call, [a], _NO_EIGENVALUES, line)
 
 
 @operation(np.linalg.svd)
-def _svd(a: Array, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+def _svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> object:
     stack, m, n = _matrices(a)
     k = min(m, n)
     left, right = ((m, m), (n, n)) if full_matrices else ((m, k), (k, n))
@@ -96,14 +94,14 @@ def _svd(a: Array, full_matrices: Any = True, compute_uv: Any = True) -> Any:
 
 
 @operation(np.linalg.pinv)
-def _pinv(a: Array, rcond: Any = None) -> Any:
+def _pinv(a: Array, rcond: object = None) -> LazyResult:
     stack, m, n = _matrices(a)
     call = library_calls.invocation(np.linalg.pinv, rcond=rcond)
     return library_calls.fallible(call, [a], _NO_SINGULAR_VALUES, (*stack, n, m))
 
 
 @operation(np.linalg.qr)
-def _qr(a: Array) -> Any:
+def _qr(a: Array) -> object:
     """The reduced form."""
     stack, m, n = _matrices(a)
     if not a._layout.c_contiguous:

@@ -34,7 +34,7 @@ _WHOLE = (None, None, None)
 _BOUND_TYPES = frozenset({int, type(None)})
 
 
-def _item(item: Any) -> Any:
+def _item(item: object) -> Any:
     if type(item) is slice:
         bounds = item.start, item.stop, item.step
         if _BOUND_TYPES.issuperset(map(type, bounds)):
@@ -50,7 +50,7 @@ def _item(item: Any) -> Any:
     return array
 
 
-def _parse(array: Lazy, key: Any) -> tuple[Subscript, bool]:
+def _parse(array: Lazy, key: object) -> tuple[Subscript, bool]:
     """A key's items, and whether any is an array."""
     items = tuple(map(_item, key)) if type(key) is tuple else (_item(key),)
     if LAZY_TYPES.isdisjoint(map(type, items)):
@@ -79,8 +79,8 @@ def _picks_element(array: Lazy, items: Subscript) -> bool:
 class _MaskIndex(NamedTuple):
     """A subscript whose only array is a mask: `source[mask]`, with its first axis maybe moved."""
 
-    source: Any
-    mask: Any
+    source: Lazy
+    mask: Lazy
     moved: bool
 
 
@@ -89,7 +89,7 @@ def _masked(array: Lazy, items: Subscript) -> _MaskIndex | None:
     if len(arrays) > 1 or (mask := items[arrays[0]]).dtype != BOOL:
         return None
     before, after = items[: arrays[0]], items[arrays[0] + 1 :]
-    source = views.sliced(array, before + (_WHOLE,) * mask.ndim + after)
+    source: Any = views.sliced(array, before + (_WHOLE,) * mask.ndim + after)
     start = sum(type(item) is not int for item in before)
     if ... in before:
         start = source.ndim - mask.ndim - sum(type(item) is not int for item in after)
@@ -103,15 +103,15 @@ def _masked(array: Lazy, items: Subscript) -> _MaskIndex | None:
 class _ArrayIndex(NamedTuple):
     """A subscript with integer arrays: `source[indices]`, with its axes rearranged."""
 
-    source: Any  # a view, with the indexed axes first
-    indices: list[Any]
+    source: Lazy  # a view, with the indexed axes first
+    indices: list[Lazy]
     axes: list[int]  # those of the array that they index, for an error to name
     block: Shape  # the indices' common shape
     position: int  # how many of the other axes come before the block
 
     @property
     def shape(self) -> Shape:
-        rest: Shape = self.source.shape[len(self.indices) :]
+        rest = self.source.shape[len(self.indices) :]
         return rest[: self.position] + self.block + rest[self.position :]
 
     @property
@@ -136,7 +136,7 @@ def _places(array: Lazy, items: Subscript) -> _ArrayIndex:
     if any(isinstance(x, Lazy) and x.dtype == BOOL for x in items):
         raise Unsupported("the mask is not the only array of the index, or not its first axis")
     basic = tuple(_WHOLE if k in picking else x for k, x in enumerate(items))
-    source = views.sliced(array, basic)
+    source: Any = views.sliced(array, basic)
     ellipsis = basic.index(...) if ... in basic else len(basic)
     axes = [k + (source.ndim - len(basic)) * (k > ellipsis) for k in picking]
     indices = [items[k] for k in picking]
@@ -152,7 +152,7 @@ def _places(array: Lazy, items: Subscript) -> _ArrayIndex:
     return _ArrayIndex(source, indices, named, block, axes[0] if adjacent else 0)
 
 
-def gathered(array: Lazy, items: Subscript) -> Any:
+def gathered(array: Lazy, items: Subscript) -> Lazy:
     places = _places(array, items).checked()
     count, own = len(places.axes), views.memory_order(places.source, "K")
     # As in NumPy, the axes that are not indexed keep their memory order.
@@ -167,7 +167,7 @@ def gathered(array: Lazy, items: Subscript) -> Any:
     return views.as_view(result) if is_moved else result
 
 
-def _selected_indices(array: Lazy, items: Subscript) -> Any:
+def _selected_indices(array: Lazy, items: Subscript) -> Lazy | None:
     """The mask that selected every index vector of a key, if the rows that it picks are short."""
     mask = selections.common_mask(items)
     if mask is None or any(item.ndim > 1 or item.dtype == BOOL for item in items):
@@ -176,7 +176,7 @@ def _selected_indices(array: Lazy, items: Subscript) -> Any:
     return mask if is_short else None
 
 
-def _part_of_selection(selection: Any, items: Subscript) -> Any:
+def _part_of_selection(selection: Any, items: Subscript) -> Lazy | None:
     """`selection[items]`, if that keeps every row, or masks them again."""
     if not selections.is_workable(selection) or not items:
         return None
@@ -193,7 +193,7 @@ def _part_of_selection(selection: Any, items: Subscript) -> Any:
     return selections.view(selection, part, partial(views.sliced, key=items))
 
 
-def _narrowed(selection: Any, items: Subscript) -> Any:
+def _narrowed(selection: Lazy, items: Subscript) -> Lazy | None:
     """The mask of the whole array, for a key that is one mask of a selection's rows."""
     mask = selection._mask
     is_mask = len(items) == 1 and selections.is_under(items[0], mask, mask.ndim)
@@ -201,7 +201,7 @@ def _narrowed(selection: Any, items: Subscript) -> Any:
 
 
 @operation("__getitem__")
-def getitem(a: Any, key: Any) -> Any:
+def getitem(a: Any, key: Any) -> Lazy:
     """Masks of the leading axes stay lazy through work on rows, reductions and assignment."""
     array = emit.copied(a) if type(a) is LazyScalar else a
     items, advanced = _parse(array, key)
@@ -219,7 +219,12 @@ def getitem(a: Any, key: Any) -> Any:
     return result if any(item is ... for item in items) else emit.decayed(result)
 
 
-def assignable(value: Any, dtype: DType, rank: int) -> Any:
+def as_cast(value: object) -> Any:
+    """Make a NumPy scalar a 0-d array, for a function that casts it whether or not it fits."""
+    return emit.copied(as_lazy(value)) if is_numpy_scalar(value) else value
+
+
+def assignable(value: object, dtype: DType, rank: int) -> Lazy:
     """Convert a value as assigning it to an array of this dtype and rank does."""
     if emit.kind(value) in (complex, np.complex64, np.complex128) and dtype.kind != "c":
         raise Unsupported("the cast discards an imaginary part")
@@ -232,10 +237,10 @@ def assignable(value: Any, dtype: DType, rank: int) -> Any:
 
 
 @operation("__setitem__")
-def _setitem(a: Target, key: Any, value: Any) -> None:
+def _setitem(a: Target, key: object, value: Any) -> None:
     items, advanced = _parse(a, key)
-    if advanced and not _picks_element(a, items) and is_numpy_scalar(value):
-        value = emit.copied(as_lazy(value))  # here NumPy casts it as it would an array
+    if advanced and not _picks_element(a, items):
+        value = as_cast(value)
     if selections.is_workable(a) and _assign_in_selection(a, items, value):
         return None
     if _picks_element(a, items) and np.ndim(value):
@@ -254,7 +259,7 @@ def _setitem(a: Target, key: Any, value: Any) -> None:
     return _scatter(places, assignable(value, a.dtype, len(places.shape)), None)
 
 
-def _assign_in_selection(selection: Any, items: Subscript, value: Any) -> bool:
+def _assign_in_selection(selection: Lazy, items: Subscript, value: Any) -> bool:
     """Assign to a selection as it is, if the key and the value allow that."""
     if (narrower := _narrowed(selection, items)) is not None:
         _assign_where(selection._whole, narrower, False, value)
@@ -269,7 +274,7 @@ def _assign_in_selection(selection: Any, items: Subscript, value: Any) -> bool:
     return spread is not None
 
 
-def _assign_where(source: Any, mask: Any, moved: bool, value: Any) -> None:
+def _assign_where(source: Lazy, mask: Lazy, moved: bool, value: Any) -> None:
     if np.ndim(value) > (0 if moved else source.ndim - mask.ndim + 1):
         raise Unsupported("the value has too many axes")
     if type(value) is not Selection:
@@ -313,11 +318,11 @@ def _scatter(
     return emit.write(source, emit.fresh(node), changes)
 
 
-def at(ufunc: np.ufunc, a: Any, key: Any, b: Any = None, /) -> None:
+def at(ufunc: np.ufunc, a: object, key: object, b: Any = None, /) -> None:
     if b is None:
         raise Unusual("there is no second operand")
     array, name = as_target(a), ufunc.__name__
-    operand = _operand_at(ufunc, b, array.dtype)
+    operand: Any = _operand_at(ufunc, b, array.dtype)
     if ufunc is np.subtract:
         ufunc, operand = np.add, -operand
     reducer = reducers.of_ufunc(ufunc, array.dtype)
@@ -337,7 +342,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, b: Any = None, /) -> None:
     _scatter(places, operand, reducer, watches.of(detectors.of_reducer(reducer), name), chosen)
 
 
-def _operand_at(ufunc: np.ufunc, value: Any, dtype: DType) -> Any:
+def _operand_at(ufunc: np.ufunc, value: Any, dtype: DType) -> Lazy:
     """The operand of `ufunc.at` in the array's dtype, if NumPy's wider one changes nothing."""
     operand = as_lazy(value)
     working = np.result_type(dtype, operand.dtype)

@@ -1,6 +1,6 @@
 """Sorting and order statistics: networks of comparisons on a short axis, and else NumPy's own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
-from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import emit, library_calls
-from lazyjit.frontend.building.arguments import axis_tuple, integer, integers
+from lazyjit.frontend.building.arguments import Axis, axis_tuple, integer, integers
 from lazyjit.frontend.building.operands import Array, Target, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import views
@@ -38,18 +38,18 @@ def _comparators(length: int) -> Iterator[tuple[int, int]]:
                         yield low, low + gap
 
 
-def _by_extremes(a: Any, b: Any) -> tuple[Any, Any]:
+def _by_extremes(a: Lazy, b: Lazy) -> tuple[LazyResult, LazyResult]:
     """Exchange a pair by `minimum` and `maximum`. A NaN spreads to every place of the row."""
     return np.minimum(a, b), np.maximum(a, b)
 
 
-def _by_swapping(a: Any, b: Any) -> tuple[Any, Any]:
+def _by_swapping(a: Lazy, b: Lazy) -> tuple[LazyResult, LazyResult]:
     """Exchange a pair by swapping. A NaN goes last, and a zero keeps its sign."""
     swap = (b < a) | np.isnan(a)
     return np.where(swap, b, a), np.where(swap, a, b)
 
 
-def _ranked(a: Any, axes: Axes, exchange: Callable[[Any, Any], tuple[Any, Any]]) -> list[Any]:
+def _ranked(a: Any, axes: Axes, exchange: Function) -> list[Lazy]:
     """For each rank along some axes, the array of the elements that have it."""
     rows = np.moveaxis(a, axes, range(len(axes)))
     items = [rows[place] for place in np.ndindex(rows.shape[: len(axes)])]
@@ -64,7 +64,7 @@ def _suits_network(a: Lazy, axes: Axes, longest: int) -> bool:
 
 
 @operation(np.sort)
-def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = None) -> LazyResult:
     """Many rows of up to 12 fuse."""
     a, axis = views.flat_unless(a, axis)
     order = views.memory_order(a, "K")
@@ -76,23 +76,27 @@ def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 
 
 @operation("sort")
-def _sort_in_place(a: Target, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+def _sort_in_place(
+    a: Target, axis: Axis = -1, kind: object = None, *, stable: bool | None = None
+) -> None:
     emit.write(a, _sort(a, integer(axis), kind, stable=stable))
 
 
 @operation(np.argsort, "argsort")
-def _argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def _argsort(
+    a: Array, axis: Axis = -1, kind: object = None, *, stable: bool | None = None
+) -> LazyResult:
     a, axis = views.flat_unless(a, axis)
     call = library_calls.invocation(np.argsort, axis=axis, kind=kind, stable=stable)
     return library_calls.step(call, [a], a.shape, along=(axis,))
 
 
-def _lexsort(*keys: np.ndarray) -> Any:
+def _lexsort(*keys: np.ndarray) -> np.ndarray:
     return np.lexsort(keys)
 
 
 @operation(np.lexsort)
-def _lexsort_rule(keys: Any) -> Any:
+def _lexsort_rule(keys: Any) -> LazyResult:
     """Keys that are vectors."""
     lines = list(map(as_lazy, keys))
     if len({line.shape for line in lines}) != 1 or lines[0].ndim != 1:
@@ -111,7 +115,7 @@ def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[librar
 
 
 @operation(np.partition)
-def _partition(a: Array, kth: Any, axis: Any = -1) -> Any:
+def _partition(a: Array, kth: object, axis: Axis = -1) -> LazyResult:
     a, axis = views.flat_unless(a, axis)
     call, tried = _partitions(np.partition, a, kth, axis)
     order = views.memory_order(a, "K")
@@ -121,17 +125,17 @@ def _partition(a: Array, kth: Any, axis: Any = -1) -> Any:
 
 
 @operation(np.argpartition, "argpartition")
-def _argpartition(a: Array, kth: Any, axis: Any = -1) -> Any:
+def _argpartition(a: Array, kth: object, axis: Axis = -1) -> LazyResult:
     a, axis = views.flat_unless(a, axis)
     call, tried = _partitions(np.argpartition, a, kth, axis)
     return library_calls.step(call, [a], a.shape, tried=tried, along=(axis,))
 
 
-def _remaining(a: Lazy, axes: Axes, keepdims: Any) -> Shape:
+def _remaining(a: Lazy, axes: Axes, keepdims: bool) -> Shape:
     return tuple(1 if k in axes else n for k, n in enumerate(a.shape) if keepdims or k not in axes)
 
 
-def _median_order(a: Any, axes: Axes) -> Axes:
+def _median_order(a: Lazy, axes: Axes) -> Axes:
     """The memory order of a median. NumPy first merges the axes into one, which may copy."""
     kept = [k for k in range(a.ndim) if k not in axes]
     if len(axes) > 1:
@@ -165,7 +169,7 @@ def _median(a: np.ndarray, axes: Axes) -> Any:
     return np.mean(list(middle.values()), 0)
 
 
-def _quantile(a: np.ndarray, q: Any, axes: Axes) -> Any:
+def _quantile(a: np.ndarray, q: Any, axes: Axes) -> np.ndarray:
     """Quantiles by the linear method. NumPy interpolates, given just the two neighbours of each."""
     last = prod(layouts.permute(a.shape, axes)) - 1
     places = [(int(place), place % 1) for place in last * np.ravel(q)]
@@ -180,8 +184,8 @@ def _quantile(a: np.ndarray, q: Any, axes: Axes) -> Any:
 
 @operation(np.median)
 def _median_rule(
-    a: Array, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False
-) -> Any:
+    a: Array, axis: Axis = None, *, overwrite_input: bool = False, keepdims: bool = False
+) -> LazyResult:
     """Many groups of up to 27 fuse."""
     axes = axis_tuple(axis, a.ndim)
     if a.dtype.kind == "c" or not axes:
@@ -200,8 +204,8 @@ def _median_rule(
 def _register_quantile(function: Function, whole: int) -> None:
     @operation(function)
     def rule(
-        a: Array, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
-    ) -> Any:
+        a: Array, q: object, axis: Axis = None, *, method: object = "linear", keepdims: bool = False
+    ) -> Lazy:
         """Quantiles that are constants."""
         axes, q = axis_tuple(axis, a.ndim), library_calls.constant(q)
         if not a.ndim:

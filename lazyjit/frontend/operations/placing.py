@@ -7,27 +7,20 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import checks, emit, overlaps
-from lazyjit.frontend.building.arguments import axis_index, integers
-from lazyjit.frontend.building.operands import (
-    Array,
-    Target,
-    as_lazy,
-    as_operand,
-    is_numpy_scalar,
-    promoted,
-)
+from lazyjit.frontend.building.arguments import Axis, axis_index, integers
+from lazyjit.frontend.building.operands import Array, Target, as_lazy, as_operand, promoted
 from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES
 from lazyjit.frontend.operations import creation, ufuncs, views
-from lazyjit.frontend.operations.indexing import assignable, gathered, is_same_view
+from lazyjit.frontend.operations.indexing import as_cast, assignable, gathered, is_same_view
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing.table import operation
 
 _DEFAULT_AXIS = inspect.signature(np.take_along_axis).parameters["axis"].default  # -1 since 2.3
 
 
-def _index_array(indices: Any) -> Any:
+def _index_array(indices: object) -> Lazy:
     array = as_lazy(indices)
     if array.dtype.kind not in "iu" or not np.can_cast(array.dtype, np.intp):
         raise Unsupported(f"indices of dtype {array.dtype} are not supported")
@@ -35,7 +28,7 @@ def _index_array(indices: Any) -> Any:
 
 
 @operation(np.take, "take", out=True)
-def _take(a: Array, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
+def _take(a: Array, indices: object, axis: Axis = None, *, mode: str = "raise") -> Lazy:
     a, axis = views.flat_unless(a, axis)
     index = _index_array(indices)
     if mode != "raise":
@@ -44,7 +37,7 @@ def _take(a: Array, indices: Any, axis: Any = None, *, mode: Any = "raise") -> A
     return emit.decayed(result.copy())
 
 
-def _along_axis(arr: Lazy, indices: Any, axis: Any) -> tuple[Any, ...]:
+def _along_axis(arr: Lazy, indices: object, axis: object) -> tuple[Lazy, ...]:
     index, axis = _index_array(indices), axis_index(axis, arr.ndim)
     if index.ndim != arr.ndim or not isinstance(indices, np.ndarray):
         raise ValueError("the indices must be an array of the same rank")
@@ -52,7 +45,7 @@ def _along_axis(arr: Lazy, indices: Any, axis: Any) -> tuple[Any, ...]:
 
 
 @operation(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: Any = ...) -> Any:
+def _take_along_axis(arr: Any, indices: Any, axis: object = ...) -> LazyResult:
     if not isinstance(arr, np.ndarray):
         raise Unusual("the operand is not an array")
     arr, axis = views.flat_unless(as_lazy(arr), _DEFAULT_AXIS if axis is ... else axis)
@@ -60,7 +53,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = ...) -> Any:
 
 
 @operation(np.put_along_axis)
-def _put_along_axis(arr: Target, indices: Any, values: Any, axis: Any) -> None:
+def _put_along_axis(arr: Target, indices: Any, values: Any, axis: Axis) -> None:
     arr[_along_axis(arr, indices, axis)] = values
 
 
@@ -72,7 +65,7 @@ def _fill(a: Target, value: Any, /) -> None:
 
 
 @operation(np.copyto)
-def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
+def _copyto(dst: Target, src: object, *, where: Any = True) -> None:
     source = as_operand(src)
     given = promoted(dst, source) if emit.kind(source) in WEAK_TYPES else promoted(source)
     if not np.can_cast(given, dst.dtype, "same_kind"):
@@ -88,11 +81,6 @@ def _copyto(dst: Target, src: Any, *, where: Any = True) -> None:
     return emit.write(dst, value, mask)
 
 
-def _as_cast(value: Any) -> Any:
-    """Make a NumPy scalar a 0-d array, for a function that casts it whether or not it fits."""
-    return emit.copied(as_lazy(value)) if is_numpy_scalar(value) else value
-
-
 @operation(np.putmask)
 def _putmask(a: Target, mask: Array, values: Any, /) -> None:
     """Values that are one scalar, or have the array's shape."""
@@ -100,7 +88,7 @@ def _putmask(a: Target, mask: Array, values: Any, /) -> None:
         raise Unsupported("the mask and the values must have the array's shape")
     if isinstance(values, np.ndarray) and not np.can_cast(values.dtype, a.dtype):
         raise TypeError("the cast is not allowed")
-    emit.write(a, np.where(mask, assignable(_as_cast(values), a.dtype, a.ndim), a), mask)
+    emit.write(a, np.where(mask, assignable(as_cast(values), a.dtype, a.ndim), a), mask)
 
 
 @operation(np.fill_diagonal)
@@ -108,7 +96,7 @@ def _fill_diagonal(a: Target, val: Any) -> None:
     """Matrices."""
     if a.ndim != 2:
         raise Unsupported("only matrices are supported")
-    length, value = min(a.shape), assignable(_as_cast(val), a.dtype, 1)
+    length, value = min(a.shape), assignable(as_cast(val), a.dtype, 1)
     if value.shape not in ((), (1,), (length,)):
         raise Unsupported("the values would have to repeat")
     overlaps.require_apart(a, [val])
@@ -132,7 +120,7 @@ def _place(arr: Target, mask: Array, vals: Any) -> None:
 
 
 @operation(np.put, "put")
-def _put(a: Target, ind: Any, v: Any) -> None:
+def _put(a: Target, ind: object, v: Any) -> None:
     """C-ordered arrays, and one value or one for each place."""
     index = _index_array(ind)
     if not a._layout.c_contiguous or np.shape(v) not in ((), index.shape) or not index.ndim:
@@ -144,14 +132,14 @@ def _put(a: Target, ind: Any, v: Any) -> None:
 
 
 @operation(np.diag_indices_from)
-def _diag_indices_from(arr: Array) -> Any:
+def _diag_indices_from(arr: Array) -> tuple[Lazy, ...]:
     if arr.ndim < 2 or len(set(arr.shape)) > 1:
         raise ValueError("the array is not square")
     return creation.diag_indices(len(arr), arr.ndim)
 
 
 @operation(np.ravel_multi_index)
-def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
+def _ravel_multi_index(multi_index: Any, dims: object, mode: str = "raise") -> LazyResult:
     extents = integers(dims)
     if min(extents) < 1 or prod(extents) > np.iinfo(np.intp).max:
         raise Unusual("the extents are out of range")
@@ -163,7 +151,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
 
 
 @operation(np.unravel_index)
-def _unravel_index(indices: Array, shape: Any) -> Any:
+def _unravel_index(indices: Array, shape: object) -> tuple[Lazy, ...]:
     extents = integers(shape)
     if indices.dtype.kind != "i" or not extents or min(extents) < 1 or indices.ndim > 1:
         raise Unsupported("the indices must be a signed integer or a vector of them")

@@ -12,13 +12,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import emit, watches
-from lazyjit.frontend.building.arguments import axis_index, integer
+from lazyjit.frontend.building.arguments import Axis, axis_index, integer
 from lazyjit.frontend.building.operands import Array, as_lazy, as_target
 from lazyjit.frontend.operations import contraction, creation, reductions, views
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import table
 from lazyjit.ir import builder, faults
+from lazyjit.ir.scalar import DType
 
 operation = partial(table.operation, template=True)
 
@@ -39,7 +41,7 @@ def matmul_step(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     np.matmul(a, b, out=out)
 
 
-def _summed(a: Any, axes: Axes) -> Any:
+def _summed(a: LazyResult, axes: Axes) -> Lazy:
     return reductions.fold(np.add, reductions.Domain(a, axes), a.dtype, True) if axes else a
 
 
@@ -53,7 +55,7 @@ def _fuses(m: int, n: int, depth: int, *, is_batched: bool) -> bool:
     )
 
 
-def _contract(a: Any, b: Any, axes: Axes) -> Any:
+def _contract(a: Lazy, b: Lazy, axes: Axes) -> Lazy:
     """The sum of `a * b` over some axes, which stay. Both have one rank and one dtype."""
     every = range(a.ndim)
     shared = [k for k in every if a.shape[k] > 1 and b.shape[k] > 1]
@@ -77,11 +79,11 @@ def _contract(a: Any, b: Any, axes: Axes) -> Any:
     return _summed(product, tuple(k for k in axes if k in kept))
 
 
-def _leading(a: Any, axes: list[int]) -> Any:
+def _leading(a: Lazy, axes: list[int]) -> Lazy:
     return a.transpose(axes + [k for k in range(a.ndim) if k not in axes])
 
 
-def _aligned(a: Any, own: Labels, labels: Labels) -> Any:
+def _aligned(a: Lazy, own: Labels, labels: Labels) -> Lazy:
     """A view with one axis for each label. A label that is repeated takes a diagonal."""
     own = list(own)
     if len(own) != a.ndim:
@@ -98,7 +100,7 @@ def _aligned(a: Any, own: Labels, labels: Labels) -> Any:
     return views.sliced(a, tuple((None,) if label in own else None for label in labels))
 
 
-def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: Axes | None) -> Any:
+def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: Axes | None) -> Lazy:
     """The product of labelled arrays, summed over the labels that the result lacks.
 
     With no `order`, its memory order follows the operands'.
@@ -132,7 +134,7 @@ def _einstein(terms: Sequence[tuple[Any, Labels]], result: Labels, order: Axes |
     return emit.decayed(emit.copied(total, dtype, order))
 
 
-def _tensordot(a: Any, b: Any, left: Axes, right: Axes) -> Any:
+def _tensordot(a: Lazy, b: Lazy, left: Axes, right: Axes) -> Lazy:
     if layouts.permute(a.shape, left) != layouts.permute(b.shape, right):
         raise ValueError("the summed axes differ in length")
     own = [left[right.index(k)] if k in right else a.ndim + k for k in range(b.ndim)]
@@ -140,7 +142,7 @@ def _tensordot(a: Any, b: Any, left: Axes, right: Axes) -> Any:
     return _einstein([(a, range(a.ndim)), (b, own)], free, layouts.c_order(len(free)))
 
 
-def batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
+def batched(a: Lazy, b: Lazy, left: str, right: str, result: str) -> Lazy:
     """A product over the last axes of two stacks, whose other axes broadcast."""
     if a.ndim < len(left) or b.ndim < len(right):
         raise ValueError("an operand has too few axes")
@@ -157,18 +159,18 @@ def batched(a: Any, b: Any, left: str, right: str, result: str) -> Any:
 
 @operation(np.matmul, np.linalg.matmul, out=True)
 @watches.as_for(np.matmul)
-def matmul(a: Array, b: Array, /) -> Any:
+def matmul(a: Array, b: Array, /) -> Lazy:
     rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
     return batched(a, b, rows + "k", "k" + columns, rows + columns)
 
 
 @operation(np.vecdot, np.linalg.vecdot, out=True)
 @watches.as_for(np.vecdot)
-def _vecdot(a: Array, b: Array, /) -> Any:
+def _vecdot(a: Array, b: Array, /) -> Lazy:
     return batched(a.conj(), b, "k", "k", "")
 
 
-def _scaled(a: Any, b: Any) -> Any:
+def _scaled(a: Lazy, b: Lazy) -> LazyResult:
     """`np.dot` with a scalar, whose memory order depends on whether NumPy gives it to BLAS."""
     if any(x.ndim > 1 and x._layout.order != layouts.c_order(x.ndim) for x in (a, b)):
         raise Unsupported("a scalar's product with an array needs C order")
@@ -177,7 +179,7 @@ def _scaled(a: Any, b: Any) -> Any:
 
 @operation(np.dot, "dot")
 @AS_DOT
-def _dot(a: Array, b: Array, out: Any = None) -> Any:
+def _dot(a: Array, b: Array, out: object = None) -> Lazy:
     if out is not None:
         if not as_target(out)._layout.c_contiguous:
             raise ValueError("out= must be C-ordered")
@@ -189,13 +191,13 @@ def _dot(a: Array, b: Array, out: Any = None) -> Any:
 
 @operation(np.inner)
 @watches.as_for(np.inner)
-def _inner(a: Array, b: Array, /) -> Any:
+def _inner(a: Array, b: Array, /) -> Lazy:
     return _tensordot(a, b, (a.ndim - 1,), (b.ndim - 1,)) if a.ndim and b.ndim else _scaled(a, b)
 
 
 @operation(np.vdot)
 @watches.as_for(np.vdot)
-def _vdot(a: Array, b: Array, /) -> Any:
+def _vdot(a: Array, b: Array, /) -> Lazy:
     if a.shape != b.shape:
         a, b = a.ravel(), b.ravel()
     return _tensordot(a.conj(), b, layouts.c_order(a.ndim), layouts.c_order(b.ndim))
@@ -203,7 +205,7 @@ def _vdot(a: Array, b: Array, /) -> Any:
 
 @operation(np.tensordot, np.linalg.tensordot)
 @AS_DOT
-def _tensordot_rule(a: Array, b: Array, axes: Any = 2) -> Any:
+def _tensordot_rule(a: Array, b: Array, axes: object = 2) -> Lazy:
     axes = views.hashable(axes)
     left, right = axes if isinstance(axes, tuple) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
@@ -211,19 +213,19 @@ def _tensordot_rule(a: Array, b: Array, axes: Any = 2) -> Any:
 
 
 @operation(np.outer, out=True)
-def _outer(a: Array, b: Array) -> Any:
+def _outer(a: Array, b: Array) -> Lazy:
     return a.ravel()[:, np.newaxis] * b.ravel()
 
 
 @operation(np.linalg.outer)
-def _outer_of_vectors(a: Array, b: Array, /) -> Any:
+def _outer_of_vectors(a: Array, b: Array, /) -> Lazy:
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError("the operands must be vectors")
     return _outer(a, b)
 
 
 @operation(np.kron)
-def _kron(a: Array, b: Array) -> Any:
+def _kron(a: Array, b: Array) -> LazyResult:
     if not b.ndim:
         return np.multiply(a, b)
     a, b = (views.sliced(x, (None,) * (max(a.ndim, b.ndim) - x.ndim)) for x in (a, b))
@@ -253,7 +255,9 @@ def _spelled(*items: Any) -> tuple[str, tuple[Any, ...]]:
 
 @operation(np.einsum, out=True)
 @watches.SILENT
-def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False) -> Any:
+def _einsum(
+    subscripts: object, *operands: object, dtype: DType | None = None, optimize: object = False
+) -> Lazy:
     if type(subscripts) is not str:
         subscripts, operands = _spelled(subscripts, *operands)
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
@@ -282,14 +286,14 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
 
 
 @operation(np.linalg.cross)
-def _cross_along(a: Array, b: Array, /, *, axis: Any = -1) -> Any:
+def _cross_along(a: Array, b: Array, /, *, axis: Axis = -1) -> Lazy:
     return _cross(a, b, axis=axis)
 
 
 @operation(np.cross)
 def _cross(
-    a: Array, b: Array, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
-) -> Any:
+    a: Array, b: Array, axisa: object = -1, axisb: object = -1, axisc: Any = -1, axis: object = None
+) -> LazyResult:
     """Vectors of three components."""
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     u, v = _components(a, axisa), _components(b, axisb)
@@ -298,7 +302,7 @@ def _cross(
     return np.moveaxis(np.stack(turns, -1).copy(), -1, axisc)
 
 
-def _components(a: Any, axis: Any) -> Any:
+def _components(a: Any, axis: Any) -> LazyResult:
     if a.shape[axis_index(axis, a.ndim)] != 3:
         raise Unsupported("the vectors must have three components")
     return np.moveaxis(a, axis, 0)

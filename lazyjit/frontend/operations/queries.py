@@ -1,22 +1,22 @@
 """Questions about shapes and dtypes, which need no values."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
 from lazyjit.frontend.arrays.symbolic import current_value
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.operations.views import as_given
 from lazyjit.frontend.refusals import unless_it_warns
 from lazyjit.frontend.routing.table import operation
 
 
-def _register_query(function: Callable[..., Any]) -> None:
+def _register_query(function: Function) -> None:
     """Register a function that looks only at shapes and dtypes. It runs on stand-ins."""
 
-    def stand_in(value: Any) -> Any:
+    def stand_in(value: object) -> Any:
         if not isinstance(value, Lazy):
             return current_value(value)
         zero = value.dtype.type(0)
@@ -24,7 +24,7 @@ def _register_query(function: Callable[..., Any]) -> None:
         return zero if type(value) is LazyScalar else np.broadcast_to(zero, shape)
 
     @operation(function, is_view=True)
-    def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
+    def rule(a: object, *args: object, **kwargs: object) -> object:
         if function is np.size:
             return function(map_leaves(a, stand_in), *map_leaves(args, as_given), **kwargs)
         return unless_it_warns(function, *map_leaves((a, *args), stand_in), **kwargs)

@@ -9,19 +9,19 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult
 from lazyjit.frontend.arrays.symbolic import specialised
-from lazyjit.frontend.building import emit
+from lazyjit.frontend.building import arguments, emit
 from lazyjit.frontend.building.arguments import (
+    Axis,
     axis_index,
-    axis_tuple,
     integer,
     integers,
     is_several,
     wide_integer,
 )
 from lazyjit.frontend.building.operands import Array, as_lazy
-from lazyjit.frontend.concrete.ndarrays import supported
+from lazyjit.frontend.concrete.ndarrays import Function, supported
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.operations import creation, indexing, views
 from lazyjit.frontend.operations.views import along
@@ -34,7 +34,7 @@ from lazyjit.ir.scalar import BOOL, DType
 operation = partial(table.operation, template=True)
 
 
-def _arrays(sequence: Any) -> list[Any]:
+def _arrays(sequence: object) -> list[Lazy]:
     if not isinstance(sequence, list | tuple | np.ndarray):
         raise Unsupported("the arrays must come in a list or a tuple")
     return [views.viewable(as_lazy(item)) for item in sequence]
@@ -52,7 +52,7 @@ def _joined_order(parts: Sequence[Lazy]) -> layouts.Axes:
 
 
 @operation(np.concatenate, out=True)
-def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
+def _concatenate(arrays: Any, /, axis: Axis = 0, *, dtype: DType | None = None) -> Lazy:
     if axis is None and not all(isinstance(x, np.ndarray | list | tuple) for x in arrays):
         raise Unsupported("scalars are not supported with axis=None")
     parts = [part.ravel() if axis is None else part for part in _arrays(arrays)]
@@ -68,41 +68,41 @@ def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
 
 
 @operation(np.stack, out=True)
-def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+def _stack(arrays: object, axis: Axis = 0, *, dtype: DType | None = None) -> Lazy:
     parts = _arrays(arrays)
     axis = axis_index(axis, parts[0].ndim + 1)
     return _concatenate([np.expand_dims(part, axis) for part in parts], axis, dtype=dtype)
 
 
 @operation(np.vstack)
-def _vstack(tup: Any, *, dtype: Any = None) -> Any:
+def _vstack(tup: object, *, dtype: DType | None = None) -> Lazy:
     return _concatenate([views.at_least(part, 2) for part in _arrays(tup)], 0, dtype=dtype)
 
 
 @operation(np.hstack)
-def _hstack(tup: Any, *, dtype: Any = None) -> Any:
+def _hstack(tup: object, *, dtype: DType | None = None) -> Lazy:
     parts = [views.at_least(part, 1) for part in _arrays(tup)]
     return _concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
 
 
 @operation(np.dstack)
-def _dstack(tup: Any) -> Any:
+def _dstack(tup: object) -> Lazy:
     return _concatenate([views.at_least(part, 3) for part in _arrays(tup)], 2)
 
 
 @operation(np.column_stack)
-def _column_stack(tup: Any) -> Any:
+def _column_stack(tup: object) -> Lazy:
     return _concatenate([p if p.ndim > 1 else views.at_least(p, 2).T for p in _arrays(tup)], 1)
 
 
 @operation(np.append)
-def _append(arr: Array, values: Array, axis: Any = None) -> Any:
+def _append(arr: Array, values: Array, axis: Axis = None) -> Lazy:
     parts = [arr.ravel(), values.ravel()] if axis is None else [arr, values]
     return _concatenate(parts, 0 if axis is None else axis)
 
 
 @operation(np.roll)
-def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
+def _roll(a: Array, shift: object, axis: Axis = None) -> LazyResult:
     if axis is not None:
         return _rolled(a, shift, axis)
     line = _rolled(a if a.ndim == 1 else a.ravel(), shift, 0)
@@ -110,7 +110,7 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
 
 
 @templated
-def _rolled(a: Any, shift: Any, axis: Any) -> Any:
+def _rolled(a: Lazy, shift: object, axis: object) -> Lazy:
     shifts = integers(shift)
     axes = normalize_axis_tuple(integers(axis), a.ndim, allow_duplicate=True)
     if len(shifts) != len(axes):
@@ -123,9 +123,9 @@ def _rolled(a: Any, shift: Any, axis: Any) -> Any:
     return emit.copied(a, order=order)
 
 
-def _register_shift(function: Any, direction: int) -> None:
+def _register_shift(function: Function, direction: int) -> None:
     @operation(function)
-    def rule(x: Array, axes: Any = None) -> Any:
+    def rule(x: Array, axes: object = None) -> Lazy:
         if not x.ndim or type(axes) is LazyArray:
             raise Unusual("the array has no axes, or they are given in an array")
         axes = range(x.ndim) if axes is None else integers(axes)
@@ -136,11 +136,11 @@ _register_shift(np.fft.fftshift, 1)
 _register_shift(np.fft.ifftshift, -1)
 
 
-def _stretched(a: Any, axis: int, length: int) -> Any:
+def _stretched(a: LazyResult, axis: int, length: int) -> LazyResult:
     return np.broadcast_to(a, a.shape[:axis] + (length,) + a.shape[axis + 1 :])
 
 
-def _margins(a: Any, axis: int, widths: Sequence[int], mode: str) -> tuple[Any, Any]:
+def _margins(a: Lazy, axis: int, widths: Sequence[int], mode: str) -> tuple[LazyResult, LazyResult]:
     """The parts that an edge, wrap or mirror mode of `pad` puts before an axis and after it."""
     (before, after), n = widths, a.shape[axis]
     if mode == "edge":
@@ -155,7 +155,7 @@ def _margins(a: Any, axis: int, widths: Sequence[int], mode: str) -> tuple[Any, 
     return np.flip(head, axis), np.flip(tail, axis)
 
 
-def _fills(given: Any, dtype: DType) -> Any:
+def _fills(given: object, dtype: DType) -> Lazy:
     """The constants of `pad`. NumPy stores them one at a time, and refuses what does not fit."""
     fills = as_lazy(given)
     if dtype.kind not in "iu" or np.can_cast(fills.dtype, dtype):
@@ -172,8 +172,8 @@ def _fills(given: Any, dtype: DType) -> Any:
 
 @operation(np.pad)
 def _pad(
-    array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None
-) -> Any:
+    array: Array, pad_width: object, mode: str = "constant", *, constant_values: object = None
+) -> Lazy:
     """The modes `constant`, `edge`, `wrap`, `reflect` and `symmetric`."""
     if any(getattr(leaf, "dtype", BOOL).kind == "u" for leaf in leaves(pad_width)):
         raise Unusual("a width is unsigned")
@@ -186,26 +186,26 @@ def _pad(
         fills = _fills(constant_values, array.dtype)
     else:
         fills = emit.filled(0, (), array.dtype)
-    fills = np.broadcast_to(emit.cast(fills, array.dtype), (array.ndim, 2))
+    ends = np.broadcast_to(emit.cast(fills, array.dtype), (array.ndim, 2))
     order = views.memory_order(array, "A")
     for axis, pair in enumerate(widths.tolist()):
-        if mode == "constant":
-            shapes = [array.shape[:axis] + (width,) + array.shape[axis + 1 :] for width in pair]
-            before, after = (np.broadcast_to(fills[axis, k], s) for k, s in enumerate(shapes))
-        else:
+        if mode != "constant":
             before, after = _margins(array, axis, pair, mode)
+        else:
+            shapes = [array.shape[:axis] + (width,) + array.shape[axis + 1 :] for width in pair]
+            before, after = (np.broadcast_to(ends[axis, k], s) for k, s in enumerate(shapes))
         array = emit.joined([before, array, after], axis, order)
     return array
 
 
-def _count(value: Any) -> int:
+def _count(value: object) -> int:
     if getattr(value, "dtype", None) == np.uint64:
         raise Unusual("a count has the dtype uint64")
     return integer(value)
 
 
 @operation(np.repeat, "repeat")
-def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
+def _repeat(a: Array, repeats: Any, axis: Axis = None) -> Lazy:
     """One count for all elements, or constant counts."""
     a, axis = views.flat_unless(a, axis)
     if np.ndim(repeats):
@@ -219,7 +219,7 @@ def _repeat(a: Array, repeats: Any, axis: Any = None) -> Any:
 
 
 @operation(np.tile)
-def _tile(A: Any, reps: Any) -> Any:
+def _tile(A: object, reps: Any) -> Lazy:
     is_array, A = isinstance(A, np.ndarray), as_lazy(A)
     counts = tuple(map(wide_integer, reps if is_several(reps) else [reps]))
     if not A.size:
@@ -234,7 +234,7 @@ def _tile(A: Any, reps: Any) -> Any:
 
 
 @operation(np.resize)
-def _resize(a: Array, new_shape: Any) -> Any:
+def _resize(a: Array, new_shape: object) -> Lazy:
     if type(new_shape) is LazyArray and not new_shape.ndim:
         raise Unusual("the shape is a 0-d array")
     shape = integers(new_shape)
@@ -244,21 +244,21 @@ def _resize(a: Array, new_shape: Any) -> Any:
 
 
 @operation(np.tril)
-def _tril(m: Array, k: Any = 0) -> Any:
+def _tril(m: Array, k: object = 0) -> LazyResult:
     return np.where(_lower(m, k), m, emit.filled(0, (), m.dtype))
 
 
 @operation(np.triu)
-def _triu(m: Array, k: Any = 0) -> Any:
+def _triu(m: Array, k: object = 0) -> LazyResult:
     return np.where(_lower(m, wide_integer(k) - 1), emit.filled(0, (), m.dtype), m)
 
 
-def _lower(m: Lazy, k: Any) -> Any:
+def _lower(m: Lazy, k: object) -> Lazy:
     return creation.tri(m.shape[-2:][0], m.shape[-1], k, BOOL)
 
 
 @operation(np.diag)
-def _diag(v: Any, k: Any = 0) -> Any:
+def _diag(v: Any, k: object = 0) -> LazyResult:
     if np.ndim(v) == 2:
         return views.viewable(v).diagonal(k)
     v, k = as_lazy(v), wide_integer(k)
@@ -271,12 +271,14 @@ def _diag(v: Any, k: Any = 0) -> Any:
 
 
 @operation(np.diagflat)
-def _diagflat(v: Array, k: Any = 0) -> Any:
+def _diagflat(v: Array, k: object = 0) -> Lazy:
     return _diag(v.ravel(), k)
 
 
 @operation(np.diff)
-def _diff(a: Array, n: Any = 1, axis: Any = -1, prepend: Any = ..., append: Any = ...) -> Any:
+def _diff(
+    a: Array, n: int | None = 1, axis: Any = -1, prepend: object = ..., append: object = ...
+) -> Lazy:
     if (n := integer(n)) < 1:
         raise Unusual("the order must be positive")
     axis = axis_index(axis, a.ndim)
@@ -284,22 +286,22 @@ def _diff(a: Array, n: Any = 1, axis: Any = -1, prepend: Any = ..., append: Any 
     parts = _arrays([part for part in (prepend, a, append) if part is not ...])
     if len(parts) > 1:
         a = _concatenate([p if p.ndim else np.broadcast_to(p, edge) for p in parts], axis)
-    difference = np.not_equal if a.dtype == BOOL else np.subtract
+    difference: Function = np.not_equal if a.dtype == BOOL else np.subtract
     for _ in range(n):
         a = difference(along(a, axis, 1), along(a, axis, None, -1))
     return a
 
 
 @operation(np.ediff1d)
-def _ediff1d(ary: Array) -> Any:
+def _ediff1d(ary: Array) -> Lazy:
     flat = ary.ravel()
     return flat[1:] - flat[:-1]
 
 
 @operation(np.gradient)
-def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def _gradient(f: Array, *varargs: Any, axis: Axis = None, edge_order: Any = 1) -> object:
     """Coordinates need `edge_order=1`."""
-    axes = axis_tuple(axis, f.ndim)
+    axes = arguments.axis_tuple(axis, f.ndim)
     is_shared = len(varargs) == 1 and not np.ndim(varargs[0])
     spacings = varargs * len(axes) if is_shared else varargs or (1.0,) * len(axes)
     if edge_order not in (1, 2) or f.dtype == BOOL or not axes:
@@ -315,10 +317,10 @@ def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: Any = 1) ->
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-def _even_slopes(f: Any, axis: int, dx: Any, edge_order: int) -> list[Any]:
+def _even_slopes(f: LazyResult, axis: int, dx: Any, edge_order: int) -> list[Lazy]:
     """The slopes at the first place, inside, and at the last."""
 
-    def at(k: int) -> Any:
+    def at(k: int) -> Lazy:
         return along(f, axis, k, k + 1 or None) if f.ndim > 1 else f[k]  # scalars warn otherwise
 
     inside = (along(f, axis, 2) - along(f, axis, None, -2)) / (2.0 * dx)
@@ -328,7 +330,7 @@ def _even_slopes(f: Any, axis: int, dx: Any, edge_order: int) -> list[Any]:
     return [first, inside, 0.5 / dx * at(-3) + -2.0 / dx * at(-2) + 1.5 / dx * at(-1)]
 
 
-def _uneven_slopes(f: Any, axis: int, coordinates: Any, edge_order: int) -> list[Any]:
+def _uneven_slopes(f: LazyResult, axis: int, coordinates: Any, edge_order: int) -> list[LazyResult]:
     x = as_lazy(coordinates)
     if x.shape != (f.shape[axis],) or x.dtype.kind not in "iuf" or edge_order != 1:
         raise Unsupported("the coordinates must be a real vector, and the edge order 1")

@@ -1,6 +1,6 @@
 """Reductions and scans by a ufunc, and the searches for an extreme."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
-from lazyjit.frontend.arrays.proxies import Lazy, Selection
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, Selection
 from lazyjit.frontend.building import checks, emit, library_calls, watches
-from lazyjit.frontend.building.arguments import axis_index, axis_numbers
+from lazyjit.frontend.building.arguments import Axis, axis_index, axis_numbers
 from lazyjit.frontend.building.operands import Array, as_lazy
-from lazyjit.frontend.concrete.ndarrays import supported
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import indexing, ufuncs, views
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections, table
@@ -26,18 +26,19 @@ from lazyjit.ir.scalar import BOOL, DType
 operation = partial(table.operation, template=True)
 
 MISSING: Any = object()
+_WORST: dict[np.ufunc, float] = {np.maximum: -np.inf, np.minimum: np.inf}  # stands in for a NaN
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
 
 class Domain(NamedTuple):
     """The elements that a reduction combines: an array, some of its axes, and a mask."""
 
-    array: Any
+    array: Lazy
     axes: Axes
-    mask: Any = None
+    mask: LazyResult | None = None
     selected_rank: int = 0  # how many leading axes a masked read made into one
 
-    def count(self, keepdims: Any = False) -> Any:
+    def count(self, keepdims: bool = False) -> Any:
         if self.mask is None:
             return prod(self.array.shape[axis] for axis in self.axes)
         return fold(np.add, Domain(self.mask, self.axes), None, keepdims)
@@ -48,11 +49,11 @@ class Domain(NamedTuple):
             return terms._layout.order
         return (*range(rank), *(axis for axis in self.array._layout.order if axis >= rank))
 
-    def over(self, array: Any) -> "Domain":
+    def over(self, array: Lazy) -> "Domain":
         return self._replace(array=array)
 
 
-def domain_of(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Domain:
+def domain_of(a: Lazy, axis: Axis, keepdims: bool = False, where: object = True) -> Domain:
     if type(axis) is list or (axis is not None and not a.ndim and axis != ()):
         raise Unusual("the axes must be a tuple, and the array must have them")
     given = range(a.ndim) if axis is None else axis_numbers(axis)
@@ -60,10 +61,8 @@ def domain_of(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Do
     selected_rank = 0
     if type(a) is Selection and 0 in axes and not keepdims and where is True:
         selections.require_known_order(a)
-        a, mask = a._whole, a._mask
-        selected_rank = mask.ndim
-        axes = (*range(mask.ndim), *(k + mask.ndim - 1 for k in axes if k))
-        where = emit.widened(mask, a.ndim)
+        a, where, selected_rank = a._whole, emit.widened(a._mask, a._whole.ndim), a._mask.ndim
+        axes = (*range(selected_rank), *(k + selected_rank - 1 for k in axes if k))
     elif len(axes) == a.ndim == 1 and not keepdims and where is True:
         a = emit.unflattened(a)
         axes = layouts.c_order(a.ndim)
@@ -72,8 +71,8 @@ def domain_of(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Do
 
 
 def _reduced(
-    reducer: Reducer, operands: Sequence[Lazy], axes: Axes, keepdims: Any, which: int = 0
-) -> Any:
+    reducer: Reducer, operands: Sequence[Lazy], axes: Axes, keepdims: bool, which: int = 0
+) -> Lazy:
     order = operands[0]._layout.order
     nodes = tuple(emit.node_of(operand, order) for operand in operands)
     node = nodes[which]
@@ -87,7 +86,9 @@ def _reduced(
     return emit.decayed(emit.fresh(node, order))
 
 
-def _in_turn(reducer: Reducer, terms: Any, domain: Domain, keepdims: Any, first: Any) -> Any:
+def _in_turn(
+    reducer: Reducer, terms: Lazy, domain: Domain, keepdims: bool, first: Lazy | None
+) -> Lazy:
     """Reduce in NumPy's order: `first`, if there is one, and then the terms in memory order."""
     axes, order = domain.axes, domain.order_of(terms)
     long = [axis for axis in axes if terms.shape[axis] > 1]
@@ -114,16 +115,15 @@ def _reducer(ufunc: np.ufunc, dtype: DType) -> Reducer:
     return reducer
 
 
-def _result_dtype(method: Callable[..., Any], a: Lazy, dtype: Any) -> DType:
+def _result_dtype(method: Function, a: Lazy, dtype: DType | None) -> DType:
     if dtype is None:
         return emit.probe(method, a.dtype)
-    dtype = supported(dtype)
     if a.dtype.kind == "c" and dtype.kind not in "bc":
         raise Unsupported("the cast discards an imaginary part")
     return emit.probe(method, a.dtype, dtype=dtype)
 
 
-def _first_nan(terms: Lazy, domain: Domain, keepdims: Any) -> Any:
+def _first_nan(terms: Lazy, domain: Domain, keepdims: bool) -> Lazy:
     """The first NaN in memory, which NumPy's extremes keep. Complex NaNs differ in a part."""
     order = domain.order_of(terms)
     count = builder.reshape(builder.iota(terms.size), layouts.permute(terms.shape, order))
@@ -138,10 +138,10 @@ def _first_nan(terms: Lazy, domain: Domain, keepdims: Any) -> Any:
 def fold(
     ufunc: np.ufunc,
     domain: Domain,
-    dtype: Any = None,
-    keepdims: Any = False,
+    dtype: DType | None = None,
+    keepdims: bool = False,
     initial: Any = MISSING,
-) -> Any:
+) -> Lazy:
     a, axes, mask, _ = domain
     dtype = _result_dtype(ufunc.reduce, a, dtype)
     # NumPy keeps a running sum or product of float16 in float32, while it runs along memory.
@@ -183,13 +183,13 @@ def fold(
 def reduce(
     ufunc: np.ufunc,
     array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
+    axis: Axis = 0,
+    dtype: DType | None = None,
     *,
-    keepdims: Any = False,
-    initial: Any = MISSING,
+    keepdims: bool = False,
+    initial: object = MISSING,
     where: Any = True,
-) -> Any:
+) -> Lazy:
     elements = domain_of(as_lazy(array), axis, keepdims, where)
     if ufunc.identity is None and initial is MISSING and elements.mask is not None:
         if where is not True:
@@ -199,7 +199,7 @@ def reduce(
     return fold(ufunc, elements, dtype, keepdims, initial)
 
 
-def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
+def accumulate(ufunc: np.ufunc, array: object, axis: Axis = 0, dtype: DType | None = None) -> Lazy:
     a = as_lazy(array)
     axis = axis_index(axis, a.ndim)
     dtype = _result_dtype(ufunc.accumulate, a, dtype)
@@ -211,7 +211,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
     return emit.fresh(node, order)
 
 
-def without_nan(a: Any, stand_in: Any) -> Any:
+def without_nan(a: Lazy, stand_in: complex) -> LazyResult:
     if a.dtype.kind not in "fc":
         return a
     a = views.as_copy(a)
@@ -219,22 +219,27 @@ def without_nan(a: Any, stand_in: Any) -> Any:
 
 
 def _register_arithmetic(
-    ufunc: np.ufunc, name: str, total: Any, nan_total: Any, running: Any, nan_running: Any
+    ufunc: np.ufunc,
+    name: str,
+    total: Function,
+    nan_total: Function,
+    running: Function,
+    nan_running: Function,
 ) -> None:
     @operation(total, name, out=True)
-    def rule(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    def rule(a: Array, axis: Axis = None, dtype: DType | None = None, **options: Any) -> Lazy:
         return reduce(ufunc, a, axis, dtype, **options)
 
     @operation(nan_total, out=True)
-    def nan_rule(a: Array, *args: Any, **options: Any) -> Any:
+    def nan_rule(a: Array, *args: Any, **options: Any) -> Lazy:
         return rule(without_nan(a, ufunc.identity), *args, **options)
 
     @operation(running, f"cum{name}", out=True)
-    def running_rule(a: Array, axis: Any = None, dtype: Any = None) -> Any:
+    def running_rule(a: Array, axis: Axis = None, dtype: DType | None = None) -> Lazy:
         return accumulate(ufunc, *views.flat_unless(a, axis), dtype)
 
     @operation(nan_running, out=True)
-    def nan_running_rule(a: Array, *args: Any, **options: Any) -> Any:
+    def nan_running_rule(a: Array, *args: Any, **options: Any) -> Lazy:
         return running_rule(without_nan(a, ufunc.identity), *args, **options)
 
 
@@ -242,28 +247,22 @@ _register_arithmetic(np.add, "sum", np.sum, np.nansum, np.cumsum, np.nancumsum)
 _register_arithmetic(np.multiply, "prod", np.prod, np.nanprod, np.cumprod, np.nancumprod)
 
 
-def _register_extreme(reduction: Callable[..., Any], *keys: Any) -> None:
+def _register_extreme(reduction: Function, *keys: table.OperationKey) -> None:
     @operation(*keys, out=True)
     def rule(
-        a: Any,
-        axis: Any = None,
+        a: object,
+        axis: Axis = None,
         *,
-        keepdims: Any = False,
-        initial: Any = MISSING,
-        where: Any = True,
-    ) -> Any:
+        keepdims: bool = False,
+        initial: object = MISSING,
+        where: object = True,
+    ) -> LazyResult:
         return reduction(a, axis, keepdims=keepdims, initial=initial, where=where)
 
 
 def _nan_extreme(
-    skipping: np.ufunc,
-    plain: np.ufunc,
-    worst: float,
-    a: Any,
-    axis: Any,
-    initial: Any,
-    **options: Any,
-) -> Any:
+    skipping: np.ufunc, plain: np.ufunc, a: Any, axis: Axis, initial: Any, **options: Any
+) -> Lazy:
     is_array, a = isinstance(a, np.ndarray), as_lazy(a)
     if is_array or a.dtype.kind not in "fc":
         extreme = reduce(skipping, a, axis, initial=initial, **options)
@@ -271,7 +270,7 @@ def _nan_extreme(
             return extreme
         return emit.with_notice(extreme, np.isnan(extreme), "All-NaN slice encountered")
     # For a scalar or a list, NumPy gives a plain NaN where all are NaN, whatever `initial` is.
-    extreme = reduce(plain, without_nan(a, worst), axis, initial=initial, **options)
+    extreme = reduce(plain, without_nan(a, _WORST[plain]), axis, initial=initial, **options)
     all_nan = reduce(np.logical_and, np.isnan(a), axis, **options)
     extreme = emit.decayed(np.where(all_nan, np.nan, extreme))
     return emit.with_notice(extreme, all_nan, "All-NaN axis encountered")
@@ -279,13 +278,13 @@ def _nan_extreme(
 
 _register_extreme(partial(reduce, np.maximum), np.max, np.amax, "max")
 _register_extreme(partial(reduce, np.minimum), np.min, np.amin, "min")
-_register_extreme(partial(_nan_extreme, np.fmax, np.maximum, -np.inf), np.nanmax)
-_register_extreme(partial(_nan_extreme, np.fmin, np.minimum, np.inf), np.nanmin)
+_register_extreme(partial(_nan_extreme, np.fmax, np.maximum), np.nanmax)
+_register_extreme(partial(_nan_extreme, np.fmin, np.minimum), np.nanmin)
 
 
-def _register_logical(ufunc: np.ufunc, *keys: Any) -> None:
+def _register_logical(ufunc: np.ufunc, *keys: table.OperationKey) -> None:
     @operation(*keys, out=True)
-    def rule(a: Array, axis: Any = None, *, keepdims: Any = False, where: Any = True) -> Any:
+    def rule(a: Array, axis: Axis = None, *, keepdims: bool = False, where: object = True) -> Lazy:
         return reduce(ufunc, a, axis, BOOL, keepdims=keepdims, where=where)
 
 
@@ -293,14 +292,15 @@ _register_logical(np.logical_or, np.any, "any")
 _register_logical(np.logical_and, np.all, "all")
 
 
-def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_plain: Any) -> None:
+def _register_search(ufunc: np.ufunc, name: str, plain: Function, nan_plain: Function) -> None:
     @operation(plain, name, out=True)
-    def rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
+    def rule(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Lazy:
         if not a.size or (axis is not None and not a.ndim):
             raise Unusual("the array has no elements or no axes")
         if axis is None:
             a = a if keepdims else emit.unflattened(a)
-            axes, places = layouts.c_order(a.ndim), emit.iota(a.size).reshape(a.shape)
+            axes = layouts.c_order(a.ndim)
+            places: LazyResult = emit.iota(a.size).reshape(a.shape)
         else:
             axes = (axis_index(axis, a.ndim),)
             places = np.broadcast_to(emit.iota(a.shape[axes[0]], axes[0], a.ndim), a.shape)
@@ -308,18 +308,18 @@ def _register_search(ufunc: np.ufunc, worst: float, name: str, plain: Any, nan_p
         return emit.decayed(views.copy_of(found, "C"))
 
     @operation(nan_plain, out=True)
-    def nan_rule(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
-        result = rule(without_nan(a, worst), axis, keepdims=keepdims)
+    def nan_rule(a: Array, axis: Any = None, *, keepdims: bool = False) -> Lazy:
+        result = rule(without_nan(a, _WORST[ufunc]), axis, keepdims=keepdims)
         if a.dtype.kind in "fc":
             checks.require(~np.isnan(a).all(axis), ValueError, "All-NaN slice encountered")
         return result
 
 
-_register_search(np.maximum, -np.inf, "argmax", np.argmax, np.nanargmax)
-_register_search(np.minimum, np.inf, "argmin", np.argmin, np.nanargmin)
+_register_search(np.maximum, "argmax", np.argmax, np.nanargmax)
+_register_search(np.minimum, "argmin", np.argmin, np.nanargmin)
 
 
-def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0) -> Any:
+def reduceat(ufunc: np.ufunc, array: object, indices: object, axis: object = 0) -> LazyResult:
     a, starts = as_lazy(array), as_lazy(indices)
     axis = axis_index(axis, a.ndim)
     if starts.ndim != 1 or starts.dtype.kind != "i" or not a._layout.c_contiguous:
@@ -338,12 +338,12 @@ def _reduceat(a: np.ndarray, starts: np.ndarray, name: str, axis: int) -> Any:
 
 
 @operation(np.ptp, out=True)
-def _ptp(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _ptp(a: Array, axis: Axis = None, *, keepdims: bool = False) -> LazyResult:
     return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
 
 
 @operation(np.count_nonzero)
-def _count_nonzero(a: Array, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _count_nonzero(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Lazy | int:
     count = views.converted(a, BOOL).sum(axis, keepdims=keepdims)
     # Before NumPy 2.3, the count of a whole array was a Python integer.
     return int(count) if axis is None and not keepdims and _COUNT_IS_INT else count
@@ -353,12 +353,14 @@ _COUNT_IS_INT = not isinstance(np.count_nonzero([1]), np.generic)
 
 
 @operation(np.trace, "trace", out=True)
-def _trace(a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
+def _trace(
+    a: Array, offset: object = 0, axis1: object = 0, axis2: object = 1, dtype: DType | None = None
+) -> Lazy:
     return a.diagonal(offset, axis1, axis2).sum(-1, dtype)
 
 
 @operation(np.linalg.trace)
-def _trace_of_matrices(x: Array, /, *, offset: Any = 0, dtype: Any = None) -> Any:
+def _trace_of_matrices(x: Array, /, *, offset: object = 0, dtype: DType | None = None) -> Lazy:
     return _trace(x, offset, -2, -1, dtype)
 
 
@@ -369,7 +371,7 @@ def _allclose(*args: Any, **kwargs: Any) -> bool:
 
 
 @operation(np.array_equal)
-def _array_equal(a1: Array, a2: Array, equal_nan: Any = False) -> bool:
+def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> bool:
     """The result is a Python `bool`, so it is computed at once."""
     if a1.shape != a2.shape:
         return False

@@ -1,6 +1,6 @@
 """Looking values up in a table. Many keys search it side by side, with no branch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -54,24 +54,24 @@ def _is_answer(answer: Any, query: Function, viewers: Sequence[Viewer], array: A
     return is_plain and bool(_ask(query, viewers, array) == answer)
 
 
-def looked_up(table: Lazy, index: Lazy) -> Any:
+def looked_up(table: Lazy, index: LazyResult) -> Lazy:
     """`table[index]`, for int64 positions that are known to be in range."""
     order = index._layout.order
     return emit.fresh(builder.gather(emit.node_of(table), [emit.node_of(index, order)]), order)
 
 
-def place_of(keys: Any, table: Any, side: str) -> Any:
+def place_of(keys: Lazy, table: Lazy, side: str) -> LazyResult:
     """`np.searchsorted`, for real numbers. As there, NaN is greater than all others."""
     dtype = np.result_type(keys.dtype, table.dtype)
     keys, table = emit.cast(keys, dtype), emit.cast(table, dtype)
 
-    def precedes(entry: Any) -> Any:
+    def precedes(entry: Lazy) -> Lazy:
         if dtype.kind != "f":
             return entry < keys if side == "left" else entry <= keys
         return ~(entry >= keys) & (entry == entry) if side == "left" else (entry <= keys) | is_nan
 
     is_nan, remaining = np.isnan(keys), len(table)
-    place = emit.filled(0, keys.shape, builder.INDEX, keys._layout.order)
+    place: LazyResult = emit.filled(0, keys.shape, builder.INDEX, keys._layout.order)
     if remaining <= LONGEST_COMPARED:
         return sum(map(precedes, table), place)
     entry = table[remaining // 2]
@@ -90,7 +90,7 @@ def _suits_search(keys: Lazy, table: Lazy) -> bool:
     return is_real and table.ndim == 1 and is_worth_checking and has_many_keys
 
 
-def _as_result(array: Lazy) -> Any:
+def _as_result(array: LazyResult) -> Lazy:
     return emit.decayed(views.copy_of(array, "C"))
 
 
@@ -110,8 +110,8 @@ def _run_unless(out: np.ndarray, skips: np.ndarray, *rest: Any) -> None:
 
 
 def _search(
-    fused: Callable[..., Any], call: library_calls.Invocation, table: Any, keys: Any, *rest: Any
-) -> Any:
+    fused: Function, call: library_calls.Invocation, table: Lazy, keys: LazyResult, *rest: Lazy
+) -> LazyResult:
     """`fused(table, keys, *rest)` if the table is sorted, and otherwise NumPy's `call` of the same.
 
     On any other table, NumPy's answer for a key depends on where it found the one before.
@@ -138,7 +138,7 @@ def _is_output_of_sort(table: Lazy) -> bool:
 
 
 @operation(np.searchsorted, "searchsorted")
-def _searchsorted(a: Array, v: Array, side: Any = "left") -> Any:
+def _searchsorted(a: Array, v: Array, side: object = "left") -> LazyResult:
     """Many keys fuse."""
     call = library_calls.invocation(np.searchsorted, side=side)
     if side not in ("left", "right") or not _suits_search(v, a):
@@ -148,13 +148,13 @@ def _searchsorted(a: Array, v: Array, side: Any = "left") -> Any:
     return _search(lambda table, keys: place_of(keys, table, side), call, a, v)
 
 
-def _direction(bins: np.ndarray) -> Any:
+def _direction(bins: np.ndarray) -> np.ndarray:
     """1 if NumPy takes the bins as rising, and -1 if as falling: it puts NaN after or before."""
     return np.where(np.digitize(np.nan, bins), 1, -1)
 
 
 @operation(np.digitize)
-def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
+def _digitize(x: Array, bins: Array, right: object = False) -> LazyResult:
     """Many keys fuse."""
     error = ValueError("bins must be monotonically increasing or decreasing")
     if is_several(right):
@@ -175,8 +175,8 @@ def _digitize(x: Array, bins: Array, right: Any = False) -> Any:
 @operation(np.interp)
 @watches.SILENT
 def _interp(
-    x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
+    x: Array, xp: Array, fp: Array, left: object = None, right: object = None, period: object = None
+) -> LazyResult:
     """Many keys fuse."""
     if xp.ndim != 1 or xp.shape != fp.shape or is_several(period):
         raise Unusual("xp and fp must be vectors of one length, and the period a number")
@@ -193,13 +193,14 @@ def _interp_table_first(xp: np.ndarray, x: np.ndarray, *rest: Any) -> Any:
     return np.interp(x, xp, *rest)
 
 
-def _interpolated(xp: Any, x: Any, fp: Any, left: Any, right: Any) -> Any:
+def _interpolated(xp: Lazy, x: Lazy, fp: Lazy, left: Lazy, right: Lazy) -> LazyResult:
     x, xp, fp = (emit.cast(array, _DOUBLE) for array in (x, xp, fp))
     segment = place_of(x, xp[1:-1], "right")
     x0, x1, f0, f1 = (looked_up(part, segment) for part in (xp, xp[1:], fp, fp[1:]))
     slope = (f1 - f0) / (x1 - x0)
     # An infinite end gives NaN from one side, and then NumPy tries the other.
-    y, backward = slope * (x - x0) + f0, slope * (x - x1) + f1
+    y: LazyResult = slope * (x - x0) + f0
+    backward = slope * (x - x1) + f1
     y = np.where(np.isnan(y), np.where(np.isnan(backward) & (f0 == f1), f0, backward), y)
     y = np.where(x == xp[-1], fp[-1], np.where(x == x0, f0, y))
     y = np.where(x > xp[-1], right, np.where(x < xp[0], left, y))
@@ -208,15 +209,15 @@ def _interpolated(xp: Any, x: Any, fp: Any, left: Any, right: Any) -> Any:
 
 @operation(np.isin)
 def _isin(
-    element: Array, test_elements: Array, assume_unique: Any = False, invert: Any = False
-) -> Any:
+    element: Array, test_elements: Array, assume_unique: bool = False, invert: bool = False
+) -> LazyResult:
     """Up to 16 candidates fuse."""
     is_exact = np.result_type(element.dtype, test_elements.dtype).kind in "biu"
     is_exact |= "f" in (element.dtype.kind, test_elements.dtype.kind)
     if is_exact and 0 < test_elements.size <= LONGEST_COMPARED:
         candidates = test_elements.ravel()
 
-        def among(array: Any) -> Any:
+        def among(array: Lazy) -> Lazy:
             found = (array[..., np.newaxis] == candidates).any(-1)
             return views.as_view(views.copy_of(~found if invert else found, "C"))
 
@@ -227,7 +228,7 @@ def _isin(
 
 
 @operation(np.choose, out=True)
-def _choose(a: Array, choices: Any, *, mode: Any = "raise") -> Any:
+def _choose(a: Array, choices: Any, *, mode: str = "raise") -> Lazy:
     options = list(map(as_operand, choices))
     if len(options) > _MOST_CHOICES:
         raise Unusual("there are too many choices")
@@ -238,5 +239,5 @@ def _choose(a: Array, choices: Any, *, mode: Any = "raise") -> Any:
 
 
 @operation("choose", out=True)
-def _choose_method(a: Array, *choices: Any, mode: Any = "raise") -> Any:
+def _choose_method(a: Array, *choices: object, mode: str = "raise") -> Lazy:
     return _choose(a, choices[0] if len(choices) == 1 else choices, mode=mode)

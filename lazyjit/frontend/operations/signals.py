@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import emit, library_calls, watches
-from lazyjit.frontend.building.arguments import integer, integers, is_several
+from lazyjit.frontend.building.arguments import Axis, integer, integers, is_several
 from lazyjit.frontend.building.operands import Array
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import views
@@ -20,7 +20,7 @@ MOST_FUSED_TAPS = 256
 
 
 def _register_sliding(function: Function, default: str) -> None:
-    def whole(a: Lazy, v: Lazy, mode: Any) -> Any:
+    def whole(a: Lazy, v: Lazy, mode: object) -> LazyResult:
         (m,), (n,) = a.shape, v.shape
         lengths = {"full": m + n - 1, "same": max(m, n), "valid": abs(m - n) + 1}
         if mode not in lengths:
@@ -31,7 +31,7 @@ def _register_sliding(function: Function, default: str) -> None:
 
     @operation(function)
     @watches.SILENT
-    def rule(a: Array, v: Array, mode: Any = default) -> Any:
+    def rule(a: Array, v: Array, mode: str = default) -> LazyResult:
         """A long real signal and up to 256 taps fuse."""
         if not (a.ndim and v.ndim):
             raise Unusual("an operand has no axes")
@@ -56,7 +56,7 @@ _register_sliding(np.convolve, "full")
 _register_sliding(np.correlate, "valid")
 
 
-def _transformed(name: str, a: Lazy, length: Any, axis: int, norm: Any) -> Any:
+def _transformed(name: str, a: Lazy, length: object, axis: int, norm: object) -> LazyResult:
     if length is None:
         length = 2 * (a.shape[axis] - 1) if name == "irfft" else a.shape[axis]
     if (length := integer(length)) < 1:
@@ -72,8 +72,8 @@ def _transformed(name: str, a: Lazy, length: Any, axis: int, norm: Any) -> Any:
     )
 
 
-def _register_transform(name: str, function: Function, default_axes: Any) -> None:
-    def transform(a: Lazy, lengths: Any, axes: Any, norm: Any) -> Any:
+def _register_transform(name: str, function: Function, default_axes: object) -> None:
+    def transform(a: Lazy, lengths: object, axes: object, norm: object) -> Lazy:
         """One pass for each axis, in NumPy's order."""
         axes = normalize_axis_tuple(integers(axes), a.ndim, allow_duplicate=True)
         if not axes or len(set(axes)) < len(axes):
@@ -86,10 +86,10 @@ def _register_transform(name: str, function: Function, default_axes: Any) -> Non
             a = _transformed(kind, a, length, axis, norm)
         return a
 
-    def along_one(a: Array, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    def along_one(a: Array, n: int | None = None, axis: Axis = -1, norm: object = None) -> Lazy:
         return transform(a, n, integer(axis), norm)
 
-    def along_several(a: Array, s: Any = None, axes: Any = default_axes, norm: Any = None) -> Any:
+    def along_several(a: Array, s: Any = None, axes: Any = default_axes, norm: Any = None) -> Lazy:
         if not all(given is None or is_several(given) for given in (s, axes)):
             raise Unusual("s= and axes= must be sequences")
         return transform(a, s, range(a.ndim) if axes is s is None else axes, norm)

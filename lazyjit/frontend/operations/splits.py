@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.building.arguments import axis_index, integer, integers, is_several
 from lazyjit.frontend.building.operands import Target
 from lazyjit.frontend.operations.views import along, viewable
@@ -14,12 +15,12 @@ from lazyjit.frontend.routing import table
 operation = partial(table.operation, is_view=True)
 
 
-def _cuts(value: Any) -> int | tuple[int, ...]:
+def _cuts(value: object) -> int | tuple[int, ...]:
     return integers(value) if is_several(value) else integer(value)
 
 
 @operation(np.array_split)
-def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+def _array_split(ary: object, indices_or_sections: object, axis: object = 0) -> list[Lazy]:
     array, cuts = viewable(ary), _cuts(indices_or_sections)
     axis = axis_index(axis, array.ndim)
     if axis and not isinstance(ary, np.ndarray):
@@ -33,7 +34,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
 
 
 @operation(np.split)
-def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+def _split(ary: object, indices_or_sections: object, axis: Any = 0) -> list[Lazy]:
     array, cuts = viewable(ary), _cuts(indices_or_sections)
     if not isinstance(cuts, tuple) and array.shape[axis] % cuts:
         raise ValueError("the sections would not be equal")
@@ -41,17 +42,17 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
 
 
 @operation(np.hsplit)
-def _hsplit(ary: Target, indices_or_sections: Any) -> Any:
+def _hsplit(ary: Target, indices_or_sections: object) -> list[Lazy]:
     return _split(ary, indices_or_sections, int(np.ndim(ary) > 1))
 
 
 @operation(np.vsplit)
-def _vsplit(ary: Target, indices_or_sections: Any) -> Any:
+def _vsplit(ary: Target, indices_or_sections: object) -> list[Lazy]:
     if np.ndim(ary) < 2:
         raise ValueError("the array needs two axes")
     return _split(ary, indices_or_sections, 0)
 
 
 @operation(np.dsplit)
-def _dsplit(ary: Target, indices_or_sections: Any) -> Any:
+def _dsplit(ary: Target, indices_or_sections: object) -> list[Lazy]:
     return _split(ary, indices_or_sections, 2)

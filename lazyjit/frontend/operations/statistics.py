@@ -1,6 +1,5 @@
 """Means, variances, norms and integrals: formulas over sums."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -9,12 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.proxies import Lazy, Selection
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, Selection
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import checks, emit, watches
-from lazyjit.frontend.building.arguments import axis_index, integer, integers, is_several
+from lazyjit.frontend.building.arguments import Axis, axis_index, integer, integers, is_several
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, promoted
-from lazyjit.frontend.concrete.ndarrays import supported
+from lazyjit.frontend.concrete.ndarrays import Function, supported
 from lazyjit.frontend.operations import products, ufuncs, views
 from lazyjit.frontend.operations.reductions import Domain, domain_of, fold
 from lazyjit.frontend.refusals import Unsupported
@@ -26,7 +25,7 @@ operation = partial(table.operation, template=True)
 _DOUBLE = np.dtype(np.float64)
 
 
-def _inexact(a: Lazy, dtype: Any = None) -> DType:
+def _inexact(a: Lazy, dtype: DType | None = None) -> DType:
     if dtype is None:
         return a.dtype if a.dtype.kind in "fc" else _DOUBLE
     if np.dtype(dtype).kind not in "fc":
@@ -34,7 +33,7 @@ def _inexact(a: Lazy, dtype: Any = None) -> DType:
     return supported(dtype)
 
 
-def _per(total: Any, count: Any) -> Any:
+def _per(total: LazyResult, count: Any) -> Lazy:
     """A total divided by a count, in the total's own dtype."""
     if not isinstance(count, Lazy):
         if count <= 0:
@@ -46,7 +45,7 @@ def _per(total: Any, count: Any) -> Any:
 _quietly_per = np.errstate(divide="ignore", invalid="ignore")(_per)  # as the NaN functions divide
 
 
-def _mean_of(elements: Domain, dtype: DType, keepdims: Any) -> Any:
+def _mean_of(elements: Domain, dtype: DType, keepdims: bool) -> Lazy:
     count = _expected(elements.count(keepdims), watches.EMPTY_MEAN)
     return _per(fold(np.add, elements, dtype, keepdims), count)
 
@@ -57,11 +56,11 @@ def _expected(count: Any, message: str) -> Any:
     return count if is_known else emit.with_notice(count, count <= 0, message)
 
 
-def _squared_magnitude(x: Any) -> Any:
+def _squared_magnitude(x: Lazy) -> LazyResult:
     return np.add(np.square(x.real), np.square(x.imag)) if x.dtype.kind == "c" else np.square(x)
 
 
-def _sum_of_squares(x: Any, axes: Any, keepdims: Any) -> Any:
+def _sum_of_squares(x: Lazy, axes: object, keepdims: bool) -> Lazy:
     """The sum of squares in a norm, which NumPy computes, and warns of, as a product."""
     with watches.reported_as("multiply"):
         squares = _squared_magnitude(x)
@@ -79,8 +78,13 @@ def _numbers(elements: Domain) -> Domain:
 
 @operation(np.mean, "mean", out=True)
 def _mean(
-    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
-) -> Any:
+    a: Array,
+    axis: Axis = None,
+    dtype: DType | None = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Lazy:
     elements = domain_of(a, axis, keepdims, where)
     if dtype is None and a.dtype == np.float16:
         return _mean_of(elements, np.dtype(np.float32), keepdims).astype(a.dtype)
@@ -89,8 +93,13 @@ def _mean(
 
 @operation(np.nanmean, out=True)
 def _nanmean(
-    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
-) -> Any:
+    a: Array,
+    axis: Axis = None,
+    dtype: DType | None = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Lazy:
     if a.dtype.kind not in "fc":
         return _mean(a, axis, dtype, keepdims=keepdims, where=where)
     elements = _numbers(domain_of(a, axis, keepdims, where))
@@ -98,7 +107,7 @@ def _nanmean(
     return _quietly_per(total, _expected(count, watches.EMPTY_NANMEAN))
 
 
-def _is_usual_mean(a: Lazy, mean: Any) -> bool:
+def _is_usual_mean(a: Lazy, mean: Lazy) -> bool:
     """Whether a given mean leaves deviations that are floats of the array's rank."""
     if type(a) is Selection or np.ndim(mean) > a.ndim:
         return False
@@ -106,19 +115,19 @@ def _is_usual_mean(a: Lazy, mean: Any) -> bool:
     return emit.kind(mean) is not complex and promoted(a, mean).kind in "fc"
 
 
-def _register_spread(finish: Callable[[Any], Any], skips_nan: bool, *keys: Any) -> None:
+def _register_spread(finish: Function, skips_nan: bool, *keys: table.OperationKey) -> None:
     @operation(*keys, out=True)
     def rule(
         a: Array,
-        axis: Any = None,
-        dtype: Any = None,
+        axis: Axis = None,
+        dtype: DType | None = None,
         *,
-        ddof: Any = 0,
-        keepdims: Any = False,
+        ddof: float | None = 0,
+        keepdims: bool = False,
         where: Any = True,
         mean: Any = None,
-        correction: Any = None,
-    ) -> Any:
+        correction: float | None = None,
+    ) -> LazyResult:
         if correction is not None and specialised(ddof) != 0:
             raise ValueError("ddof= and correction= are one argument")
         ddof = ddof if correction is None else correction
@@ -152,8 +161,13 @@ _register_spread(np.sqrt, True, np.nanstd)
 
 @operation(np.average)
 def _average(
-    a: Array, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
-) -> Any:
+    a: Array,
+    axis: Axis = None,
+    weights: object = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> object:
     if weights is None:
         if returned or not a.size:
             raise Unsupported("there must be elements, and returned= needs weights")
@@ -167,7 +181,7 @@ def _average(
         weights = weights.transpose(sorted(range(len(axis)), key=axis.__getitem__))
         weights = weights.reshape([n if k in axis else 1 for k, n in enumerate(a.shape)])
     dtype = np.result_type(_inexact(a), weights.dtype)
-    scale = weights.sum(axis, dtype, keepdims=keepdims)
+    scale: LazyResult = weights.sum(axis, dtype, keepdims=keepdims)
     checks.require(scale != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
     average = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale
     if returned and scale.shape != average.shape:
@@ -176,7 +190,7 @@ def _average(
 
 
 @operation(np.linalg.norm)
-def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+def _norm(x: Array, ord: object = None, axis: Axis = None, keepdims: bool = False) -> LazyResult:
     """Every vector norm, and the matrix norms that need no singular values."""
     x, ord = views.converted(x, _inexact(x)), specialised(ord)
     axes = tuple(range(x.ndim)) if axis is None else integers(axis)
@@ -206,24 +220,24 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) ->
 
 
 @operation(np.linalg.vector_norm)
-def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+def _vector_norm(x: Array, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Lazy:
     if axis is None and not keepdims:
         return _norm(x.ravel(), ord, 0)
     if ord == 2 and is_several(axis) and x._layout.c_contiguous:
-        norm = np.sqrt(_sum_of_squares(emit.cast(x, _inexact(x)), axis, keepdims))
+        norm: LazyResult = np.sqrt(_sum_of_squares(emit.cast(x, _inexact(x)), axis, keepdims))
     else:
         norm = _norm(x, ord, integer(axis), keepdims)
     return views.as_view(norm) if keepdims else norm
 
 
 @operation(np.linalg.matrix_norm)
-def _matrix_norm(x: Array, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+def _matrix_norm(x: Array, /, *, keepdims: bool = False, ord: object = "fro") -> Lazy:
     """The matrix norms that need no singular values."""
     return _norm(x, ord, (-2, -1), keepdims)
 
 
 @operation(np.trapezoid)
-def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> LazyResult:
     if x is not None and (x := as_lazy(x)).ndim == 1:
         dx = views.oriented(np.diff(x), axis, y.ndim)
     elif x is not None:
@@ -234,11 +248,13 @@ def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 
 
 @operation(np.cov)
-def _cov(m: Array, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
+def _cov(
+    m: Array, y: object = None, rowvar: bool = True, bias: bool = False, ddof: float | None = None
+) -> Lazy:
     variables = [m] if y is None else [m, as_lazy(y)]
     if any(given.ndim not in (1, 2) or 1 in given.shape or not given.size for given in variables):
         raise Unsupported("the variables must be vectors, or matrices of several rows and columns")
-    rows = np.vstack([given if rowvar else given.T for given in variables])
+    rows: LazyResult = np.vstack([given if rowvar else given.T for given in variables])
     rows = emit.cast(rows, np.result_type(rows.dtype, _DOUBLE))
     centred = rows - rows.mean(1, keepdims=True)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else integer(ddof))
@@ -246,7 +262,7 @@ def _cov(m: Array, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: A
 
 
 @operation(np.corrcoef)
-def _corrcoef(x: Array, y: Any = None, rowvar: Any = True) -> Any:
+def _corrcoef(x: Array, y: object = None, rowvar: bool = True) -> LazyResult:
     """Real variables, two or more."""
     covariance = _cov(x, y, rowvar)
     if covariance.dtype.kind == "c" or not covariance.ndim:

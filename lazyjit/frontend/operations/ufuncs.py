@@ -64,7 +64,9 @@ def resolve(
     return loop, made
 
 
-def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None, mask: Any = None) -> Any:
+def apply(
+    ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None, mask: Lazy | None = None
+) -> Any:
     """`ufunc(*inputs)`. Where a `mask` is false, the result is anything and has no faults."""
     kinds = []
     for value in inputs:  # most operations come this way, so the usual operands are told inline
@@ -78,7 +80,9 @@ def apply(ufunc: np.ufunc, *inputs: Any, dtype: DType | None = None, mask: Any =
     return _apply(ufunc, dtype, inputs, kinds, mask)
 
 
-def _apply_to_any(ufunc: np.ufunc, dtype: DType | None, operands: list[Any], mask: Any) -> Any:
+def _apply_to_any(
+    ufunc: np.ufunc, dtype: DType | None, operands: list[Any], mask: Lazy | None
+) -> Any:
     def on_arrays(*arrays: Any) -> Any:
         pairs = zip(operands, arrays, strict=True)
         selected = (x for x, whole in pairs if x is not whole)
@@ -90,7 +94,7 @@ def _apply_to_any(ufunc: np.ufunc, dtype: DType | None, operands: list[Any], mas
     return selections.map_elements(on_arrays, operands)
 
 
-def _may_raise(ufunc: np.ufunc, operands: list[Any]) -> bool:
+def _may_raise(ufunc: np.ufunc, operands: list[object]) -> bool:
     """Whether elements that a mask leaves out could cause an error."""
     exponent = operands[-1]
     return ufunc is np.power and isinstance(exponent, Lazy) and exponent.dtype.kind == "i"
@@ -101,7 +105,7 @@ def _apply(
     dtype: DType | None,
     operands: Sequence[Any],
     kinds: list[emit.OperandKind],
-    mask: Any,
+    mask: Lazy | None,
 ) -> Any:
     loop, outputs = resolve(ufunc, dtype, *kinds)
     if dtype is not None:  # only then can an operand's cast overflow
@@ -119,7 +123,9 @@ def _apply(
     return tuple(spec.apply(operands, watches.of(x, name), mask) for spec, x in outputs)
 
 
-def _by_scalar_value(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: Any) -> Any:
+def _by_scalar_value(
+    ufunc: np.ufunc, loop: Loop, mask: Lazy | None, left: Operand, right: Operand
+) -> Lazy | None:
     """The result of a ufunc, if a scalar operand's value allows a cheaper formula. Else None."""
     if ufunc in COMPARISONS:
         return _compare_out_of_range(ufunc, loop[0], left, right) if loop[0].kind in "iu" else None
@@ -141,17 +147,17 @@ def _by_scalar_value(ufunc: np.ufunc, loop: Loop, mask: Any, left: Any, right: A
     return emit.mapped(formula, left, watch=watch, mask=mask)
 
 
-def _special(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
+def _special(ufunc: np.ufunc, loop: Loop, value: object) -> Formula | None:
     with np.errstate(over="ignore"):
         return elementwise.with_scalar(ufunc, loop, loop[1].type(value))
 
 
-def _is_users_literal(ufunc: np.ufunc, value: Any) -> bool:
+def _is_users_literal(ufunc: np.ufunc, value: object) -> bool:
     site = recording.site
     return site is not None and site.operation == ufunc.__name__ and sites.is_literal(value)
 
 
-def _compare_out_of_range(ufunc: np.ufunc, dtype: DType, left: Any, right: Any) -> Any:
+def _compare_out_of_range(ufunc: np.ufunc, dtype: DType, left: Any, right: Any) -> Lazy | None:
     """The constant result of comparing with a Python integer that the dtype cannot hold."""
     array, number = (left, right) if isinstance(left, Lazy) else (right, left)
     if emit.kind(number) is not int or not satisfies(number, partial(_is_outside, dtype)):
@@ -168,11 +174,11 @@ def _is_outside(dtype: DType, number: int) -> bool:
 
 def call(
     ufunc: np.ufunc,
-    *args: Any,
-    out: Any = _NO_OUT,
+    *args: object,
+    out: object = _NO_OUT,
     where: Any = True,
-    dtype: Any = None,
-    casting: Any = "same_kind",
+    dtype: object = None,
+    casting: object = "same_kind",
 ) -> Any:
     if casting not in ("same_kind", "unsafe"):
         raise Unsupported(f"casting={casting!r} is not supported")
@@ -212,7 +218,7 @@ def call(
     return array
 
 
-def _mask_within(mask: Any, inputs: Sequence[Any]) -> Any:
+def _mask_within(mask: Lazy, inputs: Sequence[Any]) -> Lazy:
     """Reduce a `where=` mask to the inputs' shape: whether each of their elements is used."""
     shape = np.broadcast_shapes(*(np.shape(x) for x in inputs if not isinstance(x, Symbolic)))
     if mask.ndim > len(shape):
@@ -221,7 +227,7 @@ def _mask_within(mask: Any, inputs: Sequence[Any]) -> Any:
     return mask.any(spread, keepdims=True) if spread else mask
 
 
-def as_mask(where: Any) -> Any:
+def as_mask(where: object) -> Lazy:
     mask = as_lazy(where)
     if mask.dtype != BOOL:
         raise Unusual("where= must be boolean")
@@ -236,12 +242,12 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 
 
 @operation(np.where)
-def _where_function(condition: Any, /, *choices: Any) -> Any:
+def _where_function(condition: Any, /, *choices: Any) -> object:
     """With one argument, it is `nonzero`."""
     return _where(condition, *choices) if choices else as_lazy(condition).nonzero()
 
 
-def _where(condition: Any, x: Any, y: Any) -> Any:
+def _where(condition: Any, x: Any, y: Any) -> Lazy:
     condition, x, y = map(as_operand, (condition, x, y))
     formula = elementwise.where(promoted(x, y))
     require_fitting(formula.output, x, y)
@@ -250,14 +256,14 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
 
 
 @operation(np.clip, out=True)
-def _clip_function(a: Array, a_min: Any = ..., a_max: Any = ..., **bounds: Any) -> Any:
+def _clip_function(a: Array, a_min: object = ..., a_max: object = ..., **bounds: object) -> Lazy:
     if a_min is a_max is ... and _CLIP_IS_LENIENT:
         return _clip(a, **bounds)
     return _clip(a, a_min, a_max, **bounds)
 
 
 @operation("clip", out=True)
-def _clip(a: Array, min: Any = None, max: Any = None) -> Any:
+def _clip(a: Array, min: Any = None, max: Any = None) -> LazyResult:
     low, high = _bound(a, min, -1), _bound(a, max, 1)
     if low is high is None and not _CLIP_IS_LENIENT:
         raise ValueError("a bound must be given")
@@ -281,12 +287,12 @@ def _bound(a: Lazy, bound: Any, side: int) -> Any:
 
 
 @operation("conj", "conjugate")
-def _conjugate(a: Array) -> Any:
+def _conjugate(a: Array) -> LazyResult:
     return np.conjugate(a) if a.dtype.kind == "c" else a
 
 
 @operation(np.round, np.around, "round", out=True)
-def _round(a: Array, decimals: Any = 0) -> Any:
+def _round(a: Array, decimals: object = 0) -> LazyResult:
     """Integers only to whole numbers."""
     decimals = integer(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
@@ -299,20 +305,20 @@ def _round(a: Array, decimals: Any = 0) -> Any:
     scale = 10.0 ** abs(decimals)
     if decimals == 0:
         return np.rint(a)
-    result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    result: LazyResult = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
     has_order = type(a) is LazyArray and a.ndim > 1
     return emit.copied(result, order=views.memory_order(a, "A")) if has_order else result
 
 
 @operation(np.fix, out=True)
-def _fix(x: Array) -> Any:
+def _fix(x: Array) -> LazyResult:
     return np.trunc(x)
 
 
 @operation(np.nan_to_num)
 def _nan_to_num(
-    x: Any, copy: Any = True, nan: Operand = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: Any, copy: bool | None = True, nan: Operand = 0.0, posinf: Any = None, neginf: Any = None
+) -> Lazy:
     if type(copy) is not bool:
         raise Unsupported("copy= must be True or False")
     x = as_lazy(x) if copy else as_target(x)
@@ -340,8 +346,8 @@ def _nan_to_num(
 
 @operation(np.isclose)
 def isclose(
-    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: Any = False
-) -> Any:
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Lazy:
     if not isinstance(a, Lazy) and not isinstance(b, Lazy):
         raise Unsupported("neither operand is an array")
     checks.vet_tolerances(rtol, atol)
@@ -358,30 +364,30 @@ def isclose(
 
 
 @operation(np.isposinf)
-def _isposinf(x: Array) -> Any:
+def _isposinf(x: Array) -> LazyResult:
     return np.isinf(x) & ~np.signbit(x)
 
 
 @operation(np.isneginf)
-def _isneginf(x: Array) -> Any:
+def _isneginf(x: Array) -> LazyResult:
     return np.isinf(x) & np.signbit(x)
 
 
 @operation(np.sinc)
-def _sinc(x: Array) -> Any:
+def _sinc(x: Array) -> LazyResult:
     angle = np.multiply(np.pi, x)
     angle = np.where(angle, angle, np.finfo(angle.dtype).eps)
     return np.sin(angle) / angle
 
 
 @operation(np.angle)
-def _angle(z: Array, deg: Any = False) -> Any:
+def _angle(z: Array, deg: bool = False) -> LazyResult:
     angle = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
     return angle * (180 / np.pi) if deg else angle
 
 
 @operation(np.select)
-def _select(condlist: Any, choicelist: Any, default: Operand = 0) -> Any:
+def _select(condlist: Any, choicelist: Any, default: Operand = 0) -> Lazy:
     choices = list(map(as_operand, choicelist))
     if not choices:
         raise ValueError("there is nothing to select from")

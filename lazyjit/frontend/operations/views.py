@@ -10,11 +10,18 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes, Layout
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, LazyScalar, Selection
 from lazyjit.frontend.building import emit
-from lazyjit.frontend.building.arguments import axis_index, integer, integers, is_several
+from lazyjit.frontend.building.arguments import (
+    Axis,
+    Order,
+    axis_index,
+    integer,
+    integers,
+    is_several,
+)
 from lazyjit.frontend.building.operands import Array, Target, as_lazy, as_target, is_numpy_scalar
-from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, DTYPES, supported
+from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, DTYPES, Function, supported
 from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.refusals import Unsupported, Unusual
@@ -38,14 +45,14 @@ class ViewCall(NamedTuple):
     args: tuple[Any, ...] = ()
     kwargs: tuple[tuple[str, Any], ...] = ()
 
-    def __call__(self, array: Any) -> Any:
+    def __call__(self, array: object) -> Any:
         return self.function(array, *self.args, **dict(self.kwargs))
 
 
 _viewed = lru_cache(CACHED_LAYOUTS)(layouts.viewed)
 
 
-def viewable(value: Any) -> Any:
+def viewable(value: object) -> Lazy:
     """The array that a view of this value refers to."""
     if type(value) in ARRAY_TYPES:
         return as_target(value)
@@ -53,17 +60,17 @@ def viewable(value: Any) -> Any:
     return emit.copied(array) if type(array) is LazyScalar else array
 
 
-def _view_of(array: Lazy, layout: Layout, function: Any) -> Any:
+def _view_of(array: Lazy, layout: Layout, function: Any) -> Lazy:
     return LazyArray(array._storage, layout, (array._origin or array, function))
 
 
-def view(array: Lazy, viewer: ViewCall) -> Any:
+def view(array: Lazy, viewer: ViewCall) -> LazyResult:
     """The view that a NumPy function gives, or None if it would copy."""
     layout = _viewed(array._layout, viewer)
     return layout and _view_of(array, layout, viewer)
 
 
-def as_view(array: Any) -> Any:
+def as_view(array: LazyResult) -> Lazy:
     """Make a new array a view that does not own its data, where NumPy's result is one."""
     is_whole = type(array) is LazyArray and array._origin is None
     return _view_of(array, array._layout, _ALIAS) if is_whole else array
@@ -77,24 +84,24 @@ def hashable(value: Any) -> Any:
 
 
 @lru_cache(CACHED_LAYOUTS)
-def _sliced(layout: Layout, key: tuple[Any, ...]) -> tuple[Any, Callable[[Any], Any]]:
+def _sliced(layout: Layout, key: tuple[Any, ...]) -> tuple[Any, Function]:
     items = tuple(slice(*item) if type(item) is tuple else item for item in key)
     getter = itemgetter(items if ... in items else (*items, ...))
     return layouts.viewed(layout, getter), getter
 
 
-def sliced(array: Lazy, key: tuple[Any, ...]) -> Any:
+def sliced(array: Lazy, key: tuple[Any, ...]) -> Lazy:
     """The view for a key of integers, None, `...` and slices written as tuples."""
     layout, getter = _sliced(array._layout, key)
     return _view_of(array, layout, getter)
 
 
-def along(array: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Any:
+def along(array: LazyResult, axis: int, start: int | None, stop: int | None = None) -> Lazy:
     """A slice of one axis."""
-    return sliced(array, ((None,),) * axis + ((start, stop, step),))
+    return sliced(array, ((None,),) * axis + ((start, stop, None),))
 
 
-def flat_unless(a: Lazy, axis: Any) -> tuple[Any, int]:
+def flat_unless(a: Lazy, axis: object) -> tuple[Lazy, int]:
     """An array and its axis. With `axis=None`, that is the flattened array and axis 0."""
     if axis is None:
         return a.ravel(), 0
@@ -103,13 +110,13 @@ def flat_unless(a: Lazy, axis: Any) -> tuple[Any, int]:
     return a, axis_index(axis, a.ndim)
 
 
-def oriented(line: Any, axis: int, rank: int) -> Any:
+def oriented(line: LazyResult, axis: int, rank: int) -> Lazy:
     """Reshape a vector to lie along one axis of several."""
     return line.reshape([-1 if k == axis % rank else 1 for k in range(rank)])
 
 
-def _register_view(function: Callable[..., Any], *keys: Any) -> None:
-    def rule(a: Any, *args: Any, **kwargs: Any) -> Any:
+def _register_view(function: Function, *keys: table.OperationKey) -> None:
+    def rule(a: object, *args: object, **kwargs: object) -> Lazy:
         if not isinstance(a, np.ndarray) and function not in _ARRAY_MAKERS:
             raise Unsupported("the operand is not an array")
         array = viewable(a)
@@ -146,17 +153,17 @@ for _name in ("transpose", "swapaxes", "squeeze", "diagonal"):
 
 
 @operation("T")
-def _transposed(a: Array) -> Any:
+def _transposed(a: Array) -> Lazy:
     return a if type(a) is LazyScalar else view(a, ViewCall(np.ndarray.transpose))
 
 
 @operation("mT")
-def _matrix_transposed(a: Array) -> Any:
+def _matrix_transposed(a: Array) -> LazyResult:
     return np.matrix_transpose(a)
 
 
 @operation(np.flip)
-def _flip(m: Any, axis: Any = None) -> Any:
+def _flip(m: object, axis: Axis = None) -> Lazy:
     array = viewable(m)
     if not array.ndim and axis is not None:
         raise Unsupported("the array has no axes")
@@ -164,7 +171,7 @@ def _flip(m: Any, axis: Any = None) -> Any:
 
 
 @operation("view")
-def _reinterpreted(a: Array, dtype: Any = ...) -> Any:
+def _reinterpreted(a: Array, dtype: Any = ...) -> Lazy:
     """Between integers, float32 and float64 of one size."""
     if dtype is None:
         raise Unusual("dtype=None is not supported")
@@ -180,7 +187,9 @@ def _reinterpreted(a: Array, dtype: Any = ...) -> Any:
 
 
 @operation(as_strided)
-def _as_strided(x: Target, shape: Any = None, strides: Any = None, *, writeable: Any = True) -> Any:
+def _as_strided(
+    x: Target, shape: object = None, strides: object = None, *, writeable: bool = True
+) -> Lazy:
     """Within a contiguous array."""
     layout, whole = x._layout, x._storage.layout
     shape = layout.shape if shape is None else integers(shape)
@@ -199,12 +208,12 @@ def _as_strided(x: Target, shape: Any = None, strides: Any = None, *, writeable:
 
 
 @operation(np.real, "real")
-def _real(val: Any) -> Any:
+def _real(val: Any) -> Lazy:
     return _part(val, "real") if _is_complex(val) else val
 
 
 @operation(np.imag, "imag")
-def _imag(val: Any) -> Any:
+def _imag(val: Any) -> Lazy:
     if _is_complex(val):
         return _part(val, "imag")
     if type(val) is LazyScalar:
@@ -213,19 +222,19 @@ def _imag(val: Any) -> Any:
     return _view_of(zeros, layouts.altered(zeros._layout, writeable=False), boundary.read_only_copy)
 
 
-def _is_complex(value: Any) -> bool:
+def _is_complex(value: Lazy) -> bool:
     if not isinstance(value, Lazy):
         raise Unsupported("the operand is not a tracked array")
     return value.dtype.kind == "c"
 
 
-def _part(value: Lazy, part: str) -> Any:
+def _part(value: Lazy, part: str) -> Lazy:
     layout = layouts.altered(value._layout, dtype=part_types(value.dtype)[0], part=part)
     array = _view_of(value, layout, attrgetter(part))
     return emit.decayed(array) if type(value) is LazyScalar else array
 
 
-def memory_order(array: Lazy, order: Any) -> Axes:
+def memory_order(array: Lazy, order: Order) -> Axes:
     """The memory order that an `order=` argument asks of a copy."""
     layout, letter = array._layout, order or "K"
     axes = layouts.c_order(array.ndim)
@@ -236,7 +245,7 @@ def memory_order(array: Lazy, order: Any) -> Axes:
     return axes if letter == "A" else tuple(sorted(axes, key=lambda a: -abs(layout.strides[a])))
 
 
-def as_copy(a: Any, dtype: DType | None = None) -> Any:
+def as_copy(a: Lazy, dtype: DType | None = None) -> Lazy:
     """The array in the order of NumPy's own copy, for reading: a broadcast axis is innermost.
 
     The copy of an empty array has no strides, so its reductions are in C order.
@@ -246,31 +255,31 @@ def as_copy(a: Any, dtype: DType | None = None) -> Any:
     return a if dtype is None else emit.cast(a, dtype)
 
 
-def converted(a: Any, dtype: DType) -> Any:
+def converted(a: Lazy, dtype: DType) -> Lazy:
     """`a.astype(dtype, copy=False)`, for reading."""
     return a if a.dtype == dtype else as_copy(a, dtype)
 
 
 @operation(np.copy)
-def copy_of(a: Array, order: Any = "K") -> Any:
+def copy_of(a: Array, order: Order = "K") -> Lazy:
     return emit.copied(a, None, memory_order(a, order))
 
 
 @operation("copy")
-def _copy_method(a: Array, order: Any = "C") -> Any:
+def _copy_method(a: Array, order: Order = "C") -> Lazy:
     result = copy_of(a, order or "C")
     return emit.decayed(result) if type(a) is LazyScalar else result
 
 
-def has_layout(array: Lazy, order: Any) -> bool:
+def has_layout(array: Lazy, order: Order) -> bool:
     """Whether an `order=` argument lets the array be used with no copy."""
     layout = array._layout
     contiguity = {"C": layout.c_contiguous, "F": layout.f_contiguous}
-    return (contiguity | {"A": any(contiguity.values())}).get(order, True)
+    return (contiguity | {"A": any(contiguity.values())}).get(order or "K", True)
 
 
 @table.operation(np.astype, creates=True)
-def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
+def _astype_function(x: Any, dtype: DType | None, /, *, copy: bool | None = True) -> Lazy:
     if not isinstance(x, np.ndarray) and not (_ASTYPE_TAKES_SCALARS and is_numpy_scalar(x)):
         raise TypeError("the operand must be one of NumPy's")
     result = _astype(x, dtype, copy=copy)
@@ -279,8 +288,13 @@ def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
 
 @table.operation("astype", creates=True)
 def _astype(
-    x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
-) -> Any:
+    x: Array,
+    dtype: DType | None,
+    order: Order = "K",
+    casting: object = "unsafe",
+    *,
+    copy: bool | None = True,
+) -> Lazy:
     dtype = supported(dtype)
     if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
         raise Unusual(f"casting={casting!r} is not supported")
@@ -295,7 +309,7 @@ def _astype(
 
 
 @operation(np.reshape)
-def _reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
+def _reshape(a: Any, /, shape: object, order: Order = "C") -> Lazy:
     if order not in ("C", "F"):
         raise Unsupported(f"order={order!r} is not supported")
     array, shape = viewable(a), integers(shape)
@@ -309,12 +323,12 @@ def _reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
 
 
 @operation("reshape")
-def _reshape_method(a: Array, first: Any, *rest: Any, order: Any = "C") -> Any:
+def _reshape_method(a: Array, first: object, *rest: object, order: Order = "C") -> Lazy:
     return _reshape(a, (first, *rest) if rest else first, order)
 
 
 @operation(np.ravel, "ravel")
-def _ravel(a: Any, order: Any = "C") -> Any:
+def _ravel(a: object, order: Order = "C") -> Lazy:
     array = viewable(a)
     if order == "K" and 0 in array.strides and array.size > 1:
         raise Unsupported("order='K' is not supported for a broadcast array")
@@ -325,11 +339,11 @@ def _ravel(a: Any, order: Any = "C") -> Any:
 
 
 @operation("flatten")
-def _flatten(a: Array, order: Any = "C") -> Any:
+def _flatten(a: Array, order: Order = "C") -> Lazy:
     return emit.copied(_ravel(a, order))
 
 
-def at_least(value: Any, rank: int) -> Any:
+def at_least(value: Lazy, rank: int) -> Lazy:
     array = viewable(value)
     if array.ndim >= rank:
         return array
@@ -338,9 +352,9 @@ def at_least(value: Any, rank: int) -> Any:
     return sliced(array, (None,) * (rank - array.ndim))
 
 
-def _register_at_least(function: Callable[..., Any], rank: int) -> None:
+def _register_at_least(function: Function, rank: int) -> None:
     @operation(function)
-    def rule(*arrays: Any) -> Any:
+    def rule(*arrays: Any) -> object:
         results = tuple(at_least(array, rank) for array in arrays)
         return results[0] if len(results) == 1 else results
 
@@ -350,7 +364,7 @@ for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d),
 
 
 @operation(np.broadcast_arrays)
-def _broadcast_arrays(*args: Any) -> Any:
+def _broadcast_arrays(*args: object) -> tuple[Lazy, ...]:
     arrays = [view(x, ViewCall(np.asarray)) if is_memmap(x) else x for x in map(viewable, args)]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     stretch = ViewCall(_broadcast_writeable, (shape,))
@@ -358,5 +372,5 @@ def _broadcast_arrays(*args: Any) -> Any:
     return tuple(a if keeps and a.shape == shape else view(a, stretch) for a in arrays)
 
 
-def _broadcast_writeable(array: np.ndarray, shape: tuple[int, ...]) -> Any:
+def _broadcast_writeable(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_arrays(array, np.broadcast_to(False, shape))[0]

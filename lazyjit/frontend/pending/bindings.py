@@ -42,7 +42,7 @@ class Bindings:
             array = self.listener.derive(methodcaller("transpose", layout.order), array)
         return builder.data(array)
 
-    def attach(self, storage: Storage, base: Any) -> None:
+    def attach(self, storage: Storage, base: object) -> None:
         """Make a real array the memory and the contents of a storage."""
         storage.base = base
         self.ledger.own(storage, base, is_state=True)
@@ -58,7 +58,7 @@ class Bindings:
         self.exposed[id(storage.base)] = storage
         self.ledger.own(storage, storage.base, is_state=True)
 
-    def pair(self, proxy: Lazy, real: Any) -> None:
+    def pair(self, proxy: Lazy, real: object) -> None:
         proxy._real = real
         self.proxies[id(real)] = proxy
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter, methodcaller
@@ -12,16 +12,10 @@ import numpy as np
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Layout
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Viewer
 from lazyjit.frontend.arrays.storage import Storage
-from lazyjit.frontend.concrete import sites
-from lazyjit.frontend.concrete.ndarrays import (
-    ARRAY_TYPES,
-    is_supported,
-    is_writeable,
-    supported,
-    warns_on_write,
-)
+from lazyjit.frontend.concrete import ndarrays, sites
+from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, is_supported, supported
 from lazyjit.frontend.pending import folding
 from lazyjit.frontend.pending.bindings import Bindings
 from lazyjit.frontend.pending.recording import Recorder, current, recorder_of
@@ -37,11 +31,11 @@ def _layout_of(array: Any) -> Layout | None:
     itemsize = array.itemsize
     if array.ndim > layouts.MOST_AXES or any(stride % itemsize for stride in array.strides):
         return None
-    access = is_writeable(array), warns_on_write(array)
+    access = ndarrays.is_writeable(array), ndarrays.warns_on_write(array)
     return layouts.of_memory(array.dtype, array.shape, array.strides, *access)
 
 
-def adopt(value: Any) -> Any:
+def adopt(value: object) -> Any:
     """The one proxy of a host or device array. Any other value is returned as it is."""
     layout = _layout_of(value)
     recorder = current.recorder
@@ -66,7 +60,7 @@ def adopt(value: Any) -> Any:
     return proxy
 
 
-def _adopt_from_device(recorder: Recorder, value: Any) -> Any:
+def _adopt_from_device(recorder: Recorder, value: object) -> Any:
     devices, bindings = recorder.runner.reach_devices(), recorder.bindings
     if devices is None or (memory := devices.borrow(value)) is None:
         return value
@@ -85,7 +79,7 @@ def _adopt_from_device(recorder: Recorder, value: Any) -> Any:
     return proxy
 
 
-def _storage_on(recorder: Recorder, array: Any, layout: Layout) -> Storage:
+def _storage_on(recorder: Recorder, array: object, layout: Layout) -> Storage:
     storage = Storage(recorder, recorder.bindings.data_of(array, layout), layout)
     storage.base, storage.data = array, storage.node
     return storage
@@ -128,7 +122,7 @@ def private(array: Any) -> Lazy:
     return LazyArray(storage, layout)
 
 
-def adopt_new(array: Any) -> Any:
+def adopt_new(array: object) -> Any:
     """The proxy of a new array that nobody else has, such as a draw. It dies with the proxy."""
     layout, recorder = _layout_of(array), current.recorder
     if layout is None or not (layout.size and layout.c_contiguous and layout.writeable):
@@ -187,7 +181,7 @@ def _as_memmap(array: np.ndarray) -> np.ndarray:
     return array.view(np.memmap).copy("K")
 
 
-def derivation(value: Lazy) -> tuple[Lazy, list[Callable[[Any], Any]]]:
+def derivation(value: Lazy) -> tuple[Lazy, list[Viewer]]:
     """The whole array under a view, and the functions that lead from it to the view."""
     functions, whole = [], value._origin or value
     while not isinstance(whole, Lazy):
@@ -236,7 +230,7 @@ def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> li
     return [_real(value, keep=True, final=final) for value in values]
 
 
-def peek(value: Any, reason: str) -> Any:
+def peek(value: object, reason: str) -> Any:
     """Materialise a value for a caller that only reads it. A real value is returned as it is."""
     if not isinstance(value, Lazy):
         return value

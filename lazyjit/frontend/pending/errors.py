@@ -72,7 +72,7 @@ class DeferredErrors:
         return found
 
 
-def _judge_at(site: Site | None, judge: Judge, value: Any) -> None:
+def _judge_at(site: Site | None, judge: Judge, value: np.ndarray) -> None:
     try:
         judge(value[()])
     except Exception as error:

@@ -38,7 +38,7 @@ def _is_constant(root: Node, recorder: Recorder) -> bool:
     return False
 
 
-def _lent(value: Lazy, snapshot: Node) -> Any:
+def _lent(value: Lazy, snapshot: Node) -> np.ndarray:
     order = value._layout.order
     graph, _, arrays, scalars = capture([Output(layouts.read(value._layout, snapshot, order))])
     *_, last = evaluate(graph, arrays, scalars)

@@ -42,7 +42,7 @@ class Ledger:
         self._allowance = SPARE_BYTES
         self._selections: dict[Site | None, WeakValueDictionary[int, Selection]] = {}
 
-    def own(self, storage: Storage, array: Any, *, is_state: bool) -> None:
+    def own(self, storage: Storage, array: object, *, is_state: bool) -> None:
         """Track a storage's array. A loop replaces its state, but new data like draws piles up."""
         size = storage.layout.size * storage.layout.dtype.itemsize
         if size >= FEWEST_BYTES:
@@ -50,7 +50,7 @@ class Ledger:
             dropped = partial(_dropped, ref(self), ref(array), is_state)
             self._owned[ref(storage, dropped)] = size
 
-    def _strand(self, array: Any, size: int, is_state: bool) -> None:
+    def _strand(self, array: object, size: int, is_state: bool) -> None:
         key = id(array)
         if key in self._stranded:
             return

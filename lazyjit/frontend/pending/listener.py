@@ -22,10 +22,10 @@ class Listener:
     def __init__(self) -> None:
         self.symbols: dict[Node, Symbolic] = {}  # the parameters that a replay may change
 
-    def ran(self, compiled: runtime.Compiled, captured: Capture, results: list[Any]) -> None:
+    def ran(self, compiled: runtime.Compiled, captured: Capture, results: list[object]) -> None:
         """A graph ran."""
 
-    def derive(self, function: Callable[[Any], Any], source: Any) -> Any:
+    def derive(self, function: Callable[[Any], Any], source: object) -> Any:
         """Compute `function(source)` of a real array. The function is pure and holds no array."""
         return function(source)
 
@@ -46,7 +46,9 @@ class Listener:
 class Executor:
     """Chooses between kernels and NumPy for each operation, and runs either."""
 
-    def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    def declines(
+        self, name: str, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> str | None:
         """Why NumPy must run an operation that is about to be recorded. "" leaves it uncounted."""
         return None
 
@@ -54,7 +56,9 @@ class Executor:
         """What to call on real values, so that they get the bits that lazy ones do."""
         return function
 
-    def call_pure(self, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_pure(
+        self, function: Function, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Any:
         """Call a function of plain values, which a replay need not call again."""
         return function(*args, **kwargs)
 

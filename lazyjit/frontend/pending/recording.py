@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 from weakref import ref
 
 from lazyjit import events
@@ -76,7 +76,7 @@ class Recorder(Owner):
             if any(self.bindings.aliases(storage)):
                 self.sync((), "an array that was written overlaps another")
 
-    def commit_writes_to(self, array: Any) -> None:
+    def commit_writes_to(self, array: object) -> None:
         """Make a real array's memory current, before it is read under this new name."""
         if self.writes.written:
             addresses = span(array)

@@ -45,12 +45,12 @@ TABULATORS = {
 }  # fmt: skip
 
 
-def _ufunc_of(function: Any) -> np.ufunc | None:
+def _ufunc_of(function: object) -> np.ufunc | None:
     owner = function.__self__ if type(function) is BuiltinMethodType else function
     return owner if type(owner) is np.ufunc else None
 
 
-def handles(function: Any) -> bool:
+def handles(function: object) -> bool:
     """Whether `call` takes this function."""
     if type(function) is _DISPATCHER or _ufunc_of(function):
         return True
@@ -73,7 +73,7 @@ def lookup(function: Function) -> tuple[str, Function | None]:
     return f"{ufunc.__name__}.{function.__name__}", partial(rule, ufunc) if rule else None
 
 
-def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
     """Call a function that `handles` accepts, whether or not any argument is lazy."""
     name, rule = lookup(function)
     has_array = args and type(args[0]) in LAZY_TYPES
@@ -87,11 +87,11 @@ def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     return perform(name, rule, function, args, kwargs)
 
 
-def _are_plain(arguments: Any) -> bool:
+def _are_plain(arguments: object) -> bool:
     return all(type(x) in _PLAIN or isinstance(x, np.dtype) for x in leaves(arguments))
 
 
-def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _else_constant(rule: Function, function: Function, /, *args: object, **kwargs: object) -> Any:
     """Apply a rule to plain numbers. If it refuses, NumPy's result becomes a constant."""
     try:
         return rule(*args, **kwargs)
@@ -104,7 +104,7 @@ def _else_constant(rule: Function, function: Function, /, *args: Any, **kwargs: 
         return boundary.constant(result)
 
 
-def _as_constant(value: Any) -> Any:
+def _as_constant(value: object) -> object:
     if type(value) is not np.ndarray:
         return value
     if is_supported(value.dtype):
@@ -113,12 +113,12 @@ def _as_constant(value: Any) -> Any:
     return value
 
 
-def handles_subscript(source: Any) -> bool:
+def handles_subscript(source: object) -> bool:
     """Whether `subscript` takes this object."""
     return id(source) in _SUBSCRIPTED
 
 
-def subscript(source: Any, key: Any) -> Any:
+def subscript(source: object, key: object) -> Any:
     """Record `source[key]`, for `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_`."""
     name, rule = _SUBSCRIPTED[id(source)]
     if _are_plain(key):
@@ -126,13 +126,13 @@ def subscript(source: Any, key: Any) -> Any:
     return perform(name, rule, operator.getitem, (source, key))
 
 
-def array_ufunc(_: Lazy, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+def array_ufunc(_: Lazy, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> Any:
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     return perform(*lookup(function), function, inputs, kwargs)
 
 
 def array_function(
-    _: Lazy, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    _: Lazy, function: Any, types: object, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     name, rule = lookup(function)
     visible = args and type(args[0]) in LAZY_TYPES

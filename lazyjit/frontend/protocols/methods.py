@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar, Selection
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, LazyScalar, Selection
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.building.operands import as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
@@ -49,7 +49,7 @@ HIDDEN = ("__array_interface__", "__array_struct__", "__buffer__", "__release_bu
 _RESHAPING = ("resize", "setflags", "__setstate__")
 
 
-def _array_power(base: Any, exponent: Any) -> Any:
+def _array_power(base: object, exponent: object) -> LazyResult:
     if not isinstance(base, LazyArray):
         return ufuncs.apply(np.power, base, exponent)
     if base.dtype.kind == "b":
@@ -84,7 +84,7 @@ def _install_binary(name: str, ufunc: np.ufunc, function: Function, reflected: b
 
 
 def _install_in_place(name: str, ufunc: np.ufunc) -> None:
-    def rule(a: Any, b: Any) -> Any:
+    def rule(a: Any, b: Any) -> LazyResult:
         if ufunc is np.power:
             with as_power_operator(a, b):
                 return ufuncs.call(ufunc, a, b, a)
@@ -122,7 +122,7 @@ def _reading(name: str, function: Function) -> Function:
     label = name.strip("_")
     peek = partial(boundary.peek, reason=f"{label}() needs the value")
 
-    def method(self: Lazy, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Lazy, *args: object, **kwargs: object) -> Any:
         if name == "__index__" and (self.ndim or self.dtype.kind not in "iu"):
             return function(self.dtype.type() if type(self) is LazyScalar else np.empty(2))
         return _as_user(label)(function, peek(self), *map_leaves(args, peek), **kwargs)
@@ -133,7 +133,7 @@ def _reading(name: str, function: Function) -> Function:
 def _method(name: str) -> Function:
     rule, function, label = rule_of(name), _calling(name), name.strip("_")
 
-    def method(*args: Any, **kwargs: Any) -> Any:
+    def method(*args: Any, **kwargs: object) -> Any:
         result = perform(label, rule, function, args, kwargs)
         if name in _RESHAPING:
             boundary.adopt(args[0]._real)  # NumPy may have changed its layout
@@ -149,10 +149,10 @@ def _attribute(name: str) -> property:
     def setter(real: np.ndarray, value: object) -> None:
         _as_user(name)(setattr, real, name, value)
 
-    def assign_part(array: Any, value: Any) -> None:
+    def assign_part(array: Lazy, value: Lazy) -> None:
         getter(array)[...] = value
 
-    def assign(array: Lazy, value: Any) -> None:
+    def assign(array: Lazy, value: Lazy) -> None:
         known = assign_part if name in ("real", "imag") and array.dtype.kind == "c" else None
         perform(name, known, setter, (array, value))
         boundary.adopt(array._real)  # NumPy may have changed its layout
@@ -184,11 +184,11 @@ class Flags:
         known = key in ("C_CONTIGUOUS", "F_CONTIGUOUS", "WRITEABLE")
         return getattr(self, key.lower()) if known else self._real()[key]
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         setattr(self._real(), name, value)
         boundary.adopt(self._array._real)  # NumPy may have changed its layout
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         self._real()[key] = value
         boundary.adopt(self._array._real)  # NumPy may have changed its layout
 
@@ -201,7 +201,7 @@ class Flags:
         return repr(self._real())
 
 
-def _array(self: Lazy, dtype: Any = None, copy: bool | None = None) -> Any:
+def _array(self: Lazy, dtype: object = None, copy: bool | None = None) -> Any:
     reason = "NumPy asked for the real array"
     current.recorder.listener.unrepeatable(reason, None)
     (real,) = boundary.hand_over([self], reason)
@@ -214,7 +214,7 @@ def _length(self: Lazy) -> int:
     return self.shape[0]
 
 
-def _rows(self: Any) -> Iterator[Any]:
+def _rows(self: Lazy) -> Iterator[Lazy]:
     if not self.shape:
         raise TypeError("iteration over a 0-d array")
     return map(self.__getitem__, range(self.shape[0]))

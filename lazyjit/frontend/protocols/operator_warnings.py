@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS
-from lazyjit.frontend.arrays.proxies import LazyScalar
+from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
 from lazyjit.frontend.arrays.symbolic import current_value, specialised
 from lazyjit.frontend.building import emit, watches
 from lazyjit.frontend.building.operands import promoted
@@ -22,7 +22,7 @@ _PYTHONS = (bool, *WEAK_TYPES)
 _SHORTCUT_EXPONENTS = (-1, 0.5, 2)
 
 
-def on_scalars(ufunc: np.ufunc, *inputs: Any) -> Any:
+def on_scalars(ufunc: np.ufunc, *inputs: object) -> Any:
     """An operator on scalars, for which NumPy has arithmetic of its own.
 
     That has other messages, and reports integers that wrap.
@@ -41,7 +41,7 @@ def on_scalars(ufunc: np.ufunc, *inputs: Any) -> Any:
         return spec.apply(inputs, watches.of(detector, ufunc.__name__), None)
 
 
-def as_power_operator(array: Any, other: Any) -> AbstractContextManager[None]:
+def as_power_operator(array: Lazy, other: object) -> AbstractContextManager[None]:
     """The context that names the faults of an array's `**`: `x ** 2` warns as `square` does."""
     number = current_value(other)
     if type(number) in SCALAR_TYPES and number in _SHORTCUT_EXPONENTS:
@@ -50,10 +50,10 @@ def as_power_operator(array: Any, other: Any) -> AbstractContextManager[None]:
 
 
 class _UfuncNamer(np.ndarray[Any, Any]):
-    def __array_ufunc__(self, ufunc: np.ufunc, *_: Any, **__: Any) -> str:
+    def __array_ufunc__(self, ufunc: np.ufunc, *_: object, **__: object) -> str:
         return ufunc.__name__
 
 
 @lru_cache(CACHED_LAYOUTS, typed=True)
-def _power_ufunc(dtype: DType, exponent: Any) -> str:
+def _power_ufunc(dtype: DType, exponent: object) -> str:
     return str(np.ones(2, dtype).view(_UfuncNamer) ** exponent)

@@ -51,8 +51,8 @@ def fallback(
     name: str,
     reason: str | None,
     function: Function,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] = NO_KEYWORDS,
+    args: Sequence[object],
+    kwargs: Mapping[str, object] = NO_KEYWORDS,
     *,
     maybe_invalid: bool = False,
 ) -> Any:
@@ -90,7 +90,7 @@ def fallback(
     proxies = {id(real): proxy for proxy, real in zip(lazies, reals, strict=True)}
     plain = [] if recorder.listener.hooked else [x for x in found if type(x) is np.ndarray]
 
-    def track(value: Any) -> Any:
+    def track(value: object) -> Any:
         # Without hooks, the user's plain arrays must stay plain, and so must views of them.
         if type(value) not in ARRAY_TYPES:
             return value
@@ -102,7 +102,7 @@ def fallback(
     return map_leaves(result, track)
 
 
-def _real_leaf(leaf: Any) -> Any:
+def _real_leaf(leaf: object) -> Any:
     if isinstance(leaf, Lazy):
         return leaf._real
     return leaf.specialise() if isinstance(leaf, Symbolic) else leaf

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -26,7 +24,7 @@ _IRREGULAR = frozenset(
 )
 
 
-def is_memmap(value: Any) -> bool:
+def is_memmap(value: object) -> bool:
     """Whether a lazy or real array is of that class."""
     if type(value) is not LazyArray:
         return type(value) is np.memmap

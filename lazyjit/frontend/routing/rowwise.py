@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, Selection
+from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyResult, Selection
 from lazyjit.frontend.building import emit, library_calls, watches
 from lazyjit.frontend.building.arguments import axis_numbers, is_several
 from lazyjit.frontend.building.operands import as_lazy
@@ -55,7 +55,7 @@ def _lifted(lift: Function, rule: Function, /, *args: Any, **kwargs: Any) -> Any
     return rule(*args, **kwargs)
 
 
-def _row_axes(axis: Any, rank: int, mask: Lazy) -> Any:
+def _row_axes(axis: object, rank: int, mask: Lazy) -> Any:
     """The same axes of the whole array, or None if the selected one is among them."""
     axes = () if axis is None else normalize_axis_tuple(axis_numbers(axis), rank)
     if not axes or 0 in axes or type(axis) is list:
@@ -64,7 +64,7 @@ def _row_axes(axis: Any, rank: int, mask: Lazy) -> Any:
     return shifted if is_several(axis) else shifted[0]
 
 
-def _harmless(a: Selection) -> Any:
+def _harmless(a: Selection) -> Lazy:
     """The whole array, with nothing to warn of in the rows that are left out."""
     filler = {"f": 1, "c": 1 + 1j}.get(a.dtype.kind)
     return a._whole if filler is None else emit.padded(a, filler)
@@ -77,7 +77,9 @@ _ALONG_AXES = "all any argmax argmin cumprod cumsum max mean min prod std sum va
     *_ALONG_AXES, *(getattr(np, name) for name in _ALONG_AXES), np.amax, np.amin, np.ptp,
     np.count_nonzero, np.nansum, np.nanmean, np.nanmax, np.nanmin, np.nanstd, np.nanvar,
 )  # fmt: skip
-def _along_rows(rule: Function, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+def _along_rows(
+    rule: Function, a: object, axis: object = None, *rest: object, **options: object
+) -> Lazy | None:
     if rest or not is_workable(a):
         return None
     axes = _row_axes(axis, a.ndim, a._mask)
@@ -92,8 +94,8 @@ def _of_rows(a: np.ndarray, mask: np.ndarray, name: str) -> Any:
 
 
 def _one_group_of_many(
-    name: str, _: Function, a: Any, axis: Any = None, *rest: Any, **options: Any
-) -> Any:
+    name: str, _: Function, a: object, axis: object = None, *rest: object, **options: object
+) -> LazyResult | None:
     """Reduce only the selected rows, once a loop like `x[y == k].mean(0)` has had several turns.
 
     A kernel would read all the rows for each mask.
@@ -125,19 +127,21 @@ for _name in ("sum", "mean", "var", "std"):
 
 
 @_lifts(np.linalg.norm)
-def _norm(rule: Function, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+def _norm(
+    rule: Function, x: object, ord: object = None, axis: object = None, keepdims: object = False
+) -> LazyResult:
     return _along_rows(lambda whole, axes: rule(whole, ord, axes, keepdims), x, axis)
 
 
 @_lifts(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.copy, "copy")
-def _alike(rule: Function, a: Any, *rest: Any, **options: Any) -> Any:
+def _alike(rule: Function, a: object, *rest: Any, **options: Any) -> LazyResult:
     if not is_workable(a) or "shape" in options or any(map(np.ndim, rest)) or a.ndim > 1:
         return None
     return emit.selection(rule(a._whole, *rest, **options), a._mask)
 
 
 @_lifts(np.stack)
-def _stack(rule: Function, arrays: Any, axis: Any = 0, **options: Any) -> Any:
+def _stack(rule: Function, arrays: Any, axis: object = 0, **options: object) -> LazyResult:
     mask: Any = common_mask(arrays) if type(arrays) in (list, tuple) else None
     place = None if mask is None else _row_axes(axis, arrays[0].ndim + 1, mask)
     if place is None:
@@ -146,13 +150,13 @@ def _stack(rule: Function, arrays: Any, axis: Any = 0, **options: Any) -> Any:
 
 
 @_lifts(np.column_stack)
-def _column_stack(_: Function, tup: Any) -> Any:
+def _column_stack(_: Function, tup: Any) -> LazyResult:
     is_lines = type(tup) in (list, tuple) and all(np.ndim(part) == 1 for part in tup)
     return _stack(np.stack, tup, 1) if is_lines else None
 
 
 @_lifts(np.matmul, np.dot, "dot")
-def _product(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any:
+def _product(rule: Function, a: object, b: Any, /, *rest: object, **options: object) -> LazyResult:
     if rest or options or not is_workable(a):
         return None
     if a.ndim == 1:
@@ -164,7 +168,7 @@ def _product(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> A
 
 
 @_lifts(np.cross)
-def _cross(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any:
+def _cross(rule: Function, a: object, b: object, /, *rest: object, **options: object) -> LazyResult:
     operands = [as_lazy(a), as_lazy(b)]
     if rest or options or any(type(x) is Selection and not row_shape(x) for x in operands):
         return None
@@ -173,7 +177,7 @@ def _cross(rule: Function, a: Any, b: Any, /, *rest: Any, **options: Any) -> Any
 
 
 @_lifts(np.einsum)
-def _einsum(rule: Function, subscripts: Any, *operands: Any, **options: Any) -> Any:
+def _einsum(rule: Function, subscripts: Any, *operands: Any, **options: Any) -> LazyResult:
     mask = common_mask(operands) if type(subscripts) is str and len(operands) > 1 else None
     if mask is None or mask.ndim > 1 or "->" not in subscripts:
         return None

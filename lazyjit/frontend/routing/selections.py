@@ -7,15 +7,16 @@ the mask may keep very few of them.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeGuard
 from weakref import ref
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, Selection, SelectionLinks, Viewer
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, Selection, SelectionLinks
 from lazyjit.frontend.building import emit
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported
@@ -45,7 +46,7 @@ def coordinates(mask: Lazy) -> tuple[Selection, ...]:
     return found
 
 
-def mask_of_coordinates(items: Sequence[Any]) -> Any:
+def mask_of_coordinates(items: Sequence[Lazy]) -> Lazy | None:
     """The mask of which these are all the coordinates, in order, or else None."""
     axes = [x._links.axis if type(x) is Selection else None for x in items]
     if not items or axes != list(range(len(items))):
@@ -54,7 +55,7 @@ def mask_of_coordinates(items: Sequence[Any]) -> Any:
     return mask if mask.ndim == len(items) and all(x._mask is mask for x in items) else None
 
 
-def view(selection: Selection, whole: Lazy, viewer: Viewer) -> Selection:
+def view(selection: Selection, whole: Lazy, viewer: Function) -> Selection:
     """A view, which is `whole` under the same mask for now, and `viewer(selection)` later."""
     result = emit.selection(whole, selection._mask)
     result._links = SelectionLinks(parent=selection, viewer=viewer)
@@ -103,7 +104,7 @@ def _become(selection: Selection, array: Lazy) -> None:
             _become(dependent, viewer(selection))
 
 
-def _compressed(whole: Lazy, mask: Lazy) -> Any:
+def _compressed(whole: Lazy, mask: Lazy) -> LazyResult:
     """Compute `whole[mask]` by taking positions, which is several times faster than masking."""
     storage, layout, recorder = whole._storage, whole._layout, current.recorder
     is_plain = layout.c_contiguous and storage.layout.c_contiguous and layout.covers_storage
@@ -138,12 +139,12 @@ def _same_nodes(first: Node, second: Node) -> bool:
     return False
 
 
-def is_workable(value: Any) -> bool:
+def is_workable(value: object) -> TypeGuard[Selection]:
     """Whether a value is a selection that may be worked on whole."""
     return type(value) is Selection and value._links.axis is None
 
 
-def is_under(value: Any, mask: Lazy, rank: int | None = None) -> bool:
+def is_under(value: object, mask: Lazy, rank: int | None = None) -> bool:
     """Whether a value is a selection by this mask, and from an array of this rank."""
     if not is_workable(value):
         return False
@@ -153,7 +154,7 @@ def is_under(value: Any, mask: Lazy, rank: int | None = None) -> bool:
     return own is mask or _same_nodes(emit.node_of(own), emit.node_of(mask))
 
 
-def common_mask(operands: Sequence[Any]) -> Any:
+def common_mask(operands: Sequence[Any]) -> Lazy | None:
     """The mask by which all of these were selected, or else None."""
     mask = operands[0]._mask if len(operands) and is_workable(operands[0]) else None
     return mask if mask is not None and all(is_under(x, mask) for x in operands) else None
@@ -173,7 +174,7 @@ def spread(value: Any, mask: Lazy, rank: int) -> Any:
     return value if extra <= 0 or (extra == 1 and value.shape[0] == 1) else None
 
 
-def map_elements(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def map_elements(function: Function, operands: Sequence[Any]) -> Any:
     """Apply an elementwise function, to the whole arrays if its operands are selections."""
     if Selection in map(type, operands):
         selected = [x for x in operands if type(x) is Selection]
@@ -187,6 +188,6 @@ def map_elements(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     return function(*operands)
 
 
-def positions(selection: Selection) -> Any:
+def positions(selection: Selection) -> Lazy:
     """Selected indices over the whole array, with a harmless one wherever they are left out."""
     return emit.cast(emit.padded(selection), builder.INDEX)

@@ -88,7 +88,7 @@ def converting(rule: Function) -> Function:
     positional = [(place, changes[name]) for place, name in enumerate(names) if name in changes]
 
     @wraps(rule)
-    def converted(*args: Any, **kwargs: Any) -> Any:
+    def converted(*args: object, **kwargs: object) -> Any:
         given = list(args)
         for position, change in positional:
             if position < len(given):
@@ -113,7 +113,7 @@ def with_out(rule: Function, *, of_ufunc: bool = True) -> Function:
     code = inspect.unwrap(rule).__code__
     count = None if code.co_flags & inspect.CO_VARARGS else code.co_argcount + 1
 
-    def writing(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def writing(*args: object, out: Any = None, **kwargs: object) -> Any:
         if len(args) == count and out is None:
             args, out = args[:-1], args[-1]
         if out is not None:
@@ -141,8 +141,8 @@ def perform(
     name: str,
     rule: Function | None,
     function: Function,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] = NO_KEYWORDS,
+    args: Sequence[object],
+    kwargs: Mapping[str, object] = NO_KEYWORDS,
 ) -> Any:
     """Record an operation by its rule. If that cannot be done, call `function` on real arrays."""
     recorder = current.recorder
@@ -184,5 +184,5 @@ def perform(
         recording.site, recorder.is_in_rule = None, False
 
 
-def _missing(*args: Any, **kwargs: Any) -> Any:
+def _missing(*args: object, **kwargs: object) -> Any:
     raise Unsupported("it has no compiled form")

@@ -129,7 +129,7 @@ def _template(
 
 def templated(rule: Function) -> Function:
     @wraps(rule)
-    def recording(*args: Any, **kwargs: Any) -> Any:
+    def recording(*args: object, **kwargs: object) -> Any:
         operands: list[Node] = []
         context = policy, _ = watches.context()
         if policy.fatal:  # the recorder has to hear of each operation that may raise
