@@ -7,12 +7,10 @@ other exception says that it is invalid, so if NumPy then accepts it, the rule h
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from traceback import format_exception
 from types import FunctionType
 from typing import Any, NamedTuple
-
-from lazyjit.frontend.concrete.ndarrays import Function
 
 
 class Unsupported(Exception):
@@ -55,7 +53,7 @@ def audit(name: str, declined: RuleFailure) -> None:
 
 
 def clarified(
-    error: Exception, rule: Function, args: Sequence[object], kwargs: Mapping[str, object]
+    error: Exception, rule: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Exception:
     """The error, or `Unusual` if the rule merely has no parameter for an argument."""
     if not isinstance(error, TypeError):
@@ -75,7 +73,9 @@ def clarified(
     return error
 
 
-def call_muted(function: Function, /, *args: object, **kwargs: object) -> tuple[Any, bool]:
+def call_muted(
+    function: Callable[..., Any], /, *args: object, **kwargs: object
+) -> tuple[Any, bool]:
     """The result of a call, and whether it tried to warn its caller.
 
     Python drops a warning whose module is None, after making that module's registry. Unlike
@@ -86,7 +86,7 @@ def call_muted(function: Function, /, *args: object, **kwargs: object) -> tuple[
     return result, "__warningregistry__" in namespace
 
 
-def unless_it_warns(function: Function, /, *args: object, **kwargs: object) -> Any:
+def unless_it_warns(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     """Call NumPy from a rule, and refuse if it warns: a replay would not repeat the warning."""
     result, warned = call_muted(function, *args, **kwargs)
     if warned:
