@@ -13,7 +13,7 @@ from operator import attrgetter
 from time import perf_counter_ns
 
 from lazyjit import backends, events, metrics
-from lazyjit.backends.interface import CompileError, Program
+from lazyjit.backends.interface import Backend, CompileError, Program
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Site
 from lazyjit.ir.plan import Chain, Machine, Plan
@@ -26,6 +26,7 @@ MOST_NODES = 500_000
 _MOST_CLOSER_LOOKS = 2  # at single chains, before one plan looks at them all
 _SAME_CODE = 1 / 3  # the share of lines in common, low enough for the two sides of a branch
 _REMEMBERED_EVICTIONS = 4096  # by hash alone, to tell a user that the cache is too small
+_SUBSTITUTED = "lazyjit uses its slower %s backend in place of %s. %s"
 
 _HITS = metrics.counter("CachedCompile")
 _MISSES = metrics.counter("UncachedCompile")
@@ -79,7 +80,25 @@ def _schedule(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None)
 def prepare(name: str, graph: Graph, troubled: frozenset[Chain] | None = frozenset()) -> Program:
     """A program that no counter or cache here knows of."""
     with _compiling:
-        return backends.load(name).prepare(graph, partial(_schedule, troubled=troubled))
+        return _able_backend(name).prepare(graph, partial(_schedule, troubled=troubled))
+
+
+def _able_backend(name: str) -> Backend:
+    """The backend, or from now on its substitute if it cannot run in this process."""
+    backend = backends.load(name)
+    if backend.substitute is None:
+        return backend
+    try:
+        backend.check()
+    except (MemoryError, RecursionError):  # these may pass
+        raise
+    except Exception as error:
+        import logging  # only those who log pay for the import
+
+        backends.replace(name, backend.substitute)
+        # Not a warning, which a filter might raise: nothing is wrong with the user's program.
+        logging.getLogger("lazyjit").warning(_SUBSTITUTED, backend.substitute, name, error)
+    return backends.load(name)
 
 
 def look_closer(cached: Cached, chains: set[Chain]) -> Program:
