@@ -6,8 +6,27 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from lazyjit import __version__, backends, quantities, settings
+import numpy as np
+
+from lazyjit import __version__, backends, metrics, quantities, settings, trace
 from lazyjit.backends import diskcache, threads
+
+
+def try_a_kernel(name: str) -> str:
+    """What comes of compiling and running a kernel on a backend, or else on its substitute."""
+    backend, x = backends.load(name), np.arange(100_000.0)
+    try:
+        # The disk cache would hide a broken compiler.
+        with settings.options(backend=name, cache_dir="", enabled=True, strict=True):
+            backend.check()
+            with metrics.scope() as counted:
+                is_right = np.array_equal(trace(np.square)(x), x * x)
+        if not (is_right and counted["KernelLaunch"]):
+            raise RuntimeError("a trial kernel did not give its result")
+    except Exception as error:  # whatever it is, the report must come out
+        failure = f"not on the {name} backend ({' '.join(str(error).split())})"
+        return f"{failure}; {try_a_kernel(backend.substitute)}" if backend.substitute else failure
+    return f"compiled and ran on the {name} backend"
 
 
 def describe() -> dict[str, str]:
@@ -17,6 +36,7 @@ def describe() -> dict[str, str]:
         "python": f"{platform.python_version()} on {platform.platform()}",
         **{package: version(package) for package in ("numpy", "numba", "llvmlite")},
         **backends.load("cpu").describe(),
+        "kernels": try_a_kernel("cpu"),
         "threads": str(threads.count()),
         **backends.load("cuda").describe(),
         "cache": f"{quantities.size(diskcache.size(folder))} in {folder}" if folder else "off",

@@ -1,10 +1,13 @@
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 
 import lazyjit
+from lazyjit import backends
+from lazyjit.__main__ import try_a_kernel
 from lazyjit.backends import diskcache
 
 
@@ -20,6 +23,25 @@ def test_it_describes_the_installation_under_the_environments_options(tmp_path):
     assert (facts["threads"], facts["cache"]) == ("5", f"0 B in {tmp_path}")
     assert facts["cpu"].endswith("-bit vectors")
     assert facts["cuda"]
+    assert "compiled and ran on the " in facts["kernels"]
+
+
+def test_a_backend_that_refuses_is_explained_and_its_substitute_tried(monkeypatch):
+    monkeypatch.setattr(backends.load("cpu"), "check", Mock(side_effect=RuntimeError("too\nold")))
+    assert try_a_kernel("cpu") == (
+        "not on the cpu backend (too old); compiled and ran on the numba backend"
+    )
+
+
+def test_a_broken_compiler_is_reported_though_the_cache_is_warm():
+    script = """
+import runpy
+from lazyjit.backends.cpu import compiler
+compiler.object_code = None
+runpy.run_module("lazyjit", run_name="__main__")"""
+    lazyjit.trace(np.square)(np.arange(100_000.0))
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "kernels   not on the cpu backend ('NoneType' object is not callable)" in printed
 
 
 def test_clearing_the_cache_removes_kernels_and_nothing_else(tmp_path):
