@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import platform
+from collections.abc import Callable
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +17,13 @@ from lazyjit.backends import diskcache, threads
 def try_a_kernel(name: str) -> str:
     """What comes of compiling and running a kernel on a backend, or else on its substitute."""
     backend, x = backends.load(name), np.arange(100_000.0)
+    square: Callable[..., Any] = trace(np.square)
     try:
         # The disk cache would hide a broken compiler.
         with settings.options(backend=name, cache_dir="", enabled=True, strict=True):
             backend.check()
             with metrics.scope() as counted:
-                is_right = np.array_equal(trace(np.square)(x), x * x)
+                is_right = np.array_equal(square(x), x * x)
         if not (is_right and counted["KernelLaunch"]):
             raise RuntimeError("a trial kernel did not give its result")
     except Exception as error:  # whatever it is, the report must come out

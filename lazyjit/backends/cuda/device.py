@@ -1,12 +1,9 @@
-"""What the backend needs of a device, and the choice between the GPU and Numba's simulator."""
+"""What the backend needs of a device: a GPU, or Numba's simulator."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
-from importlib.metadata import version
 from typing import Any, Protocol
 
 from lazyjit.backends.cuda.geometry import Geometry
@@ -70,29 +67,3 @@ class Device(Hashable, Protocol):
     def pointer(self, address: int, dtype: DType, low: int, high: int) -> Any:
         """The kernel argument for an address, in an array that lies from `low` up to `high`."""
         ...
-
-
-@cache
-def open_device() -> Device:
-    """The device of this process: the GPU that is current when it is first asked for."""
-    try:
-        version("numba-cuda")  # `numba.cuda` alone might be Numba's retired target
-        from lazyjit.backends.cuda.gpu import Gpu
-    except ImportError as error:
-        raise CudaUnavailableError(
-            f'backend="cuda" needs numba-cuda ({error}). '
-            'Install the cuda extra: pip install ".[cuda]" in a checkout of lazyjit.'
-        ) from error
-    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"):
-        from lazyjit.backends.cuda.simulator import Simulator
-
-        return Simulator()
-    return Gpu()
-
-
-def status() -> str:
-    """One line on whether `backend="cuda"` can run here."""
-    try:
-        return open_device().name
-    except CudaUnavailableError as error:
-        return f"not available: {error}"

@@ -7,7 +7,7 @@ import pytest
 
 import lazyjit
 from lazyjit.backends import cuda
-from lazyjit.backends.cuda import device
+from lazyjit.backends.cuda import discovery
 from tests.backends.cuda.helpers import needs_extra, run_python
 
 
@@ -16,8 +16,8 @@ def without_extra(monkeypatch):
     def version(name):
         raise PackageNotFoundError(name)
 
-    monkeypatch.setattr(device, "version", version)
-    device.open_device.cache_clear()
+    monkeypatch.setattr(discovery, "version", version)
+    discovery.open_device.cache_clear()
 
 
 @pytest.mark.usefixtures("without_extra")
