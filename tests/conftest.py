@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import lazyjit
 from lazyjit.frontend import refusals
+from lazyjit.ir import validation
 from lazyjit.settings import current
 
 # An example may compile kernels, so it has no deadline.
@@ -25,6 +26,7 @@ def pytest_configure(config):
     # Finishing on NumPy gives the right answer, so it would hide a broken compiler.
     config.addinivalue_line("filterwarnings", "error::lazyjit.CompileWarning")
     refusals.auditing = True  # and so would the fallback of a broken rule
+    validation.enabled, os.environ["LAZYJIT_VALIDATE_IR"] = True, "1"
 
 
 @pytest.fixture(autouse=True)

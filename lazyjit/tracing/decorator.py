@@ -6,15 +6,15 @@ import functools
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from operator import attrgetter
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from lazyjit import settings
-from lazyjit.tracing import source
+from lazyjit.replay.objects import MISSING
 from lazyjit.tracing.dispatch import CacheInfo, Dispatcher
-from lazyjit.tracing.values import MISSING, Bound, Wrapper
+from lazyjit.tracing.rewrite import source
+from lazyjit.tracing.state.wrappers import BoundBase, TracedBase
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -29,7 +29,7 @@ def _forwarded(name: str) -> Any:
     )
 
 
-class Traced(Wrapper, Generic[P, R]):
+class Traced(TracedBase, Generic[P, R]):
     """A function under `trace`."""
 
     # `functools.wraps` copies `__dict__`, so the state is kept out of it. With `__call__` in a
@@ -54,7 +54,9 @@ class Traced(Wrapper, Generic[P, R]):
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """Make one real call, and report what was fused, what was not, and why."""
-        return import_module("lazyjit.explain").explain(self, args, kwargs)  # a higher layer
+        from lazyjit.explain import explain  # kept out of a warm start
+
+        return explain(self, args, kwargs)
 
     def cache_info(self) -> CacheInfo:
         """How many calls were replayed, and how many were traced."""
@@ -115,7 +117,7 @@ def _is_pickled_by_value() -> bool:
     return "cloudpickle" in sys._getframe(2).f_globals.get("__name__", "")
 
 
-class _Bound(Bound):
+class _Bound(BoundBase):
     """A traced method of an object. Unlike Python's bound methods, it binds `explain` too."""
 
     __slots__ = ()

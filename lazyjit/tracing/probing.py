@@ -1,4 +1,4 @@
-"""Learn whether a NumPy call would warn, without letting it."""
+"""Learn whether a call would warn, without letting it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
+from lazyjit.replay.support import call_under, strict_state
+
+T = TypeVar("T")
 
 
 class _ThisThread(threading.local):
@@ -23,49 +26,26 @@ class _ThisThread(threading.local):
 _probing = _ThisThread()
 
 
-@lru_cache(16)
-def strict_state(state: object) -> object:
-    """The error state in force, but raising whatever it does not ignore."""
-    modes: Any = {kind: "raise" for kind, mode in np.geterr().items() if mode != "ignore"}
-    with np.errstate(**modes):
-        return ERROR_STATE.get()
-
-
-def _filtered(
-    action: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
-    """Unlike `catch_warnings`, this changes nothing for other threads."""
+def filtered(action: str, call: Callable[[], T]) -> T:
+    """Make a call under one more warnings filter. `catch_warnings` would affect other threads."""
     filters: Any = warnings.filters
     entry = action, _probing, Warning, None, 0
     _probing.match = bool
     filters.insert(0, entry)
     try:
-        return function(*args, **kwargs)
+        return call()
     finally:
         vars(_probing).clear()
         with suppress(ValueError):
             filters.remove(entry)
 
 
-def attempt(
+def call_muted(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Any, bool]:
     """The result of a pure call, and whether it would warn or report a floating-point error."""
-    token = ERROR_STATE.set(strict_state(ERROR_STATE.get()))
-    try:
-        return _filtered("error", function, args, kwargs), False
-    except (FloatingPointError, Warning):
-        pass
-    finally:
-        ERROR_STATE.reset(token)
+    call = partial(function, *args, **kwargs)
+    with suppress(FloatingPointError, Warning):
+        return call_under(strict_state(ERROR_STATE.get()), partial(filtered, "error", call)), False
     with np.errstate(all="ignore"):
-        return _filtered("ignore", function, args, kwargs), True
-
-
-def under(state: object, function: Callable[[], Any]) -> None:
-    """Make a call for its warnings alone, under the error state of its line."""
-    token = ERROR_STATE.set(state)
-    try:
-        function()
-    finally:
-        ERROR_STATE.reset(token)
+        return filtered("ignore", call), True

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 import lazyjit
 from lazyjit.frontend.concrete import addresses
 from lazyjit.frontend.concrete.addresses import overlap, span
-from lazyjit.tracing.dispatch import CALLS_BEFORE_EXPRESS
+from lazyjit.tracing.dispatch import CALLS_BEFORE_ENTRY
 
 N = 3 * mmap.ALLOCATIONGRANULARITY
 RAMP = np.arange(float(N))
@@ -63,7 +63,7 @@ def test_a_file_that_is_open_twice_is_read_and_written_in_order(path, opener):
     assert lazyjit.trace(write_then_read)(source, target) == (RAMP.sum(), RAMP.sum() + N)
 
 
-@pytest.mark.parametrize("calls", [3, CALLS_BEFORE_EXPRESS + 3])
+@pytest.mark.parametrize("calls", [3, CALLS_BEFORE_ENTRY + 3])
 @pytest.mark.parametrize("opener", OPENERS)
 def test_a_replay_for_two_files_does_not_run_on_one(path, opener, calls):
     other = path.with_name("other")

@@ -8,9 +8,9 @@ from lazyjit.backends.cpu import MACHINE
 
 # For each path: the share of programs that take it, and the values that lead there.
 PATHS = {
-    "never given up": (0.88, {"tracing.effort.PAYING_ELEMENTS": 0}),
+    "never given up": (0.88, {"tracing.state.budget.PAYING_ELEMENTS": 0}),
     "composites fused": (0.6, {"frontend.building.library_calls.FEWEST_FUSED": 1}),
-    "express replays": (0.5, {"tracing.dispatch.CALLS_BEFORE_EXPRESS": 1}),
+    "direct entries": (0.5, {"tracing.dispatch.CALLS_BEFORE_ENTRY": 1}),
     "flushed midway": (0.04, {"frontend.routing.table.MOST_PENDING": 5}),
     "split kernels": (0.04, {"schedule.limits.LARGEST_KERNEL": 60}),
     "blocked reductions": (

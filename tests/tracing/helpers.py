@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 import lazyjit
-from lazyjit.tracing import effort
+from lazyjit.tracing.state import budget
 
 N = 40_009  # large enough that a call with no replay is still traced
 
@@ -53,12 +53,15 @@ def assert_same(got, want, where="result"):
         assert got == want, where
 
 
-def like_plain(program=None, /, *, backend="numpy", **counts):
-    """Make a test of `program(jit)`, which returns what it saw. Keywords are counters' values."""
-    if program is None:
-        return lambda program: like_plain(program, backend=backend, **counts)
+def like_plain(program=None, /, *, backends=("numpy", "cpu"), **counts):
+    """Make a test of `program(jit)`, which returns what it saw. Keywords are counters' values.
 
-    def compare():
+    Of the backends, only `cpu` has the native array guard and direct entries.
+    """
+    if program is None:
+        return lambda program: like_plain(program, backends=backends, **counts)
+
+    def compare(backend):
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             want = program(lambda function: function)
             with lazyjit.options(backend=backend), lazyjit.metrics.scope() as counted:
@@ -66,13 +69,17 @@ def like_plain(program=None, /, *, backend="numpy", **counts):
         assert_same(got, want)
         return counted
 
-    def test():
-        counted = compare()
+    def check(backend):
+        counted = compare(backend)
         found = {name: counted[name] for name in counts}
-        assert found == counts, found
+        assert found == counts, (backend, found)
         if not (counts or counted["Sync"]):  # its operations are small, so NumPy ran them
-            with mock.patch.object(effort, "large_operation", return_value=0):
-                assert compare()["Sync"] > 0, "nothing ran lazily"
+            with mock.patch.object(budget, "large_operation", return_value=0):
+                assert compare(backend)["Sync"] > 0, "nothing ran lazily"
+
+    def test():
+        for backend in backends:
+            check(backend)
 
     return test
 

@@ -6,8 +6,9 @@ import numpy as np
 
 import lazyjit
 from lazyjit import metrics
+from lazyjit.replay import builder
 from lazyjit.runtime.cache import Cached
-from lazyjit.tracing import effort, tape
+from lazyjit.tracing.state import budget
 
 
 def test_a_call_lets_go_of_the_plans_that_the_cache_has_dropped():
@@ -25,9 +26,9 @@ def test_a_call_lets_go_of_the_plans_that_the_cache_has_dropped():
 
 
 def test_a_loop_that_is_too_long_to_record_is_traced_each_time(monkeypatch):
-    monkeypatch.setattr(tape, "MOST_NODES", 1000)
-    monkeypatch.setattr(effort, "_MOST_IN_ONE_GRAPH", 100)
-    monkeypatch.setattr(effort, "_PIECE", 100)
+    monkeypatch.setattr(builder, "MOST_NODES", 1000)
+    monkeypatch.setattr(budget, "_MOST_IN_ONE_GRAPH", 100)
+    monkeypatch.setattr(budget, "_PIECE", 100)
 
     @lazyjit.trace(backend="numpy", strict=True)
     def count(x, turns):

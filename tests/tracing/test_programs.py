@@ -110,7 +110,7 @@ def test_shapes_come_from_arguments(jit):
     return [attempt(f, data(12), *call) for call in calls for _ in range(2)]
 
 
-@like_plain(backend="cpu")
+@like_plain
 def test_aliases_come_and_go_among_attributes_and_items(jit):
     @jit
     def f(state, parts):
@@ -347,7 +347,7 @@ def test_builtins_take_long_runs_of_numbers_whole(jit):
     return [f(data(50_000, seed), data(5000).tolist()) for seed in range(2)]
 
 
-@like_plain(backend="cpu")
+@like_plain
 def test_twenty_thousand_operations_and_three_hundred_inputs(jit):
     @jit
     def chain(x):

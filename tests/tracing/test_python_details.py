@@ -61,7 +61,7 @@ WARNING = {
 @pytest.mark.parametrize("size", [5, N])
 @pytest.mark.parametrize("name", WARNING)
 def test_plain_values_warn_once_a_call_on_their_line(name, size, backend, monkeypatch):
-    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 2)
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_ENTRY", 2)
     calls = [(data(size), k) for k in (1.0, 1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0)]
     want = heard(WARNING[name], *calls)
     assert heard(lazyjit.trace(WARNING[name], backend=backend), *calls) == want
@@ -88,7 +88,7 @@ def test_a_scalars_warning_reaches_a_handler(size):
 
 @pytest.mark.parametrize("size", [5, N])
 def test_stacklevel_two_names_the_caller(size, monkeypatch):
-    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 2)
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_ENTRY", 2)
 
     def deprecated(x):
         y = x * 2

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import lazyjit
-from lazyjit.tracing import dispatch, effort, kinds
+from lazyjit.tracing import bailouts, dispatch, facts
+from lazyjit.tracing.state import budget
 from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, repeat
 
 COUNT = 0
@@ -78,7 +79,7 @@ def calling_a_traced_function(x):
     ],
 )
 def test_every_call_gives_the_bits_of_the_first(function, size, monkeypatch):
-    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 3)
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_ENTRY", 3)
     traced = lazyjit.trace(function)
     results = [traced(counters(size)) for _ in range(20)]
     assert len({result() if callable(result) else result for result in results}) == 1
@@ -126,7 +127,7 @@ def test_calls_that_differ_in_a_pinned_number_keep_their_engines():
 
 
 def test_no_kind_goes_to_numpy_once_promises_can_no_longer_be_kept(monkeypatch):
-    monkeypatch.setattr(kinds, "_MOST_PROMISES", 4)
+    monkeypatch.setattr(bailouts, "_MOST_PROMISES", 4)
     traced, sizes = lazyjit.trace(total), range(3000, 3100, 2)
     assert [traced(counters(size)) for size in sizes] == list(sizes)
 
@@ -139,8 +140,8 @@ def test_sizes_on_both_sides_of_the_threshold_keep_their_engines(sizes):
 
 
 def test_a_later_replay_does_not_take_over_calls_that_numpy_has_run(monkeypatch):
-    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 2)
-    monkeypatch.setattr(kinds, "_MOST_FLAGS", 0)
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_ENTRY", 2)
+    monkeypatch.setattr(facts, "_MOST_FLAGS", 0)
 
     @lazyjit.trace
     def f(x, k):
@@ -223,7 +224,7 @@ def test_starting_again_repeats_no_effect(jit):
     return repeat(f, x, np.array([0, 2])), x, COUNT, calls, log, state.steps
 
 
-@like_plain(backend="cpu", Trace=1, Replay=3)
+@like_plain(Trace=1, Replay=3)
 def test_a_small_call_with_several_graphs_makes_its_writes_once(jit):
     @jit
     def f(x, rows):
@@ -239,7 +240,7 @@ def test_a_small_call_with_several_graphs_makes_its_writes_once(jit):
 def test_a_long_loop_of_checked_operations_on_small_arrays_goes_to_numpy(monkeypatch):
     limits = {"_PIECE": 20, "_MOST_IN_ONE_GRAPH": 100, "_MOST_PLANNED_NODES": 300}
     for name, value in limits.items():
-        monkeypatch.setattr(effort, name, value)
+        monkeypatch.setattr(budget, name, value)
 
     def f(matrix, track):
         for row in range(len(track)):
@@ -266,7 +267,7 @@ def test_a_loop_that_reads_arrays_too_small_to_break_even_is_numpys():
 
 
 def test_a_large_call_that_gives_up_after_exact_work_goes_to_numpy(monkeypatch):
-    monkeypatch.setattr(effort, "_MOST_SCALAR_OPERATIONS", 20)
+    monkeypatch.setattr(budget, "_MOST_SCALAR_OPERATIONS", 20)
 
     def f(x):
         y = x * 2
@@ -279,8 +280,8 @@ def test_a_large_call_that_gives_up_after_exact_work_goes_to_numpy(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_any_order_of_calls_keeps_each_ones_bits(seed, monkeypatch):
-    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 2)
-    monkeypatch.setattr(dispatch, "MOST_SHORTCUTS", 4)
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_ENTRY", 2)
+    monkeypatch.setattr(dispatch, "MOST_REPLAYS", 4)
     monkeypatch.setattr(dispatch, "_MOST_NOVEL_CALLS", 4)
     rng, state, results = np.random.default_rng(seed), SimpleNamespace(), {}
 

@@ -14,14 +14,15 @@ from hypothesis import strategies as st
 import lazyjit
 from lazyjit import events
 from lazyjit.tracing import dispatch
-from lazyjit.tracing.dispatch import MOST_SHORTCUTS
+from lazyjit.tracing.dispatch import MOST_REPLAYS
 from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, repeat
 
 GAIN = 1.0
 TABLE = np.ones(8)
 
 
-@like_plain(backend="cpu", Trace=1, Replay=9, CachedCompile=9, Sync=10)
+# With no direct entry, the reference would count a graph for `np.sin(t)` too.
+@like_plain(backends=["cpu"], Trace=1, Replay=9, CachedCompile=9, Sync=10)
 def test_new_scalars_replay_through_python_maths(jit):
     @jit
     def f(x, t, step):
@@ -326,7 +327,7 @@ def test_each_change_between_replays_is_seen(name):
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_each_change_is_seen_by_the_express_entry(name, monkeypatch):
-    monkeypatch.setattr(dispatch, "CALLS_BEFORE_EXPRESS", 1)
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_ENTRY", 1)
     check_world([(name, 3.0)], "cpu")
 
 
@@ -389,9 +390,9 @@ def test_replays_are_bounded_and_a_used_one_stays():
     f = lazyjit.trace(lambda x: x + 1, backend="numpy", strict=True)  # or it would give up
     x = data()
     repeat(f, x)
-    for length in range(3 * MOST_SHORTCUTS):
+    for length in range(3 * MOST_REPLAYS):
         assert_same(f(x[length + 1 :]), x[length + 1 :] + 1)
-    assert f.cache_info().currsize == MOST_SHORTCUTS
+    assert f.cache_info().currsize == MOST_REPLAYS
     with lazyjit.metrics.scope() as counted:
         f(x)
     assert counted["Replay"] == 1
@@ -400,9 +401,9 @@ def test_replays_are_bounded_and_a_used_one_stays():
 def test_cache_clear_forgets_replays_and_graphs():
     f = lazyjit.trace(lambda x: x * 3 - 7, backend="numpy")
     repeat(f, data(17))
-    assert f.cache_info() == (3, 1, MOST_SHORTCUTS, 1)
+    assert f.cache_info() == (3, 1, MOST_REPLAYS, 1)
     f.cache_clear()
-    assert f.cache_info() == (0, 0, MOST_SHORTCUTS, 0)
+    assert f.cache_info() == (0, 0, MOST_REPLAYS, 0)
     with lazyjit.metrics.scope() as counted:
         f(data(17))
     assert (counted["Trace"], counted["UncachedCompile"]) == (1, 1)

@@ -186,7 +186,7 @@ def test_arrays_in_any_memory_order_replay(jit):
     return [f(np.asfortranarray(data((9, 7), seed)), data((7, 9), seed).T) for seed in range(4)]
 
 
-@like_plain(backend="cpu", Trace=2, Replay=6)
+@like_plain(Trace=2, Replay=6)
 def test_unaligned_arrays_replay_whether_or_not_they_are_writeable(jit):
     f, raw = jit(lambda x: x * 2), b"." + data(8).tobytes()
     return [repeat(f, np.frombuffer(buffer, offset=1)) for buffer in (raw, bytearray(raw))]

@@ -13,7 +13,7 @@ import pytest
 
 import lazyjit
 from lazyjit import metrics
-from lazyjit.tracing.dispatch import CALLS_BEFORE_EXPRESS
+from lazyjit.tracing.dispatch import CALLS_BEFORE_ENTRY
 from tests.warnings.hearing import heard, heard_on_own_lines
 from tests.warnings.programs import PROGRAMS, tables
 
@@ -67,7 +67,7 @@ def test_the_quickest_replay_warns_too():
         return x / k
 
     traced, x = lazyjit.trace(scaled), np.ones(8, np.float32)
-    for _ in range(2 * CALLS_BEFORE_EXPRESS):
+    for _ in range(2 * CALLS_BEFORE_ENTRY):
         traced(x, 2.0)
     for k in (0.0, 2.0, 1e300, 0.0, 1e-40):
         got, want = heard(traced, x, k), heard(scaled, x, k)

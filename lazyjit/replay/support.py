@@ -1,0 +1,60 @@
+"""The functions that generated replays call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend.concrete.addresses import overlap, span
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, WARNS_ON_WRITE, WRITEABLE
+
+ACCESS = WRITEABLE | WARNS_ON_WRITE
+
+
+def is_same_number(a: complex, b: complex) -> bool:
+    """Unlike `==`, it tells the zeros apart, and finds a NaN the same as a NaN."""
+    return repr(complex(a)) == repr(complex(b))
+
+
+def are_distinct(*objects: object) -> bool:
+    return len(set(map(id, objects))) == len(objects)
+
+
+def overlaps(written: Sequence[int], *arrays: np.ndarray) -> tuple[tuple[int, int, int], ...]:
+    """Each pair of overlapping arrays of which one is written, and the distance between them."""
+    if all(array.base is None for array in arrays) and are_distinct(*arrays):
+        return ()
+    spans = [span(array) for array in arrays]
+    return tuple(
+        (target, other, spans[other][0] - spans[target][0])
+        for target in written
+        for other in range(len(spans))
+        if other != target and overlap(spans[target], spans[other])
+    )
+
+
+@lru_cache(16)
+def strict_state(state: object) -> object:
+    """The error state in force, but raising whatever it does not ignore."""
+    modes: Any = {kind: "raise" for kind, mode in np.geterr().items() if mode != "ignore"}
+    with np.errstate(**modes):
+        return ERROR_STATE.get()
+
+
+def call_under(state: object, function: Callable[[], object]) -> object:
+    """Make a call under one of NumPy's error states."""
+    token = ERROR_STATE.set(state)
+    try:
+        return function()
+    finally:
+        ERROR_STATE.reset(token)
+
+
+def new_instance(kind: type, attributes: dict[str, object]) -> object:
+    instance: object = object.__new__(kind)
+    for name, value in attributes.items():
+        object.__setattr__(instance, name, value)
+    return instance

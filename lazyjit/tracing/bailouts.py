@@ -1,0 +1,131 @@
+"""A function's bail-outs: guards that send a kind of call to NumPy, untraced and for good.
+
+Equal calls must give equal bits. So a bail-out is never forgotten, is tested before any replay, and
+excludes every call that has been given kernels. Those are remembered as *promises*: sets of facts
+about their inputs.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from lazyjit.replay import ir
+from lazyjit.replay.builder import Obstacle
+from lazyjit.replay.entries import EAGER, MISS, Replay
+from lazyjit.replay.ir import Infix, Literal
+from lazyjit.settings import Options
+from lazyjit.tracing.facts import Fact, FactKey, InputSummary
+
+MOST_BAIL_OUTS = 64  # each takes in twice the sizes of the last, and costs a call 0.2 µs
+# With more promises than the first, new ones are vaguer, so that they coincide.
+_MOST_FINE_PROMISES, _MOST_PROMISES = 512, 1024
+
+Promise = frozenset[tuple[FactKey, Hashable]]
+Exclusions = dict[FactKey, set[Hashable]]
+
+
+def _exclusions(facts: dict[FactKey, Fact], promises: Iterable[Promise]) -> Exclusions | None:
+    """Values of a few facts that tell a call from every promise, if there are such."""
+    left = []
+    for promise in promises:
+        differing = {k: value for k, value in promise if k in facts and facts[k].value != value}
+        if not differing:
+            return None
+        left.append(differing)
+    chosen = {}
+    while left:
+        # Ties go to the finest fact, which excludes the fewest other calls.
+        counts = Counter(key for differing in left for key in sorted(differing))
+        key = max(counts, key=lambda key: (counts[key], facts[key].is_fine))
+        chosen[key] = {differing[key] for differing in left if key in differing}
+        left = [differing for differing in left if key not in differing]
+    return chosen
+
+
+def _guards(
+    summaries: Sequence[InputSummary], excluded: Exclusions, with_flags: bool
+) -> list[ir.ReplayStep]:
+    """The prologue that passes calls like the one whose tries these are, but for the excluded."""
+    prologue, limited, excluded = [], set[str](), dict(excluded)
+    for summary in summaries:
+        is_first, limits = summary is summaries[0], summary.size_limits()
+        guards = [guard for path, guard in limits.items() if path not in limited]
+        limited |= limits.keys()
+        for key, (x, aspect, _, _) in summary.facts().items():
+            if values := excluded.pop(key, None):
+                differs = Infix("not in", (aspect.of(x), Literal(frozenset(values))))
+                guards.append(ir.Holds(differs, "has had kernels", x))
+        prologue += summary.prologue_for(
+            guards, with_arguments=is_first, with_flags=is_first and with_flags
+        )
+    return prologue
+
+
+class CallArguments(NamedTuple):
+    options: Options
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class BailOuts:
+    def __init__(self) -> None:
+        self.replays: tuple[Replay, ...] = ()  # the newest first
+        self._promises: Counter[Promise] = Counter()
+        self._is_closed = False  # too many promises to keep, so no new bail-out is safe
+        self._lock = threading.RLock()
+
+    def promise(
+        self, summaries: Sequence[InputSummary], of_replay: bool, call: CallArguments, seen: int
+    ) -> Promise | None:
+        """Note that a call gets kernels, and give the promise.
+
+        Gives None if another thread has just added a bail-out for it, past the `seen` oldest.
+        """
+        is_fine = len(self._promises) < _MOST_FINE_PROMISES
+        promise = frozenset(
+            (key, fact.value)
+            for key, fact in _merged(summaries, of_replay).items()
+            if is_fine or not fact.is_fine
+        )
+        with self._lock:
+            newer = self.replays[: max(len(self.replays) - seen, 0)]
+            if any(replay.run(*call) is not MISS for replay in newer):
+                return None
+            if promise in self._promises or len(self._promises) < _MOST_PROMISES:
+                self._promises[promise] += 1
+            else:
+                self._is_closed = True
+        return promise
+
+    def withdraw(self, promise: Promise) -> None:
+        """Forget a promise, because the call's kernels gave NumPy's very bits."""
+        with self._lock:
+            self._promises[promise] -= 1
+            if self._promises[promise] <= 0:
+                del self._promises[promise]
+
+    def add(self, summaries: Sequence[InputSummary], call: CallArguments, why: Obstacle) -> bool:
+        """Leave calls like this one to NumPy, unless one of them has been given kernels."""
+        with self._lock:
+            if self._is_closed or len(self.replays) >= MOST_BAIL_OUTS:
+                return False
+            excluded = _exclusions(_merged(summaries, False), reversed(self._promises))
+            if excluded is None:
+                return False
+            # A flag that the call has itself changed, as one that sets things up does, must not
+            # send the same arguments another way next time.
+            for with_flags in (True, False):
+                guards = _guards(summaries, excluded, with_flags)
+                new = Replay(ir.Script(guards, [ir.Return(Literal(EAGER))]), call.options, why)
+                if new.run(*call) is not MISS:
+                    break
+            self.replays = (new, *self.replays)
+        return True
+
+
+def _merged(summaries: Sequence[InputSummary], of_replay: bool) -> dict[FactKey, Fact]:
+    """The facts of all the tries. The first one's prevail, for it came before any effect."""
+    return {k: f for r in reversed(summaries) for k, f in r.facts(of_replay=of_replay).items()}

@@ -1,0 +1,157 @@
+"""End a finished call's script: build its results, make its stores, and add its last guards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend import LAZY_TYPES, LazyScalar, memory_of
+from lazyjit.replay import ir
+from lazyjit.replay.builder import UNKNOWN
+from lazyjit.replay.entries import Replay
+from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
+from lazyjit.replay.objects import ATOMS, is_constant
+from lazyjit.replay.support import are_distinct, new_instance
+from lazyjit.runtime import warn
+from lazyjit.settings import Options
+from lazyjit.tracing.hooks.attributes import is_ordinary
+from lazyjit.tracing.state.escape import Escape, fields
+from lazyjit.tracing.state.session import Session
+from lazyjit.tracing.state.symbols import Conversion, Symbol
+from lazyjit.tracing.state.wrappers import is_tuple
+
+
+def _require_harmless_warnings(session: Session) -> None:
+    """Guard against warnings as errors, wherever it would show that a replay gives them late."""
+    attempt = session.attempt
+    is_exposed = attempt.written or session.stores or session.recorder.errors.has_handlers
+    if attempt.warned and is_exposed and "error" not in warn.possible_actions():
+        same = Infix("==", (Computed(Literal(warn.filters)), Literal(list(warn.filters()))))
+        harmless = Infix("not in", (Literal("error"), Computed(Literal(warn.possible_actions))))
+        attempt.require(
+            ir.Holds(Infix("or", (same, harmless)), "is called while warnings are errors")
+        )
+
+
+def _require_distinct_holders(session: Session) -> None:
+    """Guard that an object which is assigned to has not come to be read under another name."""
+    attempt = session.attempt
+    for kind in {type(store.holder) for store in session.stores.values()}:
+        alike = [(origin, x) for origin, x in session.origins.values() if type(x) is kind]
+        if len(alike) < 2:
+            continue
+        has_dict = kind.__dictoffset__  # two objects can share one
+        if has_dict and len({id(vars(value)) for _, value in alike}) < len(alike):
+            attempt.forbid(
+                f"it assigns to a {kind.__name__} that shares its attributes with another"
+            )
+        parts = (ir.Attribute(origin, "__dict__") if has_dict else origin for origin, _ in alike)
+        complaint = f"assigns to a {kind.__name__} that has two names"
+        attempt.require(ir.Holds(Computed(Literal(are_distinct), tuple(parts)), complaint))
+
+
+def _require_distinct_namespaces(session: Session) -> None:
+    """Guard that a dict has not become the `__dict__` of an object with a stored name in common."""
+    names = {name for _, name in session.stores if type(name) is str}
+    found = session.origins.values()
+    dicts = [(v, d) for v, d in found if type(d) is dict and not names.isdisjoint(d)]
+    for origin, value in found if dicts else ():
+        if type(value).__dictoffset__ and is_ordinary(type(value)) and names & vars(value).keys():
+            for other in (other for other, table in dicts if table is not vars(value)):
+                session.attempt.require(ir.Distinct(other, ir.Attribute(origin, "__dict__")))
+
+
+class _Unbuildable(Exception):
+    pass
+
+
+class _Results:
+    """The steps that build what a call returned and stored."""
+
+    def __init__(self, session: Session, escape: Escape | None) -> None:
+        """With no `escape`, nothing has been computed, and the steps are only tried."""
+        self._session, self._escape = session, escape
+        self._built: dict[int, tuple[Local | None, object]] = {}  # by the id of the object
+        self.steps: list[ir.ReplayStep] = []
+
+    def value(self, value: Any) -> Ref:
+        kind = type(value)
+        if type(value) is Symbol:
+            return value.variable
+        if kind in ATOMS or is_constant(value) or (kind is tuple and not value):
+            return Literal(value)
+        if known := self._session.origins.get(id(value)):
+            return known[0]
+        if id(value) not in self._built:
+            self._built[id(value)] = None, value
+            step = ir.Let(Local(), self._source(value))
+            self.steps.append(step)
+            self._built[id(value)] = step.target, value
+        if (found := self._built[id(value)][0]) is None:
+            raise _Unbuildable("a container that holds itself")
+        return found
+
+    def _source(self, value: Any) -> ir.Expression:
+        kind, attempt, outside = type(value), self._session.attempt, self._session.outside
+        if kind in LAZY_TYPES:
+            if self._escape is None:
+                return UNKNOWN
+            if kind is LazyScalar:  # by way of its memory, since every np.True_ is the same object
+                return ir.Item(attempt.value_of(memory_of(value)), Literal(()))
+            return attempt.value_of(self._escape.real(value))
+        if kind is Conversion:
+            return Computed(Literal(value.convert), (self.value(value.scalar),))
+        if kind is slice:
+            return Computed(Literal(slice), self._items((value.start, value.stop, value.step)))
+        if value in outside or kind is np.errstate:
+            raise _Unbuildable(f"a {kind.__name__}")
+        if kind in (tuple, list, dict):
+            return ir.Build(kind, self._items(chain(*value.items()) if kind is dict else value))
+        if kind in (set, frozenset) or is_tuple(kind):
+            items = ir.Build(tuple, self._items(value))
+            if is_tuple(kind):
+                return Computed(Literal(tuple.__new__), (Literal(kind), items))
+            return Computed(Literal(kind), (items,))
+        if id(value) not in outside.made:
+            raise _Unbuildable(f"a {kind.__name__}")
+        return Computed(Literal(new_instance), (Literal(kind), self._source(fields(value))))
+
+    def _items(self, items: Iterable[object]) -> tuple[Ref, ...]:
+        return tuple([self.value(item) for item in items])
+
+
+def last_steps(session: Session, escape: Escape | None, result: Any) -> list[ir.ReplayStep]:
+    """The steps that store and return. With no `escape`, it only looks for an obstacle to them."""
+    results = _Results(session, escape)
+    try:
+        returned = ir.Return(results.value(result))
+        stores = [store.step(results.value(store.value)) for store in session.stores.values()]
+    except (_Unbuildable, RecursionError) as error:
+        what = error if isinstance(error, _Unbuildable) else "containers nested very deeply"
+        remedy = "use arrays, numbers and plain containers"
+        session.attempt.forbid(f"it returns or stores {what}", remedy)
+        return []
+    _require_distinct_holders(session)
+    return [*results.steps, *stores, returned]
+
+
+def finished_replay(
+    session: Session, escape: Escape, result: Any, options: Options
+) -> Replay | None:
+    """The replay of a call that has returned, and whose stores are still waiting."""
+    attempt, ending = session.attempt, last_steps(session, escape, result)
+    if attempt.replayable:
+        _require_distinct_namespaces(session)
+        _require_harmless_warnings(session)
+        attempt.require_overlaps()
+    if not attempt.replayable:
+        return None
+    body = [*attempt.body, *ending]
+    if attempt.warned:  # only several graphs need to know of each other's warnings
+        body.insert(
+            0, ir.Let(attempt.warned, ir.Build(dict) if attempt.graphs.runs > 1 else Literal(None))
+        )
+    return Replay(ir.Script(attempt.prologue, body), options)

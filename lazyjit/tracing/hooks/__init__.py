@@ -1,0 +1,1 @@
+"""What rewritten code calls in place of each load, store, operator and call."""

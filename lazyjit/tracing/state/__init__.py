@@ -1,0 +1,1 @@
+"""The state of one traced call, which its hooks share."""

@@ -1,0 +1,250 @@
+"""Choose between kernels and NumPy before a call's first result, from its own counts alone.
+
+The two differ in the last bits, so a choice that followed a result would give equal calls
+different ones. A trace has no effect until it runs a graph or meets an obstacle to replay, so up
+to then it can be abandoned, and the call started again on the engine that suits it:
+
+| The trace finds | The call |
+|---|---|
+| That it can be replayed | Runs kernels. |
+| An obstacle, after a large operation | Runs kernels. |
+| An obstacle, with no large operation yet | Starts again, on NumPy until one comes. |
+| A loop that cannot pay | Starts again as plain NumPy. |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from functools import partial
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lazyjit import backends
+from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, Executor, recorded_shape
+from lazyjit.frontend.concrete import sites
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
+from lazyjit.frontend.concrete.nesting import leaves
+from lazyjit.frontend.elementwise.exactness import EXACT, inexact_operations
+from lazyjit.ir.graph import Capture
+from lazyjit.ir.nodes import Site
+from lazyjit.lines import caller_at
+from lazyjit.replay import ir
+from lazyjit.replay.builder import Obstacle, ScriptBuilder
+from lazyjit.replay.ir import Computed, Literal
+from lazyjit.replay.support import call_under
+from lazyjit.runtime import Compiled
+from lazyjit.tracing import probing
+from lazyjit.tracing.state import budget
+from lazyjit.tracing.state.ufunc_choices import UfuncChoices
+
+# The work of these does not grow with their first operand.
+_SUBSCRIPTS = ("getitem", "setitem", "take")
+_EXACT = EXACT | VIEW_OPERATIONS
+_DISAGREES = "NumPy computed it while the arrays were small, and a call uses one routine"
+
+
+class Engine(Enum):
+    OPEN = auto()  # nothing has happened yet that anybody could see
+    KERNELS = auto()
+    NUMPY = auto()  # under hooks, until an operation is large
+    PLAIN = auto()  # with no hooks
+
+
+class Restart(BaseException):
+    """Abandons a trace that has had no effect."""
+
+
+def _is_complex(value: Any) -> bool:
+    return type(value) is complex or (type(value) in LAZY_TYPES and value.dtype.kind == "c")
+
+
+def _elements(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
+    """Roughly how many elements an operation works on."""
+    if name in VIEW_OPERATIONS:
+        return 0
+    shapes = {
+        recorded_shape(value)
+        for value in leaves((*args[name in _SUBSCRIPTS :], *kwargs.values()))
+        if type(value) in LAZY_TYPES
+    }
+    if len(shapes) < 2:
+        return prod(shapes.pop()) if shapes else 0
+    try:
+        return prod(np.broadcast_shapes(*shapes))
+    except ValueError:
+        return max(map(prod, shapes))
+
+
+def _blanks(captured: Capture) -> list[Any]:
+    """Arrays like those that a graph would give."""
+    results = []
+    for position, target, axes in captured.graph.results:
+        node = captured.nodes[position]
+        if target is not None:
+            results.append(captured.nodes[target].value)
+        else:
+            blank = np.zeros(node.shape, node.dtype)
+            results.append(blank if axes is None else blank.transpose(axes).copy("K"))
+    return results
+
+
+class Attempt(ScriptBuilder, Executor):
+    """One try at tracing a call. It builds the script, and chooses what computes the call."""
+
+    def __init__(self, engine: Engine, backend: str, is_wary: bool) -> None:
+        super().__init__()
+        self.engine = engine
+        self.ufuncs = UfuncChoices(backend)
+        self.graphs = budget.GraphLog()
+        self.claim: Callable[[], bool] = bool  # asks whether this call may have kernels
+        self.abandoned: Callable[[], object] = bool  # hears of a restart
+        self.next_engine: Engine | None = None  # the engine of the next try
+        self.on_obstacle = Engine.NUMPY  # that engine, if a small call proves unreplayable
+        self.has_begun = False  # whether it has done anything that NumPy would do another way
+        self.is_dry = False  # whether it has skipped an effect, and so has no true values
+        self.is_wary = is_wary  # whether it has a loop, or an operation that may be inexact
+        self._largest = 0  # the elements of an operation so far
+        self._may_switch = engine is not Engine.KERNELS
+        if engine is Engine.NUMPY:
+            self.ufuncs.defer()
+
+    @property
+    def is_large(self) -> bool:
+        return self._largest >= budget.large_operation(is_wary=self.is_wary)
+
+    def close(self) -> None:
+        super().close()
+        self.claim = self.abandoned = bool
+        self.ufuncs.finish()
+        self.ufuncs.ours.clear()
+
+    def restart(self, engine: Engine) -> NoReturn:
+        self.next_engine, self.replayable = engine, False
+        self.abandoned()
+        raise Restart
+
+    def choose_kernels(self) -> None:
+        """Choose kernels, if the choice is still open."""
+        if self.engine is Engine.OPEN:
+            if not self.claim():
+                self.restart(Engine.PLAIN)
+            if self.is_dry:
+                self.restart(Engine.KERNELS)
+            self.engine = Engine.KERNELS
+            self._may_switch &= not self.is_wary
+
+    def note_inlined_trace(self) -> None:
+        """A traced function joins the call. Called from plain NumPy, it might choose kernels."""
+        self.has_begun = self.is_wary = True
+        self._may_switch &= self.engine is Engine.OPEN
+
+    def _may_act(self) -> bool:
+        """Whether to have an effect. A small call skips them for as long as it may be replayed."""
+        if self.engine is Engine.OPEN and not self.is_large:
+            self.is_dry = True
+            return False
+        self.choose_kernels()
+        return True
+
+    def forbid(self, reason: str, remedy: str = "", site: Site | None = None) -> None:
+        if not self.replayable:
+            return
+        super().forbid(reason, remedy, site)
+        if self.engine is not Engine.OPEN:
+            return
+        if self.is_large:
+            self.choose_kernels()
+        elif self.has_begun or self.is_dry or not self.ufuncs.is_exact:
+            self.restart(self.on_obstacle)
+        else:
+            self.engine = Engine.NUMPY
+            self.ufuncs.defer()
+
+    def leave_to_numpy(self, why: Obstacle) -> None:
+        """Start again as plain NumPy, if that can still be done."""
+        if self.engine is Engine.OPEN:
+            self.obstacle = why
+            self.restart(Engine.PLAIN)
+
+    def _weigh(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Choose the engine of an operation, for as long as kernels have been exact."""
+        is_exact = name in _EXACT and not (args and _is_complex(args[0]))
+        self.is_wary |= not is_exact
+        self._largest = max(self._largest, _elements(name, args, kwargs))
+        is_free = self.ufuncs.is_exact and not self.replayable
+        if self.engine is Engine.NUMPY and self.is_large:
+            self._may_switch = self.claim()
+            if self._may_switch:
+                self.engine = Engine.KERNELS
+                self.ufuncs.resume()
+        elif self.engine is Engine.KERNELS and is_free and not self.is_large:
+            self.engine = Engine.NUMPY
+            self.ufuncs.defer()
+        if self.engine is not Engine.NUMPY:
+            is_beyond_doubt = self._largest >= budget.large_operation(is_wary=True)
+            self._may_switch = not is_beyond_doubt and (is_exact or self.engine is Engine.OPEN)
+
+    def evaluate(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Any, bool]:
+        """The result of a pure call on plain values, and whether it warned."""
+        result, warns = probing.call_muted(function, args, kwargs)
+        if warns:
+            self._warn(partial(caller_at(sites.site_of("call")), function, *args, **kwargs))
+        return self.ufuncs.align(function, args, kwargs, result), warns
+
+    def _warn(self, call: Callable[[], Any]) -> None:
+        """Make a call that warns, now and in each replay."""
+        is_quiet = {"ignore", "warn"}.issuperset(np.geterr().values())
+        if self.is_in_handler() or self.has_effects or not is_quiet:
+            reason = "NumPy warns of a constant inside try or with, or after a store"
+            self.forbid(reason, "write the value out, as in -np.inf")
+        if self._may_act():
+            call()
+        if self.replayable:
+            operands = Literal(ERROR_STATE.get()), Literal(call)
+            self.body.append(ir.HostCall(Computed(Literal(call_under), operands)))
+
+    def derive(self, function: Callable[[Any], Any], source: Any) -> Any:
+        if not self.is_dry:
+            return super().derive(function, source)
+        value = None
+        with suppress(Exception):  # the blanks of a dry run may cause any error
+            value = function(source)
+        return self._derived(value, function, source)
+
+    def ran(self, compiled: Compiled, captured: Capture, results: list[Any]) -> None:
+        self.graphs.note(compiled.cached)
+        super().ran(compiled, captured, results)
+
+    # What follows is how the frontend consults its executor.
+
+    def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        self.has_begun = True
+        if self._may_switch:
+            self._weigh(name, args, kwargs)
+        if self.engine is Engine.NUMPY:
+            return ""
+        return _DISAGREES if name in self.ufuncs.numpys else None
+
+    def aligned(self, function: Callable[..., Any]) -> Any:
+        return self.ufuncs.around(function)
+
+    def call_pure(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self.evaluate(function, args, kwargs)[0]
+
+    def run(self, compiled: Compiled, captured: Capture) -> list[Any]:
+        if not self._may_act():
+            return _blanks(captured)
+        if compiled.cached.backend != backends.REFERENCE or self.ufuncs.prefers_ours:
+            self.folded(captured)
+        else:  # what was pending when the call gave up: NumPy's routines, in an order of ours
+            self.ufuncs.is_exact &= not inexact_operations(captured.nodes)
+        return super().run(compiled, captured)
+
+    def folded(self, captured: Capture) -> None:
+        self.ufuncs.note(inexact_operations(captured.nodes))

@@ -1,0 +1,150 @@
+"""Decide, from counts alone, whether tracing a call can pay for itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from lazyjit.frontend import Recorder
+from lazyjit.frontend.concrete import sites
+from lazyjit.replay.builder import Obstacle, ScriptBuilder
+from lazyjit.runtime.cache import Cached
+
+# Recording an operation takes about as long as NumPy needs for this many elements.
+PAYING_ELEMENTS = 4096
+# A turn of a loop under hooks costs about a quarter of a traced operation.
+_TURNS_PER_OPERATION = 4
+# With its hooks, a call that is traced every time needs this many times more to break even.
+_BREAK_EVEN = 4
+_OPERATIONS_PER_SYNC = 4  # and as many for the call itself
+_OPERATIONS_PER_PLANNED_NODE = 5
+# Loops are judged this often: every few milliseconds of tracing.
+_TURNS_BETWEEN_VERDICTS = 16
+# Without a replay, small arrays lose on every operation. This many lose a few milliseconds.
+_MOST_UNREPLAYED = 400
+# Scalar code of up to this many operations is straight-line code that compiles quickly.
+_MOST_SCALAR_OPERATIONS = 400
+# A loop of plain Python runs at a twentieth of its speed under hooks.
+_MOST_IDLE_TURNS = 20_000
+# Planning takes about 100 µs a node, so small arrays get a few seconds of it.
+_MOST_PLANNED_NODES = 30_000
+# Tracing this many takes some seconds, which a replay has to win back.
+_MOST_OPERATIONS = 80_000
+# A loop of more operations than this is cut, between its turns, into pieces. Those of a time loop
+# are all one graph, which is planned once.
+_MOST_IN_ONE_GRAPH = 20_000
+_PIECE = 2_000
+_UNLIKE_PIECES = 5  # so many different graphs mean that the rest will differ too
+# The turns from which a `range` loop's length is forecast. The first few often set things up.
+_SAMPLE = slice(2, 6)
+_GRAPHS_BETWEEN_SWEEPS = 64
+
+_VECTORISE = "write the loop as operations on whole arrays"
+
+
+def large_operation(*, is_wary: bool) -> int:
+    """The elements of an operation for whose sake a call with no replay is traced.
+
+    Exact work can be left to NumPy later, once its counts are known, so it is given a try. Other
+    work cannot, and what a loop loses adds up: those must be near to breaking even.
+    """
+    return PAYING_ELEMENTS * (2 * _BREAK_EVEN if is_wary else 2)
+
+
+class GraphLog:
+    """The graphs that a call has run."""
+
+    def __init__(self) -> None:
+        self.runs = 0
+        self.cached: set[Cached] = set()  # all of them, but for most that have been evicted
+        self.sizes: dict[int, int] = {}  # their nodes by hash: the cache may plan one twice
+
+    def note(self, cached: Cached) -> None:
+        self.runs += 1
+        if cached not in self.cached:
+            if not len(self.cached) % _GRAPHS_BETWEEN_SWEEPS:
+                self.cached = {old for old in self.cached if not old.evicted}
+            self.cached.add(cached)
+            self.sizes[hash(cached.graph)] = len(cached.sites)
+
+
+class Budget:
+    """What tracing a call has cost so far, against the work that it has recorded."""
+
+    def __init__(
+        self, recorder: Recorder, builder: ScriptBuilder, log: GraphLog, may_bail_out: bool
+    ) -> None:
+        self._recorder, self._builder, self._log = recorder, builder, log
+        self.may_bail_out = may_bail_out
+        self.turns = 0
+        self.scalars = 0  # operations on single elements
+        self._forecast = 0  # of the call's operations
+        self._graphs = self._settled = 0  # graphs and operations at the latest sync
+
+    def _elements(self) -> int:
+        return int(self._recorder.elements + sum(array.size for array in self._builder.inputs))
+
+    def _cost(self) -> int:
+        return max(self._recorder.operations + self.turns // _TURNS_PER_OPERATION, 1)
+
+    def is_small(self) -> bool:
+        """Whether NumPy would have done the work so far in far less time than it took to trace."""
+        return self._elements() < PAYING_ELEMENTS * self._cost()
+
+    def is_losing(self, planned: int = 0) -> bool:
+        """Whether NumPy is quicker than tracing like this and planning so many nodes."""
+        cost = self._cost() + (self._log.runs + 1) * _OPERATIONS_PER_SYNC
+        cost += planned * _OPERATIONS_PER_PLANNED_NODE
+        return self._elements() < _BREAK_EVEN * PAYING_ELEMENTS * cost
+
+    def measured(self, indices: range) -> Iterable[int]:
+        """The same indices, from whose first turns the length of the loop is forecast."""
+        rest = indices[_SAMPLE.stop :]
+
+        def sample() -> Iterator[int]:
+            before = self._recorder.operations
+            yield from indices[_SAMPLE]
+            now, turns = self._recorder.operations, _SAMPLE.stop - _SAMPLE.start
+            coming = (now - before) * len(rest[:_MOST_OPERATIONS]) // turns
+            self._forecast = max(self._forecast, now + coming)
+
+        return chain(indices[: _SAMPLE.start], sample(), rest) if rest else indices
+
+    def has_filled_a_graph(self) -> bool:
+        """Whether to compute all that is pending, at the start of this turn."""
+        operations, graphs = self._recorder.operations, self._log.runs
+        if graphs != self._graphs:
+            self._graphs, self._settled = graphs, operations
+        is_long = max(operations, self._forecast) > _MOST_IN_ONE_GRAPH
+        return is_long and operations - self._settled >= _PIECE
+
+    def turn(self) -> Obstacle | None:
+        """Count a turn of a loop, or a call of a helper, and say if it is time to bail out."""
+        self.turns += 1
+        return None if self.turns % _TURNS_BETWEEN_VERDICTS else self.verdict()
+
+    def verdict(self) -> Obstacle | None:
+        """Why it is time to bail out, if it is."""
+        reason = self._reason() if self.may_bail_out else None
+        is_hopeless = self._builder.obstacle and self._cost() > _MOST_UNREPLAYED
+        if reason is None or not (self.is_losing() if is_hopeless else self.is_small()):
+            return None
+        return Obstacle(sites.site_of("loop"), *reason)
+
+    def _reason(self) -> tuple[str, str] | None:
+        operations, obstacle = self._recorder.operations, self._builder.obstacle
+        if self.scalars > max(_MOST_SCALAR_OPERATIONS, operations // 2):
+            return "a loop works on one element at a time", _VECTORISE
+        if self.turns > max(_MOST_IDLE_TURNS, _TURNS_PER_OPERATION * operations):
+            return "a loop is mostly plain Python", _VECTORISE
+        if obstacle and operations + self.turns > _MOST_UNREPLAYED:
+            reason = f"a loop over small arrays cannot be replayed: {obstacle.reason}"
+            return reason, obstacle.remedy
+        graphs = self._log.sizes
+        planned = sum(graphs.values())
+        expected = max(operations, self._forecast)
+        if len(graphs) >= _UNLIKE_PIECES:
+            planned = planned * expected // max(operations, 1)
+        if planned > _MOST_PLANNED_NODES or expected > _MOST_OPERATIONS:
+            return "a loop over small arrays is too long to unroll", "trace the loop's body instead"
+        return None

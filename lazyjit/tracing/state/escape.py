@@ -1,0 +1,181 @@
+"""Find the lazy values in what is leaving the trace, and put real ones in their place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from sys import getrefcount
+from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, MethodType
+from typing import Any
+
+from lazyjit.frontend import LAZY_TYPES, Flags
+from lazyjit.replay.objects import ATOMS, CONTAINERS, all_atoms
+from lazyjit.tracing.state.symbols import Conversion, Symbol
+from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, is_tuple
+
+HandOver = Callable[[Sequence[Any], str], Sequence[Any]]
+
+# Each hand-over looks at this many of the newest objects, which is where a loop's garbage is.
+_RECENT = 16
+_TRACKED = CONTAINERS - {tuple} | {FunctionType, CellType, MethodType, BuiltinFunctionType}
+_WRAPPED = {
+    Conversion: "scalar",
+    Flags: "_array",
+    HookedIterator: "view",
+    super: "__self__",
+}  # each holds one value
+
+
+class Outside:
+    """The containers, functions and cells that other code can reach. They hold nothing lazy.
+
+    Objects of other classes are outside unless the trace made them.
+    """
+
+    def __init__(self) -> None:
+        self.objects: dict[int, Any] = {}  # holding them keeps their ids from being reused
+        self.made: dict[int, type] = {}
+        self._swept = _RECENT
+
+    def add(self, value: Any) -> None:
+        self.made.pop(id(value), None)
+        kind = type(value)
+        # The empty tuple is shared with everybody, and holds nothing.
+        if kind in _TRACKED or (issubclass(kind, tuple) and tuple.__len__(value)):
+            self.objects[id(value)] = value
+
+    def __contains__(self, value: Any) -> bool:
+        kind = type(value)
+        if kind in _TRACKED or issubclass(kind, tuple):
+            return id(value) in self.objects
+        return self.made.get(id(value)) is not kind
+
+    def prune(self) -> None:
+        """Let go of what nobody else holds, or a loop over batches would keep them all."""
+        objects = self.objects
+        sweeps = len(objects) > 2 * self._swept
+        for key in list(objects if sweeps else islice(reversed(objects), _RECENT)):
+            if getrefcount(objects[key]) <= 2:  # the table's reference, and the argument
+                del objects[key]
+        if sweeps:
+            self._swept = max(len(objects), _RECENT)
+
+
+def fields(instance: Any) -> dict[str, Any]:
+    """The attributes of an object of a Python class, those in slots included."""
+    found = dict(getattr(instance, "__dict__", ()))
+    for base in type(instance).__mro__:
+        for name, slot in vars(base).items():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):
+                    found[name] = slot.__get__(instance)
+    return found
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    """What an object that the trace made refers to."""
+    kind = type(value)
+    if kind is dict:
+        return list(value.values())  # keys, like the items of sets, were made concrete
+    if kind is list or kind is ArrayMethod or is_tuple(kind):
+        return () if all_atoms(value) else list(value)
+    if kind is FunctionType:
+        return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value) or None
+    if kind is CellType:
+        with suppress(ValueError):
+            return (value.cell_contents,)
+    elif kind is MethodType or kind is BuiltinFunctionType:
+        return (value.__self__,)
+    elif kind not in CONTAINERS and not issubclass(kind, tuple):
+        return fields(value).values()
+    return ()
+
+
+class Escape:
+    """Values that leave the trace. Compute `lazies`, then `resolve`, `real` and `patch`."""
+
+    def __init__(self, outside: Outside, hand_over: HandOver, values: Iterable[Any]) -> None:
+        self._outside, self._hand_over = outside, hand_over
+        self._reals: dict[int, Any] = {}
+        self._holders: list[Any] = []
+        self.lazies: list[Any] = []
+        seen = set()
+        stack = list(values)[::-1]
+        while stack:
+            value = stack.pop()
+            kind = type(value)
+            if kind in ATOMS or kind is Symbol or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if kind in LAZY_TYPES:
+                self.lazies.append(value)
+            elif kind in _WRAPPED:
+                stack.append(getattr(value, _WRAPPED[kind]))
+            elif value not in outside:
+                self._holders.append(value)
+                stack += reversed(list(_parts(value)))
+
+    def resolve(self, reals: Iterable[Any]) -> None:
+        self._reals = dict(zip(map(id, self.lazies), reals, strict=True))
+        for holder in self._holders[::-1]:  # the innermost first, so that nothing recurses far
+            self.real(holder)
+
+    def real(self, value: Any) -> Any:
+        """What stands for the value outside. Mutable objects stand for themselves."""
+        kind = type(value)
+        if kind in ATOMS:
+            return value
+        if kind is Symbol:
+            return value.value
+        if id(value) in self._reals:
+            return self._reals[id(value)]
+        real = value
+        if kind is Conversion:
+            real = value.read(self.real(value.scalar))
+        elif kind is Flags:
+            real = self.real(value._array).flags
+        elif kind is ArrayMethod:
+            real = getattr(self.real(value.array), value.name)
+        elif kind in (MethodType, BuiltinFunctionType) and value not in self._outside:
+            if (owner := self.real(value.__self__)) is not value.__self__:  # a tuple was rebuilt
+                is_python = kind is MethodType
+                real = kind(value.__func__, owner) if is_python else getattr(owner, value.__name__)
+        elif kind is HookedIterator:
+            real = value.view() if value.view else _real_items(self._hand_over, value.items)
+        elif is_tuple(kind) and value not in self._outside:
+            items = [self.real(item) for item in value]
+            if any(new is not old for new, old in zip(items, value, strict=True)):
+                real = tuple.__new__(kind, items)
+            self._reals[id(value)] = real
+        if real is not value:
+            self._holders.append(value)  # so that its id stays its own
+            self._reals[id(value)] = real
+        return real
+
+    def patch(self) -> None:
+        """Put real values in the mutable objects, which from now on are outside."""
+        real, holders = self.real, list(self._holders)
+        for holder in holders:
+            kind = type(holder)
+            if kind is list:
+                holder[:] = map(real, holder)
+            elif kind is dict:
+                holder.update({key: real(item) for key, item in holder.items()})
+            elif kind is FunctionType:
+                holder.__defaults__ = real(holder.__defaults__)
+            elif kind is CellType:
+                for item in _parts(holder):
+                    holder.cell_contents = real(item)
+            elif id(holder) in self._outside.made:
+                for name, item in fields(holder).items():
+                    object.__setattr__(holder, name, real(item))
+        for holder in holders:
+            if type(holder) not in (Conversion, Flags, ArrayMethod, HookedIterator):
+                self._outside.add(real(holder))
+
+
+def _real_items(hand_over: HandOver, items: Iterator[Any]) -> Iterator[Any]:
+    for item in items:
+        yield hand_over([item], "an iterator is used by foreign code")[0]
+    hand_over([], "an iterator is used by foreign code")
