@@ -203,8 +203,9 @@ class ScriptBuilder(Listener):
 
     def _parameter(self, node: Node) -> Ref:
         symbol = self.symbols.get(node)
-        is_input = isinstance(symbol, ScalarInput)
-        return symbol.as_parameter(node.dtype) if is_input else Literal(node.value)  # type: ignore[union-attr]
+        if isinstance(symbol, ScalarInput):
+            return symbol.as_parameter(node.dtype)
+        return Literal(node.value)
 
     def ran(self, compiled: Compiled, captured: Capture, results: list[Any]) -> None:
         self._nodes += len(captured.nodes)

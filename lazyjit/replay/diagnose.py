@@ -23,7 +23,7 @@ class GuardFailure(NamedTuple):
     reason: str
 
 
-def shown(value: object) -> str:
+def short_text(value: object) -> str:
     """A short text for a value, which runs none of the user's code."""
     if isinstance(value, np.dtype | np.number | np.bool):
         return str(value)
@@ -50,7 +50,7 @@ class Labels:
             case ir.Local():
                 return self._known.get(node, "a computed value")
             case ir.Literal():
-                return node.label or shown(node.value)
+                return node.label or short_text(node.value)
             case ir.CallArgument(name=name) | ir.Cell(name=name):
                 return name
             case ir.Global(name=name):
@@ -94,7 +94,9 @@ def _explained(guard: ir.Guard, writer: ReplayWriter, labels: Labels) -> GuardFa
         return eval(writer.expression(node), writer.scope)
 
     def changed(label: str, was: object, found: object, remark: str = "") -> str:
-        return f"{label} was {shown(was)}, now {shown(found)}{', ' * bool(remark)}{remark}"
+        return (
+            f"{label} was {short_text(was)}, now {short_text(found)}{', ' * bool(remark)}{remark}"
+        )
 
     match guard:
         case ir.Signature():

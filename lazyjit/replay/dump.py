@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lazyjit.replay import ir
-from lazyjit.replay.diagnose import shown
+from lazyjit.replay.diagnose import short_text
 
 
 def spelled(node: object, leaf: Callable[[object], str]) -> str:
@@ -25,7 +25,7 @@ def script_text(script: ir.Script) -> str:
     def leaf(value: object) -> str:
         if type(value) is ir.Local:
             return names.setdefault(value, f"v{len(names) - len(ir.PARAMETERS)}")
-        return shown(value.value if type(value) is ir.Literal else value)
+        return short_text(value.value if type(value) is ir.Literal else value)
 
     def line(step: ir.ReplayStep) -> str:
         if type(step) is ir.Let:

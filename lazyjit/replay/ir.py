@@ -252,7 +252,7 @@ def variables_in(node: object) -> Iterator[Local]:
 def defined_by(step: ReplayStep) -> list[Local]:
     if isinstance(step, RunGraph):
         return list(filter(None, step.targets))
-    return [step.target] if isinstance(step, Let | HostCall) and step.target else []
+    return [step.target] if isinstance(step, (Let, HostCall)) and step.target else []
 
 
 def used_by(step: ReplayStep) -> list[Local]:
@@ -264,4 +264,4 @@ def has_effect(step: ReplayStep) -> bool:
     """Whether the caller could tell that the step has run."""
     if isinstance(step, RunGraph):
         return None in step.targets or bool(step.warned)
-    return not isinstance(step, Guard | Let | Release)
+    return not (isinstance(step, Guard) or type(step) in (Let, Release))

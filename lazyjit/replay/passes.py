@@ -70,7 +70,7 @@ def merge_array_guards(
             apart = step.written
         elif type(step) is ir.Overlaps:
             after.append(step)
-        elif not (isinstance(step, ir.TypeIs | ir.ArrayLayout) and step.subject in layouts):
+        elif not (isinstance(step, (ir.TypeIs, ir.ArrayLayout)) and step.subject in layouts):
             before.append(step)
     rows = [(x.dtype.value, x.shape, x.strides, bool(x.access)) for x in layouts.values()]
     test = array_guard(rows, apart, are_apart=partial(are_mapped_apart, apart))

@@ -8,27 +8,28 @@ import sys
 import warnings
 import weakref
 from functools import partial
-from operator import itemgetter
 from time import perf_counter_ns
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from lazyjit import events, metrics, runtime, settings
 from lazyjit.events import listeners
 from lazyjit.frontend import LAZY_TYPES
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.ir.nodes import Site
 from lazyjit.lines import caller_at
 from lazyjit.replay import entries
 from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.codegen import REPLAY_FILE
+from lazyjit.replay.dump import script_text
 from lazyjit.replay.entries import EAGER, MISS, Replay
 from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options, current
-from lazyjit.tracing import traced_call
 from lazyjit.tracing.bailouts import BailOuts, CallArguments
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.rewrite import source
 from lazyjit.tracing.rewrite.statements import NO_SOURCE, Unhookable, hooked
+from lazyjit.tracing.traced_call import History, Outcome, TracedCall, underlying
 
 # Replays are tried in turn, at a fifth of a microsecond each; few functions need a handful.
 MOST_REPLAYS = 32
@@ -69,7 +70,12 @@ def _warn_of_no_source(function: FunctionType) -> None:
     )
 
 
-def _from_callers_line(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _tracing_clock() -> int:
+    """Nanoseconds, on a clock that stops while graphs compile and run."""
+    return perf_counter_ns() - int(sum(time.total for time in _OTHER_TIMES))
+
+
+def _from_callers_line(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_OUR_FILES):
         frame = frame.f_back
@@ -79,17 +85,19 @@ def _from_callers_line(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Dispatcher:
-    def __init__(self, owner: Any, function: Any, options: dict[str, Any]) -> None:
+    """A traced function's replays and bail-outs, and the choice among them at each call."""
+
+    def __init__(self, owner: Any, function: Function, options: dict[str, Any]) -> None:
         """Sets `owner.__call__`. It refers back weakly, so that no cycle keeps arrays alive."""
         self._owner, self._function = weakref.ref(owner), function
         self._pinned = settings.Pinned(options) if options else None
-        self._inner = traced_call.underlying(function)
+        self._inner = underlying(function)
         # A warning's `stacklevel` counts frames, and must find the caller's next to the function's.
         warns = self._inner is not None and "warn" in self._inner.__code__.co_names
         self._enter = _from_callers_line if warns else operator.call
         self._plain = partial(_from_callers_line, function) if warns else function
         self._bail_outs = BailOuts()
-        self._vetted: tuple[CodeType | None, Obstacle | None] = None, None
+        self._vetted: tuple[CodeType | None, Unhookable | None] = None, None
         if self._inner:
             source.preserve(function, self._inner.__code__)
         self._graphs: set[Cached] = set()
@@ -99,7 +107,7 @@ class Dispatcher:
         self._unreplayed = self._novel = 0  # in a row: traces with no replay, and with a new graph
         self._enter_by(self._call)
 
-    def _enter_by(self, entry: Any) -> None:
+    def _enter_by(self, entry: Function) -> None:
         if (owner := self._owner()) is not None:
             owner.__call__ = entry
 
@@ -109,7 +117,7 @@ class Dispatcher:
     def _dispatch(self, args: Arguments, kwargs: Keywords) -> Any:
         token = self._pinned and self._pinned.enter()
         start = 0  # stays so unless somebody is listening
-        mode: Any = "replayed"
+        mode: Literal["traced", "replayed", "eager"] = "replayed"
         try:
             options, bail_outs = current(), self._bail_outs.replays
             if listeners or options.log:
@@ -121,11 +129,15 @@ class Dispatcher:
                     break
             else:
                 replay, result = None, EAGER
-                if not (why := self._refusal(options, args, kwargs)):
+                if refusal := self._refusal(options, args, kwargs):
+                    why = Obstacle(self._site, *refusal) if start else None
+                else:
                     mode = "traced"
                     if start and tried:
                         failures = (old.diagnose(options, args, kwargs) for old in tried)
-                        events.emit(events.Retraced(max(failures, key=itemgetter(0)).reason))
+                        events.emit(
+                            events.Retraced(max(failures, key=operator.itemgetter(0)).reason)
+                        )
                     outcome = self._trace(CallArguments(options, args, kwargs), len(bail_outs))
                     result, why = outcome.result, outcome.bail_out_reason
                     if start and outcome.obstacle and not why:
@@ -141,60 +153,54 @@ class Dispatcher:
                 events.emit(events.Called(self._site, mode, start, perf_counter_ns()))
             if token:
                 settings.leave(token)
-        if (
-            replay
-            and replay.hits.value % _CALLS_BETWEEN_ENTRIES == CALLS_BEFORE_ENTRY
-            and not start
-        ):
+        if replay and replay.hits.value % _CALLS_BETWEEN_ENTRIES == CALLS_BEFORE_ENTRY:
             self._promote(replay)
         return result
 
     def _promote(self, replay: Replay) -> None:
-        if replay.obstacle and self._pinned:
-            return  # a function that is left to NumPy may call others, which must have its options
+        # A function that is left to NumPy may call others, which must have its options.
+        if replay.options.log or (replay.obstacle and self._pinned):
+            return
         rivals = () if replay.obstacle else self._bail_outs.replays
         if entry := replay.direct_entry(self._dispatch, self._plain, rivals):
             self._enter_by(entry)
 
-    def _refusal(self, options: Options, args: Arguments, kwargs: Keywords) -> Obstacle | None:
+    def _refusal(self, options: Options, args: Arguments, kwargs: Keywords) -> Unhookable | None:
         """Why the body cannot run under hooks."""
         if not options.enabled:
-            return Obstacle(self._site, "the option enabled is off")
+            return Unhookable("the option enabled is off")
         if not LAZY_TYPES.isdisjoint(map(type, (*args, *kwargs.values()))):
-            return Obstacle(self._site, "its arguments are lazy already, and its work joins theirs")
+            return Unhookable("its arguments are lazy already, and its work joins theirs")
         inner = self._inner
         if inner and inner.__code__ is not self._vetted[0]:
             code = hooked(inner, retry=True)
-            why = Obstacle(self._site, *code) if isinstance(code, Unhookable) else None
-            self._vetted = inner.__code__, why
+            self._vetted = inner.__code__, code if isinstance(code, Unhookable) else None
             if code is NO_SOURCE:
                 _warn_of_no_source(inner)
         return self._vetted[1]
 
-    def _trace(self, call: CallArguments, bail_outs_seen: int) -> traced_call.Outcome:
+    def _trace(self, call: CallArguments, bail_outs_seen: int) -> Outcome:
         self._misses += 1
         if any(replay.is_stale for replay in self._replays):
             self._keep([replay for replay in self._replays if not replay.is_stale])
         is_full = len(self._replays) >= MOST_REPLAYS
-        history = traced_call.History(
+        history = History(
             is_full=is_full,
             keeps_replay=not is_full or self._misses % _MISSES_PER_REPLAY == 0,
             unreplayed=self._unreplayed,
             planned=self._planned if self._novel >= _MOST_NOVEL_CALLS else 0,
             bail_outs_seen=bail_outs_seen,
         )
-        start = perf_counter_ns() - sum(time.total for time in _OTHER_TIMES)
+        start = _tracing_clock()
         try:
-            outcome = traced_call.TracedCall(
+            outcome = TracedCall(
                 self._function, call, history, self._bail_outs, self._enter
             ).outcome()
         except BaseException:
             _TRACES.value += 1
             raise
         finally:
-            _TRACE_TIME.add(
-                max(perf_counter_ns() - sum(time.total for time in _OTHER_TIMES) - start, 0)
-            )
+            _TRACE_TIME.add(max(_tracing_clock() - start, 0))
         if outcome.result is EAGER:
             return outcome
         (_EAGER_CALLS if outcome.bail_out_reason else _TRACES).value += 1
@@ -226,6 +232,10 @@ class Dispatcher:
         if code is None:
             return Site(repr(self._function), "", 0)
         return Site(code.co_qualname, code.co_filename, code.co_firstlineno)
+
+    def dump(self) -> str:
+        """The scripts of its bail-outs and replays, in the order in which they are tried."""
+        return "\n\n".join(script_text(x.script) for x in self._bail_outs.replays + self._replays)
 
     def cache_info(self) -> CacheInfo:
         entries.update_counters()

@@ -74,7 +74,7 @@ class _Results:
     def __init__(self, session: Session, escape: Escape | None) -> None:
         """With no `escape`, nothing has been computed, and the steps are only tried."""
         self._session, self._escape = session, escape
-        self._built: dict[int, tuple[Local | None, object]] = {}  # by the id of the object
+        self._built: dict[int, tuple[Ref | None, object]] = {}  # by the id of the object
         self.steps: list[ir.ReplayStep] = []
 
     def value(self, value: Any) -> Ref:
@@ -87,9 +87,10 @@ class _Results:
             return known[0]
         if id(value) not in self._built:
             self._built[id(value)] = None, value
-            step = ir.Let(Local(), self._source(value))
-            self.steps.append(step)
-            self._built[id(value)] = step.target, value
+            if not isinstance(built := self._source(value), Ref):
+                self.steps.append(step := ir.Let(Local(), built))
+                built = step.target
+            self._built[id(value)] = built, value
         if (found := self._built[id(value)][0]) is None:
             raise _Unbuildable("a container that holds itself")
         return found
@@ -142,7 +143,8 @@ def finished_replay(
     session: Session, escape: Escape, result: Any, options: Options
 ) -> Replay | None:
     """The replay of a call that has returned, and whose stores are still waiting."""
-    attempt, ending = session.attempt, last_steps(session, escape, result)
+    attempt = session.attempt
+    ending = last_steps(session, escape, result) if attempt.replayable else []
     if attempt.replayable:
         _require_distinct_namespaces(session)
         _require_harmless_warnings(session)

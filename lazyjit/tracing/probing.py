@@ -40,7 +40,7 @@ def filtered(action: str, call: Callable[[], T]) -> T:
             filters.remove(entry)
 
 
-def call_muted(
+def probe(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Any, bool]:
     """The result of a pure call, and whether it would warn or report a floating-point error."""

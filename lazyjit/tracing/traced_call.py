@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyjit import backends
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
@@ -117,7 +118,7 @@ class TracedCall:
         )
         self._enter = enter
         options = call.options
-        on_device = options.backend == "cuda"
+        on_device = backends.load(options.backend).memory is not None
         # Whoever asks for a device, or to be told of fallbacks, does not want NumPy unannounced.
         self._has_choice = not (options.strict or options.verify or on_device)
         self._summaries: list[InputSummary] = []  # of the tries that were abandoned
@@ -217,10 +218,7 @@ class TracedCall:
         escape = session.compute([result], "the function returns", final=True)
         if not (self._history.keeps_replay or is_dry):
             attempt.forbid(_EVER_CHANGING.reason, _EVER_CHANGING.remedy)
-        options = self._call.options
-        replay = (
-            ending.finished_replay(session, escape, result, options) if attempt.replayable else None
-        )
+        replay = ending.finished_replay(session, escape, result, self._call.options)
         graphs = frozenset(attempt.graphs.cached)
         if is_dry:
             return Outcome(MISS, graphs, replay)

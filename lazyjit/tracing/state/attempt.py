@@ -192,7 +192,7 @@ class Attempt(ScriptBuilder, Executor):
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Any, bool]:
         """The result of a pure call on plain values, and whether it warned."""
-        result, warns = probing.call_muted(function, args, kwargs)
+        result, warns = probing.probe(function, args, kwargs)
         if warns:
             self._warn(partial(caller_at(sites.site_of("call")), function, *args, **kwargs))
         return self.ufuncs.align(function, args, kwargs, result), warns
