@@ -256,8 +256,9 @@ def defined_by(step: ReplayStep) -> list[Local]:
 
 
 def used_by(step: ReplayStep) -> list[Local]:
-    defined = set(defined_by(step))
-    return [variable for variable in variables_in(step) if variable not in defined]
+    if isinstance(step, HostCall):
+        return list(variables_in(step.call))
+    return list(variables_in(step[1:] if isinstance(step, (Let, RunGraph)) else step))
 
 
 def has_effect(step: ReplayStep) -> bool:
