@@ -255,7 +255,9 @@ class _CudaRenderer:
         writer = self.writer
         spread = self.form.team and survey.is_innermost(loop)
         start, stop = self.bounds(loop, scope)
-        states = [[writer.let(x, "acc") for x in initial_state(fold)] for fold in loop.folds]
+        states = [
+            [writer.let(literal(*x), "acc") for x in initial_state(fold)] for fold in loop.folds
+        ]
         scans = Scans(writer, survey.carries(loop), self.segmented)
         handed_on = _handed_on(loop) if self.form.team and not spread else {}
         in_step = spread and bool(scans.carries)  # its barriers need all lanes in every round

@@ -23,8 +23,8 @@ def word_for(dtypes: Sequence[DType]) -> str:
     return np.dtype(f"i{max(4, *(dtype.itemsize for dtype in dtypes))}").name
 
 
-def gather(writer: Writer, variable: str, word: str, truth: str, bit: int = 0) -> None:
-    writer.line(f"{variable} = {word}({variable} | select({truth}, {1 << bit}, 0))")
+def gather(writer: Writer, variable: str, truth: str, bit: int = 0) -> None:
+    writer.line(f"{variable} = marked({variable}, {truth}, {1 << bit})")
 
 
 class FlagWords:
@@ -46,13 +46,8 @@ class FlagWords:
         return " | ".join(self._writer.apply(not_finite_part(t), [x])[0] for x, t in pairs)
 
     def finish(self) -> None:
-        writer = self._writer
         for (pointer, first, _), variable in self._words.items():
-            place, bits = writer.let(str(first), "place"), writer.let(f"int64({variable})")
-            with writer.block(f"while {bits}"):
-                with writer.block(f"if {bits} & 1"):
-                    writer.line(f"p{pointer}[{place}] = 1")
-                writer.assign([place, bits], [f"{place} + 1", f"{bits} >> 1"])
+            self._writer.line(f"set_flags(p{pointer}, {first}, {variable})")
 
     def _set_if(self, truth: str, word: str, address: Address, number: int = 0) -> None:
         offset = address.offset + number
@@ -60,4 +55,4 @@ class FlagWords:
         if key not in self._words:
             self._words[key] = self._writer.fresh("flags")
             self._writer.declare(f"{self._words[key]} = {word}(0)")
-        gather(self._writer, self._words[key], word, truth, offset % _FLAGS_IN_A_WORD)
+        gather(self._writer, self._words[key], truth, offset % _FLAGS_IN_A_WORD)

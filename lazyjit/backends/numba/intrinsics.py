@@ -113,6 +113,62 @@ def reinterpret(_: Any, value: Any, like: Any) -> Typed:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def obscured(_: Any, value: Any, natural: Any) -> Typed:
+    """The value, or-ed with the sign of a number that LLVM does not know to be positive."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        word = ir.IntType(getattr(value, "bitwidth", 1))
+        sign = builder.trunc(builder.ashr(operands[1], _WORD(63)), word)
+        bits = builder.or_(builder.bitcast(operands[0], word), sign)
+        return builder.bitcast(bits, operands[0].type)
+
+    return value(value, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def power_below(_: Any, number: Any) -> Typed:
+    """The greatest power of two that is less than a number above 1."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        zeros = builder.ctlz(builder.sub(operands[0], _WORD(1)), ir.IntType(1)(0))
+        return builder.lshr(_WORD(-(2**63)), zeros)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def marked(_: Any, word: Any, truth: Any, bit: Any) -> Typed:
+    """The word, with a bit set if the truth holds."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        bits, is_true, mask = operands
+        return builder.or_(bits, builder.select(is_true, mask, mask.type(0)))
+
+    return word(word, types.boolean, word), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def set_flags(_: Any, flags: Any, first: Any, word: Any) -> Typed:
+    """Store 1 in a byte for each bit that is set, counting from the first."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        start, offset, bits = operands
+        before, loop, after = builder.block, *map(builder.append_basic_block, ("flag", "flagged"))
+        builder.cbranch(builder.icmp_unsigned("!=", bits, _WORD(0)), loop, after)
+        builder.position_at_end(loop)
+        left = builder.phi(_WORD)
+        place = builder.add(offset, builder.cttz(left, ir.IntType(1)(0)))
+        builder.store(_BYTE(1), builder.gep(start, [place]))
+        rest = builder.and_(left, builder.sub(left, _WORD(1)))
+        left.add_incoming(bits, before)
+        left.add_incoming(rest, loop)
+        builder.cbranch(builder.icmp_unsigned("!=", rest, _WORD(0)), loop, after)
+        builder.position_at_end(after)
+
+    return types.void(flags, types.int64, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def pointer(_: Any, address: Any, like: Any) -> Typed:
     """An address, as a pointer to values of the type of another."""
 

@@ -24,6 +24,10 @@ MOST_KERNELS = 2**16
 
 SIGNATURE = types.void(types.CPointer(types.int64), types.int64, types.int64)
 
+_INTRINSICS = (
+    "larger libm marked obscured pointer power_below reinterpret select set_flags smaller stack"
+)
+
 _addresses: LRUCache[str, int] = LRUCache(MOST_KERNELS)
 
 
@@ -65,7 +69,7 @@ def _linker() -> Linker:
     rounding = ("sqrt", "floor", "ceil", "trunc", "rint")
     names: dict[str, Any] = {name: intrinsics.unary(name) for name in rounding}
     names |= {"popcount": intrinsics.unary("ctpop"), "fma": intrinsics.ternary("fma")}
-    for name in ("larger", "libm", "pointer", "reinterpret", "select", "smaller", "stack"):
+    for name in _INTRINSICS.split():
         names[name] = getattr(intrinsics, name)
     if _has_fma():
         names["muladd"] = names["residual"] = names["fma"]

@@ -20,9 +20,9 @@ from lazyjit.backends.numba.flags import FlagWords, gather, word_for
 from lazyjit.backends.numba.machine import MACHINE
 from lazyjit.backends.numba.phases import Item, Mend
 from lazyjit.backends.numba.states import LoopState, combine_lanes
-from lazyjit.backends.numba.strips import FEW_LANES, LANES, LaneValues, element
+from lazyjit.backends.numba.strips import FEW_LANES, LANES, LaneValues
 from lazyjit.backends.numba.writer import NumbaWriter
-from lazyjit.backends.pysource.primitives import from_memory, literal
+from lazyjit.backends.pysource.primitives import from_memory
 from lazyjit.backends.pysource.statements import amount_text, place_text
 from lazyjit.backends.pysource.writer import FunctionText
 from lazyjit.ir import loops
@@ -69,7 +69,8 @@ class _NumbaRenderer:
         for k in range(kernel.sizes):
             self.writer.declare(f"n{k} = frame[{k}]")
         for k, dtype in enumerate(kernel.pointers):
-            self.writer.declare(f"p{k} = pointer(frame[{kernel.sizes + k}], {element(dtype)})")
+            element = self.writer.element(dtype)
+            self.writer.declare(f"p{k} = pointer(frame[{kernel.sizes + k}], {element})")
 
     def level(self, axis: int, begin: str, end: str) -> None:
         """Run units `begin` to `end`, counted from the current positions of the outer axes."""
@@ -136,7 +137,7 @@ class _NumbaRenderer:
                     truth, word = self.is_needed(item)
                     needs[id(item)] = variable = writer.fresh("needed")
                     add_line(f"{variable} = {word}(0)")
-                    gather(writer, variable, word, truth)
+                    gather(writer, variable, truth)
         for item in phase.apart:
             with writer.when([needs[id(item)]] if id(item) in needs else []):
                 if isinstance(item, Recheck):
@@ -167,13 +168,13 @@ class _NumbaRenderer:
         writer, values = self.writer, self.values
         match item:
             case loops.Constant(out, dtype, bits):
-                self.let(out, dtype, literal(bits, dtype))
+                values.define_uniform(out, writer.constant(bits, dtype), dtype)
             case loops.Argument(out, dtype, number):
                 word = f"frame[{self.kernel.sizes + len(self.kernel.pointers) + number}]"
                 wide = f"reinterpret({word}, 0.0)" if dtype.kind == "f" else word
                 self.let(out, dtype, f"{wide} != 0" if dtype == BOOL else f"{dtype.name}({wide})")
             case loops.Position(out, terms, offset):
-                moved = place_text([(values.positions[axis], by) for axis, by in terms], 0)
+                moved = place_text([(values.position(axis), by) for axis, by in terms], 0)
                 self.let(out, _POSITION, f"int64({moved} + {amount_text(offset)})")
             case loops.Load(out, dtype, address):
                 self.let(out, dtype, from_memory(self.cell(address), dtype))
@@ -188,7 +189,7 @@ class _NumbaRenderer:
                 self.let(out, dtype, from_memory(self.kept(row, dtype), dtype))
             case Carry():
                 inner = self.open[-1]
-                is_first = writer.let(f"{values.positions[inner.loop.axis]} == {inner.start}")
+                is_first = writer.let(f"{values.position(inner.loop.axis)} == {inner.start}")
                 inner.states[item].advance(values.read(item.operands), is_first)
             case Fold():
                 self.open[-1].states[item].fold_in(values.read(item.operands))
@@ -209,7 +210,7 @@ class _NumbaRenderer:
 
     def cell(self, address: Address, part: int = 0) -> str:
         values = self.values
-        factors = [(values.positions[axis], by) for axis, by in address.terms]
+        factors = [(values.position(axis), by) for axis, by in address.terms]
         factors += [(values.read([value])[0], by) for value, by in address.lookups]
         return f"p{address.pointer}[{place_text(factors, address.offset + part)}]"
 
@@ -235,7 +236,7 @@ class _NumbaRenderer:
             extent = amount_text(inner.loop.block[1] if inner.loop.block else inner.loop.extent)
             length = f"smaller({extent}, {MACHINE.longest_kept_row}) * {lanes}"
             self.rows[key] = self.values.array(dtype, length, "row")
-        place = f"{self.values.positions[inner.loop.axis]} - {inner.start}"
+        place = f"{self.values.position(inner.loop.axis)} - {inner.start}"
         return f"{self.rows[key]}[{f'({place}) * {lanes} + lane' if inner.in_lanes else place}]"
 
     # Loops

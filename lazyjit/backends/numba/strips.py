@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lazyjit.backends.pysource.primitives import from_memory, zero
-from lazyjit.backends.pysource.writer import Writer
+from lazyjit.backends.numba.writer import NumbaWriter
+from lazyjit.backends.pysource.primitives import from_memory
 from lazyjit.ir.scalar import DType
 
 # Enough to repay starting each loop, and few enough that the arrays stay in the first-level cache.
@@ -20,11 +20,6 @@ from lazyjit.ir.scalar import DType
 LANES = 256
 # For strips that keep a whole row in each lane.
 FEW_LANES = 32
-
-
-def element(dtype: DType) -> str:
-    """A value of the type that memory holds, in which a bool is a byte."""
-    return "uint8(0)" if dtype.kind == "b" else zero(dtype)
 
 
 class Strip(NamedTuple):
@@ -44,7 +39,7 @@ class _LaneValue:
 class LaneValues:
     """The variables of a kernel's values and positions, at the place that is being written."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: NumbaWriter) -> None:
         self.writer = writer
         self._homes: dict[int, str | _LaneValue] = {}
         self._in_loop: dict[int, str] | None = None
@@ -67,17 +62,23 @@ class LaneValues:
     @contextmanager
     def lanes(self, length: str | None = None) -> Iterator[None]:
         """Loop over the lanes of the strip, or over so many."""
-        strip, writer = self.strip, self.writer
-        with writer.block(f"for lane in range({length or (strip and strip.length)})"):
+        strip = self.strip
+        with self.writer.block(f"for lane in range({length or (strip and strip.length)})"):
             if strip:
-                self.positions[strip.axis] = writer.let(f"{strip.first} + lane", "i")
+                self.positions.pop(strip.axis, None)
             self._in_loop = {}
             yield
         self._in_loop = None
 
+    def position(self, axis: int) -> str:
+        if axis not in self.positions:
+            assert self.strip and self.strip.axis == axis
+            self.positions[axis] = self.writer.let(f"{self.strip.first} + lane", "i")
+        return self.positions[axis]
+
     def array(self, dtype: DType, length: int | str, stem: str = "saved") -> str:
         name = self.writer.fresh(stem)
-        self.writer.declare(f"{name} = stack({length}, {element(dtype)})")
+        self.writer.declare(f"{name} = stack({length}, {self.writer.element(dtype)})")
         return name
 
     def define(self, values: Iterable[int], names: Iterable[str], dtypes: Iterable[DType]) -> None:
@@ -86,6 +87,9 @@ class LaneValues:
             if self._in_loop is not None:
                 self._in_loop[value] = name
                 self._homes[value] = _LaneValue(name, self.writer.bookmark())
+
+    def define_uniform(self, value: int, name: str, dtype: DType) -> None:
+        self.dtypes[value], self._homes[value] = dtype, name
 
     def define_saved(self, value: int, array: str, dtype: DType) -> None:
         self.dtypes[value], self._homes[value] = dtype, _LaneValue(None, None, array)

@@ -14,6 +14,7 @@ from lazyjit.backends.pysource.writer import Writer
 from lazyjit.ir.scalar import DType
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_IN_A_NAME = str.maketrans({".": "_", "-": "minus", "+": ""})
 
 
 class NumbaDialect(Dialect):
@@ -49,3 +50,15 @@ class NumbaDialect(Dialect):
 
 class NumbaWriter(Writer):
     dialect = NumbaDialect()
+
+    def constant(self, bits: bytes, dtype: DType) -> str:
+        """A global that holds a NumPy scalar, which takes Numba a fraction of a cast's time."""
+        (value,) = np.frombuffer(bits, dtype)
+        text = f"nan_{bits.hex()}" if value != value else repr(value.item())
+        name = f"{dtype.name}_{text.translate(_IN_A_NAME)}"
+        self._constants[name] = value
+        return name
+
+    def element(self, dtype: DType) -> str:
+        """A value of the type that memory holds, in which a bool is a byte."""
+        return self.constant(bytes(dtype.itemsize), np.dtype("u1") if dtype.kind == "b" else dtype)

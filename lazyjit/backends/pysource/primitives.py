@@ -104,9 +104,6 @@ class Dialect(ABC):
         op, dtype, _, detail = instruction
         name = type_name(dtype)
         match op:
-            case "const":
-                assert isinstance(detail, bytes)
-                return literal(detail, dtype)
             case "cast":
                 return self.cast(operands[0], dtypes[0], dtype)
             case "bitcast":

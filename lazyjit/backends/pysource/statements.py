@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lazyjit.backends.pysource.primitives import literal, zero
 from lazyjit.backends.pysource.writer import Writer
 from lazyjit.ir.loops import Amount, Fold
 from lazyjit.ir.routine import Routine
@@ -38,11 +37,11 @@ def _compensated_sum(dtype: DType) -> Routine:
     return Routine(f"kahan[{dtype.name}]", (dtype,) * 3, (dtype,) * 2, expand)
 
 
-def initial_state(fold: Fold) -> list[str]:
+def initial_state(fold: Fold) -> list[tuple[bytes, DType]]:
     """The first values of a fold's parts, and then those of a float sum's excesses."""
     dtypes = fold.combine.outputs
-    initial = [literal(bits, t) for bits, t in zip(fold.identity, dtypes, strict=True)]
-    return [*initial, *map(zero, dtypes if fold.is_float_sum else ())]
+    zeros = [(bytes(dtype.itemsize), dtype) for dtype in dtypes if fold.is_float_sum]
+    return [*zip(fold.identity, dtypes, strict=True), *zeros]
 
 
 def fold_in(writer: Writer, fold: Fold, state: list[str], operands: list[str]) -> None:

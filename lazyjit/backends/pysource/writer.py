@@ -12,8 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lazyjit.backends.diskcache import code_digest
-from lazyjit.backends.pysource.primitives import Dialect
+from lazyjit.backends.pysource.primitives import Dialect, literal
 from lazyjit.ir.routine import Routine
+from lazyjit.ir.scalar import DType
 
 # Numba's compile time follows the length of a function, and each function has a fixed cost. A
 # longer routine is a function of its own, compiled once and inlined by LLVM where it is called.
@@ -96,6 +97,10 @@ class Writer:
         self.line(f"{name} = {expression}")
         return name
 
+    def constant(self, bits: bytes, dtype: DType) -> str:
+        """A name for the value that has these bits."""
+        return self.let(literal(bits, dtype))
+
     def assign(self, targets: Sequence[str], values: Sequence[str]) -> None:
         self.line(f"{', '.join(targets)} = {', '.join(values)}")
 
@@ -116,6 +121,10 @@ class Writer:
             if op == "input":
                 assert isinstance(detail, int)
                 names.append(operands[detail])
+                continue
+            if op == "const":
+                assert isinstance(detail, bytes)
+                names.append(self.constant(detail, dtype))
                 continue
             out = self.fresh()
             if op == "lookup":
