@@ -22,6 +22,7 @@ from lazyjit.ir.formula import Formula
 from lazyjit.ir.interning import interning
 from lazyjit.ir.nodes import IndexMap, Node, Shape
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import dense_strides
 
 Axes = tuple[int, ...]
 Reader = Callable[[Node], Node]
@@ -106,7 +107,7 @@ def c_order(rank: int) -> Axes:
 
 
 def _is_dense(shape: Shape, strides: Sequence[int], unit: int) -> bool:
-    axes = zip(shape, strides, builder.dense_steps(shape), strict=True)
+    axes = zip(shape, strides, dense_strides(shape), strict=True)
     return 0 in shape or all(n == 1 or stride == step * unit for n, stride, step in axes)
 
 
@@ -153,7 +154,7 @@ def dense(dtype: DType, extent: Shape, order: Axes | None = None) -> Layout:
 
 def _dense(dtype: DType, extent: Shape, order: Axes | None) -> Layout:
     axes = inverse(order or c_order(len(extent)))
-    steps = permute(builder.dense_steps(extent), axes)
+    steps = permute(dense_strides(extent), axes)
     strides = tuple(0 if 0 in extent else step * dtype.itemsize for step in steps)
     shape = permute(extent, axes)
     extent = permute(shape, memory_order(shape, [strides]))

@@ -80,7 +80,7 @@ def _derived_bounds(node: Node, depth: int) -> Bounds | None:
         case nodes.Concat() if len(node.operands) <= DEEPEST_PROOF:
             ends = [end for part in node.operands for end in _bounds(part, depth // 2)]
             return min(ends), max(ends)
-        case nodes.Call("argsort" | "argpartition" | "lexsort"):
+        case nodes.Call(primitive=primitive) if primitive.gives_positions:
             return 0, max(node.shape) - 1
         case nodes.Map(formula) if all(operand.dtype.kind in "biu" for operand in node.operands):
             if combine := formula.bounds or _BOUNDS_OF.get(formula.ufunc):

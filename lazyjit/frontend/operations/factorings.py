@@ -4,7 +4,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
-from lazyjit.frontend.building import library_calls
+from lazyjit.frontend.building.library_calls import fallible, invocation, step
 from lazyjit.frontend.building.operands import Array
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing.table import operation
@@ -36,49 +36,43 @@ def _solve(a: Array, b: Array) -> LazyResult:
     if core[0] != a.shape[-1]:
         raise ValueError("the right-hand side does not match the matrix")
     shape = np.broadcast_shapes(stack, b.shape[:-2]) + core
-    return library_calls.fallible(
-        library_calls.invocation(np.linalg.solve), [a, b], _SINGULAR, shape
-    )
+    return fallible(invocation(np.linalg.solve), [a, b], _SINGULAR, shape)
 
 
 @operation(np.linalg.inv)
 def _inv(a: Array) -> LazyResult:
     _squares(a)
-    return library_calls.fallible(library_calls.invocation(np.linalg.inv), [a], _SINGULAR, a.shape)
+    return fallible(invocation(np.linalg.inv), [a], _SINGULAR, a.shape)
 
 
 @operation(np.linalg.cholesky)
 def _cholesky(a: Array, /, *, upper: bool = False) -> LazyResult:
     _squares(a)
-    call = library_calls.invocation(np.linalg.cholesky, upper=upper)
-    return library_calls.fallible(
-        call, [a], LinAlgError("Matrix is not positive definite"), a.shape
-    )
+    call = invocation(np.linalg.cholesky, upper=upper)
+    return fallible(call, [a], LinAlgError("Matrix is not positive definite"), a.shape)
 
 
 @operation(np.linalg.det)
 def _det(a: Array) -> LazyResult:
-    return library_calls.step(library_calls.invocation(np.linalg.det), [a], _squares(a))
+    return step(invocation(np.linalg.det), [a], _squares(a))
 
 
 @operation(np.linalg.slogdet)
 def _slogdet(a: Array) -> object:
     stack = _squares(a)
-    return library_calls.fallible(
-        library_calls.invocation(np.linalg.slogdet), [a], _SINGULAR, stack, stack
-    )
+    return fallible(invocation(np.linalg.slogdet), [a], _SINGULAR, stack, stack)
 
 
 @operation(np.linalg.eigh)
 def _eigh(a: Array, UPLO: object = "L") -> object:
-    call, line = library_calls.invocation(np.linalg.eigh, UPLO=UPLO), _squares(a) + a.shape[-1:]
-    return library_calls.fallible(call, [a], _NO_EIGENVALUES, line, a.shape)
+    call, line = invocation(np.linalg.eigh, UPLO=UPLO), _squares(a) + a.shape[-1:]
+    return fallible(call, [a], _NO_EIGENVALUES, line, a.shape)
 
 
 @operation(np.linalg.eigvalsh)
 def _eigvalsh(a: Array, UPLO: object = "L") -> LazyResult:
-    call, line = library_calls.invocation(np.linalg.eigvalsh, UPLO=UPLO), _squares(a) + a.shape[-1:]
-    return library_calls.fallible(call, [a], _NO_EIGENVALUES, line)
+    call, line = invocation(np.linalg.eigvalsh, UPLO=UPLO), _squares(a) + a.shape[-1:]
+    return fallible(call, [a], _NO_EIGENVALUES, line)
 
 
 @operation(np.linalg.svd)
@@ -87,17 +81,15 @@ def _svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> objec
     k = min(m, n)
     left, right = ((m, m), (n, n)) if full_matrices else ((m, k), (k, n))
     cores = [left, (k,), right] if compute_uv else [(k,)]
-    call = library_calls.invocation(
-        np.linalg.svd, full_matrices=full_matrices, compute_uv=compute_uv
-    )
-    return library_calls.fallible(call, [a], _NO_SINGULAR_VALUES, *(stack + core for core in cores))
+    call = invocation(np.linalg.svd, full_matrices=full_matrices, compute_uv=compute_uv)
+    return fallible(call, [a], _NO_SINGULAR_VALUES, *(stack + core for core in cores))
 
 
 @operation(np.linalg.pinv)
 def _pinv(a: Array, rcond: object = None) -> LazyResult:
     stack, m, n = _matrices(a)
-    call = library_calls.invocation(np.linalg.pinv, rcond=rcond)
-    return library_calls.fallible(call, [a], _NO_SINGULAR_VALUES, (*stack, n, m))
+    call = invocation(np.linalg.pinv, rcond=rcond)
+    return fallible(call, [a], _NO_SINGULAR_VALUES, (*stack, n, m))
 
 
 @operation(np.linalg.qr)
@@ -106,6 +98,6 @@ def _qr(a: Array) -> object:
     stack, m, n = _matrices(a)
     if not a._layout.c_contiguous:
         raise Unsupported("the matrix must be C-ordered")
-    call, k = library_calls.invocation(np.linalg.qr), min(m, n)
+    call, k = invocation(np.linalg.qr), min(m, n)
     error = LinAlgError("Incorrect argument found while performing QR factorization")
-    return library_calls.fallible(call, [a], error, (*stack, m, k), (*stack, k, n))
+    return fallible(call, [a], error, (*stack, m, k), (*stack, k, n))

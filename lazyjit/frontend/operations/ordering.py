@@ -11,6 +11,7 @@ from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import emit, library_calls
 from lazyjit.frontend.building.arguments import Axis, axis_tuple, integer, integers
+from lazyjit.frontend.building.library_calls import Invocation, invocation
 from lazyjit.frontend.building.operands import Array, Target, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import views
@@ -71,8 +72,10 @@ def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = N
     if kind is stable is None and _suits_network(a, (axis,), LONGEST_SORTED):
         items = _ranked(a, (axis,), _by_swapping if a.dtype.kind == "f" else _by_extremes)
         return emit.joined([np.expand_dims(item, axis) for item in items], axis, order)
-    call = library_calls.invocation(np.sort, axis=axis, kind=kind, stable=stable)
-    return library_calls.step(call, [a], a.shape, order, fill=library_calls.in_place, along=(axis,))
+    call = invocation(np.sort, axis=axis, kind=kind, stable=stable)
+    return library_calls.step(
+        call, [a], a.shape, order, fill=library_calls.in_place, along=(axis,), is_sorted=True
+    )
 
 
 @operation("sort")
@@ -87,8 +90,8 @@ def _argsort(
     a: Array, axis: Axis = -1, kind: object = None, *, stable: bool | None = None
 ) -> LazyResult:
     a, axis = views.flat_unless(a, axis)
-    call = library_calls.invocation(np.argsort, axis=axis, kind=kind, stable=stable)
-    return library_calls.step(call, [a], a.shape, along=(axis,))
+    call = invocation(np.argsort, axis=axis, kind=kind, stable=stable)
+    return library_calls.step(call, [a], a.shape, along=(axis,), gives_positions=True)
 
 
 def _lexsort(*keys: np.ndarray) -> np.ndarray:
@@ -101,17 +104,18 @@ def _lexsort_rule(keys: Any) -> LazyResult:
     lines = list(map(as_lazy, keys))
     if len({line.shape for line in lines}) != 1 or lines[0].ndim != 1:
         raise Unsupported("the keys must be vectors of one length")
-    return library_calls.step(library_calls.invocation(_lexsort), lines, lines[0].shape)
+    call = invocation(_lexsort)
+    return library_calls.step(call, lines, lines[0].shape, gives_positions=True)
 
 
-def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[library_calls.Invocation]:
+def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[Invocation]:
     """The call for a partition, and a stand-in that is valid on a single element."""
     if not a.size:
         raise Unusual("the array is empty")
     ranks = tuple(range(a.shape[axis])[k] for k in integers(kth))
     if not ranks:
         raise Unsupported("there must be a rank")
-    return [library_calls.invocation(function, kth=k, axis=axis) for k in (ranks, 0)]
+    return [invocation(function, kth=k, axis=axis) for k in (ranks, 0)]
 
 
 @operation(np.partition)
@@ -128,7 +132,7 @@ def _partition(a: Array, kth: object, axis: Axis = -1) -> LazyResult:
 def _argpartition(a: Array, kth: object, axis: Axis = -1) -> LazyResult:
     a, axis = views.flat_unless(a, axis)
     call, tried = _partitions(np.argpartition, a, kth, axis)
-    return library_calls.step(call, [a], a.shape, tried=tried, along=(axis,))
+    return library_calls.step(call, [a], a.shape, tried=tried, along=(axis,), gives_positions=True)
 
 
 def _remaining(a: Lazy, axes: Axes, keepdims: bool) -> Shape:
@@ -189,9 +193,9 @@ def _median_rule(
     """Many groups of up to 27 fuse."""
     axes = axis_tuple(axis, a.ndim)
     if a.dtype.kind == "c" or not axes:
-        call = library_calls.invocation(np.median, axis=axes, keepdims=True)
+        call = invocation(np.median, axis=axes, keepdims=True)
     else:
-        call = library_calls.invocation(_median, axes=axes)
+        call = invocation(_median, axes=axes)
     if _suits_network(a, axes, LONGEST_MEDIAN):
         items = _ranked(a, axes, _by_extremes)
         medians = np.stack(items[(len(items) - 1) // 2 : len(items) // 2 + 1]).mean(0)
@@ -212,14 +216,12 @@ def _register_quantile(function: Function, whole: int) -> None:
             raise Unsupported("the array has no axes")
         if a.ndim - len(axes) > 1 and not a._layout.c_contiguous:
             raise Unsupported("a result of several axes needs a C-ordered operand")
-        tried = call = library_calls.invocation(
-            function, q=q, axis=axes, method=method, keepdims=True
-        )
+        tried = call = invocation(function, q=q, axis=axes, method=method, keepdims=True)
         shares = np.true_divide(q, whole) if whole > 1 else np.asarray(q)
         # For narrower floats, the precision of a place depends on NumPy's version.
         is_double = np.result_type(a.dtype, 1.0) == shares.dtype == np.float64
         if method == "linear" and is_double and axes and shares.size:
-            call = library_calls.invocation(_quantile, q=shares.tolist(), axes=axes)
+            call = invocation(_quantile, q=shares.tolist(), axes=axes)
         shape = np.shape(q) + _remaining(a, axes, True)
         result = library_calls.step(call, [a], shape, tried=tried, along=axes)
         result = result.reshape(np.shape(q) + _remaining(a, axes, keepdims))

@@ -20,6 +20,7 @@ from lazyjit.frontend.operations import contraction, creation, reductions, views
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import table
 from lazyjit.ir import builder, faults
+from lazyjit.ir.nodes import Call, Primitive
 from lazyjit.ir.scalar import DType
 
 operation = partial(table.operation, template=True)
@@ -37,8 +38,11 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 AS_DOT = watches.as_for(np.dot)
 
 
-def matmul_step(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+def _matmul_into(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     np.matmul(a, b, out=out)
+
+
+_MATMUL = Primitive("matmul", _matmul_into, is_matmul=True)
 
 
 def _summed(a: LazyResult, axes: Axes) -> Lazy:
@@ -70,7 +74,7 @@ def _contract(a: Lazy, b: Lazy, axes: Axes) -> Lazy:
     right = _leading(b, batch + inner + columns).reshape(*extents, depth, n)
     operands = emit.node_of(left), emit.node_of(right)
     watch = watches.of(faults.of_accumulation(a.dtype, 2, by_parts=False), "matmul")
-    node = builder.call("matmul", matmul_step, operands, (*extents, m, n), a.dtype, (), watch)
+    node = builder.node(Call(_MATMUL, (), watch), operands, (*extents, m, n), a.dtype)
     product = emit.fresh(node)
     kept = batch + rows + columns
     order = kept + [k for k in every if k not in kept]

@@ -9,6 +9,7 @@ import numpy as np
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, Viewer
 from lazyjit.frontend.building import checks, emit, library_calls, watches
 from lazyjit.frontend.building.arguments import is_several
+from lazyjit.frontend.building.library_calls import Invocation, invocation
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand
 from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, Function, is_supported
 from lazyjit.frontend.operations import views
@@ -110,7 +111,7 @@ def _run_unless(out: np.ndarray, skips: np.ndarray, *rest: Any) -> None:
 
 
 def _search(
-    fused: Function, call: library_calls.Invocation, table: Lazy, keys: LazyResult, *rest: Lazy
+    fused: Function, call: Invocation, table: Lazy, keys: LazyResult, *rest: Lazy
 ) -> LazyResult:
     """`fused(table, keys, *rest)` if the table is sorted, and otherwise NumPy's `call` of the same.
 
@@ -125,8 +126,9 @@ def _search(
     if rises is not None:
         return library_calls.step(call, operands, keys.shape)
     rises, found = _rises(table), fused(*operands)
-    inputs, name = list(map(emit.node_of, [rises, *operands])), "unsorted search"
-    exact = builder.call(name, _run_unless, inputs, (keys.size,), found.dtype, (call,))
+    search = nodes.Call(nodes.Primitive("unsorted search", _run_unless), (call,))
+    inputs = tuple(map(emit.node_of, [rises, *operands]))
+    exact = builder.node(search, inputs, (keys.size,), found.dtype)
     places: Any = np.where(rises, 0, emit.iota(keys.size).reshape(keys.shape))
     chosen: Any = np.where(rises, found, looked_up(emit.fresh(exact), places))
     return _as_result(chosen)
@@ -134,13 +136,13 @@ def _search(
 
 def _is_output_of_sort(table: Lazy) -> bool:
     node = emit.node_of(table)
-    return isinstance(node.op, nodes.Call) and node.op.name == "sort"
+    return isinstance(node.op, nodes.Call) and node.op.primitive.is_sorted
 
 
 @operation(np.searchsorted, "searchsorted")
 def _searchsorted(a: Array, v: Array, side: object = "left") -> LazyResult:
     """Many keys fuse."""
-    call = library_calls.invocation(np.searchsorted, side=side)
+    call = invocation(np.searchsorted, side=side)
     if side not in ("left", "right") or not _suits_search(v, a):
         return library_calls.step(call, [a, v], v.shape)
     if _is_output_of_sort(a):
@@ -161,12 +163,12 @@ def _digitize(x: Array, bins: Array, right: object = False) -> LazyResult:
         raise Unusual("right= must be one flag")
     if not _suits_search(x, bins):
         return library_calls.fallible(
-            library_calls.invocation(np.digitize, right=right), [x, bins], error, x.shape
+            invocation(np.digitize, right=right), [x, bins], error, x.shape
         )
     side = "left" if right else "right"
     if guarded_query(bins, _rises):
         return _as_result(place_of(x, bins, side))
-    rises = library_calls.fallible(library_calls.invocation(_direction), [bins], error, ()) > 0
+    rises = library_calls.fallible(invocation(_direction), [bins], error, ()) > 0
     rising: LazyResult = np.where(rises, bins, bins[::-1])
     place = _searchsorted(rising, x, side)
     return _as_result(np.clip(np.where(rises, place, len(bins) - place), 0, len(bins)))
@@ -181,12 +183,12 @@ def _interp(
     if xp.ndim != 1 or xp.shape != fp.shape or is_several(period):
         raise Unusual("xp and fp must be vectors of one length, and the period a number")
     if period is not None or fp.dtype.kind == "c" or len(xp) < 2 or not _suits_search(x, xp):
-        call = library_calls.invocation(np.interp, left=left, right=right, period=period)
+        call = invocation(np.interp, left=left, right=right, period=period)
         return library_calls.step(call, [x, xp, fp], x.shape)
     ends = [as_lazy(fp[k] if end is None else end) for k, end in ((0, left), (-1, right))]
     if any(end.ndim or end.dtype.kind == "c" for end in ends):
         raise Unusual("left= and right= must be real numbers")
-    return _search(_interpolated, library_calls.invocation(_interp_table_first), xp, x, fp, *ends)
+    return _search(_interpolated, invocation(_interp_table_first), xp, x, fp, *ends)
 
 
 def _interp_table_first(xp: np.ndarray, x: np.ndarray, *rest: Any) -> Any:
@@ -222,7 +224,7 @@ def _isin(
             return views.as_view(views.copy_of(~found if invert else found, "C"))
 
         return selections.map_elements(among, [element])
-    call = library_calls.invocation(np.isin, assume_unique=assume_unique, invert=invert)
+    call = invocation(np.isin, assume_unique=assume_unique, invert=invert)
     found = library_calls.step(call, [element, test_elements], element.shape)
     return views.as_view(views.viewable(found))
 

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import emit, library_calls, watches
 from lazyjit.frontend.building.arguments import Axis, integer, integers, is_several
+from lazyjit.frontend.building.library_calls import invocation
 from lazyjit.frontend.building.operands import Array
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import views
@@ -25,9 +26,7 @@ def _register_sliding(function: Function, default: str) -> None:
         lengths = {"full": m + n - 1, "same": max(m, n), "valid": abs(m - n) + 1}
         if mode not in lengths:
             raise Unsupported(f"mode={mode!r} is not supported")
-        return library_calls.step(
-            library_calls.invocation(function, mode=mode), [a, v], (lengths[mode],)
-        )
+        return library_calls.step(invocation(function, mode=mode), [a, v], (lengths[mode],))
 
     @operation(function)
     @watches.SILENT
@@ -62,9 +61,7 @@ def _transformed(name: str, a: Lazy, length: object, axis: int, norm: object) ->
     if (length := integer(length)) < 1:
         raise Unsupported("the lengths must be positive")
     function = getattr(np.fft, name)
-    call, tried = (
-        library_calls.invocation(function, n=n, axis=axis, norm=norm) for n in (length, 2)
-    )
+    call, tried = (invocation(function, n=n, axis=axis, norm=norm) for n in (length, 2))
     shape = (*a.shape[:axis], length // 2 + 1 if name == "rfft" else length, *a.shape[axis + 1 :])
     order = views.memory_order(a, "K")
     return library_calls.step(

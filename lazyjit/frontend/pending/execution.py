@@ -10,7 +10,7 @@ from weakref import ref
 
 import numpy as np
 
-from lazyjit import runtime, settings
+from lazyjit import backends, runtime, settings
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.frontend.concrete.addresses import span
@@ -39,12 +39,12 @@ class Runner:
     ) -> None:
         self._bindings, self._writes, self._errors = bindings, writes, errors
         self._pending = pending
-        self.devices: Devices | None = None  # once it has used CUDA
+        self.devices: Devices | None = None  # once it has used a backend with its own memory
         self.horizon = -1  # nodes up to this serial number were there at the last run
         self.said: Said = {}
 
     def reach_devices(self) -> Devices | None:
-        if self.devices is None and settings.current().backend == "cuda":
+        if self.devices is None and backends.load(settings.current().backend).memory:
             from lazyjit.frontend.pending.devices import Devices  # kept out of `import lazyjit`
 
             self.devices = Devices(self._bindings)
@@ -107,7 +107,7 @@ class Runner:
             if storage.exposed and storage.data is not None:
                 storage.node = storage.data
             else:
-                storage.node = builder.call("lost", _lost, (), node.shape, node.dtype)
+                storage.node = builder.node(_LOST, (), node.shape, node.dtype)
         self._pending[:] = [reference for reference in self._pending if reference() not in stored]
 
 
@@ -120,6 +120,9 @@ def _output(storage: Storage) -> Output:
 
 def _lost(out: np.ndarray) -> None:
     raise RuntimeError("this array was lost when its computation was interrupted")
+
+
+_LOST = nodes.Call(nodes.Primitive("lost", _lost))
 
 
 def _aliased_data(captured: Capture) -> set[Node]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.backends.numpy import evaluate
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
 from lazyjit.frontend.elementwise.exactness import inexact_operations
@@ -15,6 +14,7 @@ from lazyjit.frontend.pending.recording import Recorder, recorder_of
 from lazyjit.ir import nodes
 from lazyjit.ir.faults import Found
 from lazyjit.ir.graph import Capture, Output, capture
+from lazyjit.ir.interpreter import evaluate
 from lazyjit.ir.nodes import Node
 
 # NumPy computes a table of weights or offsets of this size in less time than a sync takes.

@@ -16,6 +16,7 @@ from lazyjit.ir import builder, nodes
 from lazyjit.ir.nodes import IndexMap, Node, Shape
 from lazyjit.ir.reducers import of_ufunc
 from lazyjit.ir.scalar import BOOL
+from lazyjit.ir.strides import dense_strides
 from lazyjit.ir.versions import continues
 
 Masks = dict[int | None, Node]  # what is written of each part of the elements, or of both
@@ -158,7 +159,7 @@ def _written(
 
 def _is_box(layout: Layout) -> bool:
     """Whether a view takes neighbouring elements along each of its storage's axes."""
-    dense, axes = builder.dense_steps(layout.extent), zip(layout.shape, layout.steps, strict=True)
+    dense, axes = dense_strides(layout.extent), zip(layout.shape, layout.steps, strict=True)
     return all(n < 2 or abs(step) in dense for n, step in axes)
 
 
