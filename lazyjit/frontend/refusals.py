@@ -73,9 +73,7 @@ def clarified(
     return error
 
 
-def call_muted(
-    function: Callable[..., Any], /, *args: object, **kwargs: object
-) -> tuple[Any, bool]:
+def call_muted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, bool]:
     """The result of a call, and whether it tried to warn its caller.
 
     Python drops a warning whose module is None, after making that module's registry. Unlike

@@ -10,6 +10,8 @@ from hypothesis import settings
 
 import lazyjit
 from lazyjit.frontend import refusals
+from lazyjit.frontend.arrays.proxies import LazyArray
+from lazyjit.frontend.building.operands import Array
 from lazyjit.frontend.routing import table
 from tests.frontend import spellings
 from tests.frontend.harness import LAYOUTS, check, fallbacks, operands
@@ -163,6 +165,22 @@ def test_a_bug_in_a_rule_fails_a_test_and_falls_back_for_a_user(monkeypatch, err
         table.perform("sum", lambda a, axis: broken(a), np.sum, (x, 5))
     monkeypatch.setattr(refusals, "auditing", False)
     assert table.perform("sum", broken, np.sum, (x,)) == 3
+
+
+def test_a_rule_converts_the_parameters_that_its_annotations_mark():
+    def rule(a: Array, b: list):
+        return a, b
+
+    a, b = table.converting(rule)([1, 2], [3])
+    assert (type(a), a.tolist(), type(b)) == (LazyArray, [1, 2], list)
+
+
+def test_a_rule_whose_annotations_are_text_is_refused():
+    def rule(a: "Array"):
+        return a
+
+    with pytest.raises(TypeError, match="must not postpone"):
+        table.converting(rule)
 
 
 def test_an_argument_that_a_rule_lacks_is_no_bug():

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 CACHED_LAYOUTS = 4096  # far more distinct shapes and views than a program's loop body holds
 MOST_AXES = 32  # NumPy allows 64, but its helpers for broadcasting do not
-MOST_BYTES = 1 << 48  # more than a process can address
+ADDRESSABLE_BYTES = 1 << 48  # more than a process can address
 _NOTHING = np.empty((), np.dtype([]))
 
 
@@ -147,7 +147,7 @@ def dense(dtype: DType, extent: Shape, order: Axes | None = None) -> Layout:
 
     Strides cannot tell where an axis of one element is, so the layout's own extent may be another.
     """
-    if prod(extent) * dtype.itemsize > MOST_BYTES:
+    if prod(extent) * dtype.itemsize > ADDRESSABLE_BYTES:
         raise Unusual("the array is too large for any memory")
     return _dense(dtype, extent, order)
 

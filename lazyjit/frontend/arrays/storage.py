@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from lazyjit.frontend.arrays.layouts import Layout
-from lazyjit.frontend.concrete.addresses import Span, span
+from lazyjit.frontend.concrete.addresses import AddressRange, span
 from lazyjit.ir.nodes import Node
 
 
-class Owner:
+class StorageOwner:
     """What records a storage's operations. This folder knows it only by its identity."""
 
 
@@ -24,11 +24,11 @@ class Storage:
     is_memmap = False  # whether the real array has that class, or is to get it
     exposed = False  # whether code outside the recorder can reach the real array
 
-    def __init__(self, owner: Owner, node: Node, layout: Layout) -> None:
+    def __init__(self, owner: StorageOwner, node: Node, layout: Layout) -> None:
         self.owner = owner
         self.node = node
         self.layout = layout  # of the whole array
 
     @cached_property
-    def span(self) -> Span:
+    def span(self) -> AddressRange:
         return span(self.base)

@@ -21,8 +21,8 @@ from lazyjit.frontend.refusals import Unusual
 from lazyjit.ir import builder
 
 # The types of `axis=` and `order=`, once they are vetted.
-Axis = int | Sequence[int] | None
-Order = str | None
+AxisArg = int | Sequence[int] | None
+OrderArg = str | None
 _Reader = Callable[[Any], object]
 
 _OTHER = object()  # stands for a spelling that is not understood

@@ -138,5 +138,5 @@ def as_target(value: Any) -> Lazy:
 
 # A rule's parameter with one of these annotations is converted before the rule runs.
 Array: TypeAlias = Annotated[Lazy, as_lazy]
-Operand: TypeAlias = Annotated[LazyOrNumber, as_operand]
-Target: TypeAlias = Annotated[Lazy, as_target]
+ArrayOrScalar: TypeAlias = Annotated[LazyOrNumber, as_operand]
+Tracked: TypeAlias = Annotated[Lazy, as_target]

@@ -17,11 +17,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-Span = tuple[int, int]
+AddressRange = tuple[int, int]
 
 _OFFSET_BITS = 64
 # A mapping of an unknown file counts as overlapping every other.
-_EVERY_FILE: Span = (1 << _OFFSET_BITS, 1 << 4 * _OFFSET_BITS)
+_EVERY_FILE: AddressRange = (1 << _OFFSET_BITS, 1 << 4 * _OFFSET_BITS)
 _MAPS = "/proc/self/maps"
 # What may stand between an array and its mapping. `as_strided` has a class of its own for that.
 _HOLDERS = (np.ndarray, mmap.mmap, ctypes.Array, type(as_strided(np.empty(1)).base))
@@ -55,7 +55,7 @@ def mapping_of(array: np.ndarray) -> mmap.mmap | None:
     return None
 
 
-def located(array: np.ndarray, addresses: Span) -> Span:
+def located(array: np.ndarray, addresses: AddressRange) -> AddressRange:
     """An array's range of addresses, as the same numbers under every mapping of its memory."""
     mapping = mapping_of(array)
     if mapping is None:
@@ -114,17 +114,17 @@ def _shift_from_name(array: Any, start: int) -> int | None:
     return _origin(status.st_dev, status.st_ino) + offset - start
 
 
-def span(array: Any) -> Span:
+def span(array: Any) -> AddressRange:
     """The addresses from an array's first byte to just past its last, under any mapping."""
     if not array.size:
         return 0, 0
     if isinstance(array, np.ndarray):
         return located(array, byte_bounds(array))
-    bounds: Span = array.bounds
+    bounds: AddressRange = array.bounds
     return bounds
 
 
-def overlap(a: Span, b: Span) -> bool:
+def overlap(a: AddressRange, b: AddressRange) -> bool:
     return a[0] < b[1] and b[0] < a[1]
 
 

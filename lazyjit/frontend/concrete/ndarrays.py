@@ -19,7 +19,6 @@ Function = Callable[..., Any]
 Bounds = tuple[int, int]  # the least and the greatest of some integers
 
 ARRAY_TYPES = (np.ndarray, np.memmap)
-DTYPES = frozenset(casts.DTYPES)
 _DTYPE_CLASSES = frozenset(type(np.dtype(scalar)) for scalar in casts.SCALAR_TYPES)
 WEAK_TYPES = (int, float, complex)  # they take the precision of the array that they meet
 SCALAR_TYPES: frozenset[type] = frozenset({bool, *WEAK_TYPES, *casts.SCALAR_TYPES})
@@ -45,7 +44,8 @@ def supported(dtype: Any) -> DType:
         raise TypeError("an array is not a dtype")
     checked: DType = unless_it_warns(np.dtype, dtype) if type(dtype) is str else np.dtype(dtype)
     if not is_supported(checked):
-        alias = f" as {checked.type.__name__}, or with metadata," if checked in DTYPES else ""
+        is_alias = checked in casts.DTYPES
+        alias = f" as {checked.type.__name__}, or with metadata," if is_alias else ""
         raise Unsupported(f"dtype {checked}{alias} is not supported")
     return casts.canonical(checked)
 

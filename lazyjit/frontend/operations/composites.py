@@ -10,8 +10,8 @@ import numpy as np
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit, watches
-from lazyjit.frontend.building.arguments import Axis, integer, is_several
-from lazyjit.frontend.building.operands import Array, Operand, as_lazy, as_operand, promoted
+from lazyjit.frontend.building.arguments import AxisArg, integer, is_several
+from lazyjit.frontend.building.operands import Array, ArrayOrScalar, as_lazy, as_operand, promoted
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import products, reductions, views
 from lazyjit.frontend.operations.views import along
@@ -64,12 +64,12 @@ def _vecmat(a: Array, b: Array, /) -> Lazy:
 
 
 @operation(np.delete)
-def _delete(arr: Array, obj: object, axis: Axis = None) -> Lazy:
+def _delete(arr: Array, obj: object, axis: AxisArg = None) -> Lazy:
     """One position."""
     a, axis = views.flat_unless(arr, axis)
     k = range(a.shape[axis])[integer(obj)]
     parts = [along(a, axis, 0, k), along(a, axis, k + 1)]
-    return emit.joined(parts, axis, views.memory_order(a, "A"))
+    return emit.joined(parts, axis, views.copy_order(a, "A"))
 
 
 @operation(np.insert)
@@ -82,7 +82,7 @@ def _insert(arr: Array, obj: object, value: Any, /, axis: Any = None) -> Lazy:
     shape = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
     middle = np.broadcast_to(emit.cast(as_lazy(value, a.dtype), a.dtype), shape)
     parts = [along(a, axis, 0, k), middle, along(a, axis, k)]
-    return emit.joined(parts, axis, views.memory_order(a, "A"))
+    return emit.joined(parts, axis, views.copy_order(a, "A"))
 
 
 @operation(np.block)
@@ -153,7 +153,7 @@ def _bit_places(bitorder: object) -> Lazy:
 
 
 @operation(np.unpackbits)
-def _unpackbits(a: Array, /, axis: Axis = None, *, bitorder: object = "big") -> Lazy:
+def _unpackbits(a: Array, /, axis: AxisArg = None, *, bitorder: object = "big") -> Lazy:
     """Along the last axis."""
     a, axis = views.flat_unless(a, axis)
     if a.dtype != np.uint8 or axis != a.ndim - 1 or not a._layout.c_contiguous:
@@ -163,7 +163,7 @@ def _unpackbits(a: Array, /, axis: Axis = None, *, bitorder: object = "big") -> 
 
 
 @operation(np.unwrap)
-def _unwrap(p: Array, *, axis: Any = -1, period: Operand = 2 * np.pi) -> Lazy:
+def _unwrap(p: Array, *, axis: Any = -1, period: ArrayOrScalar = 2 * np.pi) -> Lazy:
     """Floats."""
     period = specialised(period)
     if p.dtype.kind != "f" or isinstance(period, Lazy) or promoted(p, period) != p.dtype:
@@ -174,7 +174,7 @@ def _unwrap(p: Array, *, axis: Any = -1, period: Operand = 2 * np.pi) -> Lazy:
     correction = np.where(abs(steps) < half, 0, wrapped - steps).cumsum(axis)
     axis %= p.ndim
     parts = [along(p, axis, 0, 1), along(p, axis, 1) + correction]
-    return emit.joined(parts, axis, views.memory_order(p, "K"))
+    return emit.joined(parts, axis, views.copy_order(p, "K"))
 
 
 @operation(np.isreal)

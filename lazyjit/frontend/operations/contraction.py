@@ -22,7 +22,7 @@ _MOST_ELEMENTS = 1 << 20
 _SEARCHES = ("greedy", "optimal")
 
 
-def memory_order(subscripts: str, operands: Sequence[Lazy], optimize: Any) -> tuple[Axes, bool]:
+def result_order(subscripts: str, operands: Sequence[Lazy], optimize: Any) -> tuple[Axes, bool]:
     """The result's memory order, and whether it is a view."""
     is_path = type(optimize) is list and optimize[:1] == ["einsum_path"]
     if not (optimize is True or is_path or (type(optimize) is str and optimize in _SEARCHES)):

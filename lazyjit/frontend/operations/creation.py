@@ -12,7 +12,7 @@ from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, LazyScalar
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit
-from lazyjit.frontend.building.arguments import Order, integer, integers, wide_integer
+from lazyjit.frontend.building.arguments import OrderArg, integer, integers, wide_integer
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, as_target, promoted
 from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES, Function, supported
 from lazyjit.frontend.operations import views
@@ -35,30 +35,30 @@ def _shape(shape: object, dtype: DType) -> Shape:
     return extents
 
 
-def _order(order: Order, rank: int) -> Axes:
+def _order(order: OrderArg, rank: int) -> Axes:
     if order not in ("C", "F"):
         raise Unsupported(f"order={order!r} is not supported")
     return layouts.c_order(rank)[:: 1 if order == "C" else -1]
 
 
-def _like(a: Lazy, dtype: DType | None, order: Order, shape: Any) -> tuple[Shape, DType, Axes]:
+def _like(a: Lazy, dtype: DType | None, order: OrderArg, shape: Any) -> tuple[Shape, DType, Axes]:
     dtype = a.dtype if dtype is None else supported(dtype)
     shape = a.shape if shape is None else _shape(shape, dtype)
     if len(shape) == a.ndim:
-        return shape, dtype, views.memory_order(a, order)
+        return shape, dtype, views.copy_order(a, order)
     return shape, dtype, _order("C" if order == "K" else order, len(shape))
 
 
 def _register_constant(value: int, function: Function, like: Function) -> None:
     @operation(function)
-    def rule(shape: object, dtype: DType | None = None, order: Order = "C") -> Lazy:
+    def rule(shape: object, dtype: DType | None = None, order: OrderArg = "C") -> Lazy:
         dtype = supported(dtype)
         shape = _shape(shape, dtype)
         return emit.filled(value, shape, dtype, _order(order, len(shape)))
 
     @operation(like)
     def rule_like(
-        a: Array, dtype: DType | None = None, order: Order = "K", *, shape: object = None
+        a: Array, dtype: DType | None = None, order: OrderArg = "K", *, shape: object = None
     ) -> Lazy:
         return emit.filled(value, *_like(a, dtype, order, shape))
 
@@ -76,7 +76,7 @@ def _broadcast_copy(value: Any, shape: Shape, dtype: DType, order: Axes) -> Lazy
 
 
 @operation(np.full)
-def full(shape: Any, fill_value: Any, dtype: DType | None = None, order: Order = "C") -> Lazy:
+def full(shape: Any, fill_value: Any, dtype: DType | None = None, order: OrderArg = "C") -> Lazy:
     dtype = supported(as_lazy(fill_value).dtype if dtype is None else dtype)
     shape = _shape(shape, dtype)
     return _broadcast_copy(fill_value, shape, dtype, _order(order, len(shape)))
@@ -84,14 +84,24 @@ def full(shape: Any, fill_value: Any, dtype: DType | None = None, order: Order =
 
 @operation(np.full_like)
 def _full_like(
-    a: Array, fill_value: Any, dtype: DType | None = None, order: Order = "K", *, shape: Any = None
+    a: Array,
+    fill_value: Any,
+    dtype: DType | None = None,
+    order: OrderArg = "K",
+    *,
+    shape: Any = None,
 ) -> Lazy:
     return _broadcast_copy(fill_value, *_like(a, dtype, order, shape))
 
 
 @operation(np.array)
 def _array(
-    object: Any, dtype: Any = None, *, copy: bool | None = True, order: Order = "K", ndmin: Any = 0
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: OrderArg = "K",
+    ndmin: Any = 0,
 ) -> Lazy:
     dtype = None if dtype is None else supported(dtype)
     if is_memmap(object):
@@ -104,18 +114,18 @@ def _array(
     if copy is False and not (is_array and fits):
         raise ValueError("a copy cannot be avoided")
     if not fits or (copy and is_array) or type(array) is LazyScalar:
-        array = emit.copied(array, dtype, views.memory_order(array, order))
+        array = emit.copied(array, dtype, views.copy_order(array, order))
     missing = integer(ndmin) - array.ndim
     return views.sliced(array, (None,) * missing) if missing > 0 else array
 
 
 @operation(np.asarray)
-def asarray(a: Any, dtype: Any = None, order: Order = None, *, copy: bool | None = None) -> Lazy:
+def asarray(a: Any, dtype: Any = None, order: OrderArg = None, *, copy: bool | None = None) -> Lazy:
     return _array(a, dtype, copy=copy, order=order)
 
 
 @operation(np.asanyarray)
-def _asanyarray(a: object, dtype: object = None, order: Order = None) -> Lazy:
+def _asanyarray(a: object, dtype: object = None, order: OrderArg = None) -> Lazy:
     if is_memmap(a):
         array = as_target(a)
         if dtype is order is None:

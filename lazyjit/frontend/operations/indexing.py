@@ -11,7 +11,13 @@ from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyArray, LazySca
 from lazyjit.frontend.arrays.symbolic import Symbolic, specialised
 from lazyjit.frontend.building import checks, emit, overlaps, watches
 from lazyjit.frontend.building.arguments import integer
-from lazyjit.frontend.building.operands import Target, as_lazy, as_target, is_numpy_scalar, storable
+from lazyjit.frontend.building.operands import (
+    Tracked,
+    as_lazy,
+    as_target,
+    is_numpy_scalar,
+    storable,
+)
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.pending import writes
@@ -154,7 +160,7 @@ def _places(array: Lazy, items: Subscript) -> _ArrayIndex:
 
 def gathered(array: Lazy, items: Subscript) -> Lazy:
     places = _places(array, items).checked()
-    count, own = len(places.axes), views.memory_order(places.source, "K")
+    count, own = len(places.axes), views.copy_order(places.source, "K")
     # As in NumPy, the axes that are not indexed keep their memory order.
     rest = tuple(axis for axis in own if axis >= count)
     source = emit.node_of(places.source, layouts.c_order(count) + rest)
@@ -208,7 +214,7 @@ def getitem(a: Any, key: Any) -> Lazy:
     if type(array) is Selection and (part := _part_of_selection(array, items)) is not None:
         return part
     if advanced and (mask := _selected_indices(array, items)) is not None:
-        return emit.selection(gathered(array, tuple(map(selections.positions, items))), mask)
+        return emit.selection(gathered(array, tuple(map(selections.safe_indices, items))), mask)
     if not advanced:
         view = views.sliced(array, items)
         return view if view.shape or ... in items else emit.decayed(view)
@@ -237,7 +243,7 @@ def assignable(value: object, dtype: DType, rank: int) -> Lazy:
 
 
 @operation("__setitem__")
-def _setitem(a: Target, key: object, value: Any) -> None:
+def _setitem(a: Tracked, key: object, value: Any) -> None:
     items, advanced = _parse(a, key)
     if advanced and not _picks_element(a, items):
         value = as_cast(value)
@@ -337,7 +343,7 @@ def at(ufunc: np.ufunc, a: object, key: object, b: Any = None, /) -> None:
         if whole is not None:
             neutral = emit.filled(reducer.identity[0], (), array.dtype)
             operand = np.where(chosen := emit.widened(mask, rank), whole, neutral)
-            items = tuple(map(selections.positions, items))
+            items = tuple(map(selections.safe_indices, items))
     places = _places(array, items)
     _scatter(places, operand, reducer, watches.of(detectors.of_reducer(reducer), name), chosen)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.building import emit
-from lazyjit.frontend.building.arguments import Axis
+from lazyjit.frontend.building.arguments import AxisArg
 from lazyjit.frontend.building.operands import Array
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import selections
@@ -33,7 +33,7 @@ def _extract(condition: Array, arr: Array) -> Lazy:
 
 
 @operation(np.compress)
-def _compress(condition: Array, a: Array, axis: Axis = None) -> Lazy:
+def _compress(condition: Array, a: Array, axis: AxisArg = None) -> Lazy:
     """A masked read, if the condition is as long as the array."""
     a = a.ravel() if axis is None else a
     if axis not in (None, 0) or condition.shape != a.shape[:1] or not a._layout.c_contiguous:

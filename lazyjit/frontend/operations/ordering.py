@@ -10,9 +10,9 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import emit, library_calls
-from lazyjit.frontend.building.arguments import Axis, axis_tuple, integer, integers
+from lazyjit.frontend.building.arguments import AxisArg, axis_tuple, integer, integers
 from lazyjit.frontend.building.library_calls import Invocation, invocation
-from lazyjit.frontend.building.operands import Array, Target, as_lazy
+from lazyjit.frontend.building.operands import Array, Tracked, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.refusals import Unsupported, Unusual
@@ -68,7 +68,7 @@ def _suits_network(a: Lazy, axes: Axes, longest: int) -> bool:
 def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = None) -> LazyResult:
     """Many rows of up to 12 fuse."""
     a, axis = views.flat_unless(a, axis)
-    order = views.memory_order(a, "K")
+    order = views.copy_order(a, "K")
     if kind is stable is None and _suits_network(a, (axis,), LONGEST_SORTED):
         items = _ranked(a, (axis,), _by_swapping if a.dtype.kind == "f" else _by_extremes)
         return emit.joined([np.expand_dims(item, axis) for item in items], axis, order)
@@ -80,14 +80,14 @@ def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = N
 
 @operation("sort")
 def _sort_in_place(
-    a: Target, axis: Axis = -1, kind: object = None, *, stable: bool | None = None
+    a: Tracked, axis: AxisArg = -1, kind: object = None, *, stable: bool | None = None
 ) -> None:
     emit.write(a, _sort(a, integer(axis), kind, stable=stable))
 
 
 @operation(np.argsort, "argsort")
 def _argsort(
-    a: Array, axis: Axis = -1, kind: object = None, *, stable: bool | None = None
+    a: Array, axis: AxisArg = -1, kind: object = None, *, stable: bool | None = None
 ) -> LazyResult:
     a, axis = views.flat_unless(a, axis)
     call = invocation(np.argsort, axis=axis, kind=kind, stable=stable)
@@ -119,17 +119,17 @@ def _partitions(function: Function, a: Lazy, kth: Any, axis: int) -> list[Invoca
 
 
 @operation(np.partition)
-def _partition(a: Array, kth: object, axis: Axis = -1) -> LazyResult:
+def _partition(a: Array, kth: object, axis: AxisArg = -1) -> LazyResult:
     a, axis = views.flat_unless(a, axis)
     call, tried = _partitions(np.partition, a, kth, axis)
-    order = views.memory_order(a, "K")
+    order = views.copy_order(a, "K")
     return library_calls.step(
         call, [a], a.shape, order, tried=tried, fill=library_calls.in_place, along=(axis,)
     )
 
 
 @operation(np.argpartition, "argpartition")
-def _argpartition(a: Array, kth: object, axis: Axis = -1) -> LazyResult:
+def _argpartition(a: Array, kth: object, axis: AxisArg = -1) -> LazyResult:
     a, axis = views.flat_unless(a, axis)
     call, tried = _partitions(np.argpartition, a, kth, axis)
     return library_calls.step(call, [a], a.shape, tried=tried, along=(axis,), gives_positions=True)
@@ -145,7 +145,7 @@ def _median_order(a: Lazy, axes: Axes) -> Axes:
     if len(axes) > 1:
         a = a.transpose(kept + sorted(axes)).reshape(*layouts.permute(a.shape, tuple(kept)), -1)
         kept = list(range(len(kept)))
-    return tuple(kept.index(k) for k in views.memory_order(a, "K") if k in kept)
+    return tuple(kept.index(k) for k in views.copy_order(a, "K") if k in kept)
 
 
 def _order_statistics(a: np.ndarray, axes: Axes, ranks: Sequence[int]) -> dict[int, np.ndarray]:
@@ -188,7 +188,7 @@ def _quantile(a: np.ndarray, q: Any, axes: Axes) -> np.ndarray:
 
 @operation(np.median)
 def _median_rule(
-    a: Array, axis: Axis = None, *, overwrite_input: bool = False, keepdims: bool = False
+    a: Array, axis: AxisArg = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> LazyResult:
     """Many groups of up to 27 fuse."""
     axes = axis_tuple(axis, a.ndim)
@@ -208,7 +208,7 @@ def _median_rule(
 def _register_quantile(function: Function, whole: int) -> None:
     @operation(function)
     def rule(
-        a: Array, q: object, axis: Axis = None, *, method: object = "linear", keepdims: bool = False
+        a: Array, q: Any, axis: AxisArg = None, *, method: Any = "linear", keepdims: bool = False
     ) -> Lazy:
         """Quantiles that are constants."""
         axes, q = axis_tuple(axis, a.ndim), library_calls.constant(q)

@@ -9,8 +9,8 @@ import numpy as np
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import checks, emit, overlaps
-from lazyjit.frontend.building.arguments import Axis, axis_index, integers
-from lazyjit.frontend.building.operands import Array, Target, as_lazy, as_operand, promoted
+from lazyjit.frontend.building.arguments import AxisArg, axis_index, integers
+from lazyjit.frontend.building.operands import Array, Tracked, as_lazy, as_operand, promoted
 from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES
 from lazyjit.frontend.operations import creation, ufuncs, views
 from lazyjit.frontend.operations.indexing import as_cast, assignable, gathered, is_same_view
@@ -28,7 +28,7 @@ def _index_array(indices: object) -> Lazy:
 
 
 @operation(np.take, "take", out=True)
-def _take(a: Array, indices: object, axis: Axis = None, *, mode: str = "raise") -> Lazy:
+def _take(a: Array, indices: object, axis: AxisArg = None, *, mode: str = "raise") -> Lazy:
     a, axis = views.flat_unless(a, axis)
     index = _index_array(indices)
     if mode != "raise":
@@ -53,19 +53,19 @@ def _take_along_axis(arr: Any, indices: Any, axis: object = ...) -> LazyResult:
 
 
 @operation(np.put_along_axis)
-def _put_along_axis(arr: Target, indices: Any, values: Any, axis: Axis) -> None:
+def _put_along_axis(arr: Tracked, indices: Any, values: Any, axis: AxisArg) -> None:
     arr[_along_axis(arr, indices, axis)] = values
 
 
 @operation("fill")
-def _fill(a: Target, value: Any, /) -> None:
+def _fill(a: Tracked, value: Any, /) -> None:
     if np.ndim(value):
         raise ValueError("the value must be a scalar")
     emit.write(a, assignable(value, a.dtype, 0))
 
 
 @operation(np.copyto)
-def _copyto(dst: Target, src: object, *, where: Any = True) -> None:
+def _copyto(dst: Tracked, src: object, *, where: Any = True) -> None:
     source = as_operand(src)
     given = promoted(dst, source) if emit.kind(source) in WEAK_TYPES else promoted(source)
     if not np.can_cast(given, dst.dtype, "same_kind"):
@@ -82,7 +82,7 @@ def _copyto(dst: Target, src: object, *, where: Any = True) -> None:
 
 
 @operation(np.putmask)
-def _putmask(a: Target, mask: Array, values: Any, /) -> None:
+def _putmask(a: Tracked, mask: Array, values: Any, /) -> None:
     """Values that are one scalar, or have the array's shape."""
     if mask.shape != a.shape or np.shape(values) not in ((), a.shape):
         raise Unsupported("the mask and the values must have the array's shape")
@@ -92,7 +92,7 @@ def _putmask(a: Target, mask: Array, values: Any, /) -> None:
 
 
 @operation(np.fill_diagonal)
-def _fill_diagonal(a: Target, val: Any) -> None:
+def _fill_diagonal(a: Tracked, val: Any) -> None:
     """Matrices."""
     if a.ndim != 2:
         raise Unsupported("only matrices are supported")
@@ -112,7 +112,7 @@ def _writeable_diagonal(square: np.ndarray) -> np.ndarray:
 
 
 @operation(np.place)
-def _place(arr: Target, mask: Array, vals: Any) -> None:
+def _place(arr: Tracked, mask: Array, vals: Any) -> None:
     """One scalar."""
     if np.ndim(vals):
         raise Unsupported("the values would have to be dealt out in turn")
@@ -120,7 +120,7 @@ def _place(arr: Target, mask: Array, vals: Any) -> None:
 
 
 @operation(np.put, "put")
-def _put(a: Target, ind: object, v: Any) -> None:
+def _put(a: Tracked, ind: object, v: Any) -> None:
     """C-ordered arrays, and one value or one for each place."""
     index = _index_array(ind)
     if not a._layout.c_contiguous or np.shape(v) not in ((), index.shape) or not index.ndim:

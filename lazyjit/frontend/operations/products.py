@@ -14,7 +14,7 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import emit, watches
-from lazyjit.frontend.building.arguments import Axis, axis_index, integer
+from lazyjit.frontend.building.arguments import AxisArg, axis_index, integer
 from lazyjit.frontend.building.operands import Array, as_lazy, as_target
 from lazyjit.frontend.operations import contraction, creation, reductions, views
 from lazyjit.frontend.refusals import Unsupported
@@ -284,13 +284,13 @@ def _einsum(
         return _aligned(views.viewable(creation.asarray(operands[0])), given, result)
     if optimize is False:
         return _einstein(terms, result, None)
-    order, is_view = contraction.memory_order(subscripts, arrays, optimize)
+    order, is_view = contraction.result_order(subscripts, arrays, optimize)
     total = _einstein(terms, result, order)
     return views.as_view(views.viewable(total)) if is_view else total
 
 
 @operation(np.linalg.cross)
-def _cross_along(a: Array, b: Array, /, *, axis: Axis = -1) -> Lazy:
+def _cross_along(a: Array, b: Array, /, *, axis: AxisArg = -1) -> Lazy:
     return _cross(a, b, axis=axis)
 
 

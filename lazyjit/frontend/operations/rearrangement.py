@@ -13,7 +13,7 @@ from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import arguments, emit
 from lazyjit.frontend.building.arguments import (
-    Axis,
+    AxisArg,
     axis_index,
     integer,
     integers,
@@ -52,7 +52,7 @@ def _joined_order(parts: Sequence[Lazy]) -> layouts.Axes:
 
 
 @operation(np.concatenate, out=True)
-def _concatenate(arrays: Any, /, axis: Axis = 0, *, dtype: DType | None = None) -> Lazy:
+def _concatenate(arrays: Any, /, axis: AxisArg = 0, *, dtype: DType | None = None) -> Lazy:
     if axis is None and not all(isinstance(x, np.ndarray | list | tuple) for x in arrays):
         raise Unsupported("scalars are not supported with axis=None")
     parts = [part.ravel() if axis is None else part for part in _arrays(arrays)]
@@ -68,7 +68,7 @@ def _concatenate(arrays: Any, /, axis: Axis = 0, *, dtype: DType | None = None) 
 
 
 @operation(np.stack, out=True)
-def _stack(arrays: object, axis: Axis = 0, *, dtype: DType | None = None) -> Lazy:
+def _stack(arrays: object, axis: AxisArg = 0, *, dtype: DType | None = None) -> Lazy:
     parts = _arrays(arrays)
     axis = axis_index(axis, parts[0].ndim + 1)
     return _concatenate([np.expand_dims(part, axis) for part in parts], axis, dtype=dtype)
@@ -96,13 +96,13 @@ def _column_stack(tup: object) -> Lazy:
 
 
 @operation(np.append)
-def _append(arr: Array, values: Array, axis: Axis = None) -> Lazy:
+def _append(arr: Array, values: Array, axis: AxisArg = None) -> Lazy:
     parts = [arr.ravel(), values.ravel()] if axis is None else [arr, values]
     return _concatenate(parts, 0 if axis is None else axis)
 
 
 @operation(np.roll)
-def _roll(a: Array, shift: object, axis: Axis = None) -> LazyResult:
+def _roll(a: Array, shift: object, axis: AxisArg = None) -> LazyResult:
     if axis is not None:
         return _rolled(a, shift, axis)
     line = _rolled(a if a.ndim == 1 else a.ravel(), shift, 0)
@@ -116,7 +116,7 @@ def _rolled(a: Lazy, shift: object, axis: object) -> Lazy:
     if len(shifts) != len(axes):
         (count,) = np.broadcast_shapes(len(shifts), len(axes))
         shifts, axes = (shifts * count)[:count], (axes * count)[:count]
-    order = views.memory_order(a, "K")
+    order = views.copy_order(a, "K")
     for distance, k in zip(shifts, axes, strict=True):
         cut = -distance % (a.shape[k] or 1)
         a = emit.joined([along(a, k, cut), along(a, k, 0, cut)], k, order)
@@ -187,7 +187,7 @@ def _pad(
     else:
         fills = emit.filled(0, (), array.dtype)
     ends = np.broadcast_to(emit.cast(fills, array.dtype), (array.ndim, 2))
-    order = views.memory_order(array, "A")
+    order = views.copy_order(array, "A")
     for axis, pair in enumerate(widths.tolist()):
         if mode != "constant":
             before, after = _margins(array, axis, pair, mode)
@@ -205,7 +205,7 @@ def _count(value: object) -> int:
 
 
 @operation(np.repeat, "repeat")
-def _repeat(a: Array, repeats: Any, axis: Axis = None) -> Lazy:
+def _repeat(a: Array, repeats: Any, axis: AxisArg = None) -> Lazy:
     """One count for all elements, or constant counts."""
     a, axis = views.flat_unless(a, axis)
     if np.ndim(repeats):
@@ -299,7 +299,7 @@ def _ediff1d(ary: Array) -> Lazy:
 
 
 @operation(np.gradient)
-def _gradient(f: Array, *varargs: Any, axis: Axis = None, edge_order: Any = 1) -> object:
+def _gradient(f: Array, *varargs: Any, axis: AxisArg = None, edge_order: Any = 1) -> object:
     """Coordinates need `edge_order=1`."""
     axes = arguments.axis_tuple(axis, f.ndim)
     is_shared = len(varargs) == 1 and not np.ndim(varargs[0])
@@ -313,7 +313,7 @@ def _gradient(f: Array, *varargs: Any, axis: Axis = None, edge_order: Any = 1) -
             raise ValueError("the axis is too short")
         parts = (_uneven_slopes if np.ndim(dx) else _even_slopes)(f, k, specialised(dx), edge_order)
         parts = [emit.cast(part if part.ndim else part[np.newaxis], f.dtype) for part in parts]
-        slopes.append(emit.joined(parts, k, views.memory_order(f, "K")))
+        slopes.append(emit.joined(parts, k, views.copy_order(f, "K")))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 

@@ -13,7 +13,7 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, Selection
 from lazyjit.frontend.building import checks, emit, library_calls, watches
-from lazyjit.frontend.building.arguments import Axis, axis_index, axis_numbers
+from lazyjit.frontend.building.arguments import AxisArg, axis_index, axis_numbers
 from lazyjit.frontend.building.operands import Array, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import indexing, ufuncs, views
@@ -53,7 +53,7 @@ class Domain(NamedTuple):
         return self._replace(array=array)
 
 
-def domain_of(a: Lazy, axis: Axis, keepdims: bool = False, where: object = True) -> Domain:
+def domain_of(a: Lazy, axis: AxisArg, keepdims: bool = False, where: object = True) -> Domain:
     if type(axis) is list or (axis is not None and not a.ndim and axis != ()):
         raise Unusual("the axes must be a tuple, and the array must have them")
     given = range(a.ndim) if axis is None else axis_numbers(axis)
@@ -183,7 +183,7 @@ def fold(
 def reduce(
     ufunc: np.ufunc,
     array: Any,
-    axis: Axis = 0,
+    axis: AxisArg = 0,
     dtype: DType | None = None,
     *,
     keepdims: bool = False,
@@ -199,7 +199,7 @@ def reduce(
     return fold(ufunc, elements, dtype, keepdims, initial)
 
 
-def accumulate(ufunc: np.ufunc, array: object, axis: Axis = 0, dtype: DType | None = None) -> Lazy:
+def accumulate(ufunc: np.ufunc, array: Any, axis: AxisArg = 0, dtype: DType | None = None) -> Lazy:
     a = as_lazy(array)
     axis = axis_index(axis, a.ndim)
     dtype = _result_dtype(ufunc.accumulate, a, dtype)
@@ -227,7 +227,7 @@ def _register_arithmetic(
     nan_running: Function,
 ) -> None:
     @operation(total, name, out=True)
-    def rule(a: Array, axis: Axis = None, dtype: DType | None = None, **options: Any) -> Lazy:
+    def rule(a: Array, axis: AxisArg = None, dtype: DType | None = None, **options: Any) -> Lazy:
         return reduce(ufunc, a, axis, dtype, **options)
 
     @operation(nan_total, out=True)
@@ -235,7 +235,7 @@ def _register_arithmetic(
         return rule(without_nan(a, ufunc.identity), *args, **options)
 
     @operation(running, f"cum{name}", out=True)
-    def running_rule(a: Array, axis: Axis = None, dtype: DType | None = None) -> Lazy:
+    def running_rule(a: Array, axis: AxisArg = None, dtype: DType | None = None) -> Lazy:
         return accumulate(ufunc, *views.flat_unless(a, axis), dtype)
 
     @operation(nan_running, out=True)
@@ -251,7 +251,7 @@ def _register_extreme(reduction: Function, *keys: table.OperationKey) -> None:
     @operation(*keys, out=True)
     def rule(
         a: object,
-        axis: Axis = None,
+        axis: AxisArg = None,
         *,
         keepdims: bool = False,
         initial: object = MISSING,
@@ -261,7 +261,7 @@ def _register_extreme(reduction: Function, *keys: table.OperationKey) -> None:
 
 
 def _nan_extreme(
-    skipping: np.ufunc, plain: np.ufunc, a: Any, axis: Axis, initial: Any, **options: Any
+    skipping: np.ufunc, plain: np.ufunc, a: Any, axis: AxisArg, initial: Any, **options: Any
 ) -> Lazy:
     is_array, a = isinstance(a, np.ndarray), as_lazy(a)
     if is_array or a.dtype.kind not in "fc":
@@ -284,7 +284,7 @@ _register_extreme(partial(_nan_extreme, np.fmin, np.minimum), np.nanmin)
 
 def _register_logical(ufunc: np.ufunc, *keys: table.OperationKey) -> None:
     @operation(*keys, out=True)
-    def rule(a: Array, axis: Axis = None, *, keepdims: bool = False, where: object = True) -> Lazy:
+    def rule(a: Array, axis: AxisArg = None, *, keepdims: bool = False, where: Any = True) -> Lazy:
         return reduce(ufunc, a, axis, BOOL, keepdims=keepdims, where=where)
 
 
@@ -294,7 +294,7 @@ _register_logical(np.logical_and, np.all, "all")
 
 def _register_search(ufunc: np.ufunc, name: str, plain: Function, nan_plain: Function) -> None:
     @operation(plain, name, out=True)
-    def rule(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Lazy:
+    def rule(a: Array, axis: AxisArg = None, *, keepdims: bool = False) -> Lazy:
         if not a.size or (axis is not None and not a.ndim):
             raise Unusual("the array has no elements or no axes")
         if axis is None:
@@ -338,12 +338,12 @@ def _reduceat(a: np.ndarray, starts: np.ndarray, name: str, axis: int) -> Any:
 
 
 @operation(np.ptp, out=True)
-def _ptp(a: Array, axis: Axis = None, *, keepdims: bool = False) -> LazyResult:
+def _ptp(a: Array, axis: AxisArg = None, *, keepdims: bool = False) -> LazyResult:
     return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
 
 
 @operation(np.count_nonzero)
-def _count_nonzero(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Lazy | int:
+def _count_nonzero(a: Array, axis: AxisArg = None, *, keepdims: bool = False) -> Lazy | int:
     count = views.converted(a, BOOL).sum(axis, keepdims=keepdims)
     # Before NumPy 2.3, the count of a whole array was a Python integer.
     return int(count) if axis is None and not keepdims and _COUNT_IS_INT else count

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.building import emit, library_calls, watches
-from lazyjit.frontend.building.arguments import Axis, integer, integers, is_several
+from lazyjit.frontend.building.arguments import AxisArg, integer, integers, is_several
 from lazyjit.frontend.building.library_calls import invocation
 from lazyjit.frontend.building.operands import Array
 from lazyjit.frontend.concrete.ndarrays import Function
@@ -63,7 +63,7 @@ def _transformed(name: str, a: Lazy, length: object, axis: int, norm: object) ->
     function = getattr(np.fft, name)
     call, tried = (invocation(function, n=n, axis=axis, norm=norm) for n in (length, 2))
     shape = (*a.shape[:axis], length // 2 + 1 if name == "rfft" else length, *a.shape[axis + 1 :])
-    order = views.memory_order(a, "K")
+    order = views.copy_order(a, "K")
     return library_calls.step(
         call, [a], shape, order, tried=tried, fill=library_calls.with_out, along=(axis,)
     )
@@ -83,7 +83,7 @@ def _register_transform(name: str, function: Function, default_axes: object) -> 
             a = _transformed(kind, a, length, axis, norm)
         return a
 
-    def along_one(a: Array, n: int | None = None, axis: Axis = -1, norm: object = None) -> Lazy:
+    def along_one(a: Array, n: int | None = None, axis: AxisArg = -1, norm: object = None) -> Lazy:
         return transform(a, n, integer(axis), norm)
 
     def along_several(a: Array, s: Any = None, axes: Any = default_axes, norm: Any = None) -> Lazy:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.building.arguments import axis_index, integer, integers, is_several
-from lazyjit.frontend.building.operands import Target
+from lazyjit.frontend.building.operands import Tracked
 from lazyjit.frontend.operations.views import along, viewable
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import table
@@ -42,17 +42,17 @@ def _split(ary: object, indices_or_sections: object, axis: Any = 0) -> list[Lazy
 
 
 @operation(np.hsplit)
-def _hsplit(ary: Target, indices_or_sections: object) -> list[Lazy]:
+def _hsplit(ary: Tracked, indices_or_sections: object) -> list[Lazy]:
     return _split(ary, indices_or_sections, int(np.ndim(ary) > 1))
 
 
 @operation(np.vsplit)
-def _vsplit(ary: Target, indices_or_sections: object) -> list[Lazy]:
+def _vsplit(ary: Tracked, indices_or_sections: object) -> list[Lazy]:
     if np.ndim(ary) < 2:
         raise ValueError("the array needs two axes")
     return _split(ary, indices_or_sections, 0)
 
 
 @operation(np.dsplit)
-def _dsplit(ary: Target, indices_or_sections: object) -> list[Lazy]:
+def _dsplit(ary: Tracked, indices_or_sections: object) -> list[Lazy]:
     return _split(ary, indices_or_sections, 2)

@@ -11,7 +11,7 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, Selection
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import checks, emit, watches
-from lazyjit.frontend.building.arguments import Axis, axis_index, integer, integers, is_several
+from lazyjit.frontend.building.arguments import AxisArg, axis_index, integer, integers, is_several
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, promoted
 from lazyjit.frontend.concrete.ndarrays import Function, supported
 from lazyjit.frontend.operations import products, ufuncs, views
@@ -79,7 +79,7 @@ def _numbers(elements: Domain) -> Domain:
 @operation(np.mean, "mean", out=True)
 def _mean(
     a: Array,
-    axis: Axis = None,
+    axis: AxisArg = None,
     dtype: DType | None = None,
     *,
     keepdims: bool = False,
@@ -94,7 +94,7 @@ def _mean(
 @operation(np.nanmean, out=True)
 def _nanmean(
     a: Array,
-    axis: Axis = None,
+    axis: AxisArg = None,
     dtype: DType | None = None,
     *,
     keepdims: bool = False,
@@ -119,7 +119,7 @@ def _register_spread(finish: Function, skips_nan: bool, *keys: table.OperationKe
     @operation(*keys, out=True)
     def rule(
         a: Array,
-        axis: Axis = None,
+        axis: AxisArg = None,
         dtype: DType | None = None,
         *,
         ddof: float | None = 0,
@@ -162,7 +162,7 @@ _register_spread(np.sqrt, True, np.nanstd)
 @operation(np.average)
 def _average(
     a: Array,
-    axis: Axis = None,
+    axis: AxisArg = None,
     weights: object = None,
     returned: bool = False,
     *,
@@ -190,7 +190,7 @@ def _average(
 
 
 @operation(np.linalg.norm)
-def _norm(x: Array, ord: object = None, axis: Axis = None, keepdims: bool = False) -> LazyResult:
+def _norm(x: Array, ord: object = None, axis: AxisArg = None, keepdims: bool = False) -> LazyResult:
     """Every vector norm, and the matrix norms that need no singular values."""
     x, ord = views.converted(x, _inexact(x)), specialised(ord)
     axes = tuple(range(x.ndim)) if axis is None else integers(axis)
@@ -220,7 +220,9 @@ def _norm(x: Array, ord: object = None, axis: Axis = None, keepdims: bool = Fals
 
 
 @operation(np.linalg.vector_norm)
-def _vector_norm(x: Array, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Lazy:
+def _vector_norm(
+    x: Array, /, *, axis: AxisArg = None, keepdims: bool = False, ord: Any = 2
+) -> Lazy:
     if axis is None and not keepdims:
         return _norm(x.ravel(), ord, 0)
     if ord == 2 and is_several(axis) and x._layout.c_contiguous:

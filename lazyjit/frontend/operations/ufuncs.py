@@ -14,7 +14,7 @@ from lazyjit.frontend.building import checks, emit, watches
 from lazyjit.frontend.building.arguments import integer
 from lazyjit.frontend.building.operands import (
     Array,
-    Operand,
+    ArrayOrScalar,
     as_lazy,
     as_operand,
     as_target,
@@ -124,7 +124,7 @@ def _apply(
 
 
 def _by_scalar_value(
-    ufunc: np.ufunc, loop: Loop, mask: Lazy | None, left: Operand, right: Operand
+    ufunc: np.ufunc, loop: Loop, mask: Lazy | None, left: Any, right: Any
 ) -> Lazy | None:
     """The result of a ufunc, if a scalar operand's value allows a cheaper formula. Else None."""
     if ufunc in COMPARISONS:
@@ -307,7 +307,7 @@ def _round(a: Array, decimals: object = 0) -> LazyResult:
         return np.rint(a)
     result: LazyResult = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
     has_order = type(a) is LazyArray and a.ndim > 1
-    return emit.copied(result, order=views.memory_order(a, "A")) if has_order else result
+    return emit.copied(result, order=views.copy_order(a, "A")) if has_order else result
 
 
 @operation(np.fix, out=True)
@@ -317,7 +317,11 @@ def _fix(x: Array) -> LazyResult:
 
 @operation(np.nan_to_num)
 def _nan_to_num(
-    x: Any, copy: bool | None = True, nan: Operand = 0.0, posinf: Any = None, neginf: Any = None
+    x: Any,
+    copy: bool | None = True,
+    nan: ArrayOrScalar = 0.0,
+    posinf: Any = None,
+    neginf: Any = None,
 ) -> Lazy:
     if type(copy) is not bool:
         raise Unsupported("copy= must be True or False")
@@ -346,7 +350,11 @@ def _nan_to_num(
 
 @operation(np.isclose)
 def isclose(
-    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+    a: ArrayOrScalar,
+    b: ArrayOrScalar,
+    rtol: ArrayOrScalar = 1e-5,
+    atol: ArrayOrScalar = 1e-8,
+    equal_nan: bool = False,
 ) -> Lazy:
     if not isinstance(a, Lazy) and not isinstance(b, Lazy):
         raise Unsupported("neither operand is an array")
@@ -387,7 +395,7 @@ def _angle(z: Array, deg: bool = False) -> LazyResult:
 
 
 @operation(np.select)
-def _select(condlist: Any, choicelist: Any, default: Operand = 0) -> Lazy:
+def _select(condlist: Any, choicelist: Any, default: ArrayOrScalar = 0) -> Lazy:
     choices = list(map(as_operand, choicelist))
     if not choices:
         raise ValueError("there is nothing to select from")

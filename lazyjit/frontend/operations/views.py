@@ -13,20 +13,21 @@ from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes, Layout
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, LazyScalar, Selection
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.building.arguments import (
-    Axis,
-    Order,
+    AxisArg,
+    OrderArg,
     axis_index,
     integer,
     integers,
     is_several,
 )
-from lazyjit.frontend.building.operands import Array, Target, as_lazy, as_target, is_numpy_scalar
-from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, DTYPES, Function, supported
+from lazyjit.frontend.building.operands import Array, Tracked, as_lazy, as_target, is_numpy_scalar
+from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, Function, supported
 from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import table
 from lazyjit.frontend.routing.memmaps import is_memmap
+from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.scalar import DType
 
@@ -163,7 +164,7 @@ def _matrix_transposed(a: Array) -> LazyResult:
 
 
 @operation(np.flip)
-def _flip(m: object, axis: Axis = None) -> Lazy:
+def _flip(m: object, axis: AxisArg = None) -> Lazy:
     array = viewable(m)
     if not array.ndim and axis is not None:
         raise Unsupported("the array has no axes")
@@ -188,7 +189,7 @@ def _reinterpreted(a: Array, dtype: Any = ...) -> Lazy:
 
 @operation(as_strided)
 def _as_strided(
-    x: Target, shape: object = None, strides: object = None, *, writeable: bool = True
+    x: Tracked, shape: object = None, strides: object = None, *, writeable: bool = True
 ) -> Lazy:
     """Within a contiguous array."""
     layout, whole = x._layout, x._storage.layout
@@ -234,7 +235,7 @@ def _part(value: Lazy, part: str) -> Lazy:
     return emit.decayed(array) if type(value) is LazyScalar else array
 
 
-def memory_order(array: Lazy, order: Order) -> Axes:
+def copy_order(array: Lazy, order: OrderArg) -> Axes:
     """The memory order that an `order=` argument asks of a copy."""
     layout, letter = array._layout, order or "K"
     axes = layouts.c_order(array.ndim)
@@ -250,7 +251,7 @@ def as_copy(a: Lazy, dtype: DType | None = None) -> Lazy:
 
     The copy of an empty array has no strides, so its reductions are in C order.
     """
-    if type(a) is LazyArray and (a._layout.order != (order := memory_order(a, "K")) or not a.size):
+    if type(a) is LazyArray and (a._layout.order != (order := copy_order(a, "K")) or not a.size):
         return emit.copied(a, dtype, order)
     return a if dtype is None else emit.cast(a, dtype)
 
@@ -261,17 +262,17 @@ def converted(a: Lazy, dtype: DType) -> Lazy:
 
 
 @operation(np.copy)
-def copy_of(a: Array, order: Order = "K") -> Lazy:
-    return emit.copied(a, None, memory_order(a, order))
+def copy_of(a: Array, order: OrderArg = "K") -> Lazy:
+    return emit.copied(a, None, copy_order(a, order))
 
 
 @operation("copy")
-def _copy_method(a: Array, order: Order = "C") -> Lazy:
+def _copy_method(a: Array, order: OrderArg = "C") -> Lazy:
     result = copy_of(a, order or "C")
     return emit.decayed(result) if type(a) is LazyScalar else result
 
 
-def has_layout(array: Lazy, order: Order) -> bool:
+def has_layout(array: Lazy, order: OrderArg) -> bool:
     """Whether an `order=` argument lets the array be used with no copy."""
     layout = array._layout
     contiguity = {"C": layout.c_contiguous, "F": layout.f_contiguous}
@@ -290,7 +291,7 @@ def _astype_function(x: Any, dtype: DType | None, /, *, copy: bool | None = True
 def _astype(
     x: Array,
     dtype: DType | None,
-    order: Order = "K",
+    order: OrderArg = "K",
     casting: object = "unsafe",
     *,
     copy: bool | None = True,
@@ -304,12 +305,12 @@ def _astype(
         return emit.cast(x, dtype)
     if not copy and x.dtype == dtype and has_layout(x, order):
         return x
-    result = emit.copied(x, dtype, memory_order(x, order))
+    result = emit.copied(x, dtype, copy_order(x, order))
     return emit.decayed(result) if type(x) is LazyScalar else result
 
 
 @operation(np.reshape)
-def _reshape(a: Any, /, shape: object, order: Order = "C") -> Lazy:
+def _reshape(a: Any, /, shape: object, order: OrderArg = "C") -> Lazy:
     if order not in ("C", "F"):
         raise Unsupported(f"order={order!r} is not supported")
     array, shape = viewable(a), integers(shape)
@@ -323,23 +324,23 @@ def _reshape(a: Any, /, shape: object, order: Order = "C") -> Lazy:
 
 
 @operation("reshape")
-def _reshape_method(a: Array, first: object, *rest: object, order: Order = "C") -> Lazy:
+def _reshape_method(a: Array, first: object, *rest: object, order: OrderArg = "C") -> Lazy:
     return _reshape(a, (first, *rest) if rest else first, order)
 
 
 @operation(np.ravel, "ravel")
-def _ravel(a: object, order: Order = "C") -> Lazy:
+def _ravel(a: object, order: OrderArg = "C") -> Lazy:
     array = viewable(a)
     if order == "K" and 0 in array.strides and array.size > 1:
         raise Unsupported("order='K' is not supported for a broadcast array")
-    array = array.transpose(memory_order(array, order or "C"))
+    array = array.transpose(copy_order(array, order or "C"))
     if array._layout.c_contiguous:
         return _reshape(array, -1)
     return emit.copied(_reshape(copy_of(array, "C"), -1))
 
 
 @operation("flatten")
-def _flatten(a: Array, order: Order = "C") -> Lazy:
+def _flatten(a: Array, order: OrderArg = "C") -> Lazy:
     return emit.copied(_ravel(a, order))
 
 

@@ -18,19 +18,19 @@ from lazyjit.ir.interpreter import evaluate
 from lazyjit.ir.nodes import Node
 
 # NumPy computes a table of weights or offsets of this size in less time than a sync takes.
-MOST_ELEMENTS = 4096
-MOST_NODES = 64
+MOST_FOLDED_ELEMENTS = 4096
+MOST_FOLDED_NODES = 64
 
 
 def _is_constant(root: Node, recorder: Recorder) -> bool:
     stack = [root]
-    for _ in range(MOST_NODES):
+    for _ in range(MOST_FOLDED_NODES):
         if not stack:
             return True
         node = stack.pop()
         if type(node.op) is nodes.Data and id(node.value) not in recorder.bindings.constants:
             return False
-        if node in recorder.listener.symbols or prod(node.shape) > MOST_ELEMENTS:
+        if node in recorder.listener.symbols or prod(node.shape) > MOST_FOLDED_ELEMENTS:
             return False
         if type(node.op) is nodes.Call:
             return False

@@ -10,7 +10,7 @@ from weakref import ref
 from lazyjit import events
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Layout
-from lazyjit.frontend.arrays.storage import Owner, Storage
+from lazyjit.frontend.arrays.storage import Storage, StorageOwner
 from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.addresses import overlap, span
 from lazyjit.frontend.pending.bindings import Bindings
@@ -28,7 +28,7 @@ MOST_PENDING = 20_000
 _TOO_MUCH_HELD = "pending work held too much memory"
 
 
-class Recorder(Owner):
+class Recorder(StorageOwner):
     """Pending values, writes and errors. `with Recorder(...):` makes it the current one."""
 
     bindings_type = Bindings

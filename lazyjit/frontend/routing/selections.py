@@ -188,6 +188,6 @@ def map_elements(function: Function, operands: Sequence[Any]) -> Any:
     return function(*operands)
 
 
-def positions(selection: Selection) -> Lazy:
+def safe_indices(selection: Selection) -> Lazy:
     """Selected indices over the whole array, with a harmless one wherever they are left out."""
     return emit.cast(emit.padded(selection), builder.INDEX)
