@@ -4,6 +4,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest import mock
 
+from lazyjit.backends import numba
 from lazyjit.backends.cpu import MACHINE
 
 # For each path: the share of programs that take it, and the values that lead there.
@@ -17,6 +18,7 @@ PATHS = {
         0.1,
         {
             "backends.cpu.MACHINE": replace(MACHINE, block_elements=64, busy_grid=4),
+            "backends.numba.MACHINE": replace(numba.MACHINE, block_elements=64, busy_grid=4),
             "schedule.limits.FEWEST_BLOCK_ELEMENTS": 16,
             "schedule.limits.FEWEST_BLOCK_ROWS": 4,
         },
@@ -27,6 +29,9 @@ PATHS = {
             "backends.cpu.program.BRIEF_NS": 0,
             "backends.cpu.program.SHARE_NS": 10,
             "backends.cpu.program.WAKE_NS": 0,
+            "backends.numba.segments.BRIEF_NS": 0,
+            "backends.numba.segments.CHUNK_NS": 10,
+            "backends.numba.segments.WAKE_NS": 1,
         },
     ),
     "short of memory": (

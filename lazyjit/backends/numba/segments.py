@@ -63,7 +63,7 @@ class Segment:
         self._table, self._launches = driver.table(rows), len(rows)
         shared = sum(time for row, time, _ in members if row.chunks > 1)
         widest = max((row.chunks for row in rows), default=1)
-        self._most_threads = min(widest, 1 + shared // max(WAKE_NS, 1))
+        self._most_threads = min(widest, 1 + shared // WAKE_NS)
         is_brief = sum(time for _, time, _ in members) < BRIEF_NS
         self._run = driver.entries().holding if is_brief else driver.entries().releasing
 
