@@ -134,7 +134,9 @@ def measure(
     row.seconds = race(runs)
     row.counters = _counters(runs["lazyjit"])
     # The path that was timed must be right too, on data and scalars that it has not seen.
-    check(workload.name, *(_outcome(e, workload, scale, seed=1) for e in ("lazyjit", "numpy")))
+    want = _outcome("numpy", workload, scale, seed=1)
+    for engine in runs.keys() & {"lazyjit", "numba"}:
+        check(workload.name, _outcome(engine, workload, scale, seed=1), want)
     return row
 
 

@@ -50,13 +50,16 @@ ENGINES: dict[str, Callable[[Function, Args], Prepared]] = {
     "numpy": direct,
     "lazyjit": _lazyjit,
     "1 thread": functools.partial(_lazyjit, threads=1),
+    "numba": functools.partial(_lazyjit, backend="numba"),
+    "numba, 1 thread": functools.partial(_lazyjit, backend="numba", threads=1),
     "jax": jax_port.prepare,
     "torch": _torch,
     "njit": functools.partial(_njit, parallel=False),
     "njit-par": functools.partial(_njit, parallel=True),
     "numexpr": numexpr_port.prepare,
 }
-OURS = ("lazyjit", "1 thread")
+ON_CPU, ON_NUMBA = ("lazyjit", "1 thread"), ("numba", "numba, 1 thread")
+OURS = (*ON_CPU, *ON_NUMBA)
 PEERS = {"jax": "jax", "torch": "torch", "njit": "numba", "njit-par": "numba", "numexpr": "numexpr"}
 
 

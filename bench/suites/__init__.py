@@ -7,6 +7,7 @@ from bench.suites import batches, calls, faults, memory, speed, start
 
 SUITES: dict[str, Callable[[Settings], Report]] = {
     "everyday": speed.everyday_workloads,
+    "numba": speed.on_numba,
     "fields": speed.field_workloads,
     "sizes": speed.sizes,
     "small": speed.small_workloads,

@@ -6,25 +6,30 @@ from statistics import geometric_mean, median
 
 import numpy as np
 
-from bench.engines import OURS
+from bench.engines import ON_CPU, ON_NUMBA
 from bench.measure import Measurement, TooSlow, WrongResultError, load, measure
 from bench.report import Report, Settings, ratio, table
 from bench.workloads import everyday, fields, loops
 from bench.workloads.spec import Args, Array, Rng, Workload
 from lazyjit.quantities import duration
 
+LARGE = [workload for workload in everyday.WORKLOADS if workload.kind != "small"]
 SIZES = [10**power for power in range(1, 9)]
 
 
 def everyday_workloads(settings: Settings) -> Report:
     """The 18 large everyday workloads."""
-    large = [w for w in everyday.WORKLOADS if w.kind != "small"]
-    return _compare(large, settings, OURS, settings.peers)
+    return _compare(LARGE, settings, ON_CPU, settings.peers)
+
+
+def on_numba(settings: Settings) -> Report:
+    """The 18 large everyday workloads with `backend="numba"`, beside the default backend."""
+    return _compare(LARGE, settings, [*ON_NUMBA, "lazyjit"], [])
 
 
 def field_workloads(settings: Settings) -> Report:
     """Ten programs from ten more fields."""
-    return _compare(fields.WORKLOADS, settings, OURS, settings.peers)
+    return _compare(fields.WORKLOADS, settings, ON_CPU, settings.peers)
 
 
 def small_workloads(settings: Settings) -> Report:
@@ -57,7 +62,7 @@ def sizes(settings: Settings) -> Report:
 
     reached = [size for size in SIZES if size <= SIZES[-1] * settings.scale]
     workloads = [at(fn, size) for fn in (damped_wave, mean_square_step) for size in reached]
-    return _compare(workloads, settings, OURS, settings.peers)
+    return _compare(workloads, settings, ON_CPU, settings.peers)
 
 
 def _compare(
@@ -69,7 +74,7 @@ def _compare(
         workloads, lambda w: asdict(measure(w, engines, settings.scale, settings.patience))
     )
     rows = [Measurement(**row) for row in saved]
-    markdown = _speedups(rows, engines, peers) + _details(rows, peers) if rows else ""
+    markdown = _speedups(rows, engines, peers) + _details(rows, engines) if rows else ""
     return Report(markdown, saved)
 
 
@@ -101,14 +106,14 @@ def _speedups(rows: list[Measurement], engines: list[str], peers: Sequence[str])
     return table(caption, header, lines)
 
 
-def _details(rows: list[Measurement], peers: Sequence[str]) -> str:
+def _details(rows: list[Measurement], engines: Sequence[str]) -> str:
     def fallbacks(row: Measurement) -> str:
         if row.counters.get("EagerCall"):
             return "the whole call"
         prefix = "numpy::"
         return ", ".join(n.removeprefix(prefix) for n in row.counters if n.startswith(prefix))
 
-    compilers = ["lazyjit", *(peer for peer in peers if peer != "numexpr")]
+    compilers = [x for x in engines if x not in ("1 thread", "numba, 1 thread", "numexpr")]
     lines = [
         [
             row.name,

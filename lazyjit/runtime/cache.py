@@ -26,7 +26,7 @@ MOST_NODES = 500_000
 _MOST_CLOSER_LOOKS = 2  # at single chains, before one plan looks at them all
 _SAME_CODE = 1 / 3  # the share of lines in common, low enough for the two sides of a branch
 _REMEMBERED_EVICTIONS = 4096  # by hash alone, to tell a user that the cache is too small
-_SUBSTITUTED = "lazyjit uses its slower %s backend in place of %s. %s"
+_SUBSTITUTED = "lazyjit uses its slower %s backend in place of %s, because %s"
 
 _HITS = metrics.counter("CachedCompile")
 _MISSES = metrics.counter("UncachedCompile")

@@ -45,11 +45,7 @@ def table(rows: Sequence[LaunchRow]) -> ctypes.Array[ctypes.c_int64]:
 
 def progress(launches: int) -> ctypes.Array[ctypes.c_int64]:
     """Counters for one run by a team: whether the caller has come, and chunks claimed and done."""
-    return _words(1 + 2 * launches)()
-
-
-def _words(count: int) -> type[ctypes.Array[ctypes.c_int64]]:
-    return ctypes.c_int64 * count
+    return (ctypes.c_int64 * (1 + 2 * launches))()
 
 
 def _run_launches(words: Any, cells: Any, counters: Any, role: int) -> None:
@@ -86,17 +82,13 @@ def _run_launches(words: Any, cells: Any, counters: Any, role: int) -> None:
                 call_plain(words[_YIELD])
 
 
+@cache
 def _yield_address() -> int:
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:
-        function = _c_library().sched_yield
+        function = ctypes.CDLL(None).sched_yield
     return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-@cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
 
 
 class Entries(NamedTuple):

@@ -21,10 +21,10 @@ Typed = tuple[Any, Callable[..., Any]]  # a signature, and the function that gen
 
 
 def _call(builder: Any, name: str, operands: Any) -> Any:
-    """Call a function whose operands and result have one type."""
+    """Call a function whose result has the type of its first operand."""
     module, kind = builder.module, operands[0].type
     if name not in module.globals:
-        ir.Function(module, ir.FunctionType(kind, [kind] * len(operands)), name)
+        ir.Function(module, ir.FunctionType(kind, [x.type for x in operands]), name)
     return builder.call(module.globals[name], operands)
 
 
@@ -85,13 +85,13 @@ def libm(_: Any, name: Any, operands: Any) -> Typed | None:
     """`libm("sin", (x,))`. Some of the functions of Numba's `math` are its own, and rougher."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        doubles = [builder.extract_value(arguments[1], k) for k in range(len(operands))]
-        result = _call(builder, name.literal_value, doubles)
+        numbers = [builder.extract_value(arguments[1], k) for k in range(len(operands))]
+        result = _call(builder, name.literal_value, numbers)
         result.callee.attributes.add("nobuiltin")  # or SVML might take its place
         return result
 
     is_named = isinstance(name, types.StringLiteral)
-    return (types.float64(name, operands), generate) if is_named else None
+    return (operands[0](name, operands), generate) if is_named else None
 
 
 @intrinsic  # type: ignore[untyped-decorator]

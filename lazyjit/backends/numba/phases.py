@@ -17,6 +17,7 @@ from lazyjit.ir.routine import Code, Routine
 from lazyjit.ir.scalar import Scalar
 
 _KEPT_ROUTINES = 512
+_NEVER_VECTORISED = ("libm", "extern", "loop")
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,17 @@ def _defined(item: Item) -> tuple[int, ...]:
     return ()
 
 
+def _is_apart(item: Item, along_lanes: bool) -> bool:
+    match item:
+        case Apply():
+            return any(step.op in _NEVER_VECTORISED for step in item.routine.code.instructions)
+        case Carry():
+            return along_lanes
+        case Fold():
+            return along_lanes and item.combine.is_ordered
+    return isinstance(item, Mend | Recheck)
+
+
 def arrange(items: Sequence[Item], along_lanes: bool) -> list[Phase]:
     """Put each item in the first phase that has its operands. No loop or store is among them.
 
@@ -120,8 +132,7 @@ def arrange(items: Sequence[Item], along_lanes: bool) -> list[Phase]:
         number = max((ready.get(value, 0) for value in operands), default=0)
         if number == len(phases):
             phases.append(Phase())
-        in_turn = isinstance(item, Carry) or (isinstance(item, Fold) and item.combine.is_ordered)
-        is_apart = isinstance(item, Mend | Recheck) or (along_lanes and in_turn)
+        is_apart = _is_apart(item, along_lanes)
         (phases[number].apart if is_apart else phases[number].together).append(item)
         ready.update(dict.fromkeys(_defined(item), number + is_apart))
     return phases

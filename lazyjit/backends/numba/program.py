@@ -18,7 +18,6 @@ from lazyjit.backends import arena, windows
 from lazyjit.backends.interface import Program
 from lazyjit.backends.numba import kernels, segments
 from lazyjit.backends.numba.segments import Portion, Segment
-from lazyjit.backends.numpy.evaluate import run_call
 from lazyjit.ir.plan import Launch, LibraryCall, Plan
 from lazyjit.ir.scalar import DType
 
@@ -78,9 +77,20 @@ class NumbaProgram(Program):
 
         self._steps = [self._portions(x) if isinstance(x, Launch) else x for x in plan.steps]
         self._stages = list(self._cut_into_stages())
+        self._is_brief = all(isinstance(x, Segment) and x.is_brief for x in self._stages)
+
+    @property
+    def direct(self) -> Callable[..., list[Any]] | None:  # type: ignore[override]
+        return self._direct if self._is_brief else None
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
         _launched.value += self.launches
+        return self._run(arrays, scalars, bool(events.listeners))
+
+    def _direct(self, *values: Any) -> list[Any]:
+        return self._run(values[: self.plan.inputs], values[self.plan.inputs :], is_timed=False)
+
+    def _run(self, arrays: Sequence[Any], scalars: Sequence[Any], is_timed: bool) -> list[Any]:
         owners = [*arrays, *[np.ndarray(x.shape, x.dtype, strides=x.strides) for x in self._new]]
         addresses = [owner.ctypes.data for owner in owners]
         if self._temporary_bytes:
@@ -94,11 +104,14 @@ class NumbaProgram(Program):
         flags_address = ctypes.addressof(cells) + flags_at
         self._format.pack_into(cells, 0, 0, flags_address, *addresses, *numbers)
         outputs = [owners[number] for number in self._results]
-        if events.listeners:
+        if is_timed:
             self._run_timed(cells, owners, outputs)
         else:
             for stage in self._stages:
-                list(map(call, self._calls(stage, cells, owners, outputs)))
+                if isinstance(stage, Segment):
+                    stage.run(cells)
+                else:
+                    self._call_library(stage, owners, outputs)
         if (flags := bytes(cells)[flags_at:]) != self._no_flags:
             outputs.append(flags)
         return outputs
@@ -129,20 +142,19 @@ class NumbaProgram(Program):
         for window in (step.out, *step.operands):
             owner, start = self._places[window.slot]
             views.append(windows.view(window, owners[owner], start, owner < self.plan.inputs))
-        outputs += run_call(step.call, step.watched, views)
+        outputs += step.run(views)
 
     @cached_property
     def _single_steps(self) -> list[Segment | LibraryCall]:
         return [Segment(step) if isinstance(step, list) else step for step in self._steps]
 
     def _run_timed(self, cells: Any, owners: list[Any], outputs: list[Any]) -> None:
-        calls: list[Callable[[], Any]] = [perf_counter_ns]
-        for number, step in enumerate(self.plan.steps):
-            calls += self._calls(self._single_steps[number], cells, owners, outputs)
-            calls.append(perf_counter_ns)
-            if not (isinstance(step, Launch) and step.continues):
-                # No bytecode runs inside `map`, so Ctrl-C cannot part the steps of one write.
-                times = list(filter(None, map(call, calls)))
-                for k, (start, end) in enumerate(pairwise(times), number + 2 - len(times)):
-                    events.emit(events.StepRan(k, start, start, end))
-                calls = [perf_counter_ns]
+        for numbers in self.plan.uninterruptible():
+            calls: list[Callable[[], Any]] = [perf_counter_ns]
+            for number in numbers:
+                calls += self._calls(self._single_steps[number], cells, owners, outputs)
+                calls.append(perf_counter_ns)
+            # No bytecode runs inside `map`, so Ctrl-C cannot part the steps of one write.
+            times = list(filter(None, map(call, calls)))
+            for number, (start, end) in zip(numbers, pairwise(times), strict=True):
+                events.emit(events.StepRan(number, start, start, end))

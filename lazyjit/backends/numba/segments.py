@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, pairwise
 from math import prod
+from operator import call
 from typing import Any, NamedTuple
 
 from lazyjit.backends import threads
@@ -64,21 +65,23 @@ class Segment:
         shared = sum(time for row, time, _ in members if row.chunks > 1)
         widest = max((row.chunks for row in rows), default=1)
         self._most_threads = min(widest, 1 + shared // WAKE_NS)
-        is_brief = sum(time for _, time, _ in members) < BRIEF_NS
-        self._run = driver.entries().holding if is_brief else driver.entries().releasing
+        self.is_brief = sum(time for _, time, _ in members) < BRIEF_NS
+        self._drive = driver.entries().holding if self.is_brief else driver.entries().releasing
+
+    def run(self, cells: Any) -> None:
+        if self._most_threads == 1:
+            self._drive(self._table, cells, None, driver.ALONE)
+        else:
+            list(map(call, self.calls(cells)))
 
     def calls(self, cells: Any) -> list[Callable[[], None]]:
         """Builtins that run it, when called in order."""
-        team = min(self._most_threads, threads.count()) if self._most_threads > 1 else 1
+        team = min(self._most_threads, threads.count())
         if team == 1:
-            return [partial(self._run, self._table, cells, None, driver.ALONE)]
-        run = partial(
-            driver.entries().releasing, self._table, cells, driver.progress(self._launches)
-        )
-        return [
-            *workers.summons(team - 1, partial(run, driver.HELPING)),
-            partial(run, driver.LEADING),
-        ]
+            return [partial(self._drive, self._table, cells, None, driver.ALONE)]
+        drive = partial(self._drive, self._table, cells, driver.progress(self._launches))
+        summons = workers.summons(team - 1, partial(drive, driver.HELPING))
+        return [*summons, partial(drive, driver.LEADING)]
 
 
 def _is_long_and_serial(portion: Portion) -> bool:

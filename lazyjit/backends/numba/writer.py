@@ -11,6 +11,7 @@ import numpy as np
 
 from lazyjit.backends.pysource.primitives import Dialect, zero
 from lazyjit.backends.pysource.writer import Writer
+from lazyjit.ir.routine import Instruction
 from lazyjit.ir.scalar import DType
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
@@ -31,6 +32,14 @@ class NumbaDialect(Dialect):
 
     def library_call(self, function: str, doubles: Sequence[str]) -> str:
         return f"libm({function!r}, ({', '.join(doubles)},))"
+
+    def assignment(
+        self, out: str, instruction: Instruction, operands: Sequence[str], dtypes: Sequence[DType]
+    ) -> list[str]:
+        if instruction.op != "extern":
+            return super().assignment(out, instruction, operands, dtypes)
+        call = self.library_call(str(instruction.detail), operands[1:])
+        return [f"{out} = {zero(instruction.dtype)}", f"if {operands[0]}:", f"    {out} = {call}"]
 
     def bitcast(self, value: str, dtype: DType) -> str:
         return f"reinterpret({value}, {zero(dtype)})"

@@ -13,7 +13,7 @@ import numpy as np
 
 from lazyjit.backends.diskcache import code_digest
 from lazyjit.backends.pysource.primitives import Dialect, literal
-from lazyjit.ir.routine import Routine
+from lazyjit.ir.routine import Code, Routine
 from lazyjit.ir.scalar import DType
 
 # Numba's compile time follows the length of a function, and each function has a fixed cost. A
@@ -114,13 +114,28 @@ class Writer:
         return results
 
     def inline(self, routine: Routine, operands: Sequence[str]) -> list[str]:
-        instructions, results = routine.code
+        return self._run(routine.code, operands)
+
+    def _loop(self, body: Code, operands: Sequence[str]) -> list[str]:
+        """The variables that hold its state when it has ended."""
+        state = [self.let(operand) for operand in operands[: len(body.results)]]
+        with self.block(f"while {state[0]}"):
+            self.assign(state, self._run(body, [*state, *operands[len(state) :]]))
+        return state
+
+    def _run(self, code: Code, operands: Sequence[str]) -> list[str]:
+        instructions, results = code
         names: list[str] = []
+        finals: dict[int, list[str]] = {}  # of each loop, by its position
         for instruction in instructions:
             op, dtype, sources, detail = instruction
-            if op == "input":
+            if op in ("input", "final"):
                 assert isinstance(detail, int)
-                names.append(operands[detail])
+                names.append((finals[sources[0]] if sources else operands)[detail])
+                continue
+            if isinstance(detail, Code):
+                finals[len(names)] = self._loop(detail, [names[k] for k in sources])
+                names.append(finals[len(names)][0])
                 continue
             if op == "const":
                 assert isinstance(detail, bytes)
