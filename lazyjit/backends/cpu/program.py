@@ -14,11 +14,11 @@ import numpy as np
 from lazyjit import events, metrics
 from lazyjit.backends import arena, threads, windows
 from lazyjit.backends.cpu import loaded_steps, tiling
-from lazyjit.backends.cpu.footprints import Footprints
 from lazyjit.backends.cpu.loaded_steps import LoadedStep
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import ArraySpec, CellKind, Job
 from lazyjit.backends.interface import Program
+from lazyjit.ir.footprints import Footprints
 from lazyjit.ir.plan import Launch, LibraryCall, Plan
 
 # Times are estimates in nanoseconds, for one core.

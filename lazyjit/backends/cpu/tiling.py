@@ -17,7 +17,7 @@ from functools import cache
 from itertools import chain, cycle, groupby, pairwise
 from typing import NamedTuple
 
-from lazyjit.backends.cpu.footprints import Access, Footprints
+from lazyjit.ir.footprints import Access, Footprints
 from lazyjit.ir.plan import Launch
 
 TILE_BYTES = 640 * 1024  # fits the second-level cache
