@@ -31,6 +31,7 @@ class Fault(IntFlag):
     OVERFLOW = 2
     INVALID = 8
     NOTICE = 16  # NumPy's Python code warns, whatever the error state: "Mean of empty slice"
+    DOUBT = 32  # a ufunc of the user's may have any of the first three: only running it will tell
 
 
 WORDS = {Fault.DIVIDE: "divide by zero", Fault.OVERFLOW: "overflow", Fault.INVALID: "invalid value"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from lazyjit.ir.scalar import DType, Scalar
 
 # Rough time of a primitive, in additions. The others cost one.
 _COSTS = {"input": 0, "const": 0, "bitcast": 0, "div": 8, "rem": 8, "sqrt": 10, "lookup": 6,
-          "libm": 100}  # fmt: skip
+          "libm": 100, "extern": 100, "loop": 1000, "final": 0}  # fmt: skip
 
 
 class Instruction(NamedTuple):
@@ -21,7 +21,7 @@ class Instruction(NamedTuple):
     op: str
     dtype: DType
     operands: tuple[int, ...]
-    detail: int | str | bytes | None
+    detail: Hashable
 
 
 class Code(NamedTuple):

@@ -7,7 +7,7 @@ and integers wrap. `PRIMITIVES` is all that a backend has to implement.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +52,10 @@ PRIMITIVES = {
     "lookup": "element a, which must be in range, of the table whose bytes are `detail`",
     "libm": "the C library's float64 function named `detail`, on operands of either float type",
     "patch": "b, but where the rare a holds, libm's `detail` of the remaining operands",
+    # Only linked functions have these, and a GPU does not.
+    "extern": "where a holds, the C function named `detail` of the other operands, and else 0",
+    "loop": "while a holds, replace the first operands by what the code `detail` makes of them all",
+    "final": "the value that operand number `detail` of the loop a ends with",
 }
 
 # Float instructions of AVX-512. They appear only on the extended side of `either`.
@@ -81,7 +85,7 @@ class Scalar:  # noqa: PLW1641 - `==` builds a scalar, so there is no hash
     op: str
     dtype: DType
     operands: tuple[Scalar, ...] = ()
-    detail: int | str | bytes | None = None
+    detail: Hashable = None
 
     __array_ufunc__ = None  # so that `np.float32(2) * scalar` comes to __rmul__
 

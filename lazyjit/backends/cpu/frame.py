@@ -37,6 +37,7 @@ class Frame:
         self.dtypes: dict[int, DType] = {}
         self.positions: dict[int, Value] = {}  # of lane 0, by axis
         self.lanes = Lanes()
+        arithmetic.existing = lambda: self.lanes.count and self.lanes.exist(arithmetic.usual_mask)
         self.loops: list[tuple[Loop, Value]] = []  # the open ones, with their first positions
 
     def _scalar(self, cell: Value, dtype: DType) -> Value:

@@ -262,7 +262,7 @@ class _Scalarizer:
     def apply(self, routine: Routine, operands: Parts) -> Parts:
         instructions, results = routine.code
         if not self.watched and all(instruction.op == "input" for instruction in instructions):
-            return tuple(operands[instructions[k].detail] for k in results)  # type: ignore[index]
+            return tuple(operands[instructions[k].detail] for k in results)  # type: ignore[call-overload]
         return self.add(ScalarOp(Opcode.APPLY, routine.outputs, 0, operands, routine=routine))
 
     def accumulate(self, kind: Opcode, by: Reducer, terms: Parts, axes: tuple[int, ...]) -> Parts:
