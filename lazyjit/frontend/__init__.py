@@ -26,12 +26,12 @@ from lazyjit.frontend.protocols.functions import (
     handles_subscript,
     subscript,
 )
-from lazyjit.frontend.protocols.methods import Flags  # importing it completes the lazy classes
+from lazyjit.frontend.protocols.methods import LazyFlags  # importing it completes the lazy classes
 from lazyjit.frontend.routing.fallbacks import FallbackError, note_fallback
 from lazyjit.frontend.routing.memmaps import is_memmap
 
 __all__ = [
-    "LAZY_TYPES", "VIEW_OPERATIONS", "Executor", "FallbackError", "Flags", "Lazy", "LazyArray",
+    "LAZY_TYPES", "VIEW_OPERATIONS", "Executor", "FallbackError", "Lazy", "LazyArray", "LazyFlags",
     "LazyScalar", "Listener", "Recorder", "Selection", "Symbolic", "adopt", "adopt_new", "call",
     "computed", "hand_over", "handles", "handles_subscript", "is_exposed", "is_memmap", "lazy",
     "memory_of", "note_fallback", "pending_node", "recorded_shape", "refresh", "specialised",

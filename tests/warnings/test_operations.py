@@ -4,8 +4,8 @@ import pytest
 
 import lazyjit
 from lazyjit.frontend.building import library_calls
+from tests.frontend.routing.test_table import separately
 from tests.frontend.snippets import COMPILED, FUSED_WHEN_LARGE, PARTLY_FUSED
-from tests.frontend.test_table import separately
 from tests.warnings.hearing import TROUBLES, messages, operands
 
 # NumPy takes these sums by other steps, which may meet an infinity that ours do not.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.elementwise.registry import Loop, formula
+from lazyjit.frontend.elementwise.registry import UfuncLoop, formula
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.interning import interning
 from lazyjit.ir.maths import analytic, division, power
@@ -21,7 +21,7 @@ HALF_EXPONENTS = (-1.5, -0.5, 0.5, 1.5, 2.5)
 Unary = Callable[[Any], Any]
 
 
-def with_scalar(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
+def with_scalar(ufunc: np.ufunc, loop: UfuncLoop, value: Any) -> Formula | None:
     """A unary formula for `ufunc(x, value)`, if there is one that beats the general formula.
 
     The loop's dtype must hold the value. Few exponents have a formula, but many divisors do.
@@ -34,7 +34,7 @@ def with_scalar(ufunc: np.ufunc, loop: Loop, value: Any) -> Formula | None:
 
 
 @interning
-def _with_operand(ufunc: np.ufunc, loop: Loop, value: float) -> Formula | None:
+def _with_operand(ufunc: np.ufunc, loop: UfuncLoop, value: float) -> Formula | None:
     dtype = loop[0]
     if formula(ufunc, loop) is None or (body := _BODIES[ufunc](dtype, value)) is None:
         return None

@@ -15,7 +15,7 @@ from lazyjit.ir.interning import interning
 from lazyjit.ir.scalar import DType
 
 SPECIAL = "scipy.special"
-Loop = tuple[DType, ...]
+UfuncLoop = tuple[DType, ...]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def define(
     rules.append(UfuncRule(module, name, dtypes, body, ulps, reference))
 
 
-def rule_for(ufunc: np.ufunc, loop: Loop) -> UfuncRule | None:
+def rule_for(ufunc: np.ufunc, loop: UfuncLoop) -> UfuncRule | None:
     if all(dtype in DTYPES for dtype in loop):
         for rule in RULES.get(ufunc.__name__, ()):
             # Whoever holds a SciPy ufunc has imported its module.
@@ -70,14 +70,14 @@ def rule_for(ufunc: np.ufunc, loop: Loop) -> UfuncRule | None:
     return None
 
 
-def formula(ufunc: np.ufunc, loop: Loop, which: int = 0) -> Formula | None:
+def formula(ufunc: np.ufunc, loop: UfuncLoop, which: int = 0) -> Formula | None:
     """Output `which` of a ufunc's loop, whose dtypes are as `resolve_dtypes` gives them."""
     # Asked first, lest the cache keep another library's ufunc alive.
     return _build(ufunc, tuple(map(canonical, loop)), which) if rule_for(ufunc, loop) else None
 
 
 @interning
-def _build(ufunc: np.ufunc, loop: Loop, which: int) -> Formula:
+def _build(ufunc: np.ufunc, loop: UfuncLoop, which: int) -> Formula:
     rule = rule_for(ufunc, loop)
     assert rule is not None
     name = rule.name if rule.module == "numpy" else f"special.{rule.name}"

@@ -23,7 +23,7 @@ from lazyjit.frontend.building.operands import (
 )
 from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, WEAK_TYPES, limits, supported
-from lazyjit.frontend.elementwise import Loop
+from lazyjit.frontend.elementwise import UfuncLoop
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections
@@ -50,7 +50,7 @@ _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 @lru_cache(CACHED_LAYOUTS)
 def resolve(
     ufunc: np.ufunc, dtype: DType | None, *kinds: emit.OperandKind
-) -> tuple[Loop, list[tuple[emit.MapSpec, Detector | None]]]:
+) -> tuple[UfuncLoop, list[tuple[emit.MapSpec, Detector | None]]]:
     types = [kind.dtype.type if isinstance(kind, Layout) else kind for kind in kinds]
     given = [kind if kind in WEAK_TYPES else np.dtype(kind) for kind in types]
     signature: Any = {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout} if dtype else {}
@@ -124,7 +124,7 @@ def _apply(
 
 
 def _by_scalar_value(
-    ufunc: np.ufunc, loop: Loop, mask: Lazy | None, left: Any, right: Any
+    ufunc: np.ufunc, loop: UfuncLoop, mask: Lazy | None, left: Any, right: Any
 ) -> Lazy | None:
     """The result of a ufunc, if a scalar operand's value allows a cheaper formula. Else None."""
     if ufunc in COMPARISONS:
@@ -147,7 +147,7 @@ def _by_scalar_value(
     return emit.mapped(formula, left, watch=watch, mask=mask)
 
 
-def _special(ufunc: np.ufunc, loop: Loop, value: object) -> Formula | None:
+def _special(ufunc: np.ufunc, loop: UfuncLoop, value: object) -> Formula | None:
     with np.errstate(over="ignore"):
         return elementwise.with_scalar(ufunc, loop, loop[1].type(value))
 

@@ -161,7 +161,7 @@ def _attribute(name: str) -> property:
     return property(own.fget if own else lambda a: perform(name, rule, getter, (a,)), assign)
 
 
-class Flags:
+class LazyFlags:
     """`ndarray.flags`. Contiguity and writeability are known without the real array."""
 
     __slots__ = ("_array",)
@@ -193,7 +193,7 @@ class Flags:
         boundary.adopt(self._array._real)  # NumPy may have changed its layout
 
     def __eq__(self, other: object) -> bool:
-        return bool(self._real() == (other._real() if isinstance(other, Flags) else other))
+        return bool(self._real() == (other._real() if isinstance(other, LazyFlags) else other))
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -284,7 +284,7 @@ def _install() -> None:
             "__hash__": None,
             "__len__": _length,
             "__iter__": _rows,
-            "flags": property(Flags),
+            "flags": property(LazyFlags),
             "resize": _resize,
         },
         Selection: {

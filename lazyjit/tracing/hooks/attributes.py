@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import LAZY_TYPES, Flags
+from lazyjit.frontend import LAZY_TYPES, LazyFlags
 from lazyjit.replay import ir
 from lazyjit.replay.ir import Computed, Infix, Literal, Ref
 from lazyjit.replay.objects import ATOMS, CONTAINERS, LIMITS, MISSING, lookup, name_of
@@ -131,7 +131,7 @@ def attribute(session: Session, invoke: Invoke, holder: Any, name: str) -> Any:
         if (place := (id(vars(holder)), name)) in session.stores:
             found = session.stores[place].value
         value = found if found is MISSING else from_global(session, found, vars(holder), name)
-    elif kind is Flags:
+    elif kind is LazyFlags:
         value = getattr(holder, name)
     elif kind is Symbol and name in _OF_THE_TYPE:
         value = getattr(holder.value, name)

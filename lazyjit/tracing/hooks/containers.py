@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit import frontend
-from lazyjit.frontend import LAZY_TYPES, Flags, LazyArray, LazyScalar, is_memmap
+from lazyjit.frontend import LAZY_TYPES, LazyArray, LazyFlags, LazyScalar, is_memmap
 from lazyjit.replay import ir
 from lazyjit.replay.builder import MOST_STEPS
 from lazyjit.replay.ir import Computed, Infix, Literal, Ref
@@ -199,7 +199,7 @@ def real_type(value: Any) -> type:
     if kind in LAZY_TYPES:
         real: type = value.__class__
         return real
-    if kind is Flags:
+    if kind is LazyFlags:
         return _REAL_FLAGS
     if kind is Symbol:
         return type(value.value)

@@ -9,7 +9,7 @@ from sys import getrefcount
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
-from lazyjit.frontend import LAZY_TYPES, Flags
+from lazyjit.frontend import LAZY_TYPES, LazyFlags
 from lazyjit.replay.objects import ATOMS, CONTAINERS, all_atoms
 from lazyjit.tracing.state.symbols import Conversion, Symbol
 from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, is_tuple
@@ -21,7 +21,7 @@ _RECENT = 16
 _TRACKED = CONTAINERS - {tuple} | {FunctionType, CellType, MethodType, BuiltinFunctionType}
 _WRAPPED = {
     Conversion: "scalar",
-    Flags: "_array",
+    LazyFlags: "_array",
     HookedIterator: "view",
     super: "__self__",
 }  # each holds one value
@@ -133,7 +133,7 @@ class Escape:
         real = value
         if kind is Conversion:
             real = value.read(self.real(value.scalar))
-        elif kind is Flags:
+        elif kind is LazyFlags:
             real = self.real(value._array).flags
         elif kind is ArrayMethod:
             real = getattr(self.real(value.array), value.name)
@@ -171,7 +171,7 @@ class Escape:
                 for name, item in fields(holder).items():
                     object.__setattr__(holder, name, real(item))
         for holder in holders:
-            if type(holder) not in (Conversion, Flags, ArrayMethod, HookedIterator):
+            if type(holder) not in (Conversion, LazyFlags, ArrayMethod, HookedIterator):
                 self._outside.add(real(holder))
 
 

@@ -19,7 +19,7 @@ from lazyjit import backends, runtime, settings
 from lazyjit.frontend import computed, elementwise
 from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, ERROR_STATE, SCALAR_TYPES, WEAK_TYPES
-from lazyjit.frontend.elementwise import Loop, rule_for
+from lazyjit.frontend.elementwise import UfuncLoop, rule_for
 from lazyjit.frontend.elementwise.exactness import APPROXIMATED, APPROXIMATED_FOR_REALS
 from lazyjit.ir import builder
 from lazyjit.ir.formula import Formula
@@ -66,7 +66,7 @@ class Application(NamedTuple):
     """A ufunc's approximated loop, with real operands."""
 
     ufunc: np.ufunc
-    loop: Loop
+    loop: UfuncLoop
     operands: Sequence[Any]
 
     def compute(self, backend: str) -> Any:
@@ -122,13 +122,15 @@ def _crossed(left: Any, right: Any) -> list[Any]:
 
 
 @lru_cache(_KEPT_PROGRAMS)
-def _loop(ufunc: np.ufunc, signature: Any, *kinds: Any) -> Loop | None:
+def _loop(ufunc: np.ufunc, signature: Any, *kinds: Any) -> UfuncLoop | None:
     loop = ufunc.resolve_dtypes((*kinds, None), signature=signature, casting="unsafe")
     rule = rule_for(ufunc, loop)
     return loop if rule and rule.ulps else None
 
 
-def _formula(ufunc: np.ufunc, loop: Loop, operands: Sequence[Any]) -> tuple[Formula, Sequence[Any]]:
+def _formula(
+    ufunc: np.ufunc, loop: UfuncLoop, operands: Sequence[Any]
+) -> tuple[Formula, Sequence[Any]]:
     """The formula that recording would choose, and its operands."""
     if ufunc is np.power and type(operands[1]) in SCALAR_TYPES:
         exponent = np.asarray(operands[1])
@@ -191,7 +193,7 @@ def _on_doubles(ufunc: np.ufunc, backend: str) -> Function:
 
 @lru_cache(_KEPT_PROGRAMS)
 def _on_scalars(
-    function: Function, ufunc: np.ufunc, loop: Loop, backend: str, are_doubles: bool
+    function: Function, ufunc: np.ufunc, loop: UfuncLoop, backend: str, are_doubles: bool
 ) -> Function:
     """`function` for other numbers of the same types. It raises where NumPy would warn."""
 

@@ -100,5 +100,5 @@ def test_the_kernel_tests_pass_on_older_processors(cpu, register_bytes):
 
 @pytest.mark.parametrize(("cpu", "register_bytes"), [("generic", 16), ("haswell", 32)])
 def test_masked_stores_skip_the_other_lanes_on_older_processors(cpu, register_bytes):
-    chosen = ("tests/frontend/test_writes.py", "-k", "any_type_and_stride")
+    chosen = ("tests/frontend/pending/test_writes.py", "-k", "any_type_and_stride")
     assert "passed" in pytest_on(cpu, register_bytes, *chosen)

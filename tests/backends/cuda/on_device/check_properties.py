@@ -6,7 +6,7 @@ from hypothesis import settings
 settings.register_profile("device", settings(), max_examples=max(8, settings().max_examples // 4))
 settings.load_profile("device")
 
-from tests.frontend.test_properties import *  # noqa: E402, F403
+from tests.frontend.operations.test_properties import *  # noqa: E402, F403
 
 
 @pytest.fixture(scope="module")

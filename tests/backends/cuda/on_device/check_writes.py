@@ -5,7 +5,7 @@ import pytest
 
 from lazyjit.backends.cuda.layout import usual_form
 from lazyjit.backends.cuda.render import render
-from tests.frontend.test_writes import (  # noqa: F401 - `define` is a fixture
+from tests.frontend.pending.test_writes import (  # noqa: F401 - `define` is a fixture
     LINES,
     OF_ALIASES,
     OF_PARTS,

@@ -20,7 +20,7 @@ from lazyjit.ir.nodes import Call
 from tests.frontend.harness import LAYOUTS, Repeatable, Routed, check, fallbacks, operands
 from tests.frontend.snippets import COMPILED, FUSED_WHEN_LARGE, ODD, PARTLY_FUSED
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 # Before NumPy 2.3, `count_nonzero` gave a Python integer; 2.0's `clip` refuses some of these forms.
 IS_OLD = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 TRACED_WHEN_OLD = ("np.count_nonzero(", "np.clip(")
