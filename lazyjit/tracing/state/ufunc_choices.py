@@ -163,7 +163,7 @@ def _program(formula: Formula, size: int | None, backend: str) -> Callable[..., 
         finally:
             settings.leave(token)
 
-    if backends.load(backend).array_guard:  # such a backend has direct entries
+    if backend != backends.REFERENCE and backends.load(backend).memory is None:
         blanks = [np.zeros(() if size is None else size, dtype) for dtype in formula.inputs]
         compiled: runtime.Compiled = under_options(runtime.compile, blanks)
         if compiled.direct:
