@@ -166,4 +166,4 @@ def test_the_docs_hold_the_current_table():
         for name, option in settings.TABLE.items()
     )
     page = ROOT / "docs" / "options.md"
-    assert f"|---|\n{rows}\n" in page.read_text(), f"put these rows in {page}:\n{rows}"
+    assert f"|---|\n{rows}\n" in page.read_text("utf-8"), f"put these rows in {page}:\n{rows}"

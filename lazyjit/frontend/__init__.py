@@ -18,7 +18,7 @@ from lazyjit.frontend.explicit import lazy, pending_node, sync
 from lazyjit.frontend.pending.boundary import adopt, adopt_new, hand_over, refresh
 from lazyjit.frontend.pending.folding import computed
 from lazyjit.frontend.pending.listener import Executor, Listener
-from lazyjit.frontend.pending.recording import Recorder
+from lazyjit.frontend.pending.recording import Recorder, current
 from lazyjit.frontend.protocols.functions import (
     VIEW_OPERATIONS,
     call,
@@ -33,7 +33,7 @@ from lazyjit.frontend.routing.memmaps import is_memmap
 __all__ = [
     "LAZY_TYPES", "VIEW_OPERATIONS", "Executor", "FallbackError", "Lazy", "LazyArray", "LazyFlags",
     "LazyScalar", "Listener", "Recorder", "Selection", "Symbolic", "adopt", "adopt_new", "call",
-    "computed", "hand_over", "handles", "handles_subscript", "is_exposed", "is_memmap", "lazy",
-    "memory_of", "note_fallback", "pending_node", "recorded_shape", "refresh", "specialised",
-    "subscript", "sync",
+    "computed", "current", "hand_over", "handles", "handles_subscript", "is_exposed", "is_memmap",
+    "lazy", "memory_of", "note_fallback", "pending_node", "recorded_shape", "refresh",
+    "specialised", "subscript", "sync",
 ]  # fmt: skip

@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+<<<<<<< ours
 from lazyjit import backends
+=======
+from lazyjit.frontend import current
+>>>>>>> theirs
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
@@ -141,6 +145,7 @@ class TracedCall:
         attempt.claim, attempt.abandoned = partial(self._claim, session), hooks.abandon
         if self._why and attempt.engine is Engine.NUMPY:
             attempt.forbid(self._why.reason, self._why.remedy, self._why.site)
+        outer = current.recorder
         try:
             with session.recorder:
                 outcome = self._trace(
@@ -150,6 +155,7 @@ class TracedCall:
             self._abandoned(attempt)
             return None
         finally:
+            current.recorder = outer  # Ctrl-C may strike before `__exit__` has done anything
             hooks.close()
         if outcome.result is MISS:  # it ran dry, and its replay is to do the work
             assert outcome.replay is not None

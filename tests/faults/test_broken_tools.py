@@ -1,7 +1,5 @@
 """A compiler that fails, and a cache folder that cannot be used."""
 
-import resource
-
 import numpy as np
 import pytest
 
@@ -9,6 +7,7 @@ import lazyjit
 from lazyjit import runtime
 from lazyjit.backends.cpu import loader
 from tests.faults.functions import affine, bump
+from tests.platforms import needs_posix
 
 
 @pytest.fixture
@@ -42,7 +41,10 @@ def test_a_cache_folder_that_cannot_be_made_changes_no_result(cold, tmp_path):
     assert set(traced(np.ones(99))) == {4}
 
 
+@needs_posix("resource")
 def test_a_full_disk_changes_no_result_and_leaves_no_entry(cold, tmp_path):
+    import resource
+
     traced = lazyjit.trace(affine, cache_dir=tmp_path, strict=True)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))

@@ -10,6 +10,7 @@ import pytest
 import lazyjit
 from lazyjit.backends.cpu import compiler
 from tests.faults.functions import affine
+from tests.platforms import needs_posix
 
 THREADS = 8
 PATIENCE_S = 120
@@ -55,6 +56,7 @@ def test_threads_stay_right_while_their_graphs_are_evicted_and_cleared(cold):
     assert lazyjit.metrics.counter_value("CacheEviction") > 0
 
 
+@needs_posix("fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_a_child_forked_while_another_thread_compiles_can_compile(cold, monkeypatch):
     traced, compiling, forking = lazyjit.trace(affine), threading.Event(), threading.Event()

@@ -18,6 +18,7 @@ from tests.faults.functions import (
     three_writes,
     write_then_exhaust,
 )
+from tests.platforms import needs_posix
 
 PACKAGE = str(Path(lazyjit.__file__).parent)
 
@@ -77,10 +78,14 @@ def test_an_interruption_at_any_moment_leaves_whole_writes_and_a_usable_process(
         given = three_arguments()
         assert (traced(*given).tolist(), contents(*given)) == (expected, after), f"after {moment}"
         assert not lazyjit.get_option("strict"), f"after {moment}"
+        original = np.zeros(1)
+        lazyjit.lazy(original)[0] = 1
+        assert original[0] == 1, f"explicit lazy mode, after {moment}"
         return next(entered)
 
     calls = interrupted(None)
-    for moment in range(0, calls, max(1, calls // trials)):
+    tidying_up = range(max(0, calls - 40), calls)
+    for moment in sorted({*range(0, calls, max(1, calls // trials)), *tidying_up}):
         interrupted(moment)
 
 
@@ -93,6 +98,7 @@ def test_a_result_too_large_for_memory_raises_and_spoils_no_later_call():
     assert set(traced(x, np.ones(9))) == {2}
 
 
+@needs_posix("setitimer")
 def test_ctrl_c_is_heard_promptly_during_a_plan_of_many_seconds():
     traced, x = lazyjit.trace(many_steps, threads=1), np.zeros(16_000_000)
     ticks = [process_time()]
