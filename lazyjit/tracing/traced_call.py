@@ -9,11 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-<<<<<<< ours
 from lazyjit import backends
-=======
 from lazyjit.frontend import current
->>>>>>> theirs
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
