@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -29,7 +29,6 @@ recording = _Recording()  # the operation that this thread is recording, if any
 _serials = itertools.count()
 _new = tuple.__new__  # a third of the time of Node(...)
 _PARAM = nodes.Param()
-dense_steps = dense_strides
 
 
 def node(op: Op, operands: tuple[Node, ...], shape: Shape, dtype: DType, value: Any = None) -> Node:
@@ -181,18 +180,3 @@ def scatter(
     watch: Watch | None = None,
 ) -> Node:
     return node(nodes.Scatter(reducer, watch), (base, value, *indices), base.shape, base.dtype)
-
-
-def call(
-    name: str,
-    function: Callable[..., None],
-    operands: Sequence[Node],
-    shape: Shape,
-    dtype: DType,
-    settings: tuple[Any, ...] = (),
-    watch: Watch | None = None,
-    *,
-    in_place: bool = False,
-) -> Node:
-    primitive = nodes.Primitive(name, function, is_matmul=name == "matmul")
-    return node(nodes.Call(primitive, settings, watch, in_place), tuple(operands), shape, dtype)

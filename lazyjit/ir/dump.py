@@ -74,7 +74,7 @@ def operation(entry: Entry) -> tuple[str, str]:
             return f"scan_{reducer.name}", f"axis={axis}"
         case Scatter(reducer) if reducer:
             return f"scatter_{reducer.name}", ""
-        case Call(primitive=primitive, settings=settings):
+        case Call(primitive, settings):
             return f"call_{primitive.name}", ", ".join(map(repr, settings))
     return entry.kind.__name__.lower(), ""
 

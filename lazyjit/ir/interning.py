@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache, partial, wraps
+from pickle import PicklingError
 from typing import Any, TypeVar, cast
 
 _KEPT = 4096  # by one maker: more than NumPy has loops, or a program has divisors in its source
@@ -12,9 +13,11 @@ _KEPT = 4096  # by one maker: more than NumPy has loops, or a program has diviso
 class Interned:
     """A record that comes from an `interning` function, which unpickling calls again."""
 
-    _remake: Callable[[], Interned | None]
+    _remake: Callable[[], Interned | None] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._remake is None:
+            raise PicklingError(f"no `interning` function made this {type(self).__name__}")
         return self._remake, ()
 
 

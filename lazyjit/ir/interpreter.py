@@ -73,7 +73,7 @@ def _apply(entry: Entry, operands: list[np.ndarray], memory: np.ndarray | None) 
             base = copied(operands[0]) if memory is None else memory
             _write(entry.op, base, *operands[1:])
             return base
-        case nodes.Call(primitive=primitive, settings=settings):
+        case nodes.Call(primitive, settings):
             out = np.empty(entry.shape, entry.dtype)
             primitive.function(out, *operands, *settings)
             return out

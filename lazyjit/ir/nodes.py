@@ -144,13 +144,6 @@ class Call(NamedTuple):
     watch: Watch | None = None
     in_place: bool = False  # whether `out` may be the very array that is its first operand
 
-    @property
-    def name(self) -> str:
-        return self.primitive.name
-
-
-setattr(Call, "__match_args__", ("name",))  # noqa: B010
-
 
 Op = (
     Data | Param | Const | Iota | Map | View | Reshape | Concat

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lazyjit.ir.faults import Detector, Found, logged
+from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
-from lazyjit.ir.nodes import Call, Shape
+from lazyjit.ir.nodes import Call, Data, Shape
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import Reach, reach_of
 
 
 @dataclass(frozen=True)
@@ -132,3 +134,14 @@ class Plan:
             if number == len(self.steps) or not (isinstance(step, Launch) and step.continues):
                 yield range(first, number)
                 first = number
+
+
+def slot_reaches(graph: Graph, plan: Plan) -> list[Reach]:
+    """The bytes that each slot covers."""
+    inputs = [
+        reach_of(shape, [stride * dtype.itemsize for stride in op.strides], dtype.itemsize)
+        for _, op, _, shape, dtype in graph.entries
+        if isinstance(op, Data)
+    ]
+    buffers = [reach_of(x.shape, x.strides, x.dtype.itemsize) for x in plan.buffers]
+    return [*inputs, *buffers, Reach(0, len(plan.flags))]

@@ -5,6 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import lru_cache
 from math import prod
+from typing import NamedTuple
+
+
+class Reach(NamedTuple):
+    """Where an array's memory starts and stops, from its first element."""
+
+    low: int
+    high: int
 
 
 @lru_cache(4096)  # a time loop asks about the same few shapes at every step
@@ -18,9 +26,8 @@ def is_dense(shape: tuple[int, ...], strides: Iterable[int]) -> bool:
     return all(stride == dense for extent, stride, dense in axes if extent > 1)
 
 
-def bounds(shape: tuple[int, ...], strides: Iterable[int], itemsize: int = 1) -> tuple[int, int]:
-    """Where an array's memory starts and stops, from its first element and in its strides' unit."""
+def reach_of(shape: tuple[int, ...], strides: Iterable[int], itemsize: int = 1) -> Reach:
     if 0 in shape:
-        return 0, 0
-    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize
+        return Reach(0, 0)
+    ends = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return Reach(sum(x for x in ends if x < 0), sum(x for x in ends if x > 0) + itemsize)

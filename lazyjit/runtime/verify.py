@@ -25,7 +25,7 @@ from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Graph, Output, capture, post_order
 from lazyjit.ir.nodes import Call, Data, Map, Node, Param, Reduce, Scan, Scatter
 from lazyjit.ir.scalar import DType
-from lazyjit.ir.strides import bounds
+from lazyjit.ir.strides import reach_of
 from lazyjit.runtime import cache
 from lazyjit.runtime.records import Sites, named
 
@@ -88,7 +88,7 @@ def _snapshot(
 
 
 def _copy_with_strides(array: Array, strides: tuple[int, ...]) -> Array:
-    low, high = bounds(array.shape, strides)
+    low, high = reach_of(array.shape, strides)
     memory = np.empty(high - low, array.dtype)
     copy = as_strided(memory[-low:], array.shape, [s * array.itemsize for s in strides])
     copy[...] = array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lazyjit.ir import validation
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Param
 from lazyjit.ir.plan import Chain, Machine, Plan
@@ -18,6 +19,10 @@ from lazyjit.schedule.rewrite.prepare import prepare
 
 def plan(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None = frozenset()) -> Plan:
     """The `troubled` chains are not merely screened for faults. With None, no chain is."""
+    if validation.enabled:
+        from lazyjit.ir.validate_graph import validate_graph
+
+        validate_graph(graph)
     if any(result.target is not None for result in graph.results):
         troubled = None  # it overwrites an input, so it cannot run again
     dag, (groups, refusals) = _fused(graph, machine)
@@ -25,7 +30,12 @@ def plan(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None = fro
     inspect_products(placement, _placed, machine, troubled)
     parameters = tuple(entry.dtype for entry in graph.entries if entry.kind is Param)
     unflagged = Plan(placement.inputs, parameters, *allocate(graph, placement), refusals)
-    return with_flags(unflagged, troubled)
+    finished = with_flags(unflagged, troubled)
+    if validation.enabled:
+        from lazyjit.ir.validate_plan import validate_plan
+
+        validate_plan(finished, graph)
+    return finished
 
 
 def _placed(graph: Graph, machine: Machine) -> Placement:

@@ -15,6 +15,7 @@ from lazyjit.backends.cuda.geometry import Geometry
 from lazyjit.ir.loops import Apply, Kernel, Load, Loop, Store
 from lazyjit.ir.plan import Launch
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import Reach
 
 # Indices are 32-bit while every count and span is under this, which leaves room to step past one.
 NARROW_LIMIT = 2**30
@@ -52,14 +53,7 @@ class Form(NamedTuple):
         return np.dtype(np.int64 if self.wide else np.int32)
 
 
-class Span(NamedTuple):
-    """The bytes that an array covers, from its first element."""
-
-    low: int
-    high: int
-
-
-class Pointer(NamedTuple):
+class PointerArgument(NamedTuple):
     slot: int
     offset: int  # in bytes
     dtype: DType
@@ -72,8 +66,8 @@ class Layout:
     form: Form
     blocks: int
     threads: tuple[int, int, int]  # teams side by side, their lanes, and teams one after another
-    pointers: tuple[Pointer, ...]
-    words: tuple[Pointer, ...]
+    pointers: tuple[PointerArgument, ...]
+    words: tuple[PointerArgument, ...]
     integers: tuple[int, ...]
     phases: tuple[int, ...]
     scratch: int  # bytes
@@ -124,12 +118,12 @@ def usual_form(kernel: Kernel) -> Form:
     return Form(team=vector_loops and not (kernel.ordered or survey.combines_in_turn(kernel)))
 
 
-def lay_out(launch: Launch, spans: Sequence[Span], geometry: Geometry) -> Layout:
+def lay_out(launch: Launch, spans: Sequence[Reach], geometry: Geometry) -> Layout:
     """How to run a launch whose slots have these spans."""
     kernel, sizes = launch.kernel, launch.sizes
     points = prod(sizes[extent.number] for extent in kernel.grid)
     pointers = [
-        Pointer(slot, offset, stored_type(dtype))
+        PointerArgument(slot, offset, stored_type(dtype))
         for (slot, offset), dtype in zip(launch.pointers, kernel.pointers, strict=True)
     ]
     reach = [(spans[p.slot].high - spans[p.slot].low) // p.dtype.itemsize for p in pointers]
@@ -149,13 +143,13 @@ def lay_out(launch: Launch, spans: Sequence[Span], geometry: Geometry) -> Layout
         segments, length = _segments(extent, points, lanes, geometry)
         integers += [segments, length]
         for dtype in total_types(kernel):
-            pointers.append(Pointer(SCRATCH, scratch, dtype))
+            pointers.append(PointerArgument(SCRATCH, scratch, dtype))
             scratch += points * segments * SCRATCH_ALIGNMENT if segments > 1 else 0
         phases = (TOTAL, WRITE) if segments > 1 else phases
     for number in ticketed(kernel, form):
         slot, offset, dtype = pointers[number]
         place = (offset - spans[slot].low) // dtype.itemsize
-        pointers.append(Pointer(SCRATCH, place * form.index_type.itemsize, form.index_type))
+        pointers.append(PointerArgument(SCRATCH, place * form.index_type.itemsize, form.index_type))
         scratch = reach[number] * form.index_type.itemsize
         phases = (CLEAR, CLAIM, WRITE)
     if form.serial:

@@ -16,12 +16,11 @@ import numpy as np
 from lazyjit import metrics
 from lazyjit.backends.cuda.device import OUR_STREAM, Device
 from lazyjit.backends.cuda.discovery import open_device
-from lazyjit.backends.cuda.layout import Span
 from lazyjit.backends.cuda.pool import pool_of
 from lazyjit.backends.device_memory import bits, changes
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
-from lazyjit.ir.strides import bounds
+from lazyjit.ir.strides import reach_of
 
 _OUTBOUND = metrics.metric("OutboundData", "bytes")
 _INBOUND = metrics.metric("InboundData", "bytes")
@@ -41,11 +40,11 @@ class DeviceArray:
     ) -> None:
         self.base, self.address = base, address
         self.shape, self.strides, self.dtype = shape, strides, dtype
-        self.span = Span(*bounds(shape, strides, dtype.itemsize))
+        self.span = reach_of(shape, strides, dtype.itemsize)
 
     @classmethod
     def empty(cls, shape: Shape, strides: tuple[int, ...], dtype: DType, device: Device) -> Self:
-        low, high = bounds(shape, strides, dtype.itemsize)
+        low, high = reach_of(shape, strides, dtype.itemsize)
         block = pool_of(device).take(high - low)
         return cls(block, block.address - low, shape, strides, dtype)
 

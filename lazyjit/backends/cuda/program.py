@@ -15,7 +15,7 @@ import numpy as np
 from lazyjit import events
 from lazyjit.backends.cuda import callers, products
 from lazyjit.backends.cuda.device import Device
-from lazyjit.backends.cuda.layout import Span, stored_type
+from lazyjit.backends.cuda.layout import stored_type
 from lazyjit.backends.cuda.memory import DeviceArray, Mirror, Resident
 from lazyjit.backends.cuda.pool import block_size
 from lazyjit.backends.cuda.steps import CublasStep, DeviceStep, HostStep, KernelStep, Scalars, Slots
@@ -24,23 +24,13 @@ from lazyjit.ir.faults import Found
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Data
-from lazyjit.ir.plan import Launch, LibraryCall, Plan
-from lazyjit.ir.strides import bounds
+from lazyjit.ir.plan import Launch, LibraryCall, Plan, slot_reaches
+from lazyjit.ir.strides import Reach
 from lazyjit.ir.versions import partly_written
 
 _BYTE = np.dtype(np.uint8)
 # Operations of an untiled product. At 20 billion a second, it ends before a watchdog acts.
 MOST_WATCHED_WORK = 2**35
-
-
-def slot_spans(graph: Graph, plan: Plan) -> list[Span]:
-    inputs = [
-        bounds(shape, [stride * dtype.itemsize for stride in op.strides], dtype.itemsize)
-        for _, op, _, shape, dtype in graph.entries
-        if isinstance(op, Data)
-    ]
-    buffers = [bounds(b.shape, b.strides, b.dtype.itemsize) for b in plan.buffers]
-    return [Span(*x) for x in (*inputs, *buffers, (0, len(plan.flags)))]
 
 
 class CudaProgram(Program):
@@ -56,7 +46,7 @@ class CudaProgram(Program):
     def __init__(self, graph: Graph, schedule: Scheduler, device: Device) -> None:
         self.plan = plan = schedule(graph, device.geometry.machine)
         self._device = device
-        spans = slot_spans(graph, plan)
+        spans = slot_reaches(graph, plan)
         with device.active():
             self._steps = [_prepare(step, spans, device) for step in plan.steps]
         self._writes = list(plan.uninterruptible())
@@ -148,7 +138,7 @@ class CudaProgram(Program):
         return host
 
 
-def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) -> DeviceStep:
+def _prepare(step: Launch | LibraryCall, spans: Sequence[Reach], device: Device) -> DeviceStep:
     if isinstance(step, Launch):
         return KernelStep(step, spans, device)
     if not step.call.primitive.is_matmul:
@@ -161,7 +151,7 @@ def _prepare(step: Launch | LibraryCall, spans: Sequence[Span], device: Device) 
     return KernelStep(launch, spans, device)
 
 
-def _share_memory(plan: Plan, spans: Sequence[Span]) -> tuple[dict[int, int], list[int]]:
+def _share_memory(plan: Plan, spans: Sequence[Reach]) -> tuple[dict[int, int], list[int]]:
     """A cell for each temporary's slot, and the cells' sizes. Temporaries take turns in a cell."""
     cells: dict[int, int] = {}
     sizes: list[int] = []

@@ -13,10 +13,11 @@ from lazyjit import metrics
 from lazyjit.backends.cuda import callers, kernels
 from lazyjit.backends.cuda.atomics import word_type
 from lazyjit.backends.cuda.device import Device
-from lazyjit.backends.cuda.layout import Span, lay_out
+from lazyjit.backends.cuda.layout import lay_out
 from lazyjit.backends.cuda.memory import DeviceArray
 from lazyjit.ir.faults import Found
 from lazyjit.ir.plan import Launch, LibraryCall, Window
+from lazyjit.ir.strides import Reach
 
 Slots = Sequence[DeviceArray]  # the plan's, and then the scratch memory
 Scalars = Sequence[list[Any]]  # of each of the graph's parameters
@@ -33,7 +34,7 @@ class DeviceStep(Protocol):
 
 
 class KernelStep:
-    def __init__(self, launch: Launch, spans: Sequence[Span], device: Device) -> None:
+    def __init__(self, launch: Launch, spans: Sequence[Reach], device: Device) -> None:
         self._device, self._scalars = device, launch.scalars
         self._layout = layout = lay_out(launch, spans, device.geometry)
         self._function = kernels.compiled(launch.kernel, layout.form, device)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.backends.interface import Backend, Program, Scheduler
+from lazyjit.ir import validation
 from lazyjit.ir.faults import Found
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.interpreter import copied, evaluate
@@ -54,6 +55,10 @@ def _is_same(one: np.ndarray, other: np.ndarray) -> bool:
 
 class ReferenceBackend(Backend):
     def prepare(self, graph: Graph, schedule: Scheduler) -> ReferenceProgram:
+        if validation.enabled:
+            from lazyjit.ir.validate_graph import validate_graph
+
+            validate_graph(graph)
         return ReferenceProgram(graph)
 
 

@@ -18,8 +18,7 @@ from lazyjit.backends.cuda import arrays, callers, products
 from lazyjit.backends.cuda.discovery import open_device
 from lazyjit.backends.cuda.geometry import Geometry
 from lazyjit.backends.cuda.layout import lay_out
-from lazyjit.backends.cuda.program import slot_spans
-from lazyjit.ir.plan import Launch
+from lazyjit.ir.plan import Launch, slot_reaches
 from lazyjit.runtime.records import Executed
 from lazyjit.schedule import plan
 
@@ -63,7 +62,7 @@ def launches_on_an_h100(function, *arguments):
         planned = plan(graph, H100.machine)
         for step in planned.steps:
             launch = step if isinstance(step, Launch) else products.as_launch(step)
-            found.append((launch, lay_out(launch, slot_spans(graph, planned), H100)))
+            found.append((launch, lay_out(launch, slot_reaches(graph, planned), H100)))
     return found
 
 

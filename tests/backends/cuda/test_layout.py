@@ -6,7 +6,8 @@ from math import prod
 import numpy as np
 import pytest
 
-from lazyjit.backends.cuda.layout import Span, lay_out
+from lazyjit.backends.cuda.layout import lay_out
+from lazyjit.ir.strides import Reach
 from tests.backends.cuda.helpers import H100, launches_on_an_h100
 
 
@@ -56,7 +57,7 @@ def test_a_softmax_over_thousands_of_long_rows_is_one_launch():
 def test_indices_are_wide_only_for_a_long_reach():
     launch, layout = heaviest(FUNCTIONS["elementwise"], (1000,))
     assert not layout.form.wide
-    assert lay_out(launch, [Span(0, 2**33)] * 3, H100).form.wide
-    long = lay_out(replace(launch, sizes=(2**31,) * len(launch.sizes)), [Span(0, 4)] * 3, H100)
+    assert lay_out(launch, [Reach(0, 2**33)] * 3, H100).form.wide
+    long = lay_out(replace(launch, sizes=(2**31,) * len(launch.sizes)), [Reach(0, 4)] * 3, H100)
     assert long.form.wide
     assert long.blocks * H100.block <= H100.waves * H100.resident

@@ -15,7 +15,7 @@ from lazyjit.backends.cpu.builder import WORD, Function, Module, Value
 from lazyjit.backends.cpu.native import abi, pool
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
-from lazyjit.ir.strides import bounds
+from lazyjit.ir.strides import reach_of
 
 _STACKED_FLAG_WORDS = 8
 
@@ -298,7 +298,7 @@ def guard_table(
     """
     words = [len(arrays)]
     for layout, writeable in arrays:
-        low, high = bounds(layout.shape, layout.strides, layout.dtype.itemsize)
+        low, high = reach_of(layout.shape, layout.strides, layout.dtype.itemsize)
         words += [abi.WRITEABLE * writeable, low, high, *layout.words]
     words += len(written), *written, are_apart
     return [*words, len(entries), *chain(*entries), len(variables), *chain(*variables)]
