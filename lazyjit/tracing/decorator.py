@@ -8,13 +8,16 @@ from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 
 from lazyjit import settings
 from lazyjit.replay.objects import MISSING
 from lazyjit.tracing.dispatch import CacheInfo, Dispatcher
 from lazyjit.tracing.rewrite import source
 from lazyjit.tracing.state.wrappers import BoundBase, TracedBase
+
+if TYPE_CHECKING:
+    from lazyjit.explain import Explanation
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -52,7 +55,7 @@ class Traced(TracedBase, Generic[P, R]):
 
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
-    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Explanation:
         """Make one real call, and report what was fused, what was not, and why."""
         from lazyjit.explain import explain  # kept out of a warm start
 
@@ -127,8 +130,8 @@ class _Bound(BoundBase):
         return self.args[0]
 
     @property
-    def __func__(self) -> Any:
-        return self.func
+    def __func__(self) -> Traced[..., Any]:
+        return cast("Traced[..., Any]", self.func)
 
     @property
     def __wrapped__(self) -> Any:
@@ -138,8 +141,8 @@ class _Bound(BoundBase):
     def __doc__(self) -> str | None:  # type: ignore[override]
         return self.func.__doc__
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__.explain(self.__self__, *args, **kwargs)
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        return self.__func__.explain(*(self.__self__, *args), **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.func, name)

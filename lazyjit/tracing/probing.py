@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
 from lazyjit.replay.support import call_under, strict_state
 
 T = TypeVar("T")
@@ -40,9 +40,7 @@ def filtered(action: str, call: Callable[[], T]) -> T:
             filters.remove(entry)
 
 
-def probe(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Any, bool]:
+def probe(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, bool]:
     """The result of a pure call, and whether it would warn or report a floating-point error."""
     call = partial(function, *args, **kwargs)
     with suppress(FloatingPointError, Warning):

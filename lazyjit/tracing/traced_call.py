@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 
 from lazyjit import backends
 from lazyjit.frontend import current
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.entries import EAGER, MISS, Replay
@@ -58,7 +57,7 @@ class History(NamedTuple):
     bail_outs_seen: int  # how many of its bail-outs the call is known not to fit
 
 
-def underlying(function: Any) -> FunctionType | None:
+def underlying(function: Function) -> FunctionType | None:
     """The Python function that a callable runs first, if there is one."""
     while type(function) is not FunctionType:
         if isinstance(function, partial):
@@ -71,14 +70,14 @@ def underlying(function: Any) -> FunctionType | None:
     return function
 
 
-def _parameter_names(function: Any, count: int) -> list[str]:
+def _parameter_names(function: Function, count: int) -> list[str]:
     code = function.__code__ if type(function) is FunctionType else None
     names = list(code.co_varnames[: code.co_argcount]) if code else []
     return (names + [f"argument {index + 1}" for index in range(len(names), count)])[:count]
 
 
 def _load_arguments(
-    session: Session, function: Any, args: Arguments, kwargs: Keywords
+    session: Session, function: Function, args: Arguments, kwargs: Keywords
 ) -> tuple[Arguments, Keywords]:
     session.attempt.require(ir.Signature(len(args), tuple(kwargs)))
     session.attempt.require(ir.ErrorState(Literal(ERROR_STATE.get()), Literal(np.geterr())))
@@ -105,11 +104,11 @@ class TracedCall:
 
     def __init__(
         self,
-        function: Any,
+        function: Function,
         call: CallArguments,
         history: History,
         bail_outs: BailOuts,
-        enter: Callable[..., Any],
+        enter: Function,
     ) -> None:
         self._function, self._call, self._history, self._bail_outs = (
             function,

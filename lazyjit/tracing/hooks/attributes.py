@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, EnumType
 from functools import partial
@@ -20,7 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend import LAZY_TYPES, LazyFlags
+from lazyjit.frontend import LAZY_TYPES, Lazy, LazyFlags
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.replay import ir
 from lazyjit.replay.ir import Computed, Infix, Literal, Ref
 from lazyjit.replay.objects import ATOMS, CONTAINERS, LIMITS, MISSING, lookup, name_of
@@ -30,7 +30,7 @@ from lazyjit.tracing.state.session import Place, Session
 from lazyjit.tracing.state.symbols import STAND_INS, Conversion, Symbol
 from lazyjit.tracing.state.wrappers import ArrayMethod, TracedBase, is_tuple
 
-Invoke = Callable[..., Any]  # makes a whole call under hooks, as reading a property must
+Invoke = Function  # makes a whole call under hooks, as reading a property must
 
 # Classes written in C that get and set attributes as `object` does.
 _ORDINARY = (object, SimpleNamespace, tuple, dict, list, partial, FunctionType, np.ufunc)
@@ -156,7 +156,7 @@ def attribute(session: Session, invoke: Invoke, holder: Any, name: str) -> Any:
     return value
 
 
-def _of_lazy(array: Any, name: str) -> Any:
+def _of_lazy(array: Lazy, name: str) -> Any:
     found = getattr(array.__class__, name, MISSING)
     if type(found) in _C_METHODS:
         return MISSING if name.startswith("__") else ArrayMethod(array, name)

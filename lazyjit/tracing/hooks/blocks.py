@@ -10,6 +10,7 @@ import numpy as np
 
 from lazyjit.replay.objects import MISSING, lookup, name_of
 from lazyjit.tracing.hooks import containers
+from lazyjit.tracing.rewrite.expressions import Pattern
 from lazyjit.tracing.state.session import Session
 
 
@@ -21,19 +22,21 @@ class HandledBlock:
     def __init__(self, session: Session) -> None:
         self.session = session
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> None:
         self.session.recorder.errors.enter_scope(is_errstate=self._is_errstate)
 
-    def __exit__(self, kind: Any, error: BaseException | None, _: TracebackType | None) -> Any:
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> Any:
         self.session.recorder.errors.leave_scope(is_errstate=self._is_errstate)
         if error is not None:
-            self.session.attempt.forbid(f"it raised {kind.__name__}", "test for that case instead")
+            self.session.attempt.forbid(
+                f"it raised {type(error).__name__}", "test for that case instead"
+            )
 
 
 class ManagedBlock(HandledBlock):
     """The user's context manager, whose methods are foreign code unless it is an `np.errstate`."""
 
-    def __init__(self, session: Session, manager: Any, pattern: Any) -> None:
+    def __init__(self, session: Session, manager: Any, pattern: Pattern | None) -> None:
         super().__init__(session)
         self._manager, self._pattern = manager, pattern
         self._is_errstate = type(manager) is np.errstate and manager not in session.outside
@@ -54,7 +57,9 @@ class ManagedBlock(HandledBlock):
         super().__enter__()
         return containers.unpack(session, value, self._pattern) if self._pattern else value
 
-    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> Any:
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> Any:
         super().__exit__(kind, error, trace)
         try:
             if self._is_errstate:

@@ -20,6 +20,7 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 
 from lazyjit.frontend import LAZY_TYPES, LazyScalar
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.replay.objects import ATOMS, CONTAINERS, MISSING, all_atoms
 from lazyjit.tracing.hooks import attributes, containers, operators
 from lazyjit.tracing.hooks.attributes import Invoke
@@ -28,12 +29,12 @@ from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import SCALARS, STAND_INS, Conversion, apply_to_scalars, read
 from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, is_tuple
 
-StandIn = TypeVar("StandIn", bound=Callable[..., Any])
-Table = dict[Any, Callable[..., Any]]
+StandIn = TypeVar("StandIn", bound=Function)
+Table = dict[Any, Function]
 
 CALLS: Table = {}
 STREAMS: Table = {}  # for calls whose result is iterated at once; they give an iterator
-CALLING_BACK: set[Callable[..., Any]] = set()  # stand-ins that take `invoke` after the session
+CALLING_BACK: set[Function] = set()  # stand-ins that take `invoke` after the session
 
 
 def _register(
@@ -49,7 +50,7 @@ def _register(
 
 
 @functools.lru_cache(256)
-def fits(stand_in: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:
+def fits(stand_in: Function, count: int, keywords: tuple[str, ...]) -> bool:
     """Whether a stand-in takes that many arguments, and those keywords."""
     try:
         inspect.signature(stand_in).bind(*range(count), **dict.fromkeys(keywords))
@@ -165,7 +166,7 @@ def _dict(session: Session, source: Any = (), /, **more: Any) -> Any:
     )
 
 
-def _fold(session: Session, builtin: Any, name: str, items: Iterator[Any], total: Any) -> Any:
+def _fold(session: Session, builtin: Function, name: str, items: Iterator[Any], total: Any) -> Any:
     """Python's own sum of floats is compensated, so numbers alone are left to it."""
     items, total = map(read, items), read(total)
     numbers = [total]
@@ -202,11 +203,13 @@ def _prod(session: Session, items: Any, /, *, start: Any = 1) -> Any:
 
 
 @_register(CALLS, functools.reduce, calls_back=True)
-def _reduce(session: Session, invoke: Invoke, function: Any, items: Any, /, *initial: Any) -> Any:
+def _reduce(
+    session: Session, invoke: Invoke, function: object, items: Any, /, *initial: Any
+) -> Any:
     return functools.reduce(functools.partial(invoke, function), iterate(session, items), *initial)
 
 
-def _extreme(builtin: Any, name: str, session: Session, /, *args: Any) -> Any:
+def _extreme(builtin: Function, name: str, session: Session, /, *args: Any) -> Any:
     if not args:
         return MISSING
     items = list(iterate(session, args[0])) if len(args) == 1 else args
@@ -221,7 +224,7 @@ def _extreme(builtin: Any, name: str, session: Session, /, *args: Any) -> Any:
     return functools.reduce(better, items) if items else builtin(items)
 
 
-def _quantifier(builtin: Any, session: Session, items: Any, /) -> Any:
+def _quantifier(builtin: Function, session: Session, items: Any, /) -> Any:
     return builtin(operators.truth(session, item) for item in iterate(session, items))
 
 
@@ -291,7 +294,7 @@ def _update(session: Session, holder: Any, source: Any = (), /, **more: Any) -> 
     return None
 
 
-def _on_local(method: Any, session: Session, holder: Any, /, *args: Any) -> Any:
+def _on_local(method: Function, session: Session, holder: Any, /, *args: Any) -> Any:
     """A method whose first argument is a key or an index, and that leaves the items alone."""
     key = [as_data(session, first) for first in args[:1]]
     if holder in session.outside or any(first is MISSING for first in key):
@@ -319,7 +322,7 @@ def _zip(session: Session, *sources: Any, strict: Any = False) -> Any:
 
 
 @_register(STREAMS, map, calls_back=True)
-def _map(session: Session, invoke: Invoke, function: Any, first: Any, /, *rest: Any) -> Any:
+def _map(session: Session, invoke: Invoke, function: object, first: Any, /, *rest: Any) -> Any:
     iterables = [iterate(session, source) for source in (first, *rest)]
     return map(functools.partial(invoke, function), *iterables)
 
@@ -353,7 +356,7 @@ def _ndindex(session: Session, *shape: Any) -> Any:
     return np.ndindex(*(concrete(session, extent) for extent in shape))
 
 
-def _combine(tool: Any, session: Session, /, *args: Any, **counts: Any) -> Any:
+def _combine(tool: Function, session: Session, /, *args: Any, **counts: Any) -> Any:
     """The itertools whose arguments are iterables and counts."""
     sources = 1 if tool in (itertools.combinations, itertools.permutations) else len(args)
     given = [iterate(session, source) for source in args[:sources]]

@@ -12,6 +12,7 @@ import numpy as np
 
 from lazyjit import frontend
 from lazyjit.frontend import LAZY_TYPES, LazyArray, LazyFlags, LazyScalar, is_memmap
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.replay import ir
 from lazyjit.replay.builder import MOST_STEPS
 from lazyjit.replay.ir import Computed, Infix, Literal, Ref
@@ -23,6 +24,7 @@ from lazyjit.replay.objects import (
     is_constant,
     name_of,
 )
+from lazyjit.tracing.rewrite.expressions import Pattern
 from lazyjit.tracing.state.session import PendingStore, Session
 from lazyjit.tracing.state.symbols import Conversion, Symbol
 from lazyjit.tracing.state.wrappers import HookedIterator, is_tuple
@@ -259,7 +261,7 @@ def item(session: Session, holder: Any, key: Any) -> Any:
     return _foreign_subscript(session, operator.getitem, holder, key)
 
 
-def _foreign_subscript(session: Session, function: Any, holder: Any, *rest: Any) -> Any:
+def _foreign_subscript(session: Session, function: Function, holder: Any, *rest: Any) -> Any:
     if not session.is_over:
         count_left_to_numpy(function.__name__, holder)
     return session.foreign(function, f"it subscripts a {name_of(holder)}", holder, *rest)
@@ -320,7 +322,7 @@ def append(session: Session, holder: list[Any], value: Any) -> None:
     session.store((id(holder), object()), store)
 
 
-def iterate(session: Session, value: Any, pattern: Any = None) -> Iterable[Any]:
+def iterate(session: Session, value: Any, pattern: Pattern | None = None) -> Iterable[Any]:
     """The items of a value, each ready for a target of that pattern."""
     kind = type(value)
     items: Iterable[Any]
@@ -381,7 +383,7 @@ def _foreign_items(session: Session, items: Iterator[Any], reason: str) -> Itera
     yield from items
 
 
-def unpack(session: Session, value: Any, pattern: tuple[Any, ...]) -> Iterable[Any]:
+def unpack(session: Session, value: Any, pattern: Pattern) -> Iterable[Any]:
     """What to assign to a tuple target. Python itself checks the number of items."""
     if not any(type(part) is tuple for part in pattern):
         is_local = type(value) is tuple and value not in session.outside

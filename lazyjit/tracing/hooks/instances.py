@@ -70,7 +70,12 @@ def _make(session: Session, kind: type) -> Any:
 
 
 def _dataclass(
-    session: Session, invoke: Invoke, kind: Any, init: Any, args: Arguments, kwargs: Keywords
+    session: Session,
+    invoke: Invoke,
+    kind: Any,
+    init: FunctionType,
+    args: Arguments,
+    kwargs: Keywords,
 ) -> Any:
     """What the generated `__init__`, which has no source, does when every field is given."""
     session.require_identity(init)

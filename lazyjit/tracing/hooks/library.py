@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Container
 from operator import is_, methodcaller
 from types import BuiltinFunctionType
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from lazyjit import frontend
 from lazyjit.frontend import LAZY_TYPES, LazyScalar
-from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.replay.objects import (
     MISSING,
@@ -69,7 +69,7 @@ def is_math(function: object) -> bool:
     return type(function) is BuiltinFunctionType and function.__module__ in ("math", "cmath")
 
 
-def handler(function: Any, args: Arguments, kwargs: Keywords) -> Callable[..., Any] | None:
+def handler(function: Function, args: Arguments, kwargs: Keywords) -> Function | None:
     """What makes such a call, given the session too. It returns MISSING for a foreign call."""
     is_numeric = is_math(function) or function in _NUMERIC
     if not _runs_callbacks(function):
@@ -81,11 +81,11 @@ def handler(function: Any, args: Arguments, kwargs: Keywords) -> Callable[..., A
     return _pure if is_numeric or function in _PURE or _is_of_atom(function) else None
 
 
-def _on_scalars(session: Session, function: Any, args: Arguments, _: Keywords) -> Any:
+def _on_scalars(session: Session, function: Function, args: Arguments, _: Keywords) -> Any:
     return apply_to_scalars(session.attempt, function, args)
 
 
-def _is_ufunc_method(function: Any) -> bool:
+def _is_ufunc_method(function: Function) -> bool:
     return type(function) is BuiltinFunctionType and type(function.__self__) is np.ufunc
 
 
@@ -95,12 +95,17 @@ def _runs_callbacks(function: Any) -> bool:
     return type(function) is np.ufunc and function.ntypes == 1 and "O" in function.types[0]
 
 
-def _is_of_atom(function: Any) -> bool:
+def _is_of_atom(function: Function) -> bool:
     return getattr(function, "__objclass__", None) in (str, bytes, int, float, complex, range)
 
 
 def _given(
-    session: Session, args: Arguments, kwargs: Keywords, operands: Any = (), *, arrays: bool = True
+    session: Session,
+    args: Arguments,
+    kwargs: Keywords,
+    operands: Container[int | str] = (),
+    *,
+    arrays: bool = True,
 ) -> tuple[list[Any], Keywords] | None:
     """The arguments as plain data, in which the named ones keep their symbols."""
     positional = [
@@ -122,7 +127,7 @@ def _is_object_dtype(value: Any) -> bool:
     return value is object or (type(value) is str and value in ("O", "object"))
 
 
-def _numpy(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+def _numpy(session: Session, function: Function, args: Arguments, kwargs: Keywords) -> Any:
     key = function.__name__ if _is_ufunc_method(function) else function
     operands = _EVERY_POSITION if type(function) is np.ufunc else _OPERANDS.get(key, ())
     given = _given(session, args, kwargs, operands)
@@ -154,7 +159,7 @@ def call_method(session: Session, method: ArrayMethod, args: Arguments, kwargs: 
     return getattr(array, name)(*given[0], **given[1])
 
 
-def _pure(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+def _pure(session: Session, function: Function, args: Arguments, kwargs: Keywords) -> Any:
     if function in SCALAR_TYPES and len(args) == 1 and not kwargs and type(args[0]) in LAZY_TYPES:
         if issubclass(function, np.generic) and args[0].ndim:
             return frontend.call(np.asarray, args, {"dtype": function})

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lazyjit.frontend import LAZY_TYPES, LazyScalar
-from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.replay import ir
 from lazyjit.replay.objects import ATOMS, BOOLS, CONTAINERS, MISSING, PYTHON_NUMBERS, lookup
 from lazyjit.tracing.hooks import containers, printing
@@ -20,10 +19,10 @@ from lazyjit.tracing.state.wrappers import is_tuple
 
 
 class Operator(NamedTuple):
-    function: Callable[..., Any]
+    function: Function
     sign: str
     ufunc: str  # the name under which NumPy's work is counted
-    in_place: Callable[..., Any] | None = None
+    in_place: Function | None = None
     reflected: str = ""  # the name of the right operand's method
 
 
@@ -66,7 +65,7 @@ _TRUTH_METHODS = ("__bool__", "__len__")
 _EXTENDING = (*_SEQUENCES, range)
 
 
-def _apply(session: Session, op: Operator, function: Callable[..., Any], *operands: Any) -> Any:
+def _apply(session: Session, op: Operator, function: Function, *operands: Any) -> Any:
     kinds = set(map(type, operands))
     if kinds <= PYTHON_NUMBERS:
         return function(*operands)
@@ -92,9 +91,7 @@ def _apply(session: Session, op: Operator, function: Callable[..., Any], *operan
     return session.foreign(function, f"it applies {op.sign} to {names}", *operands)
 
 
-def _on_data(
-    session: Session, op: Operator, function: Callable[..., Any], operands: tuple[Any, ...]
-) -> Any:
+def _on_data(session: Session, op: Operator, function: Function, operands: tuple[Any, ...]) -> Any:
     """Apply an operator to built-in containers, or to those and arrays."""
     left = operands[0]
     kinds = [type(operand) for operand in operands]

@@ -26,7 +26,7 @@ import numpy as np
 from lazyjit import backends
 from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, Executor, recorded_shape
 from lazyjit.frontend.concrete import sites
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
+from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.elementwise.exactness import EXACT, inexact_operations
 from lazyjit.ir.graph import Capture
@@ -189,7 +189,7 @@ class Attempt(ScriptBuilder, Executor):
             self._may_switch = not is_beyond_doubt and (is_exact or self.engine is Engine.OPEN)
 
     def evaluate(
-        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Any, bool]:
         """The result of a pure call on plain values, and whether it warned."""
         result, warns = probing.probe(function, args, kwargs)
@@ -231,10 +231,10 @@ class Attempt(ScriptBuilder, Executor):
             return ""
         return _DISAGREES if name in self.ufuncs.numpys else None
 
-    def aligned(self, function: Callable[..., Any]) -> Any:
+    def aligned(self, function: Function) -> Function:
         return self.ufuncs.around(function)
 
-    def call_pure(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_pure(self, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self.evaluate(function, args, kwargs)[0]
 
     def run(self, compiled: Compiled, captured: Capture) -> list[Any]:

@@ -9,7 +9,7 @@ from sys import getrefcount
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
-from lazyjit.frontend import LAZY_TYPES, LazyFlags
+from lazyjit.frontend import LAZY_TYPES, Lazy, LazyFlags
 from lazyjit.replay.objects import ATOMS, CONTAINERS, all_atoms
 from lazyjit.tracing.state.symbols import Conversion, Symbol
 from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, is_tuple
@@ -99,7 +99,7 @@ class Escape:
         self._outside, self._hand_over = outside, hand_over
         self._reals: dict[int, Any] = {}
         self._holders: list[Any] = []
-        self.lazies: list[Any] = []
+        self.lazies: list[Lazy] = []
         seen = set()
         stack = list(values)[::-1]
         while stack:

@@ -10,9 +10,9 @@ from weakref import ref
 import numpy as np
 
 from lazyjit import backends, frontend, settings
-from lazyjit.frontend import LAZY_TYPES, LazyScalar
+from lazyjit.frontend import LAZY_TYPES, Lazy, LazyScalar
 from lazyjit.frontend.concrete import sites
-from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.frontend.elementwise.exactness import inexact_operations
 from lazyjit.ir.graph import post_order
 from lazyjit.lines import caller_at
@@ -63,10 +63,10 @@ class Session:
         self.bail_out_reason: Obstacle | None = None
         self.origins: dict[int, tuple[Ref, Any]] = {}  # by id, with the object itself
         self._loaded: dict[Place, tuple[Any, Any]] = {}
-        self._adopted: dict[int, Any] = {}  # overlaps are found among the proxies that are alive
+        self._adopted: dict[int, Lazy] = {}  # overlaps are found among the proxies that are alive
         self._arrays: list[int] = []  # the ids of the arrays and proxies among the origins
         self._has_shown = False  # whether a waiting store holds something that can change
-        self._lent: list[ref[Any]] = []  # the lazy values of the latest hand-over
+        self._lent: list[ref[Lazy]] = []  # the lazy values of the latest hand-over
 
     def origin(self, value: object) -> Ref | None:
         """How a replay gets hold of an outside object."""
@@ -266,7 +266,7 @@ class Session:
                 if place in loaded:
                     store.put(loaded[place][0])
 
-    def foreign(self, function: Callable[..., Any], reason: str, *args: Any) -> Any:
+    def foreign(self, function: Function, reason: str, *args: Any) -> Any:
         """Apply a function that may run anybody's code."""
         reals = self.hand_over(args, reason)
         call = caller_at(sites.site_of("call"))

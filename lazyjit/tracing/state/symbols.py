@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType
 from typing import Any
 
-from lazyjit.frontend import LAZY_TYPES
-from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
+from lazyjit.frontend import LAZY_TYPES, LazyScalar
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.replay import ir
 from lazyjit.replay.builder import ScalarInput
 from lazyjit.replay.ir import Computed, Infix, Literal
@@ -51,7 +51,7 @@ class Conversion:
 
     __slots__ = ("convert", "number", "scalar")
 
-    def __init__(self, convert: Callable[[Any], Any], scalar: Any) -> None:
+    def __init__(self, convert: Callable[[Any], Any], scalar: LazyScalar) -> None:
         self.convert, self.scalar = convert, scalar
         self.number: Any = None  # one object, by whose identity a list finds a NaN
 
@@ -69,7 +69,7 @@ SCALARS = SCALAR_TYPES | {Symbol}
 STAND_INS = LAZY_TYPES | {Symbol, Conversion}
 
 
-def _is_numpys(function: Any, numbers: Sequence[Any]) -> bool:
+def _is_numpys(function: Function, numbers: Sequence[Any]) -> bool:
     """Whether NumPy takes part in a call, so that it may warn."""
     if not PYTHON_NUMBERS.issuperset(map(type, numbers)):
         return True
@@ -77,7 +77,7 @@ def _is_numpys(function: Any, numbers: Sequence[Any]) -> bool:
 
 
 def apply_to_scalars(
-    attempt: Attempt, function: Callable[..., Any], operands: Sequence[Any], sign: str = ""
+    attempt: Attempt, function: Function, operands: Sequence[Any], sign: str = ""
 ) -> Any:
     """Apply a pure function to numbers and symbols. `sign` spells it as an operator."""
     symbols = [operand for operand in operands if type(operand) is Symbol]

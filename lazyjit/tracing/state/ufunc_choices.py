@@ -18,7 +18,13 @@ import numpy as np
 from lazyjit import backends, runtime, settings
 from lazyjit.frontend import computed, elementwise
 from lazyjit.frontend.concrete import sites
-from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, ERROR_STATE, SCALAR_TYPES, WEAK_TYPES
+from lazyjit.frontend.concrete.ndarrays import (
+    ARRAY_TYPES,
+    ERROR_STATE,
+    SCALAR_TYPES,
+    WEAK_TYPES,
+    Function,
+)
 from lazyjit.frontend.elementwise import UfuncLoop, rule_for
 from lazyjit.frontend.elementwise.exactness import APPROXIMATED, APPROXIMATED_FOR_REALS
 from lazyjit.ir import builder
@@ -29,7 +35,6 @@ from lazyjit.lines import caller_at
 from lazyjit.replay.objects import PYTHON_NUMBERS
 from lazyjit.replay.support import call_under, strict_state
 
-Function = Callable[..., Any]
 Keywords = Mapping[str, Any]
 
 _KEPT_PROGRAMS = 256
@@ -54,7 +59,7 @@ _OPERATORS: dict[Any, np.ufunc] = _IN_PLACE | {
 _LEAST_ORDINARY, _GREATEST_ORDINARY = 1e-37, 1e38
 
 
-def ufunc_of(function: Any) -> np.ufunc | None:
+def ufunc_of(function: object) -> np.ufunc | None:
     """The ufunc that a function applies element by element, if we have a formula for it."""
     if type(function) is BuiltinFunctionType:
         is_outer = function.__name__ == "outer"
@@ -84,7 +89,7 @@ class Application(NamedTuple):
         return np.array_equal(self.compute(backend), result, equal_nan=True)
 
 
-def _application(function: Any, args: Sequence[Any], kwargs: Keywords) -> Application | None:
+def _application(function: Function, args: Sequence[Any], kwargs: Keywords) -> Application | None:
     ufunc = ufunc_of(function)
     if ufunc is None or len(args) < ufunc.nin:
         return None
@@ -113,11 +118,11 @@ def _application(function: Any, args: Sequence[Any], kwargs: Keywords) -> Applic
     return Application(ufunc, loop, kept)
 
 
-def _giving(ufunc: np.ufunc, dtype: Any) -> tuple[Any, ...]:
+def _giving(ufunc: np.ufunc, dtype: Any) -> tuple[DType | None, ...]:
     return (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),)
 
 
-def _crossed(left: Any, right: Any) -> list[Any]:
+def _crossed(left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
     return [left.reshape(left.shape + (1,) * right.ndim), right]
 
 
@@ -251,13 +256,13 @@ class UfuncChoices:
     def _is_ours(self, name: str) -> bool:
         return name in self.ours or (self.prefers_ours and name not in self.numpys)
 
-    def _concerns(self, function: Any, args: Sequence[Any]) -> bool:
+    def _concerns(self, function: Function, args: Sequence[Any]) -> bool:
         ufunc = ufunc_of(function)
         if ufunc is None or not (self._log is not None or self._is_ours(ufunc.__name__)):
             return False
         return ufunc.__name__ in APPROXIMATED_FOR_REALS or any(map(_may_be_complex, args))
 
-    def align(self, function: Any, args: Sequence[Any], kwargs: Keywords, result: Any) -> Any:
+    def align(self, function: Function, args: Sequence[Any], kwargs: Keywords, result: Any) -> Any:
         """What to give in place of the result of a call that changed none of its operands."""
         found = _application(function, args, kwargs) if self._concerns(function, args) else None
         return self._aligned(found, result, kwargs) if found else result
@@ -277,7 +282,9 @@ class UfuncChoices:
             np.copyto(result, ours, "unsafe", kwargs.get("where", True))
         return result
 
-    def _remember(self, found: Application, result: Any, log: list[Any]) -> None:
+    def _remember(
+        self, found: Application, result: Any, log: list[tuple[Application, Any]]
+    ) -> None:
         """Keep a result to compare later. With no room, it is taken to disagree."""
         self._logged += _ENTRY_BYTES + sum(
             getattr(x, "nbytes", 0) for x in (*found.operands, result)
@@ -287,11 +294,11 @@ class UfuncChoices:
         else:
             log.append((found._replace(operands=_copies(found.operands)), result.copy()))
 
-    def around(self, function: Any) -> Any:
+    def around(self, function: Function) -> Function:
         """The function, with its results aligned."""
         return partial(self._call, function) if ufunc_of(function) else function
 
-    def around_in_loop(self, function: Any) -> Any:
+    def around_in_loop(self, function: Function) -> Function:
         """`around`, tuned for a loop that runs as plain Python and mostly on doubles."""
         ufunc = ufunc_of(function)
         if ufunc is None or ufunc.__name__ not in self.ours:
@@ -311,14 +318,14 @@ class UfuncChoices:
 
         return call
 
-    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         found = _application(function, args, kwargs) if self._concerns(function, args) else None
         if found and (kwargs or len(args) > found.ufunc.nin or function in _IN_PLACE):
             found = found._replace(operands=_copies(found.operands))  # they may be overwritten
         result = caller_at(sites.site_of(function.__name__))(function, *args, **kwargs)
         return self._aligned(found, result, kwargs) if found else result
 
-    def for_replay(self, function: Any, numbers: Sequence[Any]) -> Function | None:
+    def for_replay(self, function: Function, numbers: Sequence[Any]) -> Function | None:
         """What a replay calls on numbers of these types, unless that is the function itself."""
         found = _application(function, numbers, {}) if self._concerns(function, numbers) else None
         are_doubles = _DOUBLES.issuperset(map(type, numbers))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from lazyjit.frontend import Lazy
 from lazyjit.replay.objects import lookup
 
 
@@ -13,13 +14,15 @@ class HookedIterator(NamedTuple):
     """An iterator that runs hooks, made for a loop or a call that is about to use it up."""
 
     items: Iterator[Any]
-    view: Any = None  # the method of a dict that would have given them, for any other user
+    view: Callable[[], object] | None = (
+        None  # the method of a dict that would have given them, for any other user
+    )
 
 
 class ArrayMethod(NamedTuple):
     """A bound method of a lazy value."""
 
-    array: Any
+    array: Lazy
     name: str
 
 
@@ -46,5 +49,5 @@ class TracedBase:
     """The base of `Traced`, by which hooks know one. Under the same options it is inlined."""
 
     __slots__ = ()
-    __wrapped__: Any
+    __wrapped__: Callable[..., Any]
     _options: dict[str, Any]
