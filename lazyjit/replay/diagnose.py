@@ -32,7 +32,7 @@ def short_text(value: object) -> str:
     return reprlib.repr(value) if is_data else name_of(value)
 
 
-class Labels:
+class UserNames:
     """How the user would write the values of a prologue."""
 
     def __init__(self, steps: Iterable[ir.ReplayStep]) -> None:
@@ -78,16 +78,16 @@ def first_failure(
                 with np.errstate(all="raise") if getattr(step, "may_warn", 0) else nullcontext():
                     exec(writer.statement(step), writer.scope)
             elif not eval(writer.condition(step), writer.scope):
-                progress, reason = _explained(step, writer, Labels(prologue[:passed]))
+                progress, reason = _explained(step, writer, UserNames(prologue[:passed]))
                 return GuardFailure(passed + progress, reason)
         except Exception as error:
             subject = step.target if type(step) is ir.Let else getattr(step, "subject", None)
-            label = Labels(prologue[: passed + 1]).of(subject)
+            label = UserNames(prologue[: passed + 1]).of(subject)
             return GuardFailure(passed, f"{label} now gives {type(error).__name__}")
     return None
 
 
-def _explained(guard: ir.Guard, writer: ReplayWriter, labels: Labels) -> GuardFailure:
+def _explained(guard: ir.Guard, writer: ReplayWriter, labels: UserNames) -> GuardFailure:
     """What a failed guard found, and what share of its tests passed."""
 
     def now(node: ir.Expression) -> Any:

@@ -17,7 +17,7 @@ from lazyjit.frontend.concrete.ndarrays import WARNS_ON_WRITE
 from lazyjit.replay import ir
 from lazyjit.replay.ir import Local, ReplayStep, Script
 
-Binding = tuple[Any, str, object]  # a namespace, a name, and its value there or ABSENT
+GlobalBinding = tuple[Any, str, object]  # a namespace, a name, and its value there or ABSENT
 
 
 def drop_dead_values(body: Sequence[ReplayStep]) -> list[ReplayStep]:
@@ -77,7 +77,7 @@ def merge_array_guards(
     return [*before, ir.Holds(ir.Computed(ir.Literal(test), tuple(layouts))), *after]
 
 
-def extract_bindings(script: Script) -> tuple[list[ReplayStep], list[Binding]]:
+def extract_bindings(script: Script) -> tuple[list[ReplayStep], list[GlobalBinding]]:
     """Take out the guards that a global is one very object, for a compiled guard to make."""
     uses = Counter(chain.from_iterable(map(ir.used_by, chain(*script))))
     loads: dict[ir.Expression, ir.Global] = {
@@ -85,7 +85,7 @@ def extract_bindings(script: Script) -> tuple[list[ReplayStep], list[Binding]]:
         for step in script.prologue
         if type(step) is ir.Let and type(step.source) is ir.Global and uses[step.target] == 1
     }
-    bindings: list[Binding] = []
+    bindings: list[GlobalBinding] = []
     bound: set[object] = set()
     for step in script.prologue:
         match step:

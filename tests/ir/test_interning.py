@@ -29,7 +29,12 @@ from tests.frontend.harness import lazily, operands
 from tests.frontend.snippets import COMPILED
 
 F8, C16 = np.dtype("f8"), np.dtype("c16")
-MORE_SNIPPETS = ["divmod(a, b)[1]", "k[0, 0] + k[0, 1]", "np.searchsorted(np.tile(v * 2, 9), np.tile(big, 4))", "v.view('i8')"]
+MORE_SNIPPETS = [
+    "divmod(a, b)[1]",
+    "k[0, 0] + k[0, 1]",
+    "np.searchsorted(np.tile(v * 2, 9), np.tile(big, 4))",
+    "v.view('i8')",
+]
 
 
 def data(dtype):

@@ -30,15 +30,15 @@ from lazyjit.tracing.state.symbols import SCALARS, STAND_INS, Conversion, apply_
 from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, is_tuple
 
 StandIn = TypeVar("StandIn", bound=Function)
-Table = dict[Any, Function]
+StandIns = dict[Any, Function]
 
-CALLS: Table = {}
-STREAMS: Table = {}  # for calls whose result is iterated at once; they give an iterator
+CALLS: StandIns = {}
+STREAMS: StandIns = {}  # for calls whose result is iterated at once; they give an iterator
 CALLING_BACK: set[Function] = set()  # stand-ins that take `invoke` after the session
 
 
 def _register(
-    table: Table, *functions: Any, calls_back: bool = False
+    table: StandIns, *functions: Any, calls_back: bool = False
 ) -> Callable[[StandIn], StandIn]:
     def register(stand_in: StandIn) -> StandIn:
         table.update(dict.fromkeys(functions, stand_in))

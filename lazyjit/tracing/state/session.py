@@ -18,7 +18,7 @@ from lazyjit.ir.graph import post_order
 from lazyjit.lines import caller_at
 from lazyjit.replay import ir
 from lazyjit.replay.builder import MOST_STEPS, UNKNOWN, Obstacle
-from lazyjit.replay.diagnose import Labels
+from lazyjit.replay.diagnose import UserNames
 from lazyjit.replay.ir import Computed, Literal, Local, Ref
 from lazyjit.replay.objects import ATOMS, BOOLS, MISSING, all_atoms, is_constant
 from lazyjit.tracing.state.attempt import Attempt, Restart
@@ -145,7 +145,7 @@ class Session:
         else:
             held, (before, _) = self.arrive(value), self._loaded.get(place, (value, None))
             if before is not value and attempt.replayable:
-                label = Labels(attempt.prologue).of(variable)
+                label = UserNames(attempt.prologue).of(variable)
                 attempt.forbid(f"another thread changed {label} while it ran")
             if attempt.replayable and type(value) not in ATOMS:
                 self.origins.setdefault(id(value), (variable, value))

@@ -35,7 +35,7 @@ from lazyjit.lines import caller_at
 from lazyjit.replay.objects import PYTHON_NUMBERS
 from lazyjit.replay.support import call_under, strict_state
 
-Keywords = Mapping[str, Any]
+NamedOperands = Mapping[str, Any]
 
 _KEPT_PROGRAMS = 256
 _MOST_LOGGED_BYTES = 16 << 20
@@ -89,7 +89,9 @@ class Application(NamedTuple):
         return np.array_equal(self.compute(backend), result, equal_nan=True)
 
 
-def _application(function: Function, args: Sequence[Any], kwargs: Keywords) -> Application | None:
+def _application(
+    function: Function, args: Sequence[Any], kwargs: NamedOperands
+) -> Application | None:
     ufunc = ufunc_of(function)
     if ufunc is None or len(args) < ufunc.nin:
         return None
@@ -262,12 +264,14 @@ class UfuncChoices:
             return False
         return ufunc.__name__ in APPROXIMATED_FOR_REALS or any(map(_may_be_complex, args))
 
-    def align(self, function: Function, args: Sequence[Any], kwargs: Keywords, result: Any) -> Any:
+    def align(
+        self, function: Function, args: Sequence[Any], kwargs: NamedOperands, result: Any
+    ) -> Any:
         """What to give in place of the result of a call that changed none of its operands."""
         found = _application(function, args, kwargs) if self._concerns(function, args) else None
         return self._aligned(found, result, kwargs) if found else result
 
-    def _aligned(self, found: Application, result: Any, kwargs: Keywords) -> Any:
+    def _aligned(self, found: Application, result: Any, kwargs: NamedOperands) -> Any:
         is_scalar, name = isinstance(result, np.generic), found.ufunc.__name__
         if not (is_scalar or type(result) in ARRAY_TYPES) or not result.size:
             return result
