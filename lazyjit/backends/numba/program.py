@@ -77,11 +77,8 @@ class NumbaProgram(Program):
 
         self._steps = [self._portions(x) if isinstance(x, Launch) else x for x in plan.steps]
         self._stages = list(self._cut_into_stages())
-        self._is_brief = all(isinstance(x, Segment) and x.is_brief for x in self._stages)
-
-    @property
-    def direct(self) -> Callable[..., list[Any]] | None:  # type: ignore[override]
-        return self._direct if self._is_brief else None
+        if all(isinstance(stage, Segment) and stage.is_brief for stage in self._stages):
+            self.direct = self._direct
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
         _launched.value += self.launches

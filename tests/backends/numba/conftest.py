@@ -1,0 +1,11 @@
+"""These tests run on the numba backend. `scripts/test --on-numba` runs the others on it."""
+
+import pytest
+
+import lazyjit
+
+
+@pytest.fixture(autouse=True)
+def _on_numba():
+    with lazyjit.options(backend="numba"):
+        yield
