@@ -102,12 +102,14 @@ def of_formula(formula: Formula) -> Detector | None:
         return Detector(formula.name, dtypes, (), Sign.NONE, tuple) if trial.underflows() else None
     if formula.output.kind in "iu":
         is_cast = formula.inputs[0].kind in "fc"
-        test = _out_of_range(formula.output) if is_cast else _integer_division(kinds)
+        test = _out_of_range(formula) if is_cast else _integer_division(kinds)
         return Detector(formula.name, dtypes, kinds, Sign.NONE, test)
     if formula.output == BOOL and formula.inputs[0].kind == "c":
         return Detector(formula.name, dtypes, kinds, Sign.ANY, _unordered)
     if formula.ufunc in (np.logaddexp, np.logaddexp2):
         return Detector(formula.name, dtypes, kinds, Sign.NONE, partial(_of_difference, kinds))
+    if formula.ufunc is np.remainder and Fault.OVERFLOW in kinds:
+        return Detector(formula.name, dtypes, kinds, Sign.NONE, partial(_of_quotient, kinds))
 
     def body(*values: Element) -> tuple[Scalar, ...]:
         table = trial.table()
@@ -116,7 +118,8 @@ def of_formula(formula: Formula) -> Detector | None:
         if formula.ufunc in (np.add, np.subtract):  # which treat the two parts alike
             sides = [_by_rule(kinds, float_parts(values)[k::2]) for k in range(2)]
             return tuple(map(operator.or_, *sides))
-        return _by_table(kinds, table, float_parts(values))
+        filled = _with_any_infinity(table) if formula.output.kind == "c" else table
+        return _by_table(kinds, filled, float_parts(values))
 
     shows = formula.output.kind == "f" and not trial.faults(trial.classes()[:, -1] < INFINITE)
     return Detector(formula.name, dtypes, kinds, Sign.RESULT if shows else Sign.ANY, body)
@@ -176,6 +179,12 @@ def _by_rule(kinds: Sequence[Fault], parts: Sequence[Scalar]) -> tuple[Scalar, .
     return tuple(tests[kind] if kind in tests else new_nan(operands, result) for kind in kinds)
 
 
+def _with_any_infinity(table: dict[Classes, int]) -> dict[Classes, int]:
+    """Let inf + 0j have the faults of inf + nanj, which some C libraries give in its place."""
+    ours = {(*x[:-1], ZERO): faults for x, faults in table.items() if x[-2:] == (INFINITE, NAN)}
+    return {x: faults for x, faults in ours.items() if max(x[:-2]) <= FINITE} | table
+
+
 def _by_table(
     kinds: Sequence[Fault], table: dict[Classes, int], parts: Sequence[Scalar]
 ) -> tuple[Scalar, ...]:
@@ -203,9 +212,27 @@ def _of_difference(kinds: Sequence[Fault], a: Scalar, b: Scalar, _: Scalar) -> t
     return tuple(tests[kind] for kind in kinds)
 
 
-def _out_of_range(target: DType) -> Callable[..., tuple[Scalar, ...]]:
-    """C converts by way of the narrowest of `int`, `long long` and the target that holds it."""
-    low, high = (-(2.0**31), 2.0**31) if np.can_cast(target, np.int32) else (-(2.0**63), 2.0**63)
+def _of_quotient(kinds: Sequence[Fault], a: Scalar, b: Scalar, rest: Scalar) -> tuple[Scalar, ...]:
+    """For a remainder whose unused quotient NumPy also computes and rounds, as on Windows."""
+    overflow = new_infinity([a, b], a / b) & (b != 0)
+    tests = {Fault.OVERFLOW: overflow, Fault.INVALID: overflow | new_nan([a, b], rest)}
+    return tuple(tests[kind] for kind in kinds)
+
+
+def _out_of_range(cast: Formula) -> Callable[..., tuple[Scalar, ...]]:
+    """C converts by way of the narrowest of `int`, `long long` and the target that holds it.
+
+    On Arm, vector code converts by way of 64 bits, and a negative is invalid for an unsigned type.
+    """
+
+    def is_invalid(number: float) -> bool:
+        with np.errstate(over="ignore"):  # a long array, whose first element vector code takes
+            operand = np.array([number] + [0] * 63, cast.inputs[0])
+        return bool(raised_by(cast.reference, operand))
+
+    target = cast.output
+    high = 2.0**31 if np.can_cast(target, np.int32) and is_invalid(2.0**40) else 2.0**63
+    low = 0 if target.kind == "u" and is_invalid(-2.5) else -high
 
     def test(value: Element, _: Scalar) -> tuple[Scalar, ...]:
         x = value.real if isinstance(value, Complex) else value

@@ -10,6 +10,7 @@ from lazyjit import metrics
 from lazyjit.ir import builder, dump
 from lazyjit.ir.graph import Output, capture
 from lazyjit.ir.nodes import Site
+from tests.platforms import needs_posix
 
 AWKWARD = 'a"]; b -> c [label="\\N &amp; <b>\n\x1b[2J.py'
 
@@ -93,5 +94,6 @@ def test_graphviz_draws_a_files_name_as_text():
     assert drawn(lazyjit.dump_ir(y, "dot"))[0] == len(lazyjit.dump_ir(y).splitlines())
 
 
+@needs_posix("a backslash in a file's name")
 def test_dot_escapes_quotes_backslashes_and_entities():
     assert 'a\\"]; b -> c [label=\\"\\\\N &amp;amp;' in dump.graph_dot(*awkward_graph())

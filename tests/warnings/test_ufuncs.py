@@ -1,6 +1,7 @@
 """Each compiled ufunc and cast warns of just the operands that NumPy's does."""
 
 import itertools
+import platform
 
 import numpy as np
 import pytest
@@ -9,10 +10,14 @@ import lazyjit
 from lazyjit.frontend.elementwise import RULES
 from lazyjit.ir import detectors
 from lazyjit.ir.casts import DTYPES
+from tests.platforms import needs_glibc
 from tests.warnings.hearing import heard
 
 LENGTH = 37  # whole vectors and a tail
 UFUNCS = sorted({rule.ufunc for rules in RULES.values() for rule in rules}, key=repr)
+
+# Microsoft's C library raises needless flags in these, for some huge or infinite operands and NaNs.
+BY_C_LIBRARY = "hypot-d hypot-f log-D log2-D log10-D tanh-D power-D float_power-D".split()
 
 
 def samples(dtype):
@@ -40,7 +45,7 @@ def samples(dtype):
     return np.array([*itertools.starmap(complex, itertools.product(few, few)), 1, -1, large], dtype)
 
 
-def assert_warns_alike(function, *dtypes, choices=samples, may_omit=False):
+def assert_warns_alike(function, *dtypes, choices=samples, may_omit=False, places=LENGTH):
     """With `may_omit`, an operand that is not finite need not give all of NumPy's warnings."""
     traced = lazyjit.trace(function, strict=True)
     different = []
@@ -49,7 +54,7 @@ def assert_warns_alike(function, *dtypes, choices=samples, may_omit=False):
         if heard(function, *operands)[1]:
             operands = [np.full(LENGTH, 0.5, dtype) for dtype in dtypes]
         for operand, value in zip(operands, chosen, strict=True):
-            operand[number * 5 % LENGTH] = value
+            operand[number * 5 % places] = value
         want, got = heard(function, *operands)[1], heard(traced, *operands)[1]
         if may_omit and not np.isfinite(chosen).all():
             want = [warning for warning in want if warning in got]
@@ -65,7 +70,9 @@ def cases():
             loop = ufunc.resolve_dtypes(dtypes + (None,) * ufunc.nout)
             formula = lazyjit.frontend.elementwise.formula(ufunc, loop)
             if formula and detectors.of_formula(formula):
-                yield pytest.param(ufunc, dtypes, id=f"{formula.name}-{char}")
+                name = f"{formula.name}-{char}"
+                marks = needs_glibc("its flags") if name in BY_C_LIBRARY else ()
+                yield pytest.param(ufunc, dtypes, id=name, marks=marks)
 
 
 @pytest.mark.parametrize(("ufunc", "dtypes"), list(cases()))
@@ -95,13 +102,15 @@ def test_a_power_with_a_constant_exponent_has_the_name_that_numpy_gives_it(expon
 
 
 @pytest.mark.parametrize("source", list(map(np.dtype, "dfe")), ids=str)
-@pytest.mark.parametrize("target", [t for t in DTYPES if t.char not in "?bHI"], ids=str)
+@pytest.mark.parametrize("target", [t for t in DTYPES if t not in map(np.dtype, "?bHI")], ids=str)
 def test_a_cast_warns_as_numpys_does(source, target):
     def choices(dtype):
         edges = [2.0**31 - 128, 2.0**31, -(2.0**31), 2.0**63, -(2.0**63), 2.0**64]
         return [*samples(dtype), *(edges if dtype.itemsize > 2 else ())]
 
-    assert_warns_alike(lambda x: x.astype(target), source, choices=choices)
+    # On Arm, NumPy converts an array's last few elements by other instructions, with other flags.
+    places = 32 if platform.machine() in ("aarch64", "arm64") else LENGTH
+    assert_warns_alike(lambda x: x.astype(target), source, choices=choices, places=places)
 
 
 @pytest.mark.parametrize("dtype", list(map(np.dtype, "bBlL")), ids=str)

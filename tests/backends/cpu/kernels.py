@@ -108,6 +108,15 @@ def pytest_on(cpu, register_bytes, *arguments):
     return python(source, *arguments, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")
 
 
+def _forbid_access(address, size):
+    extent = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(*extent, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(*extent, 0) == 0
+
+
 def guarded(values, *, at_end):
     """A copy that ends, or starts, next to a page that may not be touched."""
     page = mmap.PAGESIZE
@@ -115,7 +124,7 @@ def guarded(values, *, at_end):
     memory = mmap.mmap(-1, room + 2 * page)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     for guard in (start, start + page + room):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
+        _forbid_access(guard, page)
     offset = page + (room - values.nbytes if at_end else 0)
     copy = np.ndarray(values.shape, values.dtype, memory, offset)
     copy[...] = values

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -12,6 +13,7 @@ from lazyjit.backends.cpu.render import render
 from lazyjit.ir import casts, reducers
 from lazyjit.ir.loops import Apply, Carry, Load, Loop, Size, Store
 from tests.backends.cpu.kernels import F4, F8, I8, at, fold, launch, pytest_on, routine
+from tests.platforms import needs_posix
 
 X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
@@ -57,7 +59,9 @@ def test_kernels_are_vector_code_that_needs_only_the_c_library(name, evidence):
     assert re.search(evidence, text)
     called = set(re.findall(r"(?:\tbl\t|movabsq\t\$|:abs_g3:)([A-Za-z_]\w*)", text))
     assert "sin" in called
-    libm = ctypes.CDLL(np._core._multiarray_umath.__file__)
+    libm = ctypes.CDLL(
+        "ucrtbase" if sys.platform == "win32" else np._core._multiarray_umath.__file__
+    )
     assert [name for name in called if name.startswith("_") or not hasattr(libm, name)] == []
 
 
@@ -74,6 +78,7 @@ def test_masked_stores_use_what_the_processor_has(name, evidence):
     assert re.search(evidence, assembly(render(kernel, target.describe(*TARGETS[name])), name))
 
 
+@needs_posix("madvise")
 def test_the_runtime_compiles_for_arm():
     assert "isb" in assembly(native.source(target.describe(*TARGETS["arm"])), "arm")
 
