@@ -35,6 +35,13 @@ def test_a_pages_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_the_source_files_that_a_page_names_exist(page):
+    folders = "|".join(["tests", "scripts", *(x.name for x in ROOT.glob("lazyjit/[a-z]*"))])
+    paths = re.findall(rf"`((?:{folders})/[\w/.]*)`", page.read_text(encoding="utf-8"))
+    assert [x for x in paths if not ((ROOT / x).exists() or (ROOT / "lazyjit" / x).exists())] == []
+
+
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from lazyjit.replay import ir
 from lazyjit.replay.diagnose import short_text
+from lazyjit.runtime import Compiled
 
 
 def spelled(node: object, leaf: Callable[[object], str]) -> str:
@@ -25,7 +26,8 @@ def script_text(script: ir.Script) -> str:
     def leaf(value: object) -> str:
         if type(value) is ir.Local:
             return names.setdefault(value, f"v{len(names) - len(ir.PARAMETERS)}")
-        return short_text(value.value if type(value) is ir.Literal else value)
+        value = value.value if type(value) is ir.Literal else value
+        return "<graph>" if type(value) is Compiled else short_text(value)
 
     def line(step: ir.ReplayStep) -> str:
         if type(step) is ir.Let:

@@ -22,9 +22,9 @@ from lazyjit.settings import Options
 MISS: Any = object()  # what a replay gives for a call that fails its guards
 EAGER: Any = object()  # and for one that is to be left to NumPy
 
-_REPLAYS, _GRAPH_HITS, _SYNCS, _LAUNCHES, _EAGER_CALLS = map(
-    metrics.counter, ("Replay", "CachedCompile", "Sync", "KernelLaunch", "EagerCall")
-)
+_REPLAYS, _EAGER_CALLS = metrics.counter("Replay"), metrics.counter("EagerCall")
+_GRAPH_HITS, _SYNCS = metrics.counter("CachedCompile"), metrics.counter("Sync")
+_LAUNCHES = metrics.counter("KernelLaunch")
 _tallies: set[_Tally] = set()
 
 
