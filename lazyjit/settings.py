@@ -90,7 +90,8 @@ TABLE = {
     "backend": Option(
         _BACKEND,
         "cpu",
-        "Where graphs run. The numpy backend is the unfused reference.",
+        "Where graphs run. The numba backend stands in for cpu where that cannot run, and numpy "
+        "is the unfused reference.",
     ),
     "enabled": Option(_FLAG, True, "When off, a traced function is the plain function."),
     "threads": Option(

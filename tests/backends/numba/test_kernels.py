@@ -23,11 +23,6 @@ from tests.platforms import needs_posix
 LENGTHS = [17, LANES - 1, LANES, LANES + 1, 3 * LANES + 77, 16 * LANES + 1, 40 * LANES + 5]
 
 
-@pytest.fixture(autouse=True)
-def _never_given_up(monkeypatch):
-    monkeypatch.setattr("lazyjit.tracing.state.budget.PAYING_ELEMENTS", 0)
-
-
 def listing(function, stage, dtype="f8"):
     return lazyjit.dump_ir(function(lazyjit.lazy(np.ones((300, 500), dtype))), format=stage)
 
