@@ -104,24 +104,23 @@ class Retraced(Event):
 
 
 @dataclass(eq=False, repr=False)
-class Unreplayable(Event):
-    """The next such call will have to run the function's body again."""
+class Setback(Event):
+    """Something at the site keeps a call from being as fast as it might be."""
 
     site: Site | None
     reason: str
     remedy: str = ""
+
+
+class Unreplayable(Setback):
+    """The next such call will have to run the function's body again."""
 
     def message(self) -> str:
         return f"cannot be replayed: {place(self.site)}: {self.reason}"
 
 
-@dataclass(eq=False, repr=False)
-class GaveUp(Event):
+class GaveUp(Setback):
     """The call, or the rest of it, is left to NumPy. Later eager calls repeat the event."""
-
-    site: Site | None
-    reason: str
-    remedy: str = ""
 
     def message(self) -> str:
         return f"left to NumPy: {place(self.site)}: {self.reason}"

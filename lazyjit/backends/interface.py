@@ -14,7 +14,7 @@ from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.plan import Machine, Plan
-from lazyjit.ir.scalar import DType
+from lazyjit.ir.scalar import DType, Numeric
 
 Scheduler = Callable[[Graph, Machine], Plan]
 
@@ -35,7 +35,7 @@ class Program(ABC):
     launches = 0
 
     @abstractmethod
-    def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
+    def run(self, arrays: Sequence[Any], scalars: Sequence[Numeric]) -> list[Any]:
         """One array for each result: its target, or a new one. Any reports of faults follow.
 
         A report is a `Found`, or the plan's flags as `bytes` if a kernel has set any.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from threading import get_ident
 from time import perf_counter_ns
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lazyjit import events
 from lazyjit.events import Event, Site
@@ -23,7 +23,7 @@ E = TypeVar("E", bound=Event)
 
 
 def explain(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Explanation:
     heard: list[Event] = []
     thread = get_ident()
@@ -61,10 +61,10 @@ def explain(
         for e in all_of(events.Synced)
         if not e.final
     )
-    obstacles: list[events.GaveUp | events.Unreplayable] = [
-        *all_of(events.GaveUp),
-        *all_of(events.Unreplayable),
-    ]
+    obstacles = (
+        Finding(e.site, e.reason, unless_explained(e.site, remedies.for_obstacle(e)))
+        for e in (*all_of(events.GaveUp), *all_of(events.Unreplayable))
+    )
     compiles = [*_compiles(all_of(Planned), all_of(events.KernelBuilt)), *_variants(graphs, heard)]
     return Explanation(
         result=result,
@@ -78,14 +78,7 @@ def explain(
         syncs=_merged(syncs),
         refusals=_merged(_refusals(graphs)),
         compiles=_merged(compiles),
-        replay_obstacles=_merged(
-            Finding(
-                e.site,
-                e.reason,
-                unless_explained(e.site, remedies.for_obstacle(e.reason) or e.remedy),
-            )
-            for e in obstacles
-        ),
+        replay_obstacles=_merged(obstacles),
         retraces=_merged(Finding(None, e.reason) for e in all_of(events.Retraced)),
         _graphs=graphs,
     )

@@ -30,9 +30,9 @@ def _check(stage: str, allowed: tuple[str, ...], backend: str) -> None:
 
 def listing(kernel: Kernel, backend: str, stage: str) -> str:
     _check(stage, _kernel_formats(backend), backend)
-    return (
-        kernel_text(kernel) if stage == "loops" else backends.load(backend).listings(kernel)[stage]
-    )
+    if stage == "loops":
+        return kernel_text(kernel)
+    return backends.load(backend).listings(kernel)[stage]
 
 
 def dump_ir(array: Any, format: str = "text") -> str:

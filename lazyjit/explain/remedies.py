@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from lazyjit.events import Setback
+
 _BRANCH = {
     r"bool\(\) needs": "choose with np.where(condition, a, b) in place of if, and, or, min and "
     "max; if a loop tests for convergence, trace its body and test outside",
@@ -48,6 +50,6 @@ def for_break(reason: str) -> str:
     return _first_match(_BREAKS, reason) or general
 
 
-def for_obstacle(reason: str) -> str:
-    """A remedy more exact than the tracer's own, or an empty string."""
-    return _first_match(_BRANCH, reason)
+def for_obstacle(obstacle: Setback) -> str:
+    """The tracer's own remedy, unless there is a more exact one."""
+    return _first_match(_BRANCH, obstacle.reason) or obstacle.remedy

@@ -14,7 +14,7 @@ from lazyjit.ir import nodes
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.nodes import IndexMap, Node, Op, Shape, Site
-from lazyjit.ir.scalar import DType
+from lazyjit.ir.scalar import DType, Numeric
 from lazyjit.ir.strides import dense_strides
 
 INDEX: DType = np.dtype(np.int64)
@@ -44,7 +44,7 @@ def data(array: Any) -> Node:
     return node(nodes.Data(tuple(strides)), (), array.shape, array.dtype, array)
 
 
-def param(value: Any, dtype: DType) -> Node:
+def param(value: Numeric, dtype: DType) -> Node:
     return node(_PARAM, (), (), dtype, dtype.type(value))
 
 

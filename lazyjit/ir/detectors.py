@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial, reduce
 from math import inf, nan
-from typing import Any
+from types import EllipsisType
+from typing import Any, cast
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def _class_of(array: np.ndarray) -> list[np.ndarray]:
 
 
 class _Trial:
-    """A formula's reference, on every combination of samples."""
+    """A run of a formula's reference on every combination of samples, to see what NumPy raises."""
 
     def __init__(self, formula: Formula) -> None:
         self._reference = formula.reference
@@ -66,7 +67,7 @@ class _Trial:
         self._operands = [grid.ravel() for grid in grids]
         self.kinds = tuple(kind for kind in WORDS if kind & self.faults(...))
 
-    def faults(self, chosen: Any) -> int:
+    def faults(self, chosen: np.ndarray | list[int] | EllipsisType) -> int:
         return raised_by(self._reference, *(x[chosen] for x in self._operands))
 
     def underflows(self) -> bool:
@@ -127,7 +128,7 @@ def of_formula(formula: Formula) -> Detector | None:
 
 @interning
 def beside(first: Formula) -> Detector | None:
-    """For a function's second result, which does not show the faults that its first one does."""
+    """The detector for a function's second result, which recomputes the first to see faults."""
     if (own := of_formula(first)) is None:
         return None
 
@@ -155,7 +156,8 @@ def of_reducer(reducer: Reducer) -> Detector | None:
     dtype, ufunc = reducer.dtypes[0], reducer.ufunc
     if ufunc is None or dtype.kind not in "fc":
         return None
-    return of_formula(Formula(reducer.name, (dtype, dtype), dtype, reducer.body, ufunc, ufunc))
+    body = cast(Callable[..., Element], reducer.body)  # it has one value
+    return of_formula(Formula(reducer.name, (dtype, dtype), dtype, body, ufunc, ufunc))
 
 
 def _usual(kinds: Sequence[Fault], classes: Classes) -> int:
@@ -219,7 +221,7 @@ def _of_quotient(kinds: Sequence[Fault], a: Scalar, b: Scalar, rest: Scalar) -> 
     return tuple(tests[kind] for kind in kinds)
 
 
-def _out_of_range(cast: Formula) -> Callable[..., tuple[Scalar, ...]]:
+def _out_of_range(astype: Formula) -> Callable[..., tuple[Scalar, ...]]:
     """C converts by way of the narrowest of `int`, `long long` and the target that holds it.
 
     On Arm, vector code converts by way of 64 bits, and a negative is invalid for an unsigned type.
@@ -227,10 +229,10 @@ def _out_of_range(cast: Formula) -> Callable[..., tuple[Scalar, ...]]:
 
     def is_invalid(number: float) -> bool:
         with np.errstate(over="ignore"):  # a long array, whose first element vector code takes
-            operand = np.array([number] + [0] * 63, cast.inputs[0])
-        return bool(raised_by(cast.reference, operand))
+            operand = np.array([number] + [0] * 63, astype.inputs[0])
+        return bool(raised_by(astype.reference, operand))
 
-    target = cast.output
+    target = astype.output
     high = 2.0**31 if np.can_cast(target, np.int32) and is_invalid(2.0**40) else 2.0**63
     low = 0 if target.kind == "u" and is_invalid(-2.5) else -high
 
@@ -261,7 +263,7 @@ def _product_wraps(a: Scalar, b: Scalar, result: Scalar) -> Scalar:
     return abs(rounded - wrapped) > 2.0 ** (8 * a.dtype.itemsize - 1)
 
 
-_WRAPS: dict[np.ufunc, tuple[Callable[..., Any], Callable[..., Scalar]]] = {
+_WRAPS: dict[np.ufunc, tuple[Callable[..., object], Callable[..., Scalar]]] = {
     np.add: (operator.add, _sum_wraps),
     np.subtract: (operator.sub, lambda a, b, result: _sum_wraps(result, b, a)),
     np.multiply: (operator.mul, _product_wraps),
@@ -272,7 +274,7 @@ _WRAPS: dict[np.ufunc, tuple[Callable[..., Any], Callable[..., Scalar]]] = {
 
 @interning
 def of_wrapping(ufunc: np.ufunc, dtype: DType) -> Detector | None:
-    """For an operator on NumPy's integer scalars, which warns where the ufunc wraps silently."""
+    """The detector for an operator on integer scalars, which warns where the ufunc wraps."""
     if ufunc not in _WRAPS or dtype.kind not in "iu":
         return None
     function, test = _WRAPS[ufunc]
@@ -286,7 +288,7 @@ def of_wrapping(ufunc: np.ufunc, dtype: DType) -> Detector | None:
 
 @interning
 def of_notice(dtype: DType) -> Detector:
-    """For `passing(bool, dtype)`: the notice is due wherever the first operand is true."""
+    """The detector for `passing(bool, dtype)`, which fires wherever the first operand is true."""
 
     def reference(due: np.ndarray, *_: np.ndarray) -> int:
         return Fault.NOTICE if due.any() else 0

@@ -13,12 +13,12 @@ from enum import Enum, IntFlag, auto
 from functools import cache, cached_property, reduce
 from math import inf
 from operator import and_, or_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lazyjit.ir.complex import Complex
-from lazyjit.ir.formula import Element, Formula, Reducer, routine_of
+from lazyjit.ir.formula import Arrays, Element, Formula, Reducer, routine_of
 from lazyjit.ir.interning import Interned, interning
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL, DType, Scalar, where
@@ -38,7 +38,7 @@ WORDS = {Fault.DIVIDE: "divide by zero", Fault.OVERFLOW: "overflow", Fault.INVAL
 
 
 class Sign(Enum):
-    """What goes with every fault of an operation, and is much cheaper to test for."""
+    """A condition that holds whenever an operation faults, and is much cheaper to test for."""
 
     RESULT = auto()  # the result is not finite
     ANY = auto()  # the result or an operand is not finite
@@ -68,7 +68,7 @@ class Detector(Interned):
 
 
 class Watch(NamedTuple):
-    """That a node's faults are to be reported, and how."""
+    """A node's request to report its faults, with the error state on its line."""
 
     name: str  # in the message: the ufunc's name, or all the words of a notice
     detector: Detector | None  # a library call that has none reports its own faults
@@ -98,7 +98,7 @@ def logged() -> Iterator[list[tuple[Fault, str]]]:
         yield log
 
 
-def raised_by(function: Callable[..., Any], *operands: Any) -> int:
+def raised_by(function: Callable[..., object], *operands: np.ndarray | np.generic) -> int:
     with logged() as log:
         function(*operands)
     return reduce(or_, (kind for kind, _ in log), Fault(0))
@@ -125,7 +125,7 @@ def new_nan(operands: Sequence[Scalar], result: Scalar) -> Scalar:
 
 @cache
 def not_finite_part(dtype: DType) -> Routine:
-    """The test for one machine value. A uint16 holds a float16."""
+    """The routine that tests whether a machine value is not finite. A uint16 holds a float16."""
 
     def expand(inputs: Sequence[Scalar]) -> list[Scalar]:
         (x,) = inputs
@@ -143,9 +143,9 @@ def _worse(a: Element, b: Element) -> Element:
 
 @interning
 def worst(dtype: DType) -> Reducer:
-    """Part by part: a NaN if there is one, or else the greatest magnitude."""
+    """The reducer that gives, for each part, a NaN if there is one or else the top magnitude."""
 
-    def reference(arrays: Sequence[Any], axes: tuple[int, ...]) -> tuple[Any, ...]:
+    def reference(arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
         raise NotImplementedError("only a plan holds this reducer")
 
     return Reducer("worst", (dtype,), (dtype.type(0),), _worse, reference)
@@ -153,7 +153,7 @@ def worst(dtype: DType) -> Reducer:
 
 @interning
 def of_accumulation(dtype: DType, sources: int, others: int = 1, *, by_parts: bool) -> Detector:
-    """For a sum or a product of many terms.
+    """The detector for a sum or a product of many terms.
 
     It is given the `worst` of each source of them, then other values, of which the total is last.
     """
@@ -172,5 +172,5 @@ def of_accumulation(dtype: DType, sources: int, others: int = 1, *, by_parts: bo
 
 @interning
 def passing(*dtypes: DType) -> Formula:
-    """The last operand as it is. The others are there for a detector to see."""
+    """The formula that returns its last operand. The others are there for a detector to see."""
     return Formula("passing", dtypes, dtypes[-1], lambda *x: x[-1], lambda *x: x[-1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,30 +21,22 @@ class Access(NamedTuple):
     looks_up: bool  # so that it may be anywhere in the slot
 
 
-class Footprints:
-    """Remembers each kernel's pattern, which a time loop repeats at other addresses."""
-
-    def __init__(self) -> None:
-        self._patterns: dict[tuple[str, tuple[int, ...]], list[Access]] = {}
-
-    def of(self, launch: Launch) -> list[Access]:
-        key = launch.kernel.digest, launch.sizes
-        if key not in self._patterns:
-            self._patterns[key] = _pattern(launch.kernel, launch.sizes)
-        accesses = []
-        for pointer, writes, step, low, high, looks_up in self._patterns[key]:
-            slot, offset = launch.pointers[pointer]
-            accesses.append(Access(slot, writes, step, low + offset, high + offset, looks_up))
-        return accesses
+def accesses_of(launch: Launch) -> list[Access]:
+    accesses = []
+    for pointer, writes, step, low, high, looks_up in _pattern(launch.kernel, launch.sizes):
+        slot, offset = launch.pointers[pointer]
+        accesses.append(Access(slot, writes, step, low + offset, high + offset, looks_up))
+    return accesses
 
 
+@lru_cache(256)  # a time loop repeats its kernels at other addresses
 def _pattern(kernel: Kernel, sizes: tuple[int, ...]) -> list[Access]:
     """Accesses that are counted from the kernel's pointers instead of slots."""
 
     def value(amount: Amount) -> int:
         return sizes[amount.number] if isinstance(amount, Size) else amount
 
-    statements = list(walk(list(chain.from_iterable(kernel.levels))))
+    statements = list(walk(chain(*kernel.levels)))
     extents = dict(enumerate(map(value, kernel.grid)))
     for loop in statements:
         if isinstance(loop, Loop):

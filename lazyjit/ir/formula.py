@@ -21,6 +21,8 @@ from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType, Scalar
 
 Element = Scalar | Complex
+Elements = Element | tuple[Element, ...]
+Arrays = Sequence[np.ndarray]
 _HALF_SUM = np.add, np.dtype(np.float16)
 
 
@@ -50,7 +52,7 @@ def _split(value: Element, dtype: DType) -> tuple[Scalar, ...]:
 
 
 def routine_of(
-    name: str, inputs: Sequence[DType], outputs: Sequence[DType], body: Callable[..., Any]
+    name: str, inputs: Sequence[DType], outputs: Sequence[DType], body: Callable[..., Elements]
 ) -> Routine:
     def expand(parts: Sequence[Scalar]) -> list[Scalar]:
         result = body(*_join(parts, inputs))
@@ -93,9 +95,9 @@ class Reducer(Interned):
 
     name: str
     dtypes: tuple[DType, ...]
-    identity: tuple[Any, ...]  # combining with it changes nothing, so a float sum's is -0.0
-    body: Callable[..., Any]
-    reference: Callable[..., Any]  # (arrays, axes) -> one array for each value, axes kept
+    identity: tuple[np.generic, ...]  # it changes nothing, so a float sum's is -0.0
+    body: Callable[..., Elements]
+    reference: Callable[[Arrays, tuple[int, ...]], Arrays]  # along these axes, which it keeps
     ufunc: np.ufunc | None = None  # the equivalent ufunc, which scans and scatters need
     finds_position: bool = False  # its second value is one of its second operand's elements
 

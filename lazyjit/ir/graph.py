@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from lazyjit.ir.nodes import Data, Node, Op, Param, Shape
-from lazyjit.ir.scalar import DType
+from lazyjit.ir.scalar import DType, Numeric
 
 
 class Output(NamedTuple):
@@ -55,7 +55,7 @@ class Capture(NamedTuple):
     graph: Graph
     nodes: list[Node]
     arrays: list[Any]
-    scalars: list[Any]
+    scalars: list[Numeric]
 
 
 def post_order(roots: Iterable[Node], seen: set[Node] | None = None) -> list[Node]:

@@ -13,12 +13,13 @@ from lazyjit.ir.faults import Fault, Found
 from lazyjit.ir.graph import Entry, Graph
 from lazyjit.ir.nodes import IndexMap, Shape
 from lazyjit.ir.overwrites import Overwrites
+from lazyjit.ir.scalar import Numeric
 
 
 def evaluate(
     graph: Graph,
-    arrays: Sequence[Any],
-    scalars: Sequence[Any],
+    arrays: Sequence[np.ndarray],
+    scalars: Sequence[Numeric],
     found: list[Found] | None = None,
     run: Overwrites | None = None,
 ) -> Iterator[np.ndarray]:

@@ -6,7 +6,7 @@ order, so the frontend gives a node its axes in memory order.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazyjit.events import Site as Site
@@ -140,7 +140,7 @@ class Call(NamedTuple):
     """A primitive applied to the operands, which are in memory."""
 
     primitive: Primitive
-    settings: tuple[Any, ...] = ()
+    settings: tuple[Hashable, ...] = ()
     watch: Watch | None = None
     in_place: bool = False  # whether `out` may be the very array that is its first operand
 

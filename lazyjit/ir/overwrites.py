@@ -1,4 +1,4 @@
-"""Decide which writes the interpreter makes in place, and first save what they would spoil."""
+"""Decide which writes the interpreter makes in place, and copy the live values they overlap."""
 
 from __future__ import annotations
 

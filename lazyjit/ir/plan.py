@@ -56,7 +56,7 @@ SCATTERED = -1  # stands for the value that a store makes by combining
 
 
 class FaultCheck(NamedTuple):
-    """A value of a kernel, its detector, and the positions of the entries that it stands for."""
+    """A detector to apply to a value of a kernel, and the graph entries that it reports for."""
 
     value: int
     detector: Detector
@@ -64,7 +64,7 @@ class FaultCheck(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """Operations that one test screens for faults: their kernel's digest, and a number."""
+    """The identity of some operations that one test screens for faults, within a kernel."""
 
     kernel: str
     number: int

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import inf, nan
-from typing import Any
 
 import numpy as np
 
 from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.complex import Number, choose
-from lazyjit.ir.formula import Reducer
+from lazyjit.ir.formula import Arrays, Element, Reducer
 from lazyjit.ir.interning import interning
 from lazyjit.ir.maths import order
 from lazyjit.ir.maths.logarithm import logaddexp, logaddexp2
@@ -21,18 +20,18 @@ _INDEX = np.dtype(np.int64)
 _NO_INDEX = np.iinfo(_INDEX).max
 
 
-def _extreme(dtype: DType, sign: int) -> Any:
+def _extreme(dtype: DType, sign: int) -> complex:
     """The dtype's highest value if `sign` is 1, and its lowest if it is -1."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
     return {"b": sign > 0, "f": sign * inf, "c": complex(sign * inf, sign * inf)}[dtype.kind]
 
 
-def _operation(ufunc: np.ufunc, dtype: DType) -> tuple[Callable[..., Any], Any] | None:
+def _operation(ufunc: np.ufunc, dtype: DType) -> tuple[Callable[..., Element], complex] | None:
     """A ufunc's body and identity, if it is associative and commutative on this dtype."""
     lowest, highest = _extreme(dtype, -1), _extreme(dtype, 1)
     zero = {"f": -0.0, "c": complex(-0.0, -0.0)}.get(dtype.kind, 0)
-    rows: list[tuple[np.ufunc, str, Callable[..., Any], Any]] = [
+    rows: list[tuple[np.ufunc, str, Callable[..., Element], complex]] = [
         (np.add, "b", operator.or_, False),
         (np.add, "iufc", operator.add, zero),
         (np.multiply, "b", operator.and_, True),
@@ -70,7 +69,7 @@ def _of_ufunc(ufunc: np.ufunc, dtype: DType) -> Reducer | None:
         return None
     body, identity = operation[0], dtype.type(operation[1])
 
-    def reference(arrays: Sequence[Any], axes: tuple[int, ...]) -> tuple[Any, ...]:
+    def reference(arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
         return (ufunc.reduce(arrays[0], axes, dtype, keepdims=True, initial=identity),)
 
     return Reducer(ufunc.__name__, (dtype,), (identity,), body, reference, ufunc)
@@ -91,7 +90,7 @@ def arg(ufunc: np.ufunc, dtype: DType) -> Reducer:
         keep = unbeaten(a, b) & (~unbeaten(b, a) | (i < j))
         return choose(keep, a, b), where(keep, i, j)
 
-    def reference(arrays: Sequence[Any], axes: tuple[int, ...]) -> tuple[Any, ...]:
+    def reference(arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
         values, indices = arrays
         best = ufunc.reduce(values, axes, keepdims=True, initial=identity)
         found = np.where((values == best) | np.isnan(values), indices, _NO_INDEX)

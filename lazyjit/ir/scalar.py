@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 DType = np.dtype[Any]
+Numeric = complex | np.generic  # a Python number or a NumPy scalar
 BOOL: DType = np.dtype(np.bool_)
 
 PRIMITIVES = {
@@ -125,7 +126,7 @@ class Scalar:  # noqa: PLW1641 - `==` builds a scalar, so there is no hash
 Operand = Scalar | float
 
 
-def const(value: Any, dtype: DTypeLike) -> Scalar:
+def const(value: Numeric, dtype: DTypeLike) -> Scalar:
     typed = np.array(value, dtype)
     return Scalar("const", typed.dtype, detail=typed.tobytes())
 
@@ -155,7 +156,7 @@ def either(portable: Scalar, extended: Scalar) -> Scalar:
     return Scalar("either", portable.dtype, alike(portable, extended))
 
 
-def lookup(table: np.ndarray[Any, Any], index: Scalar) -> Scalar:
+def lookup(table: np.ndarray, index: Scalar) -> Scalar:
     return Scalar("lookup", table.dtype, (index,), table.tobytes())
 
 

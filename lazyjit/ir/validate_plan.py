@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lazyjit.ir.footprints import Footprints
+from lazyjit.ir.footprints import accesses_of
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Data
@@ -30,10 +30,10 @@ def validate_plan(plan: Plan, graph: Graph) -> None:
         shape = tuple(shape[k] for k in axes) if axes else shape
         require((buffers[slot].shape, buffers[slot].dtype) == (shape, dtype), "unlike its buffer")
         require(buffers[slot].last_step is None, "a result is freed")
-    footprints, filled = Footprints(), set(range(plan.inputs))
+    filled = set(range(plan.inputs))
     for number, step in enumerate(plan.steps):
         with located(f"step {number}"):
-            touches = list(_touches(step, plan, footprints))
+            touches = list(_touches(step, plan))
             filled.update(slot for slot, writes, _, _ in touches if writes)
             for slot, writes, low, high in touches:
                 require(0 <= slot < len(slots), f"there is no slot {slot}")
@@ -47,7 +47,7 @@ def validate_plan(plan: Plan, graph: Graph) -> None:
                     require(slot in plan.results, f"it writes slot {slot}, which is no target")
 
 
-def _touches(step: Step, plan: Plan, footprints: Footprints) -> Iterator[Touch]:
+def _touches(step: Step, plan: Plan) -> Iterator[Touch]:
     if isinstance(step, LibraryCall):
         for window in (step.out, *step.operands):
             low, high = reach_of(window.shape, window.strides, window.dtype.itemsize)
@@ -61,7 +61,7 @@ def _touches(step: Step, plan: Plan, footprints: Footprints) -> Iterator[Touch]:
     require(tuple(parts) == kernel.scalars, "its scalars have other types than its kernel's")
     require(not step.checks, "its checks were never added to its kernel")
     extents = [step.sizes[size.number] for size in kernel.grid] or [1]
-    for slot, writes, stride, low, high, looks_up in footprints.of(step):
+    for slot, writes, stride, low, high, looks_up in accesses_of(step):
         reach = stride * (extents[0] - 1)
         if looks_up or 0 in extents:  # only its slot is known, or it touches nothing
             low = high = reach = 0

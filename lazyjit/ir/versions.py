@@ -1,4 +1,4 @@
-"""Follow a value back through the writes that made it, to the array that they were made to."""
+"""Find an array's *versions*: the values that it holds after each write to it."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lazyjit.ir.dump import printable
 
@@ -16,7 +16,7 @@ _MOST_ROWS = 25  # shown; the list holds them all
 class Table(list[Row]):
     """Rows are named tuples, so `pandas.DataFrame(table)` works. Headings with `<` align left."""
 
-    def __init__(self, rows: Iterable[Row], columns: Mapping[str, Callable[[Row], Any]]) -> None:
+    def __init__(self, rows: Iterable[Row], columns: Mapping[str, Callable[[Row], object]]) -> None:
         super().__init__(rows)
         self._columns = columns
 

@@ -20,7 +20,7 @@ _MOST_NAMED = 4  # operations in a kernel's name; its digest tells kernels apart
 
 @dataclass(frozen=True)
 class Summary:
-    """A launch, a library call, or a whole graph that ran in NumPy."""
+    """A description of a launch, of a library call, or of a whole graph that ran in NumPy."""
 
     name: str
     kernel: Kernel | None

@@ -23,7 +23,7 @@ _EXECUTE_TIME = metrics.metric("ExecuteTime", "ns")
 
 
 class Compiled:
-    """A cached program and the lines of one capture, under the options of that moment.
+    """A cached program, with the user's lines for one capture and the options at that time.
 
     It holds no array. Whoever keeps one drops it when the options change or it is evicted.
     """
@@ -72,7 +72,7 @@ class Compiled:
     def after_direct(
         self, results: list[Any], arrays: Sequence[Any], scalars: Sequence[Any], said: Said | None
     ) -> list[Any]:
-        """Finish a call of `direct` that reported something."""
+        """Finish a call of `direct` whose results are followed by reports of faults."""
         # Another thread may have changed the program since, unless it is one that cannot run twice.
         if any(result.target is not None for result in self.cached.graph.results):
             self._must_run_again(self._program, results)
@@ -81,7 +81,7 @@ class Compiled:
         return self.warn(results, said)
 
     def _must_run_again(self, program: Program, results: list[Any]) -> bool:
-        """Turn a run's reports into faults, unless it takes another program to find them all."""
+        """Decode a run's flags into faults. True if a plan with exact detectors must run now."""
         reports, chains = results[self._count :], set[Chain]()
         del results[self._count :]
         for report in reports:

@@ -1,4 +1,4 @@
-"""The events that speak of graphs and plans."""
+"""The events that hold graphs and plans, which `lazyjit.events` cannot import."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ from lazyjit.backends.interface import Backend, Program
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Graph, Output, capture, post_order
 from lazyjit.ir.nodes import Call, Data, Map, Node, Param, Reduce, Scan, Scatter
-from lazyjit.ir.scalar import DType
+from lazyjit.ir.scalar import DType, Numeric
 from lazyjit.ir.strides import reach_of
 from lazyjit.runtime import cache
 from lazyjit.runtime.records import Sites, named
@@ -48,7 +48,7 @@ def run_verified(
     program: Program,
     sites: Sites,
     arrays: Sequence[Any],
-    scalars: Sequence[Any],
+    scalars: Sequence[Numeric],
 ) -> list[Any]:
     backend = load(cached.backend)
     nodes = _snapshot(backend, cached.graph, sites, arrays, scalars)
@@ -70,14 +70,14 @@ def run_verified(
 
 
 def _snapshot(
-    backend: Backend, graph: Graph, sites: Sites, arrays: Sequence[Any], scalars: Sequence[Any]
+    backend: Backend, graph: Graph, sites: Sites, arrays: Sequence[Any], scalars: Sequence[Numeric]
 ) -> list[Node]:
     """The graph's nodes again, on inputs that running it will not overwrite."""
     inputs, parameters = iter(arrays), iter(scalars)
     targets = {result.target for result in graph.results}
     nodes: list[Node] = []
     for position, (_, op, operands, shape, dtype) in enumerate(graph.entries):
-        value = next(parameters) if type(op) is Param else None
+        value: Any = next(parameters) if type(op) is Param else None
         if type(op) is Data:
             value = next(inputs)
             if position in targets or not isinstance(value, np.ndarray):

@@ -14,8 +14,8 @@ from lazyjit.ir.nodes import Site, watch_of
 from lazyjit.lines import caller_at
 from lazyjit.runtime.records import Sites
 
-# What one call has said, by the identity of each operation's site. A value that is cheap may be
-# computed by several graphs, and one of NumPy's operations may be several nodes.
+# The warnings that one call has given, by the identity of each operation's site. A cheap value
+# may be computed by several graphs, and one of NumPy's operations may be several nodes.
 Said = dict[tuple[int, str], Site]
 
 _UNKNOWN = Site("an operation", __file__, 0)
@@ -40,14 +40,14 @@ def possible_actions() -> set[str]:
 
 
 def matters(graph: Graph) -> bool:
-    """Whether a fault of the graph could be seen just now."""
+    """Whether the filters or the error state would let any fault of the graph through."""
     if possible_actions() != {"ignore"}:
         return True
     return any(watch.raised for entry in graph.entries if (watch := watch_of(entry.op)))
 
 
 def give(faults: Iterable[Found], graph: Graph, sites: Sites, said: Said) -> None:
-    """In the program's order, and for one operation in NumPy's."""
+    """Warn or raise for each fault: in the program's order, and within an operation in NumPy's."""
     ordered = sorted(faults, key=lambda found: found[: 1 if found.name else 2])
     for position, kind, name in ordered:
         watch, site = watch_of(graph.entries[position].op), sites[position] or _UNKNOWN

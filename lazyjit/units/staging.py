@@ -32,7 +32,7 @@ def _map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     return change(value)
 
 
-def stage(batch: Any, backend: str, dtype: np.dtype[Any] | None = None) -> Any:
+def stage(batch: Any, backend: str, dtype: np.dtype | None = None) -> Any:
     def stage_leaf(leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray):
             return leaf
@@ -46,7 +46,7 @@ def stage(batch: Any, backend: str, dtype: np.dtype[Any] | None = None) -> Any:
     return _map_leaves(stage_leaf, batch)
 
 
-def _is_mapped(array: Any) -> bool:
+def _is_mapped(array: object) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array.obj if isinstance(array, memoryview) else array, mmap.mmap)

@@ -10,6 +10,7 @@ from lazyjit.backends import numpy as reference
 from lazyjit.backends.cpu import BACKEND, MACHINE
 from lazyjit.backends.cpu.program import CpuProgram
 from lazyjit.ir import builder
+from lazyjit.ir.interpreter import evaluate
 from lazyjit.ir.nodes import Data
 from lazyjit.ir.plan import Machine
 from lazyjit.schedule import limits
@@ -40,7 +41,7 @@ def check_stores(seed):
     graph, _, arrays, scalars = RandomGraph(seed, writes=6).capture(4 + seed % 12)
     with mock.patch.object(limits, "SMALLEST_BLANK", 1 if seed % 2 else limits.SMALLEST_BLANK):
         plan = schedule.plan(graph, MACHINES[seed % len(MACHINES)])
-    pure = list(reference.evaluate(graph, arrays, scalars))
+    pure = list(evaluate(graph, arrays, scalars))
     want = [pure[result.position].copy() for result in graph.results]
     for program in (reference.BACKEND.prepare(graph, schedule.plan), CpuProgram(plan)):
         twins = RandomGraph(seed, writes=6).capture(4 + seed % 12).arrays

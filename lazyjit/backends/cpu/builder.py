@@ -101,7 +101,7 @@ class Value:
 
 @dataclass(frozen=True, slots=True)
 class StackVariable:
-    """A place that ends up in registers."""
+    """A mutable variable on the stack, which LLVM promotes to registers."""
 
     pointer: Value
     element: str
@@ -206,7 +206,7 @@ class Function:
         return Value(self, name, element, lanes, self._scopes[-1])
 
     def once(self, key: Hashable, make: Callable[[], T], scope: _Scope | None = None) -> T:
-        """What `make` gave for this key, if it is still in scope."""
+        """Call `make`, unless its result for this key is still in scope."""
         known = self._known.get(key)
         if known is None or not known[1].is_open:
             known = self._known[key] = make(), scope or self._scopes[-1]

@@ -14,7 +14,7 @@ from lazyjit.ir.scalar import DType
 
 
 class FlagRenderer:
-    """A screen costs one addition: a sum is not finite once any of its terms is not."""
+    """Renders flags and screens. A screen is one addition, as a sum shows any term not finite."""
 
     def __init__(self, frame: Frame) -> None:
         self._frame, self._code, self._arithmetic = frame, frame.code, frame.arithmetic
@@ -25,7 +25,7 @@ class FlagRenderer:
             self._set_if(self._anywhere(truth), flag.address, number)
 
     def flag_combined(self, flag: Flag, operands: Sequence[Value]) -> None:
-        """For a store that combines, whose elements mostly go one by one."""
+        """Flag a combining store, behind a cheap test, since its elements mostly go one by one."""
         pairs = zip(operands, flag.routine.inputs, strict=True)
         results = list(pairs)[2 * len(operands) // 3 :]
         tests = [self._is_not_finite(value, dtype) for value, dtype in results]

@@ -1,4 +1,4 @@
-"""Render what a loop hands from one position to the next: folds and scans."""
+"""Render folds and scans: the state that a loop carries from one position to the next."""
 
 from __future__ import annotations
 
@@ -90,15 +90,13 @@ class Totals:
 
     def __init__(self, folds: Sequence[Fold], lanes: int, frame: Frame) -> None:
         self._frame = frame
-        along_lanes = bool(folds) and frame.loops[-1][0].vector
-        self._totals = [
-            OrderedAccumulator(fold, frame)
-            if fold.combine.is_ordered and along_lanes
-            else (CompensatedSum if fold.is_float_sum else Accumulator)(
-                fold, lanes, frame.arithmetic
-            )
-            for fold in folds
-        ]
+        self._totals = [self._total(fold, lanes) for fold in folds]
+
+    def _total(self, fold: Fold, lanes: int) -> Accumulator:
+        if fold.combine.is_ordered and self._frame.loops[-1][0].vector:
+            return OrderedAccumulator(fold, self._frame)
+        kind = CompensatedSum if fold.is_float_sum else Accumulator
+        return kind(fold, lanes, self._frame.arithmetic)
 
     def run(
         self, start: Value, stop: Value, step: int, lanes: int, body: Callable[[Value], None]

@@ -22,7 +22,7 @@ def _row(address: Address) -> Address:
 
 
 class AccessRenderer:
-    """Stores may wait for their neighbours: `flush` before a loop and at the block's end."""
+    """Renders a block's accesses. Stores are batched, so `flush` before a loop and at the end."""
 
     def __init__(self, frame: Frame, block: Sequence[Statement], flags: FlagRenderer) -> None:
         self._frame, self._flags = frame, flags

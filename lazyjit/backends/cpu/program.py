@@ -18,8 +18,9 @@ from lazyjit.backends.cpu.loaded_steps import LoadedStep
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import ArraySpec, CellKind, Job
 from lazyjit.backends.interface import Program
-from lazyjit.ir.footprints import Footprints
+from lazyjit.ir.footprints import accesses_of
 from lazyjit.ir.plan import Launch, LibraryCall, Plan
+from lazyjit.ir.scalar import Numeric
 
 # Times are estimates in nanoseconds, for one core.
 BRIEF_NS = 5_000  # less is not worth releasing the GIL for
@@ -53,10 +54,10 @@ def _library_stage(step: LibraryCall, places: Mapping[int, tuple[CellKind, int, 
 def _written(step: LoadedStep) -> list[int]:
     if step.launch is None:
         return [step.pointers[0][0]]
-    return [access.slot for access in Footprints().of(step.launch) if access.writes]
+    return [access.slot for access in accesses_of(step.launch) if access.writes]
 
 
-def _tiled(phase: tiling.Phase, pieces: Sequence[Piece], jobs: Sequence[Job]) -> Job:
+def _tiled(phase: tiling.TilePhase, pieces: Sequence[Piece], jobs: Sequence[Job]) -> Job:
     """One job whose units are the tiles of a phase."""
 
     @cache
@@ -104,7 +105,7 @@ class CpuProgram(Program):
         self.direct = self._direct(compiled) if self._is_brief and is_plain and fits else None
         self._stages = [] if self.direct else self._cut_into_stages()
 
-    def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
+    def run(self, arrays: Sequence[np.ndarray], scalars: Sequence[Numeric]) -> list[Any]:
         _launched.value += self.launches
         is_timed = bool(events.listeners)
         if self.direct and not is_timed:
@@ -121,14 +122,14 @@ class CpuProgram(Program):
             del outputs[len(self.plan.results)]
         return outputs
 
-    def _parts(self, scalars: Sequence[Any]) -> Iterator[float]:
+    def _parts(self, scalars: Sequence[Numeric]) -> Iterator[float]:
         for number in self._split:
             if self.plan.parameters[number].kind == "c":
                 value = complex(scalars[number])
                 yield from (value.real, value.imag)
             else:
                 with np.errstate(over="ignore"):
-                    bits = int(np.float16(scalars[number]).view(np.uint16))
+                    bits = int(np.array(scalars[number], np.float16).view(np.uint16))
                 yield from (bits, 0)
 
     # Memory
@@ -201,7 +202,7 @@ class CpuProgram(Program):
         return list(map(self._stage, runs))
 
     def _slices(self, step: LoadedStep) -> list[range]:
-        """A long launch is cut up, unless an interruption would leave an input half written."""
+        """Cut a long launch up for Ctrl-C, unless that could leave an input half written."""
         wanted = min(step.nanoseconds // (4 * SEGMENT_NS), MOST_SLICES)
         count = min(wanted, step.units // threads.MOST_THREADS)
         if count < 2 or any(slot < self.plan.inputs for slot in _written(step)):

@@ -17,7 +17,7 @@ from functools import cache
 from itertools import chain, cycle, groupby, pairwise
 from typing import NamedTuple
 
-from lazyjit.ir.footprints import Access, Footprints
+from lazyjit.ir.footprints import Access, accesses_of
 from lazyjit.ir.plan import Launch
 
 TILE_BYTES = 640 * 1024  # fits the second-level cache
@@ -33,7 +33,7 @@ _LONGEST_STALL = 64  # launches without progress that end a phase
 
 
 class Room(NamedTuple):
-    """A slot's memory. Temporaries share an owner, and take over the rooms of dead ones."""
+    """A slot's byte range in its owner. Temporaries share an owner, and reuse dead ones' ranges."""
 
     owner: object
     start: int
@@ -47,7 +47,7 @@ class Part(NamedTuple):
     points: range | None
 
 
-Phase = list[list[Part]]  # for each tile, in order
+TilePhase = list[list[Part]]  # for each tile, in order
 _Array = tuple[object, int]  # an owner and a start
 
 
@@ -134,7 +134,7 @@ def _stretches(bits: int) -> Iterator[range]:
 
 
 class _Tiles:
-    """Two ways to cut the rows. In the second, one tile has both ends, which may be neighbours."""
+    """The two cuts of the rows into tiles. In the second, one tile holds both ends."""
 
     def __init__(self, rows: int, count: int) -> None:
         edges = [1 << rows * k // (2 * count) for k in range(2 * count + 1)]
@@ -158,15 +158,15 @@ class _Tiles:
             return False
         return not work.left & ~(sum(self.inside(0, work.reach)) | sum(self.inside(1, work.reach)))
 
-    def phases(self, works: list[_Work]) -> Iterator[Phase]:
+    def phases(self, works: list[_Work]) -> Iterator[TilePhase]:
         for cut in cycle((0, 1)):
             if not (works := [work for work in works if work.left]):
                 return
             if phase := self._phase(cut, works):
                 yield phase
 
-    def _phase(self, cut: int, works: Iterable[_Work]) -> Phase:
-        phase: Phase = [[] for _ in self._cuts[cut]]
+    def _phase(self, cut: int, works: Iterable[_Work]) -> TilePhase:
+        phase: TilePhase = [[] for _ in self._cuts[cut]]
         # The rows that earlier launches have yet to read, and to write.
         unread: dict[_Array, int] = defaultdict(int)
         unwritten: dict[_Array, int] = defaultdict(int)
@@ -193,7 +193,7 @@ class _Tiles:
         return [parts for parts in phase if parts]
 
 
-def _schedule(run: _Run, threads: int) -> Iterator[Phase | int]:
+def _schedule(run: _Run, threads: int) -> Iterator[TilePhase | int]:
     numbers = [member.number for member in run.members]
     height = max((member.positions for member in run.members), default=0)
     count = -(-height * sum(run.pitches.values()) // (TILE_BYTES * threads)) * threads
@@ -259,13 +259,13 @@ def _member(
 
 def arrange(
     launches: Sequence[Launch | None], rooms: Mapping[int, Room], threads: int
-) -> Iterator[Phase | int]:
+) -> Iterator[TilePhase | int]:
     """Phases, and the numbers of launches that run by themselves, as any None does."""
     if sum(launch.traffic > TILE_BYTES * threads for launch in launches if launch) < 2:
         yield from range(len(launches))
         return
-    footprints, run = Footprints(), _Run()
-    accesses = [footprints.of(launch) if launch else [] for launch in launches]
+    run = _Run()
+    accesses = [accesses_of(launch) if launch else [] for launch in launches]
     pitches = {x.slot: x.step for x in chain(*accesses) if x.step >= SHORTEST_ROW_BYTES}
     for number, launch in enumerate(launches):
         member = launch and _member(number, launch, accesses[number], rooms, pitches)

@@ -65,7 +65,7 @@ def memory_of(exporter: Any) -> DeviceArray:
 
 @contextmanager
 def in_turn(arrays: Iterable[DeviceArray], device: Device) -> Iterator[None]:
-    """Work after what is pending on the arrays, and before whatever their streams do next."""
+    """Order the block's work after what is pending on the arrays' streams, and before the rest."""
     streams, must_finish = set(), False
     for array in arrays:
         if isinstance(array, Borrowed):

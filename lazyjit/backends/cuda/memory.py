@@ -92,7 +92,7 @@ class DeviceArray:
     def __repr__(self) -> str:
         return f"<lazyjit device array {self.dtype}{list(self.shape)}>"
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a device array cannot be seen from the host without a copy")
         return np.asarray(self.copy_to_host(), dtype)
@@ -170,7 +170,7 @@ class DeviceArray:
 
 
 class Resident(DeviceArray):
-    """A NumPy array in all but place: it stays on the device until the host needs it."""
+    """An array that the user sees as NumPy's, but that stays on the device until it is needed."""
 
     __slots__ = ()
 

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lazyjit import metrics
 from lazyjit.backends.cuda.device import Device
@@ -37,20 +37,20 @@ class Block:
 
     __slots__ = ("__weakref__", "address", "size")
 
-    def __init__(self, pool: Pool, size: int, owner: Any, address: int) -> None:
+    def __init__(self, pool: Pool, size: int, owner: object, address: int) -> None:
         self.size, self.address = size, address
         # If the block held the owner and died in a cycle, the collector would free the memory too.
         weakref.finalize(self, pool.give, size, owner, address).atexit = False
 
 
 class Pool:
-    """It takes no lock, for a block may come back from the garbage collector at any moment."""
+    """A device's idle blocks. It takes no lock, for the collector may return one at any moment."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self._most_idle = device.capacity * IDLE_SHARE
-        self._idle: dict[int, list[tuple[Any, int]]] = {}
-        self._stale: dict[int, list[tuple[Any, int]]] = {}  # idle since before the reaper's tick
+        self._idle: dict[int, list[tuple[object, int]]] = {}
+        self._stale: dict[int, list[tuple[object, int]]] = {}  # idle since before the reaper's tick
         self._is_reaping = _thread.allocate_lock()  # a flag, which nobody waits for
 
     def take(self, size: int) -> Block:
@@ -70,7 +70,7 @@ class Pool:
             self._idle, self._stale = {}, {}
         return allocate()
 
-    def give(self, size: int, owner: Any, address: int) -> None:
+    def give(self, size: int, owner: object, address: int) -> None:
         if size > self._most_idle:
             return
         if self.idle_bytes() + size > self._most_idle:

@@ -16,7 +16,7 @@ from lazyjit.ir.scalar import DType
 
 
 def as_launch(step: LibraryCall) -> Launch:
-    """A thread for each result. A warp shares its left operand, and finds both in the cache."""
+    """A launch with a thread for each result. A warp shares its left operand, through the cache."""
     out, (left, right) = step.out, step.operands
     dtype, rank = out.dtype, len(out.shape)
     (part, *_), parts = part_types(dtype), len(part_types(dtype))

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from time import perf_counter_ns
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from lazyjit.ir.formula import part_types
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Data
 from lazyjit.ir.plan import Launch, LibraryCall, Plan, slot_reaches
+from lazyjit.ir.scalar import Numeric
 from lazyjit.ir.strides import Reach
 from lazyjit.ir.versions import partly_written
 
@@ -56,7 +58,7 @@ class CudaProgram(Program):
         self._cells, self._cell_sizes = _share_memory(plan, spans)
         self._part_types = [stored_type(part_types(dtype)[0]) for dtype in plan.parameters]
 
-    def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
+    def run(self, arrays: Sequence[Any], scalars: Sequence[Numeric]) -> list[Any]:
         plan, device = self.plan, self._device
         parts = [
             np.array([value], dtype).view(part).tolist()
@@ -123,7 +125,7 @@ class CudaProgram(Program):
         events.emit(events.StepRan(number, start, start, perf_counter_ns()))
 
     def _read_flags(self, flags: DeviceArray) -> list[bytes]:
-        """This waits for the GPU, since a warning must not come after the call."""
+        """Download the flags, waiting for the GPU: a warning must not come after the call."""
         host = np.empty(flags.shape, _BYTE)
         if host.size:
             self._device.download(host.ctypes.data, flags.address, host.size)
@@ -176,8 +178,8 @@ def _interrupts_deferred() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield
         return
-    caught: list[tuple[Any, ...]] = []
-    signal.signal(signal.SIGINT, lambda *details: caught.append(details))
+    caught: list[tuple[int, FrameType | None]] = []
+    signal.signal(signal.SIGINT, lambda number, frame: caught.append((number, frame)))
     try:
         yield
     finally:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,20 +20,21 @@ from lazyjit.ir.plan import Launch, LibraryCall, Window
 from lazyjit.ir.strides import Reach
 
 Slots = Sequence[DeviceArray]  # the plan's, and then the scratch memory
-Scalars = Sequence[list[Any]]  # of each of the graph's parameters
+Scalars = Sequence[list[float]]  # the parts of each of the graph's parameters
 
 _LAUNCHES = metrics.counter("KernelLaunch")
 _CUBLAS_TYPES = frozenset(map(np.dtype, "fdFD"))
 
 
-class DeviceStep(Protocol):
-    scratch: int  # bytes
+class DeviceStep(ABC):
+    scratch = 0  # bytes
 
+    @abstractmethod
     def run(self, slots: Slots, parts: Scalars) -> Sequence[Found] | None:
         """Gives the faults of a call on the host."""
 
 
-class KernelStep:
+class KernelStep(DeviceStep):
     def __init__(self, launch: Launch, spans: Sequence[Reach], device: Device) -> None:
         self._device, self._scalars = device, launch.scalars
         self._layout = layout = lay_out(launch, spans, device.geometry)
@@ -64,10 +65,8 @@ def view(window: Window, slots: Slots) -> DeviceArray:
     return slots[window.slot].view(window.offset, window.shape, window.strides, window.dtype)
 
 
-class HostStep:
+class HostStep(DeviceStep):
     """A library call that has no GPU form."""
-
-    scratch = 0
 
     def __init__(self, step: LibraryCall, device: Device) -> None:
         self._step, self._device = step, device
@@ -83,10 +82,8 @@ class HostStep:
         return found
 
 
-class CublasStep:
+class CublasStep(DeviceStep):
     """A matrix product, by cuBLAS through CuPy."""
-
-    scratch = 0
 
     def __init__(self, step: LibraryCall) -> None:
         self._step = step

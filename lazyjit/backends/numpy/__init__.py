@@ -15,15 +15,14 @@ from lazyjit.ir.graph import Graph
 from lazyjit.ir.interpreter import copied, evaluate
 from lazyjit.ir.nodes import Data
 from lazyjit.ir.overwrites import Overwrites
-
-__all__ = ["BACKEND", "evaluate"]
+from lazyjit.ir.scalar import Numeric
 
 
 class ReferenceProgram(Program):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
-    def run(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
+    def run(self, arrays: Sequence[np.ndarray], scalars: Sequence[Numeric]) -> list[Any]:
         graph, run = self.graph, Overwrites(self.graph)
         found: list[Found] = []
         deque(evaluate(graph, arrays, scalars, found, run), maxlen=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import lru_cache
@@ -36,7 +36,7 @@ class Invocation(NamedTuple):
     """A NumPy function with its keyword arguments."""
 
     function: Function
-    options: tuple[tuple[str, Any], ...]
+    options: tuple[tuple[str, Hashable], ...]
     spelling: str  # tells apart options that compare equal, as 1 and 1.0 do
 
     @property
@@ -58,7 +58,7 @@ def constant(value: Any) -> Any:
     return value
 
 
-def invocation(function: Function, **options: Any) -> Invocation:
+def invocation(function: Function, **options: object) -> Invocation:
     items = tuple((name, constant(value)) for name, value in options.items())
     return Invocation(function, items, repr(items))
 
@@ -124,7 +124,7 @@ def step(
     along: Axes | None = None,
     **properties: bool,
 ) -> Any:
-    """A call that cannot fail. `tried` stands in for it on single elements.
+    """Record a call that cannot fail. `tried` stands in for it on single elements.
 
     If it works only `along` some axes of its one operand, and keeps them all, threads share it.
     The `properties` are those of its `Primitive`.
@@ -141,7 +141,7 @@ def step(
 
 
 def _pack_or_flag(out: np.ndarray, *rest: Any) -> None:
-    """A plan must not stop midway, so the last element says whether the call succeeded."""
+    """Pack the results into `out`, and then whether the call succeeded: a plan cannot stop."""
     *operands, call = rest
     try:
         results = call(*operands)
@@ -153,7 +153,7 @@ def _pack_or_flag(out: np.ndarray, *rest: Any) -> None:
 
 
 def fallible(call: Invocation, arrays: Sequence[Lazy], error: Exception, *shapes: Shape) -> Any:
-    """A call that may raise this error. It gives one result, or a named tuple of them."""
+    """Record a call that may raise this error. It gives one result, or a named tuple of them."""
     example = trial(call, arrays)
     examples = example if isinstance(example, tuple) else (example,)
     dtypes = [supported(result.dtype) for result in examples]

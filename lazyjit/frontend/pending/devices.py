@@ -34,7 +34,7 @@ def _pinned(backend: str) -> settings.Pinned:
 
 
 class Devices:
-    """It serves the backend that is current when it is made, which has memory of its own."""
+    """A recorder's state on the device of the backend that is current when this is made."""
 
     def __init__(self, bindings: Bindings) -> None:
         self._bindings, self._backend = bindings, settings.current().backend
@@ -80,7 +80,7 @@ class Devices:
         }
 
     def forget(self) -> None:
-        """Host arrays may change from now on, so their device copies are of no use."""
+        """Drop the device copies of host arrays, which may change from now on."""
         self._mirrors.clear()
 
     def received(self, results: list[Any], stored: int) -> list[Any]:

@@ -136,24 +136,17 @@ class _Watcher:
         self.screened: Probes = defaultdict(list)
         self.rechecked: Probes = defaultdict(list)
         self.inspected: Probes = defaultdict(list)
+        usual = self.rechecked if troubled is None else self.screened
         for probe in probes:
             is_plain = probe.detector.sign is Sign.NONE or probe.value == SCATTERED
-            way = (
-                self.inspected
-                if is_plain
-                else self.rechecked
-                if troubled is None
-                else self.screened
-            )
-            way[probe.value].append(probe)
+            (self.inspected if is_plain else usual)[probe.value].append(probe)
+        statements = list(walk(chain(*kernel.levels)))
         # A later pass may compute a value again, and one test of it is enough.
-        defining = (x for x in walk(chain(*kernel.levels)) if isinstance(x, Apply | Carry | Fold))
+        defining = (x for x in statements if isinstance(x, Apply | Carry | Fold))
         once = {statement.outs[0]: statement for statement in defining}.values()
         self.screens = self.choose_screens(once, troubled or ())
         self.worst: dict[tuple[int, ...], tuple[int, ...]] = {}  # of the terms, by a fold's outs
-        uses = Counter(
-            value for statement in walk(chain(*kernel.levels)) for value in reads(statement)
-        )
+        uses = Counter(value for statement in statements for value in reads(statement))
         sums = [x for x in once if isinstance(x, Fold) and not x.combine.is_ordered]
         # A fold that only continues in another is checked with it. To look at it would change
         # the order in which a GPU adds.
@@ -288,7 +281,7 @@ class _Watcher:
 
 @lru_cache(_KEPT_KERNELS)
 def watched(kernel: Kernel, probes: tuple[Probe, ...], troubled: frozenset[int] | None) -> Watched:
-    """`troubled` has the numbers of the chains that are not to be screened. None is for all."""
+    """The kernel with its tests. Chains numbered in `troubled`, or all for None, get detectors."""
     watcher = _Watcher(kernel, probes, troubled)
     levels = tuple(tuple(watcher.block(level)) for level in kernel.levels)
     pointers = (*kernel.pointers, np.dtype(np.uint8))

@@ -1,4 +1,4 @@
-"""Look ahead, before fusion decides anything, at what each value would cost to recompute."""
+"""Estimate what each value would cost to recompute, before fusion decides anything."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ class Fusion(NamedTuple):
 
 
 def fuse(dag: Dag, machine: Machine, *, is_frugal: bool = False) -> Fusion:
-    """A frugal fusion puts no work off for long, so operands die about when they do in NumPy."""
+    """Group the nodes. `is_frugal` delays no work long, so operands die about as in NumPy."""
     fuser = _Fuser(dag, machine, is_frugal)
     for node in reversed(dag.nodes):
         fuser.visit(node)
@@ -202,7 +202,7 @@ class _Fuser:
         return group, roots.in_new_nest(group.nest, node)
 
     def stage(self, node: Node, uses: dict[Group, Shares]) -> tuple[Group, Index] | None:
-        """The node's first reader, if that sums down the columns of the rows that the node sums."""
+        """A home for a sum along rows in its first reader, if that sums the same rows' columns."""
         if not self.machine.loops_in_lanes or not uses or isinstance(node.op, IN_MEMORY):
             return None
         group = max(uses, key=attrgetter("number"))

@@ -109,7 +109,7 @@ class Nest:
         return axis
 
     def unrolled(self, extent: int, beside: Collection[int]) -> int:
-        """An unrolled axis other than those `beside` it."""
+        """An unrolled axis of this extent that is not among `beside`, made if there is none."""
         for k, axis in enumerate(self.axes):
             if axis.unrolled and axis.extent == extent and k not in beside:
                 return k

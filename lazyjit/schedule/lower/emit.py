@@ -6,7 +6,7 @@ Everything is numbered in order of first use, so like computations give the same
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from lazyjit.ir.plan import SCATTERED
 from lazyjit.ir.scalar import DType
 from lazyjit.schedule import limits
 from lazyjit.schedule.analysis.affine import T
-from lazyjit.schedule.lower.fission import Item, Kept, Pass, Recalled, arrange
+from lazyjit.schedule.lower.fission import BodyItem, Kept, Pass, Recalled, arrange
 from lazyjit.schedule.lower.loop_transforms import Loops
 from lazyjit.schedule.lower.scalarize import Opcode, ResultRef, ScalarOp, split_bytes
 from lazyjit.schedule.lower.spec import KernelSpec
@@ -146,10 +146,10 @@ class _Emitter:
     def operands(self, op: ScalarOp) -> tuple[int, ...]:
         return tuple(self.values[value] for value in op.operands)
 
-    def block(self, items: list[Item]) -> tuple[ir.Statement, ...]:
+    def block(self, items: Sequence[BodyItem]) -> tuple[ir.Statement, ...]:
         return tuple(statement for item in items for statement in self.statements(item))
 
-    def statements(self, item: Item) -> Iterator[ir.Statement]:
+    def statements(self, item: BodyItem) -> Iterator[ir.Statement]:
         match item:
             case Kept(op):
                 for part, value in enumerate(self.outs(op)):

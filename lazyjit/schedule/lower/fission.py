@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from lazyjit.schedule import limits
@@ -40,19 +40,19 @@ class Pass:
 
     axis: int
     folds: list[int]
-    body: list[Item] = field(default_factory=list)
+    body: list[BodyItem] = field(default_factory=list)
 
 
-Item = int | Kept | Recalled | Pass  # a number is an op
+BodyItem = int | Kept | Recalled | Pass  # a number is an op
 
 
-def arrange(loops: Loops, vector: list[int], longest_kept_row: int) -> list[list[Item]]:
+def arrange(loops: Loops, vector: list[int], longest_kept_row: int) -> list[Sequence[BodyItem]]:
     """The items of each level of the grid."""
     arranger = _Arranger(loops, vector, longest_kept_row)
     stores = [k for k, op in enumerate(loops.ops) if op.kind is Opcode.STORE]
     needed = arranger.closure(stores, lambda _: True)
     *outer, last = [TOP, *loops.grid]
-    levels: list[list[Item]] = [[k for k in needed if loops.scopes[k] == scope] for scope in outer]
+    levels = ([k for k in needed if loops.scopes[k] == scope] for scope in outer)
     return [*levels, arranger.block(last, stores, set())]
 
 
@@ -83,7 +83,7 @@ class _Arranger:
         depth = len(self.paths[scope])
         return lambda k: len(self.paths[self.scopes[k]]) >= depth and k not in recalled
 
-    def block(self, scope: int, targets: list[int], recalled: set[int]) -> list[Item]:
+    def block(self, scope: int, targets: list[int], recalled: set[int]) -> list[BodyItem]:
         """The items that compute the targets in one trip of a scope."""
         ops, scopes = self.ops, self.scopes
         needed = self.closure(targets, self.within(scope, recalled))
@@ -104,7 +104,7 @@ class _Arranger:
             axis = self.paths[scopes[k]][depth]
             rounds.setdefault(last, {}).setdefault(axis, Pass(axis, []))
         own = [k for k in needed if scopes[k] == scope and ops[k].kind not in _SET_APART]
-        items: list[Item] = []
+        items: list[BodyItem] = []
         earlier: dict[int, Pass] = {}  # the pass that first computed each op
         for number in range(last + 2):
             items += [k for k in own if ready[k] == number]

@@ -49,7 +49,7 @@ def lower(spec: KernelSpec, machine: Machine) -> Lowering:
 
 
 def _rolled_up(spec: KernelSpec) -> Nest | None:
-    """The nest with loops for its unrolled axes, if the innermost then suits the lanes."""
+    """The nest with its unrolled axes as loops again, if the innermost is then a long vector."""
     nest, index = Nest(spec.axes), spec.writes[0].index
     unrolled = [k for place in index for k, _ in place.terms if nest[k].unrolled]
     if spec.needs_unrolling or not unrolled:

@@ -170,7 +170,7 @@ class _Scalarizer:
         return position, index[: len(self.spec.entries[position].shape)]
 
     def is_fetched(self, position: int, index: Index) -> bool:
-        """Whether an earlier loop of the kernel has stored this value."""
+        """Whether this value is loaded, because an earlier loop of the kernel has stored it."""
         return position in self.staged and self.staged[position][0] not in axes_of(index)
 
     def reads(self, position: int, index: Index) -> list[Need]:

@@ -80,7 +80,7 @@ class KernelSpec(NamedTuple):
     staged: tuple[tuple[int, int, int], ...] = ()  # an entry, its loop, and its data elsewhere
 
 
-class Binding(NamedTuple):
+class SpecArgs(NamedTuple):
     """What a spec runs on: memory for each write and data entry, and its parameters' numbers."""
 
     destinations: list[MemRef]
@@ -94,26 +94,26 @@ class Binding(NamedTuple):
 
 def describe(
     group: Group, destinations: Sequence[MemRef], memref_of: Callable[[Node], MemRef]
-) -> tuple[KernelSpec, Binding]:
+) -> tuple[KernelSpec, SpecArgs]:
     """The group's spec. A destination has the shape of its root's domain, or a scatter's base."""
-    builder = _SpecBuilder(group, Binding(list(destinations), {}, {}, {}), memref_of)
+    builder = _SpecBuilder(group, SpecArgs(list(destinations), {}, {}, {}), memref_of)
     for node in reversed(group.members):
         builder.compute(node)
     for node, _ in group.roots:
         if isinstance(node.op, Scatter) and node.op.watch:
-            builder.binding.watched[SCATTERED] = tuple(node.value)
+            builder.args.watched[SCATTERED] = tuple(node.value)
     writes = tuple(_writes(group.roots, destinations, builder.position))
     reduced = tuple((builder.position(node), axes) for node, axes in group.members.items() if axes)
     entries, axes, staged = tuple(builder.entries), tuple(group.nest.axes), tuple(builder.staged)
     spec = KernelSpec(entries, axes, reduced, writes, group.needs_unrolling, staged)
-    return spec, builder.binding
+    return spec, builder.args
 
 
 class _SpecBuilder:
-    """A group's nodes as entries, and what those that are data or parameters stand for."""
+    """Lists a group's nodes as entries, and binds those that are data or parameters."""
 
-    def __init__(self, group: Group, binding: Binding, memref_of: Callable[[Node], MemRef]) -> None:
-        self.group, self.binding, self.memref_of = group, binding, memref_of
+    def __init__(self, group: Group, args: SpecArgs, memref_of: Callable[[Node], MemRef]) -> None:
+        self.group, self.args, self.memref_of = group, args, memref_of
         self.entries: list[Entry] = []
         self.staged: list[tuple[int, int, int]] = []
         self.positions: dict[Node, int] = {}
@@ -128,7 +128,7 @@ class _SpecBuilder:
         memref, shape = self.memref_of(node), node.shape
         if box is not None:
             memref, shape = memref.from_corner(box), extents(box)
-        self.binding.sources[len(self.entries)] = memref
+        self.args.sources[len(self.entries)] = memref
         return self.add(Entry(Data, Data(memref.strides), (), shape, node.dtype))
 
     def position(self, node: Node) -> int:
@@ -139,7 +139,7 @@ class _SpecBuilder:
         return self.positions[node]
 
     def row_of(self, source: Node, view: IndexMap) -> tuple[View, int] | None:
-        """A view of one row in memory, without saying which: each step of a loop takes another."""
+        """The view with its row's offset moved into the pointer, so that all rows share a spec."""
         rows = zip(source.shape, view.steps, strict=True)
         fixed = [extent > limits.TINY and not any(steps) for extent, steps in rows]
         if not any(fixed) or source not in self.loaded or source in self.group.staged:
@@ -163,9 +163,9 @@ class _SpecBuilder:
         if node in self.group.staged:
             self.staged.append((len(self.entries) + 1, self.group.staged[node], self.data(node)))
         if isinstance(op, Param):
-            self.binding.parameters[len(self.entries)] = node.value
+            self.args.parameters[len(self.entries)] = node.value
         if watch_of(op):
-            self.binding.watched[len(self.entries)] = tuple(node.value)
+            self.args.watched[len(self.entries)] = tuple(node.value)
         entry = Entry(type(op), op, tuple(operands), node.shape, node.dtype)
         self.positions[node] = self.add(entry)
 
@@ -199,9 +199,9 @@ def _writes(
 
 def copying(
     shape: Shape, dtype: DType, source: MemRef, target: MemRef
-) -> tuple[KernelSpec, Binding]:
-    binding = Binding([target], {0: source}, {}, {})
-    return _copy(shape, dtype, source.strides, target.strides), binding
+) -> tuple[KernelSpec, SpecArgs]:
+    args = SpecArgs([target], {0: source}, {}, {})
+    return _copy(shape, dtype, source.strides, target.strides), args
 
 
 @remembered

@@ -18,7 +18,7 @@ from lazyjit.schedule.analysis.regions import everything, extents, filled_box, r
 from lazyjit.schedule.fuse.group import Group, Root
 from lazyjit.schedule.fuse.lifetimes import last_reads
 from lazyjit.schedule.lower.lowering import lower
-from lazyjit.schedule.lower.spec import Binding, KernelSpec, MemRef, copying, describe
+from lazyjit.schedule.lower.spec import KernelSpec, MemRef, SpecArgs, copying, describe
 from lazyjit.schedule.memory.hazards import can_overwrite
 
 
@@ -122,7 +122,7 @@ class _Placer:
         return Window(memref.memory, memref.offset * width, node.shape, strides, node.dtype)
 
     def is_spare(self, memory: int, group: Group, writers: int) -> bool:
-        """Whether nothing later, and no more than `writers` writes now, needs what it holds."""
+        """Whether the memory's contents are dead after this group, with at most `writers` on it."""
         old = self.contents[memory]
         bases = (x.operands[0] for x, _ in group.roots if isinstance(x.op, WRITES))
         return (
@@ -245,7 +245,7 @@ class _Placer:
         self.copy_boxes(node, boxes, old, new)
 
     def copy_boxes(self, node: Node, boxes: list[Box], old: MemRef, new: MemRef) -> None:
-        """What no write reaches is still in the target, and must not be stored there again."""
+        """Copy the boxes, apart from a target's fenced elements, which must not be stored to."""
         for hole in self.unwritten.get(new.memory) or ():
             boxes = [rest for box in boxes for rest in without(box, hole)]
         for box in boxes:
@@ -253,14 +253,14 @@ class _Placer:
 
     def compute(self, group: Group, destinations: list[MemRef]) -> None:
         origins = tuple(sorted({x.serial for x in (*group.members, *(x for x, _ in group.roots))}))
-        spec, binding = describe(group, destinations, self.memref)
+        spec, args = describe(group, destinations, self.memref)
         for position, dimension in lower(spec, self.machine).wanted_last:
-            spec = self.pack(spec, binding, position, dimension)
-        self.launch(spec, binding, origins)
+            spec = self.pack(spec, args, position, dimension)
+        self.launch(spec, args, origins)
 
-    def pack(self, spec: KernelSpec, binding: Binding, position: int, last: int) -> KernelSpec:
+    def pack(self, spec: KernelSpec, args: SpecArgs, position: int, last: int) -> KernelSpec:
         """Copy an operand so that this dimension is contiguous, and read the copy instead."""
-        entry, source = spec.entries[position], binding.sources[position]
+        entry, source = spec.entries[position], args.sources[position]
         order = [*(k for k in range(len(entry.shape)) if k != last), last]
         shape = tuple(entry.shape[k] for k in order)
         row = -(-shape[-1] // limits.TINY) * limits.TINY  # so that each starts on a cache line
@@ -268,7 +268,7 @@ class _Placer:
         source = source._replace(strides=tuple(source.strides[k] for k in order))
         self.launch(*copying(shape, entry.dtype, source, packed), ())
         strides = tuple(packed.strides[order.index(k)] for k in range(len(order)))
-        binding.sources[position] = packed._replace(strides=strides)
+        args.sources[position] = packed._replace(strides=strides)
         entries = list(spec.entries)
         entries[position] = entry._replace(op=Data(strides))
         return spec._replace(entries=tuple(entries))
@@ -277,18 +277,18 @@ class _Placer:
         if prod(shape):
             self.launch(*copying(shape, node.dtype, source, target), (node.serial,))
 
-    def launch(self, spec: KernelSpec, binding: Binding, origins: tuple[int, ...]) -> None:
+    def launch(self, spec: KernelSpec, args: SpecArgs, origins: tuple[int, ...]) -> None:
         for lowered in lower(spec, self.machine).launches:
             kernel, pointers, sizes, scalars, work, traffic, checks = lowered
             bound = []
             for is_destination, number, offset in pointers:
-                memref = (binding.destinations if is_destination else binding.sources)[number]
+                memref = (args.destinations if is_destination else args.sources)[number]
                 position = spec.writes[number].position if is_destination else number
                 offset += memref.offset * spec.entries[position].dtype.itemsize
                 bound.append((memref.memory, offset))
-            parts = tuple((binding.parameters[position], part) for position, part in scalars)
+            parts = tuple((args.parameters[position], part) for position, part in scalars)
             fields = kernel, tuple(bound), sizes, parts, work, traffic, origins
-            self.steps.append(Launch(*fields, checks=binding.checks(checks)))
+            self.steps.append(Launch(*fields, checks=args.checks(checks)))
 
     def deliver(self, node: Node, target: Node | None) -> int:
         """Put a result where it belongs, if it is not there yet, and give that memory."""

@@ -28,7 +28,7 @@ def excerpts(graph: Graph) -> dict[int, list[int]]:
 
 
 def overwritten_excerpts(graph: Graph) -> dict[int, list[int]]:
-    """The same for a large target's versions, which would be copied whole to outlive a write."""
+    """The excerpts of a large target's versions, which would be copied whole to outlive a write."""
     versions = {
         position
         for target, later in partly_written(graph).items()

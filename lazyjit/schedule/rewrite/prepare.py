@@ -139,7 +139,7 @@ class _Rewriter:
         return self.fresh(self.machine.clear, (), zeros.shape, zeros.dtype)
 
     def on_blank(self, op: Op, operands: tuple[Node, ...], is_returned: bool) -> Node:
-        """A write to zeros. A patchwork is better still, if it need never be stored."""
+        """Rewrite a write to sparse zeros: as a patchwork, or else onto unused pages."""
         zeros, value, *_ = operands
         match op:
             case Update(region) if op.is_total and not is_returned:
@@ -163,7 +163,7 @@ class _Rewriter:
         return node
 
     def in_place(self, op: Op, operands: tuple[Node, ...]) -> Node:
-        """A write to a target. A small scatter reads it beforehand, or it would need a copy."""
+        """Rewrite a write to a target. Storing a small scatter's operands saves copying it."""
         base, *given = self.whole(operands[0]), *operands[1:]
         if isinstance(op, Scatter) and 4 * bytes_of(given[0]) <= bytes_of(base):
             reason = "it reads the array that it is scattered into"

@@ -11,7 +11,7 @@ _MOST_MOVED = 64  # operations for one reshape, which keeps the time for a graph
 
 
 def reshaped_inside(dag: Dag, top: Node, shape: Shape, uses: Counter[int]) -> Node | None:
-    """The value computed in the new shape, if nothing else uses what that computes again."""
+    """`top` recomputed in the new shape, or None if other nodes use its intermediate values."""
     inside, leaves, stack = Counter([top]), set(), [top]
     while stack:
         node = stack.pop()

@@ -25,7 +25,7 @@ class StoreForwarder:
         self.patches: dict[Node, int] = {}  # how many each concatenation of ours is made of
 
     def write(self, base: Node, value: Node, region: IndexMap) -> Node | None:
-        """The base after the write, if that saves a pass over it."""
+        """The base after the write, as a patchwork, or None if that saves no pass over it."""
         box = as_box(region, value.shape)
         if box is None or base in self.dag.stored:
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -29,7 +29,7 @@ def source(machine: target.Target) -> str:
     return str(module)
 
 
-class _Table(np.ndarray[Any, Any]):
+class _Table(np.ndarray):
     held: object
 
 
@@ -73,7 +73,7 @@ def array_guard(
 ) -> Callable[..., bool]:
     """An `ArrayGuardMaker`, whose tests the driver runs."""
 
-    def addresses(row: Any) -> Any:
+    def addresses(row: Iterable[object]) -> tuple[int, ...]:
         return tuple(0 if item is ABSENT else id(item) for item in row)
 
     arrays = [(driver.ArraySpec(*layout[:3]), layout[3]) for layout in layouts]

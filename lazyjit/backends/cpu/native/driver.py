@@ -69,7 +69,7 @@ def _own_table(code: Function) -> Value:
     return abi.field(code.parameters[0], "data")
 
 
-class _Reader:
+class _TableReader:
     """Reads the words of a table in order."""
 
     def __init__(self, table: Value) -> None:
@@ -111,7 +111,7 @@ def allocation_table(inputs: int, outputs: Sequence[ArraySpec | int]) -> list[in
 
 def _new_outputs(code: Function) -> None:
     words, inputs, given = code.parameters
-    table, null = _Reader(words), code.constant(0, "ptr")
+    table, null = _TableReader(words), code.constant(0, "ptr")
     _require(table.next() <= given, "a plan was given too few arrays")
     count = table.next()
     outputs = code.call("PyList_New", "ptr", count)
@@ -208,7 +208,7 @@ class _Flags:
 def _run_jobs(code: Function) -> None:
     """Gives the outputs, or null with an exception set."""
     words, _, given, outputs, threads = code.parameters
-    table = _Reader(words)
+    table = _TableReader(words)
     _require(table.next() <= given, "a plan was given too few arguments")
     count = table.next()
     cells = code.effect(f"alloca i64, {count}", "ptr")
@@ -277,7 +277,7 @@ def direct_table(allocation: list[int], launch: list[int]) -> list[int]:
 
 
 def _direct(code: Function) -> None:
-    table, given = _Reader(_own_table(code)), code.parameters[1:]
+    table, given = _TableReader(_own_table(code)), code.parameters[1:]
     outputs = code.call("new_outputs", "ptr", table.span(table.next()), *given)
     _fail_if(code, outputs.equals(0))
     done = code.call("run_jobs", "ptr", table.span(0), *given, outputs, 0)
@@ -289,8 +289,8 @@ def guard_table(
     arrays: Sequence[tuple[ArraySpec, bool]],
     written: Collection[int],
     are_apart: int,
-    entries: Sequence[tuple[int, int, int]],
-    variables: Sequence[tuple[int, int]],
+    entries: Sequence[tuple[int, ...]],
+    variables: Sequence[tuple[int, ...]],
 ) -> list[int]:
     """For `guard(*arrays)`: are they so laid out and writeable, with the written ones apart?
 
@@ -318,7 +318,7 @@ def _is_borrowed(array: Value) -> Value:
 
 def _guard(code: Function) -> None:
     _, arrays, count = code.parameters
-    table = _Reader(_own_table(code))
+    table = _TableReader(_own_table(code))
 
     def refuse_if(condition: Value) -> None:
         with code.when(condition, rare=True):

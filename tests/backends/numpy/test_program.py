@@ -2,24 +2,14 @@
 
 import numpy as np
 
-from lazyjit.backends.numpy import ReferenceProgram, evaluate
+from lazyjit.backends.numpy import ReferenceProgram
 from lazyjit.ir import builder
 from lazyjit.ir.graph import Output, capture
-from lazyjit.ir.nodes import IndexMap
 
 
 def run(*outputs):
     captured = capture(outputs)
     return ReferenceProgram(captured.graph).run(captured.arrays, captured.scalars)
-
-
-def test_evaluating_shows_every_entry_and_writes_nothing():
-    array = np.arange(3)
-    data = builder.data(array)
-    updated = builder.update(data, builder.param(9, array.dtype), IndexMap((1,), ((),)))
-    graph, _, arrays, scalars = capture([Output(updated, data)])
-    assert [v.tolist() for v in evaluate(graph, arrays, scalars)] == [[0, 1, 2], 9, [0, 9, 2]]
-    assert array.tolist() == [0, 1, 2]
 
 
 def test_two_targets_can_swap_their_contents():

@@ -18,8 +18,8 @@ from lazyjit.backends.cpu.native import runtime as native
 from lazyjit.backends.cpu.program import CpuProgram
 from lazyjit.frontend.pending import ledger
 from lazyjit.schedule import limits
+from tests.schedule.plans import planned, temporaries
 from tests.schedule.random_graphs import RandomGraph
-from tests.schedule.test_plans import planned, temporaries
 
 LENGTH, TURNS = 50_000, 40
 SPARE = 1 << 20
