@@ -55,7 +55,7 @@ def test_values_take_the_options_type(name, given, value):
 @pytest.mark.parametrize(
     ("name", "value", "allowed"),
     [
-        ("backend", "gpu", "cpu, cuda or numpy"),
+        ("backend", "gpu", "cpu, numba, cuda or numpy"),
         ("threads", 0, "from 1"),
         ("threads", 1.5, "an integer"),
         ("threads", True, "an integer"),
@@ -149,7 +149,10 @@ def test_the_environment_beats_the_default_and_yields_to_set_option():
 
 def test_a_wrong_value_in_the_environment_names_the_variable():
     error = python("", LAZYJIT_BACKEND="gpu").stderr
-    assert "cpu, cuda or numpy, not 'gpu' (from the environment variable LAZYJIT_BACKEND)" in error
+    assert (
+        "cpu, numba, cuda or numpy, not 'gpu' (from the environment variable LAZYJIT_BACKEND)"
+        in error
+    )
 
 
 def test_the_description_shows_current_values():

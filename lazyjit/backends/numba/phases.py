@@ -6,6 +6,7 @@ lane, or one store that may overlap a load. So those are set apart, in loops of 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -17,6 +18,7 @@ from lazyjit.ir.routine import Code, Routine
 from lazyjit.ir.scalar import Scalar
 
 _KEPT_ROUTINES = 512
+_MOST_STORE_LOOPS = 16  # Numba's time grows with the cube of a function's loops
 _NEVER_VECTORISED = ("libm", "extern", "loop")
 
 
@@ -34,8 +36,25 @@ Item = Statement | Fold | Mend
 
 @dataclass(slots=True)
 class Phase:
-    together: list[Item] = field(default_factory=list)  # these share a loop that is vectorised
-    apart: list[Item] = field(default_factory=list)  # and then each of these has its own
+    """A loop that is vectorised, and then what must stay out of it."""
+
+    together: list[Item] = field(default_factory=list)
+    rechecks: list[Recheck] = field(default_factory=list)
+    mends: list[Mend] = field(default_factory=list)
+    in_turn: list[Item] = field(default_factory=list)  # these go lane by lane
+
+    def add(self, item: Item, along_lanes: bool) -> bool:
+        """Gives whether the item's results come too late for this phase."""
+        if isinstance(item, Recheck):
+            self.rechecks.append(item)
+        elif isinstance(item, Mend):
+            self.mends.append(item)
+        elif _goes_in_turn(item, along_lanes):
+            self.in_turn.append(item)
+        else:
+            self.together.append(item)
+            return False
+        return True
 
 
 def _excerpt(name: str, code: Code, given: Sequence[int], wanted: Sequence[int]) -> Routine:
@@ -79,7 +98,12 @@ def _around_patch(routine: Routine) -> tuple[Routine, Routine, Routine] | None:
     dtypes = tuple(instructions[k].dtype for k in (*patch.operands, *sorted(live)))
     return (
         Routine(f"{routine.name} before", routine.inputs, dtypes, before),
-        Routine(f"{routine.name} patch", dtypes[: len(patch.operands)], (patch.dtype,), patched),
+        Routine(
+            f"patch {patch.detail} {patch.dtype}",
+            dtypes[: len(patch.operands)],
+            (patch.dtype,),
+            patched,
+        ),
         _excerpt(f"{routine.name} after", code, [at, *sorted(live)], results),
     )
 
@@ -107,7 +131,7 @@ def _defined(item: Item) -> tuple[int, ...]:
     return ()
 
 
-def _is_apart(item: Item, along_lanes: bool) -> bool:
+def _goes_in_turn(item: Item, along_lanes: bool) -> bool:
     match item:
         case Apply():
             return any(step.op in _NEVER_VECTORISED for step in item.routine.code.instructions)
@@ -115,7 +139,7 @@ def _is_apart(item: Item, along_lanes: bool) -> bool:
             return along_lanes
         case Fold():
             return along_lanes and item.combine.is_ordered
-    return isinstance(item, Mend | Recheck)
+    return False
 
 
 def arrange(items: Sequence[Item], along_lanes: bool) -> list[Phase]:
@@ -132,7 +156,17 @@ def arrange(items: Sequence[Item], along_lanes: bool) -> list[Phase]:
         number = max((ready.get(value, 0) for value in operands), default=0)
         if number == len(phases):
             phases.append(Phase())
-        is_apart = _is_apart(item, along_lanes)
-        (phases[number].apart if is_apart else phases[number].together).append(item)
-        ready.update(dict.fromkeys(_defined(item), number + is_apart))
+        is_late = phases[number].add(item, along_lanes)
+        ready.update(dict.fromkeys(_defined(item), number + is_late))
     return phases
+
+
+def group_stores(stores: Sequence[Store], axis: int) -> list[list[Store]]:
+    """The stores that share each loop. One that has a single pointer can be vectorised."""
+    groups: dict[int | None, list[Store]] = defaultdict(list)
+    for store in stores:
+        address = store.address
+        # The others gain nothing from vectors, and those that may meet must keep their order.
+        is_regular = isinstance(dict(address.terms).get(axis), int) and not address.lookups
+        groups[address.pointer if is_regular else None].append(store)
+    return list(groups.values()) if len(groups) <= _MOST_STORE_LOOPS else [list(stores)]

@@ -7,7 +7,6 @@ call runs the units from `begin` to `end`.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -110,58 +109,62 @@ class _NumbaRenderer:
 
     def on_strip(self, items: Sequence[Item]) -> None:
         """Run items that hold no loop. The stores come last, so they spoil nothing."""
+        strip = self.values.strip
+        assert strip is not None
         along_lanes = bool(self.open) and not self.open[-1].in_lanes
         computing = [item for item in items if not isinstance(item, Store)]
         for phase in phases.arrange(computing, along_lanes):
             self.phase(phase)
-        # Stores that may meet at one place keep their order. Others are plain copies.
-        groups: dict[int | None, list[Store]] = defaultdict(list)
-        for store in items:
-            if isinstance(store, Store):
-                groups[None if store.address.lookups else store.address.pointer].append(store)
-        for stores in groups.values():
+        for stores in phases.group_stores([x for x in items if isinstance(x, Store)], strip.axis):
             with self.values.lanes():
                 for store in stores:
                     self.store(store)
 
     def phase(self, phase: phases.Phase) -> None:
         writer, values = self.writer, self.values
-        rare = [item for item in phase.apart if isinstance(item, Mend | Recheck)]
-        needs: dict[int, str] = {}
+        rare: list[Sequence[Mend | Recheck]] = [[recheck] for recheck in phase.rechecks]
+        rare += [phase.mends] if phase.mends else []
+        needs = [writer.fresh("needed") for _ in rare]
         if phase.together or rare:
             add_line = writer.bookmark()
             with values.lanes():
                 for item in phase.together:
                     self.statement(item)
-                for item in rare:
-                    truth, word = self.is_needed(item)
-                    needs[id(item)] = variable = writer.fresh("needed")
-                    add_line(f"{variable} = {word}(0)")
-                    gather(writer, variable, truth)
-        for item in phase.apart:
-            with writer.when([needs[id(item)]] if id(item) in needs else []):
-                if isinstance(item, Recheck):
-                    self.block(item.body)
-                elif isinstance(item, Mend):
-                    self.mend(item)
-                else:
-                    with values.lanes():
-                        self.statement(item)
+                for group, needed in zip(rare, needs, strict=True):
+                    add_line(f"{needed} = {word_for(self.types_of(group[0]))}(0)")
+                    for member in group:
+                        gather(writer, needed, self.is_needed(member))
+        for recheck, needed in zip(phase.rechecks, needs, strict=False):
+            with writer.when([needed]):
+                self.block(recheck.body)
+        if phase.mends:
+            with writer.when(needs[-1:]):
+                self.mend(phase.mends)
+        if phase.in_turn:
+            with values.lanes():
+                for item in phase.in_turn:
+                    self.statement(item)
 
-    def is_needed(self, item: Mend | Recheck) -> tuple[str, str]:
-        """The test for one lane, and the type in which to gather it."""
+    def is_needed(self, item: Mend | Recheck) -> str:
+        """The test for one lane."""
         if isinstance(item, Mend):
-            return self.values.read(item.operands[:1])[0], word_for(item.routine.outputs)
-        dtypes = [self.values.dtypes[value] for value in item.values]
-        return self.flags.suspect(self.values.read(item.values), dtypes), word_for(dtypes)
+            return self.values.read(item.operands[:1])[0]
+        return self.flags.suspect(self.values.read(item.values), self.types_of(item))
 
-    def mend(self, mend: Mend) -> None:
+    def types_of(self, item: Mend | Recheck) -> Sequence[DType]:
+        if isinstance(item, Mend):
+            return item.routine.outputs
+        return [self.values.dtypes[value] for value in item.values]
+
+    def mend(self, mends: Sequence[Mend]) -> None:
         values = self.values
-        usual = values.saved(mend.operands[1])
+        usuals = [values.saved(mend.operands[1]) for mend in mends]
         with values.lanes():
-            (result,) = self.writer.inline(mend.routine, values.read(mend.operands))
-            self.writer.line(f"{usual}[lane] = {result}")
-        values.define_saved(mend.out, usual, mend.routine.outputs[0])
+            for mend, usual in zip(mends, usuals, strict=True):
+                (result,) = self.writer.call(mend.routine, values.read(mend.operands))
+                self.writer.line(f"{usual}[lane] = {result}")
+        for mend, usual in zip(mends, usuals, strict=True):
+            values.define_saved(mend.out, usual, mend.routine.outputs[0])
 
     def statement(self, item: Item) -> None:
         """Write an item for one point: outside any strip, or within a loop over its lanes."""
@@ -198,7 +201,7 @@ class _NumbaRenderer:
             case loops.Screen(value, address):
                 self.flags.screen(value, address)
             case Recheck():
-                with writer.when([self.is_needed(item)[0]]):
+                with writer.when([self.is_needed(item)]):
                     self.block(item.body)
             case Loop():
                 self.loop(item)

@@ -108,6 +108,9 @@ class Writer:
         """The variables that hold the routine's results."""
         if len(routine.code.instructions) - len(operands) <= LONGEST_INLINED:
             return self.inline(routine, operands)
+        return self.call(routine, operands)
+
+    def call(self, routine: Routine, operands: Sequence[str]) -> list[str]:
         function = self._routines.setdefault(routine, function_name(routine))
         results = [self.fresh() for _ in routine.outputs]
         self.assign(results, [f"{function}({', '.join(operands)})"])

@@ -14,8 +14,9 @@ from lazyjit import events
 from lazyjit.backends import numba as backend
 from lazyjit.backends.numba.render import render
 from lazyjit.backends.numba.strips import FEW_LANES, LANES
+from lazyjit.ir.loops import Apply, Load, Size, Store
 from lazyjit.runtime.records import Executed
-from tests.backends.cpu.kernels import guarded, python
+from tests.backends.cpu.kernels import F8, at, guarded, launch, python, routine
 from tests.backends.cuda.helpers import assert_close, assert_exact, integers
 from tests.platforms import needs_posix
 
@@ -82,8 +83,8 @@ def test_rows_are_kept_along_the_lanes_and_within_each_lane(shape, lanes):
     heard = []
     with events.listening(heard.append):
         lazyjit.trace(softmax)(x)
-    ((launch,),) = [event.plan.steps for event in heard if isinstance(event, Executed)]
-    assert re.search(rf"row\d+ = stack\(.* \* {lanes},", render(launch.kernel).text)
+    ((step,),) = [event.plan.steps for event in heard if isinstance(event, Executed)]
+    assert re.search(rf"row\d+ = stack\(.* \* {lanes},", render(step.kernel).text)
 
 
 def test_a_float_out_of_an_integers_range_still_obeys_a_clip():
@@ -177,3 +178,12 @@ def test_only_numbas_public_modules_are_imported():
     names |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     theirs = {name for name in names if name.startswith(("numba", "llvmlite"))}
     assert theirs == {"numba", "numba.extending", "llvmlite"}
+
+
+@pytest.mark.parametrize("stride", [1, Size(1)])
+def test_many_stores_and_patches_share_loops_since_numba_is_slow_on_many(stride):
+    body = [Load(0, F8, at(0, 1))]
+    for k in range(1, 41):
+        body += Apply((k,), routine(np.sin, F8), (0,)), Store(at(k, stride), (k,))
+    kernel = launch(body, [np.empty(0)] * 41, [9, 9]).kernel
+    assert render(kernel).text.count("for lane") == 4
