@@ -229,7 +229,8 @@ def _read_part(layout: Layout, whole: Reader | None, node: Node) -> Node:
     node = whole(node) if whole else node
     if layout.part == "bits":
         return builder.mapped(bitcast(node.dtype, layout.dtype), (node,), node.shape)
-    return builder.mapped(getattr(elementwise, layout.part)(node.dtype), (node,), node.shape)
+    part = elementwise.real if layout.part == "real" else elementwise.imag
+    return builder.mapped(part(node.dtype), (node,), node.shape)
 
 
 @lru_cache(CACHED_LAYOUTS)

@@ -60,7 +60,7 @@ class Lazy:
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
-    if TYPE_CHECKING:  # the part of that interface which rules use
+    if TYPE_CHECKING:  # what rules use of the methods that `protocols` installs
         real: Lazy
         imag: Lazy
         T: Lazy

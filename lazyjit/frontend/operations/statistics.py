@@ -76,35 +76,28 @@ def _numbers(elements: Domain) -> Domain:
     return elements._replace(array=array, mask=present if mask is None else present & mask)
 
 
-@operation(np.mean, "mean", out=True)
-def _mean(
-    a: Array,
-    axis: AxisArg = None,
-    dtype: DType | None = None,
-    *,
-    keepdims: bool = False,
-    where: Any = True,
-) -> Lazy:
-    elements = domain_of(a, axis, keepdims, where)
-    if dtype is None and a.dtype == np.float16:
-        return _mean_of(elements, np.dtype(np.float32), keepdims).astype(a.dtype)
-    return _mean_of(elements, _inexact(a, dtype), keepdims)
+def _register_mean(skips_nan: bool, *keys: table.OperationKey) -> None:
+    @operation(*keys, out=True)
+    def rule(
+        a: Array,
+        axis: AxisArg = None,
+        dtype: DType | None = None,
+        *,
+        keepdims: bool = False,
+        where: object = True,
+    ) -> Lazy:
+        elements = domain_of(a, axis, keepdims, where)
+        if skips_nan and a.dtype.kind in "fc":
+            elements = _numbers(elements)
+            total = fold(np.add, elements, _inexact(a, dtype), keepdims)
+            return _quietly_per(total, _expected(elements.count(keepdims), watches.EMPTY_NANMEAN))
+        if dtype is None and a.dtype == np.float16:
+            return _mean_of(elements, np.dtype(np.float32), keepdims).astype(a.dtype)
+        return _mean_of(elements, _inexact(a, dtype), keepdims)
 
 
-@operation(np.nanmean, out=True)
-def _nanmean(
-    a: Array,
-    axis: AxisArg = None,
-    dtype: DType | None = None,
-    *,
-    keepdims: bool = False,
-    where: Any = True,
-) -> Lazy:
-    if a.dtype.kind not in "fc":
-        return _mean(a, axis, dtype, keepdims=keepdims, where=where)
-    elements = _numbers(domain_of(a, axis, keepdims, where))
-    total, count = fold(np.add, elements, _inexact(a, dtype), keepdims), elements.count(keepdims)
-    return _quietly_per(total, _expected(count, watches.EMPTY_NANMEAN))
+_register_mean(False, np.mean, "mean")
+_register_mean(True, np.nanmean)
 
 
 def _is_usual_mean(a: Lazy, mean: Lazy) -> bool:

@@ -136,7 +136,7 @@ def _method(name: str) -> Function:
     def method(*args: Any, **kwargs: object) -> Any:
         result = perform(label, rule, function, args, kwargs)
         if name in _RESHAPING:
-            boundary.adopt(args[0]._real)  # NumPy may have changed its layout
+            boundary.refresh(args[0])
         return result
 
     method.__name__ = method.__qualname__ = name
@@ -149,13 +149,13 @@ def _attribute(name: str) -> property:
     def setter(real: np.ndarray, value: object) -> None:
         _as_user(name)(setattr, real, name, value)
 
-    def assign_part(array: Lazy, value: Lazy) -> None:
+    def assign_part(array: Lazy, value: object) -> None:
         getter(array)[...] = value
 
-    def assign(array: Lazy, value: Lazy) -> None:
+    def assign(array: Lazy, value: object) -> None:
         known = assign_part if name in ("real", "imag") and array.dtype.kind == "c" else None
         perform(name, known, setter, (array, value))
-        boundary.adopt(array._real)  # NumPy may have changed its layout
+        boundary.refresh(array)
 
     own = vars(Lazy).get(name)
     return property(own.fget if own else lambda a: perform(name, rule, getter, (a,)), assign)
@@ -186,11 +186,11 @@ class LazyFlags:
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._real(), name, value)
-        boundary.adopt(self._array._real)  # NumPy may have changed its layout
+        boundary.refresh(self._array)
 
     def __setitem__(self, key: str, value: object) -> None:
         self._real()[key] = value
-        boundary.adopt(self._array._real)  # NumPy may have changed its layout
+        boundary.refresh(self._array)
 
     def __eq__(self, other: object) -> bool:
         return bool(self._real() == (other._real() if isinstance(other, LazyFlags) else other))
