@@ -116,8 +116,14 @@ def lazily(source, arrays, listener):
             return error
 
 
+def _sized_type(value):
+    """On Windows lazyjit gives `int32` for NumPy's equal `intc`. Elsewhere they are one type."""
+    return {np.intc: np.int32, np.uintc: np.uint32}.get(type(value))
+
+
 def assert_same_values(got, want, exact=False):
-    assert (type(got), got.dtype, got.shape) == (type(want), want.dtype, want.shape)
+    assert type(got) in (type(want), _sized_type(want))
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
     if got.tobytes() == want.tobytes():
         return
     if want.dtype.kind not in "fc" or exact:
@@ -141,7 +147,7 @@ def assert_same(got, want, arrays=({}, {}), exact=False):
     """Types, values, memory order, writeability, ownership, and which operands share memory."""
     if isinstance(got, Exception) and not isinstance(want, Exception):
         raise got
-    assert type(got) is type(want), f"{got!r} is not like {want!r}"
+    assert type(got) in (type(want), _sized_type(want)), f"{got!r} is not like {want!r}"
     if isinstance(want, list | tuple):
         for pair in zip(got, want, strict=True):
             assert_same(*pair, arrays, exact)

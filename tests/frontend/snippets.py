@@ -20,7 +20,7 @@ COMPILED = _lines("""
     np.clip(a, 0, 2, out=b)
     a.conj(), a.conjugate(), a.real, a.imag, np.real(v), np.imag(v), v[0].real, v[0].imag
     z = a * 1j + b; z.real *= 2; z.imag[1] = 7; r = z.real; z += 1; z, r, z[0, 0].imag
-    np.round(a), np.around(a, 2), a.round(-1), np.fix(a)
+    np.round(a), np.around(a, 2), a.round(-1)
     np.nan_to_num(n), np.nan_to_num(n, nan=1.5, posinf=9), np.isposinf(n), np.isneginf(-n)
     np.isclose(a, b, atol=2), np.isclose(n, n), np.isclose(n, n, equal_nan=True), np.isclose(a, 1)
     np.sinc(a), np.angle(a), np.angle(a + 1j * b, deg=True)
@@ -198,6 +198,9 @@ COMPILED += [
     }.items()
     if hasattr(np, name)
 ]
+# NumPy gives these their warning, so they do not compile.
+DEPRECATED = ["np.fix(a)"] if np.lib.NumpyVersion(np.__version__) >= "2.5.0" else []
+COMPILED += [] if DEPRECATED else ["np.fix(a)"]
 
 # Mistakes and rare forms. Each must do as NumPy does, in one way or another.
 ODD = _lines("""

@@ -42,6 +42,7 @@ _ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since Nu
 _CLIP_IS_LENIENT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # of missing and outsize bounds
 # Since NumPy 2.4 they warn of a positional `out`, which is often meant as a third operand.
 _DEPRECATES_THIRD = (np.maximum, np.minimum) * (np.lib.NumpyVersion(np.__version__) >= "2.4.0")
+_DEPRECATES_FIX = np.lib.NumpyVersion(np.__version__) >= "2.5.0"
 _OPTIONS = frozenset({"out", "where", "dtype", "casting"})  # that `call` takes
 _NO_OUT: Any = object()
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
@@ -312,6 +313,8 @@ def _round(a: Array, decimals: object = 0) -> LazyResult:
 
 @operation(np.fix, out=True)
 def _fix(x: Array) -> LazyResult:
+    if _DEPRECATES_FIX:
+        raise Unsupported("NumPy warns that it is deprecated; use trunc")
     return np.trunc(x)
 
 

@@ -50,9 +50,12 @@ if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
         lambda x: np.allclose(x, x + 1, rtol=np.inf),
         lambda x: np.isclose(x, x + 1, atol=x.max() * np.nan),
         lambda x: np.maximum(x, 1, x),
-        lambda x: np.cross(x[:, :2], x[:, 2:4]),
         lambda x: np.fft.fftn(x, s=(4, 4)),
     ]
+if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+    WARNING += [lambda x: np.fix(x + 1)]
+else:
+    WARNING += [lambda x: np.cross(x[:, :2], x[:, 2:4])]
 
 
 @pytest.mark.parametrize("function", WARNING)

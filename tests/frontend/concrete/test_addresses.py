@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
@@ -95,6 +96,8 @@ def test_a_replay_for_private_arrays_does_not_run_on_one_shared_block():
 
 @pytest.mark.usefixtures("_system")
 def test_parts_of_a_file_overlap_only_where_their_bytes_do(path):
+    if addresses._MAPS.startswith("/proc") and sys.platform != "linux":
+        pytest.skip("needs Linux: /proc")
     whole = np.memmap(path, float, "r")
     tail = np.memmap(path, float, "r", offset=8 * (N - 5))
     assert span(tail) == span(whole[-5:])

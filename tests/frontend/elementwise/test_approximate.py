@@ -14,7 +14,9 @@ from tests.backends.cpu.kernels import pytest_on
 from tests.frontend.elementwise import accuracy
 from tests.frontend.elementwise.accuracy import assert_none, compiled, differs, eager
 from tests.frontend.elementwise.emulation import emulated
+from tests.platforms import needs_glibc
 
+needs_long_double = pytest.mark.skipif(not accuracy.HAS_LONG_DOUBLE, reason="needs a wider type")
 CASES = accuracy.cases(exact=False)
 REAL = [name for name, (_, loop) in CASES.items() if loop[0].kind == "f"]
 COMPLEX = [name for name in CASES if name not in REAL]
@@ -31,7 +33,13 @@ def has_avx512_formula(case):
     return loop[0] != np.float16 and routine.code != routine.extended_code
 
 
-@pytest.mark.parametrize("case", CASES)
+def judged(cases):
+    """Where `long double` is a double, nothing is accurate enough to judge doubles by."""
+    is_double = {case: np.finfo(CASES[case][1][0]).bits == 64 for case in cases}
+    return [pytest.param(c, marks=needs_long_double if is_double[c] else ()) for c in is_double]
+
+
+@pytest.mark.parametrize("case", judged(CASES))
 def test_the_error_is_within_the_bound(case):
     rule, loop = CASES[case]
     count = 600 if accuracy.needs_mpmath(rule, loop[0]) else 10_000
@@ -41,7 +49,7 @@ def test_the_error_is_within_the_bound(case):
     assert_none(errors > rule.ulps, *arrays, got, errors)
 
 
-@pytest.mark.parametrize("case", [case for case in REAL if has_avx512_formula(case)])
+@pytest.mark.parametrize("case", judged(filter(has_avx512_formula, REAL)))
 def test_the_avx512_formula_is_within_the_bound(case):
     rule, loop = CASES[case]
     count = 600 if accuracy.needs_mpmath(rule, loop[0]) else 10_000
@@ -65,7 +73,7 @@ def test_every_row_of_numpys_validation_vectors_is_met(case):
             np.testing.assert_array_max_ulp(got[limits == limit], wanted[limits == limit], limit)
 
 
-@pytest.mark.skipif(not accuracy.HAS_LONG_DOUBLE, reason="needs a wider type")
+@needs_long_double
 @pytest.mark.parametrize(
     ("names", "share"),
     [
@@ -82,6 +90,7 @@ def test_float64_results_are_nearly_always_correctly_rounded(names, share):
         assert np.mean(compiled(ufunc, *arrays) != wanted) < share, name
 
 
+@needs_long_double
 def test_float64_exp_rounds_subnormal_results_once():
     x = np.random.default_rng(0).uniform(-746, -707, 20_000)
     rule, _ = CASES["exp-float64"]
@@ -100,7 +109,7 @@ def test_gammaln_is_infinite_where_scipys_is(dtype):
 
 
 def test_the_docs_state_every_bound():
-    page = (Path(__file__).parents[3] / "docs/accuracy.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/accuracy.md").read_text("utf-8")
     rows = [line.split(" | ") for line in page.splitlines() if line.startswith("| `")]
     stated = {(row[0], bound) for row in rows for bound in row[1:] if bound.startswith("≤")}
     bounds = {(f"| `{accuracy.label(rule)}`", f"≤ {rule.ulps}") for rule, _ in CASES.values()}
@@ -111,7 +120,7 @@ def is_special(x):
     return (x == 0) | ~np.isfinite(x)
 
 
-@pytest.mark.parametrize("case", REAL)
+@pytest.mark.parametrize("case", judged(REAL))
 def test_real_zeros_infinities_and_nans_are_right(case):
     rule, loop = CASES[case]
     arrays = accuracy.every_pair(*map(accuracy.special_values, loop))
@@ -121,6 +130,7 @@ def test_real_zeros_infinities_and_nans_are_right(case):
     assert_none(accuracy.errors(rule, arrays, got) > rule.ulps, *arrays, got, wanted)
 
 
+@needs_glibc("complex functions that follow the C standard")
 @pytest.mark.parametrize("case", COMPLEX)
 def test_complex_zeros_infinities_and_nans_are_numpys(case):
     rule, loop = CASES[case]

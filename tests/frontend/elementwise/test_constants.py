@@ -57,6 +57,8 @@ def test_squares_roots_and_reciprocals_have_numpys_bits(dtype):
 
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_complex_constant_powers_are_within_the_bound(dtype):
+    if dtype == "c16" and not accuracy.HAS_LONG_DOUBLE:
+        pytest.skip("needs a wider type")
     z = np.random.default_rng(0).normal(size=4000).view(complex).astype(dtype)
     for exponent, got in results(np.power, z, [-16, -3, -2, -1, 0, 1, 2, 3, 4, 7, 16]):
         errors = ulp_errors(got, z.astype(np.clongdouble) ** exponent)

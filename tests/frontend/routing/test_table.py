@@ -18,7 +18,7 @@ from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Call
 from tests.frontend.harness import LAYOUTS, Repeatable, Routed, check, fallbacks, operands
-from tests.frontend.snippets import COMPILED, FUSED_WHEN_LARGE, ODD, PARTLY_FUSED
+from tests.frontend.snippets import COMPILED, DEPRECATED, FUSED_WHEN_LARGE, ODD, PARTLY_FUSED
 
 ROOT = Path(__file__).parents[3]
 # Before NumPy 2.3, `count_nonzero` gave a Python integer; 2.0's `clip` refuses some of these forms.
@@ -38,7 +38,7 @@ def separately(source):
 
 def test_every_entry_of_the_table_has_a_snippet():
     named = set()
-    for node in ast.walk(ast.parse("\n".join(COMPILED))):
+    for node in ast.walk(ast.parse("\n".join(COMPILED + DEPRECATED))):
         if isinstance(node, ast.Attribute):
             path = ast.unparse(node)
             is_numpys = path.startswith("np.") and path.replace(".", "").isidentifier()
