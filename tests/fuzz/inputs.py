@@ -163,6 +163,13 @@ def disturbed(random, inputs):
     return inputs
 
 
+def aliased(inputs):
+    """For each input that only its memory tells from the first: the inputs, with it as a view."""
+    for i, given in enumerate(inputs[1:], 1):
+        if given == replace(inputs[0], name=given.name):
+            yield [*inputs[:i], replace(given, alias=f"{inputs[0].name}.view()"), *inputs[i + 1 :]]
+
+
 def call_source(random, inputs):
     """Statements that give every input new data, and every scalar a new value."""
     lines = [f"rng = np.random.default_rng({random.randrange(10**6)})"]

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 
 from tests.fuzz.forms import WRITES
-from tests.fuzz.inputs import ARGUMENTS, THREADED_SIZE, call_source, disturbed, draw_inputs
+from tests.fuzz.inputs import ARGUMENTS, THREADED_SIZE, aliased, call_source, disturbed, draw_inputs
 from tests.fuzz.preconditions import CONDITIONS, ORDERED_FAULTS, UnsoundError
 from tests.fuzz.statements import Statements
 from tests.fuzz.thresholds import draw_paths
@@ -103,7 +103,10 @@ def generate(seed, form=None, most_elements=THREADED_SIZE):
         program = _grow(random, names, calls, form)
         odd_call = call_source(random, disturbed(random, inputs))
         if random.random() < 0.6 and is_sound(program, odd_call):
-            return replace(program, calls=(*calls, odd_call, calls[0]))
+            program = replace(program, calls=(*calls, odd_call, calls[0]))
+        for twins in aliased(inputs):
+            if is_sound(program, call := call_source(random, twins)):
+                program = replace(program, calls=(*program.calls, call))
     return program
 
 
