@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from bench.report import Report, Settings
-from bench.suites import batches, calls, faults, memory, speed, start
+from bench.suites import batches, calls, faults, linked, memory, speed, start
 
 SUITES: dict[str, Callable[[Settings], Report]] = {
     "everyday": speed.everyday_workloads,
@@ -14,6 +14,7 @@ SUITES: dict[str, Callable[[Settings], Report]] = {
     "loops": speed.loop_workloads,
     "scalars": calls.changing_scalars,
     "warnings": faults.cost_of_warnings,
+    "linked": linked.own_numba_code,
     "memory": memory.peaks,
     "turns": memory.growth,
     "start": start.second_process,
