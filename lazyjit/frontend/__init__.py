@@ -24,6 +24,7 @@ from lazyjit.frontend.protocols.functions import (
     call,
     handles,
     handles_subscript,
+    link_call,
     subscript,
 )
 from lazyjit.frontend.protocols.methods import LazyFlags  # importing it completes the lazy classes
@@ -34,6 +35,6 @@ __all__ = [
     "LAZY_TYPES", "VIEW_OPERATIONS", "Executor", "FallbackError", "Lazy", "LazyArray", "LazyFlags",
     "LazyScalar", "Listener", "Recorder", "Selection", "Symbolic", "adopt", "adopt_new", "call",
     "computed", "current", "hand_over", "handles", "handles_subscript", "is_exposed", "is_memmap",
-    "lazy", "memory_of", "note_fallback", "pending_node", "recorded_shape", "refresh",
+    "lazy", "link_call", "memory_of", "note_fallback", "pending_node", "recorded_shape", "refresh",
     "specialised", "subscript", "sync",
 ]  # fmt: skip

@@ -17,6 +17,7 @@ from lazyjit.backends.interface import Backend, CompileError, Program
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Site
 from lazyjit.ir.plan import Chain, Machine, Plan
+from lazyjit.runtime import doubts
 from lazyjit.runtime.records import Change, Planned, Sites, last_site
 from lazyjit.settings import Options
 
@@ -80,7 +81,7 @@ def _schedule(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None)
 def prepare(name: str, graph: Graph, troubled: frozenset[Chain] | None = frozenset()) -> Program:
     """A program that no counter or cache here knows of."""
     with _compiling:
-        return _able_backend(name).prepare(graph, partial(_schedule, troubled=troubled))
+        return doubts.prepare(_able_backend(name), graph, partial(_schedule, troubled=troubled))
 
 
 def _able_backend(name: str) -> Backend:

@@ -12,6 +12,7 @@ import numpy as np
 from lazyjit.ir.nodes import Site
 
 _LIBRARIES = tuple(folder + os.sep for folder in (str(Path(__file__).parents[2]), *np.__path__))
+_NUMBAS_UFUNC = os.path.join("numba", "np", "ufunc", "dufunc.py")  # it passes calls on to us
 _new = tuple.__new__
 
 
@@ -19,7 +20,7 @@ def user_frame() -> FrameType:
     frame = sys._getframe(3)  # no caller is closer than this to the user's code
     while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
         frame = frame.f_back
-    return frame
+    return frame.f_back or frame if frame.f_code.co_filename.endswith(_NUMBAS_UFUNC) else frame
 
 
 def site_of(operation: str) -> Site:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import BuiltinMethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from lazyjit.frontend.operations import composites, creation, indexing, reductio
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.routing.table import OPERATIONS, converting, perform, with_out
+from lazyjit.linking.recognition import is_vectorized
+
+if TYPE_CHECKING:
+    from lazyjit.frontend.operations.linked import LinkedCall
 
 _DISPATCHER = type(np.sum)
 _UFUNC_METHODS: dict[str, Function] = {
@@ -62,6 +66,8 @@ def lookup(function: Function) -> tuple[str, Function | None]:
     """A function's name, and its rule if it has one."""
     if found := OPERATIONS.get(function):
         return found.name, found.rule
+    if is_vectorized(function):
+        return function.__name__, partial(_linked_rule, function)
     ufunc = _ufunc_of(function)
     if ufunc is None or (ufunc.signature and ufunc is function):
         return function.__name__, None
@@ -71,6 +77,22 @@ def lookup(function: Function) -> tuple[str, Function | None]:
     is_numpys = getattr(np, ufunc.__name__, None) is ufunc
     rule = _UFUNC_METHODS.get(function.__name__) if is_numpys else None
     return f"{ufunc.__name__}.{function.__name__}", partial(rule, ufunc) if rule else None
+
+
+def link_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> LinkedCall | str:
+    """A call of one of Numba's functions that is ready to record, or else the reason why not."""
+    from lazyjit.frontend.operations import linked  # it imports Numba, as the program has
+
+    try:
+        return linked.link_call(function, args, kwargs)
+    except refusals.Unsupported as error:
+        return str(error)
+
+
+def _linked_rule(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(found := link_call(function, args, kwargs), str):
+        raise refusals.Unusual(found)
+    return found.record()
 
 
 def call(function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:

@@ -40,10 +40,11 @@ def _count(site: Site, reason: str, start: int) -> None:
         events.emit(events.Fallback(site, reason, start, perf_counter_ns()))
 
 
-def note_fallback(name: str, reason: str) -> None:
-    """Account for an operation that the caller is about to run in NumPy."""
+def note_fallback(name: str, reason: str, *, is_foreign: bool = False) -> None:
+    """Account for an operation that the caller is about to run in NumPy, or in foreign code."""
     site = site_of(name)
-    _refuse_if_strict(site, reason)
+    if not is_foreign:
+        _refuse_if_strict(site, reason)
     _count(site, reason, perf_counter_ns())
 
 

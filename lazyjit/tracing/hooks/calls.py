@@ -15,6 +15,7 @@ from lazyjit import events, frontend, settings
 from lazyjit.frontend import LAZY_TYPES
 from lazyjit.frontend.concrete import sites
 from lazyjit.ir.nodes import Site
+from lazyjit.linking.recognition import is_jitted, is_vectorized
 from lazyjit.replay.objects import (
     ATOMS,
     CONTAINERS,
@@ -30,6 +31,7 @@ from lazyjit.tracing.hooks import (
     inlining,
     instances,
     library,
+    numba_calls,
 )
 from lazyjit.tracing.hooks.builtin_calls import CALLING_BACK, CALLS, STREAMS
 from lazyjit.tracing.hooks.containers import as_data
@@ -176,6 +178,8 @@ class Caller:
         if kind is FunctionType or is_constant(function):
             session.require_identity(function)
             return self._by_identity(function, args, kwargs, streams)
+        if is_jitted(function) or is_vectorized(function):
+            return _done(numba_calls.call(session, function, args, kwargs))
         if issubclass(type(lookup(kind, "__call__")), FunctionType | TracedBase):
             method = attributes.load(session, kind, "__call__")
             return self._known(method, (function, *args), kwargs, streams)

@@ -24,6 +24,7 @@ from lazyjit.replay.objects import (
     is_constant,
     name_of,
 )
+from lazyjit.tracing.hooks import python_numbers
 from lazyjit.tracing.rewrite.expressions import Pattern
 from lazyjit.tracing.state.session import PendingStore, Session
 from lazyjit.tracing.state.symbols import Conversion, Symbol
@@ -281,7 +282,8 @@ def set_item(session: Session, holder: Any, key: Any, value: Any) -> None:
     kind = type(holder)
     if kind in LAZY_TYPES:
         index = as_data(session, key, arrays=True)
-        given = as_data(session, value, arrays=True, symbols=True)
+        item = python_numbers.for_array(value, holder.dtype)
+        given = as_data(session, item, arrays=True, symbols=True)
         if index is not MISSING and given is not MISSING:
             holder[index] = given
             session.budget.scalars += type(given) is LazyScalar

@@ -18,7 +18,7 @@ from lazyjit.replay.objects import (
     is_constant,
     name_of,
 )
-from lazyjit.tracing.hooks import containers, printing
+from lazyjit.tracing.hooks import containers, printing, python_numbers
 from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import SCALARS, Conversion, apply_to_scalars
@@ -130,7 +130,7 @@ def _is_object_dtype(value: Any) -> bool:
 def _numpy(session: Session, function: Function, args: Arguments, kwargs: Keywords) -> Any:
     key = function.__name__ if _is_ufunc_method(function) else function
     operands = _EVERY_POSITION if type(function) is np.ufunc else _OPERANDS.get(key, ())
-    given = _given(session, args, kwargs, operands)
+    given = _given(session, python_numbers.for_function(function, args, kwargs), kwargs, operands)
     # An array of objects would hold our copies of the user's lists.
     if given is None or any(map(_is_object_dtype, (*given[0], *given[1].values()))):
         frontend.note_fallback(function.__name__, "an argument is not plain data")

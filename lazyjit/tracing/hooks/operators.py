@@ -11,7 +11,7 @@ from lazyjit.frontend import LAZY_TYPES, LazyScalar
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.replay import ir
 from lazyjit.replay.objects import ATOMS, BOOLS, CONTAINERS, MISSING, PYTHON_NUMBERS, lookup
-from lazyjit.tracing.hooks import containers, printing
+from lazyjit.tracing.hooks import containers, printing, python_numbers
 from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import SCALARS, Conversion, Symbol, apply_to_scalars, read
@@ -81,7 +81,11 @@ def _apply(session: Session, op: Operator, function: Function, *operands: Any) -
         session.budget.scalars += type(result) is LazyScalar
         return result
     if Conversion in kinds:
-        return _apply(session, op, function, *map(read, operands))
+        if (result := python_numbers.arithmetic(op.function, operands)) is not MISSING:
+            session.budget.scalars += 1
+            return result
+        weakened = python_numbers.for_operator(op.function, operands)
+        return _apply(session, op, function, *map(read, weakened))
     if not session.is_over:
         result = _on_data(session, op, function, operands)
         if result is not MISSING:
