@@ -11,15 +11,16 @@ from typing import TypeVar
 
 from lazyjit import events
 from lazyjit.events import Event, Site
-from lazyjit.explain import remedies
 from lazyjit.explain.report import Explanation, Finding, KernelReport
 from lazyjit.profiler.timeline import outside_kernels, phases, spans
 from lazyjit.quantities import counted, duration
+from lazyjit.remedies import Remedy, remedy_for
 from lazyjit.runtime import cache
 from lazyjit.runtime.attribution import executions
 from lazyjit.runtime.records import Executed, Planned, last_site
 
 E = TypeVar("E", bound=Event)
+_OF_BREAK, _OF_FALLBACK = Remedy.OTHER_BREAK.value, Remedy.OTHER_FALLBACK.value
 
 
 def explain(
@@ -57,12 +58,12 @@ def explain(
         return "" if site and site[1:] in explained else remedy
 
     syncs = (
-        Finding(e.site, e.reason, unless_explained(e.site, remedies.for_break(e.reason)))
+        Finding(e.site, e.reason, unless_explained(e.site, remedy_for(e.reason, _OF_BREAK)))
         for e in all_of(events.Synced)
         if not e.final
     )
     obstacles = (
-        Finding(e.site, e.reason, unless_explained(e.site, remedies.for_obstacle(e)))
+        Finding(e.site, e.reason, unless_explained(e.site, e.remedy))
         for e in (*all_of(events.GaveUp), *all_of(events.Unreplayable))
     )
     compiles = [*_compiles(all_of(Planned), all_of(events.KernelBuilt)), *_variants(graphs, heard)]
@@ -88,7 +89,7 @@ def _fallbacks(operations: list[events.Fallback], graphs: list[Executed]) -> Ite
     for event in operations:
         name = event.site[0]
         reason = event.reason if name in event.reason else f"{name}: {event.reason}"
-        yield Finding(event.site, reason, remedies.for_fallback(event.reason))
+        yield Finding(event.site, reason, remedy_for(event.reason, _OF_FALLBACK))
     for run in graphs:
         if run.failure:
             yield Finding(last_site(run.sites), run.failure)

@@ -16,6 +16,9 @@ from typing import Any, NamedTuple
 class Unsupported(Exception):
     """The operation has to run in NumPy. The message tells the user why."""
 
+    def __str__(self) -> str:
+        return self.args[0]  # type: ignore[no-any-return]  # the very object, with any remedy
+
 
 class Unusual(Unsupported):
     """A refusal of an argument whose spelling the rule does not know, and NumPy too may refuse."""

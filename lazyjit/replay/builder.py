@@ -17,6 +17,7 @@ from lazyjit.frontend.concrete.ndarrays import LARGEST, limits, overflows
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node, Param, Shape, Site, watch_of
 from lazyjit.ir.scalar import DType
+from lazyjit.remedies import remedy_for
 from lazyjit.replay import ir, support
 from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
 from lazyjit.runtime import Compiled
@@ -266,4 +267,5 @@ class ScriptBuilder(Listener):
         return True
 
     def unrepeatable(self, reason: str, site: Site | None) -> None:
-        self.forbid(reason, "keep array data out of Python, or trace a smaller function", site)
+        general = "keep array data out of Python, or trace a smaller function"
+        self.forbid(reason, remedy_for(reason, general), site)

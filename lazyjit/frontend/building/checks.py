@@ -23,6 +23,7 @@ from lazyjit.ir.interning import interning
 from lazyjit.ir.nodes import Site
 from lazyjit.ir.scalar import Scalar, where
 from lazyjit.lines import caller_at
+from lazyjit.remedies import Remedy
 
 _INDEX, _UNSIGNED = builder.INDEX, np.dtype(np.uint64)
 
@@ -42,7 +43,9 @@ def extremes(value: Lazy, mask: Lazy | None = None) -> Bounds:
         wide, where = emit.cast(value, _INDEX), True if mask is None else mask
         ends = as_lazy([wide.min(initial=0, where=where), wide.max(initial=-1, where=where)])
         del wide  # the sync would store it
-        found = tuple(boundary.peek(ends, "a length depends on the largest value").tolist())
+        found = tuple(
+            boundary.peek(ends, Remedy.LENGTH.of("a length depends on the largest value")).tolist()
+        )
         known[emit.contents(value).serial, value._layout] = found
     return found
 

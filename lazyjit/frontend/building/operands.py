@@ -18,6 +18,7 @@ from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual, unless_it_warns
 from lazyjit.ir import builder
 from lazyjit.ir.scalar import DType
+from lazyjit.remedies import Remedy
 
 _READY = SCALAR_TYPES | LAZY_TYPES
 
@@ -54,7 +55,7 @@ def as_lazy(value: Any, dtype: DType | None = None) -> Lazy:
         proxy = _proxy_of(value)
         return boundary.snapshot(value) if proxy is None else proxy
     if type(value) not in (list, tuple, range):
-        raise Unsupported(f"an operand is a {type(value).__name__}")
+        raise Unsupported(Remedy.OPERAND.of(f"an operand is a {type(value).__name__}"))
     if _is_literal(value):
         return boundary.constant(unless_it_warns(np.array, value, dtype))
     items = [as_lazy(item if dtype is None else storable(item, dtype), dtype) for item in value]

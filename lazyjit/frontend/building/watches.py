@@ -17,6 +17,7 @@ from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.ir import builder, faults
 from lazyjit.ir.faults import Detector, Fault, Watch
+from lazyjit.remedies import Remedy
 from lazyjit.runtime import warn
 
 EMPTY_NANMEAN = "Mean of empty slice"
@@ -121,7 +122,7 @@ def _watch(detector: Detector | None, name: str) -> Watch | None:
     if override == "":
         return None
     if now.hears_underflow:
-        raise Unsupported("np.errstate asks about underflow")
+        raise Unsupported(Remedy.ERRSTATE.of("np.errstate asks about underflow"))
     watch, is_fatal = _resolved(detector, name, override, now)
     if is_fatal:
         recorder = current.recorder
@@ -138,7 +139,9 @@ def _resolved(
 ) -> tuple[Watch | None, bool]:
     kinds = sum(map(int, detector.kinds if detector else _KINDS.values()))
     if kinds & now.unusual:
-        raise Unsupported("np.errstate asks for floating-point errors to be handed over")
+        raise Unsupported(
+            Remedy.ERRSTATE.of("np.errstate asks for floating-point errors to be handed over")
+        )
     if not kinds & now.heard:
         return None, False
     name = name if kinds == Fault.NOTICE else override or name

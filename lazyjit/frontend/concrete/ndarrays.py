@@ -14,6 +14,7 @@ from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-de
 from lazyjit.frontend.refusals import Unsupported, unless_it_warns
 from lazyjit.ir import casts
 from lazyjit.ir.scalar import DType
+from lazyjit.remedies import Remedy
 
 Function = Callable[..., Any]
 Bounds = tuple[int, int]  # the least and the greatest of some integers
@@ -46,7 +47,7 @@ def supported(dtype: Any) -> DType:
     if not is_supported(checked):
         is_alias = checked in casts.DTYPES
         alias = f" as {checked.type.__name__}, or with metadata," if is_alias else ""
-        raise Unsupported(f"dtype {checked}{alias} is not supported")
+        raise Unsupported(Remedy.DTYPE.of(f"dtype {checked}{alias} is not supported"))
     return casts.canonical(checked)
 
 

@@ -23,6 +23,7 @@ from lazyjit.frontend.routing.memmaps import is_memmap
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
+from lazyjit.remedies import Remedy
 
 operation = partial(table.operation, template=True, creates=True)
 
@@ -146,7 +147,11 @@ def _asfortranarray(a: object, dtype: DType | None = None) -> Lazy:
 
 def _number(value: Any) -> Any:
     is_lazy = type(value) is LazyScalar
-    return boundary.peek(value, "a length depends on it") if is_lazy else specialised(value)
+    return (
+        boundary.peek(value, Remedy.LENGTH.of("a length depends on it"))
+        if is_lazy
+        else specialised(value)
+    )
 
 
 @operation(np.arange)
@@ -162,7 +167,7 @@ def _arange(
     natural = np.result_type(*map(np.asarray, bounds))
     dtype = supported(natural if dtype is None else dtype)
     if dtype.kind not in "iuf" or dtype == np.float16 or natural.kind not in "if":
-        raise Unsupported(f"dtype {dtype} is not supported")
+        raise Unsupported(Remedy.DTYPE.of(f"dtype {dtype} is not supported"))
     (length,) = _shape(max(0, math.ceil((stop - start) / step)), dtype)
     if length < 3:
         return boundary.constant(np.arange(start, stop, step, dtype=dtype))

@@ -29,6 +29,7 @@ from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import BOOL, DType
+from lazyjit.remedies import Remedy
 
 Subscript = tuple[Any, ...]  # of integers, None, `...`, slices written as tuples, and lazy arrays
 
@@ -52,7 +53,9 @@ def _item(item: object) -> Any:
         return integer(specialised(item))
     array = as_lazy(item)
     if array.dtype.kind not in "biu" or (array.dtype == BOOL and not array.ndim):
-        raise Unsupported(f"an index of this shape and dtype {array.dtype} is not supported")
+        raise Unsupported(
+            Remedy.DTYPE.of(f"an index of this shape and dtype {array.dtype} is not supported")
+        )
     return array
 
 

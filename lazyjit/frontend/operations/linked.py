@@ -25,6 +25,7 @@ from lazyjit.linking.formulas import Linked
 from lazyjit.linking.llvm_text import Unlinkable
 from lazyjit.linking.overloads import Default
 from lazyjit.linking.recognition import is_vectorized
+from lazyjit.remedies import Remedy
 
 
 class LinkedCall(NamedTuple):
@@ -91,7 +92,7 @@ def _bind_ufunc(
         raise Unsupported("this form of call is not supported")
     for operand in args:
         if not _is_scalar(operand) and type(operand) not in (*LAZY_TYPES, np.ndarray):
-            raise Unsupported(f"an operand is a {type(operand).__name__}")
+            raise Unsupported(Remedy.OPERAND.of(f"an operand is a {type(operand).__name__}"))
     try:
         return list(map(as_operand, args[: ufunc.nin])), outs[0] if outs else None
     except REFUSALS as error:

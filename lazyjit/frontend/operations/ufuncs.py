@@ -33,6 +33,7 @@ from lazyjit.ir.builder import recording
 from lazyjit.ir.faults import Detector
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.scalar import BOOL, DType
+from lazyjit.remedies import Remedy
 
 _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
 COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
@@ -58,7 +59,11 @@ def resolve(
     loop = ufunc.resolve_dtypes((*given, *(None,) * ufunc.nout), **signature)
     formulas = [elementwise.formula(ufunc, loop, which) for which in range(ufunc.nout)]
     if None in formulas or not formulas:
-        raise Unsupported(f"it has no compiled form for {', '.join(map(str, loop[: ufunc.nin]))}")
+        raise Unsupported(
+            Remedy.NO_RULE.of(
+                f"it has no compiled form for {', '.join(map(str, loop[: ufunc.nin]))}"
+            )
+        )
     made = [(emit.map_spec(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
     if ufunc is np.divmod and loop[0].kind == "f":
         made[1] = made[1][0], detectors.beside(made[0][0].formula)

@@ -21,11 +21,13 @@ from lazyjit.frontend.pending.materialise import StorePolicy
 from lazyjit.frontend.pending.writes import Writes
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Node
+from lazyjit.remedies import Remedy
 
 # A graph is flushed once it holds this many values and writes: a time loop of a thousand steps
 # fits, and planning still takes seconds at most.
 MOST_PENDING = 20_000
-_TOO_MUCH_HELD = "pending work held too much memory"
+_TOO_LARGE = Remedy.LONG_LOOP.of("the graph reached its size limit")
+_TOO_MUCH_HELD = Remedy.MEMORY.of("pending work held too much memory")
 
 
 class Recorder(StorageOwner):
@@ -74,14 +76,14 @@ class Recorder(StorageOwner):
         if is_first:
             self.writes.written.append(storage)
             if any(self.bindings.aliases(storage)):
-                self.sync((), "an array that was written overlaps another")
+                self.sync((), Remedy.OVERLAP.of("an array that was written overlaps another"))
 
     def commit_writes_to(self, array: object) -> None:
         """Make a real array's memory current, before it is read under this new name."""
         if self.writes.written:
             addresses = span(array)
             if any(overlap(addresses, storage.span) for storage in self.writes.written):
-                self.sync((), "an array overlaps another that was written")
+                self.sync((), Remedy.OVERLAP.of("an array overlaps another that was written"))
 
     def check(self, node: Node, judge: Judge) -> None:
         """Defer an error that depends on a node's value, unless a handler might be waiting."""
@@ -89,7 +91,7 @@ class Recorder(StorageOwner):
         # Without hooks, any handler in the function might be around this line.
         unseen = not self.listener.hooked and sites.user_frame().f_code.co_exceptiontable
         if self.errors.scopes or unseen:
-            self.sync((), "an error must reach the enclosing try or with")
+            self.sync((), Remedy.HANDLER.of("an error must reach the enclosing try or with"))
 
     @property
     def is_in_handler(self) -> bool:
@@ -103,7 +105,7 @@ class Recorder(StorageOwner):
         if self.errors.checks or (first and first is not builder.recording.site):
             self.sync((), "a possible error must come before a visible effect")
 
-    def materialise_all(self, reason: str = "the graph reached its size limit") -> None:
+    def materialise_all(self, reason: str = _TOO_LARGE) -> None:
         self.sync(self.live(), reason, flush=True)
 
     def free_stranded(self) -> None:

@@ -27,6 +27,7 @@ from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.memmaps import is_memmap
 from lazyjit.frontend.routing.table import perform, rule_of
 from lazyjit.lines import caller_at
+from lazyjit.remedies import Remedy
 
 _ARITHMETIC = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
@@ -120,7 +121,8 @@ def _calling(name: str) -> Function:
 def _reading(name: str, function: Function) -> Function:
     """A method that turns the values into Python's, and so needs them now."""
     label = name.strip("_")
-    peek = partial(boundary.peek, reason=f"{label}() needs the value")
+    remedy = Remedy.BRANCH if function is bool else Remedy.READ
+    peek = partial(boundary.peek, reason=remedy.of(f"{label}() needs the value"))
 
     def method(self: Lazy, *args: object, **kwargs: object) -> Any:
         if name == "__index__" and (self.ndim or self.dtype.kind not in "iu"):

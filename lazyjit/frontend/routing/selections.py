@@ -23,10 +23,11 @@ from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing.fallbacks import fallback, note_fallback
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.nodes import Node, Shape
+from lazyjit.remedies import Remedy
 
 MOST_COMPARED_NODES = 64  # of two masks that might be one expression, written twice
 WIDEST_NEW_ROW = 16  # elements that an operation may make of each row, selected or not
-_UNKNOWN_LENGTH = "the length of a masked read depends on the data"
+_UNKNOWN_LENGTH = Remedy.LENGTH.of("the length of a masked read depends on the data")
 _set_class = object.__dict__["__class__"].__set__
 
 

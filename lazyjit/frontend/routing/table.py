@@ -24,6 +24,7 @@ from lazyjit.frontend.routing import memmaps, rowwise
 from lazyjit.frontend.routing.fallbacks import NO_KEYWORDS, fallback
 from lazyjit.frontend.routing.templates import templated
 from lazyjit.ir.builder import recording
+from lazyjit.remedies import Remedy
 
 OperationKey = Function | str
 Rule = TypeVar("Rule", bound=Function)
@@ -185,4 +186,4 @@ def perform(
 
 
 def _missing(*args: object, **kwargs: object) -> Any:
-    raise Unsupported("it has no compiled form")
+    raise Unsupported(Remedy.NO_RULE.of("it has no compiled form"))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit.remedies import Remedy
 from lazyjit.replay.objects import MISSING, lookup, name_of
 from lazyjit.tracing.hooks import containers
 from lazyjit.tracing.rewrite.expressions import Pattern
@@ -47,7 +48,9 @@ class ManagedBlock(HandledBlock):
             raise TypeError(f"{name!r} object does not support the context manager protocol")
 
     def _flush(self) -> None:
-        reason = f"entering or leaving a {name_of(self._manager)} cannot be traced"
+        reason = Remedy.FOREIGN.of(
+            f"entering or leaving a {name_of(self._manager)} cannot be traced"
+        )
         (self._manager,) = self.session.hand_over([self._manager], reason)
 
     def __enter__(self) -> Any:

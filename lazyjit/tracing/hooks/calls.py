@@ -16,6 +16,7 @@ from lazyjit.frontend import LAZY_TYPES
 from lazyjit.frontend.concrete import sites
 from lazyjit.ir.nodes import Site
 from lazyjit.linking.recognition import is_jitted, is_vectorized
+from lazyjit.remedies import Remedy
 from lazyjit.replay.objects import (
     ATOMS,
     CONTAINERS,
@@ -62,6 +63,11 @@ Prepared = tuple[Callee, Callable[[], Any]]
 
 def _done(value: Any) -> Prepared | None:
     return None if value is MISSING else (Callee.NOTHING, lambda: value)
+
+
+def _untraceable(function: object) -> str:
+    remedy = Remedy.PRINT if function is print else Remedy.FOREIGN
+    return remedy.of(f"{name_of(function)}() cannot be traced")
 
 
 def _may_resize(function: Any) -> bool:
@@ -136,7 +142,7 @@ class Caller:
         session = self._session
         if not session.is_over and (prepared := self._known(function, args, kwargs, streams)):
             return prepared
-        reason = "a call" if session.is_over else f"{name_of(function)}() cannot be traced"
+        reason = "a call" if session.is_over else _untraceable(function)
         if not session.is_over and _draws_numbers(session, function, args, kwargs):
             session.recorder.raise_pending_errors()
             reason = f"{function.__name__}() draws random numbers"
@@ -241,5 +247,5 @@ class Caller:
         is_numpys = str(getattr(function, "__module__", "")).startswith("numpy")
         if is_numpys and not LAZY_TYPES.isdisjoint(map(type, args)):
             name = name_of(args[0] if name_of(function) == "__call__" else function)
-            frontend.note_fallback(name, "it has no compiled form")
+            frontend.note_fallback(name, Remedy.NO_RULE.of("it has no compiled form"))
         return None

@@ -13,6 +13,7 @@ import numpy as np
 from lazyjit import frontend
 from lazyjit.frontend import LAZY_TYPES, LazyArray, LazyFlags, LazyScalar, is_memmap
 from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.remedies import Remedy
 from lazyjit.replay import ir
 from lazyjit.replay.builder import MOST_STEPS
 from lazyjit.replay.ir import Computed, Infix, Literal, Ref
@@ -44,7 +45,9 @@ def count_left_to_numpy(operation: str, *operands: Any) -> None:
         kind = type(operand)
         if issubclass(kind, np.ndarray) and frontend.adopt(operand) is operand:
             what = f"of dtype {operand.dtype}" if kind is np.ndarray else f"of type {kind.__name__}"
-            frontend.note_fallback(operation, f"an array {what}, as laid out, is not supported")
+            frontend.note_fallback(
+                operation, Remedy.LAYOUT.of(f"an array {what}, as laid out, is not supported")
+            )
             return
 
 

@@ -13,6 +13,7 @@ from lazyjit import frontend
 from lazyjit.frontend import LAZY_TYPES, LazyScalar
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.frontend.concrete.nesting import leaves
+from lazyjit.remedies import Remedy
 from lazyjit.replay.objects import (
     MISSING,
     is_constant,
@@ -133,7 +134,9 @@ def _numpy(session: Session, function: Function, args: Arguments, kwargs: Keywor
     given = _given(session, python_numbers.for_function(function, args, kwargs), kwargs, operands)
     # An array of objects would hold our copies of the user's lists.
     if given is None or any(map(_is_object_dtype, (*given[0], *given[1].values()))):
-        frontend.note_fallback(function.__name__, "an argument is not plain data")
+        frontend.note_fallback(
+            function.__name__, Remedy.OPERAND.of("an argument is not plain data")
+        )
         return MISSING
     result = frontend.call(function, *given)
     session.budget.scalars += type(result) is LazyScalar
@@ -150,11 +153,11 @@ def call_method(session: Session, method: ArrayMethod, args: Arguments, kwargs: 
     if name == "item" and type(array) is LazyScalar and not args and not kwargs:
         return Conversion(methodcaller("item"), array)
     if name == "resize" and frontend.is_exposed(array):
-        frontend.note_fallback(name, "it has no compiled form")
+        frontend.note_fallback(name, Remedy.NO_RULE.of("it has no compiled form"))
         return MISSING
     given = _given(session, args, kwargs, _OPERANDS.get(name, ()))
     if given is None:
-        frontend.note_fallback(name, "an argument is not plain data")
+        frontend.note_fallback(name, Remedy.OPERAND.of("an argument is not plain data"))
         return MISSING
     return getattr(array, name)(*given[0], **given[1])
 
