@@ -46,6 +46,12 @@ def matters(graph: Graph) -> bool:
     return any(watch.raised for entry in graph.entries if (watch := watch_of(entry.op)))
 
 
+def may_raise(graph: Graph) -> bool:
+    """Whether the filters or the error state would make an error of any fault of the graph."""
+    watches = [watch for entry in graph.entries if (watch := watch_of(entry.op))]
+    return any(x.raised for x in watches) or (bool(watches) and "error" in possible_actions())
+
+
 def give(faults: Iterable[Found], graph: Graph, sites: Sites, said: Said) -> None:
     """Warn or raise for each fault: in the program's order, and within an operation in NumPy's."""
     ordered = sorted(faults, key=lambda found: found[: 1 if found.name else 2])

@@ -7,6 +7,8 @@ import sys
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -131,6 +133,19 @@ def test_a_faulty_cast_that_is_an_error_has_written():
     with as_errors(), pytest.raises(RuntimeWarning, match="overflow encountered in cast"):
         lazyjit.trace(function)(gap(1), out)
     assert np.isinf(out).all()
+
+
+@pytest.mark.parametrize("n", [3, 150_000])
+@pytest.mark.parametrize("by_filter", [False, True])
+def test_a_faulty_write_to_an_overlapping_argument_is_made_before_its_error(n, by_filter):
+    traced = lazyjit.trace(lambda a, b, k: np.divide(b[10 : 10 + n], k, out=a[:n]))
+    strictly = partial(warnings.catch_warnings, action="error")
+    for divisor, due in [(0.0, np.inf), (2.0, 0.5), (0.0, np.inf)]:
+        memory = np.ones(200_000)
+        outcome = nullcontext() if divisor else pytest.raises((FloatingPointError, RuntimeWarning))
+        with outcome, strictly() if by_filter else np.errstate(divide="raise"):
+            traced(memory[:-1], memory[1:], divisor)
+        assert (set(memory[:n]), set(memory[n:])) == ({due}, {1})
 
 
 def test_explicit_mode_obeys_the_filters_of_the_line():

@@ -21,7 +21,8 @@ from lazyjit.frontend.pending.writes import StagedWrite, Writes
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.nodes import Node
-from lazyjit.runtime.warn import Said
+from lazyjit.remedies import Remedy
+from lazyjit.runtime import warn
 
 if TYPE_CHECKING:
     from lazyjit.frontend.pending.devices import Devices
@@ -41,7 +42,7 @@ class Runner:
         self._pending = pending
         self.devices: Devices | None = None  # once it has used a backend with its own memory
         self.horizon = -1  # nodes up to this serial number were there at the last run
-        self.said: Said = {}
+        self.said: warn.Said = {}
 
     def reach_devices(self) -> Devices | None:
         if self.devices is None and backends.load(settings.current().backend).memory:
@@ -70,6 +71,9 @@ class Runner:
             stored = [storage for storage in stored if storage not in staged]
             inputs = [Output(node) for write in staged.values() for node in write.inputs]
             captured = capture([*map(_output, stored), *inputs, *tests])
+            if warn.may_raise(captured.graph):  # a replay would raise between the two graphs
+                reason = "a write to overlapping arrays may raise a floating-point error"
+                self._bindings.listener.unrepeatable(Remedy.OVERLAP.of(reason), None)
         compiled, captured = self.compile(captured)
         checks = self._errors.take_checks()
         compiled.judges = [check.judge for check in checks]
