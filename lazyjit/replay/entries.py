@@ -16,7 +16,6 @@ from lazyjit.replay import codegen, ir, passes
 from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.diagnose import GuardFailure, first_failure
 from lazyjit.replay.ir import ARGS, KWARGS, OPTIONS, Computed, Count, Infix, Literal, Script
-from lazyjit.replay.validate import validate_script
 from lazyjit.settings import Options
 
 MISS: Any = object()  # what a replay gives for a call that fails its guards
@@ -58,6 +57,8 @@ registry.BEFORE_READING.append(update_counters)
 
 def _compiled(script: Script, on_miss: ir.Expression, *, is_entry: bool) -> Callable[..., Any]:
     if validation.enabled:
+        from lazyjit.replay.validate import validate_script
+
         validate_script(script)
     return codegen.generate(script, on_miss, is_entry=is_entry)
 
