@@ -73,7 +73,7 @@ def _linked(overload: Overload) -> Linked | str:
         )
         if not source.inputs:
             raise Unlinkable("it takes no argument")
-        cautious = translate(source, Watching(overload.is_ufunc, undefined=True))
+        cautious = translate(source, Watching(overload.is_ufunc, for_trial=True))
         if overload.uses_svml and "extern" in _operations(cautious.values):
             raise Unlinkable("with SVML, an element's last bit depends on its position")
         trial = Trial(overload, cautious)

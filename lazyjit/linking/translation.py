@@ -42,6 +42,7 @@ MOST_STATEMENTS = 4000
 _FAST_MATH = {"fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"}
 _SUCCESS = (0, -2)  # of Numba's status codes
 _DOUBT, _UNDEFINED = (-1, 0), (-2, 0)  # cells, so that loops carry them
+_SPECULATED = -3  # the slot of one more such cell for each block
 _CALLEES = {
     "NRT_": "it allocates memory, or raises an exception that is not a constant",
     "numba_gil": "it calls the interpreter, as print and objmode do",
@@ -65,10 +66,10 @@ class Watching(NamedTuple):
     """What a translation computes besides the function's results."""
 
     faults: bool = False
-    # The blocks, by number, that Numba's vector loop is known not to compute where they are not
-    # reached. It may compute the others for every element, and raise their flags.
+    # The blocks, by number, that Numba's ufunc is known not to compute where they are not reached.
+    # It may compute the others, to vectorise or to hoist them, and raise their flags.
     unspeculated: frozenset[int] = frozenset()
-    undefined: bool = False
+    for_trial: bool = False  # whether to find `speculations` and `undefined` too
 
 
 class Translation(NamedTuple):
@@ -98,12 +99,13 @@ def translate(source: LoweredFunction, watching: Watching) -> Translation:
         raise Unlinkable("it may fail in a way that has no constant exception")
     fails = both(inputs[0], (status != _SUCCESS[0]) & (status != _SUCCESS[1]))
     raised = chosen(fails, number(store.load(exception, "ptr")[0]), const(0, np.int64))
+    blocks = translator.block_numbers.values()
     return Translation(
         flattened(inputs, values),
         flattened(inputs, [raised]),
         exceptions,
         flattened(inputs, [store.cells[_DOUBT]]),
-        flattened(inputs, translator.speculations),
+        flattened(inputs, [store.cells.get((_SPECULATED, k), FALSE) for k in blocks]),
         flattened(inputs, [store.cells[_UNDEFINED]]),
     )
 
@@ -117,12 +119,13 @@ def _type_of(dtype: DType) -> LlvmType:
 
 class _Translator:
     def __init__(self, module: LlvmModule, is_active: Scalar, watching: Watching) -> None:
-        self.module, self.is_active, self.watching = module, is_active, watching
+        self.module, self.watching = module, watching
+        self.passes = [is_active]  # whether the function runs, and a turn of each open loop
         self.memory = Memory(module)
         self.memory.cells |= {_DOUBT: FALSE, _UNDEFINED: FALSE}
-        self.speculations: list[Scalar] = []
+        self.block_numbers: dict[tuple[str, str], int] = {}  # by function and label
         self.callers: list[str] = []
-        self.loops = self.statements = 0
+        self.statements = 0
 
     def call(self, symbol: str, arguments: Sequence[Content], predicate: Scalar) -> Content:
         definition = self.module.definition(symbol)
@@ -138,11 +141,11 @@ class _Translator:
         return result
 
     def undefined_if(self, condition: Scalar) -> None:
-        if self.watching.undefined:
+        if self.watching.for_trial:
             self.accumulate(_UNDEFINED, condition)
 
     def accumulate(self, cell: memory.StackCell, condition: Scalar) -> None:
-        self.memory.cells[cell] = one_of(self.memory.cells[cell], condition)
+        self.memory.cells[cell] = one_of(self.memory.cells.get(cell, FALSE), condition)
 
 
 def _vet(statement: LlvmInstruction) -> None:
@@ -204,7 +207,6 @@ class _Activation:
         phis = [x.name for x in self.blocks[header] if x.opcode == "phi"]
         first, before = [self.values[name] for name in phis], dict(self.memory.cells)
         written: dict[memory.StackCell, Scalar] = {}  # with their first values
-        self.outer.loops += 1
         while True:  # a turn is translated again if it writes cells that were not expected
             initial: Content = [predicate, list(first), list(written.values())]
             state = [Scalar("state", x.dtype) for x in leaves(initial)]
@@ -212,12 +214,13 @@ class _Activation:
             self.values |= zip(phis, items(carried), strict=True)
             start = before | dict(zip(written, leaves(cells), strict=True))
             self.memory.cells = dict(start)
+            self.outer.passes.append(number(goes_on))
             edges = self.region(blocks, header, number(goes_on))
+            self.outer.passes.pop()
             changed = {k: x for k, x in self.memory.cells.items() if x is not start.get(k)}
             if changed.keys() <= written.keys():
                 break
             written |= {k: before.get(k, const(0, x.dtype)) for k, x in changed.items()}
-        self.outer.loops -= 1
         again = reduce(one_of, (taken for (_, target), taken in edges.items() if target == header))
         following: Content = [
             again,
@@ -247,18 +250,17 @@ class _Activation:
         outer.statements += len(statements) + 1
         if outer.statements > MOST_STATEMENTS:
             raise Unlinkable("it is too long")
-        place = len(outer.speculations)
-        is_numbered = outer.watching.faults and not outer.loops
-        outer.speculations += [FALSE] * is_numbered
-        may_speculate = is_numbered and place not in outer.watching.unspeculated
-        block = BlockContext(predicate, outer.is_active if may_speculate else predicate, Hazards())
+        watching, numbers = outer.watching, outer.block_numbers
+        place = numbers.setdefault((outer.callers[-1], name), len(numbers))
+        may_speculate = watching.faults and place not in watching.unspeculated
+        block = BlockContext(predicate, outer.passes[-1] if may_speculate else predicate, Hazards())
         for statement in statements:
             if statement.opcode != "phi":
                 self.values[statement.name] = self.reader.result(statement, block)
-        if outer.watching.faults:
+        if watching.faults:
             outer.accumulate(_DOUBT, both(block.computed, block.hazards.any()))
-        if is_numbered:
-            outer.speculations[place] = both(~predicate, block.hazards.any())
+        if watching.faults and watching.for_trial:
+            outer.accumulate((_SPECULATED, place), both(~predicate, block.hazards.any()))
         edges: Edges = {}
         for target, condition in self.branches(last, predicate):
             edges[name, target] = one_of(

@@ -101,6 +101,20 @@ def test_warnings_from_a_branch_that_is_not_taken_are_numbas_own(backend):
         assert_fuses(guarded, np.zeros(length), backend=backend)
 
 
+def test_warnings_from_code_that_is_hoisted_out_of_a_loop_are_numbas_own():
+    @numba.vectorize(["f8(f8, i8)"])
+    def hoisted(x, n):
+        total = 0.0
+        for k in range(n):
+            if math.sin(total) <= 2 - k // 4321:
+                total += 1
+                continue
+            total = -3 * math.sqrt(x)
+        return total
+
+    assert_fuses(hoisted, np.full(50, -1.0), np.full(50, 3))
+
+
 def test_clean_data_runs_the_ufunc_only_in_the_kernel(monkeypatch):
     x, runs = operand("d"), []
     assert_fuses(inverse, x)
