@@ -9,7 +9,11 @@ from __future__ import annotations
 
 import re
 import sys
-from importlib import import_module, metadata
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import llvmlite
 
 # The first and the last release series. Before llvmlite 0.45, LLVM lacks opaque pointers.
 NUMBA, LLVMLITE, LLVM = ((0, 62), (0, 68)), ((0, 45), (0, 50)), ((20,), (22,))
@@ -27,17 +31,19 @@ def refusal() -> str | None:
     if not getattr(sys, "_is_gil_enabled", lambda: True)():
         return "it needs the GIL"
     return (
-        _untested("Numba", _release("numba"), *NUMBA)
-        or _untested("llvmlite", _release("llvmlite"), *LLVMLITE)
+        _untested("Numba", numba_release(), *NUMBA)
+        or _untested("llvmlite", llvmlite.__version__, *LLVMLITE)
         or _untested_machine()
     )
 
 
-def _release(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:  # a frozen application may leave the metadata out
-        return str(import_module(package).__version__)
+def numba_release() -> str:
+    """From the file that Numba's build writes, since importing it or its metadata is slow."""
+    spec = find_spec("numba")
+    file = Path(spec.origin).with_name("_version.py") if spec and spec.origin else None
+    text = file.read_text("utf-8") if file and file.is_file() else ""  # a frozen program has none
+    found = re.search(r'"version": "(\d+\.\d+[^"]*)"', text)
+    return found[1] if found else str(import_module("numba").__version__)
 
 
 def _untested(name: str, release: str, first: tuple[int, ...], last: tuple[int, ...]) -> str | None:

@@ -1,28 +1,36 @@
 """The CPU backend runs only with the releases and on the platforms that it is tested with."""
 
 import sys
-from importlib import metadata
 
 import llvmlite.binding as llvm
+import numba
 import pytest
 
+from lazyjit.backends.cpu import support
 from lazyjit.backends.cpu.native import Runtime
-from lazyjit.backends.cpu.support import refusal
+from lazyjit.backends.cpu.support import numba_release, refusal
 from lazyjit.backends.interface import CompileError
+from tests.backends.cpu.kernels import python
 
 
 @pytest.fixture(autouse=True)
-def releases(monkeypatch):
-    installed = {"numba": "0.65.1", "llvmlite": "0.47.0"}
-    monkeypatch.setattr(metadata, "version", installed.__getitem__)
+def install(monkeypatch):
+    def install(package, release):
+        if package == "numba":
+            monkeypatch.setattr(support, "numba_release", lambda: release)
+        else:
+            monkeypatch.setattr("llvmlite.__version__", release)
+
+    install("numba", "0.65.1")
+    install("llvmlite", "0.47.0")
     monkeypatch.setattr(llvm, "llvm_version_info", (20, 1, 8))
     monkeypatch.setattr(sys, "_is_gil_enabled", lambda: True, raising=False)
-    return installed
+    return install
 
 
 @pytest.mark.parametrize("release", ["0.62.0", "0.68.9", "0.68.0rc1", "0.64.0+3.gabc"])
-def test_a_tested_series_is_trusted(releases, release):
-    releases["numba"] = release
+def test_a_tested_series_is_trusted(install, release):
+    install("numba", release)
     assert refusal() is None
 
 
@@ -33,25 +41,32 @@ def test_a_tested_series_is_trusted(releases, release):
         *[("llvmlite", release) for release in ("0.44.0", "0.99.0")],
     ],
 )
-def test_another_release_is_refused_by_name(releases, package, release):
-    releases[package] = release
+def test_another_release_is_refused_by_name(install, package, release):
+    install(package, release)
     assert f"tested with {package} " in refusal().lower()
     assert refusal().endswith(f"this is {release}")
 
 
-def test_the_runtime_does_not_load_after_a_refusal(releases):
-    releases["numba"] = "0.61.2"
+def test_the_runtime_does_not_load_after_a_refusal(install):
+    install("numba", "0.61.2")
     with pytest.raises(CompileError, match=r"this is 0\.61\.2"):
         Runtime()
 
 
-def test_without_metadata_the_packages_are_asked(monkeypatch):
-    def version(package):
-        raise metadata.PackageNotFoundError(package)
+def test_numbas_release_is_found_with_or_without_its_files(monkeypatch):
+    assert numba_release() == numba.__version__
+    monkeypatch.setattr(support, "find_spec", lambda name: None)
+    assert numba_release() == numba.__version__
 
-    monkeypatch.setattr(metadata, "version", version)
-    monkeypatch.setattr("numba.__version__", "0.7.1")
-    assert refusal().endswith("this is 0.7.1")
+
+def test_asking_imports_nothing_slow():
+    source = """
+        import sys
+        from lazyjit.backends.cpu.support import refusal
+        refusal()
+        print({"numba", "importlib.metadata"} & set(sys.modules))
+    """
+    assert python(source) == "set()"
 
 
 def test_a_build_with_another_llvm_is_refused(monkeypatch):
