@@ -153,4 +153,6 @@ def _grow(random, names, calls, form):
     parts = map(tuple, (parameters, writer.helpers, statements, results, calls))
     paths = draw_paths(random)
     trials = tuple(trial for trial, share in TRIALS.items() if random.random() < share)
+    if any("where=" in line for line in statements):  # rare, and only this trial sees its stores
+        trials = tuple(dict.fromkeys((*trials, "spread out")))
     return Program(*parts, paths, writer.most_bytes < REUSED_BYTES, trials)

@@ -78,7 +78,7 @@ class Statements(Expressions):
                 value = f"updating({self._value_for(part)}, {part}, {operator!r})"
                 text = f"{part} {operator}= {value}"
             case 4:
-                where = f", where={self.mask(x)}" * self.chance(0.3)
+                where = f", where={self.mask(x)}" * self.chance(0.7)
                 name = self.choose("add", "subtract")
                 text = f"np.{name}({self.partner(x, 1)}, {self.other(x, 0)}, out={x}{where})"
             case 5:
