@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 import weakref
+from collections.abc import Sequence
 from functools import partial
 from time import perf_counter_ns
 from types import CodeType, FunctionType
@@ -68,6 +69,10 @@ def _warn_of_no_source(function: FunctionType) -> None:
         code.co_firstlineno,
         registry=function.__globals__.setdefault("__warningregistry__", {}),
     )
+
+
+def _nearest_miss(replays: Sequence[Replay], call: CallArguments) -> str:
+    return max((replay.diagnose(*call) for replay in replays), key=lambda x: x.passed).reason
 
 
 def _tracing_clock() -> int:
@@ -132,13 +137,10 @@ class Dispatcher:
                 if refusal := self._refusal(options, args, kwargs):
                     why = Obstacle(self._site, *refusal) if start else None
                 else:
-                    mode = "traced"
+                    mode, call = "traced", CallArguments(options, args, kwargs)
                     if start and tried:
-                        failures = (old.diagnose(options, args, kwargs) for old in tried)
-                        events.emit(
-                            events.Retraced(max(failures, key=operator.itemgetter(0)).reason)
-                        )
-                    outcome = self._trace(CallArguments(options, args, kwargs), len(bail_outs))
+                        events.emit(events.Retraced(_nearest_miss(tried, call)))
+                    outcome = self._trace(call, len(bail_outs))
                     result, why = outcome.result, outcome.bail_out_reason
                     if start and outcome.obstacle and not why:
                         events.emit(events.Unreplayable(*outcome.obstacle))
