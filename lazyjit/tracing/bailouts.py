@@ -28,7 +28,7 @@ Exclusions = dict[FactKey, set[Hashable]]
 
 
 def _exclusions(facts: dict[FactKey, Fact], promises: Iterable[Promise]) -> Exclusions | None:
-    """Values of a few facts that tell a call from every promise, if there are such."""
+    """Choose a few facts, and the values to refuse of each, that rule out every promise."""
     left = []
     for promise in promises:
         differing = {k: value for k, value in promise if k in facts and facts[k].value != value}
@@ -48,7 +48,7 @@ def _exclusions(facts: dict[FactKey, Fact], promises: Iterable[Promise]) -> Excl
 def _guards(
     summaries: Sequence[InputSummary], excluded: Exclusions, with_flags: bool
 ) -> list[ir.ReplayStep]:
-    """The prologue that passes calls like the one whose tries these are, but for the excluded."""
+    """A bail-out's prologue: it passes calls like the summarised one, less the excluded values."""
     prologue, limited, excluded = [], set[str](), dict(excluded)
     for summary in summaries:
         is_first, limits = summary is summaries[0], summary.size_limits()
@@ -71,6 +71,8 @@ class CallArguments(NamedTuple):
 
 
 class BailOuts:
+    """One function's bail-outs, and the promises that new ones must keep."""
+
     def __init__(self) -> None:
         self.replays: tuple[Replay, ...] = ()  # the newest first
         self._promises: Counter[Promise] = Counter()

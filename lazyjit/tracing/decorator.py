@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 
 def _forwarded(name: str) -> Any:
-    """One of the attributes by which `inspect` knows a function, and what kind it is."""
+    """A property that reads and writes the wrapped function's attribute, for `inspect`."""
     return property(
         lambda self: getattr(self.__wrapped__, name),
         lambda self, value: setattr(self.__wrapped__, name, value),
@@ -79,7 +79,7 @@ class Traced(TracedBase, Generic[P, R]):
         return _Bound(self, instance) if instance is not None and self._binds else self
 
     def __reduce__(self) -> Any:
-        """By name where that finds this object, as for a function, and otherwise by value."""
+        """Pickle by name if that finds this object, as for a function, and otherwise by value."""
         module = sys.modules.get(getattr(self, "__module__", ""))
         try:
             is_named = attrgetter(self.__qualname__)(module) is self
@@ -116,7 +116,7 @@ def _with_source(
 
 
 def _is_pickled_by_value() -> bool:
-    """Whether cloudpickle is asking: its reader has another `__main__`."""
+    """Whether the caller is cloudpickle, whose output is loaded beside another `__main__`."""
     return "cloudpickle" in sys._getframe(2).f_globals.get("__name__", "")
 
 

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class _ThisThread(threading.local):
-    """In a warnings filter, a pattern that matches in those threads that have asked for it."""
+    """A warnings filter's message pattern that matches only in the thread that set `match`."""
 
     match: Callable[[str], bool] = frozenset().__contains__
 

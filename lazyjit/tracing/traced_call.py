@@ -48,7 +48,7 @@ class Outcome(NamedTuple):
 
 
 class History(NamedTuple):
-    """What the function's history says about this call."""
+    """Counts from the function's earlier calls that bear on this one."""
 
     is_full: bool  # whether it has as many replays as it may
     keeps_replay: bool
@@ -90,7 +90,7 @@ def _load_arguments(
 
 
 def _unwind(session: Session, error: BaseException) -> None:
-    """Make the writes that came before an exception. An error still to come takes its place."""
+    """Make the writes that came before an exception. An earlier, deferred error replaces it."""
     try:
         session.commit(session.compute([], "the function raises", final=True), [])
     except Exception:
@@ -100,7 +100,7 @@ def _unwind(session: Session, error: BaseException) -> None:
 
 
 class TracedCall:
-    """One call, in one try or two. `enter` makes a call from where the function's caller is."""
+    """The tracing of one call, in as many attempts as it takes to settle on an engine."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class TracedCall:
             history,
             bail_outs,
         )
-        self._enter = enter
+        self._enter = enter  # makes a call as if from the line of the function's caller
         options = call.options
         on_device = backends.load(options.backend).memory is not None
         # Whoever asks for a device, or to be told of fallbacks, does not want NumPy unannounced.
@@ -189,7 +189,7 @@ class TracedCall:
             self._bail_outs.add(self._summaries, self._call, attempt.obstacle)
 
     def _claim(self, session: Session) -> bool:
-        """Whether the call is to have kernels, which is then promised to all that equal it."""
+        """Decide whether the call gets kernels. If so, promise them to every equal call."""
         if self._promise is not None:
             return True
         attempt, history = session.attempt, self._history

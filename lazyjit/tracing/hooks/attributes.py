@@ -164,7 +164,7 @@ def _of_lazy(array: Lazy, name: str) -> Any:
 
 
 def _unshared(value: Any) -> Any:
-    """Tuples are known by identity, and a `shape` that an earlier call gave out may be an input."""
+    """Copy a tuple: inputs are known by id, and NumPy's own `shape` tuple could be one."""
     return (*value,) if type(value) is tuple else value
 
 

@@ -180,7 +180,7 @@ def as_data(
 
 
 def concrete(session: Session, value: Any) -> Any:
-    """The value itself, for Python to hash, format or compare."""
+    """Specialise or materialise a value, so that Python can hash, format or compare it."""
     kind = type(value)
     if kind in ATOMS:
         return value
@@ -191,7 +191,7 @@ def concrete(session: Session, value: Any) -> Any:
 
 
 def original(result: Any, copies: Iterable[Any], values: Iterable[Any]) -> Any:
-    """The value whose plain copy a function has given back, or else its result."""
+    """Undo `as_data`: if a function returned one of the copies, give its original instead."""
     if type(result) in (list, tuple):
         return next((v for c, v in zip(copies, values, strict=True) if c is result), result)
     return result
@@ -352,7 +352,7 @@ def iterate(session: Session, value: Any, pattern: Pattern | None = None) -> Ite
 
 
 def dict_keys(session: Session, holder: dict[Any, Any]) -> Iterator[Any]:
-    """Python's own iterator runs alongside, to notice what it would of a change to the dict."""
+    """Iterate over guarded keys, beside Python's own iterator, which raises if the dict changes."""
     held = keys(session, holder)
     known = list(holder)
     for position, key in enumerate(holder):
@@ -362,7 +362,7 @@ def dict_keys(session: Session, holder: dict[Any, Any]) -> Iterator[Any]:
 
 
 def _watched(session: Session, items: Iterator[Any]) -> Iterator[Any]:
-    """Items that are real once the trace has bailed out, since the loop's body is then plain."""
+    """Yield the items, materialised after a bail-out, when the loop's body has no hooks."""
     for value in items:
         yield session.hand_over([value], "a loop")[0] if session.is_over else value
 

@@ -23,6 +23,8 @@ def package_of(function: FunctionType) -> str:
 
 
 class Inliner:
+    """Makes and caches the hooked copies of functions for one session."""
+
     def __init__(self, session: Session, hooks: object, package: str | None) -> None:
         self.session = session
         self._hooks = hooks  # what the copies call

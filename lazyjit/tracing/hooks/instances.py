@@ -77,7 +77,7 @@ def _dataclass(
     args: Arguments,
     kwargs: Keywords,
 ) -> Any:
-    """What the generated `__init__`, which has no source, does when every field is given."""
+    """Build a dataclass as its generated `__init__` would, which has no source to inline."""
     session.require_identity(init)
     names = [field.name for field in dataclasses.fields(kind)]
     signature = inspect.signature(init)

@@ -71,7 +71,7 @@ def is_math(function: object) -> bool:
 
 
 def handler(function: Function, args: Arguments, kwargs: Keywords) -> Function | None:
-    """What makes such a call, given the session too. It returns MISSING for a foreign call."""
+    """The function that makes this call, if any. It returns MISSING to leave the call foreign."""
     is_numeric = is_math(function) or function in _NUMERIC
     if not _runs_callbacks(function):
         is_of_scalars = args and not kwargs and SCALARS.issuperset(map(type, args))
@@ -91,7 +91,7 @@ def _is_ufunc_method(function: Function) -> bool:
 
 
 def _runs_callbacks(function: Any) -> bool:
-    """Whether `np.frompyfunc` made it, or the ufunc whose method it is."""
+    """Whether it is a ufunc from `np.frompyfunc`, or a method of one."""
     function = function.__self__ if _is_ufunc_method(function) else function
     return type(function) is np.ufunc and function.ntypes == 1 and "O" in function.types[0]
 
@@ -108,7 +108,7 @@ def _given(
     *,
     arrays: bool = True,
 ) -> tuple[list[Any], Keywords] | None:
-    """The arguments as plain data, in which the named ones keep their symbols."""
+    """The arguments as plain data, or None. Only those listed in `operands` stay symbolic."""
     positional = [
         as_data(session, value, arrays=arrays, symbols=index in operands)
         for index, value in enumerate(args)

@@ -13,7 +13,7 @@ from lazyjit.tracing.state.session import Session
 
 
 def formatted(session: Session, value: Any) -> Any:
-    """The value itself, for Python to format."""
+    """Make a value concrete for an f-string, and guard the options that affect its text."""
     value = concrete(session, value)
     require_print_options(session, value)
     return value

@@ -21,7 +21,7 @@ _BUILTINS = vars(builtins)
 
 
 def read_global(session: Session, namespace: dict[str, Any], name: str) -> Any:
-    """A global variable, which so far may exist only as a waiting store."""
+    """Read a global or a builtin. A store that is still pending counts as made."""
     value = namespace.get(name, MISSING)
     if value is MISSING and (id(namespace), name) not in session.stores:
         others = namespace.get("__builtins__")

@@ -48,6 +48,8 @@ _DISAGREES = "NumPy computed it while the arrays were small, and a call uses one
 
 
 class Engine(Enum):
+    """What computes a call's operations."""
+
     OPEN = auto()  # nothing has happened yet that anybody could see
     KERNELS = auto()
     NUMPY = auto()  # under hooks, until an operation is large
@@ -55,7 +57,7 @@ class Engine(Enum):
 
 
 class Restart(BaseException):
-    """Abandons a trace that has had no effect."""
+    """Raised to abandon an attempt that has had no effect, so that the call can start again."""
 
 
 def _is_complex(value: Any) -> bool:
@@ -80,7 +82,7 @@ def _elements(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
 
 
 def _blanks(captured: Capture) -> list[Any]:
-    """Arrays like those that a graph would give."""
+    """Zero-filled stand-ins for a graph's results, for a dry run."""
     results = []
     for position, target, axes in captured.graph.results:
         node = captured.nodes[position]
@@ -138,12 +140,12 @@ class Attempt(ScriptBuilder, Executor):
             self._may_switch &= not self.is_wary
 
     def note_inlined_trace(self) -> None:
-        """A traced function joins the call. Called from plain NumPy, it might choose kernels."""
+        """Note that a traced function is inlined. After a bail-out it might still run kernels."""
         self.has_begun = self.is_wary = True
         self._may_switch &= self.engine is Engine.OPEN
 
     def _may_act(self) -> bool:
-        """Whether to have an effect. A small call skips them for as long as it may be replayed."""
+        """Whether to run an effect now. A small call runs dry, and leaves them to its replay."""
         if self.engine is Engine.OPEN and not self.is_large:
             self.is_dry = True
             return False

@@ -122,7 +122,7 @@ class Escape:
             self.real(holder)
 
     def real(self, value: Any) -> Any:
-        """What stands for the value outside. Mutable objects stand for themselves."""
+        """The real counterpart of a value. A mutable object is kept, for `patch` to fill."""
         kind = type(value)
         if kind in ATOMS:
             return value

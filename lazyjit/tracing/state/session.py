@@ -49,6 +49,8 @@ class PendingStore(NamedTuple):
 
 
 class Session:
+    """What hooks share in one attempt: the recorder, the inputs, and the pending stores."""
+
     def __init__(self, attempt: Attempt, may_bail_out: bool) -> None:
         self.attempt = attempt
         self.recorder = frontend.Recorder(attempt, attempt)
@@ -69,7 +71,7 @@ class Session:
         self._lent: list[ref[Lazy]] = []  # the lazy values of the latest hand-over
 
     def origin(self, value: object) -> Ref | None:
-        """How a replay gets hold of an outside object."""
+        """The local or literal by which a replay refers to an outside object, if it has one."""
         known = self.origins.get(id(value))
         if known is None and is_constant(value):
             return self.as_constant(value, getattr(value, "__name__", "a constant"))
@@ -116,7 +118,7 @@ class Session:
         return store.value
 
     def recall(self, place: Place, value: Any) -> Any:
-        """What hooked code already has for a place that holds this value, if anything."""
+        """The result of an earlier load of this place or store to it, or else MISSING."""
         if place in self.stores:
             return self.stores[place].value
         raw, held = self._loaded.get(place, (MISSING, MISSING))
@@ -207,7 +209,7 @@ class Session:
             self.recorder.errors.enter_scope()
 
     def hand_over(self, values: Sequence[Any], reason: str) -> Sequence[Any]:
-        """Real values for foreign code, which may then use all that it can reach."""
+        """Break the graph: make all pending writes and stores, and give these values as real."""
         if self.is_over and not self.stores and self._are_real(values):
             return values
         if self.attempt.next_engine and not self.is_over:  # an abandoned try has no effect
@@ -267,7 +269,7 @@ class Session:
                     store.put(loaded[place][0])
 
     def foreign(self, function: Function, reason: str, *args: Any) -> Any:
-        """Apply a function that may run anybody's code."""
+        """Call foreign code on real values, after a graph break, and take in its result."""
         reals = self.hand_over(args, reason)
         call = caller_at(sites.site_of("call"))
         return self.returned(call(self.attempt.aligned(function), *reals))

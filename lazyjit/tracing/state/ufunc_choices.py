@@ -68,7 +68,7 @@ def ufunc_of(function: object) -> np.ufunc | None:
 
 
 class Application(NamedTuple):
-    """A ufunc's approximated loop, with real operands."""
+    """One call, on real operands, of a ufunc that we have an inexact formula for."""
 
     ufunc: np.ufunc
     loop: UfuncLoop
@@ -235,7 +235,7 @@ class UfuncChoices:
         self._logged = 0  # bytes
 
     def note(self, operations: set[str]) -> None:
-        """Kernels have computed these inexact operations."""
+        """Note that kernels have computed these inexact operations."""
         self.is_exact &= not operations
         self.ours |= operations & APPROXIMATED
 
@@ -252,7 +252,7 @@ class UfuncChoices:
                 self.numpys.add(name)
 
     def finish(self) -> None:
-        """No more kernels will run."""
+        """Prefer NumPy's loops from now on, for no more kernels will run."""
         self.prefers_ours, self._log = False, None
 
     def _is_ours(self, name: str) -> bool:
@@ -267,7 +267,7 @@ class UfuncChoices:
     def align(
         self, function: Function, args: Sequence[Any], kwargs: NamedOperands, result: Any
     ) -> Any:
-        """What to give in place of the result of a call that changed none of its operands."""
+        """Replace NumPy's result of a call by our formula's, if this call uses that formula."""
         found = _application(function, args, kwargs) if self._concerns(function, args) else None
         return self._aligned(found, result, kwargs) if found else result
 
@@ -299,7 +299,7 @@ class UfuncChoices:
             log.append((found._replace(operands=_copies(found.operands)), result.copy()))
 
     def around(self, function: Function) -> Function:
-        """The function, with its results aligned."""
+        """Wrap a function so that `align` is applied to its results."""
         return partial(self._call, function) if ufunc_of(function) else function
 
     def around_in_loop(self, function: Function) -> Function:
