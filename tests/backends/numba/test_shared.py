@@ -1,18 +1,16 @@
 """The checks that the other backends pass. Numba is slow to compile, so some are a sample."""
 
-import numpy as np
 import pytest
 
 import lazyjit
 from bench.workloads import everyday
-from lazyjit import runtime
 from tests import test_bench
+from tests.backends.cuda.on_device import check_programs
 from tests.backends.cuda.on_device.check_primitives import *  # noqa: F403
 from tests.frontend.pending import test_writes
 from tests.frontend.pending.test_writes import LINES, OF_ALIASES, OF_PARTS, define  # noqa: F401
 from tests.fuzz.program import generate
 from tests.fuzz.test_random_programs import assert_same_as_numpy
-from tests.schedule.random_graphs import RandomGraph
 from tests.warnings import test_programs
 from tests.warnings.programs import PROGRAMS
 
@@ -25,14 +23,7 @@ def test_a_workload_matches_numpy(workload):
 
 @pytest.mark.parametrize("seed", range(15))
 def test_a_random_graph_matches_the_reference(seed):
-    outcomes = []
-    for backend in ("numba", "numpy"):
-        captured = RandomGraph(seed).capture(6)
-        with lazyjit.options(backend=backend):
-            results = runtime.compile(captured).run(captured.arrays, captured.scalars)
-        outcomes.append(results + captured.arrays)
-    for got, want in zip(*outcomes, strict=True):
-        np.testing.assert_array_equal(got, want, strict=True)
+    check_programs.test_a_random_graph_matches_the_reference(seed)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -47,7 +47,7 @@ def test_a_workload_matches_numpy_on_device_arrays(workload, device):
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_graph_matches_the_reference(seed):
     outcomes = []
-    for backend in ("cuda", "numpy"):
+    for backend in (lazyjit.get_option("backend"), "numpy"):
         captured = RandomGraph(seed).capture(5)
         with lazyjit.options(backend=backend):
             results = runtime.compile(captured).run(captured.arrays, captured.scalars)
