@@ -2,11 +2,13 @@
 
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import lazyjit
+from lazyjit import backends
 from lazyjit.frontend import refusals
 from lazyjit.ir import validation
 from lazyjit.settings import current
@@ -18,7 +20,24 @@ settings.register_profile("long", _patient, max_examples=1000, derandomize=False
 settings.load_profile("quick")
 
 
+# These test what a user sees. The others also reach into the cpu backend.
+_ON_ANY_BACKEND = ("frontend", "tracing", "warnings")
+
+
+def pytest_addoption(parser):
+    summary = f"run only the tests in {', '.join(_ON_ANY_BACKEND)}, with numba standing in for cpu"
+    parser.addoption("--on-numba", action="store_true", help=summary)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("on_numba"):
+        folders = [Path(__file__).with_name(name) for name in _ON_ANY_BACKEND]
+        items[:] = [item for item in items if any(map(item.path.is_relative_to, folders))]
+
+
 def pytest_configure(config):
+    if config.getoption("on_numba"):
+        backends.replace("cpu", "numba")
     cache = tempfile.TemporaryDirectory(prefix="lazyjit-tests-")
     config.add_cleanup(cache.cleanup)
     lazyjit.set_option("cache_dir", cache.name)
