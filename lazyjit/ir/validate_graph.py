@@ -71,7 +71,8 @@ def _inferred(entry: Entry, operands: Sequence[Entry]) -> tuple[Shape, DType]:
             _check_axes(axes, first)
             _check_terms(reducer, operands)
             require(not block, "only the scheduler sets a block")
-            require(len(axes) < 2 or not reducer.is_ordered, "an ordered reducer has one axis")
+            is_a_row = 0 in first.shape or sum(first.shape[axis] > 1 for axis in axes) < 2
+            require(is_a_row or not reducer.is_ordered, "an ordered reducer has one long axis")
             shape = tuple(1 if k in axes else extent for k, extent in enumerate(first.shape))
             dtype = reducer.dtypes[which]
         case nodes.Scan(reducer, axis), [source]:

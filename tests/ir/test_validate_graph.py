@@ -64,7 +64,7 @@ def graph_of(node, **changes):
         (SUM, {"op": nodes.Reduce(ADD, (0, 0))}, "repeated or missing"),
         (SUM, {"operands": (SINGLE,)}, "takes other dtypes"),
         (SUM, {"op": nodes.Reduce(ADD, (0, 1), block=2)}, "only the scheduler"),
-        (SUM, {"op": nodes.Reduce(MULTIPLY, (0, 1))}, "ordered reducer has one axis"),
+        (SUM, {"op": nodes.Reduce(MULTIPLY, (0, 1))}, "ordered reducer has one long axis"),
         (SUM, {"shape": ()}, r"shape must be \(1, 1\)"),
         (ARGMAX, {"operands": (IOTA, V)}, "takes other dtypes"),
         (ARGMAX, {"operands": (V, INDEX)}, "differ in shape"),

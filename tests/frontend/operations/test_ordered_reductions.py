@@ -28,6 +28,13 @@ def test_every_way_to_reduce_gives_numpys_bits(layout, dtype):
         assert got.strides == want.strides or 1 in got.shape
 
 
+@pytest.mark.parametrize("shape", [(1, 900), (900, 1, 1), (0, 3, 4)])
+def test_a_product_over_several_axes_of_which_one_counts(shape):
+    x = np.random.default_rng(0).normal(1, 0.02, shape)
+    product = lazyjit.trace(lambda x: x.prod(keepdims=True), strict=True)
+    np.testing.assert_array_equal(product(x), x.prod(keepdims=True), strict=True)
+
+
 def test_float16_is_rounded_where_numpy_rounds_it():
     def products(x):
         return x.prod(0), x.prod(1), (x * 40).sum(0), (x * 40).sum(0, initial=0.3)
