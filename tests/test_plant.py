@@ -11,5 +11,5 @@ BUGS = runpy.run_path(str(ROOT / "scripts/plant"))["BUGS"]
 
 @pytest.mark.parametrize("name", BUGS)
 def test_the_text_that_a_bug_replaces_stands_once(name):
-    file, right, _ = BUGS[name]
+    _, file, right, _ = BUGS[name]
     assert (ROOT / "lazyjit" / file).read_text("utf-8").count(right) == 1

@@ -129,6 +129,9 @@ class Expressions(Operands):
             f"np.select([{self.mask(x)}, {self.mask(x)}], [{x}, 2 * {x}])",
             f"{x}.copy()",
             f"np.zeros_like({x})",
+            # These give finite results, which hide the fault of a division by zero.
+            f"(s / (s / {x}))",
+            f"np.clip(s / {x}, -4, 4)",
         ]
         return self.unsigned_zero(self.random.choice(forms))
 
