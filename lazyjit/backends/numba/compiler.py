@@ -60,7 +60,8 @@ def _staged(function: Callable[..., Any], cleanup: ExitStack) -> tuple[Callable[
     except RuntimeError as error:
         raise OSError(f"Numba finds no folder for {file}") from error
     elsewhere = numba.config.CACHE_DIR
-    for place in Path(elsewhere).glob(f"{home.name}*") if elsewhere else ():
+    # Its name is longer than ours, which may be beside it.
+    for place in Path(elsewhere).glob(f"{home.name}?*") if elsewhere else ():
         cleanup.callback(shutil.rmtree, place, ignore_errors=True)
         return copy, place
     return copy, home / "__pycache__"

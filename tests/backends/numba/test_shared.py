@@ -3,8 +3,8 @@
 import pytest
 
 import lazyjit
+from bench.agreement import differences
 from bench.workloads import everyday
-from tests import test_bench
 from tests.backends.cuda.on_device import check_programs
 from tests.backends.cuda.on_device.check_primitives import *  # noqa: F403
 from tests.frontend.pending import test_writes
@@ -17,7 +17,9 @@ from tests.warnings.programs import PROGRAMS
 
 @pytest.mark.parametrize("workload", everyday.WORKLOADS, ids=lambda workload: workload.name)
 def test_a_workload_matches_numpy(workload):
-    test_bench.test_a_workload_matches_numpy_when_traced_and_when_called_again(workload.name)
+    ours, theirs = workload.arguments(0.02), workload.arguments(0.02)
+    got, want = lazyjit.trace(workload.fn)(*ours), workload.fn(*theirs)
+    assert list(differences((got, ours), (want, theirs))) == []
     assert lazyjit.metrics.counter_value("KernelLaunch") > 0
 
 
