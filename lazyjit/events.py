@@ -126,6 +126,21 @@ class GaveUp(Setback):
         return f"left to NumPy: {place(self.site)}: {self.reason}"
 
 
+LoopMode = Literal["compiled", "unrolled", "left to Python", "handed back"]
+
+
+@dataclass(eq=False, repr=False)
+class LoopRan(Event):
+    """How a `for` or `while` ran, or that machine code handed one of its steps back to Python."""
+
+    site: Site
+    mode: LoopMode
+    reason: str = ""
+
+    def message(self) -> str:
+        return f"loop at {place(self.site)}: {self.mode}{f': {self.reason}' * bool(self.reason)}"
+
+
 @dataclass(eq=False, repr=False)
 class KernelBuilt(Event):
     """A kernel that was not in memory got its machine code."""

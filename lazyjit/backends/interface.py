@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.plan import Machine, Plan
 from lazyjit.ir.scalar import DType, Numeric
+
+if TYPE_CHECKING:
+    from lazyjit.ir.procedure import Procedure
 
 Scheduler = Callable[[Graph, Machine], Plan]
 
@@ -74,6 +77,10 @@ class Backend(ABC):
 
     def check(self) -> None:  # noqa: B027 - most backends run anywhere
         """Raise if this Python, NumPy or Numba keeps it from running any graph at all."""
+
+    def procedure_loader(self) -> Callable[[Procedure], Callable[[int], int]] | None:
+        """What turns a loop's procedure into a function of its frame's address, if anything."""
+        return None
 
     def on_host(self, array: Any) -> np.ndarray:
         """An input or a result of one of its programs, as a NumPy array."""

@@ -6,12 +6,24 @@ Most of its modules import llvmlite, so they wait until a graph needs them.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from lazyjit.backends.cpu.machine import MACHINE
 from lazyjit.backends.interface import Backend, Program, Scheduler
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
+
+
+@cache
+def _procedure_loader() -> Callable[[Any], Callable[[int], int]] | None:
+    from lazyjit.backends.cpu import support
+
+    if support.refusal():
+        return None
+    from lazyjit.backends.cpu import procedures
+
+    return procedures.load
 
 
 class CpuBackend(Backend):
@@ -33,6 +45,9 @@ class CpuBackend(Backend):
         from lazyjit.backends.cpu import native
 
         return native.array_guard(*args, **kwargs)
+
+    def procedure_loader(self) -> Callable[[Any], Callable[[int], int]] | None:
+        return _procedure_loader()
 
     def listings(self, kernel: Kernel) -> dict[str, str]:
         from lazyjit.backends.cpu import compiler, loader, target

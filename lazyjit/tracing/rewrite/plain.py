@@ -29,6 +29,10 @@ def _copy(node: Any) -> Any:
     match new:
         case ast.Global() | ast.Nonlocal():
             return ast.copy_location(ast.Pass(), node)
+        case ast.Call(ast.Attribute(ast.Constant())):  # a method of a literal, or of a loop's site
+            return new
+        case ast.Call(ast.Attribute(ast.Name(holder))) if holder == HOOKS:
+            return new
         case ast.Call(func) if getattr(func, "id", None) not in _UNCONCERNED:
             return with_fields(new, func=hook(func, "aligned", func))
         case ast.BinOp(left, ast.Pow(), right) if getattr(right, "value", None) != 2:

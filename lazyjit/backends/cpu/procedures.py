@@ -1,0 +1,154 @@
+"""Turn the procedure of a compiled Python loop into a function that Python can call."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from hashlib import blake2b
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from lazyjit.backends import diskcache
+from lazyjit.backends.cpu import loader, target
+from lazyjit.backends.cpu.builder import WORD, Function, Module, Value
+from lazyjit.backends.cpu.primitives import Arithmetic, element_of
+from lazyjit.backends.interface import CompileError
+from lazyjit.ir import procedure as ir
+from lazyjit.ir.procedure import Procedure, Register
+from lazyjit.ir.scalar import BOOL, DType
+
+# LLVM must not put other arithmetic in place of a call of the C library.
+_ATTRIBUTES = '"no-builtins"'
+
+
+def _element(dtype: DType) -> str:
+    return "i1" if dtype == BOOL else element_of(dtype)
+
+
+def _crossing(procedure: Procedure) -> list[Register]:
+    """The registers that some block reads before it has assigned them."""
+    found: dict[Register, None] = {}
+    for block in procedure.blocks:
+        assigned: set[Register] = set()
+        for statement in block.statements:
+            unknown = (x for x in statement.sources if type(x) is Register and x not in assigned)
+            found.update(dict.fromkeys(unknown))
+            assigned.update(statement.targets)
+    return list(found)
+
+
+class _Body(Function):
+    def block(self) -> AbstractContextManager[None]:
+        """A scope whose values no other block shares."""
+        return self._scope(conditional=True)
+
+    def label(self, name: str) -> None:
+        self._label(name)
+
+    def new_label(self) -> str:
+        return self._name()
+
+
+class _Renderer:
+    def __init__(self, procedure: Procedure) -> None:
+        self._module = Module()
+        self._module.attributes = _ATTRIBUTES
+        code = self._code = _Body(self._module, "kernel", WORD, [WORD], hidden=False)
+        self._arithmetic = Arithmetic(code, target.host(), usual_bytes=8)
+        self._homes = {r: code.stack(_element(r.dtype), 1) for r in _crossing(procedure)}
+        self._values: dict[Register, Value] = {}
+        self._assign([ir.FRAME], code.parameters)
+        code.line("br label %b0")
+        for label, block in enumerate(procedure.blocks):
+            self._values = {}
+            with code.block():
+                code.label(f"%b{label}")
+                for statement in block.statements:
+                    self._assign(statement.targets, self._results(statement))
+                leaves = block.then is None
+                code.line(f"ret i64 {block.result}" if leaves else f"br label %b{block.then}")
+        code.label("%unreached")
+        self._module.definitions["kernel"] = str(code)
+        self._module.define_strip(1)
+
+    def __str__(self) -> str:
+        return str(self._module)
+
+    def _assign(self, targets: Sequence[Register], values: Sequence[Value]) -> None:
+        for register, value in zip(targets, values, strict=True):
+            self._values[register] = value
+            if register in self._homes:
+                self._homes[register].store(value)
+
+    def _value(self, source: ir.Source) -> Value:
+        if isinstance(source, ir.Immediate):
+            return self._arithmetic.constant(source.dtype, source.bits)
+        if source not in self._values:
+            self._values[source] = self._homes[source].load(_element(source.dtype))
+        return self._values[source]
+
+    def _results(self, statement: ir.Statement) -> Sequence[Value]:
+        code, arithmetic = self._code, self._arithmetic
+        values = list(map(self._value, statement.sources))
+        dtype = statement.targets[0].dtype if statement.targets else statement.sources[-1].dtype
+
+        def pointer() -> Value:
+            return code.convert("inttoptr", values[0], "ptr")
+
+        match statement:
+            case ir.Evaluate(routine=routine, sources=registers):
+                by_number: Any = {r.number: x for r, x in zip(registers, values, strict=True)}
+                return arithmetic.apply(routine, by_number)
+            case ir.Move():
+                return values
+            case ir.Checked(op=op):
+                element, sign = values[0].element, "s" if dtype.kind == "i" else "u"
+                name = f"llvm.{sign}{op}.with.overflow.{element}"
+                pair = code.call(name, f"{{{element}, i1}}", *values)
+                parts = enumerate((element, "i1"))
+                return [code.effect(f"extractvalue {pair}, {k}", part) for k, part in parts]
+            case ir.Read():
+                loaded = pointer().at(values[1], "i8").load(element_of(dtype))
+                return [arithmetic.from_memory(loaded, dtype)]
+            case ir.Write():
+                pointer().at(values[1], "i8").store(arithmetic.to_memory(values[2], dtype))
+            case ir.Invoke(targets=targets):
+                result = code.call(pointer(), element_of(dtype) if targets else "void", *values[1:])
+                return [result] * len(targets)
+            case ir.Fork(label=label, is_rare=is_rare):
+                rest = code.new_label()
+                code.line(f"br {values[0]}, label %b{label}, label {rest}{', !prof !0' * is_rare}")
+                code.label(rest)
+        return []
+
+
+def optimised_source(procedure: Procedure) -> str:
+    """LLVM IR, after the passes that branching scalar code needs and that kernels do without."""
+    host = target.host()
+    machine = target.machine(host.triple, host.cpu, host.features)
+    try:
+        # In a context of its own, since other threads may be using LLVM's global one.
+        module = llvm.parse_assembly(str(_Renderer(procedure)), llvm.create_context())
+        module.triple, module.data_layout = host.triple, str(machine.target_data)
+        module.verify()
+    except RuntimeError as error:
+        raise CompileError(f"LLVM rejected a loop: {error}") from error
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_unrolling = tuning.slp_vectorization = tuning.loop_interleaving = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+    return str(module)
+
+
+def load(procedure: Procedure) -> Callable[[int], int]:
+    statements = (statement for block in procedure.blocks for statement in block.statements)
+    routines = (statement.routine for statement in statements if type(statement) is ir.Evaluate)
+    codes = diskcache.code_digest(map(target.host().code_of, routines))
+    name = blake2b((ir.procedure_text(procedure) + codes).encode(), digest_size=16).hexdigest()
+    loaded = loader.LoadedKernel(name, lambda: optimised_source(procedure), None)
+    prototype = ctypes.PYFUNCTYPE if procedure.holds_lock else ctypes.CFUNCTYPE
+    function: Any = prototype(ctypes.c_int64, ctypes.c_int64)(loaded.address)
+    function.library = loaded  # whose memory goes with it
+    return function  # type: ignore[no-any-return]

@@ -1,0 +1,177 @@
+"""The IR of a compiled Python loop: blocks of scalar instructions over typed registers.
+
+A procedure takes the address of a frame of 64-bit words, in `FRAME`, and returns a number. Its
+registers may be assigned many times. Addresses are int64.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lazyjit.ir.routine import Routine
+from lazyjit.ir.scalar import BOOL, DType
+from lazyjit.ir.validation import require
+
+WORD: DType = np.dtype(np.int64)
+
+
+class Register(NamedTuple):
+    number: int
+    dtype: DType
+
+
+class Immediate(NamedTuple):
+    bits: bytes
+    dtype: DType
+
+
+Source = Register | Immediate
+FRAME = Register(0, WORD)
+
+
+class Evaluate(NamedTuple):
+    """Run scalar code whose `input` instructions name registers by their numbers."""
+
+    targets: tuple[Register, ...]
+    routine: Routine
+    sources: tuple[Register, ...]
+
+
+class Move(NamedTuple):
+    """All sources are read before any target is written."""
+
+    targets: tuple[Register, ...]
+    sources: tuple[Source, ...]
+
+
+class Checked(NamedTuple):
+    """Integer "add", "sub" or "mul". The targets are the wrapped result, and whether it wrapped."""
+
+    targets: tuple[Register, ...]
+    op: str
+    sources: tuple[Source, ...]
+
+
+class Read(NamedTuple):
+    """The sources are an address and an offset in bytes."""
+
+    targets: tuple[Register, ...]
+    sources: tuple[Source, ...]
+
+
+class Write(NamedTuple):
+    """The sources are an address, an offset in bytes and a value."""
+
+    targets: tuple[Register, ...]
+    sources: tuple[Source, ...]
+
+
+class Invoke(NamedTuple):
+    """Call the C function at the first source with the others. It has one target or none."""
+
+    targets: tuple[Register, ...]
+    sources: tuple[Source, ...]
+
+
+class Fork(NamedTuple):
+    """Go to another block if the only source is true, and otherwise go on."""
+
+    targets: tuple[Register, ...]
+    label: int
+    is_rare: bool
+    sources: tuple[Source, ...]
+
+
+Statement = Evaluate | Move | Checked | Read | Write | Invoke | Fork
+
+
+class Block(NamedTuple):
+    """It goes on to the block `then`, or returns `result` if there is none."""
+
+    statements: tuple[Statement, ...]
+    then: int | None
+    result: int = 0
+
+
+class Procedure(NamedTuple):
+    blocks: tuple[Block, ...]  # it starts at the first
+    holds_lock: bool  # whether it calls Python's C API, and so must keep the interpreter's lock
+
+
+def successors(block: Block) -> list[int]:
+    forks = [statement.label for statement in block.statements if isinstance(statement, Fork)]
+    return forks if block.then is None else [*forks, block.then]
+
+
+def _source_text(source: Source) -> str:
+    if isinstance(source, Register):
+        return f"r{source.number}"
+    return f"{source.dtype.name}({np.frombuffer(source.bits, source.dtype)[0]})"
+
+
+def _statement_text(statement: Statement) -> str:
+    name = type(statement).__name__.lower()
+    match statement:
+        case Evaluate(routine=routine):
+            name = routine.name
+        case Checked(op=op):
+            name = f"checked {op}"
+        case Fork(label=label, is_rare=is_rare):
+            name = f"{'rarely ' * is_rare}goto b{label} if"
+    targets = ", ".join(f"r{r.number}: {r.dtype.name}" for r in statement.targets)
+    sources = ", ".join(map(_source_text, statement.sources))
+    return f"{targets}{' = ' * bool(targets)}{name}({sources})"
+
+
+def _lines(procedure: Procedure) -> Iterator[str]:
+    yield f"procedure(r0){', holding the lock' * procedure.holds_lock}:"
+    for label, block in enumerate(procedure.blocks):
+        yield f"  b{label}:"
+        yield from (f"    {_statement_text(statement)}" for statement in block.statements)
+        yield f"    return {block.result}" if block.then is None else f"    goto b{block.then}"
+
+
+def procedure_text(procedure: Procedure) -> str:
+    """Says all but the code of the routines."""
+    return "\n".join(_lines(procedure))
+
+
+def _validate_types(statement: Statement) -> None:
+    targets = [register.dtype for register in statement.targets]
+    sources = [source.dtype for source in statement.sources]
+    match statement:
+        case Evaluate(routine=routine):
+            reads = {(i.detail, i.dtype) for i in routine.code.instructions if i.op == "input"}
+            is_right = targets == list(routine.outputs) and reads <= set(statement.sources)
+        case Move():
+            is_right = targets == sources
+        case Checked(op=op):
+            is_integer = sources[0].kind in "iu" and op in ("add", "sub", "mul")
+            is_right = is_integer and sources == [targets[0]] * 2 and targets[1:] == [BOOL]
+        case Read():
+            is_right = sources == [WORD, WORD] and len(targets) == 1
+        case Write():
+            is_right = sources[:-1] == [WORD, WORD] and not targets
+        case Invoke():
+            is_right = sources[:1] == [WORD] and len(targets) <= 1
+        case Fork():
+            is_right = sources == [BOOL] and not targets
+    require(is_right, f"wrong types in {_statement_text(statement)}")
+
+
+def validate_procedure(procedure: Procedure) -> None:
+    """Check labels and types, and that some statement assigns each register that is read."""
+    statements = [statement for block in procedure.blocks for statement in block.statements]
+    assigned = {FRAME, *(target for statement in statements for target in statement.targets)}
+    require(len({r.number for r in assigned}) == len(assigned), "a register has two types")
+    for label, block in enumerate(procedure.blocks):
+        goals = successors(block)
+        require(all(0 < k < len(procedure.blocks) for k in goals), f"b{label} jumps to no block")
+    for statement in statements:
+        _validate_types(statement)
+        for source in statement.sources:
+            is_known = isinstance(source, Immediate) or source in assigned
+            require(is_known, f"{_source_text(source)} is never assigned")

@@ -1,0 +1,230 @@
+"""Elements and views of arrays, and the items of tuples and ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from operator import mul
+from typing import NamedTuple
+
+from lazyjit.ir.maths.floats import at_least, at_most, unsigned
+from lazyjit.ir.scalar import Scalar, where
+from lazyjit.loops.context import Context
+from lazyjit.loops.conversions import as_index, leave_unless_within, numpy_scalar
+from lazyjit.loops.emitter import word
+from lazyjit.loops.flow import Refused
+from lazyjit.loops.kinds import (
+    ELLIPSIS,
+    INT,
+    NONE,
+    RANGE_LIMIT,
+    Array,
+    Number,
+    Value,
+    is_a,
+    items_of,
+    record,
+)
+from lazyjit.loops.numpy_numbers import read_element
+
+
+class Strided(NamedTuple):
+    """An array's value, by its parts."""
+
+    kind: Array
+    owner: Scalar
+    address: Scalar
+    shape: tuple[Scalar, ...]
+    strides: tuple[Scalar, ...]
+
+    @property
+    def value(self) -> Value:
+        return Value(self.kind, (self.owner, self.address, *self.shape, *self.strides))
+
+    def offset(self, indices: Sequence[Scalar]) -> Scalar:
+        return sum(map(mul, indices, self.strides), word(0))
+
+    def viewed(
+        self, address: Scalar, shape: Sequence[Scalar], strides: Sequence[Scalar], is_dense: bool
+    ) -> Value:
+        kind = replace(self.kind, ndim=len(shape), is_dense=is_dense)
+        owner = where(self.owner < 0, self.owner, ~self.owner)
+        return Value(kind, (owner, address, *shape, *strides))
+
+
+def strided(value: Value) -> Strided:
+    kind = value.kind
+    if not isinstance(kind, Array):
+        raise Refused(f"it indexes {kind}")
+    owner, address, *rest = value.parts
+    shape, strides = rest[: kind.ndim], rest[kind.ndim :]
+    if kind.is_dense:
+        strides[-1] = word(kind.dtype.itemsize)
+    return Strided(kind, owner, address, tuple(shape), tuple(strides))
+
+
+def integer(x: Scalar | int) -> Value:
+    return Value(INT, (word(x),))
+
+
+def position(context: Context, key: Value, length: Scalar) -> Scalar:
+    """An index as a position from the start. It leaves if that is out of bounds."""
+    code = context.code
+    index = code.variable(as_index(context, key))
+    with code.when(unsigned(index) >= unsigned(length), rare=True):
+        code.assign([index], [index + length])
+        context.leave_if(unsigned(index) >= unsigned(length))
+    return index
+
+
+def _clipped(context: Context, key: Value, length: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    """The start, the step and the length of a slice."""
+    start, stop, step = (None if x.kind == NONE else as_index(context, x) for x in items_of(key))
+    if step is None:
+        step = word(1)
+    else:
+        context.leave_if((step == 0) | (step > 2**31) | (step < -(2**31)))
+    is_back = step < 0
+    least, most = where(is_back, word(-1), 0), where(is_back, length - 1, length)
+
+    def end(given: Scalar | None, default: Scalar) -> Scalar:
+        if given is None:
+            return default
+        return where(given < 0, at_least(given + length, least), at_most(given, most))
+
+    start, stop = end(start, where(is_back, most, least)), end(stop, where(is_back, least, most))
+    reach = where(is_back, start - stop, stop - start)
+    count = where(reach > 0, (reach - 1) / abs(step) + 1, 0)
+    # NumPy gives an empty slice the array's own start and stride.
+    first, by, count = context.code.fix(
+        where(count > 0, start, 0), where(count > 0, step, 1), count
+    )
+    return first, by, count
+
+
+def keys_of(key: Value) -> list[Value]:
+    return items_of(key) if is_a(key, tuple) else [key]
+
+
+def is_element(array: Array, key: Value) -> bool:
+    keys = keys_of(key)
+    return len(keys) == array.ndim and all(isinstance(each.kind, Number) for each in keys)
+
+
+def element_offset(context: Context, array: Strided, key: Value) -> Scalar:
+    return array.offset(list(map(partial(position, context), keys_of(key), array.shape)))
+
+
+def view(context: Context, array: Strided, key: Value) -> Value:
+    """Basic indexing that leaves at least one axis."""
+    keys = keys_of(key)
+    kinds = [each.kind for each in keys]
+    spare = array.kind.ndim - sum(kind not in (NONE, ELLIPSIS) for kind in kinds)
+    if spare < 0 or kinds.count(ELLIPSIS) > 1:
+        raise Refused("it has too many indices")
+    at = kinds.index(ELLIPSIS) if ELLIPSIS in kinds else len(keys)
+    keys[at : at + 1] = [record(slice, [Value(NONE)] * 3)] * spare
+    axes = iter(range(array.kind.ndim))
+    address, shape, strides, is_dense = array.address, [], [], False
+    for each in keys:
+        if each.kind == NONE:
+            shape.append(word(1))
+            strides.append(word(0))
+            is_dense = False
+            continue
+        axis = next(axes)
+        length, stride = array.shape[axis], array.strides[axis]
+        if is_a(each, slice):
+            start, step, count = _clipped(context, each, length)
+            shape.append(count)
+            strides.append(stride * step)
+            is_last = axis == array.kind.ndim - 1
+            is_dense = is_last and array.kind.is_dense and each.kind.members[2] == NONE
+        elif isinstance(each.kind, Number):
+            start = position(context, each, length)
+        else:
+            raise Refused(f"it indexes with {each.kind}")
+        address = address + start * stride
+    if not shape:
+        raise Refused("it makes an array with no axes")
+    return array.viewed(address, shape, strides, is_dense)
+
+
+def array_item(context: Context, value: Value, key: Value) -> Value:
+    array = strided(value)
+    if not is_element(array.kind, key):
+        return view(context, array, key)
+    dtype, offset = array.kind.dtype, element_offset(context, array, key)
+    return numpy_scalar(dtype, read_element(context, dtype, array.address, offset))
+
+
+def row(context: Context, value: Value, index: Scalar) -> Value:
+    """An item of an array, at an index that is known to be in bounds."""
+    array = strided(value)
+    dtype, offset = array.kind.dtype, index * array.strides[0]
+    if array.kind.ndim == 1:
+        return numpy_scalar(dtype, read_element(context, dtype, array.address, offset))
+    rest = array.shape[1:], array.strides[1:]
+    return array.viewed(array.address + offset, *rest, array.kind.is_dense)
+
+
+def array_attribute(value: Value, name: str) -> Value | None:
+    array = strided(value)
+    if name == "shape":
+        return record(tuple, list(map(integer, array.shape)))
+    if name == "T":
+        is_dense = array.kind.is_dense and array.kind.ndim == 1
+        return array.viewed(array.address, array.shape[::-1], array.strides[::-1], is_dense)
+    numbers = {"size": reduce(mul, array.shape), "ndim": word(array.kind.ndim)}
+    return integer(numbers[name]) if name in numbers else None
+
+
+def tuple_item(context: Context, value: Value, key: Value) -> Value:
+    items = items_of(value)
+    if type(key.known) is int and -len(items) <= key.known < len(items):
+        return items[key.known]
+    if not items:
+        raise Refused("it indexes an empty tuple")
+    index, chosen = position(context, key, word(len(items))), items[-1]
+    for at, item in enumerate(items[:-1]):
+        if item.kind == chosen.kind:
+            parts = map(partial(where, index == at), item.parts, chosen.parts)
+            chosen = Value(item.kind, tuple(parts))
+        else:
+            with context.code.when(index == at):
+                context.give(item)
+    return chosen
+
+
+def make_range(context: Context, first: Value, *others: Value) -> Value:
+    ends = [as_index(context, value) for value in (first, *others)]
+    if len(ends) > 3:
+        raise Refused("it calls range() with too many arguments")
+    for end in ends:
+        leave_unless_within(context, end, 1 - RANGE_LIMIT // 2, RANGE_LIMIT // 2 - 1)
+    if ends[2:]:
+        context.leave_if(ends[2] == 0)
+    return record(range, list(map(integer, ends if others else [word(0), *ends])))
+
+
+def range_item(value: Value, turns: Scalar) -> Scalar:
+    start, _, *step = value.parts
+    return start + (turns * step[0] if step else turns)
+
+
+def range_has(value: Value, turns: Scalar) -> Scalar:
+    (_, stop, *step), item = value.parts, range_item(value, turns)
+    return where(step[0] > 0, item < stop, item > stop) if step else item < stop
+
+
+def range_length(value: Value) -> Scalar:
+    start, stop, step = (*value.parts, word(1))[:3]
+    reach = where(step > 0, stop - start, start - stop)
+    return where(reach > 0, (reach - 1) / abs(step) + 1, 0)
+
+
+def reversed_range(context: Context, value: Value) -> Value:
+    start, _, step = (*value.parts, word(1))[:3]
+    ends = range_item(value, range_length(value) - 1), start - step, -step
+    return make_range(context, *map(integer, ends))

@@ -1,0 +1,318 @@
+"""The rule for each operation of a flow. `spelling.py` says what each must do."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from lazyjit.ir.scalar import BOOL, Scalar, const
+from lazyjit.loops import calls, indexing, lists, rows, scalars
+from lazyjit.loops.context import Context
+from lazyjit.loops.conversions import as_index, converted, flag
+from lazyjit.loops.emitter import word
+from lazyjit.loops.flow import Apply, Refused
+from lazyjit.loops.kinds import (
+    FLAG,
+    NONE,
+    UNBOUND,
+    Array,
+    Constant,
+    Fixed,
+    List,
+    Method,
+    Number,
+    Opaque,
+    Route,
+    Rule,
+    Value,
+    is_a,
+    items_of,
+    literal,
+    record,
+)
+from lazyjit.loops.numpy_numbers import write_element
+from lazyjit.loops.spelling import IN_PLACE, MISSING, is_aligned_power
+
+_NOTHING = Value(NONE)
+
+
+def lasting(context: Context, value: Value) -> Value:
+    """The value in a form that may outlive the expression that it is part of."""
+    if is_a(value, list):
+        return lists.made_of(context, items_of(value))
+    if isinstance(value.kind, Method):
+        owner = lasting(context, items_of(value)[0])
+        return Value(Method(owner.kind, value.kind.name), owner.parts)
+    return rows.settled(context, value)
+
+
+def _fixed(value: Value, what: str) -> Fixed:
+    if not isinstance(value.kind, Fixed):
+        remark = ", which it also assigns" * isinstance(value.kind, Opaque)
+        raise Refused(f"it uses {what} of {value.kind}{remark}")
+    return value.kind
+
+
+def _text(context: Context, value: Value) -> Any:
+    """A string's value, or `MISSING` for anything else."""
+    if getattr(value.kind, "type", None) is not str:
+        return MISSING
+    if isinstance(value.kind, Constant):
+        return value.kind.value
+    return context.identity(_fixed(value, "the text"))
+
+
+def _truth(context: Context, value: Value) -> Value:
+    kind = value.kind
+    if isinstance(kind, Constant):
+        return flag(bool(kind.value))
+    if isinstance(kind, Number):
+        return value if kind is FLAG else flag(scalars.truth(value))
+    if isinstance(kind, Fixed) and kind.type in (FunctionType, MethodType):
+        return flag(True)
+    if rows.is_row(value):
+        raise Refused("it takes the truth of an array")
+    return flag(calls.length(context, value).scalar != 0)
+
+
+def _negated(value: Value) -> Value:
+    return flag(~value.scalar if value.known is MISSING else not value.known)
+
+
+def _is(_: Context, a: Value, b: Value) -> Value:
+    if NONE in (a.kind, b.kind):
+        return flag(a.kind == b.kind)
+    if FLAG not in (a.kind, b.kind):
+        raise Refused(f"it asks whether {a.kind} is {b.kind}")
+    return flag(a.scalar == b.scalar if a.kind == b.kind else False)
+
+
+def _equality(name: str, context: Context, a: Value, b: Value) -> Value:
+    texts = [_text(context, value) for value in (a, b)]
+    if MISSING not in texts:
+        return flag((texts[0] == texts[1]) == (name == "Eq"))
+    if not (is_a(a, tuple) and is_a(b, tuple)):
+        return calls.arithmetic(context, name, a, b)
+    same = const(len(a.kind.members) == len(b.kind.members), BOOL)
+    for x, y in zip(items_of(a), items_of(b), strict=False):
+        same &= _matches(context, x, y)
+    return flag(same if name == "Eq" else ~same)
+
+
+def _matches(context: Context, a: Value, b: Value) -> Scalar:
+    """As containers compare: an object matches itself, which for a NaN only Python can tell."""
+    if rows.is_row(a) or rows.is_row(b):
+        raise Refused("it looks for an array in a tuple")
+    if isinstance(a.kind, Number):
+        context.leave_if(scalars.truth(scalars.apply(context, "NotEq", a, a)))
+    return _truth(context, _equality("Eq", context, a, b)).scalar
+
+
+def _contains(context: Context, value: Value, items: Value) -> Value:
+    if not (is_a(items, tuple) or is_a(items, list)):
+        raise Refused(f"it searches {items.kind}")
+    found = const(False, BOOL)
+    for item in items_of(items):
+        found |= _matches(context, item, value)
+    return flag(found)
+
+
+def _item(context: Context, value: Value, key: Value) -> Value:
+    if rows.is_row(key) and rows.is_row(value):
+        return rows.gather(context, value, key)
+    if is_a(value, tuple):
+        return indexing.tuple_item(context, value, key)
+    if isinstance(value.kind, List):
+        return lists.item(context, value, key)
+    return indexing.array_item(context, rows.settled(context, value), key)
+
+
+def _set_item(context: Context, value: Value, key: Value, new: Value) -> Value:
+    if isinstance(value.kind, List):
+        return lists.set_item(context, value, key, new)
+    array = rows.writeable(value)
+    if indexing.is_element(array.kind, key):
+        offset = indexing.element_offset(context, array, key)
+        parts = converted(context, new, array.kind.dtype)
+        context.effect()
+        write_element(context, array.address, offset, parts)
+        return _NOTHING
+    target = indexing.strided(indexing.view(context, array, key))
+    if (is_a(new, tuple) or is_a(new, list)) and target.kind.ndim == 1:
+        items = [converted(context, item, array.kind.dtype) for item in items_of(new)]
+        context.leave_if(target.shape[0] != len(items))
+        context.effect()
+        for position, parts in enumerate(items):
+            write_element(context, target.address, target.strides[0] * position, parts)
+    else:
+        rows.assign(context, target, new)
+    return _NOTHING
+
+
+def _unpack(context: Context, value: Value, *, detail: int) -> Value:
+    if is_a(value, tuple) and len(value.kind.members) == detail:
+        return value
+    if not rows.is_row(value):
+        raise Refused(f"it unpacks {value.kind}")
+    value = rows.settled(context, value)
+    context.leave_if(rows.shape_of(value)[0] != detail)
+    return record(tuple, [indexing.row(context, value, word(k)) for k in range(detail)])
+
+
+def _attribute(context: Context, value: Value, *, detail: str) -> Value:
+    value = lasting(context, value) if is_a(value, list) else value
+    kind, found = value.kind, None
+    if isinstance(kind, Fixed):
+        return context.load(Route(kind.route, "attribute", detail))
+    if detail in calls.methods_of(value):
+        return Value(Method(kind, detail), value.parts)
+    if rows.is_row(value):
+        found = indexing.array_attribute(rows.settled(context, value), detail)
+    elif isinstance(kind, Number):
+        found = scalars.attribute(value, detail)
+    if found is None:
+        _fixed(value, f".{detail}")
+    assert found is not None
+    return found
+
+
+def _load(how: str, context: Context, holder: Value, *, detail: Any) -> Value:
+    return context.load(Route(_fixed(holder, "a variable").route, how, detail))
+
+
+def _store(how: str, context: Context, holder: Value, value: Value, *, detail: Any) -> Value:
+    context.store(Route(_fixed(holder, f".{detail}").route, how, detail), lasting(context, value))
+    return _NOTHING
+
+
+def _shares(context: Context, helper: Value, own: Value, *, detail: tuple[int, int]) -> Value:
+    functions = (_fixed(value, "a variable") for value in (helper, own))
+    pairs = zip(functions, detail, strict=True)
+    return flag(context.is_one_place(*(Route(f.route, "cell", k) for f, k in pairs)))
+
+
+def _runs(context: Context, callee: Value, code: Value, is_method: Value, defaults: Value) -> Value:
+    if not isinstance(callee.kind, Fixed):
+        raise Refused(f"it calls {callee.kind}, which it also assigns")
+    expected = FunctionType, id(code.known), code.known, defaults.known
+    return flag(
+        context.identity(callee.kind) == ((MethodType, expected) if is_method.known else expected)
+    )
+
+
+def _function_of(context: Context, callee: Value) -> Value:
+    is_method = _fixed(callee, "the code").type is MethodType
+    return _attribute(context, callee, detail="__func__") if is_method else callee
+
+
+def _assume(context: Context, function: Value, name: Value) -> Value:
+    if context.identity(_fixed(function, "the code")) is not getattr(builtins, name.known):
+        raise Refused(f"{name.known} is not the builtin")
+    return _NOTHING
+
+
+def _sequence(context: Context, value: Value) -> Value:
+    if is_a(value, list):  # no name refers to it, so nothing can change it
+        return record(tuple, [lasting(context, item) for item in items_of(value)])
+    if not (
+        rows.is_row(value)
+        or isinstance(value.kind, List)
+        or is_a(value, range)
+        or is_a(value, tuple)
+    ):
+        raise Refused(f"it iterates over {value.kind}")
+    return rows.settled(context, value)
+
+
+def _backwards(context: Context, value: Value) -> Value:
+    if is_a(value, range):
+        return indexing.reversed_range(context, value)
+    if is_a(value, tuple):
+        return record(tuple, items_of(value)[::-1])
+    if not rows.is_row(value):
+        raise Refused(f"it reverses {value.kind}")
+    return _item(context, value, record(slice, [_NOTHING, _NOTHING, literal(-1)]))
+
+
+def _has_item(context: Context, items: Value, turns: Value) -> Value:
+    if is_a(items, range):
+        return flag(indexing.range_has(items, turns.scalar))
+    return flag(turns.scalar < calls.length(context, _sequence(context, items)).scalar)
+
+
+def _item_at(context: Context, items: Value, turns: Value) -> Value:
+    if is_a(items, range):
+        return indexing.integer(indexing.range_item(items, turns.scalar))
+    if isinstance(items.kind, Array):
+        return indexing.row(context, items, turns.scalar)
+    if isinstance(items.kind, List):
+        return lists.item_at(context, items, turns.scalar)
+    return _item(context, items, turns)
+
+
+def _in_place(name: str, context: Context, target: Value, operand: Value) -> Value:
+    if not rows.is_row(target):
+        return calls.arithmetic(context, name, target, operand)
+    if name in ("MatMult", "Pow"):
+        raise Refused("it applies @= or **= to an array")
+    return rows.in_place(context, name, target, operand)
+
+
+def _arithmetic(name: str, context: Context, *values: Value) -> Value:
+    return calls.arithmetic(context, name, *values)
+
+
+def _display(kind: type, context: Context, *items: Value) -> Value:
+    is_nested = kind is list and all(is_a(item, list) for item in items)
+    return record(kind, items if is_nested else [lasting(context, item) for item in items])
+
+
+def _call(context: Context, callee: Value, *values: Value, detail: Sequence[str]) -> Value:
+    return calls.call(context, callee, values, detail)
+
+
+_RULES: dict[str, Rule] = {
+    **{name: partial(_arithmetic, name) for name in scalars.OPERATORS},
+    **{IN_PLACE + name: partial(_in_place, name) for name in scalars.OPERATORS},
+    **{name: partial(_equality, name) for name in ("Eq", "NotEq")},
+    **{kind.__name__: partial(_display, kind) for kind in (tuple, list, slice)},
+    **{how: partial(_load, how) for how in ("global", "cell")},
+    **{f"set_{how}": partial(_store, how) for how in ("global", "cell", "attribute")},
+    "Is": _is,
+    "In": _contains,
+    "IsNot": lambda *given: _negated(_is(*given)),
+    "NotIn": lambda *given: _negated(_contains(*given)),
+    "Not": lambda *given: _negated(_truth(*given)),
+    "truth": _truth,
+    "copy": lasting,
+    "appended": lists.appended,
+    "bound": lambda *_: _NOTHING,
+    "unbind": lambda _: Value(UNBOUND),
+    "item": _item,
+    "set_item": _set_item,
+    "unpack": _unpack,
+    "attribute": _attribute,
+    "call": _call,
+    "runs": _runs,
+    "shares": _shares,
+    "function_of": _function_of,
+    "assume": _assume,
+    "sequence": _sequence,
+    "backwards": _backwards,
+    "has_item": _has_item,
+    "item_at": _item_at,
+    "first_count": lambda context, start: indexing.integer(as_index(context, start)),
+    "count": lambda _, turns: indexing.integer(turns.scalar + 1),
+}
+
+
+def apply(context: Context, step: Apply, values: Sequence[Value]) -> Value:
+    if is_aligned_power(step):
+        context.require_numpys(np.power)
+    rule, detail = _RULES[step.operation], step.detail
+    return rule(context, *values) if detail is None else rule(context, *values, detail=detail)

@@ -1,0 +1,99 @@
+"""Run a function plainly and with its loops compiled, and compare all that a caller could see."""
+
+import hashlib
+import linecache
+import traceback
+import warnings
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+
+from lazyjit.loops import running, sites, versions
+from lazyjit.tracing.rewrite.looping import with_loops
+
+
+@contextmanager
+def always_hot(steps_between_pauses=versions.STEPS_BETWEEN_PAUSES, entry_cost=0):
+    """Compile every loop at its first turn, however short it is."""
+    settings = [
+        (sites, "HOT_TURNS", 0),
+        (sites, "FEWEST_NODES", 0),
+        (running, "ENTRY_COST", entry_cost),
+        (versions, "STEPS_BETWEEN_PAUSES", steps_between_pauses),
+    ]
+    with ExitStack() as stack:
+        for setting in settings:
+            stack.enter_context(patch.object(*setting))
+        yield
+
+
+def defined(text):
+    """The namespace of a module with this source."""
+    filename = f"loop_{hashlib.sha1(text.encode()).hexdigest()[:12]}.py"
+    linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
+    namespace = {"__name__": "loop_program"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SyntaxWarning)
+        exec(compile(text, filename, "exec"), namespace)
+    return namespace
+
+
+def described(value, seen=None):
+    """Plain data that is equal only for equal types, bits and sharing. All NaNs are alike."""
+    seen = {} if seen is None else seen
+    if isinstance(value, np.ndarray | list):
+        if id(value) in seen:
+            return "same as", seen[id(value)][0]
+        seen[id(value)] = len(seen), value
+    if isinstance(value, np.ndarray):
+        strides = [s for s, n in zip(value.strides, value.shape, strict=True) if n > 1]
+        layout = value.dtype.name, value.shape, strides * bool(value.size), value.flags.writeable
+        return *layout, value.flags.owndata, repr(value.tolist())
+    if isinstance(value, list | tuple):
+        return type(value).__name__, [described(item, seen) for item in value]
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return repr(value.normal(size=3).tolist())
+    if isinstance(value, BaseException):
+        lines = traceback.extract_tb(value.__traceback__)
+        own = [frame for frame in lines if "lazyjit/" not in frame.filename.replace("\\", "/")]
+        # Python 3.11 may blame the line before for a variable that has no value.
+        return type(value).__name__, str(value), isinstance(value, NameError) or own[-1].lineno
+    if isinstance(value, SimpleNamespace) or type(value).__module__ == "loop_program":
+        return [(name, described(item, seen)) for name, item in sorted(vars(value).items())]
+    if callable(value):
+        return value.__name__
+    if type(value) is int:
+        return "int", hex(value)
+    return type(value).__name__, repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def observed(function, args, modes=None):
+    with warnings.catch_warnings(record=True) as caught, np.errstate(**modes or {}):
+        warnings.simplefilter("always")
+        try:
+            result = function(*args)
+        except Exception as error:
+            result = error
+    said = [(w.category.__name__, str(w.message), w.lineno) for w in caught]
+    seen = {}
+    return {"result": described(result, seen), "arguments": described(args, seen), "warnings": said}
+
+
+def difference(function, make_args, modes=None, compiled=None):
+    """How the two runs differ, or None."""
+    expected = observed(function, make_args(), modes)
+    found = observed(compiled or with_loops(function), make_args(), modes)
+    for aspect, value in expected.items():
+        if found[aspect] != value:
+            return f"{aspect}: {_first_mismatch(value, found[aspect])}"
+    return None
+
+
+def _first_mismatch(expected, found):
+    if isinstance(expected, list | tuple) and isinstance(found, list | tuple):
+        for position, (a, b) in enumerate(zip(expected, found, strict=False)):
+            if a != b and isinstance(a, list | tuple):
+                return f"[{position}]{_first_mismatch(a, b)}"
+    return f" expected {str(expected)[:600]}, found {str(found)[:600]}"
