@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ import numba
 from lazyjit import settings
 from lazyjit.backends import diskcache
 from lazyjit.backends.interface import CompileError
+from lazyjit.backends.numba.shield import shielded
 
 # Stated, so that Numba's environment variables do not change them.
 OPTIONS = {"error_model": "numpy", "fastmath": False, "debug": False}
@@ -38,7 +40,11 @@ def compiled(function: Callable[..., Any], signature: Any, digest: str = "") -> 
     """The `digest` stands for what shapes the code, beside its name and this package's source."""
     if numba.config.DISABLE_JIT:
         raise CompileError("NUMBA_DISABLE_JIT is set")
-    if folder := settings.current().cache_dir:
+    return shielded(partial(_compiled, function, signature, digest, settings.current().cache_dir))
+
+
+def _compiled(function: Callable[..., Any], signature: Any, digest: str, folder: str) -> CFunction:
+    if folder:
         generators = [diskcache.generator_digest(package) for package in ("numba", "pysource")]
         versions = numba.__version__, sys.version, numba.config.OPT
         key = repr((function.__name__, digest, generators, versions))
@@ -84,7 +90,7 @@ def _through_cache(
 
 def stages(function: Callable[..., Any], signature: Any) -> dict[str, str]:
     """The optimised LLVM IR and the assembly, compiled anew: Numba keeps neither in its cache."""
-    dispatcher = numba.njit(signature, **OPTIONS)(function)
+    dispatcher = shielded(lambda: numba.njit(signature, **OPTIONS)(function))
     (compiled_for,) = dispatcher.signatures
     return {
         "llvm": dispatcher.inspect_llvm(compiled_for),

@@ -1,6 +1,11 @@
 """The disk cache, failures to compile, and standing in for the cpu backend."""
 
+import os
+import signal
 import tempfile
+import threading
+import time
+from contextlib import suppress
 
 import numba
 import numpy as np
@@ -12,6 +17,7 @@ from lazyjit.backends.numba import kernels
 from lazyjit.backends.pysource.writer import FunctionText
 from tests.backends.cpu.kernels import python
 from tests.faults.functions import affine
+from tests.platforms import needs_posix
 
 
 @pytest.fixture
@@ -60,6 +66,34 @@ def test_a_kernel_that_numba_rejects_runs_in_numpy_or_raises_under_strict(monkey
     with pytest.raises(RuntimeError, match="Numba rejected"):
         lazyjit.trace(affine, strict=True)(np.ones(50_000))
     runtime.clear()
+
+
+@needs_posix("fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_ctrl_c_reaches_the_caller_while_numba_compiles_and_spoils_nothing(compiles, monkeypatch):
+    cfunc, heard, finished = numba.cfunc, threading.Event(), []
+
+    def interrupted(*arguments, **options):
+        with suppress(KeyboardInterrupt):  # as in one of LLVM's calls back into Python
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            heard.wait(60)
+        time.sleep(0.2)
+        finished.append(True)
+        return cfunc(*arguments, **options)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(numba, "cfunc", interrupted)
+            compiles()
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not finished
+    heard.set()
+    if not (child := os.fork()):
+        os._exit(not finished)
+    assert os.waitpid(child, 0)[1] == 0
+    assert compiles() <= 1
 
 
 def test_it_stands_in_for_the_cpu_backend_with_one_notice_and_starts_warm(tmp_path):

@@ -29,7 +29,7 @@ def is_right(**options):
     with lazyjit.options(**options):
         return bool((traced(x) == want).all())
 def workers():
-    return sum(thread.name.startswith("lazyjit") for thread in threading.enumerate())
+    return sum(thread.name.startswith("lazyjit-") for thread in threading.enumerate())
 """
 
 
