@@ -9,6 +9,7 @@ from lazyjit.backends.cuda import arrays, kernels
 from lazyjit.backends.cuda.arrays import to_host, upload_ahead
 from lazyjit.backends.cuda.device import CudaUnavailableError
 from lazyjit.backends.cuda.discovery import open_device
+from lazyjit.backends.cuda.host_maps import with_host_calls
 from lazyjit.backends.cuda.probe import status
 from lazyjit.backends.cuda.program import CudaProgram
 from lazyjit.backends.interface import Backend, Scheduler
@@ -23,7 +24,7 @@ class _CudaBackend(Backend):
     memory = arrays
 
     def prepare(self, graph: Graph, schedule: Scheduler) -> CudaProgram:
-        return CudaProgram(graph, schedule, open_device())
+        return CudaProgram(with_host_calls(graph), schedule, open_device())
 
     def listings(self, kernel: Kernel) -> dict[str, str]:
         return kernels.listings(kernel, open_device())
