@@ -59,6 +59,7 @@ class Detector(Interned):
     body: Callable[..., tuple[Scalar, ...]]
     # The faults of NumPy arrays, if they are not those that computing the result in NumPy raises.
     reference: Callable[..., int] | None = None
+    finer: Detector | None = None  # of a doubt: a slower test, with fewer false alarms
 
     @cached_property
     def routine(self) -> Routine:

@@ -203,6 +203,18 @@ def _greatest(a: Scalar, b: Scalar) -> Scalar:
     return where(a > b, a, b)
 
 
+def _signed_sum(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    return a + b, (a ^ a + b) & (b ^ a + b) < 0
+
+
+def _signed_difference(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    return a - b, (a ^ b) & (a ^ a - b) < 0
+
+
+def _saturated(wrapped: Scalar, overflows: Scalar) -> Scalar:
+    return where(overflows, wrapped >> _width(wrapped) - 1 ^ np.iinfo(wrapped.dtype).min, wrapped)
+
+
 INTRINSICS: dict[str, Callable[..., Scalar | Sequence[Scalar]]] = {
     **{name: partial(primitive, name) for name in ("sqrt", "floor", "ceil", "trunc")},
     **dict.fromkeys(("rint", "nearbyint", "roundeven"), partial(primitive, "rint")),
@@ -229,6 +241,8 @@ INTRINSICS: dict[str, Callable[..., Scalar | Sequence[Scalar]]] = {
     "uadd.sat": _on_unsigned(lambda a, b: _least(a, ~b) + b),
     "uadd.with.overflow": lambda a, b: (a + b, unsigned(a + b) < unsigned(a)),
     "usub.with.overflow": lambda a, b: (a - b, unsigned(a) < unsigned(b)),
-    "sadd.with.overflow": lambda a, b: (a + b, (a ^ a + b) & (b ^ a + b) < 0),
-    "ssub.with.overflow": lambda a, b: (a - b, (a ^ b) & (a ^ a - b) < 0),
+    "sadd.with.overflow": _signed_sum,
+    "ssub.with.overflow": _signed_difference,
+    "sadd.sat": lambda a, b: _saturated(*_signed_sum(a, b)),
+    "ssub.sat": lambda a, b: _saturated(*_signed_difference(a, b)),
 }

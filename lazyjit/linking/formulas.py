@@ -38,19 +38,13 @@ class Linked:
 
     overload: Overload
     translation: Translation = field(compare=False)
-    operations: frozenset[str] = field(compare=False)  # the primitives in it
+    # Slower tests that let a NaN pass, by whether Numba is sure to take its strided loop.
+    finer_doubts: dict[bool, Code] = field(compare=False)
+    # Whether it may run for ever, on operands that the program would not have given it.
+    loops: bool = field(compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return link, (self.overload,)
-
-    @property
-    def loops(self) -> bool:
-        """Whether it may run for ever, on operands that the program would not have given it."""
-        return "loop" in self.operations
-
-    @property
-    def calls_c(self) -> bool:
-        return "extern" in self.operations
 
     @property
     def exceptions(self) -> tuple[tuple[Any, ...], ...]:
@@ -77,14 +71,21 @@ def _linked(overload: Overload) -> Linked | str:
         if overload.uses_svml and "extern" in _operations(cautious.values):
             raise Unlinkable("with SVML, an element's last bit depends on its position")
         trial = Trial(overload, cautious)
-        translation = translate(source, Watching(overload.is_ufunc, trial.unspeculated()))
+        translation = translate(source, Watching(overload.is_ufunc, trial.harmless()))
         trial.confirm(translation)
+        finer = {}
+        for is_strided in (False, True) if overload.is_ufunc else ():
+            watching = Watching(True, trial.harmless(is_strided=is_strided), excuses_nans=True)
+            doubt = translate(source, watching).doubt
+            if trial.foresees_warnings(doubt, is_strided=is_strided):  # a C function may flag a NaN
+                finer[is_strided] = doubt
     except Unlinkable as error:
         return str(error)
     except Exception as error:  # another release of LLVM may write what the parser has never met
         return f"Numba's code for it could not be read ({type(error).__name__}: {error})"
     codes = translation.values, translation.exception, translation.doubt
-    return Linked(overload, translation, frozenset[str]().union(*map(_operations, codes)))
+    loops = any("loop" in _operations(code) for code in codes)
+    return Linked(overload, translation, finer, loops)
 
 
 def _operations(code: Code) -> set[str]:
@@ -109,7 +110,10 @@ def _expanded(code: Code, masked: bool, operands: Sequence[Element]) -> list[Sca
 
 def _on_chosen(compute: Callable[..., np.ndarray], mask: Any, *operands: Any) -> np.ndarray:
     mask, *arrays = np.broadcast_arrays(mask, *operands)
-    chosen = compute(*(array[mask] for array in arrays))
+    # A scalar stays one beside an array, for Numba's loop for that may raise other flags.
+    has_array = any(map(np.ndim, operands))
+    pairs = zip(operands, arrays, strict=True)
+    chosen = compute(*(x if has_array and not np.ndim(x) else whole[mask] for x, whole in pairs))
     result = np.zeros(mask.shape, chosen.dtype)
     result[mask] = chosen
     return result
@@ -166,14 +170,21 @@ def exception_formula(linked: Linked, *, masked: bool = False) -> Formula:
 
 
 @interning
-def doubt_detector(linked: Linked, *, masked: bool = False) -> Detector | None:
+def doubt_detector(
+    linked: Linked, *, masked: bool = False, is_strided: bool = False
+) -> Detector | None:
     """The test of whether a ufunc's own loop has to be asked for its warnings, if it can warn."""
     code = linked.translation.doubt
     if code.instructions[code.results[0]].op == "const":
         return None
 
-    def body(*values: Element) -> tuple[Scalar, ...]:
-        return tuple(_expanded(code, masked, values[:-1]))
+    def detector(code: Code, finer: Detector | None = None) -> Detector:
+        def body(*values: Element) -> tuple[Scalar, ...]:
+            return tuple(_expanded(code, masked, values[:-1]))
 
-    dtypes = _inputs(linked, masked) + linked.overload.outputs
-    return Detector(_name(linked, code, "", masked), dtypes, (Fault.DOUBT,), Sign.NONE, body)
+        name, dtypes = _name(linked, code, "", masked), _inputs(linked, masked)
+        outputs = linked.overload.outputs
+        return Detector(name, dtypes + outputs, (Fault.DOUBT,), Sign.NONE, body, finer=finer)
+
+    finer = linked.finer_doubts.get(is_strided)
+    return detector(code, finer and detector(finer))

@@ -78,7 +78,7 @@ class InstructionReader:
         return const(value, held_dtype(kind)) if isinstance(kind, str) else memory.zero(kind)
 
     def result(self, statement: LlvmInstruction, block: BlockContext) -> Content:
-        _, opcode, words, kind, given, _ = statement
+        _, opcode, words, kind, given, _, alignment = statement
         if opcode == "call":
             return self.call(statement, block)
         if "volatile" in words or "atomic" in words:
@@ -104,7 +104,7 @@ class InstructionReader:
             case "getelementptr":
                 return _element(operands[0], kind, list(map(number, operands[1:])))
             case "load":
-                value, is_stray = self.memory.load(operands[0], kind)
+                value, is_stray = self.memory.load(operands[0], kind, alignment)
                 self.outer.undefined_if(both(block.predicate, is_stray))
                 return value
             case "store":
@@ -126,7 +126,7 @@ class InstructionReader:
         first = operands[0]
         if opcode in ("icmp", "fcmp"):
             if opcode == "fcmp":
-                block.hazards.note_comparison(statement.words[-1], operands)
+                block.hazards.note_comparison(statement.name, statement.words[-1], operands)
             return arithmetic.compared(statement.words[-1], *operands)
         if opcode in arithmetic.CASTS:
             dtype = held_dtype(statement.type)
@@ -140,9 +140,6 @@ class InstructionReader:
             result = arithmetic.BINARY[opcode](*operands)
             if opcode in ("sdiv", "srem", "udiv", "urem"):
                 self.outer.undefined_if(both(block.predicate, arithmetic.traps(*operands)))
-            elif opcode in ("shl", "ashr", "lshr"):
-                is_too_far = arithmetic.unsigned(operands[1]) >= 8 * first.dtype.itemsize
-                self.outer.undefined_if(both(block.predicate, is_too_far))
         else:
             raise Unlinkable(f"Numba's code for it uses the instruction {opcode}")
         block.hazards.note(opcode, operands, result)
@@ -174,14 +171,14 @@ class InstructionReader:
             block.hazards.note(intrinsic, operands, result)
             return result
         if not arithmetic.is_c_function(intrinsic or name) or statement.type != given[0].type:
-            raise Unlinkable(f"it calls {name}, which is not known to be pure")
+            raise Unlinkable(f"it calls {name}, which a kernel cannot")
         symbol = intrinsic + "f" * (statement.type == "float") if intrinsic else name
         return _c_call(symbol, list(map(number, arguments)), block)
 
 
 def _c_call(symbol: str, operands: list[Scalar], block: BlockContext) -> Scalar:
     result = Scalar("extern", operands[0].dtype, (block.computed, *operands), symbol)
-    block.hazards.note_call(result)
+    block.hazards.note_call(operands, result)
     return result
 
 

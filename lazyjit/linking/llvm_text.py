@@ -52,6 +52,7 @@ class LlvmInstruction(NamedTuple):
     type: LlvmType  # what is cast to, loaded, allocated, indexed or returned by a call
     operands: tuple[LlvmValue, ...]  # a call's begin with the callee
     labels: tuple[str, ...]  # the targets of a branch, or the sources of a phi
+    alignment: int = 1  # of the address that is loaded from
 
 
 class LlvmFunction(NamedTuple):
@@ -185,9 +186,11 @@ class _Line:
         if self.accept("["):  # the cases of a switch
             operands += self.listed("]", self.operand)
         kind = self.type() if self.accept("to") else kind
+        is_aligned = opcode == "load" and self.accept(",") and self.accept("align")
+        alignment = int(self.take()) if is_aligned else 1
         labels = tuple(str(x.value) for x in operands if x.type == "label")
         values = tuple(x for x in operands if x.type != "label")
-        return LlvmInstruction(name, opcode, words, kind, values, labels)
+        return LlvmInstruction(name, opcode, words, kind, values, labels, alignment)
 
 
 def _atom(token: str, kind: LlvmType) -> str | int | float | bytes:

@@ -25,7 +25,7 @@ from lazyjit.linking.llvm_text import (
 # Each kernel that reads a table holds a copy, and a GPU has this much room for constants.
 MOST_TABLE_BYTES = 2**16
 _EXCEPTION = "@.const.picklebuf."
-_READS_MEMORY = "it uses memory that may change, such as a random state or a large global array"
+_READS_MEMORY = "it uses memory that may change, such as a large or strided global array"
 
 
 class Reference(NamedTuple):
@@ -108,8 +108,7 @@ class Memory:
         if name.startswith(_EXCEPTION):
             self._raised += [name] * (name not in self._raised)
             return const(self._raised.index(name) + 1, np.int64)
-        if size_of(constant.type) > MOST_TABLE_BYTES:
-            raise Unlinkable(f"it reads a global array of more than {MOST_TABLE_BYTES} bytes")
+        _require_small(size_of(constant.type))
         return Reference(_contents(constant), const(0, np.int64))
 
     def exceptions(self) -> tuple[tuple[Any, ...], ...]:
@@ -131,21 +130,25 @@ class Memory:
             found.append(described[:2])
         return tuple(found)
 
-    def load(self, place: Content, kind: LlvmType) -> tuple[Content, Scalar]:
+    def load(self, place: Content, kind: LlvmType, alignment: int = 1) -> tuple[Content, Scalar]:
         """The value, and whether it lies outside its table."""
         if not isinstance(place, Reference):
             raise Unlinkable(_READS_MEMORY)
         if not isinstance(kind, str):
-            loaded = [self.load(place.moved(offset), member) for offset, member in members(kind)]
+            loaded = [self.load(place.moved(k), member, alignment) for k, member in members(kind)]
             return [value for value, _ in loaded], loaded[-1][1] if loaded else FALSE
         dtype = dtype_of(kind)
         if isinstance(place.base, int):
             cell = self.cells.get(self._cell(place, dtype.itemsize), const(0, dtype))
             return cell.bitcast(dtype), FALSE
-        table = np.frombuffer(place.base, dtype, len(place.base) // dtype.itemsize)
-        if not table.size or kind == "ptr" or dtype == BOOL:
+        if len(place.base) < dtype.itemsize or kind == "ptr" or dtype == BOOL:
             raise Unlinkable("it reads a global that is not a table of numbers")
-        index = unsigned(place.offset) >> dtype.itemsize.bit_length() - 1
+        # A field of a packed record may start anywhere, so then the table's entries overlap.
+        step = min(alignment, dtype.itemsize)
+        length = (len(place.base) - dtype.itemsize) // step + 1
+        _require_small(length * dtype.itemsize)
+        table = np.ndarray(length, dtype, place.base, strides=step)
+        index = unsigned(place.offset) >> step.bit_length() - 1
         is_inside = index < table.size
         return lookup(table, chosen(is_inside, index, const(0, index.dtype))), ~is_inside
 
@@ -180,6 +183,11 @@ class Memory:
             if overlaps and (offset, old.dtype.itemsize) != (start, size):
                 raise Unlinkable("it reinterprets memory")
         return place.base, start
+
+
+def _require_small(size: int) -> None:
+    if size > MOST_TABLE_BYTES:
+        raise Unlinkable(f"it reads a global array that needs more than {MOST_TABLE_BYTES} bytes")
 
 
 def _fixed(place: Reference) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import MethodType
 from typing import Any
 
 
@@ -18,3 +19,10 @@ def is_vectorized(value: Any) -> bool:
 def is_jitted(value: Any) -> bool:
     """Whether `numba.njit` made it."""
     return _is_a(value, "numba.core.registry", "CPUDispatcher")
+
+
+def is_numbas(value: Any) -> bool:
+    """Whether it is one of those, a ufunc from `numba.guvectorize`, or a ufunc's method."""
+    owner = value.__self__ if type(value) is MethodType else value
+    is_generalized = _is_a(owner, "numba.np.ufunc.gufunc", "GUFunc")
+    return is_jitted(value) or is_vectorized(owner) or is_generalized

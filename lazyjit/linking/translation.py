@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyjit.ir.faults import not_finite
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.routine import Code
 from lazyjit.ir.scalar import BOOL, DType, Scalar, const
@@ -42,7 +43,7 @@ MOST_STATEMENTS = 4000
 _FAST_MATH = {"fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"}
 _SUCCESS = (0, -2)  # of Numba's status codes
 _DOUBT, _UNDEFINED = (-1, 0), (-2, 0)  # cells, so that loops carry them
-_SPECULATED = -3  # the slot of one more such cell for each block
+_SUSPECTS = -3  # the slot of one more such cell for each suspect
 _CALLEES = {
     "NRT_": "it allocates memory, or raises an exception that is not a constant",
     "numba_gil": "it calls the interpreter, as print and objmode do",
@@ -66,10 +67,11 @@ class Watching(NamedTuple):
     """What a translation computes besides the function's results."""
 
     faults: bool = False
-    # The blocks, by number, that Numba's ufunc is known not to compute where they are not reached.
-    # It may compute the others, to vectorise or to hoist them, and raise their flags.
-    unspeculated: frozenset[int] = frozenset()
-    for_trial: bool = False  # whether to find `speculations` and `undefined` too
+    # A *suspect* may raise flags in Numba's ufunc: a block that is not reached, if LLVM computes it
+    # to vectorise or to hoist it, or a comparison with a NaN. These, by number, are known not to.
+    harmless: frozenset[int] = frozenset()
+    excuses_nans: bool = False  # whether to spend more tests on letting a NaN pass
+    for_trial: bool = False  # whether to find `suspects` and `undefined` too
 
 
 class Translation(NamedTuple):
@@ -79,14 +81,14 @@ class Translation(NamedTuple):
     exception: Code  # 0, or else the number of one of `exceptions`, counting from 1
     exceptions: tuple[tuple[Any, ...], ...]
     doubt: Code  # whether Numba's code may raise a floating-point flag
-    speculations: Code  # for each numbered block, whether it would raise one if it were computed
-    undefined: Code  # whether Numba's code reads stray memory, traps or gives an arbitrary value
+    suspects: Code  # for each, whether it would raise one unless it is harmless
+    undefined: Code  # whether Numba's code reads stray memory, traps, or casts out of range
 
 
 def translate(source: LoweredFunction, watching: Watching) -> Translation:
     dtypes = [BOOL, *(part for dtype in source.inputs for part in part_types(dtype))]
     inputs = [Scalar("input", dtype, detail=k) for k, dtype in enumerate(dtypes)]
-    translator = _Translator(source.module, inputs[0], watching)
+    translator = _Translator(source.module, inputs, watching)
     store = translator.memory
     result, exception = store.allocate(), store.allocate()
     passed = [x if x.dtype.kind == "f" else x.cast(f"i{x.dtype.itemsize}") for x in inputs[1:]]
@@ -99,13 +101,13 @@ def translate(source: LoweredFunction, watching: Watching) -> Translation:
         raise Unlinkable("it may fail in a way that has no constant exception")
     fails = both(inputs[0], (status != _SUCCESS[0]) & (status != _SUCCESS[1]))
     raised = chosen(fails, number(store.load(exception, "ptr")[0]), const(0, np.int64))
-    blocks = translator.block_numbers.values()
+    suspects = translator.suspects.values()
     return Translation(
         flattened(inputs, values),
         flattened(inputs, [raised]),
         exceptions,
         flattened(inputs, [store.cells[_DOUBT]]),
-        flattened(inputs, [store.cells.get((_SPECULATED, k), FALSE) for k in blocks]),
+        flattened(inputs, [store.cells.get((_SUSPECTS, k), FALSE) for k in suspects]),
         flattened(inputs, [store.cells[_UNDEFINED]]),
     )
 
@@ -118,12 +120,14 @@ def _type_of(dtype: DType) -> LlvmType:
 
 
 class _Translator:
-    def __init__(self, module: LlvmModule, is_active: Scalar, watching: Watching) -> None:
+    def __init__(self, module: LlvmModule, inputs: Sequence[Scalar], watching: Watching) -> None:
         self.module, self.watching = module, watching
-        self.passes = [is_active]  # whether the function runs, and a turn of each open loop
+        self.passes = [inputs[0]]  # whether the function runs, and a turn of each open loop
         self.memory = Memory(module)
         self.memory.cells |= {_DOUBT: FALSE, _UNDEFINED: FALSE}
-        self.block_numbers: dict[tuple[str, str], int] = {}  # by function and label
+        self.suspects: dict[tuple[str, str], int] = {}  # their numbers, by function and name
+        floats = (x for x in inputs if x.dtype.kind == "f")
+        self.is_wild = reduce(one_of, map(not_finite, floats), FALSE)  # such may raise no flag
         self.callers: list[str] = []
         self.statements = 0
 
@@ -143,6 +147,16 @@ class _Translator:
     def undefined_if(self, condition: Scalar) -> None:
         if self.watching.for_trial:
             self.accumulate(_UNDEFINED, condition)
+
+    def is_harmless(self, name: str) -> bool:
+        return self._number(name) in self.watching.harmless
+
+    def suspect(self, name: str, condition: Scalar) -> None:
+        if self.watching.for_trial:
+            self.accumulate((_SUSPECTS, self._number(name)), condition)
+
+    def _number(self, name: str) -> int:
+        return self.suspects.setdefault((self.callers[-1], name), len(self.suspects))
 
     def accumulate(self, cell: memory.StackCell, condition: Scalar) -> None:
         self.memory.cells[cell] = one_of(self.memory.cells.get(cell, FALSE), condition)
@@ -234,8 +248,9 @@ class _Activation:
         blanks = [const(0, x.dtype) for x in leaves(results)]
         state += [Scalar("state", x.dtype) for x in blanks]
         final = repeated(state, leaves(initial) + blanks, leaves([following, results]))
-        cells = items(rebuilt(initial, final))[2]
+        goes_on, _, cells = items(rebuilt(initial, final))
         self.memory.cells = before | dict(zip(written, leaves(cells), strict=True))
+        self.outer.undefined_if(number(goes_on))  # a trial has to run even a loop with no result
         taken, values = items(rebuilt(results, final))
         self.values |= zip(names, items(values), strict=True)
         return dict(zip(exits, leaves(taken), strict=True))
@@ -250,23 +265,30 @@ class _Activation:
         outer.statements += len(statements) + 1
         if outer.statements > MOST_STATEMENTS:
             raise Unlinkable("it is too long")
-        watching, numbers = outer.watching, outer.block_numbers
-        place = numbers.setdefault((outer.callers[-1], name), len(numbers))
-        may_speculate = watching.faults and place not in watching.unspeculated
-        block = BlockContext(predicate, outer.passes[-1] if may_speculate else predicate, Hazards())
+        may_speculate = outer.watching.faults and not outer.is_harmless(name)
+        is_in_loop = len(outer.passes) > 1  # which the extra tests would slow
+        hazards = Hazards(excuses_nans=outer.watching.excuses_nans and not is_in_loop)
+        block = BlockContext(predicate, outer.passes[-1] if may_speculate else predicate, hazards)
         for statement in statements:
             if statement.opcode != "phi":
                 self.values[statement.name] = self.reader.result(statement, block)
-        if watching.faults:
-            outer.accumulate(_DOUBT, both(block.computed, block.hazards.any()))
-        if watching.faults and watching.for_trial:
-            outer.accumulate((_SPECULATED, place), both(~predicate, block.hazards.any()))
+        if outer.watching.faults:
+            self.watch(name, block)
         edges: Edges = {}
         for target, condition in self.branches(last, predicate):
             edges[name, target] = one_of(
                 edges.get((name, target), FALSE), both(predicate, condition)
             )
         return edges
+
+    def watch(self, name: str, block: BlockContext) -> None:
+        outer, (predicate, computed, hazards) = self.outer, block
+        for comparison, meets_nan in hazards.comparisons.items():
+            outer.suspect(comparison, both(predicate, meets_nan))
+            if not outer.is_harmless(comparison) or not outer.watching.excuses_nans:
+                hazards.add(meets_nan)
+        outer.accumulate(_DOUBT, both(computed, hazards.any()))
+        outer.suspect(name, both(~(predicate | outer.is_wild), hazards.any()))
 
     def branches(self, last: LlvmInstruction, predicate: Scalar) -> Iterator[tuple[str, Scalar]]:
         operands = list(map(self.reader.value, last.operands))

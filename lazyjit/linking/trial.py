@@ -1,7 +1,8 @@
 """Try a translation beside Numba's own code, on ordinary and extreme samples.
 
 That confirms its values and exceptions, and shows which floating-point flags Numba's loop raises
-from branches that are not taken: LLVM decides that as it vectorises, for each processor anew.
+from branches that are not taken and from comparisons with NaN: LLVM decides that as it vectorises,
+for each processor anew.
 """
 
 from __future__ import annotations
@@ -25,7 +26,10 @@ _MOST_SAMPLES = 400  # each takes about 50 µs
 _MOST_CONSTANTS = 12
 # The user's function is given only samples on which its translation ends within this many turns.
 _MOST_TURNS = 64
-_LENGTHS = (1, 128)  # one for Numba's scalar loop, and one for its widest vector loop
+# A length and a step, for Numba's scalar loop, its widest vector loop and its strided loop.
+_LAYOUTS = ((1, 1), (128, 1), (256, 2))
+# LLVM leaves such a shift open, and x86 gives one result in a vector loop and another outside it.
+_DIFFERS = "a trial gave another result than Numba's own code, as a shift by 64 bits or more may"
 
 
 class _Outcome(NamedTuple):
@@ -76,38 +80,44 @@ class Trial:
         self._overload, self._cautious = overload, cautious
         samples = _samples(overload.inputs, cautious.values)
         emulator = _emulator(samples)
-        for code in (cautious.values, cautious.exception):
-            emulator.run(code)
         is_safe = ~(emulator.run(cautious.undefined)[0] | emulator.unfinished)
         self._samples = [x[is_safe] for x in samples]
-        lengths = _LENGTHS if overload.is_ufunc else _LENGTHS[:1]
+        layouts = _LAYOUTS if overload.is_ufunc else _LAYOUTS[:1]
         rows = list(zip(*self._samples, strict=True))
-        self._outcomes = [[self._outcome(row, length) for length in lengths] for row in rows]
-        self._is_quiet = np.array(
-            [not any(x.has_faults or x.error for x in found) for found in self._outcomes], bool
-        )
+        self._outcomes = [[self._outcome(row, *layout) for layout in layouts] for row in rows]
 
-    def _outcome(self, row: Sequence[np.generic], length: int) -> _Outcome:
+    def _outcomes_of(self, *, is_strided: bool) -> list[list[_Outcome]]:
+        """Each sample's, in the strided loop alone or else in all."""
+        return [found[-1:] if is_strided else found for found in self._outcomes]
+
+    def _outcome(self, row: Sequence[np.generic], length: int, step: int) -> _Outcome:
+        arrays = [np.full(length, x)[::step] for x in row]
         try:
             with faults.logged() as log:
-                return _Outcome(
-                    self._overload.run(*(np.full(length, x) for x in row)), None, bool(log)
-                )
+                return _Outcome(self._overload.run(*arrays), None, bool(log))
         except BaseException as error:
             if type(error) not in (kind for kind, _ in self._cautious.exceptions):
                 raise
             return _Outcome([], type(error), False)
 
-    def unspeculated(self) -> frozenset[int]:
-        """The blocks that would have raised a flag where Numba's code raised none."""
-        are_finite = np.all([np.isfinite(x) for x in self._samples], 0)  # a NaN goes on quietly
-        found = _emulator(self._samples).run(self._cautious.speculations)
-        return frozenset(k for k, x in enumerate(found) if (x & are_finite & self._is_quiet).any())
+    def harmless(self, *, is_strided: bool = False) -> frozenset[int]:
+        """The suspects that would have raised a flag where Numba's code raised none."""
+        outcomes = self._outcomes_of(is_strided=is_strided)
+        is_quiet = np.array(
+            [not any(x.has_faults or x.error for x in row) for row in outcomes], bool
+        )
+        found = _emulator(self._samples).run(self._cautious.suspects)
+        return frozenset(k for k, x in enumerate(found) if (x & is_quiet).any())
+
+    def foresees_warnings(self, doubt: Code, *, is_strided: bool = False) -> bool:
+        (doubts,) = _emulator(self._samples).run(doubt)
+        pairs = zip(doubts, self._outcomes_of(is_strided=is_strided), strict=True)
+        return all(doubt or not any(x.has_faults for x in found) for doubt, found in pairs)
 
     def confirm(self, translation: Translation) -> None:
         emulator = _emulator(self._samples)
         values = emulator.run(translation.values)
-        (numbers,), (doubts,) = map(emulator.run, (translation.exception, translation.doubt))
+        (numbers,) = emulator.run(translation.exception)
         errors = [None, *(kind for kind, _ in translation.exceptions)]
         for k, outcomes in enumerate(self._outcomes):
             for outcome in outcomes:
@@ -115,9 +125,9 @@ class Trial:
                 if outcome.error is not errors[numbers[k]] or not all(
                     _is_same(ours[k], theirs[0]) for ours, theirs in pairs
                 ):
-                    raise Unlinkable("a trial gave another result than Numba's own code")
-                if outcome.has_faults and not doubts[k]:
-                    raise Unlinkable("a trial met a warning that a kernel could not foresee")
+                    raise Unlinkable(_DIFFERS)
+        if not self.foresees_warnings(translation.doubt):
+            raise Unlinkable("a trial met a warning that a kernel could not foresee")
 
 
 def _emulator(samples: Sequence[np.ndarray]) -> CodeEmulator:

@@ -3,18 +3,22 @@
 Their warnings come from the processor's flags, and so from whatever Numba's machine code happens
 to compute. A kernel only tells that there may be one. The interpreter, which calls the ufunc
 itself, then computes that part of the graph again.
+
+A graph that can run twice starts with quick tests, which any NaN sets off. They count as a chain's
+screen, so a closer look replaces them with finer ones.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from lazyjit import backends
 from lazyjit.backends.interface import Backend, Program, Scheduler
 from lazyjit.ir import builder
-from lazyjit.ir.faults import Fault, Found
+from lazyjit.ir.faults import Detector, Fault, Found, Watch
 from lazyjit.ir.graph import Entry, Graph, Result
 from lazyjit.ir.interpreter import evaluate
 from lazyjit.ir.nodes import Const, Data, Map, Param
@@ -22,21 +26,43 @@ from lazyjit.ir.overwrites import Overwrites
 from lazyjit.ir.plan import Chain
 from lazyjit.runtime import warn
 
+_DOUBTS = Chain("doubts", 0)
 
-def prepare(backend: Backend, graph: Graph, schedule: Scheduler) -> Program:
+
+def prepare(
+    backend: Backend, graph: Graph, schedule: Scheduler, *, is_troubled: bool = True
+) -> Program:
     """The backend's program, with its doubts settled."""
     doubtful = [k for k, entry in enumerate(graph.entries) if _may_doubt(entry)]
     if not doubtful or backend is backends.load(backends.REFERENCE):
         return backend.prepare(graph, schedule)
+    if not is_troubled and all(result.target is None for result in graph.results):
+        program = backend.prepare(graph, schedule)
+        assert program.plan is not None
+        flags = (_DOUBTS if _is_doubt(x) else x for x in program.plan.flags)
+        program.plan = replace(program.plan, flags=tuple(flags))
+        return program
     saved = _saved(graph, doubtful)
     results = graph.results + tuple(Result(position, None, None) for position in saved)
-    program = backend.prepare(graph._replace(results=results), schedule)
+    entries = tuple(map(_with_finer_test, graph.entries))
+    program = backend.prepare(Graph(entries, results), schedule)
     return _Settling(graph, program, saved, backend.on_host)
 
 
 def _may_doubt(entry: Entry) -> bool:
     watch = entry.op.watch if type(entry.op) is Map else None
     return bool(watch and watch.detector and Fault.DOUBT in watch.detector.kinds)
+
+
+def _is_doubt(meaning: Chain | tuple[Found, ...]) -> bool:
+    return not isinstance(meaning, Chain) and meaning[0].kind is Fault.DOUBT
+
+
+def _with_finer_test(entry: Entry) -> Entry:
+    match entry.op:
+        case Map(formula, Watch(detector=Detector(finer=Detector() as finer)) as watch):
+            return entry._replace(op=Map(formula, watch._replace(detector=finer)))
+    return entry
 
 
 def _needed(graph: Graph, roots: Iterable[int], given: Collection[int] = ()) -> list[int]:
@@ -86,7 +112,7 @@ class _Settling(Program):
         assert self.plan is not None
         left = bytearray(flags)
         for number, meaning in enumerate(self.plan.flags):
-            if left[number] and not isinstance(meaning, Chain) and meaning[0].kind is Fault.DOUBT:
+            if left[number] and not isinstance(meaning, Chain) and _is_doubt(meaning):
                 doubted.update(found.position for found in meaning)
                 left[number] = 0
         return bytes(left)

@@ -3,17 +3,20 @@
 import cmath
 import math
 import random
+import subprocess
+import sys
 
 import numba
 import numpy as np
 import pytest
 
 import lazyjit
-from tests.linking.comparison import assert_fuses, lazily, operand
+from tests.linking.comparison import assert_fuses, lazily, operand, outcome
 
 KNOTS = np.array([-2, 0.25, 1.5, 3, 4])
 GRID = np.arange(12, dtype=np.int32).reshape(3, 4)
 LARGE = np.arange(200_000.0)
+PACKED = np.array([(1, 2.5, 3), (4, 5.5, 6)], "i1, f8, i4")
 WEIGHTS = (1.0, 2.0, 5.0, 9.0)
 
 
@@ -44,6 +47,10 @@ def library(x):
     return math.log(x) + math.erf(x) if x > 0 else math.sin(x) * math.ldexp(x, 3) + 2**x
 
 
+def powers(x):
+    return 10**x + x**0.5
+
+
 def complex_library(z):
     return abs(z) + cmath.exp(z / 100)
 
@@ -64,6 +71,10 @@ def search(x):
 def helpers(x):
     a, b = halves(x)
     return a + halves(b - 3)[0]
+
+
+def saturation(a, b):
+    return min(max(a + b, -128), 127) * 1000 + min(max(a - b, -128), 127)
 
 
 def hashing(x):
@@ -110,9 +121,9 @@ ON_ALL = [(library, "f"), (nested_loops, "q"), (errors, "d"), (tables, "i")]
 CASES = [
     *((arithmetic, codes) for codes in ("dd", "DD", "hB", "??")),
     *((division, codes) for codes in ("ff", "qq", "II")),
-    *((function, "d") for function in (rounding, library, search, helpers)),
+    *((function, "d") for function in (rounding, library, powers, search, helpers)),
     *((function, "dd") for function in (choices, escape_time)),
-    *((complex_library, "F"), (hashing, "Q"), (common_divisor, "qq")),
+    *((complex_library, "F"), (hashing, "Q"), (common_divisor, "qq"), (saturation, "bb")),
 ]
 
 
@@ -198,3 +209,32 @@ def test_a_trial_refuses_a_wrong_translation(monkeypatch):
 def test_a_trial_spares_the_function_indices_that_are_out_of_range():
     spread = numba.vectorize(lambda i: KNOTS[i * 2**40 if i > 4 else i])
     assert_fuses(spread, np.arange(5))
+
+
+def test_the_fields_of_packed_records_are_read_where_they_lie():
+    """No sample of the trial is in range, so nothing else would notice."""
+    fields = numba.vectorize(lambda year: PACKED[year - 2000]["f1"] * PACKED[year - 2000]["f2"])
+    years = np.array([2000, 2001])
+    assert lazily(fields)(years).tolist() == [7.5, 33]
+    assert_fuses(fields, years)
+
+
+def test_a_shift_by_the_width_or_more_gives_what_numbas_loop_does():
+    counts = np.arange(256) % 100
+    bit = numba.vectorize(lambda k: 1 << k)
+    assert outcome(lazily(bit), counts) == outcome(bit, counts)
+    assert_fuses(numba.vectorize(lambda k: 1 << (k & 63)), counts)
+
+
+def test_a_trial_spares_the_function_an_endless_loop_whose_result_is_not_used():
+    """In a process of its own, since the failure would be never to return."""
+    script = """
+import numba, numpy as np, lazyjit
+@numba.njit
+def vanishes(x):
+    while x != 0:
+        x *= 0.5
+    return True
+assert lazyjit.trace(lambda x: x * vanishes(x[6]))(np.arange(1.0, 50_000))[6] == 7
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

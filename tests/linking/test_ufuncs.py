@@ -128,6 +128,38 @@ def test_clean_data_runs_the_ufunc_only_in_the_kernel(monkeypatch):
     assert runs == [1]
 
 
+def test_a_nan_that_only_passes_through_runs_the_ufunc_only_in_the_kernel(monkeypatch):
+    blend = numba.vectorize(["f8(f8, f8)"])(lambda a, b: (a * a + 1) * math.exp(b) + b)
+    a, b = operand("d"), operand("d", 1)
+    a[::7] = b[::5] = np.nan
+    assert_fuses(blend, a, b)
+    runs, run = [], overloads.Overload.run
+    monkeypatch.setattr(overloads.Overload, "run", lambda *args: runs.append(1) or run(*args))
+    assert not assert_fuses(blend, a, b)
+    assert not runs
+    a[5] = 1e200  # its square overflows, and then meets a NaN
+    assert assert_fuses(blend, a, b) == ["overflow encountered in <lambda>"]
+
+
+@pytest.mark.parametrize("backend", BACKENDS[:2])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: 0.5 * x * x if abs(x) <= k else k * (abs(x) - 0.5 * k),
+        lambda x, k: x if x > k else math.log1p(math.exp(x)),
+    ],
+)
+def test_a_comparison_with_a_nan_warns_just_where_numbas_does(function, backend, monkeypatch):
+    ufunc, x = numba.vectorize(["f8(f8, f8)"])(function), operand("d")
+    x[::7] = np.nan
+    for args in [(x, np.ones_like(x)), (x[:1], 1.0), (x.astype("f"), 1.0)]:
+        assert_fuses(ufunc, *args, backend=backend)
+    assert_fuses(lambda x: ufunc(x[x != 0], 1.0).max()[None], x, backend=backend)
+    if not assert_fuses(ufunc, x, 1.0, backend=backend):
+        monkeypatch.delattr(overloads.Overload, "run")  # so that only the kernel can run it
+        assert_fuses(ufunc, x, 1.0, backend=backend)
+
+
 def test_a_warning_names_the_users_file():
     with pytest.warns(RuntimeWarning, match="divide by zero") as heard:
         np.asarray(inverse(lazyjit.lazy(np.zeros(40))))
@@ -135,14 +167,20 @@ def test_a_warning_names_the_users_file():
 
 
 @needs_extra
-def test_cuda_links_arithmetic_and_gives_a_reason_for_the_rest():
+def test_cuda_links_arithmetic_and_calls_the_rest_on_the_host():
     script = """
-import numba, numpy as np, pytest, lazyjit
+import math, numba, numpy as np, lazyjit
 from tests.linking.test_ufuncs import assert_fuses, checked_root, collatz_steps, inverse
 assert assert_fuses(lambda x: inverse(checked_root(x)), np.arange(9.0), backend="cuda")
 assert_fuses(checked_root, np.arange(-1.0, 9), backend="cuda")
-with pytest.raises(lazyjit.FallbackError, match="on CUDA"):
-    assert_fuses(numba.vectorize(collatz_steps), np.arange(1, 9), backend="cuda")
+steps, n = numba.vectorize(collatz_steps), np.arange(1, 9)
+assert_fuses(lambda n: steps(n[n > 0]).max()[None], n - 3, backend="cuda")
+log = numba.vectorize(lambda x, k: math.log(x) * k)
+assert assert_fuses(lambda x: log(x - 1, 2.5) + 1, n / 1, backend="cuda")
+recorded = steps(lazyjit.lazy(n) + 1) * 2
+with lazyjit.options(backend="cuda"), lazyjit.metrics.scope() as counted:
+    assert np.array_equal(recorded, steps(n + 1) * 2)
+assert [k for k in dict(counted) if k.startswith("numpy::numba.collatz_steps")]
 """
     run_python("-c", script, NUMBA_ENABLE_CUDASIM="1")
 

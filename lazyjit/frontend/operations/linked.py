@@ -19,6 +19,7 @@ from lazyjit.frontend.refusals import REFUSALS, Unsupported, Unusual
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import perform
 from lazyjit.ir.formula import Formula
+from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import dense_strides
 from lazyjit.linking import formulas, overloads
 from lazyjit.linking.formulas import Linked
@@ -50,10 +51,10 @@ class LinkedCall(NamedTuple):
             results = _apply(linked, list(map(as_lazy, self.operands)), None)
             return tuple(results) if linked.overload.returns_tuple else results[0]
         if self.out is None:
-            return _apply_ufunc(linked, self.operands)
+            return _apply_ufunc(linked, self.operands, has_out=False)
         array = as_target(self.out)
         emit.prepare_write(array)  # earlier errors first, for this one's come after the write
-        result = _apply_ufunc(linked, self.operands)
+        result = _apply_ufunc(linked, self.operands, has_out=True)
         if (array.shape, array.dtype) != (result.shape, result.dtype):
             raise Unusual("out= has another shape or dtype than the result")
         emit.write(array, result)
@@ -70,8 +71,6 @@ def link_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         linked = formulas.link(choice.overload)
     except Unlinkable as error:
         raise Unsupported(str(error)) from None
-    if (linked.loops or linked.calls_c) and current.recorder.runner.reach_devices():
-        raise Unsupported("on CUDA, a Numba function with a loop or a C function is not linked")
     if out is not None and linked.exceptions:
         raise Unsupported("it may raise after it has written part of out=")
     operands = [x for x in arguments if type(x) is not Default]
@@ -130,26 +129,39 @@ def _is_word(number: int) -> bool:
     return -(2**63) <= number < 2**63
 
 
-def _apply_ufunc(linked: Linked, operands: list[Any]) -> Any:
+def _apply_ufunc(linked: Linked, operands: list[Any], *, has_out: bool) -> Any:
     def on_arrays(*arrays: Any) -> Any:
         selected = (x for x, whole in zip(operands, arrays, strict=True) if x is not whole)
         mask = next((emit.widened(x._mask, x._whole.ndim) for x in selected), None)
-        return _apply(linked, arrays, mask)[0]
+        is_plain = mask is None and not has_out
+        is_strided = is_plain and _has_zero_stride(arrays, linked.overload.inputs)
+        return _apply(linked, arrays, mask, is_strided=is_strided)[0]
 
     return selections.map_elements(on_arrays, operands)
 
 
-def _apply(linked: Linked, operands: Sequence[Any], mask: Any) -> list[Any]:
+def _apply(
+    linked: Linked, operands: Sequence[Any], mask: Any, *, is_strided: bool = False
+) -> list[Any]:
     masked, name = mask is not None, linked.overload.function.__name__
     given = [mask] * masked + list(operands)
     results = range(len(linked.overload.outputs))
     made = [formulas.result_formula(linked, which, masked=masked) for which in results]
-    detector = formulas.doubt_detector(linked, masked=masked)
+    detector = formulas.doubt_detector(linked, masked=masked, is_strided=is_strided)
     if watch := watches.of_call(name) if detector else None:
         watch = watch._replace(detector=detector)
     if linked.exceptions:  # it comes first, since a ufunc that raises gives no warning
         _check(linked, formulas.exception_formula(linked, masked=masked), given)
     return [emit.mapped(formula, *given, watch=watch) for formula in made]
+
+
+def _has_zero_stride(operands: Sequence[Any], dtypes: Sequence[DType]) -> bool:
+    """Whether NumPy would repeat a scalar by a stride of 0, with no buffer to spread it in."""
+    arrays = [(x, to) for x, to in zip(operands, dtypes, strict=True) if not _is_scalar(x)]
+    return 0 < len(arrays) < len(operands) and all(
+        x.dtype == to and x.size > 1 and x.shape == arrays[0][0].shape and x._layout.c_contiguous
+        for x, to in arrays
+    )
 
 
 def _check(linked: Linked, formula: Formula, operands: Sequence[Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lazyjit import frontend
 from lazyjit.frontend import LazyScalar
-from lazyjit.linking.recognition import is_vectorized
+from lazyjit.linking.recognition import is_jitted, is_vectorized
 from lazyjit.replay import ir
 from lazyjit.replay.objects import MISSING
 from lazyjit.tracing.hooks import python_numbers
@@ -23,6 +23,8 @@ _REMEDY = "see what fuses in docs/guide.md, or call it outside the traced functi
 def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """The result, or MISSING for a foreign call: one that is not known to be pure."""
     is_ufunc = is_vectorized(function)
+    if not is_ufunc and not is_jitted(function):
+        return _foreign(session, function, "it is a generalised ufunc, or a ufunc's method")
 
     def argument(value: Any) -> Any:
         value = value if is_ufunc else python_numbers.as_array_would(value)
@@ -32,9 +34,7 @@ def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> 
     args, kwargs = tuple(map(argument, args)), {k: argument(x) for k, x in kwargs.items()}
     found = frontend.link_call(function, args, kwargs)
     if isinstance(found, str):
-        session.attempt.forbid(f"{function.__name__}() cannot be linked: {found}", _REMEDY)
-        frontend.note_fallback(function.__name__, found, is_foreign=True)
-        return MISSING
+        return _foreign(session, function, found)
     session.require_identity(function)
     still_holds = ir.Computed(ir.Literal(found.still_holds))
     session.attempt.require(ir.Holds(still_holds, f"{function.__name__}() was compiled anew"))
@@ -51,6 +51,15 @@ def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> 
         return result
     numbers = tuple(map(python_numbers.from_scalar, results))
     return numbers if type(result) is tuple else numbers[0]
+
+
+def _foreign(session: Session, function: Any, reason: str) -> Any:
+    name = function.__name__
+    if owner := getattr(function, "__self__", None):
+        name = f"{owner.__name__}.{name}"
+    session.attempt.forbid(f"{name}() cannot be linked: {reason}", _REMEDY)
+    frontend.note_fallback(name, reason, is_foreign=True)
+    return MISSING
 
 
 def _may_come_first(session: Session, linked: Any) -> bool:
