@@ -109,8 +109,6 @@ def of_formula(formula: Formula) -> Detector | None:
         return Detector(formula.name, dtypes, kinds, Sign.ANY, _unordered)
     if formula.ufunc in (np.logaddexp, np.logaddexp2):
         return Detector(formula.name, dtypes, kinds, Sign.NONE, partial(_of_difference, kinds))
-    if formula.ufunc is np.remainder and Fault.OVERFLOW in kinds:
-        return Detector(formula.name, dtypes, kinds, Sign.NONE, partial(_of_quotient, kinds))
 
     def body(*values: Element) -> tuple[Scalar, ...]:
         table = trial.table()
@@ -122,6 +120,8 @@ def of_formula(formula: Formula) -> Detector | None:
         filled = _with_any_infinity(table) if formula.output.kind == "c" else table
         return _by_table(kinds, filled, float_parts(values))
 
+    if formula.ufunc is np.remainder and Fault.OVERFLOW in kinds:
+        return Detector(formula.name, dtypes, kinds, Sign.NONE, partial(_with_quotient, body))
     shows = formula.output.kind == "f" and not trial.faults(trial.classes()[:, -1] < INFINITE)
     return Detector(formula.name, dtypes, kinds, Sign.RESULT if shows else Sign.ANY, body)
 
@@ -214,11 +214,12 @@ def _of_difference(kinds: Sequence[Fault], a: Scalar, b: Scalar, _: Scalar) -> t
     return tuple(tests[kind] for kind in kinds)
 
 
-def _of_quotient(kinds: Sequence[Fault], a: Scalar, b: Scalar, rest: Scalar) -> tuple[Scalar, ...]:
+def _with_quotient(
+    own: Callable[..., tuple[Scalar, ...]], a: Scalar, b: Scalar, rest: Scalar
+) -> tuple[Scalar, ...]:
     """For a remainder whose unused quotient NumPy also computes and rounds, as on Windows."""
     overflow = new_infinity([a, b], a / b) & (b != 0)
-    tests = {Fault.OVERFLOW: overflow, Fault.INVALID: overflow | new_nan([a, b], rest)}
-    return tuple(tests[kind] for kind in kinds)
+    return tuple(found | overflow for found in own(a, b, rest))  # rounding it is invalid too
 
 
 def _out_of_range(astype: Formula) -> Callable[..., tuple[Scalar, ...]]:
