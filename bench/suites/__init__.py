@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from bench.report import Report, Settings
-from bench.suites import batches, calls, faults, linked, memory, speed, start
+from bench.suites import batches, calls, faults, linked, memory, speed, start, textbook
 
 SUITES: dict[str, Callable[[Settings], Report]] = {
     "everyday": speed.everyday_workloads,
@@ -12,6 +12,7 @@ SUITES: dict[str, Callable[[Settings], Report]] = {
     "sizes": speed.sizes,
     "small": speed.small_workloads,
     "loops": speed.loop_workloads,
+    "textbook": textbook.textbook_loops,
     "scalars": calls.changing_scalars,
     "warnings": faults.cost_of_warnings,
     "linked": linked.own_numba_code,

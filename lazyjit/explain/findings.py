@@ -80,6 +80,9 @@ def explain(
         refusals=_merged(_refusals(graphs)),
         compiles=_merged(compiles),
         replay_obstacles=_merged(obstacles),
+        loops=_merged(
+            Finding(e.site, f"{e.mode}: {e.reason}" if e.reason else e.mode) for e in _loops(heard)
+        ),
         retraces=_merged(Finding(None, e.reason) for e in all_of(events.Retraced)),
         _graphs=graphs,
     )
@@ -93,6 +96,16 @@ def _fallbacks(operations: list[events.Fallback], graphs: list[Executed]) -> Ite
     for run in graphs:
         if run.failure:
             yield Finding(last_site(run.sites), run.failure)
+
+
+def _loops(heard: list[Event]) -> list[events.LoopRan]:
+    """By line. A loop whose unrolling was given up is shown only as it then ran."""
+    found = [event for event in heard if isinstance(event, events.LoopRan)]
+    if any(isinstance(event, events.GaveUp) for event in heard):
+        others = {event.site for event in found if event.mode != "unrolled"}
+        is_plain = not any(isinstance(event, Executed) for event in heard)
+        found = [e for e in found if e.mode != "unrolled" or not (is_plain or e.site in others)]
+    return sorted(found, key=lambda event: event.site[1:])
 
 
 def _merged(findings: Iterable[Finding]) -> list[Finding]:

@@ -74,6 +74,7 @@ class Explanation:
     refusals: list[Finding]
     compiles: list[Finding]
     replay_obstacles: list[Finding]
+    loops: list[Finding]
     retraces: list[Finding]
     _graphs: list[Executed]
 
@@ -136,6 +137,7 @@ class Explanation:
             yield from _section(title, [list(_kernel_rows(report)) for report in shown])
         without_replay = "NumPy runs it" if self.mode == "eager" else "every call traces the body"
         for title, findings in (
+            ("Loops", self.loops),
             ("Not fused", self.refusals),
             ("Fallbacks", self.fallbacks),
             ("Foreign calls (not traced: as fast as without lazyjit)", self.foreign_calls),

@@ -28,7 +28,7 @@ from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options, current
 from lazyjit.tracing.bailouts import BailOuts, CallArguments
 from lazyjit.tracing.hooks.library import Arguments, Keywords
-from lazyjit.tracing.rewrite import source
+from lazyjit.tracing.rewrite import looping, source
 from lazyjit.tracing.rewrite.statements import NO_SOURCE, Unhookable, hooked
 from lazyjit.tracing.traced_call import History, Outcome, TracedCall, underlying
 
@@ -101,6 +101,7 @@ class Dispatcher:
         warns = self._inner is not None and "warn" in self._inner.__code__.co_names
         self._enter = _from_callers_line if warns else operator.call
         self._plain = partial(_from_callers_line, function) if warns else function
+        self._bailed_out: Function | None = self._plain if warns else None
         self._bail_outs = BailOuts()
         self._vetted: tuple[CodeType | None, Unhookable | None] = None, None
         if self._inner:
@@ -128,6 +129,7 @@ class Dispatcher:
             if listeners or options.log:
                 start = perf_counter_ns()
             replay: Replay | None
+            refusal = None
             for replay in (tried := bail_outs + self._replays):
                 if (result := replay.run(options, args, kwargs)) is not MISS:
                     why = replay.obstacle
@@ -149,7 +151,7 @@ class Dispatcher:
                 events.emit(events.GaveUp(*why))
             if result is EAGER:
                 _EAGER_CALLS.value += 1
-                result = self._plain(*args, **kwargs)
+                result = (self._plain if refusal else self._with_loops())(*args, **kwargs)
         finally:
             if start:
                 events.emit(events.Called(self._site, mode, start, perf_counter_ns()))
@@ -159,12 +161,18 @@ class Dispatcher:
             self._promote(replay)
         return result
 
+    def _with_loops(self) -> Function:
+        """What runs a call that has bailed out."""
+        self._bailed_out = self._bailed_out or looping.for_numpy(self._function)
+        return self._bailed_out
+
     def _promote(self, replay: Replay) -> None:
         # A function that is left to NumPy may call others, which must have its options.
         if replay.options.log or (replay.obstacle and self._pinned):
             return
         rivals = () if replay.obstacle else self._bail_outs.replays
-        if entry := replay.direct_entry(self._dispatch, self._plain, rivals):
+        plain = self._with_loops() if replay.obstacle else self._plain
+        if entry := replay.direct_entry(self._dispatch, plain, rivals):
             self._enter_by(entry)
 
     def _refusal(self, options: Options, args: Arguments, kwargs: Keywords) -> Unhookable | None:

@@ -10,7 +10,7 @@ import numpy as np
 from lazyjit.replay import ir
 from lazyjit.replay.ir import Infix, Literal
 from lazyjit.tracing.hooks import containers
-from lazyjit.tracing.rewrite import texts
+from lazyjit.tracing.rewrite import looping, texts
 from lazyjit.tracing.rewrite.expressions import GLOBALS, HOOKS
 from lazyjit.tracing.rewrite.statements import hooked
 from lazyjit.tracing.state.session import Session
@@ -67,7 +67,7 @@ class Inliner:
         if not self.session.is_over:
             return ufuncs.around(function)
         if not ufuncs.ours:
-            return function
+            return looping.with_loops(function)
         if kind is MethodType and type(function.__func__) is FunctionType:
             return MethodType(self.aligned(function.__func__), function.__self__)
         is_python = kind is FunctionType

@@ -22,6 +22,7 @@ from lazyjit.tracing.rewrite.expressions import (
     variable,
     with_fields,
 )
+from lazyjit.tracing.rewrite.loops import LoopRewriter
 from lazyjit.tracing.rewrite.plain import plain_copy
 from lazyjit.tracing.rewrite.scopes import (
     FunctionScope,
@@ -85,7 +86,8 @@ def _rewrite(function: FunctionType, is_plain: bool) -> CodeType | Unhookable:
         definition = source.find(function)
         if definition is None:
             return NO_SOURCE
-        return definition.compile(_Statements(definition).function(is_plain))
+        rewriter = _Statements(definition)
+        return rewriter.loops.linked(definition.compile(rewriter.function(is_plain)))
     except NotImplementedError as error:
         return Unhookable(str(error), "move that part out of the function")
     except (RecursionError, SyntaxError):  # hooks add to both kinds of nesting
@@ -113,6 +115,7 @@ class _Statements(Expressions):
     def __init__(self, definition: source.Definition) -> None:
         super().__init__(FunctionScope(definition))
         self._definition = definition
+        self.loops = LoopRewriter(definition, self.names, HOOKS)
         self._temporaries = (f"_lazyjit_{number}" for number in count())
         catchers = (ast.Try, ast.TryStar, ast.With)
         self._can_catch = any(isinstance(x, catchers) for x in in_scope(body_of(definition)))
@@ -132,8 +135,11 @@ class _Statements(Expressions):
             return with_fields(node, args=signature, body=value)
         # A loop's body appears twice, and a name cannot be declared after its use.
         declarations = [n for n in in_scope(node.body) if isinstance(n, ast.Global | ast.Nonlocal)]
-        body = [*declarations, *(plain_copy(node.body) if is_plain else self.block(node.body))]
+        body = [*declarations, *(self._plain(node.body) if is_plain else self.block(node.body))]
         return with_fields(node, args=signature, body=body)
+
+    def _plain(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        return self.loops.block(body, plain_copy)
 
     def _refuse_resizing(self) -> None:
         """`ndarray.resize` counts references, and only the plain function has NumPy's count."""
@@ -248,20 +254,23 @@ class _Statements(Expressions):
     def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
         """The loop keeps its plain body too, and switches to it if the trace bails out."""
         flag = next(self._temporaries)
-        step = hook(node, "step", *self.sharing(self.names.mentioned(node), "a loop"))
+        sharing = self.sharing(self.names.mentioned(node), "a loop")
+        step = hook(node, "step", *sharing)
         switch = ast.NamedExpr(ast.Name(flag, ast.Store()), step)
         is_plain = ast.BoolOp(ast.Or(), [variable(flag), switch])
-        plain = plain_copy(node.body)
+        plain = self._plain(node.body)
         before, top, hooked_top = self._dropping_temporaries(node)
         body = [*top, _located(ast.If(is_plain, plain, hooked_top + self.block(node.body)), node)]
         loop = with_fields(node, body=body, orelse=self.block(node.orelse))
         if isinstance(loop, ast.For):
             body[:0] = self._targeted(node, loop.target)
-            loop.iter, loop.target = self.iterable(loop.iter, loop.target), self.target(loop.target)
+            loop.target = self.target(loop.target)
+            loops = self.loops.traced_for(node, loop, self.iterable, sharing)
         else:
-            test = ast.IfExp(variable(flag), loop.test, self.condition(loop.test))
+            test = ast.IfExp(variable(flag), plain_copy([loop.test])[0], self.condition(loop.test))
             loop.test = ast.copy_location(test, loop.test)
-        return [*before, _assign(node, flag, hook(node, "loop")), loop]
+            loops = self.loops.traced_while(node, loop, variable(flag))
+        return [*before, _assign(node, flag, hook(node, "loop", self.loops.site(node))), *loops]
 
     def _dropping_temporaries(self, loop: ast.For | ast.While) -> tuple[list[ast.stmt], ...]:
         """Let go of the last turn's temporaries, which a cut between turns would have to store.

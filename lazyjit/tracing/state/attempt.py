@@ -227,6 +227,8 @@ class Attempt(ScriptBuilder, Executor):
 
     def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         self.has_begun = True
+        if self.graphs.is_in_loop:
+            self.graphs.elements_read += _elements(name, args, kwargs)
         if self._may_switch:
             self._weigh(name, args, kwargs)
         if self.engine is Engine.NUMPY:

@@ -24,8 +24,12 @@ _TURNS_BETWEEN_VERDICTS = 16
 _MOST_UNREPLAYED = 400
 # Scalar code of up to this many operations is straight-line code that compiles quickly.
 _MOST_SCALAR_OPERATIONS = 400
+# So many small operations in a row are not made up for by the large ones before them.
+_MOST_SMALL_IN_A_ROW = 1000
 # A loop of plain Python runs at a twentieth of its speed under hooks.
 _MOST_IDLE_TURNS = 20_000
+# Arithmetic on Python's own numbers becomes steps of the replay, each at 30 µs or so.
+_MOST_NUMBERS = 5000
 # Planning takes about 100 µs a node, so small arrays get a few seconds of it.
 _MOST_PLANNED_NODES = 30_000
 # Tracing this many takes some seconds, which a replay has to win back.
@@ -52,9 +56,11 @@ def large_operation(*, is_wary: bool) -> int:
 
 
 class GraphLog:
-    """The graphs that a call has run."""
+    """The graphs that a call has run, and the elements that its operations have read."""
 
     def __init__(self) -> None:
+        self.is_in_loop = False  # or past one; until then, elements are not counted
+        self.elements_read = 0
         self.runs = 0
         self.cached: set[Cached] = set()  # all of them, but for most that have been evicted
         self.sizes: dict[int, int] = {}  # their nodes by hash: the cache may plan one twice
@@ -79,6 +85,9 @@ class Budget:
         self.turns = 0
         self.scalars = 0  # operations on single elements
         self._forecast = 0  # of the call's operations
+        self._nest_forecast = 0  # the same from an inner loop, before the outer has been sampled
+        self._repeats = 1  # how often the loops that are being sampled will run an inner one
+        self._judged = self._paid = 0, 0  # cost and work at the last verdict, and when it last paid
         self._graphs = self._settled = 0  # graphs and operations at the latest sync
 
     def _elements(self) -> int:
@@ -91,6 +100,14 @@ class Budget:
         """Whether NumPy would have done the work so far in far less time than it took to trace."""
         return self._elements() < PAYING_ELEMENTS * self._cost()
 
+    def _has_stalled(self) -> bool:
+        """Whether the latest operations have all been small, however large the arrays are."""
+        now = cost, work = self._cost(), self._recorder.elements + self._log.elements_read
+        if work - self._judged[1] >= PAYING_ELEMENTS * max(cost - self._judged[0], 1):
+            self._paid = now
+        self._judged = now
+        return cost - self._paid[0] > _MOST_SMALL_IN_A_ROW
+
     def is_losing(self, planned: int = 0) -> bool:
         """Whether NumPy is quicker than tracing like this and planning so many nodes."""
         cost = self._cost() + (self._log.runs + 1) * _OPERATIONS_PER_SYNC
@@ -101,14 +118,21 @@ class Budget:
         """The same indices, from whose first turns the length of the loop is forecast."""
         rest = indices[_SAMPLE.stop :]
 
-        def sample() -> Iterator[int]:
-            before = self._recorder.operations
-            yield from indices[_SAMPLE]
+        def first_turns() -> Iterator[int]:
+            outer, left = self._repeats, len(rest[:_MOST_OPERATIONS])
+            self._repeats *= 1 + left // 2  # an inner loop's range may shrink as this one goes on
+            try:
+                yield from indices[: _SAMPLE.start]
+                before = self._recorder.operations
+                yield from indices[_SAMPLE]
+            finally:
+                self._repeats = outer
             now, turns = self._recorder.operations, _SAMPLE.stop - _SAMPLE.start
-            coming = (now - before) * len(rest[:_MOST_OPERATIONS]) // turns
+            coming = (now - before) * left // turns
             self._forecast = max(self._forecast, now + coming)
+            self._nest_forecast = max(self._nest_forecast, coming * outer)
 
-        return chain(indices[: _SAMPLE.start], sample(), rest) if rest else indices
+        return chain(first_turns(), rest) if rest else indices
 
     def has_filled_a_graph(self) -> bool:
         """Whether to compute all that is pending, at the start of this turn."""
@@ -127,7 +151,8 @@ class Budget:
         """Why it is time to bail out, if it is."""
         reason = self._reason() if self.may_bail_out else None
         is_hopeless = self._builder.obstacle and self._cost() > _MOST_UNREPLAYED
-        if reason is None or not (self.is_losing() if is_hopeless else self.is_small()):
+        is_slow = self._has_stalled() or (self.is_losing() if is_hopeless else self.is_small())
+        if reason is None or not is_slow:
             return None
         return Obstacle(sites.site_of("loop"), *reason)
 
@@ -135,7 +160,8 @@ class Budget:
         operations, obstacle = self._recorder.operations, self._builder.obstacle
         if self.scalars > max(_MOST_SCALAR_OPERATIONS, operations // 2):
             return "a loop works on one element at a time", _VECTORISE
-        if self.turns > max(_MOST_IDLE_TURNS, _TURNS_PER_OPERATION * operations):
+        busy, numbers = _TURNS_PER_OPERATION * operations, len(self._builder.prologue)
+        if self.turns > max(_MOST_IDLE_TURNS, busy) or numbers > max(_MOST_NUMBERS, busy):
             return "a loop is mostly plain Python", _VECTORISE
         if obstacle and operations + self.turns > _MOST_UNREPLAYED:
             reason = f"a loop over small arrays cannot be replayed: {obstacle.reason}"
@@ -145,6 +171,6 @@ class Budget:
         expected = max(operations, self._forecast)
         if len(graphs) >= _UNLIKE_PIECES:
             planned = planned * expected // max(operations, 1)
-        if planned > _MOST_PLANNED_NODES or expected > _MOST_OPERATIONS:
+        if planned > _MOST_PLANNED_NODES or max(expected, self._nest_forecast) > _MOST_OPERATIONS:
             return "a loop over small arrays is too long to unroll", "trace the loop's body instead"
         return None
