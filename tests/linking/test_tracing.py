@@ -182,6 +182,29 @@ def test_effects_happen_once_and_in_order_and_explain_says_why(capsys):
     assert "calls the interpreter" in report
 
 
+def test_generalised_and_parallel_ufuncs_and_methods_are_counted():
+    def plus(a, b):
+        return a + b
+
+    def threaded(x):
+        return x + 1
+
+    @numba.guvectorize(["f8[:], f8[:]"], "(n)->(n)")
+    def backwards(x, out):
+        out[:] = x[::-1]
+
+    plus = numba.vectorize(["f8(f8, f8)"], identity=0)(plus)
+    threaded = numba.vectorize(["f8(f8)"], target="parallel")(threaded)
+
+    def program(x):
+        return plus.reduce(backwards(x * 2)), plus.accumulate(threaded(x + 1))
+
+    with lazyjit.metrics.scope() as counted:
+        assert outcome(lazyjit.trace(program), X) == outcome(program, X)
+    for name in ("backwards", "threaded", "plus.reduce", "plus.accumulate"):
+        assert counted[f"numpy::{name}"] == 1, dict(counted)
+
+
 def test_object_mode_sees_pending_writes():
     def shifted(x):
         return x + LOG[0]

@@ -15,7 +15,7 @@ from lazyjit import events, frontend, settings
 from lazyjit.frontend import LAZY_TYPES
 from lazyjit.frontend.concrete import sites
 from lazyjit.ir.nodes import Site
-from lazyjit.linking.recognition import is_jitted, is_vectorized
+from lazyjit.linking.recognition import is_numbas
 from lazyjit.remedies import Remedy
 from lazyjit.replay.objects import (
     ATOMS,
@@ -164,6 +164,8 @@ class Caller:
         session, kind = self._session, type(function)
         if kind is ArrayMethod:
             return _done(library.call_method(session, function, args, kwargs))
+        if is_numbas(function):
+            return _done(numba_calls.call(session, function, args, kwargs))
         if kind is MethodType and issubclass(type(function.__func__), FunctionType | TracedBase):
             inner, owner = (attributes.load(session, function, n) for n in ("__func__", "__self__"))
             return self._known(inner, (owner, *args), kwargs, streams)
@@ -184,8 +186,6 @@ class Caller:
         if kind is FunctionType or is_constant(function):
             session.require_identity(function)
             return self._by_identity(function, args, kwargs, streams)
-        if is_jitted(function) or is_vectorized(function):
-            return _done(numba_calls.call(session, function, args, kwargs))
         if issubclass(type(lookup(kind, "__call__")), FunctionType | TracedBase):
             method = attributes.load(session, kind, "__call__")
             return self._known(method, (function, *args), kwargs, streams)
