@@ -81,7 +81,8 @@ def _schedule(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None)
 def prepare(name: str, graph: Graph, troubled: frozenset[Chain] | None = frozenset()) -> Program:
     """A program that no counter or cache here knows of."""
     with _compiling:
-        return doubts.prepare(_able_backend(name), graph, partial(_schedule, troubled=troubled))
+        schedule, is_troubled = partial(_schedule, troubled=troubled), troubled != frozenset()
+        return doubts.prepare(_able_backend(name), graph, schedule, is_troubled=is_troubled)
 
 
 def _able_backend(name: str) -> Backend:
