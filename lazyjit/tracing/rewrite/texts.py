@@ -30,11 +30,12 @@ def _library_folders() -> tuple[str, ...]:
     paths = sysconfig.get_paths()
     folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
     folders += [*site.getsitepackages(), site.getusersitepackages()]
-    return tuple(os.path.join(folder, "") for folder in folders)
+    return tuple(os.path.join(os.path.normcase(folder), "") for folder in folders)
 
 
 def is_installed(filename: str) -> bool:
-    return filename.startswith(_library_folders())
+    # On Windows, one folder may be spelt with either slash and in either case.
+    return os.path.normcase(filename).startswith(_library_folders())
 
 
 def names_in(code: CodeType) -> set[str]:
