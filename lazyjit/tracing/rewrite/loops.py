@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
@@ -131,6 +132,8 @@ class LoopRewriter:
             children = [node.target, node.iter, *node.orelse]
         read = node.target if isinstance(node, ast.AugAssign) else node
         is_read = read is not node or not isinstance(getattr(node, "ctx", None), ast.Store)
+        if isinstance(node, ast.Constant) and type(node.value) is str:
+            yield from re.findall(r"\w+", node.value)  # pandas and patsy look names up in frames
         if isinstance(read, ast.Name) and is_read and read.id not in own:
             yield read.id
         for child in children:
