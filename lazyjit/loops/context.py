@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from enum import IntFlag
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,13 @@ from lazyjit.loops.flow import Refused
 from lazyjit.loops.kinds import Fixed, Kind, Route, Value
 
 CALL_COST = 16  # of a call into C, in steps
+
+
+class Caution(IntFlag):
+    """What a loop has been seen to do. Until then, machine code leaves there, and is the faster."""
+
+    WRAPS = 1  # it computes a negative index
+    FAULTS = 2  # a NumPy scalar wraps around, or is not finite
 
 
 class Context(ABC):
@@ -32,6 +40,14 @@ class Context(ABC):
     @abstractmethod
     def leave(self) -> Value:
         """The same in any case. A rule may return the result, which is never used."""
+
+    @abstractmethod
+    def rules_out(self, caution: Caution, condition: Scalar) -> bool:
+        """Whether it has been arranged to leave on this condition. If not, the rule handles it."""
+
+    @abstractmethod
+    def is_screened_later(self) -> bool:
+        """Whether a later step leaves, for Python to run this one, if its result is not finite."""
 
     @abstractmethod
     def hears(self, faults: int) -> Scalar:

@@ -11,9 +11,10 @@ from lazyjit.ir.scalar import DType
 from lazyjit.loops.kinds import UNTOUCHED, Fixed, Kind, Route
 
 # The offsets of the first words: the step at which to start, and then the one at which it stopped;
-# the steps left until a pause; the faults that NumPy would report; the rooms; the heap's list.
-STEP, FUEL, HEARD, ROOMS, HEAP = range(0, 40, 8)
-HEAD = struct.Struct("=5q")
+# the steps left until a pause; the faults that NumPy would report; the rooms; the heap's list;
+# the caution that it stopped for want of.
+STEP, FUEL, HEARD, ROOMS, HEAP, WANTED = range(0, 48, 8)
+HEAD = struct.Struct("=6q")
 
 Holder = str | Route  # one of the flow's variables, or a place outside them
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lazyjit.ir.maths.floats import at_least, at_most, unsigned
 from lazyjit.ir.scalar import Scalar, where
-from lazyjit.loops.context import Context
+from lazyjit.loops.context import Caution, Context
 from lazyjit.loops.conversions import as_index, leave_unless_within, numpy_scalar
 from lazyjit.loops.emitter import word
 from lazyjit.loops.flow import Refused
@@ -72,9 +72,11 @@ def position(context: Context, key: Value, length: Scalar) -> Scalar:
     """An index as a position from the start. It leaves if that is out of bounds."""
     code = context.code
     index = code.variable(as_index(context, key))
-    with code.when(unsigned(index) >= unsigned(length), rare=True):
-        code.assign([index], [index + length])
-        context.leave_if(unsigned(index) >= unsigned(length))
+    is_outside = unsigned(index) >= unsigned(length)
+    if not context.rules_out(Caution.WRAPS, is_outside):
+        with code.when(is_outside, rare=True):
+            code.assign([index], [index + length])
+            context.leave_if(is_outside)
     return index
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from lazyjit.ir.procedure import WORD
 from lazyjit.ir.scalar import BOOL, Scalar
 from lazyjit.loops import operations, routes, rows
-from lazyjit.loops.context import Context
+from lazyjit.loops.context import Caution, Context
 from lazyjit.loops.emitter import Rehearsal, Word
 from lazyjit.loops.flow import Apply, Flow, Jump, Known, Refused, Turn, Unless, Verbatim, reads
 from lazyjit.loops.frame import Holder
@@ -197,6 +197,12 @@ class _Rehearsed(StepContext):
     def hold_lock(self) -> None: ...
 
     def rely_on(self, condition: Callable[[], bool]) -> None: ...
+
+    def rules_out(self, caution: Caution, condition: Scalar) -> bool:
+        return True
+
+    def is_screened_later(self) -> bool:
+        return False
 
     def hears(self, faults: int) -> Scalar:
         return self.code.register(BOOL)

@@ -20,7 +20,7 @@ from lazyjit.ir.formula import Formula, part_types
 from lazyjit.ir.procedure import WORD
 from lazyjit.ir.scalar import DType, Scalar, const
 from lazyjit.loops import foreign, python_numbers
-from lazyjit.loops.context import Context
+from lazyjit.loops.context import Caution, Context
 from lazyjit.loops.conversions import (
     DOUBLE,
     Parts,
@@ -44,6 +44,7 @@ UFUNCS: dict[str, np.ufunc] = {
     "UAdd": np.positive, "Invert": np.invert, "abs": np.absolute,
 }  # fmt: skip
 _TESTS = {UFUNCS[name] for name in ("Eq", "NotEq", "Lt", "LtE", "Gt", "GtE")}
+_ARITHMETIC = {np.add, np.subtract, np.multiply, np.divide}
 _EXTREMES = {np.maximum, np.minimum, np.fmax, np.fmin}
 ANY_FAULT = int(reduce(or_, WORDS))
 APART = 128  # bytes: NumPy takes another path for operands that lie within a vector of each other
@@ -132,7 +133,12 @@ def leave_at_fault(
 
 def _watched(context: Context, formula: Formula, operands: Sequence[Parts], result: Parts) -> Value:
     result = context.code.fix(*result, name=formula.routine.name)
-    if (is_suspect := suspicion(formula, operands, result)) is not None:
+    is_suspect = suspicion(formula, operands, result)
+    if formula.ufunc in _ARITHMETIC and formula.output.char in "fd":
+        if context.is_screened_later():
+            return numpy_scalar(formula.output, result)
+        is_suspect = (zero := result[0] - result[0]) != zero  # the cheapest test on a scalar
+    if is_suspect is not None and not context.rules_out(Caution.FAULTS, is_suspect):
         with context.code.when(is_suspect, rare=True):
             leave_at_fault(context, formula, operands, result)
     return numpy_scalar(formula.output, result)
@@ -186,8 +192,9 @@ def _wrapping(context: Context, name: str, dtype: DType, operands: Sequence[Part
     else:
         result, wrapped = context.code.checked("sub", zero, x)
         result = abs(x) if name == "abs" else result
-    with context.code.when(wrapped, rare=True):
-        context.leave_if(context.hears(Fault.OVERFLOW))
+    if not context.rules_out(Caution.FAULTS, wrapped):
+        with context.code.when(wrapped, rare=True):
+            context.leave_if(context.hears(Fault.OVERFLOW))
     return numpy_scalar(dtype, [result])
 
 

@@ -30,7 +30,7 @@ from lazyjit.runtime.cache import CompileWarning
 
 MOST_VERSIONS = 12  # of one loop; each takes up to a few tenths of a second to compile
 # Starting and stopping machine code takes as long as Python needs for about this many steps.
-ENTRY_COST = 2000
+ENTRY_COST = 3000
 _MOST_DEBT = 32 * ENTRY_COST  # after losing this much, the loop goes back to plain Python
 _KINDS = {"divide": Fault.DIVIDE, "over": Fault.OVERFLOW, "invalid": Fault.INVALID}
 _TOO_OFTEN = "machine code ran too few steps at a time to pay"
@@ -76,7 +76,7 @@ class HotLoop:
         self.source = source
         self.versions: tuple[Version, ...] = ()  # the newest first
         self.steppers: dict[Flow, Stepper] = {}
-        self.debt = 0
+        self.debt = self.cautions = 0
         self.failure = ""  # why no more versions are to be made
 
     def run(
@@ -109,7 +109,7 @@ class HotLoop:
             with _compiling:
                 version = make()
                 version.load(loader)
-                self.versions = (version, *self.versions)
+                self.versions = version, *(x for x in self.versions if x.cautions == self.cautions)
         except Refused as refusal:
             self.failure = str(refusal)
             return None
@@ -142,7 +142,7 @@ class _Run:
         self._why = _TOO_OFTEN
 
     def _fits(self, version: Version) -> bool:
-        if version.ours != self._ours:
+        if version.ours != self._ours or version.cautions != self._loop.cautions:
             return False
         if self._version:
             return version.flow is self._version.flow
@@ -164,6 +164,7 @@ class _Run:
             heap.rooms = self._rooms = np.empty(version.rooms * ROOM_BYTES, np.uint8)
         if stop := version.run(top, self._cells, heap, heard):
             self._version = version
+            self._loop.cautions |= stop.wanted
         else:
             self._seeds = self._seeds or version.seeds
         return stop
@@ -171,10 +172,10 @@ class _Run:
     def _new_version(self, top: int) -> Version:
         loop, latest = self._loop, self._version
         if latest:
-            return Version(latest.flow, self._cells, self._ours, latest.seeds, top)
+            return Version(latest.flow, self._cells, self._ours, latest.seeds, top, loop.cautions)
         flow = lift(loop.source, self._cells, is_aligned=bool(self._ours))
         seeds = {0: {k: v for k, v in self._seeds.get(0, {}).items() if k in flow.shared}}
-        return Version(flow, self._cells, self._ours, seeds, top)
+        return Version(flow, self._cells, self._ours, seeds, top, loop.cautions)
 
     def _enter(self, top: int) -> Stop | None:
         """Run machine code from the top of a turn, if there is any for the present types."""

@@ -29,7 +29,8 @@ _LONGEST_REST = 32  # times that: how long a loop that has not paid waits for an
 _NODES_IN_A_TURN = 40  # of syntax; a longer turn counts as several
 _TURNS_BETWEEN_ASKING = 16
 _GUESSED_TURNS = 32  # of each inner loop
-FEWEST_NODES = 2500  # of syntax, over all turns: Python is through fewer before machine code starts
+# Python gets through this many nodes of syntax in the time that machine code takes to start.
+FEWEST_NODES = 10_000
 _SIZED = frozenset({range, np.ndarray, list, tuple})
 _LONGEST_RANGE = 2**61
 _BROKE, _RETURNED, _RAISED = range(3)
@@ -132,7 +133,10 @@ class LoopSite:
         *_: None,
     ) -> Iterable[Any]:
         """The items of a `for` loop that are left for plain Python."""
-        if type(items) is np.ndarray and not items.ndim:
+        if type(items) is range:  # the usual case of a short inner loop, at the least cost
+            if not (items[self._fewest :] or events.listeners):
+                return items
+        elif type(items) is np.ndarray and not items.ndim:
             return items
         if not self._is_due(leaves, closure):
             return items

@@ -6,16 +6,20 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import and_, or_
 
+import numpy as np
+
 from lazyjit.ir.procedure import WORD, Procedure
 from lazyjit.ir.scalar import BOOL, Scalar, const, where
 from lazyjit.loops import frame
+from lazyjit.loops.context import Caution
 from lazyjit.loops.emitter import Emitter, Word, word
-from lazyjit.loops.flow import Apply, Finish, Flow, Jump, Turn, Unless, target_of
+from lazyjit.loops.flow import Apply, Finish, Flow, Jump, Known, Turn, Unless, target_of
 from lazyjit.loops.foreign import python_function
 from lazyjit.loops.frame import Holder, Layout
 from lazyjit.loops.inference import Decided, Inference, Kinds, StepContext, is_passing
 from lazyjit.loops.kinds import (
     FIRST_ROOM,
+    NUMBERS,
     ROOM_BYTES,
     UNBOUND,
     Array,
@@ -26,8 +30,14 @@ from lazyjit.loops.kinds import (
     Value,
     split,
 )
+from lazyjit.loops.spelling import IN_PLACE
 
+_SCREENED = NUMBERS[np.float32], NUMBERS[np.float64]
 _ROOMS_FOR_A_STEP = 3  # for a new value, while variables still hold the last two
+
+
+def _is_arithmetic(step: Apply) -> bool:
+    return step.operation.removeprefix(IN_PLACE) in ("Add", "Sub", "Mult", "Div")
 
 
 def turn_cost(flow: Flow, top: int) -> int:
@@ -50,8 +60,10 @@ def _leaves(value: Value) -> Iterator[Value]:
 
 
 class Translator(StepContext):
-    def __init__(self, inference: Inference) -> None:
+    def __init__(self, inference: Inference, cautions: int) -> None:
         super().__init__(inference)
+        self._cautions = cautions
+        self._surprises: list[tuple[int, int, Caution]] = []  # their labels, and their exits
         self.code, self.layout = Emitter(), Layout()
         self._types = inference.types
         self._values: dict[tuple[Holder, Kind], Value] = {}
@@ -150,6 +162,41 @@ class Translator(StepContext):
         assert not self._has_changed
         self.code.goto(self._exit(self.number))
         return Value(UNBOUND)
+
+    def _has_negative_literal(self) -> bool:
+        """Whether the step indexes from the end in so many words, as `a[i, -1]` and `pop()` do."""
+        step = self._step
+        keys = (x for x in self.flow.steps[: self.number] if target_of(x) in step.operands[1:2])
+        terms = [*step.operands[1:2], *(term for x in keys for term in getattr(x, "operands", ()))]
+        values = (term.value for term in terms if isinstance(term, Known))
+        return step.operation == "call" or any(type(x) is int and x < 0 for x in values)
+
+    def rules_out(self, caution: Caution, condition: Scalar) -> bool:
+        if caution & self._cautions or (caution is Caution.WRAPS and self._has_negative_literal()):
+            return False
+        assert not self._has_changed
+        self._surprises.append((label := self.code.label(), self._exit(self.number), caution))
+        self.code.fork(condition, label, rare=True)
+        return True
+
+    def is_screened_later(self) -> bool:
+        """An infinity or a NaN survives a sum, a difference and a product."""
+        if self._cautions & Caution.FAULTS or not _is_arithmetic(self._step):
+            return False
+        for number in range(self.number + 1, len(self.flow.steps)):
+            step = self.flow.steps[number]
+            if (
+                not isinstance(step, Apply)
+                or self.checkpoints.get(number) != self.checkpoints[self.number]
+            ):
+                return False
+            if self._step.target in step.operands:
+                kinds = self._types.get(number + 1, {}).get(step.target or "", ())
+                are_floats = kinds and all(kind in _SCREENED for kind in kinds)
+                return (
+                    bool(are_floats) and _is_arithmetic(step) and not step.operation.endswith("Div")
+                )
+        return False
 
     def hears(self, faults: int) -> Scalar:
         return self.code.read(WORD, self.code.frame, frame.HEARD) & int(faults) != 0
@@ -296,6 +343,11 @@ class Translator(StepContext):
         code.goto(blanks := code.label())
         for number in sorted(self._types):
             self._write(number)
+        for label, goal, caution in self._surprises:
+            code.start(label)
+            # With a word of its own in each, LLVM does not merge their tests into slower code.
+            code.write(code.frame, frame.WANTED, int(caution) | label << 8)
+            code.goto(goal)
         for number, label in self._exits.items():
             code.start(label)
             self.states[number] = self._state(number)

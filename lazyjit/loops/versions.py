@@ -42,6 +42,7 @@ class Stop(NamedTuple):
     step: int
     spent: int
     is_pause: bool
+    wanted: int  # a `Caution` that would have let it go on
 
 
 def _is_among(value: Any, kinds: Kinds, heap: Heap) -> bool:
@@ -52,10 +53,16 @@ class Version:
     """A flow's machine code for the types of the moment, or the reason that there is none."""
 
     def __init__(
-        self, flow: Flow, cells: Cells, ours: frozenset[str], seeds: Mapping[int, Types], top: int
+        self,
+        flow: Flow,
+        cells: Cells,
+        ours: frozenset[str],
+        seeds: Mapping[int, Types],
+        top: int,
+        cautions: int,
     ) -> None:
         """The seeds are those of an earlier version, and `top` is the turn that the loop is at."""
-        self.flow, self.ours = flow, ours
+        self.flow, self.ours, self.cautions = flow, ours, cautions
         self.seeds = {number: dict(types) for number, types in seeds.items()}
         self.refusal: tuple[int, str] | None = None  # with its line
         self.procedure: Procedure | None = None
@@ -84,7 +91,7 @@ class Version:
                 seed[name] = tuple(dict.fromkeys((*seed.get(name, ()), kind_of(value))))
 
     def _translate(self, inference: Inference) -> None:
-        translator, outside = Translator(inference), self.outside
+        translator, outside = Translator(inference, self.cautions), self.outside
         self.procedure, layout = translator.procedure(), translator.layout
         self._refusals = {
             start: (number, reason)
@@ -190,7 +197,9 @@ class Version:
             locks[id(bits.lock)] = bits.lock
         held = [locks[key] for key in sorted(locks)]
         rooms = 0 if heap.rooms is None else address_of(heap.rooms)
-        frame.HEAD.pack_into(memory, 0, top, STEPS_BETWEEN_PAUSES, heard, rooms, id(heap.objects))
+        frame.HEAD.pack_into(
+            memory, 0, top, STEPS_BETWEEN_PAUSES, heard, rooms, id(heap.objects), 0
+        )
         before, run = memory.raw, partial(self._function, ctypes.addressof(memory))
         actions = [*(lock.acquire for lock in held), run, *(lock.release for lock in held)]
         interruption = None
@@ -211,7 +220,7 @@ class Version:
 
     def _restore(self, top: int, before: bytes, after: bytes, cells: Cells, heap: Heap) -> Stop:
         """Give Python the values that machine code has changed. It may be done twice."""
-        step, fuel, *_ = frame.HEAD.unpack_from(after)
+        step, fuel, *_, wanted = frame.HEAD.unpack_from(after)
         for holder, tag_offset, slots in self._states[step] if after != before else ():
             (tag,) = _WORD.unpack_from(after, tag_offset)
             kind, offset, layout = slots[tag]
@@ -229,4 +238,4 @@ class Version:
             self.flow.live[top] - self.flow.live[step] - self.flow.shared
         ) & self.flow.assigned:
             objects.fill(cells[name], MISSING)
-        return Stop(step, STEPS_BETWEEN_PAUSES - fuel, fuel < 0)
+        return Stop(step, STEPS_BETWEEN_PAUSES - fuel, fuel < 0, wanted & 0xFF)

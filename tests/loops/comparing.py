@@ -11,7 +11,9 @@ from unittest.mock import patch
 import numpy as np
 
 from lazyjit.loops import running, sites, versions
+from lazyjit.replay.builder import Obstacle
 from lazyjit.tracing.rewrite.looping import with_loops
+from lazyjit.tracing.state.budget import Budget
 
 
 @contextmanager
@@ -27,6 +29,16 @@ def always_hot(steps_between_pauses=versions.STEPS_BETWEEN_PAUSES, entry_cost=0)
         for setting in settings:
             stack.enter_context(patch.object(*setting))
         yield
+
+
+def bailing_out(after):
+    """Have a trace give up at one of its first turns."""
+
+    def turn(budget):
+        budget.turns += 1
+        return Obstacle(None, "the test says so") if budget.turns > after else None
+
+    return patch.object(Budget, "turn", turn)
 
 
 def defined(text):

@@ -1,11 +1,13 @@
 """Random programs of loops, with overflow, bad indices, aliasing and variables that change type."""
 
+import os
 import random
 from types import SimpleNamespace
 
 import numpy as np
 
-from tests.loops.comparing import always_hot, defined, difference
+import lazyjit
+from tests.loops.comparing import always_hot, bailing_out, defined, difference
 
 _REALS = ["f8", "f8", "f8", "f8", "f4", "f4", "f2", "c16", "i8", "i4", "u1"]
 _WHOLES = ["i8", "i8", "i8", "i4", "i2", "u1", "i1", "u8"]
@@ -437,6 +439,7 @@ class _Writer:
             1,
             f"p, q, t, u, x, r, w = 0, 1, {rng.choice(['0', '0.0', 'a[1]'])}, 1.5, 0.25, a * 1, b",
         )
+        self.line(1, "report(0, 0)")  # with this, a trace has had an effect and cannot start again
         self.line(1, "if flag: late = 1.0")
         if "helpers" in self.features:
             for line in (
@@ -462,6 +465,7 @@ class _Writer:
 
 
 def _report(first, second):
+    os.getpid()
     return 0.5 if type(first) is float else 2
 
 
@@ -515,8 +519,9 @@ def first_difference(seed, calls=6):
         def make_args(types_seed=types_seed, call=call):
             return _arguments(namespace["Model"], types_seed, seed * calls + call)
 
-        with always_hot(pause, cost):
-            if found := difference(namespace["f"], make_args, modes):
+        traced = lazyjit.trace(namespace["f"]) if call == 1 and seed % 3 == 0 else None
+        with always_hot(pause, cost), bailing_out(after=rng.choice([2, 2, 3, 5])):
+            if found := difference(namespace["f"], make_args, modes, traced):
                 return f"call {call} under {modes}: {found}\n{_numbered(text)}"
     return None
 

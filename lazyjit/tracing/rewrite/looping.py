@@ -54,9 +54,14 @@ class _Copier:
         self._namespace, self._names = function.__globals__, FunctionScope(definition)
         self.loops = LoopRewriter(definition, self._names, "")
         self._wrapper = self.loops.constant(_Wrapper)
-        nested = (x for x in ast.walk(definition.node) if isinstance(x, ast.FunctionDef))
-        busy = (ast.For, ast.While, ast.Call)
-        self._idle = {x.name for x in nested if not any(isinstance(y, busy) for y in ast.walk(x))}
+        self._idle: set[str] = set()  # the inner functions that come to no loop
+        for node in ast.walk(definition.node):
+            if isinstance(node, ast.FunctionDef) and not any(map(self._is_busy, ast.walk(node))):
+                self._idle.add(node.name)
+
+    def _is_busy(self, node: ast.AST) -> bool:
+        is_loop = isinstance(node, ast.For | ast.While | ast.ListComp)
+        return is_loop or (isinstance(node, ast.Call) and self._is_wanted(node.func))
 
     def _is_wanted(self, callee: ast.expr) -> bool:
         match callee:
@@ -127,10 +132,6 @@ class _Wrapper:
     of = staticmethod(with_loops)
 
 
-def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return with_loops(function)(*args, **kwargs)
-
-
 def for_numpy(function: Any) -> Callable[..., Any]:
     """What to call, from now on, for the calls of a traced function that are left to NumPy."""
     if type(function) is partial:
@@ -140,4 +141,14 @@ def for_numpy(function: Any) -> Callable[..., Any]:
             if inner is function.func
             else partial(inner, *function.args, **function.keywords)
         )
-    return function if with_loops(function) is function else partial(_call, function)
+    if (copy := with_loops(function)) is function:
+        return copy  # type: ignore[no-any-return]
+    inner = getattr(function, "__func__", function)
+    code, defaults, named = inner.__code__, inner.__defaults__, inner.__kwdefaults__
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        is_same = inner.__code__ is code and inner.__defaults__ is defaults
+        is_same = is_same and inner.__kwdefaults__ is named
+        return (copy if is_same else with_loops(function))(*args, **kwargs)
+
+    return call
