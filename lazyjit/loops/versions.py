@@ -19,7 +19,7 @@ from lazyjit.loops.frame import Holder, Slot
 from lazyjit.loops.inference import Inference, Kinds, Types
 from lazyjit.loops.kinds import UNTOUCHED, Fixed, Heap, Opaque, Route, address_of, kind_of
 from lazyjit.loops.routes import Cells
-from lazyjit.loops.spelling import MISSING
+from lazyjit.loops.spelling import IN_PLACE, MISSING
 from lazyjit.loops.translate import Translator
 
 # Machine code pauses after this many steps: usually a few milliseconds, and at worst about 0.1 s.
@@ -49,6 +49,13 @@ def _is_among(value: Any, kinds: Kinds, heap: Heap) -> bool:
     return any(kind.pack(value, heap) is not None for kind in kinds)
 
 
+def _require_alignable(flow: Flow, ours: frozenset[str]) -> None:
+    """Plain Python leaves `abs` and some `**=` to NumPy, where steps would use our formulas."""
+    operations = {getattr(step, "operation", "") for step in flow.steps}
+    if "absolute" in ours or ("power" in ours and f"{IN_PLACE}Pow" in operations):
+        raise Refused("it may take a power or a modulus, as kernels of this call have")
+
+
 class Version:
     """A flow's machine code for the types of the moment, or the reason that there is none."""
 
@@ -69,6 +76,7 @@ class Version:
         inference = Inference(flow, cells, ours)
         self.outside, self._types = inference.outside, inference.types
         try:
+            _require_alignable(flow, ours)
             if top:
                 inference.run(self.seeds)
             self._seed(top, cells, inference.found)
