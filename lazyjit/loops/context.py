@@ -95,6 +95,10 @@ class Context(ABC):
         """The owner's number and the address of a room to which no variable refers."""
 
     @abstractmethod
+    def relocate(self, room: Scalar, owner: Scalar, distance: Scalar) -> None:
+        """Make the variables that refer to a room refer to an array with the same contents."""
+
+    @abstractmethod
     def generator(self, method: Fixed) -> tuple[Scalar, Scalar]:
         """The addresses of a bound method's random generator, and of its bit generator."""
 

@@ -15,6 +15,8 @@ from lazyjit.loops.context import Context
 from lazyjit.loops.emitter import Word
 from lazyjit.loops.flow import Refused
 
+_NEW_FROM_DESCR = 94
+
 
 class _Ufunc(ctypes.Structure):
     """The start of NumPy's `PyUFuncObject`, after the object's header."""
@@ -73,6 +75,15 @@ def c_function(name: str) -> int:
 @cache
 def python_function(name: str) -> int:
     return _exported(ctypes.pythonapi, name)
+
+
+@cache
+def array_maker() -> int:
+    """`PyArray_NewFromDescr`, from the table of NumPy's C API."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    table = prototype(python_function("PyCapsule_GetPointer"))(capsule, None)
+    return ctypes.c_int64.from_address(table + WORD.itemsize * _NEW_FROM_DESCR).value
 
 
 @cache

@@ -9,15 +9,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lazyjit.ir.procedure import WORD
-from lazyjit.ir.scalar import BOOL, DType, Scalar, where
-from lazyjit.loops import indexing
+from lazyjit.ir.scalar import BOOL, DType, Scalar, const, where
+from lazyjit.loops import indexing, rows
 from lazyjit.loops.context import Context
 from lazyjit.loops.conversions import as_index
 from lazyjit.loops.emitter import Word, word
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.foreign import python_function
+from lazyjit.loops.foreign import array_maker, c_function, python_function
 from lazyjit.loops.kinds import (
     COMPLEX,
+    FIRST_ROOM,
     FLAG,
     FLOAT,
     INT,
@@ -176,7 +177,44 @@ def _extend(context: Context, value: Value, new: Value) -> None:
     context.leave_if(status != 0)
 
 
+def _append_array(context: Context, value: Value, new: Value) -> None:
+    """An array in a room first becomes an object, which its variables then share with the list."""
+    _use_objects(context)
+    code, array = context.code, indexing.strided(rows.settled(context, new))
+    heap, dtype = Value(List(()), (context.heap(),)), array.kind.dtype
+    context.leave_if(array.owner < 0)  # a view, whose base only Python can make
+    room, owner, distance = code.variable(array.owner), code.variable(array.owner), code.variable(0)
+    with code.when(room >= FIRST_ROOM):
+        shape, descr = (
+            context.space(8 * array.kind.ndim),
+            context.constant(id(np.dtype(dtype.type))),
+        )
+        for axis, size in enumerate(array.shape):
+            code.write(shape, 8 * axis, size)
+        context.run(python_function("Py_IncRef"), descr)
+        kind, ndim = context.constant(id(np.ndarray)), const(array.kind.ndim, _C_INT)
+        made = context.call(
+            WORD, array_maker(), kind, descr, ndim, shape, 0, 0, const(0, _C_INT), 0
+        )
+        context.leave_if(made == 0)
+        code.assign([owner], [length(context, heap)])
+        status = _api(context, _C_INT, "PyList_Append", heap.scalar, made)
+        context.run(python_function("Py_DecRef"), made)
+        context.leave_if(status != 0)
+        data, size = code.read(WORD, made, _HEADER), array.shape[0] * array.strides[0]
+        context.run(c_function("memcpy"), data, array.address, size)
+        context.spend(_NEW_LIST_COST + (size >> 3))
+        code.assign([distance], [data - array.address])
+    held = code.read(WORD, code.read(WORD, heap.scalar, _LIST_ITEMS), 8 * owner)
+    context.leave_if(_api(context, _C_INT, "PyList_Append", value.scalar, held) != 0)
+    context.effect()
+    context.relocate(room, owner, distance)
+
+
 def _append(context: Context, value: Value, new: Value) -> Value:
+    if rows.is_row(new):
+        _append_array(context, value, new)
+        return Value(NONE)
     _extend(context, value, new)
     context.effect()
     return Value(NONE)

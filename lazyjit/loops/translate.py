@@ -270,6 +270,16 @@ class Translator(StepContext):
         self.leave_if(chosen == 0)
         return chosen, self._room_at(chosen - FIRST_ROOM)
 
+    def relocate(self, room: Scalar, owner: Scalar, distance: Scalar) -> None:
+        for holder, kinds in self._state(self.number).items():
+            for leaf in (leaf for kind in kinds for leaf in _leaves(self.value_of(holder, kind))):
+                if isinstance(leaf.kind, Array):
+                    old, address = leaf.parts[:2]
+                    new = where(old == room, owner, where(old == ~room, ~owner, old))
+                    self.code.assign(
+                        [old, address], [new, address + where(new != old, distance, 0)]
+                    )
+
     def generator(self, method: Fixed) -> tuple[Scalar, Scalar]:
         code, offset = self.code, self.layout.generator(method)
         return code.read(WORD, code.frame, offset), code.read(WORD, code.frame, offset + 8)

@@ -322,6 +322,8 @@ class _Writer:
                 f"rows: {row} = {row} * 0.5 + $r",
                 "rows: r, w = w, $r",
                 "rows: m[$x] = $r",
+                f"rows: out.append({row})",
+                "rows: out.append($r)",
             ),
             *(
                 "rows: a[$s] = $f",

@@ -70,6 +70,17 @@ views outlive the loop
     row[:] = part[:] = 0
     return row.base is m, part.base is new, new
 
+a list shares arrays with variables
+    y = x[:4]
+    for i in range(300):
+        y = y * 0.5 + 1
+        part, same = y[1:], y
+        out.append(y)
+        out.append(m[:3, :2] * i)
+        out.append(same if i % 2 else x)
+        part[0] = i
+    return y, part.base is y
+
 slots and named tuples
     s, p = Slotted(), Point(2, 0.5)
     for v in x:
