@@ -13,6 +13,7 @@ SUITES: dict[str, Callable[[Settings], Report]] = {
     "small": speed.small_workloads,
     "loops": speed.loop_workloads,
     "textbook": textbook.textbook_loops,
+    "uncompiled": textbook.uncompiled_loops,
     "scalars": calls.changing_scalars,
     "warnings": faults.cost_of_warnings,
     "linked": linked.own_numba_code,

@@ -9,6 +9,7 @@ import numba
 import lazyjit
 from bench.measure import check, race, timed
 from bench.report import Report, Settings, ratio, table
+from bench.workloads import textbook_plain
 from bench.workloads.spec import Workload
 from bench.workloads.textbook import WORKLOADS
 from lazyjit.quantities import duration
@@ -25,6 +26,24 @@ def textbook_loops(settings: Settings) -> Report:
     ]
     header = ["program", "kind", "NumPy", "first call", "lazyjit", "njit", "over njit", "compiled"]
     return Report(table("Speed-up over NumPy, once warm.", header, lines), rows)
+
+
+def uncompiled_loops(settings: Settings) -> Report:
+    """Loops that are too short to compile, or cannot be, which must lose next to nothing."""
+    rows = settings.rows(textbook_plain.WORKLOADS, partial(_plain_row, settings.scale))
+    lines = [
+        [row["name"], duration(row["numpy"]), ratio(row["numpy"] / row["lazyjit"])] for row in rows
+    ]
+    return Report(
+        table("Speed against NumPy, once warm.", ["program", "NumPy", "lazyjit"], lines), rows
+    )
+
+
+def _plain_row(scale: float, workload: Workload) -> dict[str, Any]:
+    args, traced = workload.arguments(scale), lazyjit.trace(workload.fn)
+    check(workload.name, traced(*args), workload.fn(*args))
+    runs = {"numpy": partial(workload.fn, *args), "lazyjit": partial(traced, *args)}
+    return {"name": workload.name} | race(runs)
 
 
 def _row(scale: float, workload: Workload) -> dict[str, Any]:

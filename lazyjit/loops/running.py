@@ -58,6 +58,7 @@ class Outcome(NamedTuple):
     result: Any = None
     why: str = ""  # plain Python goes on
     has_run: bool = False
+    gain: int = -ENTRY_COST  # the steps that machine code ran, less the cost of starting it
 
 
 @lru_cache(16)
@@ -209,8 +210,9 @@ class _Run:
             _REFUSALS.add()
             return Outcome(None, cells[TURNS].cell_contents, why=self._why)
         _RUNS.value += 1
-        flow = self._version.flow
+        flow, gain = self._version.flow, 0
         while True:
+            gain += (stop.spent if stop else 0) - ENTRY_COST
             loop.debt = max(loop.debt + ENTRY_COST - (stop.spent if stop else 0), 0)
             number = stop.step if stop else number
             step = flow.steps[number]
@@ -228,9 +230,9 @@ class _Run:
                 loop.debt, why = 0, self._why
             if isinstance(step, Finish):
                 result = objects.contents(cells[RESULT])
-                return Outcome(step.ending, 0, result, why, has_run=True)
+                return Outcome(step.ending, 0, result, why, has_run=True, gain=gain)
             if why:
-                return Outcome(None, cells[TURNS].cell_contents, why=why, has_run=True)
+                return Outcome(None, cells[TURNS].cell_contents, why=why, has_run=True, gain=gain)
             stop = self._enter(number)
 
     def _report(self, flow: Flow, number: int) -> None:

@@ -39,6 +39,18 @@ _NO_UFUNCS: frozenset[str] = frozenset()
 Ended = list[Any]  # empty, unless machine code has left the loop before its end
 
 
+class Ledger:
+    """What the sites of all functions have gained and cost, in steps of plain Python."""
+
+    def __init__(self) -> None:
+        self.gained = self.spent = 0
+        self.traces = 0  # of loops: a new kind of call may pay where the others did not
+
+
+LEDGER = Ledger()
+VISIT_COST = 30  # of asking a site, or of looking for a helper's copy
+
+
 class LoopSite:
     """One `for` or `while` of a function's rewritten code."""
 
@@ -78,12 +90,15 @@ class LoopSite:
         length = self._length(leaves)
         if length is not None and length - taken > self._fewest:
             self._heat += (length - taken) * self._weight
+            LEDGER.spent += VISIT_COST * bool(self._why)
             namespace = closure.__globals__
             if self._heat >= HOT_TURNS and not any(
                 namespace.get(name, usual := getattr(builtins, name)) is not usual
                 for name in self._outline.adapters
             ):
                 return True
+        else:
+            LEDGER.spent += VISIT_COST
         if events.listeners:
             why = "it iterates over something other than a range, an array, a list or a tuple"
             self.report(
@@ -106,6 +121,8 @@ class LoopSite:
         outcome = self._hot.run(
             closure, running.prepared(self._outline.leaves, leaves), taken, ours
         )
+        LEDGER.gained += max(outcome.gain, 0)
+        LEDGER.spent += max(-outcome.gain, 0)
         self._heat = HOT_TURNS
         for outer in self.enclosing:
             outer._heat = outer._heat if outer._why else HOT_TURNS
@@ -135,6 +152,7 @@ class LoopSite:
         """The items of a `for` loop that are left for plain Python."""
         if type(items) is range:  # the usual case of a short inner loop, at the least cost
             if not (items[self._fewest :] or events.listeners):
+                LEDGER.spent += VISIT_COST
                 return items
         elif type(items) is np.ndarray and not items.ndim:
             return items
@@ -179,11 +197,13 @@ class LoopSite:
         """
         self._heat += _TURNS_BETWEEN_ASKING * self._weight
         if self._heat < HOT_TURNS:
+            LEDGER.spent += VISIT_COST * bool(self._why)
             return _TURNS_BETWEEN_ASKING
         return 0 if self._run(ended, closure, (), 0, ours) is None else _TURNS_BETWEEN_ASKING
 
     def first_turns(self) -> int:
         """One more than the turns of a `while` loop before it first asks."""
+        LEDGER.spent += VISIT_COST
         if self._heat < HOT_TURNS and events.listeners:
             self.report("left to Python", self._why or "it had few turns so far")
         return 1 + min(self._fewest, _TURNS_BETWEEN_ASKING)

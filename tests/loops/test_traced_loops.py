@@ -13,6 +13,7 @@ import pytest
 
 import lazyjit
 from lazyjit import metrics
+from lazyjit.loops.sites import LEDGER, VISIT_COST
 from tests.loops.comparing import difference
 
 N = 30_011
@@ -217,6 +218,19 @@ def positives(x):
         if value > 1:
             total += math.sqrt(value)
     return total
+
+
+def test_a_function_with_short_loops_runs_as_written_until_it_is_given_a_long_one():
+    traced, short = lazyjit.trace(positives), data()[:20]
+    for _ in range(1000):
+        traced(short)
+    before = LEDGER.spent
+    for _ in range(100):
+        traced(short)
+    assert LEDGER.spent - before < 10 * VISIT_COST
+    for _ in range(3):
+        metrics.clear_all()
+        assert traced(data()) == positives(data()) and metrics.counter_value("LoopRun")
 
 
 def test_no_array_outlives_the_call():

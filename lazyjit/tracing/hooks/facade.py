@@ -11,7 +11,7 @@ from typing import Any
 
 from lazyjit import events
 from lazyjit.frontend import LazyArray
-from lazyjit.loops.sites import LoopSite
+from lazyjit.loops.sites import LEDGER, LoopSite
 from lazyjit.replay.objects import all_atoms
 from lazyjit.tracing.hooks import (
     attributes,
@@ -131,6 +131,7 @@ class Hooks:
     def loop(self, site: LoopSite) -> bool:
         """Begin a loop. Gives False, for its first turn is under hooks."""
         self.session.attempt.is_wary = self.session.attempt.graphs.is_in_loop = True
+        LEDGER.traces += 1
         if events.listeners and not self.session.is_over:
             site.report("unrolled")
         return False

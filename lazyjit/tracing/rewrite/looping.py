@@ -6,13 +6,16 @@ import ast
 import builtins
 import dis
 import math
+from collections import deque
 from collections.abc import Callable
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from lazyjit import events
+from lazyjit.loops.sites import LEDGER, VISIT_COST
 from lazyjit.tracing.rewrite import source, texts
 from lazyjit.tracing.rewrite.expressions import with_fields
 from lazyjit.tracing.rewrite.loops import LoopRewriter, is_users
@@ -31,10 +34,37 @@ _LIBRARIES = (
     math,
     list,
     dict,
+    set,
+    str,
+    deque,
 )
 
-# By the id of the original, which is kept too. The copy is None if it would gain nothing.
-_copies: dict[int, tuple[CodeType, CodeType | None]] = {}
+# A function whose copy has lost this many steps runs as it was written, for more and more calls.
+_MOST_LOSS, _MOST_CREDIT = 20_000, 10_000_000
+_FIRST_REST, _LONGEST_REST = 32, 1024
+# A helper does so after so many calls in which no machine code has run.
+_HELPER_PATIENCE, _HELPER_REST = 256, 16_384
+
+
+class _Copy:
+    """A function's code, and its copy, which is None if that would gain nothing."""
+
+    def __init__(self, original: CodeType, code: CodeType | None) -> None:
+        self.original, self.code = original, code
+        self._left, self._is_resting = _HELPER_PATIENCE, False
+        self._gained, self._traces = LEDGER.gained, LEDGER.traces
+
+    def is_worth_calling(self) -> bool:
+        self._left -= 1
+        if self._left <= 0 or self._traces != LEDGER.traces:
+            is_idle = (self._gained, self._traces) == (LEDGER.gained, LEDGER.traces)
+            self._is_resting = is_idle and not self._is_resting
+            self._left = _HELPER_REST if self._is_resting else _HELPER_PATIENCE
+            self._gained, self._traces = LEDGER.gained, LEDGER.traces
+        return not self._is_resting
+
+
+_copies: dict[int, _Copy] = {}  # by the id of the original
 
 
 def _jumps_back(code: CodeType) -> bool:
@@ -74,6 +104,12 @@ class _Copier:
             case ast.Name(name):
                 return name not in self._idle
             case ast.Attribute(holder, name) if not isinstance(holder, ast.Constant):
+                if isinstance(holder, ast.Name) and self._names.home(holder.id) is NameKind.GLOBAL:
+                    module = self._namespace.get(holder.id)
+                    if type(module) is ModuleType:
+                        return type(found := vars(module).get(name)) is FunctionType and _may_loop(
+                            found
+                        )
                 is_own = getattr(holder, "id", None) == "self"
                 return is_own or not any(name in vars(library) for library in _LIBRARIES)
         return False
@@ -106,26 +142,28 @@ def _copy_of(function: FunctionType) -> CodeType | None:
         code = copier.loops.linked(definition.compile(with_fields(node, body=body)))
     except (RecursionError, SyntaxError):
         return None
-    return code if code.co_freevars == function.__code__.co_freevars else None
+    original = function.__code__
+    is_changed = code.co_code != original.co_code
+    return code if is_changed and code.co_freevars == original.co_freevars else None
 
 
-def with_loops(callee: Any) -> Any:
+def with_loops(callee: Any, *, is_certain: bool = False) -> Any:
     """What to call in place of a function or a method, so that its loops can be compiled."""
-    kind = type(callee)
-    if kind is not FunctionType:
-        if kind is MethodType and (copy := with_loops(callee.__func__)) is not callee.__func__:
-            return MethodType(copy, callee.__self__)
+    LEDGER.spent += VISIT_COST // 4
+    function = callee.__func__ if type(callee) is MethodType else callee
+    if type(function) is not FunctionType:
         return callee
-    original = callee.__code__
-    if (known := _copies.get(id(original))) is None:
+    if (known := _copies.get(id(function.__code__))) is None:
         if len(_copies) >= _KEPT_FUNCTIONS:
             _copies.clear()
-        known = _copies[id(original)] = original, _copy_of(callee)
-    if known[1] is None:
+        known = _copies[id(function.__code__)] = _Copy(function.__code__, _copy_of(function))
+    if known.code is None or not (is_certain or known.is_worth_calling()):
         return callee
-    copy = FunctionType(known[1], callee.__globals__, None, callee.__defaults__, callee.__closure__)
-    copy.__kwdefaults__ = callee.__kwdefaults__
-    return copy
+    LEDGER.spent += VISIT_COST
+    defaults, closure = function.__defaults__, function.__closure__
+    copy = FunctionType(known.code, function.__globals__, None, defaults, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy if function is callee else MethodType(copy, callee.__self__)
 
 
 class _Wrapper:
@@ -136,19 +174,25 @@ def for_numpy(function: Any) -> Callable[..., Any]:
     """What to call, from now on, for the calls of a traced function that are left to NumPy."""
     if type(function) is partial:
         inner = for_numpy(function.func)
-        return (
-            function
-            if inner is function.func
-            else partial(inner, *function.args, **function.keywords)
-        )
-    if (copy := with_loops(function)) is function:
-        return copy  # type: ignore[no-any-return]
-    inner = getattr(function, "__func__", function)
-    code, defaults, named = inner.__code__, inner.__defaults__, inner.__kwdefaults__
+        is_same = inner is function.func
+        return function if is_same else partial(inner, *function.args, **function.keywords)
+    if with_loops(function, is_certain=True) is function:
+        return function  # type: ignore[no-any-return]
+    balance, resting, rest, traces = 0, 0, _FIRST_REST, LEDGER.traces
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        is_same = inner.__code__ is code and inner.__defaults__ is defaults
-        is_same = is_same and inner.__kwdefaults__ is named
-        return (copy if is_same else with_loops(function))(*args, **kwargs)
+        nonlocal balance, resting, rest, traces
+        if resting > 0 and traces == LEDGER.traces and not events.listeners:
+            resting -= 1
+            return function(*args, **kwargs)
+        if traces != LEDGER.traces:
+            balance, traces = max(balance, 0), LEDGER.traces
+        before = LEDGER.gained - LEDGER.spent
+        result = with_loops(function, is_certain=True)(*args, **kwargs)
+        balance += LEDGER.gained - LEDGER.spent - before
+        balance = min(max(balance, -_MOST_LOSS), _MOST_CREDIT)
+        is_losing = balance == -_MOST_LOSS
+        resting, rest = (rest, min(2 * rest, _LONGEST_REST)) if is_losing else (0, _FIRST_REST)
+        return result
 
     return call
