@@ -98,7 +98,13 @@ class _Writer:
                 "m.shape[1]",
             ),
             *("($i ^ $i >> 2)", "int($c)", "(1, 4, 2)[$x % 3]", "sum($i for _ in range(2))"),
-            *("risk: ($i // $i)", "risk: ($i % $i)", "risk: int($f)", "risk: round($f)"),
+            *(
+                "risk: ($i // $i)",
+                "risk: ($i % $i)",
+                "risk: int($f)",
+                "risk: round($f)",
+                "((n + int($i)) * 4611686018427387905 >> 61)",
+            ),
             *(
                 "risk: ($i * 4611686018427387 % 2**70)",
                 "risk: ($i << 31 << 31 >> 60)",
