@@ -185,6 +185,8 @@ class _Writer:
                 "risk: ($f / $f)",
                 "risk: ($f % $f)",
                 "risk: ($f * 1e30)",
+                "(a[$x] * 9e307 * 0 + $f)",
+                "(1 / (b[$x] * 0 * $f))",
                 "risk: math.log($f)",
                 "risk: math.exp($f)",
             ),

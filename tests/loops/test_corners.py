@@ -81,6 +81,11 @@ a list shares arrays with variables
         part[0] = i
     return y, part.base is y
 
+a fault early in a chain of arithmetic
+    x[40], x[90] = 1e30, 0
+    for i in range(len(x)):
+        out.append(x[i] * x[i] * 1e250 * 0 - i if i < 60 else 1 / (2 / x[i] + 1))
+
 slots and named tuples
     s, p = Slotted(), Point(2, 0.5)
     for v in x:
