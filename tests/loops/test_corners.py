@@ -86,6 +86,18 @@ a fault early in a chain of arithmetic
     for i in range(len(x)):
         out.append(x[i] * x[i] * 1e250 * 0 - i if i < 60 else 1 / (2 / x[i] + 1))
 
+slices are clipped at both ends
+    y = x[20:26]
+    for i in range(-9, 10):
+        for j in range(-9, 10):
+            out.append((len(y[i:j]), y[i:j:2].max() if len(y[i:j]) else 0, len(y[i:j:-2])))
+
+a variable keeps an earlier turn's row
+    old = new = x[:4]
+    for i in range(50):
+        older, old, new = old, new, new[::-1] * 0.5 + old
+    return older, old, new
+
 slots and named tuples
     s, p = Slotted(), Point(2, 0.5)
     for v in x:
