@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit.events import Site
 from lazyjit.ir import nodes
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula, Reducer
-from lazyjit.ir.nodes import IndexMap, Node, Op, Shape, Site
+from lazyjit.ir.nodes import IndexMap, Node, Op, Shape
 from lazyjit.ir.scalar import DType, Numeric
 from lazyjit.ir.strides import dense_strides
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from lazyjit.events import place
+from lazyjit.events import Site, place
 from lazyjit.ir import loops
 from lazyjit.ir.graph import Entry, Graph
 from lazyjit.ir.loops import Address, Amount, Kernel, Size, Statement
@@ -20,7 +20,6 @@ from lazyjit.ir.nodes import (
     Reduce,
     Scan,
     Scatter,
-    Site,
     Update,
     View,
 )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lazyjit.events import Site as Site
+from lazyjit.events import Site
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.scalar import DType

@@ -28,7 +28,7 @@ class Immediate(NamedTuple):
     dtype: DType
 
 
-Source = Register | Immediate
+ProcedureOperand = Register | Immediate
 FRAME = Register(0, WORD)
 
 
@@ -44,7 +44,7 @@ class Move(NamedTuple):
     """All sources are read before any target is written."""
 
     targets: tuple[Register, ...]
-    sources: tuple[Source, ...]
+    sources: tuple[ProcedureOperand, ...]
 
 
 class Checked(NamedTuple):
@@ -52,28 +52,28 @@ class Checked(NamedTuple):
 
     targets: tuple[Register, ...]
     op: str
-    sources: tuple[Source, ...]
+    sources: tuple[ProcedureOperand, ...]
 
 
 class Read(NamedTuple):
     """The sources are an address and an offset in bytes."""
 
     targets: tuple[Register, ...]
-    sources: tuple[Source, ...]
+    sources: tuple[ProcedureOperand, ...]
 
 
-class Write(NamedTuple):
+class WriteMemory(NamedTuple):
     """The sources are an address, an offset in bytes and a value."""
 
     targets: tuple[Register, ...]
-    sources: tuple[Source, ...]
+    sources: tuple[ProcedureOperand, ...]
 
 
-class Invoke(NamedTuple):
+class CallAddress(NamedTuple):
     """Call the C function at the first source with the others. It has one target or none."""
 
     targets: tuple[Register, ...]
-    sources: tuple[Source, ...]
+    sources: tuple[ProcedureOperand, ...]
 
 
 class Fork(NamedTuple):
@@ -82,37 +82,37 @@ class Fork(NamedTuple):
     targets: tuple[Register, ...]
     label: int
     is_rare: bool
-    sources: tuple[Source, ...]
+    sources: tuple[ProcedureOperand, ...]
 
 
-Statement = Evaluate | Move | Checked | Read | Write | Invoke | Fork
+ProcedureStatement = Evaluate | Move | Checked | Read | WriteMemory | CallAddress | Fork
 
 
-class Block(NamedTuple):
+class BasicBlock(NamedTuple):
     """It goes on to the block `then`, or returns `result` if there is none."""
 
-    statements: tuple[Statement, ...]
+    statements: tuple[ProcedureStatement, ...]
     then: int | None
     result: int = 0
 
 
 class Procedure(NamedTuple):
-    blocks: tuple[Block, ...]  # it starts at the first
+    blocks: tuple[BasicBlock, ...]  # it starts at the first
     holds_lock: bool  # whether it calls Python's C API, and so must keep the interpreter's lock
 
 
-def successors(block: Block) -> list[int]:
+def successors(block: BasicBlock) -> list[int]:
     forks = [statement.label for statement in block.statements if isinstance(statement, Fork)]
     return forks if block.then is None else [*forks, block.then]
 
 
-def _source_text(source: Source) -> str:
+def _source_text(source: ProcedureOperand) -> str:
     if isinstance(source, Register):
         return f"r{source.number}"
     return f"{source.dtype.name}({np.frombuffer(source.bits, source.dtype)[0]})"
 
 
-def _statement_text(statement: Statement) -> str:
+def _statement_text(statement: ProcedureStatement) -> str:
     name = type(statement).__name__.lower()
     match statement:
         case Evaluate(routine=routine):
@@ -139,7 +139,7 @@ def procedure_text(procedure: Procedure) -> str:
     return "\n".join(_lines(procedure))
 
 
-def _validate_types(statement: Statement) -> None:
+def _validate_types(statement: ProcedureStatement) -> None:
     targets = [register.dtype for register in statement.targets]
     sources = [source.dtype for source in statement.sources]
     match statement:
@@ -153,9 +153,9 @@ def _validate_types(statement: Statement) -> None:
             is_right = is_integer and sources == [targets[0]] * 2 and targets[1:] == [BOOL]
         case Read():
             is_right = sources == [WORD, WORD] and len(targets) == 1
-        case Write():
+        case WriteMemory():
             is_right = sources[:-1] == [WORD, WORD] and not targets
-        case Invoke():
+        case CallAddress():
             is_right = sources[:1] == [WORD] and len(targets) <= 1
         case Fork():
             is_right = sources == [BOOL] and not targets

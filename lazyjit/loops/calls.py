@@ -13,14 +13,23 @@ from lazyjit.linking.recognition import is_jitted
 from lazyjit.loops import draws, indexing, lists, numpy_numbers, row_functions, rows, scalars
 from lazyjit.loops.context import Context
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import Fixed, List, Method, Number, Rule, Value, is_a, items_of
+from lazyjit.loops.kinds import (
+    Fixed,
+    List,
+    Method,
+    NumberKind,
+    StepRule,
+    TypedValue,
+    is_a,
+    items_of,
+)
 from lazyjit.loops.spelling import MISSING
 
 # The only keywords that rules take. Their other parameters' names need not be NumPy's.
 _KEYWORDS = {"axis", "dtype", "size", "loc", "scale", "low", "high", "lam"}
 
 
-def arithmetic(context: Context, name: str, *values: Value) -> Value:
+def arithmetic(context: Context, name: str, *values: TypedValue) -> TypedValue:
     """An operator, on numbers or on arrays."""
     if name == "MatMult":
         return row_functions.matmul(context, *values)
@@ -29,7 +38,7 @@ def arithmetic(context: Context, name: str, *values: Value) -> Value:
     return scalars.apply(context, name, *values)
 
 
-def length(context: Context, value: Value) -> Value:
+def length(context: Context, value: TypedValue) -> TypedValue:
     if rows.is_row(value):
         return indexing.integer(rows.shape_of(rows.settled(context, value))[0])
     if isinstance(value.kind, List):
@@ -41,7 +50,7 @@ def length(context: Context, value: Value) -> Value:
     return indexing.integer(len(value.kind.members))
 
 
-def _extreme(name: str, context: Context, first: Value, *others: Value) -> Value:
+def _extreme(name: str, context: Context, first: TypedValue, *others: TypedValue) -> TypedValue:
     is_listed = is_a(first, tuple) or is_a(first, list)
     values = [first, *others] if others else items_of(first) if is_listed else []
     if not values:
@@ -49,12 +58,12 @@ def _extreme(name: str, context: Context, first: Value, *others: Value) -> Value
     return scalars.extreme(context, name, values)
 
 
-def _ufunc(ufunc: np.ufunc, context: Context, *values: Value) -> Value:
+def _ufunc(ufunc: np.ufunc, context: Context, *values: TypedValue) -> TypedValue:
     rule = rows.call if any(map(rows.is_row, values)) else numpy_numbers.call
     return rule(context, ufunc, values)
 
 
-_FUNCTIONS: dict[Any, Rule] = {
+_FUNCTIONS: dict[Any, StepRule] = {
     **scalars.FUNCTIONS,
     **row_functions.FUNCTIONS,
     len: length,
@@ -66,15 +75,15 @@ _FUNCTIONS: dict[Any, Rule] = {
 }
 
 
-def methods_of(value: Value) -> dict[str, Rule]:
+def methods_of(value: TypedValue) -> dict[str, StepRule]:
     if isinstance(value.kind, List):
         return lists.METHODS
     if rows.is_row(value):
         return row_functions.METHODS
-    return scalars.METHODS if isinstance(value.kind, Number) else {}
+    return scalars.METHODS if isinstance(value.kind, NumberKind) else {}
 
 
-def _rule_of(context: Context, callee: Value) -> tuple[str, Rule | None, list[Any]]:
+def _rule_of(context: Context, callee: TypedValue) -> tuple[str, StepRule | None, list[Any]]:
     """The callee's name, its rule, and what that takes before the call's own arguments."""
     kind = callee.kind
     if isinstance(kind, Method):
@@ -96,8 +105,8 @@ def _rule_of(context: Context, callee: Value) -> tuple[str, Rule | None, list[An
 
 
 def call(
-    context: Context, callee: Value, values: Sequence[Value], keywords: Sequence[str]
-) -> Value:
+    context: Context, callee: TypedValue, values: Sequence[TypedValue], keywords: Sequence[str]
+) -> TypedValue:
     name, rule, given = _rule_of(context, callee)
     if rule is None:
         raise Refused(f"it calls {name}()")

@@ -16,7 +16,7 @@ import numpy as np
 from lazyjit.ir.scalar import DType, Scalar
 from lazyjit.loops.emitter import Emitter, Word
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import Fixed, Kind, Route, Value
+from lazyjit.loops.kinds import Fixed, Route, TypedValue, ValueKind
 
 CALL_COST = 16  # of a call into C, in steps
 
@@ -38,7 +38,7 @@ class Context(ABC):
         """Stop, and have Python run this step."""
 
     @abstractmethod
-    def leave(self) -> Value:
+    def leave(self) -> TypedValue:
         """The same in any case. A rule may return the result, which is never used."""
 
     @abstractmethod
@@ -58,7 +58,7 @@ class Context(ABC):
         """Say that the step is about to change something. It cannot leave after that."""
 
     @abstractmethod
-    def give(self, value: Value) -> None:
+    def give(self, value: TypedValue) -> None:
         """End the step here with this result, which may differ in type from its others."""
 
     @abstractmethod
@@ -66,10 +66,10 @@ class Context(ABC):
         """Count work towards the next pause."""
 
     @abstractmethod
-    def load(self, route: Route) -> Value: ...
+    def load(self, route: Route) -> TypedValue: ...
 
     @abstractmethod
-    def store(self, route: Route, value: Value) -> None: ...
+    def store(self, route: Route, value: TypedValue) -> None: ...
 
     @abstractmethod
     def is_one_place(self, first: Route, second: Route) -> bool: ...
@@ -115,7 +115,7 @@ class Context(ABC):
         """Say that the code uses Python's objects."""
 
     @abstractmethod
-    def list_items(self, added: Kind | None = None) -> Sequence[Kind]:
+    def list_items(self, added: ValueKind | None = None) -> Sequence[ValueKind]:
         """The types that the loop puts in lists, with one more."""
 
     def require_numpys(self, ufunc: np.ufunc) -> None:

@@ -15,34 +15,34 @@ from lazyjit.ir.procedure import WORD
 from lazyjit.ir.scalar import BOOL, DType, Scalar, const
 from lazyjit.loops.context import Context
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import FLAG, FLOAT, NUMBERS, Number, Value
+from lazyjit.loops.kinds import FLAG, FLOAT, NUMBERS, NumberKind, TypedValue
 
-Parts = tuple[Scalar, ...]
+NumberParts = tuple[Scalar, ...]
 DOUBLE = FLOAT.dtype
 _EXACT_IN_DOUBLES = 2**53
 
 
-def number(value: Value) -> Number:
-    if not isinstance(value.kind, Number):
+def number(value: TypedValue) -> NumberKind:
+    if not isinstance(value.kind, NumberKind):
         raise Refused(f"it computes with {value.kind}")
     return value.kind
 
 
-def numpy_scalar(dtype: DType, parts: Sequence[Scalar]) -> Value:
-    return Value(NUMBERS[dtype.type], tuple(parts))
+def numpy_scalar(dtype: DType, parts: Sequence[Scalar]) -> TypedValue:
+    return TypedValue(NUMBERS[dtype.type], tuple(parts))
 
 
-def flag(condition: Scalar | bool) -> Value:
+def flag(condition: Scalar | bool) -> TypedValue:
     if isinstance(condition, bool):
-        return Value(FLAG, (const(condition, BOOL),), condition)
-    return Value(FLAG, (condition,))
+        return TypedValue(FLAG, (const(condition, BOOL),), condition)
+    return TypedValue(FLAG, (condition,))
 
 
-def applied(formula: Formula, *operands: Sequence[Scalar]) -> Parts:
+def applied(formula: Formula, *operands: Sequence[Scalar]) -> NumberParts:
     return tuple(formula.routine.expand([part for parts in operands for part in parts]))
 
 
-def cast(parts: Sequence[Scalar], source: DType, target: DType) -> Parts:
+def cast(parts: Sequence[Scalar], source: DType, target: DType) -> NumberParts:
     """C's conversion, with no test."""
     return tuple(parts) if source == target else applied(casts.cast(source, target), parts)
 
@@ -60,13 +60,13 @@ def leave_unless_within(context: Context, x: Scalar, least: int, most: int) -> N
         context.leave_if(reduce(or_, tests))
 
 
-def leave_unless_exact(context: Context, value: Value) -> None:
+def leave_unless_exact(context: Context, value: TypedValue) -> None:
     """Leave for an integer that a float64 might round."""
     if number(value).dtype.kind in "iu":
         leave_unless_within(context, value.scalar, -_EXACT_IN_DOUBLES, _EXACT_IN_DOUBLES)
 
 
-def converted(context: Context, value: Value, target: DType) -> Parts:
+def converted(context: Context, value: TypedValue, target: DType) -> NumberParts:
     """The number as an operand of that dtype, or as an element of such an array."""
     source, parts = number(value).dtype, value.parts
     if target == BOOL or np.can_cast(source, target):
@@ -91,11 +91,11 @@ def converted(context: Context, value: Value, target: DType) -> Parts:
     return narrow
 
 
-def as_double(context: Context, value: Value) -> Scalar:
+def as_double(context: Context, value: TypedValue) -> Scalar:
     return converted(context, value, DOUBLE)[0]
 
 
-def as_index(context: Context, value: Value) -> Scalar:
+def as_index(context: Context, value: TypedValue) -> Scalar:
     """An integer that is no bool, as an int64."""
     if number(value).dtype.kind not in "iu":
         raise Refused(f"it uses {value.kind} as an integer")

@@ -20,11 +20,11 @@ from lazyjit.loops.conversions import DOUBLE, as_double, as_index, numpy_scalar
 from lazyjit.loops.emitter import word
 from lazyjit.loops.flow import Refused
 from lazyjit.loops.foreign import distribution
-from lazyjit.loops.kinds import FLOAT, INT, NONE, Number, Rule, Value, literal, record
+from lazyjit.loops.kinds import FLOAT, INT, NONE, NumberKind, StepRule, TypedValue, literal, record
 from lazyjit.loops.row_functions import lengths_of
 
 _C_INT: DType = np.dtype(np.int32)
-_ZERO, _ONE, _NONE = literal(0.0), literal(1.0), Value(NONE, (), None)
+_ZERO, _ONE, _NONE = literal(0.0), literal(1.0), TypedValue(NONE, (), None)
 
 
 class Drawer(NamedTuple):
@@ -34,10 +34,12 @@ class Drawer(NamedTuple):
     bits: Scalar
 
 
-def _drawn(context: Context, kind: Number, size: Value, draw: Callable[[], Scalar]) -> Value:
+def _drawn(
+    context: Context, kind: NumberKind, size: TypedValue, draw: Callable[[], Scalar]
+) -> TypedValue:
     if size.kind == NONE:
         context.effect()
-        return Value(kind, (draw(),))
+        return TypedValue(kind, (draw(),))
     array = rows.new_array(context, kind.dtype, lengths_of(context, size))
     context.effect()
     with rows.each_index(context, array.shape) as indices:
@@ -46,8 +48,13 @@ def _drawn(context: Context, kind: Number, size: Value, draw: Callable[[], Scala
 
 
 def _continuous(
-    name: str, signs: str, context: Context, drawer: Drawer, values: Sequence[Value], size: Value
-) -> Value:
+    name: str,
+    signs: str,
+    context: Context,
+    drawer: Drawer,
+    values: Sequence[TypedValue],
+    size: TypedValue,
+) -> TypedValue:
     """Each parameter has a sign: + if it must be positive, and . if it need only be finite."""
     given = context.code.fix(*(as_double(context, value) for value in values))
     tests = [
@@ -62,7 +69,7 @@ def _continuous(
     )
 
 
-def _standard(name: str, context: Context, drawer: Drawer, size: Value = _NONE) -> Value:
+def _standard(name: str, context: Context, drawer: Drawer, size: TypedValue = _NONE) -> TypedValue:
     return _continuous(name, "", context, drawer, [], size)
 
 
@@ -70,37 +77,49 @@ def _located(
     name: str,
     context: Context,
     drawer: Drawer,
-    loc: Value = _ZERO,
-    scale: Value = _ONE,
-    size: Value = _NONE,
-) -> Value:
+    loc: TypedValue = _ZERO,
+    scale: TypedValue = _ONE,
+    size: TypedValue = _NONE,
+) -> TypedValue:
     return _continuous(name, ".+", context, drawer, [loc, scale], size)
 
 
 def _scaled(
-    name: str, context: Context, drawer: Drawer, scale: Value = _ONE, size: Value = _NONE
-) -> Value:
+    name: str, context: Context, drawer: Drawer, scale: TypedValue = _ONE, size: TypedValue = _NONE
+) -> TypedValue:
     return _continuous(name, "+", context, drawer, [scale], size)
 
 
 def _gamma(
-    context: Context, drawer: Drawer, shape: Value, scale: Value = _ONE, size: Value = _NONE
-) -> Value:
+    context: Context,
+    drawer: Drawer,
+    shape: TypedValue,
+    scale: TypedValue = _ONE,
+    size: TypedValue = _NONE,
+) -> TypedValue:
     return _continuous("gamma", "++", context, drawer, [shape, scale], size)
 
 
-def _beta(context: Context, drawer: Drawer, a: Value, b: Value, size: Value = _NONE) -> Value:
+def _beta(
+    context: Context, drawer: Drawer, a: TypedValue, b: TypedValue, size: TypedValue = _NONE
+) -> TypedValue:
     return _continuous("beta", "++", context, drawer, [a, b], size)
 
 
 def _uniform(
-    context: Context, drawer: Drawer, low: Value = _ZERO, high: Value = _ONE, size: Value = _NONE
-) -> Value:
-    width = Value(FLOAT, (as_double(context, high) - as_double(context, low),))
+    context: Context,
+    drawer: Drawer,
+    low: TypedValue = _ZERO,
+    high: TypedValue = _ONE,
+    size: TypedValue = _NONE,
+) -> TypedValue:
+    width = TypedValue(FLOAT, (as_double(context, high) - as_double(context, low),))
     return _continuous("uniform", ".+", context, drawer, [low, width], size)
 
 
-def _poisson(context: Context, drawer: Drawer, lam: Value = _ONE, size: Value = _NONE) -> Value:
+def _poisson(
+    context: Context, drawer: Drawer, lam: TypedValue = _ONE, size: TypedValue = _NONE
+) -> TypedValue:
     mean = as_double(context, lam)
     context.leave_if(~((mean >= 0) & (mean < 2.0**62)))
     draw = partial(context.call, WORD, distribution("random_poisson"), drawer.bits, mean)
@@ -111,10 +130,10 @@ def _integers(
     is_legacy: bool,
     context: Context,
     drawer: Drawer,
-    low: Value,
-    high: Value = _NONE,
-    size: Value = _NONE,
-) -> Value:
+    low: TypedValue,
+    high: TypedValue = _NONE,
+    size: TypedValue = _NONE,
+) -> TypedValue:
     if is_legacy and np.dtype("l") != WORD:
         raise Refused("it calls randint(), whose integers have 32 bits here")
     least, end = (
@@ -179,20 +198,26 @@ def _legacy_gauss(context: Context, drawer: Drawer) -> Scalar:
 
 
 def _legacy_normal(
-    context: Context, drawer: Drawer, loc: Value = _ZERO, scale: Value = _ONE, size: Value = _NONE
-) -> Value:
+    context: Context,
+    drawer: Drawer,
+    loc: TypedValue = _ZERO,
+    scale: TypedValue = _ONE,
+    size: TypedValue = _NONE,
+) -> TypedValue:
     mean, spread = as_double(context, loc), as_double(context, scale)
     context.leave_if(~(spread > 0))
     return _drawn(context, FLOAT, size, lambda: mean + spread * _legacy_gauss(context, drawer))
 
 
-def _legacy_standard_normal(context: Context, drawer: Drawer, size: Value = _NONE) -> Value:
+def _legacy_standard_normal(
+    context: Context, drawer: Drawer, size: TypedValue = _NONE
+) -> TypedValue:
     return _drawn(context, FLOAT, size, partial(_legacy_gauss, context, drawer))
 
 
 def _legacy_exponential(
-    context: Context, drawer: Drawer, scale: Value = _ONE, size: Value = _NONE
-) -> Value:
+    context: Context, drawer: Drawer, scale: TypedValue = _ONE, size: TypedValue = _NONE
+) -> TypedValue:
     mean, uniform = as_double(context, scale), distribution("random_standard_uniform")
     context.leave_if(~(mean > 0))
 
@@ -202,12 +227,14 @@ def _legacy_exponential(
     return _drawn(context, FLOAT, size, draw)
 
 
-def _by_lengths(rule: Rule, context: Context, drawer: Drawer, *lengths: Value) -> Value:
+def _by_lengths(
+    rule: StepRule, context: Context, drawer: Drawer, *lengths: TypedValue
+) -> TypedValue:
     return rule(context, drawer, record(tuple, lengths) if lengths else _NONE)
 
 
 _random = partial(_standard, "standard_uniform")
-_GENERATOR: dict[str, Rule] = {
+_GENERATOR: dict[str, StepRule] = {
     "random": _random,
     "uniform": _uniform,
     "integers": partial(_integers, False),
@@ -221,7 +248,7 @@ _GENERATOR: dict[str, Rule] = {
     **{x: partial(_located, x) for x in ("normal", "laplace", "logistic", "gumbel")},
     **{x: partial(_scaled, x) for x in ("exponential", "rayleigh")},
 }
-_RANDOM_STATE: dict[str, Rule] = {
+_RANDOM_STATE: dict[str, StepRule] = {
     "random": _random,
     "random_sample": _random,
     "rand": partial(_by_lengths, _random),
@@ -232,7 +259,7 @@ _RANDOM_STATE: dict[str, Rule] = {
     "randn": partial(_by_lengths, _legacy_standard_normal),
     "exponential": _legacy_exponential,
 }
-METHODS: dict[tuple[type, str], Rule] = {
+METHODS: dict[tuple[type, str], StepRule] = {
     **{(np.random.Generator, name): rule for name, rule in _GENERATOR.items()},
     **{(np.random.RandomState, name): rule for name, rule in _RANDOM_STATE.items()},
 }

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import count
 
 from lazyjit.ir import procedure as ir
-from lazyjit.ir.procedure import WORD, Immediate, Register, Source
+from lazyjit.ir.procedure import WORD, Immediate, ProcedureOperand, Register
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL, DType, Scalar, const
 
@@ -39,9 +39,9 @@ class Emitter:
     def __init__(self) -> None:
         self.frame = Scalar("input", WORD, detail=ir.FRAME.number)
         self._numbers = count(ir.FRAME.number + 1)
-        self._blocks: list[ir.Block | None] = [None]
+        self._blocks: list[ir.BasicBlock | None] = [None]
         self._open: int | None = 0
-        self._statements: list[ir.Statement] = []
+        self._statements: list[ir.ProcedureStatement] = []
 
     def procedure(self, *, holds_lock: bool) -> ir.Procedure:
         assert self._open is None and all(self._blocks)
@@ -65,7 +65,7 @@ class Emitter:
         fresh = iter(targets)
         return tuple(next(fresh) if scalar.operands else scalar for scalar in scalars)
 
-    def _sources(self, *values: Word) -> tuple[Source, ...]:
+    def _sources(self, *values: Word) -> tuple[ProcedureOperand, ...]:
         return tuple(
             Immediate(x.detail, x.dtype) if isinstance(x.detail, bytes) else _register(x)
             for x in self.fix(*map(word, values))
@@ -93,17 +93,17 @@ class Emitter:
         return target
 
     def write(self, address: Scalar, offset: Word, value: Word) -> None:
-        self._statements.append(ir.Write((), self._sources(address, offset, value)))
+        self._statements.append(ir.WriteMemory((), self._sources(address, offset, value)))
 
     def invoke(self, dtype: DType, function: Scalar, *arguments: Word) -> Scalar:
         target = self.register(dtype)
         self._statements.append(
-            ir.Invoke((_register(target),), self._sources(function, *arguments))
+            ir.CallAddress((_register(target),), self._sources(function, *arguments))
         )
         return target
 
     def run(self, function: Scalar, *arguments: Word) -> None:
-        self._statements.append(ir.Invoke((), self._sources(function, *arguments)))
+        self._statements.append(ir.CallAddress((), self._sources(function, *arguments)))
 
     # Control flow
 
@@ -117,7 +117,7 @@ class Emitter:
 
     def _close(self, then: int | None, result: int = 0) -> None:
         if self._open is not None:
-            self._blocks[self._open] = ir.Block(tuple(self._statements), then, result)
+            self._blocks[self._open] = ir.BasicBlock(tuple(self._statements), then, result)
         self._open, self._statements = None, []
 
     def goto(self, label: int) -> None:
@@ -160,5 +160,5 @@ class Rehearsal(Emitter):
     def fix(self, *scalars: Scalar, name: str = "") -> tuple[Scalar, ...]:
         return scalars
 
-    def _sources(self, *values: Word) -> tuple[Source, ...]:
+    def _sources(self, *values: Word) -> tuple[ProcedureOperand, ...]:
         return ()

@@ -38,7 +38,7 @@ class Known:
 Term = str | Known  # a variable's name, or a constant
 
 
-class Place(NamedTuple):
+class StepPlace(NamedTuple):
     """Where a step is in the user's code."""
 
     name: str  # of the function
@@ -47,10 +47,10 @@ class Place(NamedTuple):
     function: str  # the variable that holds that function
 
 
-class Apply(NamedTuple):
+class Perform(NamedTuple):
     """`target = operation(*operands)`. `spelling.py` has each operation's Python."""
 
-    place: Place
+    place: StepPlace
     target: str | None
     operation: str
     operands: tuple[Term, ...]
@@ -60,7 +60,7 @@ class Apply(NamedTuple):
 class Verbatim(NamedTuple):
     """A statement that only Python can run."""
 
-    place: Place
+    place: StepPlace
     statement: ast.stmt
     variables: tuple[str, ...]  # all that it may read
     assigned: tuple[str, ...]  # all that it may bind
@@ -71,20 +71,20 @@ class Verbatim(NamedTuple):
 class Unless(NamedTuple):
     """Go to a step if the test, which is a bool, is false."""
 
-    place: Place
+    place: StepPlace
     test: str
     goal: int
 
 
 class Jump(NamedTuple):
-    place: Place
+    place: StepPlace
     goal: int
 
 
 class Turn(NamedTuple):
     """The top of a loop, whose steps end before `end`. Machine code starts only at these."""
 
-    place: Place
+    place: StepPlace
     end: int
 
 
@@ -95,16 +95,16 @@ class Ending(Enum):
 
 
 class Finish(NamedTuple):
-    place: Place
+    place: StepPlace
     ending: Ending
 
 
-Step = Apply | Verbatim | Unless | Jump | Turn | Finish
+FlowStep = Perform | Verbatim | Unless | Jump | Turn | Finish
 
 
-def reads(step: Step) -> list[str]:
+def reads(step: FlowStep) -> list[str]:
     match step:
-        case Apply(operands=operands):
+        case Perform(operands=operands):
             own = [term for term in operands if isinstance(term, str)]
         case Verbatim(variables=variables):
             own = list(variables)
@@ -117,15 +117,15 @@ def reads(step: Step) -> list[str]:
     return [*own, step.place.function]
 
 
-def target_of(step: Step) -> str | None:
-    return step.target if isinstance(step, Apply | Verbatim) else None
+def target_of(step: FlowStep) -> str | None:
+    return step.target if isinstance(step, Perform | Verbatim) else None
 
 
 @dataclass(frozen=True, eq=False)
 class Flow:
     """The first step is the outermost loop's `Turn`."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[FlowStep, ...]
     shared: frozenset[str]  # the variables of the user's function; the others are the flow's own
     seen_later: frozenset[str]  # those of them that other code may read
     builtins: tuple[str, ...]  # the names of those that its steps spell out
@@ -184,7 +184,7 @@ class Flow:
 def _lines(flow: Flow) -> Iterator[str]:
     for number, step in enumerate(flow.steps):
         match step:
-            case Apply(_, target, operation, operands, detail):
+            case Perform(_, target, operation, operands, detail):
                 parts = [*map(str, operands), *[repr(detail)] * bool(detail)]
                 text = f"{f'{target} = ' * bool(target)}{operation}({', '.join(parts)})"
             case Verbatim(statement=statement):

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from lazyjit.ir.scalar import DType
-from lazyjit.loops.kinds import UNTOUCHED, Fixed, Kind, Route
+from lazyjit.loops.kinds import UNTOUCHED, Fixed, Route, ValueKind
 
 # The offsets of the first words: the step at which to start, and then the one at which it stopped;
 # the steps left until a pause; the faults that NumPy would report; the rooms; the heap's list;
@@ -22,7 +22,7 @@ Holder = str | Route  # one of the flow's variables, or a place outside them
 class Slot(NamedTuple):
     """Room for a value of one type, with a word for each part."""
 
-    kind: Kind
+    kind: ValueKind
     offset: int
     format: struct.Struct
 
@@ -36,15 +36,15 @@ def _format(parts: tuple[DType, ...]) -> struct.Struct:
     return struct.Struct("=" + "".join(map(code, parts)))
 
 
-class Layout:
+class FrameLayout:
     """A holder has a word for its tag, which says which of its slots has its value."""
 
     def __init__(self) -> None:
         self.template = bytearray(HEAD.size)
-        self.kinds: list[Kind] = [UNTOUCHED]  # by tag
+        self.kinds: list[ValueKind] = [UNTOUCHED]  # by tag
         self.generators: dict[Fixed, int] = {}  # the offsets of the two words of a `Drawer`
         self.rooms = 0
-        self._tags: dict[Kind, int] = {UNTOUCHED: 0}
+        self._tags: dict[ValueKind, int] = {UNTOUCHED: 0}
         self._offsets: dict[Hashable, int] = {}
 
     def allocate(self, size: int) -> int:
@@ -57,7 +57,7 @@ class Layout:
             self._offsets[key] = self.allocate(size)
         return self._offsets[key]
 
-    def tag(self, kind: Kind) -> int:
+    def tag(self, kind: ValueKind) -> int:
         if kind not in self._tags:
             self._tags[kind] = len(self.kinds)
             self.kinds.append(kind)
@@ -66,7 +66,7 @@ class Layout:
     def tag_offset(self, holder: Holder) -> int:
         return self._once(holder, 8)
 
-    def slot(self, holder: Holder, kind: Kind) -> Slot:
+    def slot(self, holder: Holder, kind: ValueKind) -> Slot:
         return Slot(kind, self._once((holder, kind), 8 * len(kind.parts)), _format(kind.parts))
 
     def constant(self, number: int) -> int:

@@ -19,9 +19,9 @@ from lazyjit.loops.kinds import (
     INT,
     NONE,
     RANGE_LIMIT,
-    Array,
-    Number,
-    Value,
+    ArrayKind,
+    NumberKind,
+    TypedValue,
     is_a,
     items_of,
     record,
@@ -32,30 +32,30 @@ from lazyjit.loops.numpy_numbers import read_element
 class Strided(NamedTuple):
     """An array's value, by its parts."""
 
-    kind: Array
+    kind: ArrayKind
     owner: Scalar
     address: Scalar
     shape: tuple[Scalar, ...]
     strides: tuple[Scalar, ...]
 
     @property
-    def value(self) -> Value:
-        return Value(self.kind, (self.owner, self.address, *self.shape, *self.strides))
+    def value(self) -> TypedValue:
+        return TypedValue(self.kind, (self.owner, self.address, *self.shape, *self.strides))
 
     def offset(self, indices: Sequence[Scalar]) -> Scalar:
         return sum(map(mul, indices, self.strides), word(0))
 
     def viewed(
         self, address: Scalar, shape: Sequence[Scalar], strides: Sequence[Scalar], is_dense: bool
-    ) -> Value:
+    ) -> TypedValue:
         kind = replace(self.kind, ndim=len(shape), is_dense=is_dense)
         owner = where(self.owner < 0, self.owner, ~self.owner)
-        return Value(kind, (owner, address, *shape, *strides))
+        return TypedValue(kind, (owner, address, *shape, *strides))
 
 
-def strided(value: Value) -> Strided:
+def strided(value: TypedValue) -> Strided:
     kind = value.kind
-    if not isinstance(kind, Array):
+    if not isinstance(kind, ArrayKind):
         raise Refused(f"it indexes {kind}")
     owner, address, *rest = value.parts
     shape, strides = rest[: kind.ndim], rest[kind.ndim :]
@@ -64,11 +64,11 @@ def strided(value: Value) -> Strided:
     return Strided(kind, owner, address, tuple(shape), tuple(strides))
 
 
-def integer(x: Scalar | int) -> Value:
-    return Value(INT, (word(x),))
+def integer(x: Scalar | int) -> TypedValue:
+    return TypedValue(INT, (word(x),))
 
 
-def position(context: Context, key: Value, length: Scalar) -> Scalar:
+def position(context: Context, key: TypedValue, length: Scalar) -> Scalar:
     """An index as a position from the start. It leaves if that is out of bounds."""
     code = context.code
     index = code.variable(as_index(context, key))
@@ -80,7 +80,7 @@ def position(context: Context, key: Value, length: Scalar) -> Scalar:
     return index
 
 
-def _clipped(context: Context, key: Value, length: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+def _clipped(context: Context, key: TypedValue, length: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """The start, the step and the length of a slice."""
     start, stop, step = (None if x.kind == NONE else as_index(context, x) for x in items_of(key))
     if step is None:
@@ -105,20 +105,20 @@ def _clipped(context: Context, key: Value, length: Scalar) -> tuple[Scalar, Scal
     return first, by, count
 
 
-def keys_of(key: Value) -> list[Value]:
+def keys_of(key: TypedValue) -> list[TypedValue]:
     return items_of(key) if is_a(key, tuple) else [key]
 
 
-def is_element(array: Array, key: Value) -> bool:
+def is_element(array: ArrayKind, key: TypedValue) -> bool:
     keys = keys_of(key)
-    return len(keys) == array.ndim and all(isinstance(each.kind, Number) for each in keys)
+    return len(keys) == array.ndim and all(isinstance(each.kind, NumberKind) for each in keys)
 
 
-def element_offset(context: Context, array: Strided, key: Value) -> Scalar:
+def element_offset(context: Context, array: Strided, key: TypedValue) -> Scalar:
     return array.offset(list(map(partial(position, context), keys_of(key), array.shape)))
 
 
-def view(context: Context, array: Strided, key: Value) -> Value:
+def view(context: Context, array: Strided, key: TypedValue) -> TypedValue:
     """Basic indexing that leaves at least one axis."""
     keys = keys_of(key)
     kinds = [each.kind for each in keys]
@@ -126,7 +126,7 @@ def view(context: Context, array: Strided, key: Value) -> Value:
     if spare < 0 or kinds.count(ELLIPSIS) > 1:
         raise Refused("it has too many indices")
     at = kinds.index(ELLIPSIS) if ELLIPSIS in kinds else len(keys)
-    keys[at : at + 1] = [record(slice, [Value(NONE)] * 3)] * spare
+    keys[at : at + 1] = [record(slice, [TypedValue(NONE)] * 3)] * spare
     axes = iter(range(array.kind.ndim))
     address, shape, strides, is_dense = array.address, [], [], False
     for each in keys:
@@ -143,7 +143,7 @@ def view(context: Context, array: Strided, key: Value) -> Value:
             strides.append(stride * step)
             is_last = axis == array.kind.ndim - 1
             is_dense = is_last and array.kind.is_dense and each.kind.members[2] == NONE
-        elif isinstance(each.kind, Number):
+        elif isinstance(each.kind, NumberKind):
             start = position(context, each, length)
         else:
             raise Refused(f"it indexes with {each.kind}")
@@ -153,7 +153,7 @@ def view(context: Context, array: Strided, key: Value) -> Value:
     return array.viewed(address, shape, strides, is_dense)
 
 
-def array_item(context: Context, value: Value, key: Value) -> Value:
+def array_item(context: Context, value: TypedValue, key: TypedValue) -> TypedValue:
     array = strided(value)
     if not is_element(array.kind, key):
         return view(context, array, key)
@@ -161,7 +161,7 @@ def array_item(context: Context, value: Value, key: Value) -> Value:
     return numpy_scalar(dtype, read_element(context, dtype, array.address, offset))
 
 
-def row(context: Context, value: Value, index: Scalar) -> Value:
+def row(context: Context, value: TypedValue, index: Scalar) -> TypedValue:
     """An item of an array, at an index that is known to be in bounds."""
     array = strided(value)
     dtype, offset = array.kind.dtype, index * array.strides[0]
@@ -171,7 +171,7 @@ def row(context: Context, value: Value, index: Scalar) -> Value:
     return array.viewed(array.address + offset, *rest, array.kind.is_dense)
 
 
-def array_attribute(value: Value, name: str) -> Value | None:
+def array_attribute(value: TypedValue, name: str) -> TypedValue | None:
     array = strided(value)
     if name == "shape":
         return record(tuple, list(map(integer, array.shape)))
@@ -182,7 +182,7 @@ def array_attribute(value: Value, name: str) -> Value | None:
     return integer(numbers[name]) if name in numbers else None
 
 
-def tuple_item(context: Context, value: Value, key: Value) -> Value:
+def tuple_item(context: Context, value: TypedValue, key: TypedValue) -> TypedValue:
     items = items_of(value)
     if type(key.known) is int and -len(items) <= key.known < len(items):
         return items[key.known]
@@ -192,14 +192,14 @@ def tuple_item(context: Context, value: Value, key: Value) -> Value:
     for at, item in enumerate(items[:-1]):
         if item.kind == chosen.kind:
             parts = map(partial(where, index == at), item.parts, chosen.parts)
-            chosen = Value(item.kind, tuple(parts))
+            chosen = TypedValue(item.kind, tuple(parts))
         else:
             with context.code.when(index == at):
                 context.give(item)
     return chosen
 
 
-def make_range(context: Context, first: Value, *others: Value) -> Value:
+def make_range(context: Context, first: TypedValue, *others: TypedValue) -> TypedValue:
     ends = [as_index(context, value) for value in (first, *others)]
     if len(ends) > 3:
         raise Refused("it calls range() with too many arguments")
@@ -210,23 +210,23 @@ def make_range(context: Context, first: Value, *others: Value) -> Value:
     return record(range, list(map(integer, ends if others else [word(0), *ends])))
 
 
-def range_item(value: Value, turns: Scalar) -> Scalar:
+def range_item(value: TypedValue, turns: Scalar) -> Scalar:
     start, _, *step = value.parts
     return start + (turns * step[0] if step else turns)
 
 
-def range_has(value: Value, turns: Scalar) -> Scalar:
+def range_has(value: TypedValue, turns: Scalar) -> Scalar:
     (_, stop, *step), item = value.parts, range_item(value, turns)
     return where(step[0] > 0, item < stop, item > stop) if step else item < stop
 
 
-def range_length(value: Value) -> Scalar:
+def range_length(value: TypedValue) -> Scalar:
     start, stop, step = (*value.parts, word(1))[:3]
     reach = where(step > 0, stop - start, start - stop)
     return where(reach > 0, (reach - 1) / abs(step) + 1, 0)
 
 
-def reversed_range(context: Context, value: Value) -> Value:
+def reversed_range(context: Context, value: TypedValue) -> TypedValue:
     start, _, step = (*value.parts, word(1))[:3]
     ends = range_item(value, range_length(value) - 1), start - step, -step
     return make_range(context, *map(integer, ends))

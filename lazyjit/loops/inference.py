@@ -17,30 +17,30 @@ from lazyjit.ir.scalar import BOOL, Scalar
 from lazyjit.loops import operations, routes, rows
 from lazyjit.loops.context import Caution, Context
 from lazyjit.loops.emitter import Rehearsal, Word
-from lazyjit.loops.flow import Apply, Flow, Jump, Known, Refused, Turn, Unless, Verbatim, reads
+from lazyjit.loops.flow import Flow, Jump, Known, Perform, Refused, Turn, Unless, Verbatim, reads
 from lazyjit.loops.frame import Holder
 from lazyjit.loops.kinds import (
     UNBOUND,
     UNTOUCHED,
-    Array,
-    Constant,
+    ArrayKind,
+    ConstantKind,
     Fixed,
     Heap,
-    Kind,
-    Number,
+    NumberKind,
     Opaque,
     Record,
     Route,
-    Value,
+    TypedValue,
+    ValueKind,
     kind_of,
     literal,
     within,
 )
 from lazyjit.loops.spelling import IN_PLACE
 
-Kinds = tuple[Kind, ...]
+Kinds = tuple[ValueKind, ...]
 Types = dict[str, Kinds]
-Variant = dict[str, Kind]  # of the assigned variables that a step reads
+Variant = dict[str, ValueKind]  # of the assigned variables that a step reads
 
 _MOST_VARIANTS = 32  # of one step
 _MOST_KINDS = 24  # of one variable
@@ -48,7 +48,7 @@ _MOST_ROUNDS = 12  # each follows a new type for an attribute, a global or a lis
 
 
 @dataclass(frozen=True)
-class Decided(Kind):
+class Decided(ValueKind):
     """The outcome of a test that types alone decide, so that only one branch is compiled."""
 
     truth: bool
@@ -76,10 +76,10 @@ class Surroundings:
     identities: dict[Route, Any] = field(default_factory=dict)
     compared: list[tuple[Route, Route, bool]] = field(default_factory=list)
     conditions: list[Callable[[], bool]] = field(default_factory=list)
-    list_items: dict[Kind, None] = field(default_factory=dict)
+    list_items: dict[ValueKind, None] = field(default_factory=dict)
 
 
-def is_passing(kind: Kind) -> bool:
+def is_passing(kind: ValueKind) -> bool:
     """Whether a value exists only within an expression, so that Python cannot be given it."""
     return any(
         isinstance(part, rows.Deferred) or (isinstance(part, Record) and part.type is list)
@@ -94,15 +94,15 @@ class StepContext(Context):
         self.inference, self.flow, self.ours = inference, inference.flow, inference.ours
         self.outside = inference.outside
 
-    def value_of(self, holder: Holder, kind: Kind) -> Value:
+    def value_of(self, holder: Holder, kind: ValueKind) -> TypedValue:
         raise NotImplementedError
 
-    def finish(self, value: Value) -> None:
+    def finish(self, value: TypedValue) -> None:
         raise NotImplementedError
 
     def translate(self, number: int, variant: Variant) -> None:
         step = self.flow.steps[number]
-        assert isinstance(step, Apply)
+        assert isinstance(step, Perform)
         self.number, self._step = number, step
         values = []
         for term in step.operands:
@@ -116,13 +116,13 @@ class StepContext(Context):
                 values.append(self.value_of(term, variant[term]))
         self.give(operations.apply(self, step, values))
 
-    def give(self, value: Value) -> None:
+    def give(self, value: TypedValue) -> None:
         if not self.code.is_open:
             return
         if is_passing(value.kind) and not self._is_used_at_once():
             value = operations.lasting(self, value)
         if type(value.known) is bool and self._is_only_tested():
-            value = Value(Decided(value.known))
+            value = TypedValue(Decided(value.known))
         self.finish(value)
 
     def _is_only_tested(self) -> bool:
@@ -134,7 +134,7 @@ class StepContext(Context):
         flow, target = self.flow, self._step.target
         for number in range(self.number + 1, len(flow.steps)):
             step = flow.steps[number]
-            if not isinstance(step, Apply) or len(flow.predecessors[number]) > 1:
+            if not isinstance(step, Perform) or len(flow.predecessors[number]) > 1:
                 return False
             if target in step.operands:
                 is_last = target not in flow.live[number + 1] or step.target == target
@@ -151,7 +151,7 @@ class StepContext(Context):
         found = routes.identity(self.inference.found[kind.route])
         return self.outside.identities.setdefault(kind.route, found)
 
-    def list_items(self, added: Kind | None = None) -> Kinds:
+    def list_items(self, added: ValueKind | None = None) -> Kinds:
         if added and added not in self.outside.list_items:
             self.outside.list_items[added] = None
             self.inference.is_stale = True
@@ -162,33 +162,33 @@ class _Rehearsed(StepContext):
     def __init__(self, inference: Inference) -> None:
         super().__init__(inference)
         self.code = Rehearsal()
-        self.results: dict[Kind, None] = {}
+        self.results: dict[ValueKind, None] = {}
         self.changes = False
 
-    def value_of(self, holder: Holder, kind: Kind) -> Value:
-        return Value(kind, tuple(map(self.code.register, kind.parts)))
+    def value_of(self, holder: Holder, kind: ValueKind) -> TypedValue:
+        return TypedValue(kind, tuple(map(self.code.register, kind.parts)))
 
-    def finish(self, value: Value) -> None:
+    def finish(self, value: TypedValue) -> None:
         self.results[value.kind] = None
         self.code.goto(0)
 
-    def load(self, route: Route) -> Value:
+    def load(self, route: Route) -> TypedValue:
         *others, last = self.inference.kinds_at(route)
         if UNBOUND in (*others, last):
             raise Refused(f"it reads {route.key}, which is a property or has no value")
         self.results.update(dict.fromkeys(others))
         return self.value_of(route, last)
 
-    def store(self, route: Route, value: Value) -> None:
+    def store(self, route: Route, value: TypedValue) -> None:
         self.inference.note_store(route, value.kind)
         self.changes = True
 
     def effect(self) -> None:
         self.changes = True
 
-    def leave(self) -> Value:
+    def leave(self) -> TypedValue:
         self.code.goto(0)
-        return Value(UNBOUND)
+        return TypedValue(UNBOUND)
 
     def leave_if(self, condition: Scalar) -> None: ...
 
@@ -228,8 +228,10 @@ class _Rehearsed(StepContext):
         return self.constant(0), self.constant(0)
 
 
-def _is_storable(kind: Kind) -> bool:
-    return all(isinstance(part, Number | Array | Record | Constant) for part in within(kind))
+def _is_storable(kind: ValueKind) -> bool:
+    return all(
+        isinstance(part, NumberKind | ArrayKind | Record | ConstantKind) for part in within(kind)
+    )
 
 
 class Inference:
@@ -259,7 +261,7 @@ class Inference:
             raise Refused("a helper reads a variable that the loop assigns")
         return outside.kinds[first]
 
-    def note_store(self, route: Route, kind: Kind) -> None:
+    def note_store(self, route: Route, kind: ValueKind) -> None:
         kinds, first = self.kinds_at(route), self.outside.firsts[route]
         is_plain = UNBOUND not in kinds and all(map(_is_storable, (*kinds, kind)))
         if not (is_plain and routes.can_store(route, self.found)):
@@ -278,7 +280,7 @@ class Inference:
 
     def variants(self, number: int) -> list[Variant]:
         types, step = self.types[number], self.flow.steps[number]
-        terms = step.operands if isinstance(step, Apply) else reads(step)[:1]
+        terms = step.operands if isinstance(step, Perform) else reads(step)[:1]
         names = list(
             dict.fromkeys(term for term in terms if isinstance(term, str) and term in types)
         )
@@ -303,7 +305,7 @@ class Inference:
     def _after(self, number: int) -> list[tuple[int, Types]]:
         flow, types = self.flow, self.types[number]
         match step := flow.steps[number]:
-            case Apply(target=target):
+            case Perform(target=target):
                 results = (
                     self.effects(number, variant).results for variant in self.variants(number)
                 )
@@ -316,7 +318,7 @@ class Inference:
                 return [(following, types) for following, is_open in ways if is_open]
             case Jump() | Turn():
                 return [(following, types) for following in flow.successors(number)]
-        assert not isinstance(step, Apply)
+        assert not isinstance(step, Perform)
         return []
 
     def _join(self, number: int, arriving: Mapping[str, Kinds]) -> bool:
@@ -356,7 +358,7 @@ class Inference:
         step = self.flow.steps[number]
         if isinstance(step, Verbatim):
             return f"it has {step.what}"
-        variants = self.variants(number) if isinstance(step, Apply) else []
+        variants = self.variants(number) if isinstance(step, Perform) else []
         return next(filter(None, (self.effects(number, x).refusal for x in variants)), None)
 
     def obstacle(self) -> tuple[int, str] | None:

@@ -10,12 +10,12 @@ from lazyjit.linking.llvm_text import Unlinkable
 from lazyjit.loops.context import CALL_COST, Context
 from lazyjit.loops.conversions import applied, cast, converted, number, numpy_scalar
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import NUMBERS, Value, record
+from lazyjit.loops.kinds import NUMBERS, TypedValue, record
 
 _LOOP_COST = 64 * CALL_COST  # a guess, for a function with a loop of its own
 
 
-def call(function: Any, context: Context, *values: Value) -> Value:
+def call(function: Any, context: Context, *values: TypedValue) -> TypedValue:
     parameters = list(inspect.signature(function.py_func).parameters.values())
     omitted = parameters[len(values) :]
     is_plain = all(x.kind is x.POSITIONAL_OR_KEYWORD for x in parameters)
@@ -45,5 +45,5 @@ def call(function: Any, context: Context, *values: Value) -> Value:
             dtype, context.code.fix(*applied(formulas.result_formula(linked, which), *operands))
         )
         kind = NUMBERS[type(dtype.type(0).item())]  # Numba gives Python's own numbers
-        results.append(Value(kind, converted(context, result, kind.dtype)))
+        results.append(TypedValue(kind, converted(context, result, kind.dtype)))
     return record(tuple, results) if overload.returns_tuple else results[0]

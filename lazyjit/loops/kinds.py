@@ -65,7 +65,7 @@ class Heap:
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueKind:
     """A type. `pack` gives the parts of an object, or None if the object is of another type."""
 
     @cached_property
@@ -73,7 +73,7 @@ class Kind:
         return ()
 
     @property
-    def members(self) -> tuple[Kind, ...]:
+    def members(self) -> tuple[ValueKind, ...]:
         return ()
 
     def pack(self, value: Any, heap: Heap) -> Sequence[Any] | None:
@@ -86,19 +86,19 @@ class Kind:
         return "such an object"
 
 
-def within(kind: Kind) -> Iterator[Kind]:
+def within(kind: ValueKind) -> Iterator[ValueKind]:
     yield kind
     for member in kind.members:
         yield from within(member)
 
 
 @dataclass(frozen=True)
-class Untouched(Kind):
+class Untouched(ValueKind):
     """Machine code has not assigned the variable, and does not know what it holds."""
 
 
 @dataclass(frozen=True)
-class Constant(Kind):
+class ConstantKind(ValueKind):
     """None, `...`, a literal that is no number, or `MISSING` for a variable with no value."""
 
     value: Any
@@ -115,7 +115,7 @@ class Constant(Kind):
 
 
 @dataclass(frozen=True)
-class Number(Kind):
+class NumberKind(ValueKind):
     """One of Python's numbers, or a NumPy scalar. Python's ints are those that fit an int64."""
 
     type: type
@@ -147,13 +147,13 @@ class Number(Kind):
 
 
 UNTOUCHED = Untouched()
-UNBOUND, NONE, ELLIPSIS = (Constant(value, type(value)) for value in (MISSING, None, ...))
+UNBOUND, NONE, ELLIPSIS = (ConstantKind(value, type(value)) for value in (MISSING, None, ...))
 FLAG, INT, FLOAT, COMPLEX = (
-    Number(kind, np.dtype(code))
+    NumberKind(kind, np.dtype(code))
     for kind, code in ((bool, "?"), (int, "i8"), (float, "f8"), (complex, "c16"))
 )
 NUMBERS = {kind.type: kind for kind in (FLAG, INT, FLOAT, COMPLEX)}
-NUMBERS |= {dtype.type: Number(dtype.type, dtype) for dtype in DTYPES}
+NUMBERS |= {dtype.type: NumberKind(dtype.type, dtype) for dtype in DTYPES}
 
 
 def address_of(array: np.ndarray) -> int:
@@ -177,7 +177,7 @@ def _view(root: np.ndarray, address: int, shape: Sequence[int], strides: Sequenc
 
 
 @dataclass(frozen=True)
-class Array(Kind):
+class ArrayKind(ValueKind):
     """Its parts are its owner, its address, its shape and its strides in bytes.
 
     The owner is the array's number in the heap, or for a view, the complement of its array's.
@@ -234,18 +234,18 @@ def _fields(value: Any) -> Sequence[Any] | None:
 
 
 @dataclass(frozen=True)
-class Record(Kind):
+class Record(ValueKind):
     """A tuple, a slice, or a range, which has no third item if its step is 1."""
 
     type: type
-    items: tuple[Kind, ...]
+    items: tuple[ValueKind, ...]
 
     @cached_property
     def parts(self) -> tuple[DType, ...]:
         return tuple(part for item in self.items for part in item.parts)
 
     @property
-    def members(self) -> tuple[Kind, ...]:
+    def members(self) -> tuple[ValueKind, ...]:
         return self.items
 
     def pack(self, value: Any, heap: Heap) -> Sequence[Any] | None:
@@ -270,10 +270,10 @@ class Record(Kind):
 
 
 @dataclass(frozen=True)
-class Method(Kind):
+class Method(ValueKind):
     """A bound method of an array, a number or a list."""
 
-    owner: Kind
+    owner: ValueKind
     name: str
 
     @cached_property
@@ -281,7 +281,7 @@ class Method(Kind):
         return self.owner.parts
 
     @property
-    def members(self) -> tuple[Kind, ...]:
+    def members(self) -> tuple[ValueKind, ...]:
         return (self.owner,)
 
     def unpack(self, parts: Iterator[Any], heap: Heap) -> Any:
@@ -289,10 +289,10 @@ class Method(Kind):
 
 
 @dataclass(frozen=True)
-class List(Kind):
+class List(ValueKind):
     """A list, whose one part is its address. Machine code works on the object itself."""
 
-    items: tuple[Kind, ...]  # what it is expected to hold; each read tests that
+    items: tuple[ValueKind, ...]  # what it is expected to hold; each read tests that
 
     @cached_property
     def parts(self) -> tuple[DType, ...]:
@@ -316,7 +316,7 @@ class List(Kind):
 
 
 @dataclass(frozen=True)
-class Fixed(Kind):
+class Fixed(ValueKind):
     """Any other object that stays where it is while machine code runs."""
 
     route: Route
@@ -335,7 +335,7 @@ class Fixed(Kind):
 
 
 @dataclass(frozen=True)
-class Opaque(Kind):
+class Opaque(ValueKind):
     """An object that machine code can only pass along, by its number in the heap."""
 
     type: type
@@ -355,14 +355,14 @@ class Opaque(Kind):
         return "an int of over 64 bits" if self.type is int else f"a {self.type.__name__}"
 
 
-def can_be_item(kind: Kind) -> bool:
+def can_be_item(kind: ValueKind) -> bool:
     """Whether machine code can take such a value out of a list."""
     if isinstance(kind, Record):
         return kind.type is tuple and all(map(can_be_item, kind.items))
-    return isinstance(kind, Number | List)
+    return isinstance(kind, NumberKind | List)
 
 
-def _item_kind(value: Any, depth: int) -> Kind | None:
+def _item_kind(value: Any, depth: int) -> ValueKind | None:
     kind = kind_of(value, depth)
     return kind if can_be_item(kind) else None
 
@@ -375,15 +375,15 @@ def _list_kind(value: list[Any], depth: int) -> List:
     return List((*(kind for kind in kinds if kind not in inner), *merged[: len(inner)]))
 
 
-def kind_of(value: Any, depth: int = 3) -> Kind:
+def kind_of(value: Any, depth: int = 3) -> ValueKind:
     kind = type(value)
     if kind in NUMBERS and (kind is not int or -(2**63) <= value < 2**63):
         return NUMBERS[kind]
     if value is None or value is ... or value is MISSING:
-        return Constant(value, kind)
+        return ConstantKind(value, kind)
     if kind is np.ndarray and value.ndim and value.dtype.type in NUMBERS:
         is_dense = value.strides[-1] == value.itemsize
-        array = Array(
+        array = ArrayKind(
             NUMBERS[value.dtype.type].dtype,
             value.ndim,
             is_dense,
@@ -395,10 +395,10 @@ def kind_of(value: Any, depth: int = 3) -> Kind:
     return _list_kind(value, depth) if depth and kind is list else Opaque(kind)
 
 
-class Value(NamedTuple):
+class TypedValue(NamedTuple):
     """What a term holds, while a step is translated."""
 
-    kind: Kind
+    kind: ValueKind
     parts: tuple[Scalar, ...] = ()
     known: Any = MISSING  # the value of a literal
 
@@ -408,32 +408,32 @@ class Value(NamedTuple):
         return part
 
 
-def literal(value: Any) -> Value:
+def literal(value: Any) -> TypedValue:
     kind = kind_of(value)
-    if isinstance(kind, Number):
+    if isinstance(kind, NumberKind):
         parts = kind.pack(value, Heap()) or ()
-        return Value(kind, tuple(map(const, parts, kind.parts)), value)
-    return Value(Constant(value, type(value)), (), value)
+        return TypedValue(kind, tuple(map(const, parts, kind.parts)), value)
+    return TypedValue(ConstantKind(value, type(value)), (), value)
 
 
-def record(kind: type, items: Sequence[Value]) -> Value:
+def record(kind: type, items: Sequence[TypedValue]) -> TypedValue:
     made = Record(kind, tuple(item.kind for item in items))
     if sum(1 for _ in within(made)) > 4 * LONGEST_TUPLE:
         raise Refused("it nests tuples without end")
-    return Value(made, tuple(part for item in items for part in item.parts))
+    return TypedValue(made, tuple(part for item in items for part in item.parts))
 
 
-def split(kinds: Sequence[Kind], parts: Sequence[Scalar]) -> list[Value]:
+def split(kinds: Sequence[ValueKind], parts: Sequence[Scalar]) -> list[TypedValue]:
     remaining = iter(parts)
-    return [Value(kind, tuple(islice(remaining, len(kind.parts)))) for kind in kinds]
+    return [TypedValue(kind, tuple(islice(remaining, len(kind.parts)))) for kind in kinds]
 
 
-def items_of(value: Value) -> list[Value]:
+def items_of(value: TypedValue) -> list[TypedValue]:
     return split(value.kind.members, value.parts)
 
 
-def is_a(value: Value, kind: type) -> bool:
+def is_a(value: TypedValue, kind: type) -> bool:
     return isinstance(value.kind, Record) and value.kind.type is kind
 
 
-Rule = Callable[..., Value]
+StepRule = Callable[..., TypedValue]

@@ -23,12 +23,12 @@ from lazyjit.loops.kinds import (
     FLOAT,
     INT,
     NONE,
-    Kind,
     List,
-    Number,
+    NumberKind,
     Record,
-    Rule,
-    Value,
+    StepRule,
+    TypedValue,
+    ValueKind,
     can_be_item,
     items_of,
     literal,
@@ -54,12 +54,12 @@ def _use_objects(context: Context) -> None:
     context.hold_lock()
 
 
-def length(context: Context, value: Value) -> Scalar:
+def length(context: Context, value: TypedValue) -> Scalar:
     _use_objects(context)
     return context.code.read(WORD, value.scalar, _HEADER)
 
 
-def _unboxed(context: Context, kind: Kind, address: Scalar, otherwise: int) -> Value:
+def _unboxed(context: Context, kind: ValueKind, address: Scalar, otherwise: int) -> TypedValue:
     """The object as a value of that type. If it is none, it goes to the label."""
     code, expected = context.code, getattr(kind, "type", list)
     code.fork(code.read(WORD, address, _TYPE) != context.constant(id(expected)), otherwise)
@@ -68,31 +68,31 @@ def _unboxed(context: Context, kind: Kind, address: Scalar, otherwise: int) -> V
         fields = (code.read(WORD, address, _TUPLE_ITEMS + 8 * k) for k in range(len(kind.items)))
         pairs = zip(kind.items, fields, strict=True)
         return record(tuple, [_unboxed(context, item, at, otherwise) for item, at in pairs])
-    if not isinstance(kind, Number):
-        return Value(kind, (address,))
+    if not isinstance(kind, NumberKind):
+        return TypedValue(kind, (address,))
     if kind is FLAG:
-        return Value(kind, (address == context.constant(id(True)),))
+        return TypedValue(kind, (address == context.constant(id(True)),))
     if kind is not INT:
-        return Value(kind, read_element(context, kind.dtype, address, _HEADER))
+        return TypedValue(kind, read_element(context, kind.dtype, address, _HEADER))
     overflow = context.space(8)
     number = _api(context, WORD, "PyLong_AsLongLongAndOverflow", address, overflow)
     code.fork(code.read(_C_INT, overflow) != 0, otherwise, rare=True)
-    return Value(kind, (number,))
+    return TypedValue(kind, (number,))
 
 
-def _boxed(context: Context, value: Value) -> Scalar:
+def _boxed(context: Context, value: TypedValue) -> Scalar:
     """A new reference to the value as an object. Out of memory, it leaves with the error set."""
     kind = value.kind
     if isinstance(kind, Record):
         fields = [_boxed(context, item) for item in items_of(value)]
         address = _api(context, WORD, "PyTuple_New", len(fields))
-    elif isinstance(kind, Number) and kind.dtype == BOOL:
+    elif isinstance(kind, NumberKind) and kind.dtype == BOOL:
         yes, no = (context.constant(id(kind.type(truth))) for truth in (True, False))
         context.run(python_function("Py_IncRef"), address := where(value.scalar, yes, no))
-    elif isinstance(kind, Number) and not kind.is_python:
+    elif isinstance(kind, NumberKind) and not kind.is_python:
         address = _api(context, WORD, "PyType_GenericAlloc", context.constant(id(kind.type)), 0)
     else:
-        makers: dict[Kind, str] = {
+        makers: dict[ValueKind, str] = {
             INT: "PyLong_FromLongLong",
             FLOAT: "PyFloat_FromDouble",
             COMPLEX: "PyComplex_FromDoubles",
@@ -102,16 +102,16 @@ def _boxed(context: Context, value: Value) -> Scalar:
     if isinstance(kind, Record):
         for position, field in enumerate(fields):
             context.code.write(address, _TUPLE_ITEMS + 8 * position, field)
-    elif isinstance(kind, Number) and not kind.is_python and kind.dtype != BOOL:
+    elif isinstance(kind, NumberKind) and not kind.is_python and kind.dtype != BOOL:
         write_element(context, address, _HEADER, value.parts)
     return address
 
 
-def _holds_list(kind: Kind) -> bool:
+def _holds_list(kind: ValueKind) -> bool:
     return any(isinstance(part, List) for part in within(kind))
 
 
-def _item_kinds(context: Context, value: Value) -> Sequence[Kind]:
+def _item_kinds(context: Context, value: TypedValue) -> Sequence[ValueKind]:
     assert isinstance(value.kind, List)
     if not (kinds := list(dict.fromkeys([*value.kind.items, *context.list_items()]))):
         raise Refused("it reads a list that holds no numbers or tuples of numbers")
@@ -120,11 +120,11 @@ def _item_kinds(context: Context, value: Value) -> Sequence[Kind]:
 
 def _take(
     context: Context,
-    value: Value,
+    value: TypedValue,
     index: Scalar,
-    kinds: Sequence[Kind],
-    then: Callable[[Value], Value],
-) -> Value:
+    kinds: Sequence[ValueKind],
+    then: Callable[[TypedValue], TypedValue],
+) -> TypedValue:
     """End the step with what `then` makes of the item, whichever of these types it has."""
     code = context.code
     address = code.read(WORD, code.read(WORD, value.scalar, _LIST_ITEMS), 8 * index)
@@ -135,40 +135,40 @@ def _take(
     return context.leave()
 
 
-def item_at(context: Context, value: Value, index: Scalar) -> Value:
+def item_at(context: Context, value: TypedValue, index: Scalar) -> TypedValue:
     _use_objects(context)
     return _take(context, value, index, _item_kinds(context, value), lambda item: item)
 
 
-def item(context: Context, value: Value, key: Value) -> Value:
+def item(context: Context, value: TypedValue, key: TypedValue) -> TypedValue:
     return item_at(context, value, indexing.position(context, key, length(context, value)))
 
 
-def _droppable(context: Context, value: Value) -> list[Kind]:
+def _droppable(context: Context, value: TypedValue) -> list[ValueKind]:
     """The types of the items that may be let go: that runs no code, and frees no list in use."""
     return [kind for kind in _item_kinds(context, value) if not _holds_list(kind)]
 
 
-def _as_item(context: Context, value: Value) -> None:
+def _as_item(context: Context, value: TypedValue) -> None:
     if not can_be_item(value.kind) or _holds_list(value.kind):
         raise Refused(f"it puts {value.kind} in a list")
     context.list_items(value.kind)
 
 
-def set_item(context: Context, value: Value, key: Value, new: Value) -> Value:
+def set_item(context: Context, value: TypedValue, key: TypedValue, new: TypedValue) -> TypedValue:
     _as_item(context, new)
     index = indexing.position(context, key, length(context, value))
 
-    def replace(_: Value) -> Value:
+    def replace(_: TypedValue) -> TypedValue:
         address = _boxed(context, new)
         context.effect()
         _api(context, _C_INT, "PyList_SetItem", value.scalar, index, address)
-        return Value(NONE)
+        return TypedValue(NONE)
 
     return _take(context, value, index, _droppable(context, value), replace)
 
 
-def _extend(context: Context, value: Value, new: Value) -> None:
+def _extend(context: Context, value: TypedValue, new: TypedValue) -> None:
     _use_objects(context)
     _as_item(context, new)
     address = _boxed(context, new)
@@ -177,11 +177,11 @@ def _extend(context: Context, value: Value, new: Value) -> None:
     context.leave_if(status != 0)
 
 
-def _append_array(context: Context, value: Value, new: Value) -> None:
+def _append_array(context: Context, value: TypedValue, new: TypedValue) -> None:
     """An array in a room first becomes an object, which its variables then share with the list."""
     _use_objects(context)
     code, array = context.code, indexing.strided(rows.settled(context, new))
-    heap, dtype = Value(List(()), (context.heap(),)), array.kind.dtype
+    heap, dtype = TypedValue(List(()), (context.heap(),)), array.kind.dtype
     context.leave_if(array.owner < 0)  # a view, whose base only Python can make
     room, owner, distance = code.variable(array.owner), code.variable(array.owner), code.variable(0)
     with code.when(room >= FIRST_ROOM):
@@ -211,23 +211,23 @@ def _append_array(context: Context, value: Value, new: Value) -> None:
     context.relocate(room, owner, distance)
 
 
-def _append(context: Context, value: Value, new: Value) -> Value:
+def _append(context: Context, value: TypedValue, new: TypedValue) -> TypedValue:
     if rows.is_row(new):
         _append_array(context, value, new)
-        return Value(NONE)
+        return TypedValue(NONE)
     _extend(context, value, new)
     context.effect()
-    return Value(NONE)
+    return TypedValue(NONE)
 
 
-def _pop(context: Context, value: Value, key: Value | None = None) -> Value:
+def _pop(context: Context, value: TypedValue, key: TypedValue | None = None) -> TypedValue:
     size = length(context, value)
     index = indexing.position(
         context, indexing.integer(as_index(context, key or literal(-1))), size
     )
     context.spend(size - index >> 3)
 
-    def remove(found: Value) -> Value:
+    def remove(found: TypedValue) -> TypedValue:
         status = _api(context, _C_INT, "PyList_SetSlice", value.scalar, index, index + 1, word(0))
         context.leave_if(status != 0)
         context.effect()
@@ -236,7 +236,7 @@ def _pop(context: Context, value: Value, key: Value | None = None) -> Value:
     return _take(context, value, index, _droppable(context, value), remove)
 
 
-def made_of(context: Context, items: Sequence[Value]) -> Value:
+def made_of(context: Context, items: Sequence[TypedValue]) -> TypedValue:
     """A new list, which the heap owns until machine code stops."""
     _use_objects(context)
     context.spend(_NEW_LIST_COST)
@@ -245,15 +245,15 @@ def made_of(context: Context, items: Sequence[Value]) -> Value:
     status = _api(context, _C_INT, "PyList_Append", context.heap(), address)
     context.run(python_function("Py_DecRef"), address)
     context.leave_if(status != 0)
-    made = Value(List(()), (address,))
+    made = TypedValue(List(()), (address,))
     for new in items:
         _extend(context, made, new)
     return made
 
 
-def appended(context: Context, value: Value, new: Value) -> Value:
+def appended(context: Context, value: TypedValue, new: TypedValue) -> TypedValue:
     _append(context, value, new)
     return value
 
 
-METHODS: dict[str, Rule] = {"append": _append, "pop": _pop}
+METHODS: dict[str, StepRule] = {"append": _append, "pop": _pop}

@@ -23,7 +23,7 @@ from lazyjit.loops import foreign, python_numbers
 from lazyjit.loops.context import Caution, Context
 from lazyjit.loops.conversions import (
     DOUBLE,
-    Parts,
+    NumberParts,
     any_not_finite,
     applied,
     cast,
@@ -33,7 +33,7 @@ from lazyjit.loops.conversions import (
 )
 from lazyjit.loops.emitter import Word
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import FLAG, INT, NUMBERS, Kind, Number, Value
+from lazyjit.loops.kinds import FLAG, INT, NUMBERS, NumberKind, TypedValue, ValueKind
 
 UFUNCS: dict[str, np.ufunc] = {
     "Add": np.add, "Sub": np.subtract, "Mult": np.multiply, "Div": np.divide, "Pow": np.power,
@@ -50,12 +50,12 @@ ANY_FAULT = int(reduce(or_, WORDS))
 APART = 128  # bytes: NumPy takes another path for operands that lie within a vector of each other
 
 
-def loop_of(ufunc: np.ufunc, kinds: Sequence[Kind]) -> UfuncLoop:
+def loop_of(ufunc: np.ufunc, kinds: Sequence[ValueKind]) -> UfuncLoop:
     """The dtypes that NumPy would compute in, for numbers and arrays."""
     dtypes: list[Any] = [getattr(kind, "dtype", None) for kind in kinds]
     if ufunc.nout != 1 or len(kinds) != ufunc.nin or any(dtype is None for dtype in dtypes):
         raise Refused(f"it calls {ufunc.__name__}() on {' and '.join(map(str, kinds))}")
-    weak = [isinstance(kind, Number) and kind.is_python and kind is not FLAG for kind in kinds]
+    weak = [isinstance(kind, NumberKind) and kind.is_python and kind is not FLAG for kind in kinds]
     # NumPy compares integers by their values, so Python's need not fit the other's type.
     if not all(weak) and not (ufunc in _TESTS and all(d.kind in "iu" for d in dtypes)):
         dtypes = [k.type if w else d for k, w, d in zip(kinds, weak, dtypes, strict=True)]  # type: ignore[attr-defined]
@@ -84,7 +84,7 @@ def is_numpys(context: Context, ufunc: np.ufunc, loop: UfuncLoop) -> bool:
     return _is_approximate(ufunc, loop) and ufunc.__name__ not in context.ours
 
 
-def _is_open(formula: Formula, operands: Sequence[Parts]) -> Scalar | None:
+def _is_open(formula: Formula, operands: Sequence[NumberParts]) -> Scalar | None:
     """Where NumPy's result depends on its build, so that only NumPy can give it."""
     source = formula.inputs[0]
     if formula.ufunc in _EXTREMES and source.kind == "c":
@@ -98,7 +98,9 @@ def _is_open(formula: Formula, operands: Sequence[Parts]) -> Scalar | None:
     return None
 
 
-def suspicion(formula: Formula, operands: Sequence[Parts], result: Parts) -> Scalar | None:
+def suspicion(
+    formula: Formula, operands: Sequence[NumberParts], result: NumberParts
+) -> Scalar | None:
     """A cheap test that holds wherever the operation has a fault, if it can have one."""
     if (is_open := _is_open(formula, operands)) is not None:
         return is_open
@@ -115,7 +117,7 @@ def suspicion(formula: Formula, operands: Sequence[Parts], result: Parts) -> Sca
 
 
 def leave_at_fault(
-    context: Context, formula: Formula, operands: Sequence[Parts], result: Parts
+    context: Context, formula: Formula, operands: Sequence[NumberParts], result: NumberParts
 ) -> None:
     """Leave if NumPy would report a fault."""
     if (is_open := _is_open(formula, operands)) is not None:
@@ -131,7 +133,9 @@ def leave_at_fault(
     context.leave_if(reduce(or_, heard))
 
 
-def _watched(context: Context, formula: Formula, operands: Sequence[Parts], result: Parts) -> Value:
+def _watched(
+    context: Context, formula: Formula, operands: Sequence[NumberParts], result: NumberParts
+) -> TypedValue:
     result = context.code.fix(*result, name=formula.routine.name)
     is_suspect = suspicion(formula, operands, result)
     if formula.ufunc in _ARITHMETIC and formula.output.char in "fd":
@@ -144,19 +148,19 @@ def _watched(context: Context, formula: Formula, operands: Sequence[Parts], resu
     return numpy_scalar(formula.output, result)
 
 
-def write_element(context: Context, address: Scalar, offset: Word, parts: Parts) -> None:
+def write_element(context: Context, address: Scalar, offset: Word, parts: NumberParts) -> None:
     for position, part in enumerate(parts):
         context.code.write(address, offset + position * part.dtype.itemsize, part)
 
 
-def read_element(context: Context, dtype: DType, address: Scalar, offset: Word = 0) -> Parts:
+def read_element(context: Context, dtype: DType, address: Scalar, offset: Word = 0) -> NumberParts:
     parts = enumerate(part_types(dtype))
     return tuple(context.code.read(d, address, offset + k * d.itemsize) for k, d in parts)
 
 
 def _by_numpy(
-    context: Context, ufunc: np.ufunc, loop: UfuncLoop, operands: Sequence[Parts]
-) -> Parts:
+    context: Context, ufunc: np.ufunc, loop: UfuncLoop, operands: Sequence[NumberParts]
+) -> NumberParts:
     addresses = [context.space(APART) for _ in loop]
     for address, parts in zip(addresses, operands, strict=False):
         write_element(context, address, 0, parts)
@@ -165,12 +169,12 @@ def _by_numpy(
     return read_element(context, loop[-1], addresses[-1])
 
 
-def _operands(context: Context, values: Sequence[Value], loop: UfuncLoop) -> list[Parts]:
+def _operands(context: Context, values: Sequence[TypedValue], loop: UfuncLoop) -> list[NumberParts]:
     pairs = zip(values, loop, strict=False)
     return [context.code.fix(*converted(context, value, dtype)) for value, dtype in pairs]
 
 
-def call(context: Context, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
+def call(context: Context, ufunc: np.ufunc, values: Sequence[TypedValue]) -> TypedValue:
     loop = loop_of(ufunc, [value.kind for value in values])
     formula, operands = formula_of(ufunc, loop), _operands(context, values, loop)
     if ufunc is np.power and loop[1].kind == "i":
@@ -184,7 +188,9 @@ def call(context: Context, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
     return _watched(context, formula, operands, applied(formula, *operands))
 
 
-def _wrapping(context: Context, name: str, dtype: DType, operands: Sequence[Parts]) -> Value:
+def _wrapping(
+    context: Context, name: str, dtype: DType, operands: Sequence[NumberParts]
+) -> TypedValue:
     """Integer arithmetic that warns where it wraps, as the operators do and the ufuncs do not."""
     x, zero = operands[0][0], const(0, dtype)
     if name in python_numbers.CHECKED:
@@ -198,7 +204,7 @@ def _wrapping(context: Context, name: str, dtype: DType, operands: Sequence[Part
     return numpy_scalar(dtype, [result])
 
 
-def _float_power(context: Context, values: Sequence[Value], loop: UfuncLoop) -> Value:
+def _float_power(context: Context, values: Sequence[TypedValue], loop: UfuncLoop) -> TypedValue:
     """The operator calls the C library, unless it has to promote both of its operands."""
     dtype = loop[-1]
     if NUMBERS[np.bool_] in [value.kind for value in values] or dtype == np.float16:
@@ -215,8 +221,8 @@ def _float_power(context: Context, values: Sequence[Value], loop: UfuncLoop) -> 
 
 
 def _complex_operator(
-    context: Context, name: str, values: Sequence[Value], loop: UfuncLoop
-) -> Value:
+    context: Context, name: str, values: Sequence[TypedValue], loop: UfuncLoop
+) -> TypedValue:
     operands = _operands(context, values, loop)
     if name == "abs" and loop[-1] == DOUBLE:
         return numpy_scalar(DOUBLE, [python_numbers.modulus(context, operands[0])])
@@ -238,7 +244,7 @@ def _complex_operator(
     return numpy_scalar(loop[-1], parts)
 
 
-def operator(context: Context, name: str, values: Sequence[Value]) -> Value:
+def operator(context: Context, name: str, values: Sequence[TypedValue]) -> TypedValue:
     """One of Python's operators, or `abs`. These are not quite the ufuncs."""
     ufunc = UFUNCS[name]
     loop = loop_of(ufunc, [number(value) for value in values])

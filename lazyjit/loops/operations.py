@@ -15,21 +15,21 @@ from lazyjit.loops import calls, indexing, lists, rows, scalars
 from lazyjit.loops.context import Context
 from lazyjit.loops.conversions import as_index, converted, flag
 from lazyjit.loops.emitter import word
-from lazyjit.loops.flow import Apply, Refused
+from lazyjit.loops.flow import Perform, Refused
 from lazyjit.loops.kinds import (
     FLAG,
     NONE,
     UNBOUND,
-    Array,
-    Constant,
+    ArrayKind,
+    ConstantKind,
     Fixed,
     List,
     Method,
-    Number,
+    NumberKind,
     Opaque,
     Route,
-    Rule,
-    Value,
+    StepRule,
+    TypedValue,
     is_a,
     items_of,
     literal,
@@ -38,40 +38,40 @@ from lazyjit.loops.kinds import (
 from lazyjit.loops.numpy_numbers import write_element
 from lazyjit.loops.spelling import IN_PLACE, MISSING, is_aligned_power
 
-_NOTHING = Value(NONE)
+_NOTHING = TypedValue(NONE)
 
 
-def lasting(context: Context, value: Value) -> Value:
+def lasting(context: Context, value: TypedValue) -> TypedValue:
     """The value in a form that may outlive the expression that it is part of."""
     if is_a(value, list):
         return lists.made_of(context, items_of(value))
     if isinstance(value.kind, Method):
         owner = lasting(context, items_of(value)[0])
-        return Value(Method(owner.kind, value.kind.name), owner.parts)
+        return TypedValue(Method(owner.kind, value.kind.name), owner.parts)
     return rows.settled(context, value)
 
 
-def _fixed(value: Value, what: str) -> Fixed:
+def _fixed(value: TypedValue, what: str) -> Fixed:
     if not isinstance(value.kind, Fixed):
         remark = ", which it also assigns" * isinstance(value.kind, Opaque)
         raise Refused(f"it uses {what} of {value.kind}{remark}")
     return value.kind
 
 
-def _text(context: Context, value: Value) -> Any:
+def _text(context: Context, value: TypedValue) -> Any:
     """A string's value, or `MISSING` for anything else."""
     if getattr(value.kind, "type", None) is not str:
         return MISSING
-    if isinstance(value.kind, Constant):
+    if isinstance(value.kind, ConstantKind):
         return value.kind.value
     return context.identity(_fixed(value, "the text"))
 
 
-def _truth(context: Context, value: Value) -> Value:
+def _truth(context: Context, value: TypedValue) -> TypedValue:
     kind = value.kind
-    if isinstance(kind, Constant):
+    if isinstance(kind, ConstantKind):
         return flag(bool(kind.value))
-    if isinstance(kind, Number):
+    if isinstance(kind, NumberKind):
         return value if kind is FLAG else flag(scalars.truth(value))
     if isinstance(kind, Fixed) and kind.type in (FunctionType, MethodType):
         return flag(True)
@@ -80,11 +80,11 @@ def _truth(context: Context, value: Value) -> Value:
     return flag(calls.length(context, value).scalar != 0)
 
 
-def _negated(value: Value) -> Value:
+def _negated(value: TypedValue) -> TypedValue:
     return flag(~value.scalar if value.known is MISSING else not value.known)
 
 
-def _is(_: Context, a: Value, b: Value) -> Value:
+def _is(_: Context, a: TypedValue, b: TypedValue) -> TypedValue:
     if NONE in (a.kind, b.kind):
         return flag(a.kind == b.kind)
     if FLAG not in (a.kind, b.kind):
@@ -92,7 +92,7 @@ def _is(_: Context, a: Value, b: Value) -> Value:
     return flag(a.scalar == b.scalar if a.kind == b.kind else False)
 
 
-def _equality(name: str, context: Context, a: Value, b: Value) -> Value:
+def _equality(name: str, context: Context, a: TypedValue, b: TypedValue) -> TypedValue:
     texts = [_text(context, value) for value in (a, b)]
     if MISSING not in texts:
         return flag((texts[0] == texts[1]) == (name == "Eq"))
@@ -104,16 +104,16 @@ def _equality(name: str, context: Context, a: Value, b: Value) -> Value:
     return flag(same if name == "Eq" else ~same)
 
 
-def _matches(context: Context, a: Value, b: Value) -> Scalar:
+def _matches(context: Context, a: TypedValue, b: TypedValue) -> Scalar:
     """As containers compare: an object matches itself, which for a NaN only Python can tell."""
     if rows.is_row(a) or rows.is_row(b):
         raise Refused("it looks for an array in a tuple")
-    if isinstance(a.kind, Number):
+    if isinstance(a.kind, NumberKind):
         context.leave_if(scalars.truth(scalars.apply(context, "NotEq", a, a)))
     return _truth(context, _equality("Eq", context, a, b)).scalar
 
 
-def _contains(context: Context, value: Value, items: Value) -> Value:
+def _contains(context: Context, value: TypedValue, items: TypedValue) -> TypedValue:
     if not (is_a(items, tuple) or is_a(items, list)):
         raise Refused(f"it searches {items.kind}")
     found = const(False, BOOL)
@@ -122,7 +122,7 @@ def _contains(context: Context, value: Value, items: Value) -> Value:
     return flag(found)
 
 
-def _item(context: Context, value: Value, key: Value) -> Value:
+def _item(context: Context, value: TypedValue, key: TypedValue) -> TypedValue:
     if rows.is_row(key) and rows.is_row(value):
         return rows.gather(context, value, key)
     if is_a(value, tuple):
@@ -132,7 +132,7 @@ def _item(context: Context, value: Value, key: Value) -> Value:
     return indexing.array_item(context, rows.settled(context, value), key)
 
 
-def _set_item(context: Context, value: Value, key: Value, new: Value) -> Value:
+def _set_item(context: Context, value: TypedValue, key: TypedValue, new: TypedValue) -> TypedValue:
     if isinstance(value.kind, List):
         return lists.set_item(context, value, key, new)
     array = rows.writeable(value)
@@ -154,7 +154,7 @@ def _set_item(context: Context, value: Value, key: Value, new: Value) -> Value:
     return _NOTHING
 
 
-def _unpack(context: Context, value: Value, *, detail: int) -> Value:
+def _unpack(context: Context, value: TypedValue, *, detail: int) -> TypedValue:
     if is_a(value, tuple) and len(value.kind.members) == detail:
         return value
     if not rows.is_row(value):
@@ -164,16 +164,16 @@ def _unpack(context: Context, value: Value, *, detail: int) -> Value:
     return record(tuple, [indexing.row(context, value, word(k)) for k in range(detail)])
 
 
-def _attribute(context: Context, value: Value, *, detail: str) -> Value:
+def _attribute(context: Context, value: TypedValue, *, detail: str) -> TypedValue:
     value = lasting(context, value) if is_a(value, list) else value
     kind, found = value.kind, None
     if isinstance(kind, Fixed):
         return context.load(Route(kind.route, "attribute", detail))
     if detail in calls.methods_of(value):
-        return Value(Method(kind, detail), value.parts)
+        return TypedValue(Method(kind, detail), value.parts)
     if rows.is_row(value):
         found = indexing.array_attribute(rows.settled(context, value), detail)
-    elif isinstance(kind, Number):
+    elif isinstance(kind, NumberKind):
         found = scalars.attribute(value, detail)
     if found is None:
         _fixed(value, f".{detail}")
@@ -181,22 +181,32 @@ def _attribute(context: Context, value: Value, *, detail: str) -> Value:
     return found
 
 
-def _load(how: str, context: Context, holder: Value, *, detail: Any) -> Value:
+def _load(how: str, context: Context, holder: TypedValue, *, detail: Any) -> TypedValue:
     return context.load(Route(_fixed(holder, "a variable").route, how, detail))
 
 
-def _store(how: str, context: Context, holder: Value, value: Value, *, detail: Any) -> Value:
+def _store(
+    how: str, context: Context, holder: TypedValue, value: TypedValue, *, detail: Any
+) -> TypedValue:
     context.store(Route(_fixed(holder, f".{detail}").route, how, detail), lasting(context, value))
     return _NOTHING
 
 
-def _shares(context: Context, helper: Value, own: Value, *, detail: tuple[int, int]) -> Value:
+def _shares(
+    context: Context, helper: TypedValue, own: TypedValue, *, detail: tuple[int, int]
+) -> TypedValue:
     functions = (_fixed(value, "a variable") for value in (helper, own))
     pairs = zip(functions, detail, strict=True)
     return flag(context.is_one_place(*(Route(f.route, "cell", k) for f, k in pairs)))
 
 
-def _runs(context: Context, callee: Value, code: Value, is_method: Value, defaults: Value) -> Value:
+def _runs(
+    context: Context,
+    callee: TypedValue,
+    code: TypedValue,
+    is_method: TypedValue,
+    defaults: TypedValue,
+) -> TypedValue:
     if not isinstance(callee.kind, Fixed):
         raise Refused(f"it calls {callee.kind}, which it also assigns")
     expected = FunctionType, id(code.known), code.known, defaults.known
@@ -205,18 +215,18 @@ def _runs(context: Context, callee: Value, code: Value, is_method: Value, defaul
     )
 
 
-def _function_of(context: Context, callee: Value) -> Value:
+def _function_of(context: Context, callee: TypedValue) -> TypedValue:
     is_method = _fixed(callee, "the code").type is MethodType
     return _attribute(context, callee, detail="__func__") if is_method else callee
 
 
-def _assume(context: Context, function: Value, name: Value) -> Value:
+def _assume(context: Context, function: TypedValue, name: TypedValue) -> TypedValue:
     if context.identity(_fixed(function, "the code")) is not getattr(builtins, name.known):
         raise Refused(f"{name.known} is not the builtin")
     return _NOTHING
 
 
-def _sequence(context: Context, value: Value) -> Value:
+def _sequence(context: Context, value: TypedValue) -> TypedValue:
     if is_a(value, list):  # no name refers to it, so nothing can change it
         return record(tuple, [lasting(context, item) for item in items_of(value)])
     if not (
@@ -229,7 +239,7 @@ def _sequence(context: Context, value: Value) -> Value:
     return rows.settled(context, value)
 
 
-def _backwards(context: Context, value: Value) -> Value:
+def _backwards(context: Context, value: TypedValue) -> TypedValue:
     if is_a(value, range):
         return indexing.reversed_range(context, value)
     if is_a(value, tuple):
@@ -239,23 +249,23 @@ def _backwards(context: Context, value: Value) -> Value:
     return _item(context, value, record(slice, [_NOTHING, _NOTHING, literal(-1)]))
 
 
-def _has_item(context: Context, items: Value, turns: Value) -> Value:
+def _has_item(context: Context, items: TypedValue, turns: TypedValue) -> TypedValue:
     if is_a(items, range):
         return flag(indexing.range_has(items, turns.scalar))
     return flag(turns.scalar < calls.length(context, _sequence(context, items)).scalar)
 
 
-def _item_at(context: Context, items: Value, turns: Value) -> Value:
+def _item_at(context: Context, items: TypedValue, turns: TypedValue) -> TypedValue:
     if is_a(items, range):
         return indexing.integer(indexing.range_item(items, turns.scalar))
-    if isinstance(items.kind, Array):
+    if isinstance(items.kind, ArrayKind):
         return indexing.row(context, items, turns.scalar)
     if isinstance(items.kind, List):
         return lists.item_at(context, items, turns.scalar)
     return _item(context, items, turns)
 
 
-def _in_place(name: str, context: Context, target: Value, operand: Value) -> Value:
+def _in_place(name: str, context: Context, target: TypedValue, operand: TypedValue) -> TypedValue:
     if not rows.is_row(target):
         return calls.arithmetic(context, name, target, operand)
     if name in ("MatMult", "Pow"):
@@ -263,20 +273,22 @@ def _in_place(name: str, context: Context, target: Value, operand: Value) -> Val
     return rows.in_place(context, name, target, operand)
 
 
-def _arithmetic(name: str, context: Context, *values: Value) -> Value:
+def _arithmetic(name: str, context: Context, *values: TypedValue) -> TypedValue:
     return calls.arithmetic(context, name, *values)
 
 
-def _display(kind: type, context: Context, *items: Value) -> Value:
+def _display(kind: type, context: Context, *items: TypedValue) -> TypedValue:
     is_nested = kind is list and all(is_a(item, list) for item in items)
     return record(kind, items if is_nested else [lasting(context, item) for item in items])
 
 
-def _call(context: Context, callee: Value, *values: Value, detail: Sequence[str]) -> Value:
+def _call(
+    context: Context, callee: TypedValue, *values: TypedValue, detail: Sequence[str]
+) -> TypedValue:
     return calls.call(context, callee, values, detail)
 
 
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, StepRule] = {
     **{name: partial(_arithmetic, name) for name in scalars.OPERATORS},
     **{IN_PLACE + name: partial(_in_place, name) for name in scalars.OPERATORS},
     **{name: partial(_equality, name) for name in ("Eq", "NotEq")},
@@ -292,7 +304,7 @@ _RULES: dict[str, Rule] = {
     "copy": lasting,
     "appended": lists.appended,
     "bound": lambda *_: _NOTHING,
-    "unbind": lambda _: Value(UNBOUND),
+    "unbind": lambda _: TypedValue(UNBOUND),
     "item": _item,
     "set_item": _set_item,
     "unpack": _unpack,
@@ -311,7 +323,7 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def apply(context: Context, step: Apply, values: Sequence[Value]) -> Value:
+def apply(context: Context, step: Perform, values: Sequence[TypedValue]) -> TypedValue:
     if is_aligned_power(step):
         context.require_numpys(np.power)
     rule, detail = _RULES[step.operation], step.detail

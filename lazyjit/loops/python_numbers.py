@@ -14,7 +14,7 @@ from lazyjit.ir.scalar import Scalar, const, libm, where
 from lazyjit.loops.context import CALL_COST, Context
 from lazyjit.loops.conversions import (
     DOUBLE,
-    Parts,
+    NumberParts,
     any_not_finite,
     as_double,
     converted,
@@ -23,7 +23,7 @@ from lazyjit.loops.conversions import (
     number,
 )
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import COMPLEX, FLAG, FLOAT, INT, Value
+from lazyjit.loops.kinds import COMPLEX, FLAG, FLOAT, INT, TypedValue
 
 CHECKED = {"Add": "add", "Sub": "sub", "Mult": "mul"}
 _PLAIN: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
@@ -46,7 +46,7 @@ def _checked(context: Context, op: str, a: Scalar, b: Scalar) -> Scalar:
     return result
 
 
-def _integer_power(context: Context, base: Scalar, exponent: Value) -> Scalar:
+def _integer_power(context: Context, base: Scalar, exponent: TypedValue) -> Scalar:
     code, times = context.code, exponent.scalar.cast(WORD)
     if type(exponent.known) is int and 0 < exponent.known <= _UNROLLED_POWER:
         result = base
@@ -66,7 +66,7 @@ def _integer_power(context: Context, base: Scalar, exponent: Value) -> Scalar:
     return result
 
 
-def _integers(context: Context, name: str, left: Value, right: Value) -> Value:
+def _integers(context: Context, name: str, left: TypedValue, right: TypedValue) -> TypedValue:
     a, b = left.scalar.cast(WORD), right.scalar.cast(WORD)
     if name in CHECKED:
         result = _checked(context, CHECKED[name], a, b)
@@ -86,7 +86,7 @@ def _integers(context: Context, name: str, left: Value, right: Value) -> Value:
         context.leave_if(result >> b != a)
     else:
         result = _PLAIN[name](a, b)
-    return Value(INT, (result,))
+    return TypedValue(INT, (result,))
 
 
 @cache
@@ -112,7 +112,7 @@ def double_power(context: Context, a: Scalar, b: Scalar, known: object) -> Scala
     return result
 
 
-def _floats(context: Context, name: str, left: Value, right: Value) -> Value:
+def _floats(context: Context, name: str, left: TypedValue, right: TypedValue) -> TypedValue:
     a, b = as_double(context, left), as_double(context, right)
     if name in ("Div", "FloorDiv", "Mod"):
         context.leave_if(b == 0)
@@ -123,10 +123,10 @@ def _floats(context: Context, name: str, left: Value, right: Value) -> Value:
         context.leave_if(any_not_finite([a, b, result]))
     else:
         result = _PLAIN[name](a, b)
-    return Value(FLOAT, (result,))
+    return TypedValue(FLOAT, (result,))
 
 
-def complex_product(x: Parts, y: Parts) -> Parts:
+def complex_product(x: NumberParts, y: NumberParts) -> NumberParts:
     return x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]
 
 
@@ -138,7 +138,7 @@ def require_unfused(kind: type) -> None:
         raise Refused("it multiplies complex numbers, which this platform rounds in its own way")
 
 
-def _complex_quotient(context: Context, x: Parts, y: Parts) -> Parts:
+def _complex_quotient(context: Context, x: NumberParts, y: NumberParts) -> NumberParts:
     (a, b), (c, d) = x, y
     context.leave_if((c == 0) & (d == 0))
     flat = abs(c) >= abs(d)
@@ -151,22 +151,22 @@ def _complex_quotient(context: Context, x: Parts, y: Parts) -> Parts:
     return real / divisor, imag / divisor
 
 
-def _complex_power(base: Parts, exponent: object) -> Parts:
+def _complex_power(base: NumberParts, exponent: object) -> NumberParts:
     if type(exponent) is not int or not 0 < exponent <= _LARGEST_MULTIPLIED_POWER:
         raise Refused("it raises a complex number to a power that is no small literal")
-    result: Parts = const(1, DOUBLE), const(0, DOUBLE)
+    result: NumberParts = const(1, DOUBLE), const(0, DOUBLE)
     for bit in reversed(f"{exponent:b}"):
         result = complex_product(result, base) if bit == "1" else result
         base = complex_product(base, base)
     return result
 
 
-def _complexes(context: Context, name: str, left: Value, right: Value) -> Value:
+def _complexes(context: Context, name: str, left: TypedValue, right: TypedValue) -> TypedValue:
     if not _WIDENS_REALS and name != "Pow" and left.kind != right.kind:
         raise Refused("it mixes Python's complex and real numbers")
     x, y = (converted(context, value, COMPLEX.dtype) for value in (left, right))
     if name in ("Add", "Sub"):
-        return Value(COMPLEX, tuple(map(_PLAIN[name], x, y)))
+        return TypedValue(COMPLEX, tuple(map(_PLAIN[name], x, y)))
     require_unfused(complex)
     if name == "Pow":
         parts = _complex_power(x, right.known)
@@ -174,10 +174,10 @@ def _complexes(context: Context, name: str, left: Value, right: Value) -> Value:
         parts = complex_product(x, y) if name == "Mult" else _complex_quotient(context, x, y)
     parts = context.code.fix(*parts)
     context.leave_if(any_not_finite(parts))
-    return Value(COMPLEX, parts)
+    return TypedValue(COMPLEX, parts)
 
 
-def binary(context: Context, name: str, left: Value, right: Value) -> Value:
+def binary(context: Context, name: str, left: TypedValue, right: TypedValue) -> TypedValue:
     """For operands on which Python's operator is defined."""
     kinds = {number(value).dtype.kind for value in (left, right)}
     if name in _TESTS:
@@ -203,20 +203,20 @@ def binary(context: Context, name: str, left: Value, right: Value) -> Value:
     return _integers(context, name, left, right)
 
 
-def unary(context: Context, name: str, value: Value) -> Value:
+def unary(context: Context, name: str, value: TypedValue) -> TypedValue:
     """USub, UAdd, Invert or abs."""
     kind, parts = number(value), value.parts
     if kind is FLAG or kind is INT:
         x = value.scalar.cast(WORD)
         if name in ("USub", "abs"):
             context.leave_if(x == -(2**63))
-        return Value(INT, ({"USub": -x, "UAdd": x, "Invert": ~x, "abs": abs(x)}[name],))
+        return TypedValue(INT, ({"USub": -x, "UAdd": x, "Invert": ~x, "abs": abs(x)}[name],))
     if name != "abs":
-        return Value(kind, tuple(-part for part in parts) if name == "USub" else parts)
-    return Value(FLOAT, (modulus(context, parts) if kind is COMPLEX else abs(value.scalar),))
+        return TypedValue(kind, tuple(-part for part in parts) if name == "USub" else parts)
+    return TypedValue(FLOAT, (modulus(context, parts) if kind is COMPLEX else abs(value.scalar),))
 
 
-def modulus(context: Context, parts: Parts) -> Scalar:
+def modulus(context: Context, parts: NumberParts) -> Scalar:
     context.spend(CALL_COST)
     (result,) = context.code.fix(libm("hypot", *parts))
     context.leave_if(any_not_finite([result]))

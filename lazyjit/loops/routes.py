@@ -14,18 +14,18 @@ from lazyjit.loops.kinds import Route
 from lazyjit.loops.spelling import MISSING
 
 Cells = Mapping[str, CellType]
-Found = Mapping[Route, Any]  # what is at the end of each route that has been followed
+Reached = Mapping[Route, Any]  # what is at the end of each route that has been followed
 _DRAWERS = (np.random.Generator, np.random.RandomState)
 
 
-def _cell(route: Route, cells: Cells, found: Found) -> CellType:
+def _cell(route: Route, cells: Cells, found: Reached) -> CellType:
     cell: CellType = (
         found[route.holder].__closure__[route.key] if route.holder else cells[route.key]
     )
     return cell
 
 
-def follow(route: Route, cells: Cells, found: Found) -> Any:
+def follow(route: Route, cells: Cells, found: Reached) -> Any:
     """The value, or `MISSING` if there is none or only the user's code could say."""
     holder, how, key = route
     if holder is None or how == "cell":
@@ -35,7 +35,7 @@ def follow(route: Route, cells: Cells, found: Found) -> Any:
     return objects.attribute(found[holder], key)
 
 
-def location(route: Route, cells: Cells, found: Found) -> Hashable:
+def location(route: Route, cells: Cells, found: Reached) -> Hashable:
     """Equal for two routes to one variable."""
     holder, how, key = route
     if holder is None or how == "cell":
@@ -47,17 +47,17 @@ def location(route: Route, cells: Cells, found: Found) -> Hashable:
     return id(object.__getattribute__(owner, "__dict__") if has_table else owner), key
 
 
-def is_variable(route: Route, cells: Cells, found: Found, names: Iterable[str]) -> bool:
+def is_variable(route: Route, cells: Cells, found: Reached, names: Iterable[str]) -> bool:
     """Whether a helper's cell is that of one of these variables of the loop."""
     cell = _cell(route, cells, found)
     return any(cells[name] is cell for name in names)
 
 
-def can_store(route: Route, found: Found) -> bool:
+def can_store(route: Route, found: Reached) -> bool:
     return route.how != "attribute" or objects.can_set(found[route.holder], route.key)  # type: ignore[index]
 
 
-def store(route: Route, value: Any, cells: Cells, found: Found) -> None:
+def store(route: Route, value: Any, cells: Cells, found: Reached) -> None:
     holder, how, key = route
     if holder is None or how == "cell":
         objects.fill(_cell(route, cells, found), value)

@@ -16,7 +16,7 @@ from lazyjit.loops import foreign, indexing, numpy_numbers, rows, scalars
 from lazyjit.loops.context import Context
 from lazyjit.loops.conversions import (
     DOUBLE,
-    Parts,
+    NumberParts,
     any_not_finite,
     as_index,
     cast,
@@ -31,11 +31,11 @@ from lazyjit.loops.kinds import (
     INT,
     NONE,
     NUMBERS,
-    Array,
+    ArrayKind,
     Fixed,
-    Number,
-    Rule,
-    Value,
+    NumberKind,
+    StepRule,
+    TypedValue,
     is_a,
     items_of,
     literal,
@@ -43,16 +43,16 @@ from lazyjit.loops.kinds import (
 from lazyjit.loops.numpy_numbers import ANY_FAULT, APART, read_element, write_element
 from lazyjit.loops.rows import MOST_ELEMENTS, dtype_of, shape_of
 
-_NONE = Value(NONE, (), None)
+_NONE = TypedValue(NONE, (), None)
 
 
-def _real_row(value: Value, name: str) -> DType:
+def _real_row(value: TypedValue, name: str) -> DType:
     if not rows.is_row(value) or dtype_of(value).kind == "c" or dtype_of(value) == np.float16:
         raise Refused(f"it takes {name}() of {value.kind}")
     return dtype_of(value)
 
 
-def _vector(context: Context, value: Value, name: str) -> Strided:
+def _vector(context: Context, value: TypedValue, name: str) -> Strided:
     _real_row(value, name)
     if len(shape_of(value)) != 1:
         raise Refused(f"it takes {name}() of floats along several axes")
@@ -63,8 +63,8 @@ def _vector(context: Context, value: Value, name: str) -> Strided:
 
 
 def _reduced(
-    context: Context, ufunc: np.ufunc, array: Strided, first: Parts, skipped: int
-) -> Parts:
+    context: Context, ufunc: np.ufunc, array: Strided, first: NumberParts, skipped: int
+) -> NumberParts:
     """NumPy's own loop decides the order of the terms."""
     dtype, total, (stride,) = array.kind.dtype, context.space(APART), array.strides
     write_element(context, total, 0, first)
@@ -75,14 +75,14 @@ def _reduced(
     return read_element(context, dtype, total)
 
 
-def _finite(context: Context, dtype: DType, parts: Parts) -> Value:
+def _finite(context: Context, dtype: DType, parts: NumberParts) -> TypedValue:
     if dtype.kind == "f":
         with context.code.when(any_not_finite(parts), rare=True):
             context.leave_if(context.hears(ANY_FAULT))
     return numpy_scalar(dtype, parts)
 
 
-def _accumulated(ufunc: np.ufunc, context: Context, value: Value) -> Value:
+def _accumulated(ufunc: np.ufunc, context: Context, value: TypedValue) -> TypedValue:
     """`sum` or `prod`."""
     dtype = _real_row(value, "sum" if ufunc is np.add else "prod")
     if dtype.kind == "f":
@@ -98,7 +98,7 @@ def _accumulated(ufunc: np.ufunc, context: Context, value: Value) -> Value:
     return numpy_scalar(wide, [total])
 
 
-def _mean(context: Context, value: Value) -> Value:
+def _mean(context: Context, value: TypedValue) -> TypedValue:
     if _real_row(value, "mean").kind != "f":
         raise Refused("it takes the mean() of integers")
     total, (length,) = _accumulated(np.add, context, value), shape_of(value)
@@ -108,27 +108,27 @@ def _mean(context: Context, value: Value) -> Value:
     )
 
 
-def _counted(context: Context, value: Value) -> Scalar:
+def _counted(context: Context, value: TypedValue) -> Scalar:
     dtype, total = _real_row(value, "any"), context.code.variable(0)
     with rows.elements(context, value) as (_, parts):
         context.code.assign([total], [total + rows.as_truth(dtype, parts).cast(WORD)])
     return total
 
 
-def _any(context: Context, value: Value) -> Value:
+def _any(context: Context, value: TypedValue) -> TypedValue:
     return numpy_scalar(BOOL, [_counted(context, value) != 0])
 
 
-def _all(context: Context, value: Value) -> Value:
+def _all(context: Context, value: TypedValue) -> TypedValue:
     return _any_not(context, rows.call(context, np.logical_not, [value]))
 
 
-def _any_not(context: Context, value: Value) -> Value:
+def _any_not(context: Context, value: TypedValue) -> TypedValue:
     return numpy_scalar(BOOL, [_counted(context, value) == 0])
 
 
-def _count_nonzero(context: Context, value: Value) -> Value:
-    return Value(NUMBERS[type(np.count_nonzero(np.ones(1)))], (_counted(context, value),))
+def _count_nonzero(context: Context, value: TypedValue) -> TypedValue:
+    return TypedValue(NUMBERS[type(np.count_nonzero(np.ones(1)))], (_counted(context, value),))
 
 
 def _best(context: Context, ufunc: np.ufunc, array: Strided) -> tuple[Scalar, Scalar]:
@@ -149,8 +149,12 @@ def _best(context: Context, ufunc: np.ufunc, array: Strided) -> tuple[Scalar, Sc
 
 
 def _extreme(
-    ufunc: np.ufunc, wants_position: bool, context: Context, value: Value, axis: Value = _NONE
-) -> Value:
+    ufunc: np.ufunc,
+    wants_position: bool,
+    context: Context,
+    value: TypedValue,
+    axis: TypedValue = _NONE,
+) -> TypedValue:
     name, ndim = "arg" * wants_position + ufunc.__name__[:3], len(shape_of(value))
     dtype = WORD if wants_position else _real_row(value, name)
     if ndim == 2 and type(axis.known) is int and -2 <= axis.known < 2:
@@ -183,7 +187,7 @@ def _extreme(
     return numpy_scalar(dtype, _reduced(context, ufunc, array, first, 1))
 
 
-def matmul(context: Context, left: Value, right: Value) -> Value:
+def matmul(context: Context, left: TypedValue, right: TypedValue) -> TypedValue:
     """For vectors and matrices, by NumPy's own loop, which may call BLAS."""
     dtype = _real_row(left, "matmul")
     if dtype != _real_row(right, "matmul") or max(len(shape_of(x)) for x in (left, right)) > 2:
@@ -212,7 +216,7 @@ def matmul(context: Context, left: Value, right: Value) -> Value:
     return result.value
 
 
-def _dot(context: Context, left: Value, right: Value) -> Value:
+def _dot(context: Context, left: TypedValue, right: TypedValue) -> TypedValue:
     """Of two vectors. Unlike `@`, it copies those that BLAS cannot take as they are."""
     a, b = (_vector(context, value, "dot") for value in (left, right))
     context.leave_if((a.strides[0] <= 0) | (b.strides[0] <= 0))
@@ -227,11 +231,11 @@ def _dot(context: Context, left: Value, right: Value) -> Value:
     return numpy_scalar(result.dtype, [result])
 
 
-def _norm(context: Context, value: Value) -> Value:
+def _norm(context: Context, value: TypedValue) -> TypedValue:
     if _real_row(value, "norm").kind != "f" or len(shape_of(value)) != 1:
         raise Refused(f"it takes norm() of {value.kind} in this way")
     dense = rows.in_memory(context, rows.astype(value, dtype_of(value))).value
-    if isinstance(value.kind, Array):
+    if isinstance(value.kind, ArrayKind):
         context.leave_if(indexing.strided(value).strides[0] < 0)
     return numpy_numbers.call(context, np.sqrt, [_dot(context, dense, dense)])
 
@@ -239,7 +243,7 @@ def _norm(context: Context, value: Value) -> Value:
 # New arrays
 
 
-def _dtype(context: Context, value: Value, default: DType) -> DType:
+def _dtype(context: Context, value: TypedValue, default: DType) -> DType:
     if value.kind == NONE:
         return default
     given = context.identity(value.kind) if isinstance(value.kind, Fixed) else value.known
@@ -250,25 +254,27 @@ def _dtype(context: Context, value: Value, default: DType) -> DType:
     raise Refused(f"it names a dtype by {value.kind}")
 
 
-def lengths_of(context: Context, shape: Value) -> tuple[Scalar, ...]:
+def lengths_of(context: Context, shape: TypedValue) -> tuple[Scalar, ...]:
     return tuple(as_index(context, length) for length in indexing.keys_of(shape))
 
 
-def _filled(fill: int, context: Context, shape: Value, dtype: Value = _NONE) -> Value:
+def _filled(
+    fill: int, context: Context, shape: TypedValue, dtype: TypedValue = _NONE
+) -> TypedValue:
     array = rows.new_array(context, _dtype(context, dtype, DOUBLE), lengths_of(context, shape))
     rows.fill(context, array, converted(context, literal(fill), array.kind.dtype))
     return array.value
 
 
-def _filled_like(fill: int, context: Context, model: Value) -> Value:
-    if len(shape_of(model)) != 1 or not isinstance(model.kind, Array):
+def _filled_like(fill: int, context: Context, model: TypedValue) -> TypedValue:
+    if len(shape_of(model)) != 1 or not isinstance(model.kind, ArrayKind):
         raise Refused(f"it makes an array like {model.kind} with several axes")
     array = rows.new_array(context, dtype_of(model), shape_of(model))
     rows.fill(context, array, converted(context, literal(fill), array.kind.dtype))
     return array.value
 
 
-def _eye(context: Context, size: Value) -> Value:
+def _eye(context: Context, size: TypedValue) -> TypedValue:
     length = as_index(context, size)
     array = rows.new_array(context, DOUBLE, (length, length))
     with rows.each_index(context, array.shape) as (i, j):
@@ -276,10 +282,10 @@ def _eye(context: Context, size: Value) -> Value:
     return array.value
 
 
-def _array(context: Context, items: Value) -> Value:
+def _array(context: Context, items: TypedValue) -> TypedValue:
     """From a list or a tuple of numbers, or of such lists."""
 
-    def flatten(value: Value) -> tuple[list[Value], tuple[int, ...]]:
+    def flatten(value: TypedValue) -> tuple[list[TypedValue], tuple[int, ...]]:
         if not (is_a(value, list) or is_a(value, tuple)):
             return [value], ()
         inner = list(map(flatten, items_of(value)))
@@ -298,33 +304,34 @@ def _array(context: Context, items: Value) -> Value:
     return array.value
 
 
-def _copy(context: Context, value: Value) -> Value:
+def _copy(context: Context, value: TypedValue) -> TypedValue:
     return rows.copied(context, value)
 
 
-def _where(context: Context, condition: Value, yes: Value, no: Value) -> Value:
-    values: Sequence[Value] = condition, yes, no
+def _where(context: Context, condition: TypedValue, yes: TypedValue, no: TypedValue) -> TypedValue:
+    values: Sequence[TypedValue] = condition, yes, no
     if dtype_of(condition) != BOOL or not rows.is_row(condition):
         raise Refused(f"it calls where() on {condition.kind}")
     samples: list[Any] = [
-        x.kind.type(1) if isinstance(x.kind, Number) else np.ones(1, dtype_of(x)) for x in values
+        x.kind.type(1) if isinstance(x.kind, NumberKind) else np.ones(1, dtype_of(x))
+        for x in values
     ]
     return rows.mapped(context, elementwise.where(np.where(*samples).dtype), values)
 
 
-def _outer(context: Context, left: Value, right: Value) -> Value:
+def _outer(context: Context, left: TypedValue, right: TypedValue) -> TypedValue:
     a, b = (_vector(context, value, "outer") for value in (left, right))
     column = a.viewed(a.address, (*a.shape, word(1)), (*a.strides, word(0)), is_dense=False)
     return rows.call(context, np.multiply, [column, b.value])
 
 
-def _builtin_sum(context: Context, value: Value) -> Value:
+def _builtin_sum(context: Context, value: TypedValue) -> TypedValue:
     """Python's `sum` of a vector, which adds NumPy's scalars in turn to an int."""
     array = _vector(context, value, "sum")
     with context.code.when(array.shape[0] == 0, rare=True):
-        context.give(Value(INT, (word(0),)))
+        context.give(TypedValue(INT, (word(0),)))
     first = scalars.apply(context, "Add", literal(0), indexing.row(context, array.value, word(0)))
-    total = Value(first.kind, (context.code.variable(first.scalar),))
+    total = TypedValue(first.kind, (context.code.variable(first.scalar),))
     with context.code.repeat(array.shape[0] - 1) as index:
         following = scalars.apply(
             context, "Add", total, indexing.row(context, array.value, index + 1)
@@ -333,7 +340,7 @@ def _builtin_sum(context: Context, value: Value) -> Value:
     return total
 
 
-METHODS: dict[str, Rule] = {
+METHODS: dict[str, StepRule] = {
     "sum": partial(_accumulated, np.add),
     "prod": partial(_accumulated, np.multiply),
     "max": partial(_extreme, np.maximum, False),
@@ -346,7 +353,7 @@ METHODS: dict[str, Rule] = {
     "dot": _dot,
     "copy": _copy,
 }
-FUNCTIONS: dict[Any, Rule] = {
+FUNCTIONS: dict[Any, StepRule] = {
     **{getattr(np, name): rule for name, rule in METHODS.items() if name != "copy"},
     np.amax: METHODS["max"],
     np.amin: METHODS["min"],

@@ -23,7 +23,7 @@ from lazyjit.ir.scalar import BOOL, DType, Scalar, const, where
 from lazyjit.loops import foreign, indexing, numpy_numbers
 from lazyjit.loops.context import Context
 from lazyjit.loops.conversions import (
-    Parts,
+    NumberParts,
     any_not_finite,
     applied,
     cast,
@@ -33,10 +33,19 @@ from lazyjit.loops.conversions import (
 from lazyjit.loops.emitter import word
 from lazyjit.loops.flow import Refused
 from lazyjit.loops.indexing import Strided, strided
-from lazyjit.loops.kinds import ROOM_BYTES, ROOM_HEADER, Array, Kind, Number, Value, split, within
+from lazyjit.loops.kinds import (
+    ROOM_BYTES,
+    ROOM_HEADER,
+    ArrayKind,
+    NumberKind,
+    TypedValue,
+    ValueKind,
+    split,
+    within,
+)
 from lazyjit.loops.numpy_numbers import ANY_FAULT, read_element, write_element
 
-Shape = tuple[Scalar, ...]
+RowShape = tuple[Scalar, ...]
 # With more elements, NumPy's own overhead no longer matters, and the step is left to it.
 MOST_ELEMENTS = 8192
 _MOST_FILLED = 1 << 20
@@ -45,11 +54,11 @@ _LARGEST_EXPRESSION = 64
 
 
 @dataclass(frozen=True)
-class Deferred(Kind):
+class Deferred(ValueKind):
     """A formula on operands, or with none, a gather. Its parts are its shape, and then theirs."""
 
     formula: Formula | None
-    operands: tuple[Kind, ...]
+    operands: tuple[ValueKind, ...]
     dtype: DType
     ndim: int
 
@@ -58,50 +67,52 @@ class Deferred(Kind):
         return (WORD,) * self.ndim + tuple(p for operand in self.operands for p in operand.parts)
 
     @property
-    def members(self) -> tuple[Kind, ...]:
+    def members(self) -> tuple[ValueKind, ...]:
         return self.operands
 
     def __str__(self) -> str:
         return f"an array of {self.dtype.name}"
 
 
-def is_row(value: Value) -> bool:
-    return isinstance(value.kind, Array | Deferred)
+def is_row(value: TypedValue) -> bool:
+    return isinstance(value.kind, ArrayKind | Deferred)
 
 
-def dtype_of(value: Value) -> DType:
-    if not isinstance(value.kind, Array | Deferred | Number):
+def dtype_of(value: TypedValue) -> DType:
+    if not isinstance(value.kind, ArrayKind | Deferred | NumberKind):
         raise Refused(f"it computes with {value.kind}")
     return value.kind.dtype
 
 
-def shape_of(value: Value) -> Shape:
+def shape_of(value: TypedValue) -> RowShape:
     if isinstance(value.kind, Deferred):
         return value.parts[: value.kind.ndim]
-    return strided(value).shape if isinstance(value.kind, Array) else ()
+    return strided(value).shape if isinstance(value.kind, ArrayKind) else ()
 
 
-def _operands(value: Value) -> list[Value]:
+def _operands(value: TypedValue) -> list[TypedValue]:
     return split(value.kind.members, value.parts[len(shape_of(value)) :])
 
 
-def _deferred(formula: Formula | None, operands: Sequence[Value], shape: Shape) -> Value:
+def _deferred(
+    formula: Formula | None, operands: Sequence[TypedValue], shape: RowShape
+) -> TypedValue:
     dtype = formula.output if formula else dtype_of(operands[0])
     kind = Deferred(formula, tuple(operand.kind for operand in operands), dtype, len(shape))
     if len(shape) > _MOST_AXES or sum(1 for _ in within(kind)) > _LARGEST_EXPRESSION:
         raise Refused("it has a large expression of arrays")
-    return Value(kind, (*shape, *(part for operand in operands for part in operand.parts)))
+    return TypedValue(kind, (*shape, *(part for operand in operands for part in operand.parts)))
 
 
-def _stretches(value: Value, axis: int) -> bool:
+def _stretches(value: TypedValue, axis: int) -> bool:
     """Whether a length of 1 may be broadcast along an axis, counted from the end.
 
     Along the last, that would keep a loop over contiguous elements from being vector code.
     """
-    return axis < -1 or (isinstance(value.kind, Array) and not value.kind.is_dense)
+    return axis < -1 or (isinstance(value.kind, ArrayKind) and not value.kind.is_dense)
 
 
-def _require_fit(context: Context, value: Value, shape: Shape) -> None:
+def _require_fit(context: Context, value: TypedValue, shape: RowShape) -> None:
     own = shape_of(value)
     if len(own) > len(shape):
         raise Refused("it assigns an array to one with fewer axes")
@@ -111,7 +122,7 @@ def _require_fit(context: Context, value: Value, shape: Shape) -> None:
             context.leave_if(differs & (own[axis] != 1) if _stretches(value, axis) else differs)
 
 
-def _broadcast(context: Context, values: Sequence[Value]) -> Shape:
+def _broadcast(context: Context, values: Sequence[TypedValue]) -> RowShape:
     shapes, shape = list(map(shape_of, values)), list[Scalar]()
     for axis in range(-max(map(len, shapes)), 0):
         lengths = [own[axis] for own in shapes if len(own) >= -axis]
@@ -121,13 +132,13 @@ def _broadcast(context: Context, values: Sequence[Value]) -> Shape:
     return tuple(shape)
 
 
-def _as_operand(context: Context, value: Value, dtype: DType) -> Value:
-    if isinstance(value.kind, Number):
+def _as_operand(context: Context, value: TypedValue, dtype: DType) -> TypedValue:
+    if isinstance(value.kind, NumberKind):
         return numpy_scalar(dtype, converted(context, value, dtype))
     return value if dtype_of(value) == dtype else astype(value, dtype)
 
 
-def astype(value: Value, dtype: DType) -> Value:
+def astype(value: TypedValue, dtype: DType) -> TypedValue:
     source = dtype_of(value)
     if source.kind == "c" and dtype.kind != "c":
         raise Refused("it makes complex numbers real")
@@ -136,12 +147,12 @@ def astype(value: Value, dtype: DType) -> Value:
     return _deferred(casts.cast(source, dtype), [value], shape_of(value))
 
 
-def mapped(context: Context, formula: Formula, values: Sequence[Value]) -> Value:
+def mapped(context: Context, formula: Formula, values: Sequence[TypedValue]) -> TypedValue:
     operands = list(map(partial(_as_operand, context), values, formula.inputs))
     return _deferred(formula, operands, _broadcast(context, values))
 
 
-def call(context: Context, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
+def call(context: Context, ufunc: np.ufunc, values: Sequence[TypedValue]) -> TypedValue:
     loop = numpy_numbers.loop_of(ufunc, [value.kind for value in values])
     rule = elementwise.rule_for(ufunc, loop)
     if rule and rule.ulps and loop[0].kind == "c":
@@ -153,7 +164,7 @@ def call(context: Context, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
     return mapped(context, numpy_numbers.formula_of(ufunc, loop), values)
 
 
-def operator(context: Context, name: str, values: Sequence[Value]) -> Value:
+def operator(context: Context, name: str, values: Sequence[TypedValue]) -> TypedValue:
     if name == "Pow":  # for some exponents, NumPy's operator calls another ufunc
         base, exponent = values[0], values[1].known
         if type(exponent) is int and exponent == 2 and dtype_of(base).kind in "iuf":
@@ -164,8 +175,8 @@ def operator(context: Context, name: str, values: Sequence[Value]) -> Value:
 
 
 def _by_numpy(
-    context: Context, ufunc: np.ufunc, loop: elementwise.UfuncLoop, values: Sequence[Value]
-) -> Value:
+    context: Context, ufunc: np.ufunc, loop: elementwise.UfuncLoop, values: Sequence[TypedValue]
+) -> TypedValue:
     shape = _broadcast(context, values)
     if len(shape) != 1:
         raise Refused(f"it takes {ufunc.__name__}() of an array with several axes")
@@ -188,7 +199,7 @@ def _by_numpy(
     return result.value
 
 
-def gather(context: Context, value: Value, key: Value) -> Value:
+def gather(context: Context, value: TypedValue, key: TypedValue) -> TypedValue:
     array = in_memory(context, value)
     if array.kind.ndim != 1 or not np.can_cast(dtype_of(key), WORD) or dtype_of(key) == BOOL:
         raise Refused(f"it indexes with {key.kind} in this way")
@@ -202,16 +213,16 @@ def gather(context: Context, value: Value, key: Value) -> Value:
 
 def element(
     context: Context,
-    value: Value,
+    value: TypedValue,
     indices: Sequence[Scalar],
-    watch: Callable[[Formula, list[Parts], Parts], None] | None = None,
-) -> Parts:
+    watch: Callable[[Formula, list[NumberParts], NumberParts], None] | None = None,
+) -> NumberParts:
     """The element at these indices, which may be those of a shape that it is broadcast to."""
     kind, shape = value.kind, shape_of(value)
     if not shape:
         return value.parts
     own = indices[-len(shape) :]
-    if isinstance(kind, Array):
+    if isinstance(kind, ArrayKind):
         array, axes = strided(value), range(-len(shape), 0)
         strides = [
             where(shape[k] == 1, 0, array.strides[k]) if _stretches(value, k) else array.strides[k]
@@ -232,12 +243,12 @@ def element(
 
 
 @contextmanager
-def each_index(context: Context, shape: Shape) -> Iterator[list[Scalar]]:
+def each_index(context: Context, shape: RowShape) -> Iterator[list[Scalar]]:
     with ExitStack() as loops:
         yield [loops.enter_context(context.code.repeat(length)) for length in shape]
 
 
-def _size(context: Context, shape: Shape, most: int, cost: int = 1) -> None:
+def _size(context: Context, shape: RowShape, most: int, cost: int = 1) -> None:
     """Leave if the shape is large, and otherwise count the work."""
     size = reduce(mul, (at_least(at_most(length, most + 1), 1) for length in shape))
     context.leave_if(size > most)
@@ -245,18 +256,18 @@ def _size(context: Context, shape: Shape, most: int, cost: int = 1) -> None:
 
 
 @contextmanager
-def elements(context: Context, value: Value) -> Iterator[tuple[list[Scalar], Parts]]:
+def elements(context: Context, value: TypedValue) -> Iterator[tuple[list[Scalar], NumberParts]]:
     """A loop over the indices and elements of an expression. After it, it leaves at a fault."""
     code, shape = context.code, shape_of(value)
     _size(context, shape, MOST_ELEMENTS, sum(1 for _ in within(value.kind)))
     is_suspect, screened = code.variable(const(False, BOOL)), []
 
-    def screen(formula: Formula, operands: list[Parts], result: Parts) -> None:
+    def screen(formula: Formula, operands: list[NumberParts], result: NumberParts) -> None:
         if (test := numpy_numbers.suspicion(formula, operands, result)) is not None:
             code.assign([is_suspect], [is_suspect | test])
             screened.append(formula)
 
-    def examine(formula: Formula, operands: list[Parts], result: Parts) -> None:
+    def examine(formula: Formula, operands: list[NumberParts], result: NumberParts) -> None:
         if formula in screened:
             numpy_numbers.leave_at_fault(context, formula, operands, result)
 
@@ -267,7 +278,7 @@ def elements(context: Context, value: Value) -> Iterator[tuple[list[Scalar], Par
             element(context, value, indices, examine)
 
 
-def leave_unless_finite(context: Context, value: Value) -> None:
+def leave_unless_finite(context: Context, value: TypedValue) -> None:
     """For the result of one of NumPy's loops, whose faults do not show in any other way."""
     is_suspect = context.code.variable(const(False, BOOL))
     with each_index(context, shape_of(value)) as indices:
@@ -276,7 +287,9 @@ def leave_unless_finite(context: Context, value: Value) -> None:
     context.leave_if(is_suspect & context.hears(ANY_FAULT))
 
 
-def _laid_out(context: Context, dtype: DType, shape: Shape, owner: Scalar, at: Scalar) -> Strided:
+def _laid_out(
+    context: Context, dtype: DType, shape: RowShape, owner: Scalar, at: Scalar
+) -> Strided:
     if not 0 < len(shape) <= _MOST_AXES:
         raise Refused(f"it makes an array with {len(shape)} axes")
     context.leave_if(reduce(or_, (length < 0 for length in shape)))
@@ -284,11 +297,11 @@ def _laid_out(context: Context, dtype: DType, shape: Shape, owner: Scalar, at: S
     strides = [word(dtype.itemsize)]
     for length in reversed(shape[1:]):
         strides.insert(0, strides[0] * length)
-    kind = Array(dtype, len(shape), is_dense=True, is_writeable=True)
+    kind = ArrayKind(dtype, len(shape), is_dense=True, is_writeable=True)
     return Strided(kind, owner, at + ROOM_HEADER, shape, tuple(strides))
 
 
-def new_array(context: Context, dtype: DType, shape: Shape) -> Strided:
+def new_array(context: Context, dtype: DType, shape: RowShape) -> Strided:
     """An array in C order, with any contents, that may outlive the step."""
     owner, room = context.room()
     array = _laid_out(context, dtype, shape, owner, room)
@@ -297,18 +310,18 @@ def new_array(context: Context, dtype: DType, shape: Shape) -> Strided:
     return array
 
 
-def _evaluate(context: Context, value: Value, target: Strided) -> Strided:
+def _evaluate(context: Context, value: TypedValue, target: Strided) -> Strided:
     with elements(context, value) as (indices, parts):
         write_element(context, target.address, target.offset(indices), parts)
     return target
 
 
-def _require_c_order(context: Context, value: Value) -> None:
+def _require_c_order(context: Context, value: TypedValue) -> None:
     """Leave unless NumPy would lay the result out in C order. It follows the operands' strides."""
     if isinstance(value.kind, Deferred):
         for operand in _operands(value):
             _require_c_order(context, operand)
-    elif isinstance(value.kind, Array):
+    elif isinstance(value.kind, ArrayKind):
         array = strided(value)
         axes = list(zip(array.shape, map(abs, array.strides), strict=True))
         for position, (length, stride) in enumerate(axes):
@@ -316,12 +329,12 @@ def _require_c_order(context: Context, value: Value) -> None:
                 context.leave_if((length > 1) & (later > 1) & (stride < smaller))
 
 
-def _scratch_copy(context: Context, value: Value) -> Strided:
+def _scratch_copy(context: Context, value: TypedValue) -> Strided:
     place = _laid_out(context, dtype_of(value), shape_of(value), word(0), context.scratch())
     return _evaluate(context, value, place)
 
 
-def in_memory(context: Context, value: Value) -> Strided:
+def in_memory(context: Context, value: TypedValue) -> Strided:
     """The array, or the expression's elements in memory that lasts for this step."""
     if not isinstance(value.kind, Deferred):
         return strided(value)
@@ -329,11 +342,11 @@ def in_memory(context: Context, value: Value) -> Strided:
     return _scratch_copy(context, value)
 
 
-def copied(context: Context, value: Value) -> Value:
+def copied(context: Context, value: TypedValue) -> TypedValue:
     return _evaluate(context, value, new_array(context, dtype_of(value), shape_of(value))).value
 
 
-def settled(context: Context, value: Value) -> Value:
+def settled(context: Context, value: TypedValue) -> TypedValue:
     """The same value, computed if it was deferred."""
     if not isinstance(value.kind, Deferred):
         return value
@@ -341,7 +354,7 @@ def settled(context: Context, value: Value) -> Value:
     return copied(context, value)
 
 
-def fill(context: Context, target: Strided, parts: Parts) -> None:
+def fill(context: Context, target: Strided, parts: NumberParts) -> None:
     with each_index(context, target.shape) as indices:
         write_element(context, target.address, target.offset(indices), parts)
 
@@ -352,7 +365,7 @@ def _extent(array: Strided) -> tuple[Scalar, Scalar]:
     return array.address + at_most(reach, 0), array.address + at_least(reach, 0) + size
 
 
-def assign(context: Context, target: Strided, value: Value) -> None:
+def assign(context: Context, target: Strided, value: TypedValue) -> None:
     """`target[...] = value`, as if the value had been copied first."""
     code, dtype, end = context.code, target.kind.dtype, context.code.label()
     if not is_row(value):
@@ -363,7 +376,7 @@ def assign(context: Context, target: Strided, value: Value) -> None:
         code.start(end)
         return
     _require_fit(context, value, target.shape)
-    if isinstance(value.kind, Array) and value.kind.ndim == target.kind.ndim:
+    if isinstance(value.kind, ArrayKind) and value.kind.ndim == target.kind.ndim:
         source = strided(value)
         if source.kind.dtype == dtype:  # `a[i:] += b` ends by assigning a view to itself
             pairs = zip(source.value.parts[1:], target.value.parts[1:], strict=True)
@@ -385,13 +398,13 @@ def assign(context: Context, target: Strided, value: Value) -> None:
     code.start(end)
 
 
-def _is_emptier(shape: Shape, source: Shape) -> Scalar:
+def _is_emptier(shape: RowShape, source: RowShape) -> Scalar:
     """Whether broadcasting leaves out all of the source's elements, and so their faults."""
     is_empty, was_empty = (reduce(or_, (n == 0 for n in each)) for each in (shape, source))
     return is_empty & ~was_empty
 
 
-def in_place(context: Context, name: str, target: Value, operand: Value) -> Value:
+def in_place(context: Context, name: str, target: TypedValue, operand: TypedValue) -> TypedValue:
     array = writeable(target)
     result = operator(context, name, [target, operand])
     if not np.can_cast(dtype_of(result), array.kind.dtype, "same_kind"):
@@ -402,12 +415,12 @@ def in_place(context: Context, name: str, target: Value, operand: Value) -> Valu
     return target
 
 
-def writeable(value: Value) -> Strided:
+def writeable(value: TypedValue) -> Strided:
     array = strided(value)
     if not array.kind.is_writeable:
         raise Refused("it writes to an array that is read-only")
     return array
 
 
-def as_truth(dtype: DType, parts: Parts) -> Scalar:
+def as_truth(dtype: DType, parts: NumberParts) -> Scalar:
     return cast(parts, dtype, BOOL)[0]

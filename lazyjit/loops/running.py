@@ -25,7 +25,7 @@ from lazyjit.loops.kinds import ROOM_BYTES, Heap
 from lazyjit.loops.lift import lift
 from lazyjit.loops.source import LoopSource, leaf_name
 from lazyjit.loops.stepping import Stepper, as_unbound_local
-from lazyjit.loops.versions import Loader, Stop, Version
+from lazyjit.loops.versions import LoadProcedure, Stop, Version
 from lazyjit.runtime.cache import CompileWarning
 
 MOST_VERSIONS = 12  # of one loop; each takes up to a few tenths of a second to compile
@@ -50,7 +50,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class Outcome(NamedTuple):
+class LoopOutcome(NamedTuple):
     """How far a loop got. With no ending, plain Python is to go on after so many items."""
 
     ending: Ending | None
@@ -82,13 +82,13 @@ class HotLoop:
 
     def run(
         self, closure: FunctionType, leaves: Sequence[Any], turns: int, ours: frozenset[str]
-    ) -> Outcome:
+    ) -> LoopOutcome:
         """`leaves` are a `for` loop's sequences, of which it has taken `turns` items."""
         options = settings.current()
         loader = backends.load(options.backend).procedure_loader()
         if loader is None or options.verify:
             why = "verify is on" if loader else f"the {options.backend} backend compiles no loops"
-            return Outcome(None, turns, why=why)
+            return LoopOutcome(None, turns, why=why)
         cells: dict[str, CellType] = defaultdict(CellType)
         cells.update(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
         cells.update({leaf_name(k): CellType(leaf) for k, leaf in enumerate(leaves)})
@@ -100,7 +100,7 @@ class HotLoop:
                 raise
         raise unbound
 
-    def add(self, make: Callable[[], Version], loader: Loader) -> Version | None:
+    def add(self, make: Callable[[], Version], loader: LoadProcedure) -> Version | None:
         if len(self.versions) >= MOST_VERSIONS:
             self.failure = self.failure or "its types keep changing"
         if self.failure:
@@ -133,7 +133,7 @@ class _Run:
     """One execution of a loop."""
 
     def __init__(
-        self, loop: HotLoop, cells: dict[str, CellType], ours: frozenset[str], loader: Loader
+        self, loop: HotLoop, cells: dict[str, CellType], ours: frozenset[str], loader: LoadProcedure
     ) -> None:
         self._loop, self._cells, self._ours, self._loader = loop, cells, ours, loader
         self._version: Version | None = None  # the latest to run
@@ -203,12 +203,12 @@ class _Run:
             function = self._functions[number] = stepper.function(number, self._cells)
         return function()
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> LoopOutcome:
         loop, cells, number = self._loop, self._cells, 0
         stop = self._enter(0)
         if self._version is None:
             _REFUSALS.add()
-            return Outcome(None, cells[TURNS].cell_contents, why=self._why)
+            return LoopOutcome(None, cells[TURNS].cell_contents, why=self._why)
         _RUNS.value += 1
         flow, gain = self._version.flow, 0
         while True:
@@ -230,9 +230,11 @@ class _Run:
                 loop.debt, why = 0, self._why
             if isinstance(step, Finish):
                 result = objects.contents(cells[RESULT])
-                return Outcome(step.ending, 0, result, why, has_run=True, gain=gain)
+                return LoopOutcome(step.ending, 0, result, why, has_run=True, gain=gain)
             if why:
-                return Outcome(None, cells[TURNS].cell_contents, why=why, has_run=True, gain=gain)
+                return LoopOutcome(
+                    None, cells[TURNS].cell_contents, why=why, has_run=True, gain=gain
+                )
             stop = self._enter(number)
 
     def _report(self, flow: Flow, number: int) -> None:

@@ -39,7 +39,7 @@ _NO_UFUNCS: frozenset[str] = frozenset()
 Ended = list[Any]  # empty, unless machine code has left the loop before its end
 
 
-class Ledger:
+class Payoff:
     """What the sites of all functions have gained and cost, in steps of plain Python."""
 
     def __init__(self) -> None:
@@ -47,7 +47,7 @@ class Ledger:
         self.traces = 0  # of loops: a new kind of call may pay where the others did not
 
 
-LEDGER = Ledger()
+LEDGER = Payoff()
 VISIT_COST = 30  # of asking a site, or of looking for a helper's copy
 
 

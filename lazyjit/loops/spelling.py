@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.loops.flow import Apply
+from lazyjit.loops.flow import Perform
 
 SUPPORT = "_lazyjit_support"  # the variable through which steps reach this module
 MISSING: Any = object()
@@ -48,13 +48,13 @@ _FORMS = {
 slice = slice  # noqa: PLW0127 - the user's module may give the name another meaning
 
 
-def is_aligned_power(step: Apply) -> bool:
+def is_aligned_power(step: Perform) -> bool:
     """Whether plain Python would compute it by the formula, once kernels have."""
     is_square = step.operation == "Pow" and getattr(step.operands[1], "value", None) == 2
     return step.operation.removeprefix(IN_PLACE) == "Pow" and not is_square
 
 
-def statements(step: Apply, operands: Sequence[str], wrapper: str) -> str:
+def statements(step: Perform, operands: Sequence[str], wrapper: str) -> str:
     """The step's source, given that of its operands. Callees and `**` go through the wrapper."""
     name, target = step.operation, step.target
     if name == "unbind":

@@ -15,11 +15,11 @@ from lazyjit.loops import objects
 from lazyjit.loops.flow import (
     FUNCTION,
     RESULT,
-    Apply,
+    FlowStep,
     Jump,
-    Place,
+    Perform,
     Refused,
-    Step,
+    StepPlace,
     Term,
     Unless,
     Verbatim,
@@ -71,7 +71,7 @@ class StepWriter:
 
     def __init__(self, source: LoopSource, cells: Mapping[str, CellType], is_aligned: bool) -> None:
         self._source, self._is_aligned = source, is_aligned
-        self._steps: list[Step] = []
+        self._steps: list[FlowStep] = []
         self._numbers = count()
         self._line = source.node.lineno
         self._callers: list[CodeType] = [source.code]
@@ -86,11 +86,11 @@ class StepWriter:
         self._builtins: dict[str, None] = {}
 
     @property
-    def _place(self) -> Place:
+    def _place(self) -> StepPlace:
         code = self._scope.code
-        return Place(code.co_name, code.co_filename, self._line, self._scope.holder)
+        return StepPlace(code.co_name, code.co_filename, self._line, self._scope.holder)
 
-    def _add(self, step: Step) -> int:
+    def _add(self, step: FlowStep) -> int:
         if len(self._steps) == MOST_STEPS:
             raise Refused("it is too long")
         self._steps.append(step)
@@ -103,11 +103,11 @@ class StepWriter:
         return self._set(self._temporary(), operation, *operands, detail=detail)
 
     def _set(self, target: str, operation: str, *operands: Term, detail: Any = None) -> str:
-        self._add(Apply(self._place, target, operation, operands, detail))
+        self._add(Perform(self._place, target, operation, operands, detail))
         return target
 
     def _do(self, operation: str, *operands: Term, detail: Any = None) -> None:
-        self._add(Apply(self._place, None, operation, operands, detail))
+        self._add(Perform(self._place, None, operation, operands, detail))
 
     def _jump(self, goal: int = -1) -> int:
         return self._add(Jump(self._place, goal))

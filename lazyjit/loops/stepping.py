@@ -14,12 +14,12 @@ from typing import Any
 
 from lazyjit.loops import spelling
 from lazyjit.loops.flow import (
-    Apply,
     Finish,
     Flow,
+    FlowStep,
     Jump,
     Known,
-    Step,
+    Perform,
     Term,
     Turn,
     Unless,
@@ -56,11 +56,11 @@ class Stepper:
         position = next(k for k, value in enumerate(self._constants) if value is term.value)
         return f"{_CONSTANTS}[{position}]"
 
-    def _statements(self, step: Step) -> list[ast.stmt]:
+    def _statements(self, step: FlowStep) -> list[ast.stmt]:
         match step:
             case Verbatim(statement=statement):
                 return [copy.deepcopy(statement)]
-            case Apply(operands=operands):
+            case Perform(operands=operands):
                 text = spelling.statements(step, list(map(self._term, operands)), self._hooks)
             case _:
                 text = "pass"

@@ -13,21 +13,21 @@ from lazyjit.ir.scalar import BOOL, Scalar, const, where
 from lazyjit.loops import frame
 from lazyjit.loops.context import Caution
 from lazyjit.loops.emitter import Emitter, Word, word
-from lazyjit.loops.flow import Apply, Finish, Flow, Jump, Known, Turn, Unless, target_of
+from lazyjit.loops.flow import Finish, Flow, Jump, Known, Perform, Turn, Unless, target_of
 from lazyjit.loops.foreign import python_function
-from lazyjit.loops.frame import Holder, Layout
+from lazyjit.loops.frame import FrameLayout, Holder
 from lazyjit.loops.inference import Decided, Inference, Kinds, StepContext, is_passing
 from lazyjit.loops.kinds import (
     FIRST_ROOM,
     NUMBERS,
     ROOM_BYTES,
     UNBOUND,
-    Array,
+    ArrayKind,
     Fixed,
-    Kind,
     List,
     Route,
-    Value,
+    TypedValue,
+    ValueKind,
     split,
 )
 from lazyjit.loops.spelling import IN_PLACE
@@ -36,7 +36,7 @@ _SCREENED = NUMBERS[np.float32], NUMBERS[np.float64]
 _ROOMS_FOR_A_STEP = 3  # for a new value, while variables still hold the last two
 
 
-def _is_arithmetic(step: Apply) -> bool:
+def _is_arithmetic(step: Perform) -> bool:
     return step.operation.removeprefix(IN_PLACE) in ("Add", "Sub", "Mult", "Div")
 
 
@@ -51,7 +51,7 @@ def turn_cost(flow: Flow, top: int) -> int:
     return cost
 
 
-def _leaves(value: Value) -> Iterator[Value]:
+def _leaves(value: TypedValue) -> Iterator[TypedValue]:
     """The value, and all that it is made of."""
     yield value
     own = len(value.parts) - sum(len(member.parts) for member in value.kind.members)
@@ -64,9 +64,9 @@ class Translator(StepContext):
         super().__init__(inference)
         self._cautions = cautions
         self._surprises: list[tuple[int, int, Caution]] = []  # their labels, and their exits
-        self.code, self.layout = Emitter(), Layout()
+        self.code, self.layout = Emitter(), FrameLayout()
         self._types = inference.types
-        self._values: dict[tuple[Holder, Kind], Value] = {}
+        self._values: dict[tuple[Holder, ValueKind], TypedValue] = {}
         self._tags: dict[Holder, Scalar] = {}
         self._labels: dict[int, int] = {}
         self._exits: dict[int, int] = {}
@@ -84,7 +84,7 @@ class Translator(StepContext):
             found[number] = number
             if len(earlier) == 1 and not isinstance(flow.steps[number], Turn | Finish):
                 step, start = flow.steps[earlier[0]], found[earlier[0]]
-                variants = self.inference.variants(earlier[0]) if isinstance(step, Apply) else []
+                variants = self.inference.variants(earlier[0]) if isinstance(step, Perform) else []
                 changes = any(self.inference.effects(earlier[0], x).changes for x in variants)
                 if not changes and target_of(step) not in flow.live[start] | flow.kept:
                     found[number] = start
@@ -92,9 +92,11 @@ class Translator(StepContext):
 
     # Registers
 
-    def value_of(self, holder: Holder, kind: Kind) -> Value:
+    def value_of(self, holder: Holder, kind: ValueKind) -> TypedValue:
         if (holder, kind) not in self._values:
-            self._values[holder, kind] = Value(kind, tuple(map(self.code.register, kind.parts)))
+            self._values[holder, kind] = TypedValue(
+                kind, tuple(map(self.code.register, kind.parts))
+            )
         return self._values[holder, kind]
 
     def _tag(self, holder: Holder) -> Scalar:
@@ -102,10 +104,10 @@ class Translator(StepContext):
             self._tags[holder] = self.code.register(WORD)
         return self._tags[holder]
 
-    def _has(self, holder: Holder, kind: Kind) -> Scalar:
+    def _has(self, holder: Holder, kind: ValueKind) -> Scalar:
         return self._tag(holder) == self.layout.tag(kind)
 
-    def _assign(self, holder: Holder, value: Value) -> None:
+    def _assign(self, holder: Holder, value: TypedValue) -> None:
         registers = [self._tag(holder), *self.value_of(holder, value.kind).parts]
         self.code.assign(registers, [self.layout.tag(value.kind), *value.parts])
 
@@ -158,10 +160,10 @@ class Translator(StepContext):
         assert not self._has_changed
         self.code.fork(condition, self._exit(self.number), rare=True)
 
-    def leave(self) -> Value:
+    def leave(self) -> TypedValue:
         assert not self._has_changed
         self.code.goto(self._exit(self.number))
-        return Value(UNBOUND)
+        return TypedValue(UNBOUND)
 
     def _has_negative_literal(self) -> bool:
         """Whether the step indexes from the end in so many words, as `a[i, -1]` and `pop()` do."""
@@ -186,7 +188,7 @@ class Translator(StepContext):
         for number in range(self.number + 1, len(self.flow.steps)):
             step = self.flow.steps[number]
             if (
-                not isinstance(step, Apply)
+                not isinstance(step, Perform)
                 or self.checkpoints.get(number) != self.checkpoints[self.number]
             ):
                 return False
@@ -204,7 +206,7 @@ class Translator(StepContext):
     def effect(self) -> None:
         self._has_changed = True
 
-    def finish(self, value: Value) -> None:
+    def finish(self, value: TypedValue) -> None:
         if (target := self._step.target) in self._types[self.number + 1]:
             assert target and value.kind in self._types[self.number + 1][target]
             self._assign(target, value)
@@ -214,7 +216,7 @@ class Translator(StepContext):
     def spend(self, steps: Word) -> None:
         self.code.assign([self._fuel], [self._fuel - steps])
 
-    def load(self, route: Route) -> Value:
+    def load(self, route: Route) -> TypedValue:
         first = self.outside.firsts[route]
         *others, last = self.outside.kinds[first]
         for kind in others:
@@ -222,7 +224,7 @@ class Translator(StepContext):
                 self.give(self.value_of(first, kind))
         return self.value_of(first, last)
 
-    def store(self, route: Route, value: Value) -> None:
+    def store(self, route: Route, value: TypedValue) -> None:
         self._assign(self.outside.firsts[route], value)
 
     def constant(self, number: int) -> Scalar:
@@ -249,7 +251,7 @@ class Translator(StepContext):
             self._own_rooms.append(self._new_rooms(_ROOMS_FOR_A_STEP))
         first = FIRST_ROOM + self._own_rooms[self._used_rooms]
         self._used_rooms += 1
-        state: dict[tuple[Holder, Kind], None] = {}
+        state: dict[tuple[Holder, ValueKind], None] = {}
         for number in (self.checkpoints[self.number], self.number):
             state |= {
                 (holder, kind): None
@@ -260,7 +262,7 @@ class Translator(StepContext):
             where(self._has(*key), leaf.parts[0] ^ (leaf.parts[0] >> 63), 0)
             for key in state
             for leaf in _leaves(self.value_of(*key))
-            if isinstance(leaf.kind, Array) and leaf.kind.is_writeable
+            if isinstance(leaf.kind, ArrayKind) and leaf.kind.is_writeable
         ]
         chosen = word(0)
         for owner in reversed(range(first, first + _ROOMS_FOR_A_STEP)):
@@ -273,7 +275,7 @@ class Translator(StepContext):
     def relocate(self, room: Scalar, owner: Scalar, distance: Scalar) -> None:
         for holder, kinds in self._state(self.number).items():
             for leaf in (leaf for kind in kinds for leaf in _leaves(self.value_of(holder, kind))):
-                if isinstance(leaf.kind, Array):
+                if isinstance(leaf.kind, ArrayKind):
                     old, address = leaf.parts[:2]
                     new = where(old == room, owner, where(old == ~room, ~owner, old))
                     self.code.assign(
@@ -331,7 +333,7 @@ class Translator(StepContext):
         self.number = number
         self.code.start(self._label(number))
         match step := self.flow.steps[number]:
-            case Apply():
+            case Perform():
                 self._apply(number)
             case Unless():
                 self._branch(number, step)

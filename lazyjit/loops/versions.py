@@ -14,7 +14,7 @@ import numpy as np
 from lazyjit.ir import validation
 from lazyjit.ir.procedure import Procedure, validate_procedure
 from lazyjit.loops import frame, objects, routes
-from lazyjit.loops.flow import Flow, Place, Refused, Turn
+from lazyjit.loops.flow import Flow, Refused, StepPlace, Turn
 from lazyjit.loops.frame import Holder, Slot
 from lazyjit.loops.inference import Inference, Kinds, Types
 from lazyjit.loops.kinds import UNTOUCHED, Fixed, Heap, Opaque, Route, address_of, kind_of
@@ -27,7 +27,7 @@ STEPS_BETWEEN_PAUSES = 1 << 23
 _FAILED_TEST = "it met an error, a warning, a big int, a long row or an item of another type"
 _WORD = struct.Struct("=q")
 
-Loader = Callable[[Procedure], Callable[[int], int]]
+LoadProcedure = Callable[[Procedure], Callable[[int], int]]
 
 
 class _Field(NamedTuple):
@@ -124,12 +124,12 @@ class Version:
         self._template = bytes(layout.template)
         self._memory = ctypes.c_char * len(self._template)
 
-    def reason_for_stop(self, start: int) -> tuple[Place, str]:
+    def reason_for_stop(self, start: int) -> tuple[StepPlace, str]:
         """Why machine code is likely to have left a step to Python."""
         number, reason = self._refusals.get(start, (start, _FAILED_TEST))
         return self.flow.steps[number].place, reason
 
-    def load(self, loader: Loader) -> None:
+    def load(self, loader: LoadProcedure) -> None:
         if self.procedure:
             self._function = loader(self.procedure)
 

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyjit.events import Site
 from lazyjit.frontend import Listener, Symbolic
 from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import LARGEST, limits, overflows
 from lazyjit.ir.graph import Capture
-from lazyjit.ir.nodes import Node, Param, Shape, Site, watch_of
+from lazyjit.ir.nodes import Node, Param, Shape, watch_of
 from lazyjit.ir.scalar import DType
 from lazyjit.remedies import remedy_for
 from lazyjit.replay import ir, support

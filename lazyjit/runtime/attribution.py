@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from lazyjit.events import Event, StepRan
+from lazyjit.events import Event, Site, StepRan
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.loops import Kernel
-from lazyjit.ir.nodes import Map, Site
+from lazyjit.ir.nodes import Map
 from lazyjit.ir.plan import Launch, Step
 from lazyjit.runtime.records import Executed, Sites
 

@@ -14,8 +14,8 @@ from time import perf_counter_ns
 
 from lazyjit import backends, events, metrics
 from lazyjit.backends.interface import Backend, CompileError, Program
+from lazyjit.events import Site
 from lazyjit.ir.graph import Graph
-from lazyjit.ir.nodes import Site
 from lazyjit.ir.plan import Chain, Machine, Plan
 from lazyjit.runtime import doubts
 from lazyjit.runtime.records import Change, Planned, Sites, last_site

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lazyjit.events import place
+from lazyjit.events import Site, place
 from lazyjit.ir.dump import array_type, operation
 from lazyjit.ir.graph import Entry, Graph
-from lazyjit.ir.nodes import Data, Site
+from lazyjit.ir.nodes import Data
 from lazyjit.runtime.records import Change, Sites, last_site, named
 
 _MOST_INPUTS_NAMED = 3  # one new shape often changes every input; the first few make the point

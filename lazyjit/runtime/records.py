@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lazyjit.events import Event, place
+from lazyjit.events import Event, Site, place
 from lazyjit.ir.graph import Graph
-from lazyjit.ir.nodes import Site
 from lazyjit.ir.plan import Plan
 
 Sites = Sequence[Site | None]  # one for each entry of a graph

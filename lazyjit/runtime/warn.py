@@ -8,9 +8,10 @@ from functools import partial
 from re import Pattern
 from typing import Any
 
+from lazyjit.events import Site
 from lazyjit.ir.faults import WORDS, Fault, Found
 from lazyjit.ir.graph import Graph
-from lazyjit.ir.nodes import Site, watch_of
+from lazyjit.ir.nodes import watch_of
 from lazyjit.lines import caller_at
 from lazyjit.runtime.records import Sites
 

@@ -14,10 +14,9 @@ from types import CodeType, FunctionType
 from typing import Any, Literal, NamedTuple
 
 from lazyjit import events, metrics, runtime, settings
-from lazyjit.events import listeners
+from lazyjit.events import Site, listeners
 from lazyjit.frontend import LAZY_TYPES
 from lazyjit.frontend.concrete.ndarrays import Function
-from lazyjit.ir.nodes import Site
 from lazyjit.lines import caller_at
 from lazyjit.replay import entries
 from lazyjit.replay.builder import Obstacle

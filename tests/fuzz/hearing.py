@@ -16,8 +16,8 @@ from unittest import mock
 import numpy as np
 
 import lazyjit
-from lazyjit.backends.numpy import evaluate
 from lazyjit.ir import nodes
+from lazyjit.ir.interpreter import evaluate
 from lazyjit.runtime import Compiled
 
 PACKAGE = str(Path(lazyjit.__file__).parent)

@@ -7,9 +7,9 @@ import pytest
 
 import lazyjit
 from lazyjit import metrics
+from lazyjit.events import Site
 from lazyjit.ir import builder, dump
 from lazyjit.ir.graph import Output, capture
-from lazyjit.ir.nodes import Site
 from tests.platforms import needs_posix
 
 AWKWARD = 'a"]; b -> c [label="\\N &amp; <b>\n\x1b[2J.py'

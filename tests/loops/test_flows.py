@@ -45,4 +45,4 @@ NUMBER, TEST = ir.Register(1, ir.WORD), ir.Register(2, BOOL)
 )
 def test_the_validator_rejects_a_malformed_procedure(statement, then, complaint):
     with pytest.raises(InvalidIR, match=complaint):
-        ir.validate_procedure(ir.Procedure((ir.Block((statement,), then),), holds_lock=False))
+        ir.validate_procedure(ir.Procedure((ir.BasicBlock((statement,), then),), holds_lock=False))

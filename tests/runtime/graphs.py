@@ -1,9 +1,10 @@
 """Small graphs made without the frontend, and backends that misbehave on purpose."""
 
 from lazyjit import backends
+from lazyjit.events import Site
 from lazyjit.frontend import elementwise
 from lazyjit.ir import builder
-from lazyjit.ir.nodes import Map, Site
+from lazyjit.ir.nodes import Map
 
 
 def apply(ufunc, *operands, line=1):

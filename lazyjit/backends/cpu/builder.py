@@ -46,7 +46,7 @@ def _comparison(predicate: str) -> Callable[[Value, Value | int], Value]:
 class Value:
     """A scalar, or a vector of `lanes`. Its operators are those of signed integers."""
 
-    code: Function
+    code: FunctionBuilder
     text: str
     element: str
     lanes: int
@@ -120,10 +120,12 @@ class Module:
         vector_code = '"min-legal-vector-width"="512" "frame-pointer"="all"'
         self.attributes = vector_code if optimise else "optnone noinline"
         self.definitions: dict[str, str] = {}  # by name
-        self._functions: list[Function] = []
+        self._functions: list[FunctionBuilder] = []
 
-    def function(self, name: str, returns: str, *parameters: str, hidden: bool = False) -> Function:
-        self._functions.append(Function(self, name, returns, parameters, hidden))
+    def function(
+        self, name: str, returns: str, *parameters: str, hidden: bool = False
+    ) -> FunctionBuilder:
+        self._functions.append(FunctionBuilder(self, name, returns, parameters, hidden))
         return self._functions[-1]
 
     def define_strip(self, points: int) -> None:
@@ -137,7 +139,7 @@ class Module:
         return "\n".join([*(self.definitions | own).values(), weights, ""])
 
 
-class Function:
+class FunctionBuilder:
     """A function being written. Instructions go at the end of the innermost open scope."""
 
     def __init__(

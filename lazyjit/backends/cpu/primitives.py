@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from lazyjit.backends.cpu import avx512
-from lazyjit.backends.cpu.builder import BYTES, FLOATS, WORD, Function, Value
+from lazyjit.backends.cpu.builder import BYTES, FLOATS, WORD, FunctionBuilder, Value
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir.routine import Code, Instruction, Routine
 from lazyjit.ir.scalar import BOOL, EXTENSIONS, DType
@@ -54,7 +54,7 @@ def element_of(dtype: DType) -> str:
 class Arithmetic:
     """Writes primitives into a function. A scalar operand has the same value in all lanes."""
 
-    def __init__(self, code: Function, target: Target, usual_bytes: int) -> None:
+    def __init__(self, code: FunctionBuilder, target: Target, usual_bytes: int) -> None:
         self.code = code
         self.target = target
         self.usual_mask = f"i{8 * usual_bytes}"

@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 
 from lazyjit.backends import diskcache
 from lazyjit.backends.cpu import loader, target
-from lazyjit.backends.cpu.builder import WORD, Function, Module, Value
+from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
 from lazyjit.backends.cpu.primitives import Arithmetic, element_of
 from lazyjit.backends.interface import CompileError
 from lazyjit.ir import procedure as ir
@@ -39,7 +39,7 @@ def _crossing(procedure: Procedure) -> list[Register]:
     return list(found)
 
 
-class _Body(Function):
+class _Body(FunctionBuilder):
     def block(self) -> AbstractContextManager[None]:
         """A scope whose values no other block shares."""
         return self._scope(conditional=True)
@@ -82,14 +82,14 @@ class _Renderer:
             if register in self._homes:
                 self._homes[register].store(value)
 
-    def _value(self, source: ir.Source) -> Value:
+    def _value(self, source: ir.ProcedureOperand) -> Value:
         if isinstance(source, ir.Immediate):
             return self._arithmetic.constant(source.dtype, source.bits)
         if source not in self._values:
             self._values[source] = self._homes[source].load(_element(source.dtype))
         return self._values[source]
 
-    def _results(self, statement: ir.Statement) -> Sequence[Value]:
+    def _results(self, statement: ir.ProcedureStatement) -> Sequence[Value]:
         code, arithmetic = self._code, self._arithmetic
         values = list(map(self._value, statement.sources))
         dtype = statement.targets[0].dtype if statement.targets else statement.sources[-1].dtype
@@ -112,9 +112,9 @@ class _Renderer:
             case ir.Read():
                 loaded = pointer().at(values[1], "i8").load(element_of(dtype))
                 return [arithmetic.from_memory(loaded, dtype)]
-            case ir.Write():
+            case ir.WriteMemory():
                 pointer().at(values[1], "i8").store(arithmetic.to_memory(values[2], dtype))
-            case ir.Invoke(targets=targets):
+            case ir.CallAddress(targets=targets):
                 result = code.call(pointer(), element_of(dtype) if targets else "void", *values[1:])
                 return [result] * len(targets)
             case ir.Fork(label=label, is_rare=is_rare):

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from lazyjit.backends.cuda.geometry import Geometry
-from lazyjit.backends.cuda.layout import Layout
+from lazyjit.backends.cuda.layout import LaunchLayout
 from lazyjit.backends.cuda.render import Parameter
 from lazyjit.backends.pysource.writer import FunctionText
 from lazyjit.ir.scalar import DType
@@ -32,7 +32,7 @@ class DeviceKernel(Protocol):
         """If not, it came from the disk cache."""
         ...
 
-    def launch(self, layout: Layout, arguments: Sequence[Any]) -> None: ...
+    def launch(self, layout: LaunchLayout, arguments: Sequence[Any]) -> None: ...
 
 
 class Device(Hashable, Protocol):

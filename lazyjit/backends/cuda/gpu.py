@@ -18,7 +18,7 @@ from lazyjit import settings
 from lazyjit.backends import diskcache
 from lazyjit.backends.cuda.device import OUR_STREAM, CudaUnavailableError
 from lazyjit.backends.cuda.geometry import Geometry
-from lazyjit.backends.cuda.layout import Layout
+from lazyjit.backends.cuda.layout import LaunchLayout
 from lazyjit.backends.cuda.render import Parameter
 from lazyjit.backends.pysource.writer import FunctionText
 from lazyjit.ir.scalar import DType
@@ -174,7 +174,7 @@ class _GpuKernel:
         self._stream = driver.CUstream(OUR_STREAM)
         self._packing = threading.Lock()  # the driver has copied the cells when a launch returns
 
-    def launch(self, layout: Layout, arguments: Sequence[Any]) -> None:
+    def launch(self, layout: LaunchLayout, arguments: Sequence[Any]) -> None:
         shape, addresses = (layout.blocks, 1, 1, *layout.threads), ctypes.addressof(self._addresses)
         with self._packing:
             self._format.pack_into(self._cells, 0, *arguments)

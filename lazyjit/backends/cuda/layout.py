@@ -60,7 +60,7 @@ class PointerArgument(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class LaunchLayout:
     """A kernel takes the pointers, then `words` with their skews, the integers, and the phase."""
 
     form: Form
@@ -118,7 +118,7 @@ def usual_form(kernel: Kernel) -> Form:
     return Form(team=vector_loops and not (kernel.ordered or survey.combines_in_turn(kernel)))
 
 
-def lay_out(launch: Launch, spans: Sequence[Reach], geometry: Geometry) -> Layout:
+def lay_out(launch: Launch, spans: Sequence[Reach], geometry: Geometry) -> LaunchLayout:
     """How to run a launch whose slots have these spans."""
     kernel, sizes = launch.kernel, launch.sizes
     points = prod(sizes[extent.number] for extent in kernel.grid)
@@ -167,7 +167,9 @@ def lay_out(launch: Launch, spans: Sequence[Reach], geometry: Geometry) -> Layou
     blocks = max(1, min(-(-points * segments // per_block), most_blocks))
     phases = phases if points else ()
     words = tuple(pointers[number] for number in exchanged(kernel, form))
-    return Layout(form, blocks, threads, tuple(pointers), words, tuple(integers), phases, scratch)
+    return LaunchLayout(
+        form, blocks, threads, tuple(pointers), words, tuple(integers), phases, scratch
+    )
 
 
 def _scatters_in_parallel(launch: Launch) -> bool:

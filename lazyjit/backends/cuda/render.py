@@ -49,7 +49,7 @@ class _PointNames:
 
 
 def parameters(kernel: Kernel, form: Form) -> list[Parameter]:
-    """In the order of a `Layout`, and then the launch's scalars."""
+    """In the order of a `LaunchLayout`, and then the launch's scalars."""
     pointers = [(f"p{k}", stored_type(dtype)) for k, dtype in enumerate(kernel.pointers)]
     pointers += [(f"totals{k}", dtype) for k, dtype in enumerate(layout.total_types(kernel))]
     pointers += [(f"tickets{k}", form.index_type) for k in layout.ticketed(kernel, form)]

@@ -20,7 +20,7 @@ import numpy as np
 from numba import cuda
 
 from lazyjit.backends.cuda.geometry import Geometry
-from lazyjit.backends.cuda.layout import Layout
+from lazyjit.backends.cuda.layout import LaunchLayout
 from lazyjit.backends.cuda.render import Parameter
 from lazyjit.backends.cuda.writer import CudaWriter
 from lazyjit.backends.pysource.linker import Linker
@@ -97,7 +97,7 @@ class _SimulatedKernel:
     def __init__(self, kernel: Any, parameters: Sequence[Parameter]) -> None:
         self._kernel, self._parameters = kernel, parameters
 
-    def launch(self, layout: Layout, arguments: Sequence[Any]) -> None:
+    def launch(self, layout: LaunchLayout, arguments: Sequence[Any]) -> None:
         typed = [
             argument if parameter.is_pointer else parameter.dtype.type(argument)
             for argument, parameter in zip(arguments, self._parameters, strict=True)

@@ -22,10 +22,10 @@ from lazyjit.ir.loops import (
 )
 from lazyjit.ir.scalar import DType
 
-Kind = TypeVar("Kind")
+SomeStatement = TypeVar("SomeStatement")
 
 
-def find(kind: type[Kind], within: Kernel | Iterable[Statement]) -> list[Kind]:
+def find(kind: type[SomeStatement], within: Kernel | Iterable[Statement]) -> list[SomeStatement]:
     statements = chain(*within.levels) if isinstance(within, Kernel) else within
     return [statement for statement in walk(statements) if isinstance(statement, kind)]
 

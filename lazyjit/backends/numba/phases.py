@@ -31,19 +31,19 @@ class Mend:
     operands: tuple[int, ...]  # whether the lane is a rare one, its usual value, and the arguments
 
 
-Item = Statement | Fold | Mend
+PhaseItem = Statement | Fold | Mend
 
 
 @dataclass(slots=True)
 class Phase:
     """A loop that is vectorised, and then what must stay out of it."""
 
-    together: list[Item] = field(default_factory=list)
+    together: list[PhaseItem] = field(default_factory=list)
     rechecks: list[Recheck] = field(default_factory=list)
     mends: list[Mend] = field(default_factory=list)
-    in_turn: list[Item] = field(default_factory=list)  # these go lane by lane
+    in_turn: list[PhaseItem] = field(default_factory=list)  # these go lane by lane
 
-    def add(self, item: Item, along_lanes: bool) -> bool:
+    def add(self, item: PhaseItem, along_lanes: bool) -> bool:
         """Gives whether the item's results come too late for this phase."""
         if isinstance(item, Recheck):
             self.rechecks.append(item)
@@ -108,7 +108,7 @@ def _around_patch(routine: Routine) -> tuple[Routine, Routine, Routine] | None:
     )
 
 
-def _mended(item: Item, numbers: Iterator[int]) -> Iterator[Item]:
+def _mended(item: PhaseItem, numbers: Iterator[int]) -> Iterator[PhaseItem]:
     if not isinstance(item, Apply) or not (pieces := _around_patch(item.routine)):
         yield item
         return
@@ -120,7 +120,7 @@ def _mended(item: Item, numbers: Iterator[int]) -> Iterator[Item]:
     yield from _mended(Apply(item.outs, after, (out, *middle[taken:])), numbers)
 
 
-def _defined(item: Item) -> tuple[int, ...]:
+def _defined(item: PhaseItem) -> tuple[int, ...]:
     match item:
         case Apply() | Carry():
             return item.outs
@@ -131,7 +131,7 @@ def _defined(item: Item) -> tuple[int, ...]:
     return ()
 
 
-def _goes_in_turn(item: Item, along_lanes: bool) -> bool:
+def _goes_in_turn(item: PhaseItem, along_lanes: bool) -> bool:
     match item:
         case Apply():
             return any(step.op in _NEVER_VECTORISED for step in item.routine.code.instructions)
@@ -142,7 +142,7 @@ def _goes_in_turn(item: Item, along_lanes: bool) -> bool:
     return False
 
 
-def arrange(items: Sequence[Item], along_lanes: bool) -> list[Phase]:
+def arrange(items: Sequence[PhaseItem], along_lanes: bool) -> list[Phase]:
     """Put each item in the first phase that has its operands. No loop or store is among them.
 
     With `along_lanes`, the scans and folds run along the vector axis, and not within each lane.

@@ -17,7 +17,7 @@ import numpy as np
 from lazyjit.backends.numba import phases
 from lazyjit.backends.numba.flags import FlagWords, gather, word_for
 from lazyjit.backends.numba.machine import MACHINE
-from lazyjit.backends.numba.phases import Item, Mend
+from lazyjit.backends.numba.phases import Mend, PhaseItem
 from lazyjit.backends.numba.states import LoopState, combine_lanes
 from lazyjit.backends.numba.strips import FEW_LANES, LANES, LaneValues
 from lazyjit.backends.numba.writer import NumbaWriter
@@ -95,7 +95,7 @@ class _NumbaRenderer:
                     end = writer.let(f"smaller({end} - {done}, {span})", "end")
                     self.level(axis + 1, begin, end)
 
-    def block(self, items: Sequence[Item]) -> None:
+    def block(self, items: Sequence[PhaseItem]) -> None:
         if not self.values.strip:
             for item in items:
                 self.statement(item)
@@ -107,7 +107,7 @@ class _NumbaRenderer:
             else:
                 self.on_strip(list(run))
 
-    def on_strip(self, items: Sequence[Item]) -> None:
+    def on_strip(self, items: Sequence[PhaseItem]) -> None:
         """Run items that hold no loop. The stores come last, so they spoil nothing."""
         strip = self.values.strip
         assert strip is not None
@@ -166,7 +166,7 @@ class _NumbaRenderer:
         for mend, usual in zip(mends, usuals, strict=True):
             values.define_saved(mend.out, usual, mend.routine.outputs[0])
 
-    def statement(self, item: Item) -> None:
+    def statement(self, item: PhaseItem) -> None:
         """Write an item for one point: outside any strip, or within a loop over its lanes."""
         writer, values = self.writer, self.values
         match item:

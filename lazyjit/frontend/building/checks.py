@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit.events import Site
 from lazyjit.frontend.arrays.proxies import Lazy, LazyOrNumber, LazyResult
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit, ranges
@@ -20,7 +21,6 @@ from lazyjit.frontend.refusals import Unsupported, Unusual, unless_it_warns
 from lazyjit.ir import builder, reducers
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.interning import interning
-from lazyjit.ir.nodes import Site
 from lazyjit.ir.scalar import Scalar, where
 from lazyjit.lines import caller_at
 from lazyjit.remedies import Remedy

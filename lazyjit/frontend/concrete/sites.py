@@ -9,7 +9,7 @@ from types import FrameType
 
 import numpy as np
 
-from lazyjit.ir.nodes import Site
+from lazyjit.events import Site
 
 _LIBRARIES = tuple(folder + os.sep for folder in (str(Path(__file__).parents[2]), *np.__path__))
 _NUMBAS_UFUNC = os.path.join("numba", "np", "ufunc", "dufunc.py")  # it passes calls on to us

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import events
+from lazyjit.events import Site
 from lazyjit.ir import builder, nodes, reducers
 from lazyjit.ir.graph import post_order
-from lazyjit.ir.nodes import Node, Site
+from lazyjit.ir.nodes import Node
 
 Judge = Callable[[Any], None]  # raises an error, or not, given a computed value
 

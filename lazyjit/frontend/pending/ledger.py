@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
+from lazyjit.events import Site
 from lazyjit.frontend.arrays.proxies import Selection
 from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.ir import builder
-from lazyjit.ir.nodes import Site
 
 # Pending work may keep this much alive, besides half of what the program itself holds.
 SPARE_BYTES = 16 << 20

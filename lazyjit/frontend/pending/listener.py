@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from lazyjit import runtime
+from lazyjit.events import Site
 from lazyjit.frontend.arrays.symbolic import Symbolic
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.ir.graph import Capture
-from lazyjit.ir.nodes import Node, Site
+from lazyjit.ir.nodes import Node
 
 
 class Listener:

@@ -9,13 +9,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from lazyjit.events import Site
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.bindings import Bindings
 from lazyjit.frontend.pending.recording import Recorder, current, recorder_of
 from lazyjit.ir import builder, nodes
-from lazyjit.ir.nodes import Node, Site
+from lazyjit.ir.nodes import Node
 
 # Their first operand is the array that they give a new version of.
 _VERSIONS = (nodes.Update, nodes.Scatter, nodes.Reshape, nodes.View)

@@ -8,13 +8,14 @@ from weakref import ref
 
 from cachetools import LRUCache
 
+from lazyjit.events import Site
 from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.frontend.concrete.addresses import overlap, span
 from lazyjit.frontend.pending.bindings import Bindings
 from lazyjit.frontend.pending.errors import DeferredErrors
 from lazyjit.ir import nodes
 from lazyjit.ir.graph import post_order
-from lazyjit.ir.nodes import Node, Site
+from lazyjit.ir.nodes import Node
 
 # A live value that costs no more additions than this is cheaper to compute again than to store.
 CHEAP_COST = 16

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit import events, metrics, settings
+from lazyjit.events import Site
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.arrays.symbolic import Symbolic
 from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, Function
@@ -18,7 +19,6 @@ from lazyjit.frontend.concrete.sites import site_of
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
 from lazyjit.ir.builder import recording
-from lazyjit.ir.nodes import Site
 from lazyjit.lines import caller_at
 
 NO_KEYWORDS: Mapping[str, Any] = {}

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from lazyjit import events, frontend, settings
+from lazyjit.events import Site
 from lazyjit.frontend import LAZY_TYPES
 from lazyjit.frontend.concrete import sites
-from lazyjit.ir.nodes import Site
 from lazyjit.linking.recognition import is_numbas
 from lazyjit.remedies import Remedy
 from lazyjit.replay.objects import (

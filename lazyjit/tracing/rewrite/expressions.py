@@ -23,11 +23,11 @@ _ADAPTERS = {"chain", "combinations", "enumerate", "map", "pairwise", "product",
 # pandas and numexpr look up the names in a string among their caller's variables.
 _FRAME_READERS = {"eval", "evaluate", "query"}
 
-Node = TypeVar("Node", bound=ast.AST)
+SomeNode = TypeVar("SomeNode", bound=ast.AST)
 Pattern = tuple[Any, ...]  # of a tuple target: for each item None, `...` if starred, or a pattern
 
 
-def with_fields(node: Node, **fields: Any) -> Node:
+def with_fields(node: SomeNode, **fields: Any) -> SomeNode:
     new = copy.copy(node)
     vars(new).update(fields)
     return new

@@ -15,11 +15,11 @@ from lazyjit.events import Site
 from lazyjit.loops.sites import LoopSite
 from lazyjit.loops.source import ADAPTERS, LoopSource, Outline, leaves
 from lazyjit.tracing.rewrite import source, texts
-from lazyjit.tracing.rewrite.expressions import Node, closure_over, hook, variable, with_fields
+from lazyjit.tracing.rewrite.expressions import SomeNode, closure_over, hook, variable, with_fields
 from lazyjit.tracing.rewrite.plain import plain_copy
 from lazyjit.tracing.rewrite.scopes import FunctionScope, NameKind, bound, in_scope
 
-Loop = ast.For | ast.While
+LoopNode = ast.For | ast.While
 Copier = Callable[[list[Any]], list[Any]]
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -53,7 +53,7 @@ def _aligned(statement: ast.stmt) -> ast.stmt:
 def _depth(node: ast.AST) -> int:
     """How deeply loops nest under a node."""
     inner = (
-        _depth(x) + isinstance(x, Loop | ast.comprehension) for x in ast.iter_child_nodes(node)
+        _depth(x) + isinstance(x, LoopNode | ast.comprehension) for x in ast.iter_child_nodes(node)
     )
     return max(inner, default=0)
 
@@ -62,7 +62,7 @@ def _store(name: str, value: ast.expr) -> ast.expr:
     return ast.NamedExpr(ast.Name(name, ast.Store()), value)
 
 
-def _placed(node: Node, at: ast.AST) -> Node:
+def _placed(node: SomeNode, at: ast.AST) -> SomeNode:
     """Put new syntax on the first line of a statement."""
     line, column = at.lineno, at.col_offset  # type: ignore[attr-defined]
     stack: list[ast.AST] = [node]
@@ -87,9 +87,11 @@ class LoopRewriter:
         self._definition, self._names, self._hooks = definition, names, hooks
         self._temporaries = (f"_lazyjit_loop{number}" for number in count())
         self._constants: dict[str, Any] = {}
-        self._mentioned: dict[Loop, list[str]] = {}
-        self._targets: dict[Loop, tuple[str, ...]] = {}  # of those that stand for comprehensions
-        self._sites: dict[Loop, ast.Constant] = {}
+        self._mentioned: dict[LoopNode, list[str]] = {}
+        self._targets: dict[
+            LoopNode, tuple[str, ...]
+        ] = {}  # of those that stand for comprehensions
+        self._sites: dict[LoopNode, ast.Constant] = {}
 
     def constant(self, value: object) -> ast.Constant:
         """Syntax for an object, which `linked` puts in the compiled code."""
@@ -112,7 +114,7 @@ class LoopRewriter:
     def _is_global(self, name: str) -> bool:
         return self._names.home(name) is NameKind.GLOBAL
 
-    def _variables(self, loop: Loop) -> list[str]:
+    def _variables(self, loop: LoopNode) -> list[str]:
         header = loop.target if isinstance(loop, ast.For) else loop.test
         if loop not in self._mentioned:
             parts = (header, *loop.body)
@@ -121,7 +123,7 @@ class LoopRewriter:
             )
         return self._mentioned[loop]
 
-    def _read_outside(self, node: ast.AST, loop: Loop, own: frozenset[str]) -> Iterator[str]:
+    def _read_outside(self, node: ast.AST, loop: LoopNode, own: frozenset[str]) -> Iterator[str]:
         """The names that code other than a loop's turns reads, but for other loops' own targets."""
         children = list(ast.iter_child_nodes(node))
         if node is loop:
@@ -139,7 +141,7 @@ class LoopRewriter:
         for child in children:
             yield from self._read_outside(child, loop, own)
 
-    def _source(self, loop: Loop) -> LoopSource:
+    def _source(self, loop: LoopNode) -> LoopSource:
         variables, own = frozenset(self._variables(loop)), self._targets.get(loop, ())
         later = {*self._read_outside(self._definition.node, loop, frozenset())}
         later |= {name for name in variables if self._names.home(name) is not NameKind.LOCAL}
@@ -148,7 +150,7 @@ class LoopRewriter:
             loop, code, variables, own, variables & later, _definition_of, _aligned, self._hooks
         )
 
-    def site(self, loop: Loop) -> ast.Constant:
+    def site(self, loop: LoopNode) -> ast.Constant:
         if loop not in self._sites:
             found = list(leaves(loop.iter, self._is_global)) if isinstance(loop, ast.For) else []
             called = {getattr(x, "id", "") for x in ast.walk(getattr(loop, "iter", ast.Pass()))}
@@ -165,14 +167,14 @@ class LoopRewriter:
             site = LoopSite(place, outline, partial(self._source, loop))
             self._sites[loop] = self.constant(site)
             for inner in in_scope(loop.body):
-                if isinstance(inner, Loop) and loop not in self._targets:
+                if isinstance(inner, LoopNode) and loop not in self._targets:
                     self._constants[str(self.site(inner).value)].enclosing.append(site)
         return ast.Constant(self._sites[loop].value)
 
-    def _closure(self, loop: Loop) -> ast.expr:
+    def _closure(self, loop: LoopNode) -> ast.expr:
         return closure_over([*self._variables(loop), *[self._hooks] * bool(self._hooks)])
 
-    def _ours(self, loop: Loop) -> ast.expr:
+    def _ours(self, loop: LoopNode) -> ast.expr:
         return hook(loop, "ours") if self._hooks else self.constant(frozenset())
 
     def _with_leaves(self, node: ast.For) -> tuple[ast.expr, list[str]]:
@@ -191,7 +193,7 @@ class LoopRewriter:
 
         return copy(node.iter), list(names.values())
 
-    def _ending(self, node: Loop, ended: str, orelse: list[ast.stmt]) -> list[ast.stmt]:
+    def _ending(self, node: LoopNode, ended: str, orelse: list[ast.stmt]) -> list[ast.stmt]:
         """The `else` clause, which also runs when machine code has left the loop in another way."""
         has_returned = _method(self.site(node), "has_returned", variable(ended))
         leave = ast.If(has_returned, [ast.Return(_method(variable(ended), "pop"))], [])
@@ -275,7 +277,7 @@ class LoopRewriter:
             ast.Subscript(ast.Tuple(parts, ast.Load()), ast.Constant(0), ast.Load()), node
         )
 
-    def _is_short(self, node: Loop) -> bool:
+    def _is_short(self, node: LoopNode) -> bool:
         """Whether it is written to take only a few turns, with no loop in them."""
         match getattr(node, "iter", None):
             case ast.Tuple() | ast.List() | ast.Constant():
@@ -294,7 +296,7 @@ class LoopRewriter:
             return copier([node if isinstance(node, _SCOPES) else self._comprehensions(node)])
         (new,) = copier([with_fields(node, **{name: [] for name in fields})])
         new = with_fields(new, **{name: self.block(getattr(node, name), copier) for name in fields})
-        if not isinstance(node, Loop) or self._is_short(node):
+        if not isinstance(node, LoopNode) or self._is_short(node):
             return [new]
         return (
             [self._for(node, new, copier)]
@@ -302,12 +304,16 @@ class LoopRewriter:
             else self._while(node, new, None)
         )
 
-    def traced_while(self, node: Loop, loop: ast.While, is_plain: ast.expr) -> list[ast.stmt]:
+    def traced_while(self, node: LoopNode, loop: ast.While, is_plain: ast.expr) -> list[ast.stmt]:
         assert isinstance(node, ast.While)
         return self._while(node, loop, is_plain)
 
     def traced_for(
-        self, node: Loop, loop: ast.For, iterable: Callable[..., ast.expr], sharing: tuple[Any, ...]
+        self,
+        node: LoopNode,
+        loop: ast.For,
+        iterable: Callable[..., ast.expr],
+        sharing: tuple[Any, ...],
     ) -> list[ast.stmt]:
         """`iterable` gives the hooked form of the items."""
         assert isinstance(node, ast.For)

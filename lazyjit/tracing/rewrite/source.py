@@ -22,7 +22,7 @@ from cachetools import LRUCache
 from lazyjit.tracing.probing import filtered
 from lazyjit.tracing.rewrite import texts
 
-Function = ast.FunctionDef | ast.Lambda
+FunctionNode = ast.FunctionDef | ast.Lambda
 # A function's pickled tree, with the names that it defines: cloudpickle may drop its file's.
 Parcel = tuple[tuple[str, ...], bytes]
 
@@ -46,7 +46,7 @@ class Definition:
     """A function's tree, with the context in which it compiles to `code`."""
 
     code: CodeType
-    node: Function
+    node: FunctionNode
     imports: tuple[ast.stmt, ...]  # `np.f()` compiles differently where `np` is an import
 
     @property
@@ -63,7 +63,7 @@ class Definition:
             if part != "<locals>"
         ]
 
-    def compile(self, node: Function) -> CodeType:
+    def compile(self, node: FunctionNode) -> CodeType:
         """The code of `node`, as if it stood in the function's place."""
         body: list[ast.stmt] = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
         scopes = self._scopes()
@@ -94,7 +94,7 @@ def _inner(code: CodeType) -> CodeType:
 
 
 class _File(NamedTuple):
-    functions: dict[str, list[Function]]  # by name
+    functions: dict[str, list[FunctionNode]]  # by name
     imports: tuple[ast.stmt, ...]
 
 
@@ -116,7 +116,7 @@ def _parse(text: str, rewrite: Callable[[ast.Module, bytes], None] | None) -> _F
 
 
 def _indexed(root: ast.AST, imports: tuple[ast.stmt, ...]) -> _File:
-    functions: dict[str, list[Function]] = defaultdict(list)
+    functions: dict[str, list[FunctionNode]] = defaultdict(list)
     for node in ast.walk(root):
         if isinstance(node, ast.FunctionDef | ast.Lambda):
             functions[getattr(node, "name", "<lambda>")].append(node)
@@ -137,12 +137,12 @@ def _pytest_rewriter(code: CodeType) -> Any:
     return next(filter(None, inner), None)
 
 
-def _first_line(node: Function) -> int:
+def _first_line(node: FunctionNode) -> int:
     return int([*getattr(node, "decorator_list", ()), node][0].lineno)
 
 
 def _search(code: CodeType, file: _File) -> Definition | None:
-    def offset(node: Function) -> int:
+    def offset(node: FunctionNode) -> int:
         return code.co_firstlineno - _first_line(node)
 
     for found in sorted(file.functions.get(code.co_name, ()), key=lambda node: abs(offset(node))):

@@ -120,7 +120,7 @@ class _Statements(Expressions):
         catchers = (ast.Try, ast.TryStar, ast.With)
         self._can_catch = any(isinstance(x, catchers) for x in in_scope(body_of(definition)))
 
-    def function(self, is_plain: bool) -> source.Function:
+    def function(self, is_plain: bool) -> source.FunctionNode:
         self._refuse_frame_access()
         if not is_plain:
             self._refuse_resizing()

@@ -24,13 +24,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lazyjit import backends
+from lazyjit.events import Site
 from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, Executor, recorded_shape
 from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.elementwise.exactness import EXACT, inexact_operations
 from lazyjit.ir.graph import Capture
-from lazyjit.ir.nodes import Site
 from lazyjit.lines import caller_at
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle, ScriptBuilder

@@ -12,7 +12,7 @@ import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lazyjit.backends.cpu.builder import WORD, Function, Module, Value
+from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
 from lazyjit.backends.cpu.native.pool import peek, update
 from lazyjit.backends.cpu.target import Target
 
@@ -36,7 +36,7 @@ _BLOCK, _SIZE, _FREED_AT, _SERIAL = range(4)  # words of a slot
 _SLOT_WORDS = 4
 
 
-def _state(code: Function, word: int) -> Value:
+def _state(code: FunctionBuilder, word: int) -> Value:
     return code.literal("@blocks", "ptr").at(word)
 
 
@@ -71,7 +71,7 @@ def _release(block: Value) -> None:
 
 
 @contextmanager
-def _each_slot(code: Function, *, is_full: bool = True) -> Iterator[Value]:
+def _each_slot(code: FunctionBuilder, *, is_full: bool = True) -> Iterator[Value]:
     with code.loop(0, _SLOTS) as number:
         slot = _state(code, _FIRST_SLOT).at(number * _SLOT_WORDS)
         block = peek(slot.at(_BLOCK))
@@ -87,14 +87,14 @@ def _taking(slot: Value) -> Iterator[Value]:
         yield slot.code.convert("inttoptr", address, "ptr")
 
 
-def _pooled_bytes(code: Function) -> None:
+def _pooled_bytes(code: FunctionBuilder) -> None:
     total = code.variable(0)
     with _each_slot(code) as slot:
         total.set(total.get() + peek(slot.at(_SIZE)))
     code.leave(total.get())
 
 
-def _evict(code: Function, target: Target) -> None:
+def _evict(code: FunctionBuilder, target: Target) -> None:
     """Free a slot's block. The C library might keep its pages, so `is_idle` drops them first."""
     slot, is_idle = code.parameters
     with _taking(slot) as block:
@@ -108,7 +108,7 @@ def _evict(code: Function, target: Target) -> None:
     code.leave()
 
 
-def _trim(code: Function) -> None:
+def _trim(code: FunctionBuilder) -> None:
     """Free the oldest blocks, down to a number of bytes that is not negative."""
     (limit,) = code.parameters
     with code.forever() as leave_if:
@@ -122,7 +122,7 @@ def _trim(code: Function) -> None:
     code.leave()
 
 
-def _reap(code: Function) -> None:
+def _reap(code: FunctionBuilder) -> None:
     is_reaping = _state(code, _IS_REAPING)
     with code.forever():
         alarm, no = _state(code, _ALARM).load("ptr"), code.constant(0, "i32")
@@ -140,7 +140,7 @@ def _reap(code: Function) -> None:
                 code.leave()
 
 
-def _start_reaper(code: Function) -> None:
+def _start_reaper(code: FunctionBuilder) -> None:
     """See that the reaper runs. If it cannot, nothing may stay in the pool."""
     with code.when(update("xchg", _state(code, _IS_REAPING), 1).differs(0)):
         code.leave()
@@ -156,7 +156,7 @@ def _start_reaper(code: Function) -> None:
     code.leave()
 
 
-def _release_pooled(code: Function, target: Target) -> None:
+def _release_pooled(code: FunctionBuilder, target: Target) -> None:
     """Empty the pool, and wait for the reaper to leave: Python warns of a fork beside threads."""
     code.call("trim", "void", 0)
     update("xchg", _state(code, _MOST_IN_USE), 0)
@@ -172,7 +172,7 @@ def _release_pooled(code: Function, target: Target) -> None:
     code.leave()
 
 
-def _forget_reaper(code: Function) -> None:
+def _forget_reaper(code: FunctionBuilder) -> None:
     """For a child process. Another thread may have freed a block just before the fork."""
     _state(code, _IS_REAPING).store(0)
     _state(code, _ALARM).store(0)
@@ -180,7 +180,7 @@ def _forget_reaper(code: Function) -> None:
     code.leave()
 
 
-def _malloc(code: Function) -> None:
+def _malloc(code: FunctionBuilder) -> None:
     context, size = code.parameters
     in_use, most_in_use = _state(code, _IN_USE), _state(code, _MOST_IN_USE)
 
@@ -217,7 +217,7 @@ def _malloc(code: Function) -> None:
     hand_out(block)
 
 
-def _calloc(code: Function) -> None:
+def _calloc(code: FunctionBuilder) -> None:
     context, count, itemsize = code.parameters
     block = code.call("pooled_malloc", "ptr", context, count * itemsize)
     with code.when(block.differs(0)):
@@ -225,7 +225,7 @@ def _calloc(code: Function) -> None:
     code.leave(block)
 
 
-def _realloc(code: Function) -> None:
+def _realloc(code: FunctionBuilder) -> None:
     context, old, size = code.parameters
     block = code.call("pooled_malloc", "ptr", context, size)
     with code.when(block.differs(0) & old.differs(0)):
@@ -234,7 +234,7 @@ def _realloc(code: Function) -> None:
     code.leave(block)
 
 
-def _free(code: Function) -> None:
+def _free(code: FunctionBuilder) -> None:
     _, block, _ = code.parameters
     with code.when(block.equals(0)):
         code.leave()

@@ -11,7 +11,7 @@ from enum import IntEnum
 from itertools import accumulate, chain
 from typing import NamedTuple
 
-from lazyjit.backends.cpu.builder import WORD, Function, Module, Value
+from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
 from lazyjit.backends.cpu.native import abi, pool
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
@@ -65,7 +65,7 @@ def define(module: Module) -> None:
         generate(module.function(name, "ptr", "ptr", "ptr", WORD))
 
 
-def _own_table(code: Function) -> Value:
+def _own_table(code: FunctionBuilder) -> Value:
     return abi.field(code.parameters[0], "data")
 
 
@@ -88,7 +88,7 @@ class _TableReader:
         return dtype, ndim, self.span(ndim), self.span(ndim)
 
 
-def _fail_if(code: Function, condition: Value, *owned: Value) -> None:
+def _fail_if(code: FunctionBuilder, condition: Value, *owned: Value) -> None:
     with code.when(condition, rare=True):
         for reference in owned:
             code.call("Py_DecRef", "void", reference)
@@ -109,7 +109,7 @@ def allocation_table(inputs: int, outputs: Sequence[ArraySpec | int]) -> list[in
     return [inputs, len(outputs), *chain.from_iterable(entries)]
 
 
-def _new_outputs(code: Function) -> None:
+def _new_outputs(code: FunctionBuilder) -> None:
     words, inputs, given = code.parameters
     table, null = _TableReader(words), code.constant(0, "ptr")
     _require(table.next() <= given, "a plan was given too few arrays")
@@ -132,7 +132,7 @@ def _new_outputs(code: Function) -> None:
     code.leave(outputs)
 
 
-def _allocate(code: Function) -> None:
+def _allocate(code: FunctionBuilder) -> None:
     code.leave(code.call("new_outputs", "ptr", _own_table(code), *code.parameters[1:]))
 
 
@@ -149,7 +149,7 @@ def launch_table(cells: Sequence[tuple[CellKind, int]], jobs: Sequence[Job]) -> 
     return words
 
 
-def _fill(code: Function, cell: Value, source: Value, number: Value) -> None:
+def _fill(code: FunctionBuilder, cell: Value, source: Value, number: Value) -> None:
     """Put an address, or a number, in a cell."""
     _, given, _, outputs, _ = code.parameters
     with code.when(source.equals(CellKind.STACK)):
@@ -205,7 +205,7 @@ class _Flags:
         _fail_if(code, failed.get())
 
 
-def _run_jobs(code: Function) -> None:
+def _run_jobs(code: FunctionBuilder) -> None:
     """Gives the outputs, or null with an exception set."""
     words, _, given, outputs, threads = code.parameters
     table = _TableReader(words)
@@ -239,7 +239,7 @@ def _run_jobs(code: Function) -> None:
     code.leave(outputs)
 
 
-def _launch(code: Function) -> None:
+def _launch(code: FunctionBuilder) -> None:
     _, arguments, count = code.parameters
     outputs, threads = (arguments.at(k).load("ptr") for k in range(2))
     rest = arguments.at(2), count - 2, outputs, code.call("PyLong_AsSsize_t", WORD, threads)
@@ -263,7 +263,7 @@ def tiles_arguments(tiles: Sequence[Sequence[Job]]) -> list[int]:
     return starts + calls + shared
 
 
-def _tiles(code: Function) -> None:
+def _tiles(code: FunctionBuilder) -> None:
     words, cells, first, last = code.parameters
     with code.loop(words.at(first).load(), words.at(last).load(), 4) as call:
         place, begin, end = (words.at(call + k).load() for k in (1, 2, 3))
@@ -276,7 +276,7 @@ def direct_table(allocation: list[int], launch: list[int]) -> list[int]:
     return [len(allocation), *allocation, *launch]
 
 
-def _direct(code: Function) -> None:
+def _direct(code: FunctionBuilder) -> None:
     table, given = _TableReader(_own_table(code)), code.parameters[1:]
     outputs = code.call("new_outputs", "ptr", table.span(table.next()), *given)
     _fail_if(code, outputs.equals(0))
@@ -316,7 +316,7 @@ def _is_borrowed(array: Value) -> Value:
     return code.convert("zext", (flags & abi.OWNDATA).equals(0), WORD)
 
 
-def _guard(code: Function) -> None:
+def _guard(code: FunctionBuilder) -> None:
     _, arrays, count = code.parameters
     table = _TableReader(_own_table(code))
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lazyjit.backends.cpu.builder import WORD, Function, Module, Value
+from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
 from lazyjit.backends.cpu.target import Target
 from lazyjit.backends.threads import MOST_THREADS
 
@@ -34,11 +34,11 @@ WORDS = 2 * _LINE * (1 + MOST_THREADS)
 _IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
 
 
-def shared(code: Function, word: int) -> Value:
+def shared(code: FunctionBuilder, word: int) -> Value:
     return code.literal("@pool", "ptr").at(word)
 
 
-def _member(code: Function, number: Value) -> Value:
+def _member(code: FunctionBuilder, number: Value) -> Value:
     return shared(code, 2 * _LINE).at(number * (2 * _LINE))
 
 
@@ -58,7 +58,7 @@ def _replace(place: Value, old: int, new: int) -> Value:
 
 
 @contextmanager
-def _spinning(code: Function, target: Target, spins: int) -> Iterator[None]:
+def _spinning(code: FunctionBuilder, target: Target, spins: int) -> Iterator[None]:
     with code.loop(0, spins):
         yield
         if target.is_x86:
@@ -77,7 +77,7 @@ def define(module: Module, target: Target) -> None:
     _share(module.function("share", "void", "ptr", "ptr", "ptr", *[WORD] * 4, hidden=True))
 
 
-def _work(code: Function) -> None:
+def _work(code: FunctionBuilder) -> None:
     """Run pieces of the current launch until none is left."""
     (me,) = code.parameters
     kernel, arguments, cells = (shared(code, k).load("ptr") for k in (_KERNEL, _ARGUMENTS, _CELLS))
@@ -95,7 +95,7 @@ def _work(code: Function) -> None:
     code.leave()
 
 
-def _await_offer(code: Function, target: Target) -> None:
+def _await_offer(code: FunctionBuilder, target: Target) -> None:
     (member,) = code.parameters
     with _spinning(code, target, _SPINS), code.when(peek(member.at(_STATE)).equals(_OFFERED)):
         code.leave()
@@ -105,7 +105,7 @@ def _await_offer(code: Function, target: Target) -> None:
     code.leave()
 
 
-def _await_finish(code: Function, target: Target) -> None:
+def _await_finish(code: FunctionBuilder, target: Target) -> None:
     (member,) = code.parameters
     with code.forever():
         with (
@@ -117,7 +117,7 @@ def _await_finish(code: Function, target: Target) -> None:
         code.call("SwitchToThread" if "windows" in target.triple else "sched_yield", "i32")
 
 
-def _worker(code: Function) -> None:
+def _worker(code: FunctionBuilder) -> None:
     me = code.convert("ptrtoint", code.parameters[0], WORD)
     member = _member(code, me)
     with code.forever():
@@ -127,7 +127,7 @@ def _worker(code: Function) -> None:
             update("xchg", member.at(_STATE), _IDLE)
 
 
-def _hire(code: Function) -> None:
+def _hire(code: FunctionBuilder) -> None:
     """Start the workers that a team lacks. Gives the size of team that there is."""
     (team,) = code.parameters
     workers = shared(code, _WORKERS)
@@ -145,7 +145,7 @@ def _hire(code: Function) -> None:
     code.leave(team)
 
 
-def _share(code: Function) -> None:
+def _share(code: FunctionBuilder) -> None:
     """Run a launch with a team of at most `wanted`. Its `urgency` counts toward `URGENT`."""
     kernel, arguments, cells, begin, end, wanted, urgency = code.parameters
 
