@@ -23,6 +23,7 @@ from lazyjit.loops.flow import FUNCTION, RESULT, TURNS, Ending, Finish, Flow, Re
 from lazyjit.loops.inference import Types
 from lazyjit.loops.kinds import ROOM_BYTES, Heap
 from lazyjit.loops.lift import lift
+from lazyjit.loops.signals import with_handlers_deferred
 from lazyjit.loops.source import LoopSource, leaf_name
 from lazyjit.loops.stepping import Stepper, as_unbound_local
 from lazyjit.loops.versions import LoadProcedure, Stop, Version
@@ -163,7 +164,7 @@ class _Run:
             return f"on line {line} {reason}" if is_alike else None
         if version.rooms * ROOM_BYTES > (0 if self._rooms is None else self._rooms.size):
             heap.rooms = self._rooms = np.empty(version.rooms * ROOM_BYTES, np.uint8)
-        if stop := version.run(top, self._cells, heap, heard):
+        if stop := with_handlers_deferred(partial(version.run, top, self._cells, heap, heard)):
             self._version = version
             self._loop.cautions |= stop.wanted
         else:

@@ -212,6 +212,40 @@ def test_ctrl_c_leaves_arrays_and_attributes_in_step():
     assert job.steps == x[0] and metrics.counter_value("LoopRun")
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+def test_a_signal_handler_sees_arrays_and_attributes_in_step():
+    job, x, leads = SimpleNamespace(is_cancelled=False, steps=0), np.zeros(1), []
+
+    def save(*_):
+        if metrics.counter_value("LoopRun"):
+            leads.append(x[0] - job.steps)
+            job.is_cancelled = len(leads) >= 8
+
+    old = signal.signal(signal.SIGALRM, save)
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    try:
+        lazyjit.trace(spin)(job, x)
+        assert signal.getsignal(signal.SIGALRM) is save
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, old)
+    assert len(leads) >= 8 and set(leads) <= {0, 1}  # Python too may be between the two lines
+
+
+def test_a_loop_compiled_for_two_objects_notices_when_they_are_one():
+    def f(first, second, x):
+        for i in range(len(x)):
+            first.count += 1
+            x[i] = second.count
+
+    traced = lazyjit.trace(f)
+    for are_one in (False, False, True, False):
+        first, x = SimpleNamespace(count=0), np.zeros(N)
+        traced(first, first if are_one else SimpleNamespace(count=0), x)
+        np.testing.assert_array_equal(x, np.arange(1, N + 1) * are_one)
+    assert metrics.counter_value("LoopRun") >= 3
+
+
 def positives(x):
     total = 0.0
     for value in x:

@@ -1,0 +1,45 @@
+"""Hold back the user's signal handlers while machine code has a loop's variables.
+
+Python would run a handler as soon as machine code returns, before the variables are written back.
+One that saves a checkpoint would then see arrays that are ahead of their counters.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal`'s wrappers cost a microsecond a signal
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from types import FrameType
+from typing import TypeVar
+
+T = TypeVar("T")
+Handler = Callable[[int, FrameType | None], object]
+
+_SIGNALS = range(1, _signal.NSIG)
+
+
+def with_handlers_deferred(call: Callable[[], T]) -> T:
+    """Make a call, and only then run the handlers of the signals that came during it."""
+    found = zip(_SIGNALS, map(_signal.getsignal, _SIGNALS), strict=True)
+    handlers = [(n, x) for n, x in found if callable(x) and x is not _signal.default_int_handler]
+    if not handlers or threading.current_thread() is not threading.main_thread():
+        return call()
+    is_over = False
+
+    def defer(handler: Handler, number: int, frame: FrameType | None) -> None:
+        if is_over:  # its own handler is not back yet
+            handler(number, frame)
+        else:
+            waiting.callback(handler, number, frame)
+
+    with ExitStack() as waiting:
+        try:
+            for number, handler in handlers:
+                _signal.signal(number, partial(defer, handler))
+            return call()
+        finally:
+            is_over = True
+            for number, handler in handlers:
+                _signal.signal(number, handler)
