@@ -108,6 +108,8 @@ def imports() -> dict[str, int]:
     capsule = _OBJECT.from_address(_numpy_api("PyDataMem_DefaultHandler")).value
     default = _Handler.from_address(_capsule_pointer(capsule, _HANDLER_CAPSULE))
     return {
+        # Numba gives LLVM's `PyExc_TypeError` another meaning, from when it first compiles.
+        "lazyjit_TypeError": id(TypeError),
         "numpy_ndarray": id(np.ndarray),
         "numpy_new_array": _numpy_api("PyArray_NewFromDescr"),
         "numpy_same_dtype": _numpy_api("PyArray_EquivTypes"),

@@ -56,7 +56,7 @@ class Job(NamedTuple):
 
 
 def define(module: Module) -> None:
-    for name in ("numpy_ndarray", "PyExc_TypeError", "_Py_NoneStruct"):
+    for name in ("numpy_ndarray", "lazyjit_TypeError", "_Py_NoneStruct"):
         module.definitions[f"@{name}"] = f"@{name} = external global i8"
     _new_outputs(module.function("new_outputs", "ptr", "ptr", "ptr", WORD, hidden=True))
     _run_jobs(module.function("run_jobs", "ptr", "ptr", "ptr", WORD, "ptr", WORD, hidden=True))
@@ -98,7 +98,7 @@ def _fail_if(code: FunctionBuilder, condition: Value, *owned: Value) -> None:
 def _require(condition: Value, message: str) -> None:
     code = condition.code
     with code.when(code.binary("xor", condition, -1), rare=True):
-        error = code.literal("@PyExc_TypeError", "ptr").load("ptr")
+        error = code.literal("@lazyjit_TypeError", "ptr")
         code.call("PyErr_SetString", "void", error, code.table(message.encode() + b"\0"))
         code.leave(code.constant(0, "ptr"))
 

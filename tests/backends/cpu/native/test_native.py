@@ -3,6 +3,7 @@
 import gc
 import pickle
 import re
+import subprocess
 import sys
 import weakref
 from contextvars import ContextVar
@@ -13,11 +14,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lazyjit
-from lazyjit.backends.cpu import program
+from lazyjit import backends
+from lazyjit.backends.cpu import native
 from lazyjit.backends.cpu.native import ABSENT, Runtime, abi, allocator, array_guard, runtime
 from lazyjit.backends.interface import CompileError
 from lazyjit.frontend.concrete import ndarrays
 from tests.backends.cpu.kernels import F8, incrementer
+from tests.manual import ROOT
 
 
 @pytest.mark.parametrize("name", ["type", "data", "ndim", "dtype", "flags"])
@@ -30,14 +33,29 @@ def test_a_field_that_has_moved_is_noticed_at_start_up(name, monkeypatch):
 
 
 @pytest.mark.parametrize("body", [lambda x: x * 3 - 7, lambda x: np.sort(x, axis=1)])
-def test_after_a_mismatch_calls_run_in_numpy_even_if_they_need_no_kernel(body, monkeypatch):
+def test_after_a_mismatch_numba_stands_in_even_if_no_kernel_is_needed(body, monkeypatch, caplog):
     monkeypatch.setitem(abi.FIELDS, "flags", abi.FIELDS["ndim"])
-    monkeypatch.setattr(program, "runtime", Runtime)
+    monkeypatch.setattr(native, "runtime", Runtime)
+    monkeypatch.setattr(backends, "_loaded", {})
+    lazyjit.runtime.clear()
     x = np.random.default_rng(0).random((301, 299))
     traced = lazyjit.trace(body)
-    with pytest.warns(lazyjit.CompileWarning, match="unknown layout"):
+    try:
         assert_array_equal(traced(x), body(x))
-    traced.cache_clear()
+    finally:
+        traced.cache_clear()
+    assert "unknown layout" in caplog.text
+    assert backends.load("cpu") is backends.load("numba")
+
+
+def test_the_driver_raises_its_errors_after_numba_has_compiled():
+    script = """
+import numba, pytest
+from tests.backends.cpu.kernels import incrementer
+numba.njit(lambda: 1)()
+pytest.raises(TypeError, incrementer(3), [0.0] * 3).match("NumPy arrays")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
 
 
 def test_function_numbers_and_flags_match_numpys_headers():
