@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m bench",
         description=__doc__,
-        epilog="suites:\n" + "\n".join(f"  {name:10}{fn.__doc__}" for name, fn in SUITES.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:12}{fn.__doc__}" for name, fn in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="by default, all")
