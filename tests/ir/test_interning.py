@@ -14,6 +14,7 @@ import pytest
 
 import lazyjit
 from lazyjit.backends import pages
+from lazyjit.backends.cuda import host_maps
 from lazyjit.backends.numpy import ReferenceProgram
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.pending import execution
@@ -59,6 +60,8 @@ def tabulated():
     square = elementwise.formula(np.square, (F8, F8))
     both = peepholes.combined(square, elementwise.formula(np.absolute, (C16, F8)))
     yield mapped(both, Watch("square", detectors.of_formula(both), 0, 0))
+    on_host = Call(Primitive(square.name, host_maps._fill), (square,))
+    yield builder.node(on_host, (data(F8),), (3,), F8)
     yield builder.node(pages.CLEAR, (), (3,), F8)
 
 
