@@ -21,6 +21,10 @@ def computed(x, table, holder):
     return np.sort(np.exp(x) * table[0]).reshape(-1, 10).sum(axis=0) @ np.eye(10)
 
 
+def with_a_constant(x, table, holder):
+    return x * 2 + (np.mgrid[0:1:6j] + np.r_[1:7]).max()
+
+
 def written(x, table, holder):
     x[x > 0.5] = 0
     x[[1, 2]] += holder.scale[:2]
@@ -55,7 +59,9 @@ def no_collector():
 
 
 @pytest.mark.parametrize("length", [40, LENGTH])
-@pytest.mark.parametrize("function", [computed, written, searched, branching, warning, failing])
+@pytest.mark.parametrize(
+    "function", [computed, with_a_constant, written, searched, branching, warning, failing]
+)
 def test_arrays_die_with_the_callers_last_reference(function, length, no_collector):
     traced = lazyjit.trace(function)
     for _ in range(3):

@@ -119,8 +119,9 @@ def _else_constant(rule: Function, function: Function, /, *args: object, **kwarg
         return rule(*args, **kwargs)
     except refusals.REFUSALS as error:
         result = current.recorder.executor.call_pure(function, args, kwargs)
-        refusal = refusals.clarified(error, rule, args, kwargs)
-        refusals.audit(function.__name__, refusals.describe(refusal))
+        # Kept in a variable, the exception would be in a cycle with all of its callers' frames.
+        failure = refusals.describe(refusals.clarified(error, rule, args, kwargs))
+        refusals.audit(function.__name__, failure)
         if type(result) is not np.ndarray:
             raise
         return boundary.constant(result)
