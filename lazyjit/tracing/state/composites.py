@@ -51,6 +51,11 @@ def settled(value: Any) -> Any:
 class Adapter:
     """Records operations on one family of objects, which would otherwise be foreign code."""
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether `settle` has anything to do."""
+        return False
+
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The result of a call, or MISSING to leave it to the hooks.
 
