@@ -79,6 +79,8 @@ class Formula(Interned):
     constant: float | None = None  # the ufunc's right operand, if that is compiled in
     # The range of an integer result, if it follows from the operands' ranges.
     bounds: Callable[..., tuple[int, int] | None] | None = None
+    # From the operands and the result to a partial derivative for each operand, written in NumPy.
+    derivative: Callable[..., Any] | None = None
 
     @cached_property
     def routine(self) -> Routine:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit.frontend.elementwise.derivatives import fixed_power, slopes
 from lazyjit.frontend.elementwise.registry import UfuncLoop, formula
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.interning import interning
@@ -39,7 +40,10 @@ def _with_operand(ufunc: np.ufunc, loop: UfuncLoop, value: float) -> Formula | N
     if formula(ufunc, loop) is None or (body := _BODIES[ufunc](dtype, value)) is None:
         return None
     name, operand = f"{ufunc.__name__}({value})", dtype.type(value)
-    return Formula(name, (dtype,), dtype, body, lambda x: ufunc(x, operand), ufunc, value)
+    derivative = fixed_power(value) if ufunc is np.power else slopes(1 / value)
+    return Formula(
+        name, (dtype,), dtype, body, lambda x: ufunc(x, operand), ufunc, value, None, derivative
+    )
 
 
 def _power(dtype: DType, exponent: float) -> Unary | None:

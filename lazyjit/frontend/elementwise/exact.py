@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lazyjit.frontend.elementwise import derivatives
+from lazyjit.frontend.elementwise.derivatives import fixed_power, flat, slopes
 from lazyjit.frontend.elementwise.registry import define, pick
 from lazyjit.ir import half
 from lazyjit.ir.complex import Complex
@@ -28,44 +30,48 @@ def _integer_reciprocal(x: Scalar) -> Scalar:
     return where(integers.magnitude(x) == 1, x, where(x == 0, const(of_zero, x.dtype), 0))
 
 
+def _heaviside(x: Scalar, at_zero: Scalar) -> Scalar:
+    return where(x == 0, at_zero, where(x > 0, 1, where(x < 0, 0, x)))
+
+
 # Arithmetic
 define(np.add, "b", operator.or_)
-define(np.add, "iufc", operator.add)
-define(np.subtract, "iufc", operator.sub)
+define(np.add, "iufc", operator.add, derivative=slopes(1, 1))
+define(np.subtract, "iufc", operator.sub, derivative=slopes(1, -1))
 define(np.multiply, "b", operator.and_)
-define(np.multiply, "iuf", operator.mul)
-define(np.divide, "f", operator.truediv)
-define(np.negative, "iufc", operator.neg)
-define(np.positive, "iufc", _unchanged)
-define(np.conjugate, "iuf", _unchanged)
-define(np.conjugate, "c", Complex.conjugate)
+define(np.multiply, "iuf", operator.mul, derivative=derivatives.product)
+define(np.divide, "f", operator.truediv, derivative=derivatives.quotient)
+define(np.negative, "iufc", operator.neg, derivative=slopes(-1))
+define(np.positive, "iufc", _unchanged, derivative=slopes(1))
+define(np.conjugate, "iuf", _unchanged, derivative=slopes(1))
+define(np.conjugate, "c", Complex.conjugate, derivative=lambda z, y: np.conjugate)
 define(np.absolute, "bu", _unchanged)
-define(np.absolute, "if", abs)
-define(np.fabs, "f", abs)
-define(np.square, "iuf", lambda x: x * x)
-define(np.sqrt, "f", floats.sqrt)
-define(np.reciprocal, "f", lambda x: 1 / x)
+define(np.absolute, "if", abs, derivative=derivatives.absolute)
+define(np.fabs, "f", abs, derivative=derivatives.absolute)
+define(np.square, "iuf", lambda x: x * x, derivative=fixed_power(2))
+define(np.sqrt, "f", floats.sqrt, derivative=fixed_power(0.5))
+define(np.reciprocal, "f", lambda x: 1 / x, derivative=derivatives.reciprocal)
 define(np.sign, "u", lambda x: floats.at_most(x, 1))
 define(np.sign, "i", lambda x: floats.clamp(x, -1, 1))
-define(np.sign, "f", lambda x: where(x > 0, 1, where(x < 0, -1, x + 0.0)))
-define(np.heaviside, "f", lambda x, h: where(x == 0, h, where(x > 0, 1, where(x < 0, 0, x))))
+define(np.sign, "f", lambda x: where(x > 0, 1, where(x < 0, -1, x + 0.0)), derivative=flat)
+define(np.heaviside, "f", _heaviside, derivative=lambda x, h, y: (0, x == 0))
 define(np.gcd, "iu", integers.gcd)
 define(np.lcm, "iu", integers.lcm)
 define(np.power, "iu", integers.power, reference=lambda a, b: np.power(a, np.maximum(b, 0)))
 define(np.reciprocal, "iu", _integer_reciprocal)
 for to_radians in (np.radians, np.deg2rad):
-    define(to_radians, "f", lambda x: x * (const(pi, x.dtype) / 180))
+    define(to_radians, "f", lambda x: x * (const(pi, x.dtype) / 180), derivative=slopes(pi / 180))
 for to_degrees in (np.degrees, np.rad2deg):
-    define(to_degrees, "f", lambda x: x * (180 / const(pi, x.dtype)))
+    define(to_degrees, "f", lambda x: x * (180 / const(pi, x.dtype)), derivative=slopes(180 / pi))
 
 
 # Division
 for kinds, both in (("iu", division.integer_divmod), ("f", division.float_divmod)):
-    define(np.divmod, kinds, both)
-    define(np.floor_divide, kinds, pick(both, 0))
-    define(np.remainder, kinds, pick(both, 1))
+    define(np.divmod, kinds, both, derivative=(flat, derivatives.remainder))
+    define(np.floor_divide, kinds, pick(both, 0), derivative=flat)
+    define(np.remainder, kinds, pick(both, 1), derivative=derivatives.remainder)
 define(np.fmod, "iu", division.integer_fmod)
-define(np.fmod, "f", division.fmod)
+define(np.fmod, "f", division.fmod, derivative=derivatives.remainder)
 
 # Order
 define(np.equal, ALL, order.equal)
@@ -74,10 +80,10 @@ define(np.less, ALL, order.less)
 define(np.less_equal, ALL, order.less_equal)
 define(np.greater, ALL, lambda a, b: order.less(b, a))
 define(np.greater_equal, ALL, lambda a, b: order.less_equal(b, a))
-define(np.maximum, ALL, order.maximum)
-define(np.minimum, ALL, order.minimum)
-define(np.fmax, ALL, order.fmax)
-define(np.fmin, ALL, order.fmin)
+define(np.maximum, ALL, order.maximum, derivative=derivatives.extreme)
+define(np.minimum, ALL, order.minimum, derivative=derivatives.extreme)
+define(np.fmax, ALL, order.fmax, derivative=derivatives.extreme)
+define(np.fmin, ALL, order.fmin, derivative=derivatives.extreme)
 
 # Logic and bits
 define(np.logical_and, ALL, lambda a, b: truth(a) & truth(b))
@@ -97,10 +103,10 @@ define(
 # Rounding
 for ufunc, rounding in ((np.floor, floats.floor), (np.ceil, floats.ceil), (np.trunc, floats.trunc)):
     define(ufunc, "biu", _unchanged)
-    define(ufunc, "f", rounding)
-define(np.rint, "f", floats.rint)
-define(np.rint, "c", lambda z: Complex(floats.rint(z.real), floats.rint(z.imag)))
-define(np.modf, "f", floats.modf)
+    define(ufunc, "f", rounding, derivative=flat)
+define(np.rint, "f", floats.rint, derivative=flat)
+define(np.rint, "c", lambda z: Complex(floats.rint(z.real), floats.rint(z.imag)), derivative=flat)
+define(np.modf, "f", floats.modf, derivative=(slopes(1), flat))
 
 # The anatomy of floats
 define(np.isnan, ALL, order.isnan)
@@ -111,10 +117,15 @@ define(np.isfinite, "biu", lambda _: const(True, BOOL))
 define(np.isfinite, "f", floats.isfinite)
 define(np.isfinite, "c", lambda z: floats.isfinite(z.real) & floats.isfinite(z.imag))
 define(np.signbit, "f", floats.signbit)
-define(np.copysign, "f", floats.copysign)
-define(np.frexp, "f", floats.frexp)
-define(np.ldexp, "f", floats.ldexp)
-define(np.nextafter, "e", half.nextafter)
-define(np.nextafter, "f", floats.nextafter)
-define(np.spacing, "e", half.spacing)
-define(np.spacing, "f", floats.spacing)
+define(np.copysign, "f", floats.copysign, derivative=derivatives.copysign)
+define(
+    np.frexp,
+    "f",
+    floats.frexp,
+    derivative=(lambda x, y: np.ldexp(x.dtype.type(1), -np.frexp(x)[1]), flat),
+)
+define(np.ldexp, "f", floats.ldexp, derivative=lambda x, n, y: (np.ldexp(x.dtype.type(1), n), 0))
+define(np.nextafter, "e", half.nextafter, derivative=slopes(1, 0))
+define(np.nextafter, "f", floats.nextafter, derivative=slopes(1, 0))
+define(np.spacing, "e", half.spacing, derivative=flat)
+define(np.spacing, "f", floats.spacing, derivative=flat)

@@ -9,6 +9,7 @@ from importlib import import_module
 import numpy as np
 
 from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.frontend.elementwise.derivatives import Derivative
 from lazyjit.ir.casts import DTYPES, canonical
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.interning import interning
@@ -28,6 +29,7 @@ class UfuncRule:
     body: Function
     ulps: float  # the tested bound on the error; 0 means NumPy's very bits
     reference: Function | None  # stands in for the ufunc where that might raise
+    derivatives: tuple[Derivative, ...] = ()  # one for each result
 
     @property
     def ufunc(self) -> np.ufunc:
@@ -46,18 +48,21 @@ def define(
     *,
     ulps: float = 0,
     reference: Function | None = None,
+    derivative: Derivative | tuple[Derivative, ...] = (),
 ) -> None:
     """Give a NumPy ufunc, or the SciPy ufunc of that name, a body for these kinds of dtype.
 
     The kinds are NumPy's letters, with `e` for float16 alone and `d` for float64 alone. The first
-    rule that fits is used.
+    rule that fits is used. A rule from floats to floats needs a `derivative`, or one for each
+    result, in the form that `derivatives.py` describes.
     """
     module, name = (SPECIAL, ufunc) if isinstance(ufunc, str) else ("numpy", ufunc.__name__)
     rules = RULES.setdefault(name, [])
     taken = {dtype for rule in rules if rule.module == module for dtype in rule.dtypes}
     named = (d for d in DTYPES if d.kind in kinds or d.char in set(kinds) & set("ed"))
     dtypes = tuple(dtype for dtype in named if dtype not in taken)
-    rules.append(UfuncRule(module, name, dtypes, body, ulps, reference))
+    derivatives = derivative if isinstance(derivative, tuple) else (derivative,)
+    rules.append(UfuncRule(module, name, dtypes, body, ulps, reference, derivatives))
 
 
 def rule_for(ufunc: np.ufunc, loop: UfuncLoop) -> UfuncRule | None:
@@ -84,7 +89,9 @@ def _build(ufunc: np.ufunc, loop: UfuncLoop, which: int) -> Formula:
     body, reference = rule.body, rule.reference or ufunc
     if ufunc.nout > 1:
         name, body, reference = f"{name}.{which}", pick(body, which), pick(reference, which)
-    return Formula(name, loop[: ufunc.nin], loop[ufunc.nin + which], body, reference, ufunc)
+    inputs, output = loop[: ufunc.nin], loop[ufunc.nin + which]
+    derivative = rule.derivatives[which] if rule.derivatives else None
+    return Formula(name, inputs, output, body, reference, ufunc, derivative=derivative)
 
 
 def pick(function: Function, which: int) -> Function:

@@ -7,6 +7,8 @@ from operator import attrgetter
 import numpy as np
 
 from lazyjit.frontend.concrete.ndarrays import Bounds
+from lazyjit.frontend.elementwise import derivatives
+from lazyjit.frontend.elementwise.derivatives import slopes
 from lazyjit.ir import half
 from lazyjit.ir.complex import Complex, choose
 from lazyjit.ir.formula import Formula, part_types
@@ -31,25 +33,33 @@ def _clipped(x: Bounds, low: Bounds, high: Bounds) -> Bounds:
 def where(dtype: DType) -> Formula:
     """The formula of `np.where(condition, yes, no)`."""
     body = _choose_half if dtype == np.float16 else choose
-    return Formula("where", (BOOL, dtype, dtype), dtype, body, np.where, bounds=_either)
+    return Formula(
+        "where", (BOOL, dtype, dtype), dtype, body, np.where, bounds=_either,
+        derivative=lambda condition, *_: (0, condition, ~condition),
+    )  # fmt: skip
 
 
 @interning
 def clip(dtype: DType) -> Formula:
     """The formula of `np.clip(x, low, high)`."""
-    return Formula("clip", (dtype,) * 3, dtype, order.clip, np.clip, bounds=_clipped)
+    return Formula(
+        "clip", (dtype,) * 3, dtype, order.clip, np.clip, bounds=_clipped,
+        derivative=derivatives.clip,
+    )  # fmt: skip
 
 
 @interning
 def real(dtype: DType) -> Formula:
     """The real part of a value of this complex dtype."""
-    return Formula("real", (dtype,), part_types(dtype)[0], attrgetter("real"), np.real)
+    part = part_types(dtype)[0]
+    return Formula("real", (dtype,), part, attrgetter("real"), np.real, derivative=slopes(1))
 
 
 @interning
 def imag(dtype: DType) -> Formula:
     """The imaginary part of a value of this complex dtype."""
-    return Formula("imag", (dtype,), part_types(dtype)[0], attrgetter("imag"), np.imag)
+    part = part_types(dtype)[0]
+    return Formula("imag", (dtype,), part, attrgetter("imag"), np.imag, derivative=slopes(-1j))
 
 
 @interning
@@ -61,4 +71,6 @@ def make_complex(dtype: DType) -> Formula:
         result.real, result.imag = real, imag
         return result
 
-    return Formula("complex", part_types(dtype), dtype, Complex, reference)
+    return Formula(
+        "complex", part_types(dtype), dtype, Complex, reference, derivative=slopes(1, 1j)
+    )
