@@ -179,7 +179,7 @@ def _writes(
             value, *indices = node.operands[1:]
             place = dot(index[len(indices[0].shape) :], memref.strides[len(indices) :])
             lookups = tuple(zip(map(position, indices), memref.strides, strict=False))
-            reducer, watch = node.op
+            reducer, watch = node.op.reducer, node.op.watch
             detector = watch.detector if watch else None
             yield Write(position(value), index, place, number, lookups, reducer, detector)
             continue
