@@ -18,6 +18,7 @@ from lazyjit.replay.support import are_distinct, new_instance
 from lazyjit.runtime import warn
 from lazyjit.settings import Options
 from lazyjit.tracing.hooks.attributes import is_ordinary
+from lazyjit.tracing.state.composites import Composite, Recipe
 from lazyjit.tracing.state.escape import Escape, fields
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import Conversion, Symbol
@@ -105,6 +106,10 @@ class _Results:
             return attempt.value_of(self._escape.real(value))
         if kind is Conversion:
             return Computed(Literal(value.convert), (self.value(value.scalar),))
+        if kind is Composite:
+            return self.value(value.recipe)
+        if kind is Recipe:
+            return value.origin or Computed(Literal(value.function), self._items(value.parts))
         if kind is slice:
             return Computed(Literal(slice), self._items((value.start, value.stop, value.step)))
         if value in outside or kind is np.errstate:

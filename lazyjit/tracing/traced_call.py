@@ -16,7 +16,7 @@ from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.entries import EAGER, MISS, Replay
 from lazyjit.replay.ir import Literal
 from lazyjit.runtime.cache import Cached
-from lazyjit.tracing import ending
+from lazyjit.tracing import ending, labelled
 from lazyjit.tracing.bailouts import BailOuts, CallArguments, Promise
 from lazyjit.tracing.facts import InputSummary
 from lazyjit.tracing.hooks import inlining
@@ -138,6 +138,7 @@ class TracedCall:
         inner = underlying(self._function)
         session = Session(attempt, self._has_choice)
         hooks = Hooks(session, inner and inlining.package_of(inner))
+        session.adapter = labelled.adapter_for(session, hooks.caller.invoke)
         attempt.claim, attempt.abandoned = partial(self._claim, session), hooks.abandon
         if self._why and attempt.engine is Engine.NUMPY:
             attempt.forbid(self._why.reason, self._why.remedy, self._why.site)

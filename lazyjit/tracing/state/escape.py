@@ -10,7 +10,8 @@ from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorT
 from typing import Any
 
 from lazyjit.frontend import LAZY_TYPES, Lazy, LazyFlags
-from lazyjit.replay.objects import ATOMS, CONTAINERS, all_atoms
+from lazyjit.replay.objects import ATOMS, CONTAINERS, MISSING, all_atoms
+from lazyjit.tracing.state.composites import Composite, Recipe
 from lazyjit.tracing.state.symbols import Conversion, Symbol
 from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, is_tuple
 
@@ -20,6 +21,7 @@ HandOver = Callable[[Sequence[Any], str], Sequence[Any]]
 _RECENT = 16
 _TRACKED = CONTAINERS - {tuple} | {FunctionType, CellType, MethodType, BuiltinFunctionType}
 _WRAPPED = {
+    Composite: "recipe",
     Conversion: "scalar",
     LazyFlags: "_array",
     HookedIterator: "view",
@@ -112,6 +114,10 @@ class Escape:
                 self.lazies.append(value)
             elif kind in _WRAPPED:
                 stack.append(getattr(value, _WRAPPED[kind]))
+            elif kind is Recipe:
+                if value.made is MISSING:
+                    self._holders.append(value)
+                    stack += reversed(value.parts)
             elif value not in outside:
                 self._holders.append(value)
                 stack += reversed(list(_parts(value)))
@@ -128,6 +134,12 @@ class Escape:
             return value
         if kind is Symbol:
             return value.value
+        if kind is Composite:
+            return self.real(value.recipe)
+        if kind is Recipe:
+            if value.made is MISSING:
+                value.made = value.function(*map(self.real, value.parts))
+            return value.made
         if id(value) in self._reals:
             return self._reals[id(value)]
         real = value

@@ -23,6 +23,7 @@ from lazyjit.replay.ir import Computed, Literal, Local, Ref
 from lazyjit.replay.objects import ATOMS, BOOLS, MISSING, all_atoms, is_constant
 from lazyjit.tracing.state.attempt import Attempt, Restart
 from lazyjit.tracing.state.budget import Budget
+from lazyjit.tracing.state.composites import Adapter
 from lazyjit.tracing.state.escape import Escape, Outside
 from lazyjit.tracing.state.symbols import STAND_INS, Conversion, Symbol
 from lazyjit.tracing.state.wrappers import BoundBase
@@ -58,6 +59,7 @@ class Session:
         self.attempt.is_in_handler = lambda: self.recorder.errors.scopes > 0
         self.attempt.is_in_errstate = lambda: self.recorder.errors.errstates > 0
         self.outside = Outside()
+        self.adapter = Adapter()
         self.stores: dict[Place, PendingStore] = {}
         self.grown: set[int] = set()  # containers to which a waiting store adds an item
         self.inlined: dict[tuple[int, bool], FunctionType] = {}  # outside functions' hooked copies
@@ -215,6 +217,7 @@ class Session:
         if self.attempt.next_engine and not self.is_over:  # an abandoned try has no effect
             raise Restart
         self.attempt.forbid(reason, _FOREIGN_REMEDY)
+        self.adapter.settle(reason)
         escape = self.compute(values, reason)
         reals = self.commit(escape, values)
         self._lent = list(map(ref, escape.lazies))
@@ -270,6 +273,8 @@ class Session:
 
     def foreign(self, function: Function, reason: str, *args: Any) -> Any:
         """Call foreign code on real values, after a graph break, and take in its result."""
+        if (result := self.adapter.apply(function, args, {})) is not MISSING:
+            return result
         reals = self.hand_over(args, reason)
         call = caller_at(sites.site_of("call"))
         return self.returned(call(self.attempt.aligned(function), *reals))
@@ -310,4 +315,5 @@ class Session:
             table.clear()
         self._lent.clear()
         self.outside.objects.clear()
+        self.adapter.close()
         self.attempt.close()

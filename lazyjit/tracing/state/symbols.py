@@ -16,6 +16,7 @@ from lazyjit.replay.builder import ScalarInput
 from lazyjit.replay.ir import Computed, Infix, Literal
 from lazyjit.replay.objects import BOOLS, PYTHON_NUMBERS
 from lazyjit.tracing.state.attempt import Attempt
+from lazyjit.tracing.state.composites import Composite
 
 
 class Symbol(ScalarInput):
@@ -66,7 +67,7 @@ def read(value: Any) -> Any:
 
 
 SCALARS = SCALAR_TYPES | {Symbol}
-STAND_INS = LAZY_TYPES | {Symbol, Conversion}
+STAND_INS = LAZY_TYPES | {Symbol, Conversion, Composite}
 
 
 def _is_numpys(function: Function, numbers: Sequence[Any]) -> bool:
