@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import inspect
 import linecache
-import os
-import site
 import sys
-import sysconfig
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from cachetools import LRUCache
+
+from lazyjit.frontend.concrete.packages import is_installed as is_installed
 
 _MOST_KEPT_CHARACTERS = 16 << 20
 _MOST_REACHED = 512  # helpers, classes and modules, nearest first
@@ -23,19 +22,6 @@ _RUNNER_FRAMES = 3  # a console or a magic holds the text this close to where it
 
 _kept: LRUCache[tuple[str, str], int] = LRUCache(_MOST_KEPT_CHARACTERS, getsizeof=int)
 _keeping = threading.Lock()
-
-
-@cache
-def _library_folders() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages()]
-    return tuple(os.path.join(os.path.normcase(folder), "") for folder in folders)
-
-
-def is_installed(filename: str) -> bool:
-    # On Windows, one folder may be spelt with either slash and in either case.
-    return os.path.normcase(filename).startswith(_library_folders())
 
 
 def names_in(code: CodeType) -> set[str]:
