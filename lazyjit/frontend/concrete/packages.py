@@ -1,4 +1,4 @@
-"""Say whose code a function is: the user's, a library's that traces enter, or one's that they don't.
+"""Say whose code a function is: the user's, or a library's, which traces may enter or not.
 
 Entering any Python function gives the right result. So a package is closed only because its code
 never reaches a kernel, and is quicker or safer as it was written.

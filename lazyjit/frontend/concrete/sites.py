@@ -1,26 +1,58 @@
-"""Find the user's code on the stack."""
+"""Find the code that is being traced on the stack, and the user's line that led to it."""
 
 from __future__ import annotations
 
 import os
 import sys
+import threading
 from pathlib import Path
 from types import FrameType
 
 import numpy as np
 
 from lazyjit.events import Site
+from lazyjit.frontend.concrete.packages import is_installed
 
-_LIBRARIES = tuple(folder + os.sep for folder in (str(Path(__file__).parents[2]), *np.__path__))
+_OURS = str(Path(__file__).parents[2]) + os.sep
+_UNSEEN = (_OURS, *(folder + os.sep for folder in np.__path__))
 _NUMBAS_UFUNC = os.path.join("numba", "np", "ufunc", "dufunc.py")  # it passes calls on to us
 _new = tuple.__new__
 
 
+class _Tracing(threading.local):
+    # That of the function which is being traced, whose code is the user's even if it is installed.
+    package: str | None = None
+
+
+tracing = _Tracing()
+
+
 def user_frame() -> FrameType:
+    """The frame that NumPy would take for its caller's, which may be a library's."""
     frame = sys._getframe(3)  # no caller is closer than this to the user's code
-    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
+    while frame.f_code.co_filename.startswith(_UNSEEN) and frame.f_back:
         frame = frame.f_back
     return frame.f_back or frame if frame.f_code.co_filename.endswith(_NUMBAS_UFUNC) else frame
+
+
+def frame_above(frame: FrameType, levels: int) -> FrameType | None:
+    """The frame so many calls further out, counted as without lazyjit's own."""
+    found: FrameType | None = frame
+    while found and (levels or found.f_code.co_filename.startswith(_OURS)):
+        levels -= not found.f_code.co_filename.startswith(_OURS)
+        found = found.f_back
+    return found
+
+
+def _is_librarys(frame: FrameType) -> bool:
+    if tracing.package is None or not is_installed(frame.f_code.co_filename):
+        return False
+    return str(frame.f_globals.get("__name__")).partition(".")[0] != tracing.package
+
+
+def is_in_library() -> bool:
+    """Whether the running line is a library's that a trace has entered."""
+    return _is_librarys(user_frame())
 
 
 def site_of(operation: str) -> Site:

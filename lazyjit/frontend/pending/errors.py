@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
+from re import Pattern
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ class DeferredErrors:
         self.checked: set[Hashable] = set()  # what the checks test, lest one be repeated
         self.first_fatal: Site | None = None  # of the pending operations whose faults are errors
         self.scoped: list[Node] = []  # results from inside scopes, which must warn even if unused
+        # The messages of the `RuntimeWarning`s that the call's own filters ignore. None is any.
+        self.silenced: tuple[Pattern[str] | None, ...] = ()
         self.raised = 0  # errors that came from a sync or from NumPy, and not from a rule
 
     def enter_scope(self, *, is_errstate: bool = False) -> None:

@@ -26,6 +26,7 @@ from lazyjit.replay.ir import Computed, Infix, Literal, Ref
 from lazyjit.replay.objects import ATOMS, CONTAINERS, LIMITS, MISSING, lookup, name_of
 from lazyjit.tracing.hooks import containers
 from lazyjit.tracing.hooks.variables import attribute_store, from_global
+from lazyjit.tracing.state.composites import Composite
 from lazyjit.tracing.state.session import Place, Session
 from lazyjit.tracing.state.symbols import STAND_INS, Conversion, Symbol
 from lazyjit.tracing.state.wrappers import ArrayMethod, TracedBase, is_tuple
@@ -126,6 +127,10 @@ def attribute(session: Session, invoke: Invoke, holder: Any, name: str) -> Any:
         value = _of_lazy(holder, name)
     elif session.is_over:
         value = MISSING
+    elif (value := session.adapter.apply(getattr, (holder, name), {})) is not MISSING:
+        return value
+    elif kind is Composite:
+        pass
     elif kind is ModuleType:
         found = vars(holder).get(name, MISSING)
         if (place := (id(vars(holder)), name)) in session.stores:
@@ -260,7 +265,9 @@ def has_attribute(session: Session, holder: Any, name: str) -> Any:
         return hasattr(holder, name)
     if kind in STAND_INS:
         real = containers.real_type(holder)
-        return MISSING if real is np.memmap else lookup(real, name) is not MISSING
+        return (
+            MISSING if real is np.memmap or kind is Composite else lookup(real, name) is not MISSING
+        )
     found = lookup(kind, name)
     if not is_ordinary(kind) or lookup(kind, "__getattr__") is not MISSING:
         return MISSING

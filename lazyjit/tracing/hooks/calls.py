@@ -140,6 +140,8 @@ class Caller:
         self, function: Any, args: Arguments, kwargs: Keywords, *, streams: bool = False
     ) -> Prepared:
         session = self._session
+        if prepared := _done(session.adapter.apply(function, args, kwargs)):
+            return prepared
         if not session.is_over and (prepared := self._known(function, args, kwargs, streams)):
             return prepared
         reason = "a call" if session.is_over else _untraceable(function)

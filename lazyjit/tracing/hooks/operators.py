@@ -13,6 +13,7 @@ from lazyjit.replay import ir
 from lazyjit.replay.objects import ATOMS, BOOLS, CONTAINERS, MISSING, PYTHON_NUMBERS, lookup
 from lazyjit.tracing.hooks import containers, printing, python_numbers
 from lazyjit.tracing.hooks.containers import as_data
+from lazyjit.tracing.state.composites import settled
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import SCALARS, Conversion, Symbol, apply_to_scalars, read
 from lazyjit.tracing.state.wrappers import is_tuple
@@ -164,6 +165,7 @@ def compare(session: Session, name: str, left: Any, right: Any) -> Any:
 def _identical(session: Session, left: Any, right: Any) -> bool:
     if left is None or right is None:
         return left is right
+    left, right = settled(left), settled(right)
     kinds = {type(left), type(right)}
     stand_ins = kinds & {Symbol, Conversion, LazyScalar}
     if (

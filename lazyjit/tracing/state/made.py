@@ -1,4 +1,4 @@
-"""Look inside the objects that a trace has made, which may hold lazy values, and make them again."""
+"""Look inside the objects that a trace has made, which may hold lazy values, and remake them."""
 
 from __future__ import annotations
 
