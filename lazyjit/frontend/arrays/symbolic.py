@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from lazyjit.ir.nodes import Node
+
 
 class Symbolic:
     """A scalar input, whose value may be another when the call is replayed."""
@@ -19,6 +21,29 @@ class Symbolic:
     def satisfies(self, predicate: Callable[[Any], Any]) -> bool:
         """Guard on the outcome of `predicate(value)`, and return that."""
         raise NotImplementedError
+
+
+class IndexChoices:
+    """Chooses whether a symbol that picks a place on an axis stays a run-time value.
+
+    A method gives the int64 parameter of a position that is in range in every replay. Or else it
+    guards that the place stays as it is now, and gives None, as this class always does.
+    """
+
+    def position(self, index: Symbolic, length: int) -> Node | None:
+        """For an integer index, counted from the front."""
+        index.specialise()
+        return None
+
+    def lowest_position(self, bounds: slice, length: int) -> Node | None:
+        """For a slice whose step is no symbol. Its length is guarded too."""
+        specialised(bounds.start), specialised(bounds.stop)
+        return None
+
+    def shift(self, distance: Symbolic, length: int) -> Node | None:
+        """For a distance modulo the length."""
+        distance.specialise()
+        return None
 
 
 def specialised(value: object) -> Any:
