@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import FunctionType, MethodType
@@ -17,6 +16,7 @@ from lazyjit.tracing.hooks import (
     attributes,
     blocks,
     containers,
+    imports,
     operators,
     printing,
     targets,
@@ -43,7 +43,7 @@ _OF_THE_SESSION: dict[str, Callable[..., Any]] = {
             operators.truth,
         ),
         *(targets.ItemTarget, targets.GlobalTarget, targets.CellTarget),
-        *(blocks.HandledBlock, blocks.ManagedBlock),
+        *(blocks.HandledBlock, blocks.ManagedBlock, imports.importing),
     )
 }
 
@@ -56,6 +56,7 @@ class Hooks:
         self.session, self._inliner = session, Inliner(session, self, package)
         self.caller, self.aligned = Caller(self._inliner), self._inliner.aligned
         self.attribute = partial(attributes.attribute, session, self.caller.invoke)
+        self.imported = partial(imports.imported, session, self.caller.invoke)
         self.AttributeTarget = partial(targets.AttributeTarget, session, self.caller.invoke)
         vars(self).update({name: MethodType(f, session) for name, f in _OF_THE_SESSION.items()})
         self._held: Any = None
@@ -172,14 +173,6 @@ class Hooks:
             if all_atoms(data if type(data) is tuple else [data]):
                 return data
         return self.session.hand_over([value], "a match statement runs as plain Python")[0]
-
-    def importing(self, module: str, *names: str) -> None:
-        namespace = getattr(sys.modules.get(module), "__dict__", None)
-        if namespace is None or not all(name in namespace for name in names):
-            self.session.hand_over([], f"it imports {module}")
-
-    def imported(self, module: str, name: str) -> Any:
-        return self.attribute(sys.modules[module], name)
 
     def abandon(self) -> None:
         """Keep the user's handlers and `finally` clauses from doing anything on the way out."""

@@ -98,6 +98,8 @@ def parts(instance: Any) -> Iterable[Any]:
 
 def refill(instance: Any, convert: Convert) -> None:
     """Replace what an object holds. Its `__dict__` is one of its parts, and is left alone."""
+    if issubclass(type(instance), tuple):
+        return
     for slot, value in _slots(instance).items():
         slot.__set__(instance, convert(value))
     base = base_of(type(instance))
