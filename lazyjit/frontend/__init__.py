@@ -22,9 +22,11 @@ from lazyjit.frontend.pending.recording import Recorder, current
 from lazyjit.frontend.protocols.functions import (
     VIEW_OPERATIONS,
     call,
+    find_routine,
     handles,
     handles_subscript,
     link_call,
+    sparse_product,
     subscript,
 )
 from lazyjit.frontend.protocols.methods import LazyFlags  # importing it completes the lazy classes
@@ -36,5 +38,5 @@ __all__ = [
     "LazyScalar", "Listener", "Recorder", "Selection", "Symbolic", "adopt", "adopt_new", "call",
     "computed", "current", "hand_over", "handles", "handles_subscript", "is_exposed", "is_memmap",
     "lazy", "link_call", "memory_of", "note_fallback", "pending_node", "recorded_shape", "refresh",
-    "specialised", "subscript", "sync",
+    "find_routine", "sparse_product", "specialised", "subscript", "sync",
 ]  # fmt: skip

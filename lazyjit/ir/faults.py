@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lazyjit.events import Site
 from lazyjit.ir.complex import Complex
 from lazyjit.ir.formula import Arrays, Element, Formula, Reducer, routine_of
 from lazyjit.ir.interning import Interned, interning
@@ -32,6 +33,7 @@ class Fault(IntFlag):
     INVALID = 8
     NOTICE = 16  # NumPy's Python code warns, whatever the error state: "Mean of empty slice"
     DOUBT = 32  # a ufunc of the user's may have any of the first three: only running it will tell
+    INCIDENT = 64  # another library's routine warns or raises
 
 
 WORDS = {Fault.DIVIDE: "divide by zero", Fault.OVERFLOW: "overflow", Fault.INVALID: "invalid value"}
@@ -77,12 +79,20 @@ class Watch(NamedTuple):
     raised: int  # those of them that it turns into FloatingPointError
 
 
+class Incident(NamedTuple):
+    """A warning or an exception of a library call, which is held back until its graph has run."""
+
+    what: Exception
+    site: Site | None = None  # the library's own line, if a warning names that
+    is_raised: bool = False
+
+
 class Found(NamedTuple):
     """A fault of the entry at a position of a graph."""
 
     position: int
     kind: Fault
-    name: str | None = None  # of the ufunc within a library call
+    name: str | Incident | None = None  # of the ufunc within a library call, or what else it met
 
 
 class _Log(list[tuple[Fault, str]]):

@@ -9,7 +9,7 @@ from re import Pattern
 from typing import Any
 
 from lazyjit.events import Site
-from lazyjit.ir.faults import WORDS, Fault, Found
+from lazyjit.ir.faults import WORDS, Fault, Found, Incident
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import watch_of
 from lazyjit.lines import caller_at
@@ -59,6 +59,9 @@ def give(faults: Iterable[Found], graph: Graph, sites: Sites, said: Said) -> Non
     for position, kind, name in ordered:
         watch, site = watch_of(graph.entries[position].op), sites[position] or _UNKNOWN
         assert watch is not None
+        if isinstance(name, Incident):
+            _repeat(name, site, said)
+            continue
         message = name or watch.name
         if kind is not Fault.NOTICE:
             message = f"{WORDS[kind]} encountered in {message}"
@@ -68,6 +71,14 @@ def give(faults: Iterable[Found], graph: Graph, sites: Sites, said: Said) -> Non
         if kind & watch.raised:
             caller_at(site)(_raise, FloatingPointError(message))
         caller_at(site)(warnings.warn, message, RuntimeWarning)
+
+
+def _repeat(incident: Incident, site: Site, said: Said) -> None:
+    if incident.is_raised:
+        caller_at(site)(_raise, incident.what)
+    elif (key := (id(site), str(incident.what))) not in said:
+        said[key] = site
+        caller_at(incident.site or site)(warnings.warn, incident.what)
 
 
 def _raise(error: Exception) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
-from lazyjit.backends.cpu import loader, product, target
+from lazyjit.backends.cpu import loader, product, sparse, target
 from lazyjit.backends.cpu.loader import LoadedKernel
 from lazyjit.ir.plan import Launch, LibraryCall, Step
 
@@ -38,8 +39,19 @@ def _of_launch(launch: Launch) -> LoadedStep:
     return LoadedStep(loaded, units, duration, launch.sizes, launch.pointers, launch)
 
 
+def _sparse_source(loop: sparse.SparseLoop) -> str:
+    from lazyjit.backends.cpu.sparse.render import render  # a warm start never needs it
+
+    return render(loop, target.host())
+
+
 def _of_call(step: LibraryCall) -> LoadedStep | LibraryCall:
     host = target.host()
+    pointers = tuple((window.slot, window.offset) for window in (step.out, *step.operands))
+    if launch := sparse.plan(step, host):
+        name = " ".join(map(str, ("sparse_matmul", *launch.loop)))
+        loaded = loader.load_named(name, partial(_sparse_source, launch.loop))
+        return LoadedStep(loaded, launch.units, _duration(launch.work, 0), launch.sizes, pointers)
     if (found := product.plan(step, host)) is None:
         return step
     tile, units, sizes, work = found
@@ -51,7 +63,6 @@ def _of_call(step: LibraryCall) -> LoadedStep | LibraryCall:
         return render(tile, host)
 
     loaded = loader.load_named(name, source)
-    pointers = tuple((window.slot, window.offset) for window in (step.out, *step.operands))
     return LoadedStep(loaded, units, _duration(work, 0), sizes, pointers)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from lazyjit.ir import builder
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.nodes import Call, Primitive, Shape
 from lazyjit.ir.scalar import DType
+
+T = TypeVar("T")
 
 # With fewer elements than this, a step costs less than recording and compiling its long formula.
 FEWEST_FUSED = 1024
@@ -100,13 +102,17 @@ def _run(out: np.ndarray, *rest: Any) -> None:
         fill(target, call, *operands)
         return
     targets, parts = (np.array_split(array, count, free) for array in (target, *operands))
-    with ThreadPoolExecutor(count - 1) as pool:  # NumPy releases the GIL
-        pairs = zip(targets[1:], parts[1:], strict=True)
+    in_threads([partial(fill, x, call, part) for x, part in zip(targets, parts, strict=True)])
+
+
+def in_threads(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    """Run jobs that release the GIL side by side, the first on this thread."""
+    if len(jobs) == 1:
+        return [jobs[0]()]
+    with ThreadPoolExecutor(len(jobs) - 1) as pool:
         # Each in this thread's error state, which is what collects the faults.
-        others = [pool.submit(copy_context().run, fill, out, call, part) for out, part in pairs]
-        fill(targets[0], call, parts[0])
-        for other in others:
-            other.result()
+        others = [pool.submit(copy_context().run, job) for job in jobs[1:]]
+        return [jobs[0](), *(other.result() for other in others)]
 
 
 def _watch(call: Invocation, arrays: Sequence[Lazy]) -> Watch | None:

@@ -117,6 +117,23 @@ def of_call(name: str) -> Watch | None:
     return _watch(None, name)
 
 
+def of_routine(name: str, *, may_fail: bool) -> Watch:
+    """The watch for another library's routine, which may also warn of anything, or raise."""
+    watch = of_call(name) or Watch(name, None, 0, 0)
+    if may_fail:
+        _expect_error("an error of the routine")
+    raised = watch.raised | may_fail * int(Fault.INCIDENT)
+    return watch._replace(heard=watch.heard | int(Fault.INCIDENT), raised=raised)
+
+
+def _expect_error(subject: str) -> None:
+    recorder = current.recorder
+    if recorder.is_in_handler:
+        raise Unsupported(f"{subject} must reach the enclosing try or with")
+    recorder.errors.first_fatal = recorder.errors.first_fatal or builder.recording.site
+    recorder.listener.may_raise()
+
+
 def _watch(detector: Detector | None, name: str) -> Watch | None:
     now, override = context()
     if override == "":
@@ -125,11 +142,7 @@ def _watch(detector: Detector | None, name: str) -> Watch | None:
         raise Unsupported(Remedy.ERRSTATE.of("np.errstate asks about underflow"))
     watch, is_fatal = _resolved(detector, name, override, now)
     if is_fatal:
-        recorder = current.recorder
-        if recorder.is_in_handler:
-            raise Unsupported("a floating-point error must reach the enclosing try or with")
-        recorder.errors.first_fatal = recorder.errors.first_fatal or builder.recording.site
-        recorder.listener.may_raise()
+        _expect_error("a floating-point error")
     return watch
 
 

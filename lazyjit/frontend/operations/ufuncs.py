@@ -21,8 +21,8 @@ from lazyjit.frontend.building.operands import (
     promoted,
     require_fitting,
 )
-from lazyjit.frontend.concrete import sites
-from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, WEAK_TYPES, limits, supported
+from lazyjit.frontend.concrete import scipy_state, sites
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, WEAK_TYPES, is_supported, limits, supported
 from lazyjit.frontend.elementwise import UfuncLoop
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.refusals import Unsupported, Unusual
@@ -49,6 +49,10 @@ _NO_OUT: Any = object()
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
+class _NoFormula(Unsupported):
+    """A refusal whose second argument is the ufunc's loop."""
+
+
 @lru_cache(CACHED_LAYOUTS)
 def resolve(
     ufunc: np.ufunc, dtype: DType | None, *kinds: emit.OperandKind
@@ -59,11 +63,8 @@ def resolve(
     loop = ufunc.resolve_dtypes((*given, *(None,) * ufunc.nout), **signature)
     formulas = [elementwise.formula(ufunc, loop, which) for which in range(ufunc.nout)]
     if None in formulas or not formulas:
-        raise Unsupported(
-            Remedy.NO_RULE.of(
-                f"it has no compiled form for {', '.join(map(str, loop[: ufunc.nin]))}"
-            )
-        )
+        dtypes = ", ".join(map(str, loop[: ufunc.nin]))
+        raise _NoFormula(Remedy.NO_RULE.of(f"it has no compiled form for {dtypes}"), loop)
     made = [(emit.map_spec(f, *kinds), detectors.of_formula(f)) for f in formulas if f]
     if ufunc is np.divmod and loop[0].kind == "f":
         made[1] = made[1][0], detectors.beside(made[0][0].formula)
@@ -84,6 +85,23 @@ def apply(
         else:
             return _apply_to_any(ufunc, dtype, list(map(as_operand, inputs)), mask)
     return _apply(ufunc, dtype, inputs, kinds, mask)
+
+
+def _apply_or_call(
+    ufunc: np.ufunc, inputs: Sequence[Any], dtype: DType | None, mask: Lazy | None = None
+) -> Any:
+    """`apply`, or for a ufunc that has no formula, a step that calls it."""
+    if scipy_state.is_special(ufunc) and scipy_state.hears_special_errors():
+        raise Unsupported(Remedy.ERRSTATE.of("scipy.special.errstate asks about errors"))
+    try:
+        return apply(ufunc, *inputs, dtype=dtype, mask=mask)
+    except _NoFormula as refusal:
+        loop = refusal.args[1]
+        if mask is not None or not all(map(is_supported, loop)):
+            raise
+    from lazyjit.frontend.operations import ufunc_steps  # kept out of `import lazyjit`
+
+    return ufunc_steps.record(ufunc, loop, inputs)
 
 
 def _apply_to_any(
@@ -197,7 +215,7 @@ def call(
             raise Unusual("out= must have an item for each result")
     dtype = None if dtype is None else supported(dtype)
     if where is True and (not outs or all(array is None for array in outs)):
-        return apply(ufunc, *inputs, dtype=dtype)
+        return _apply_or_call(ufunc, inputs, dtype)
     if len(outs) != 1 or ufunc.nout != 1:
         raise Unsupported("these out= and where= arguments are not supported")
     array = as_target(outs[0])
@@ -206,7 +224,7 @@ def call(
     if type(array) is not Selection:
         emit.prepare_write(array)  # earlier errors first, for this one's come after the write
     mask = None if where is True else _mask_within(as_mask(where), inputs)
-    result = apply(ufunc, *inputs, dtype=dtype, mask=mask)
+    result = _apply_or_call(ufunc, inputs, dtype, mask)
     if result.dtype != array.dtype and not np.can_cast(result.dtype, array.dtype, casting):
         raise TypeError("the result cannot be cast to the dtype of out=")
     if mask is not None and array.dtype.kind == "c" != result.dtype.kind:

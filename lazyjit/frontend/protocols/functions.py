@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import BuiltinMethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -104,9 +104,55 @@ def call(function: Function, args: Sequence[object], kwargs: Mapping[str, object
         if found and (found.is_view or found.creates):
             rule = partial(_else_constant, found.rule, function)
         elif found or function in TABULATORS or _ufunc_of(function):
-            result = current.recorder.executor.call_pure(function, args, kwargs)
-            return result if current.recorder.has_bailed_out else map_leaves(result, _as_constant)
+            return _tabulated(function, args, kwargs)
     return perform(name, rule, function, args, kwargs)
+
+
+def _tabulated(function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+    """The result of a pure function of plain values, as a constant of the call."""
+    result = current.recorder.executor.call_pure(function, args, kwargs)
+    return result if current.recorder.has_bailed_out else map_leaves(result, _as_constant)
+
+
+class FoundRoutine(NamedTuple):
+    """One of SciPy's pure routines."""
+
+    call: Callable[[Sequence[object], Mapping[str, object]], Any]
+    numbers: set[int | str]  # the positions and keywords at which it takes symbolic numbers
+
+
+def find_routine(function: Function) -> FoundRoutine | None:
+    """How to record a call of one of SciPy's own functions, if the table has it."""
+    from lazyjit.frontend.operations import scipy_routines  # kept out of `import lazyjit`
+
+    if (entry := scipy_routines.find(function)) is None:
+        return None
+
+    def rule(*args: object, **kwargs: object) -> Any:
+        assert entry.rule is not None
+        return entry.rule(scipy_routines.Given(function, args, kwargs))
+
+    def call(args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        if _are_plain((*args, *kwargs.values())):
+            return _tabulated(function, args, kwargs)
+        return perform(entry.name, entry.rule and rule, function, args, kwargs)
+
+    return FoundRoutine(call, scipy_routines.symbolic_places(entry, function))
+
+
+def sparse_product(
+    form: str,
+    shape: tuple[int, int],
+    values: Lazy,
+    indices: tuple[Lazy, ...],
+    dense: Lazy,
+    *,
+    is_swapped: bool,
+) -> Any:
+    """Record `matrix @ dense`, or the two swapped. None if the matrix itself has to compute it."""
+    from lazyjit.frontend.operations import sparse_products  # kept out of `import lazyjit`
+
+    return sparse_products.multiply(form, shape, values, indices, dense, is_swapped)
 
 
 def _are_plain(arguments: object) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from lazyjit import frontend
 from lazyjit.frontend import LAZY_TYPES, LazyScalar
+from lazyjit.frontend.concrete import scipy_state
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.remedies import Remedy
@@ -100,7 +101,7 @@ def _is_of_atom(function: Function) -> bool:
     return getattr(function, "__objclass__", None) in (str, bytes, int, float, complex, range)
 
 
-def _given(
+def as_plain_arguments(
     session: Session,
     args: Arguments,
     kwargs: Keywords,
@@ -129,9 +130,12 @@ def _is_object_dtype(value: Any) -> bool:
 
 
 def _numpy(session: Session, function: Function, args: Arguments, kwargs: Keywords) -> Any:
+    if type(function) is np.ufunc and scipy_state.is_special(function):
+        complaint = "meets another scipy.special.errstate"
+        session.attempt.require_setting(scipy_state.hears_special_errors, complaint)
     key = function.__name__ if _is_ufunc_method(function) else function
     operands = _EVERY_POSITION if type(function) is np.ufunc else _OPERANDS.get(key, ())
-    given = _given(session, python_numbers.for_function(function, args, kwargs), kwargs, operands)
+    given = as_plain_arguments(session, python_numbers.for_function(function, args, kwargs), kwargs, operands)
     # An array of objects would hold our copies of the user's lists.
     if given is None or any(map(_is_object_dtype, (*given[0], *given[1].values()))):
         frontend.note_fallback(
@@ -155,7 +159,7 @@ def call_method(session: Session, method: ArrayMethod, args: Arguments, kwargs: 
     if name == "resize" and frontend.is_exposed(array):
         frontend.note_fallback(name, Remedy.NO_RULE.of("it has no compiled form"))
         return MISSING
-    given = _given(session, args, kwargs, _OPERANDS.get(name, ()))
+    given = as_plain_arguments(session, args, kwargs, _OPERANDS.get(name, ()))
     if given is None:
         frontend.note_fallback(name, Remedy.OPERAND.of("an argument is not plain data"))
         return MISSING
@@ -168,7 +172,7 @@ def _pure(session: Session, function: Function, args: Arguments, kwargs: Keyword
             return frontend.call(np.asarray, args, {"dtype": function})
         if issubclass(function, np.generic) and np.can_cast(args[0].dtype, function, "same_kind"):
             return args[0].astype(function)[()]
-    given = _given(session, args, kwargs, arrays=is_math(function) or function in _ON_ARRAYS)
+    given = as_plain_arguments(session, args, kwargs, arrays=is_math(function) or function in _ON_ARRAYS)
     if given is None or (function is str.format and any(map(is_constant, leaves(given)))):
         return MISSING  # a format's field can name an attribute of a class or a module
     if any(type(leaf) in LAZY_TYPES for leaf in leaves(given)):

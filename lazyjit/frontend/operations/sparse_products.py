@@ -1,0 +1,44 @@
+"""Products of SciPy's sparse matrices with dense arrays."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lazyjit.frontend.arrays.proxies import Lazy
+from lazyjit.frontend.building import emit
+from lazyjit.frontend.operations import views
+from lazyjit.frontend.routing.table import perform
+from lazyjit.ir import builder
+from lazyjit.ir.nodes import Call, Shape
+from lazyjit.ir.sparse import SPARSE_PRODUCT, TRANSPOSED, product
+
+
+def _record(form: str, shape: Shape, values: Lazy, *rest: Lazy) -> Lazy:
+    *indices, dense = rest
+    dtype = np.result_type(values.dtype, dense.dtype)
+    arrays = emit.cast(values, dtype), *indices
+    flat = builder.reshape(emit.node_of(emit.cast(dense, dtype)), (dense.size,))
+    op, extent = Call(SPARSE_PRODUCT, (form, shape)), (shape[0], *dense.shape[1:])
+    result = emit.fresh(builder.node(op, (*map(emit.node_of, arrays), flat), extent, dtype))
+    is_view = extent[1:] == (1,) or (form == "coo" and dense.ndim > 1)
+    return views.as_view(result) if is_view else result
+
+
+def multiply(
+    form: str, shape: Shape, values: Lazy, indices: tuple[Lazy, ...], dense: Lazy, is_swapped: bool
+) -> Any:
+    if is_swapped:
+        if form not in TRANSPOSED:
+            return None
+        indices = indices[::-1] if form == "coo" else indices
+        turned = multiply(TRANSPOSED[form], shape[::-1], values, indices, dense.T, False)
+        return None if turned is None else turned.T
+    dtypes = {values.dtype.char, dense.dtype.char}
+    is_usual = "e" not in dtypes and dtypes != {"?"} and all(x.dtype.kind == "i" for x in indices)
+    fits = dense.ndim < 3 and dense.shape[:1] == shape[1:]
+    # SciPy gives a scalar for some formats' single row.
+    if not (is_usual and fits and values.size and dense.size and shape[0] > 1):
+        return None
+    rule, function = partial(_record, form, shape), partial(product, form, shape)
+    return perform(SPARSE_PRODUCT.name, rule, function, (values, *indices, dense))
