@@ -13,7 +13,7 @@ from lazyjit.frontend.arrays.proxies import (
     memory_of,
     recorded_shape,
 )
-from lazyjit.frontend.arrays.symbolic import Symbolic, specialised
+from lazyjit.frontend.arrays.symbolic import IndexChoices, Symbolic, current_value, specialised
 from lazyjit.frontend.explicit import lazy, pending_node, sync
 from lazyjit.frontend.pending.boundary import adopt, adopt_new, hand_over, refresh
 from lazyjit.frontend.pending.folding import computed
@@ -34,9 +34,40 @@ from lazyjit.frontend.routing.fallbacks import FallbackError, note_fallback
 from lazyjit.frontend.routing.memmaps import is_memmap
 
 __all__ = [
-    "LAZY_TYPES", "VIEW_OPERATIONS", "Executor", "FallbackError", "Lazy", "LazyArray", "LazyFlags",
-    "LazyScalar", "Listener", "Recorder", "Selection", "Symbolic", "adopt", "adopt_new", "call",
-    "computed", "current", "hand_over", "handles", "handles_subscript", "is_exposed", "is_memmap",
-    "lazy", "link_call", "memory_of", "note_fallback", "pending_node", "recorded_shape", "refresh",
-    "find_routine", "sparse_product", "specialised", "subscript", "sync",
+    "LAZY_TYPES",
+    "VIEW_OPERATIONS",
+    "Executor",
+    "FallbackError",
+    "IndexChoices",
+    "Lazy",
+    "LazyArray",
+    "LazyFlags",
+    "LazyScalar",
+    "Listener",
+    "Recorder",
+    "Selection",
+    "Symbolic",
+    "adopt",
+    "adopt_new",
+    "call",
+    "computed",
+    "current",
+    "current_value",
+    "find_routine",
+    "hand_over",
+    "handles",
+    "handles_subscript",
+    "is_exposed",
+    "is_memmap",
+    "lazy",
+    "link_call",
+    "memory_of",
+    "note_fallback",
+    "pending_node",
+    "recorded_shape",
+    "refresh",
+    "sparse_product",
+    "specialised",
+    "subscript",
+    "sync",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Hold back the warnings and the exception of a library call, for a plan cannot stop to give them."""
+"""Hold back a library call's warnings and exception, for a plan cannot stop to give them."""
 
 from __future__ import annotations
 

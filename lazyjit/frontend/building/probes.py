@@ -27,7 +27,7 @@ from lazyjit.ir.incidents import held_back
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 
-# The longest axis that a stand-in keeps, by the greatest rank. It allows for the padding of filters.
+# The longest axis that a stand-in keeps, by the greatest rank. Some filters need long signals.
 _LONGEST_KEPT = {0: 64, 1: 64, 2: 40, 3: 16}
 _LONGEST_KEPT_BEYOND = 6
 _MOST_ELEMENTS = 1 << 20

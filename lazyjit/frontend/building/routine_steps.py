@@ -61,7 +61,9 @@ def _parts(packed: Any, results: Sequence[ExpectedArray]) -> list[Any]:
     if len(results) == 1:
         return [packed.transpose(layouts.inverse(results[0].order))]
     return [
-        packed[start : start + prod(x.shape)].reshape(_extent(x)).transpose(layouts.inverse(x.order))
+        packed[start : start + prod(x.shape)]
+        .reshape(_extent(x))
+        .transpose(layouts.inverse(x.order))
         for start, x in zip(_starts(results), results, strict=False)
     ]
 

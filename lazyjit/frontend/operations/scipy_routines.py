@@ -287,4 +287,6 @@ define(
     "bartlett blackman blackmanharris boxcar flattop gaussian hamming hann kaiser triang tukey",
     None,
 )
-define("special", "roots_chebyt roots_hermite roots_hermitenorm roots_laguerre roots_legendre", None)
+define(
+    "special", "roots_chebyt roots_hermite roots_hermitenorm roots_laguerre roots_legendre", None
+)

@@ -22,7 +22,13 @@ from lazyjit.frontend.building.operands import (
     require_fitting,
 )
 from lazyjit.frontend.concrete import scipy_state, sites
-from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, WEAK_TYPES, is_supported, limits, supported
+from lazyjit.frontend.concrete.ndarrays import (
+    SCALAR_TYPES,
+    WEAK_TYPES,
+    is_supported,
+    limits,
+    supported,
+)
 from lazyjit.frontend.elementwise import UfuncLoop
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.refusals import Unsupported, Unusual

@@ -58,6 +58,7 @@ _OPERANDS: dict[Any, set[int | str]] = {
     np.linspace: {0, 1, "start", "stop"},
     np.pad: {"constant_values"},
     np.polyval: {1},
+    np.roll: {1, "shift"},
     np.searchsorted: {1},
     np.select: {1, 2, "default"},
     "at": {2},
@@ -135,7 +136,9 @@ def _numpy(session: Session, function: Function, args: Arguments, kwargs: Keywor
         session.attempt.require_setting(scipy_state.hears_special_errors, complaint)
     key = function.__name__ if _is_ufunc_method(function) else function
     operands = _EVERY_POSITION if type(function) is np.ufunc else _OPERANDS.get(key, ())
-    given = as_plain_arguments(session, python_numbers.for_function(function, args, kwargs), kwargs, operands)
+    given = as_plain_arguments(
+        session, python_numbers.for_function(function, args, kwargs), kwargs, operands
+    )
     # An array of objects would hold our copies of the user's lists.
     if given is None or any(map(_is_object_dtype, (*given[0], *given[1].values()))):
         frontend.note_fallback(
@@ -172,7 +175,9 @@ def _pure(session: Session, function: Function, args: Arguments, kwargs: Keyword
             return frontend.call(np.asarray, args, {"dtype": function})
         if issubclass(function, np.generic) and np.can_cast(args[0].dtype, function, "same_kind"):
             return args[0].astype(function)[()]
-    given = as_plain_arguments(session, args, kwargs, arrays=is_math(function) or function in _ON_ARRAYS)
+    given = as_plain_arguments(
+        session, args, kwargs, arrays=is_math(function) or function in _ON_ARRAYS
+    )
     if given is None or (function is str.format and any(map(is_constant, leaves(given)))):
         return MISSING  # a format's field can name an attribute of a class or a module
     if any(type(leaf) in LAZY_TYPES for leaf in leaves(given)):

@@ -1,4 +1,4 @@
-"""SciPy's sparse matrices: outside objects, whose arrays each call reads afresh for its products."""
+"""SciPy's sparse matrices: outside objects, whose arrays each call reads afresh."""
 
 from __future__ import annotations
 
