@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ContextDecorator
 from dataclasses import dataclass
 from functools import lru_cache
+from re import Pattern
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ class FaultPolicy(NamedTuple):
     unusual: int  # printed, logged or given to a callback, which is left to NumPy
     hears_underflow: bool
     is_ignored: bool  # whether nothing at all could come of a fault
+    silenced: tuple[Pattern[str] | None, ...]  # by the call's own filters, which a replay lacks
 
 
 class _ThreadPolicy(threading.local):
@@ -51,7 +53,9 @@ _now = _ThreadPolicy()
 
 def policy() -> FaultPolicy:
     # `np.geterr` takes longer than recording does, so it is asked only after a change.
-    if _now.state is not ERROR_STATE.get() or _now.filters != warn.filters():
+    silenced = current.recorder.errors.silenced
+    is_same = _now.state is ERROR_STATE.get() and _now.filters == warn.filters()
+    if not is_same or _now.policy.silenced != silenced:
         modes: Any = np.geterr()
 
         def having(*wanted: str) -> int:
@@ -63,7 +67,7 @@ def policy() -> FaultPolicy:
         unusual, hears_underflow = having("call", "print", "log"), modes["under"] != "ignore"
         is_ignored = actions == {"ignore"} and not (raised or unusual or hears_underflow)
         _now.policy = FaultPolicy(
-            warned | raised, raised, fatal, unusual, hears_underflow, is_ignored
+            warned | raised, raised, fatal, unusual, hears_underflow, is_ignored, silenced
         )
         _now.state, _now.filters = ERROR_STATE.get(), list(warn.filters())
     return _now.policy
@@ -155,7 +159,18 @@ def _resolved(
         raise Unsupported(
             Remedy.ERRSTATE.of("np.errstate asks for floating-point errors to be handed over")
         )
-    if not kinds & now.heard:
-        return None, False
     name = name if kinds == Fault.NOTICE else override or name
-    return Watch(name, detector, kinds & now.heard, kinds & now.raised), bool(kinds & now.fatal)
+    heard = kinds & now.heard & (now.raised | ~_silenced(name, now))
+    if not heard:
+        return None, False
+    return Watch(name, detector, heard, kinds & now.raised), bool(heard & now.fatal)
+
+
+def _silenced(name: str, now: FaultPolicy) -> int:
+    """The kinds of fault whose warnings the call's own filters ignore."""
+    messages = {kind: f"{faults.WORDS[kind]} encountered in {name}" for kind in _KINDS.values()}
+    return sum(
+        int(kind)
+        for kind, message in (messages | {Fault.NOTICE: name}).items()
+        if any(pattern is None or pattern.match(message) for pattern in now.silenced)
+    )
