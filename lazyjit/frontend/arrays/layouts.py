@@ -8,7 +8,7 @@ from functools import cache, cached_property, lru_cache, partial
 from math import prod
 from operator import methodcaller
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -34,6 +34,14 @@ ADDRESSABLE_BYTES = 1 << 48  # more than a process can address
 _NOTHING = np.empty((), np.dtype([]))
 
 
+class Slide(NamedTuple):
+    """A run-time part of a view's offset: `step` times a parameter that is in `range(places)`."""
+
+    position: Node
+    places: int
+    step: int
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """A strided view of a storage. Layouts come from `make`, and hash by identity for speed."""
@@ -47,6 +55,7 @@ class Layout:
     writeable: bool
     part: str = ""  # "real" or "imag" of a complex storage, or the "bits" of one of another dtype
     warns_on_write: bool = False
+    slides: tuple[Slide, ...] = ()  # so `offset` is where the view is if their positions are 0
 
     @cached_property
     def size(self) -> int:
@@ -69,7 +78,7 @@ class Layout:
     def covers_storage(self) -> bool:
         """Whether the view, read in `order`, is every element of the storage in turn."""
         shape, steps = permute(self.shape, self.order), permute(self.steps, self.order)
-        return self.size == prod(self.extent) and _is_dense(shape, steps, 1)
+        return self.size == prod(self.extent) and _is_dense(shape, steps, 1) and not self.slides
 
     @cached_property
     def may_repeat(self) -> bool:
@@ -200,6 +209,8 @@ def reader(layout: Layout, shape: Shape, order: Axes) -> Reader | None:
     """
     if layout.part:
         return partial(_read_part, layout, reader(replace(layout, part=""), shape, order))
+    if layout.slides and 0 not in shape:
+        return _sliding_reader(layout, shape, order)
     steps = permute(stretched(layout.steps, layout.shape, shape), order)
     shape = permute(shape, order)
     if 0 in shape:
@@ -210,6 +221,33 @@ def reader(layout: Layout, shape: Shape, order: Axes) -> Reader | None:
     if shape == source and index == builder.identity(shape):
         return None
     return lambda node: builder.view(node, index, shape)
+
+
+def _sliding_reader(layout: Layout, shape: Shape, order: Axes) -> Reader:
+    """Gather the view, once and in its memory order, from a window on all its places."""
+    own = tuple(n if step else 1 for n, step in zip(layout.shape, layout.steps, strict=True))
+    stretched(layout.steps, layout.shape, shape)  # it raises if the shapes do not fit
+    extent, steps = permute(own, layout.order), permute(layout.steps, layout.order)
+    source, index = placement(layout, extent, steps)
+    window = (*(slide.places for slide in layout.slides), *extent)
+    positions = [slide.position for slide in layout.slides]
+    gathered = dense(layout.dtype, extent, layout.order)
+    rearrange = reader(gathered, shape, order)
+
+    def read_window(node: Node) -> Node:
+        places = builder.view(builder.reshape(node, source), index, window)
+        node = builder.reshape(builder.gather(places, positions), gathered.extent)
+        return rearrange(node) if rearrange else node
+
+    return read_window
+
+
+@lru_cache(CACHED_LAYOUTS)
+def sliding(layout: Layout, axis: int, width: int, position: Node) -> Layout:
+    """The layout of `width` neighbours along an axis, from a position that is known at run time."""
+    slide = Slide(position, layout.shape[axis] - width + 1, layout.steps[axis])
+    shape = (*layout.shape[:axis], width, *layout.shape[axis + 1 :])
+    return replace(layout, shape=shape, slides=(*layout.slides, slide))
 
 
 def read(layout: Layout, node: Node, order: Axes | None = None) -> Node:
@@ -235,7 +273,12 @@ def _read_part(layout: Layout, whole: Reader | None, node: Node) -> Node:
 
 @lru_cache(CACHED_LAYOUTS)
 def placement(layout: Layout, shape: Shape, steps: tuple[int, ...]) -> tuple[Shape, IndexMap]:
-    """A shape for the storage in which a view is affine, with fewest axes merged, and that map."""
+    """A shape for the storage in which a view is affine, with fewest axes merged, and that map.
+
+    The map takes the positions of the layout's slides, and then an index of `shape`.
+    """
+    shape = (*(slide.places for slide in layout.slides), *shape)
+    steps = (*(slide.step for slide in layout.slides), *steps)
     extent = layout.extent
     rank = len(extent)
     merges = [
@@ -266,8 +309,13 @@ def viewed(layout: Layout, function: Callable[[Any], Any]) -> Layout | None:
         offset = layout.offset + _address(node_view) - _address(node)
     writeable = is_writeable(real_view)
     warns = warns_on_write(real_view) or (writeable and layout.warns_on_write)
-    access = writeable, layout.part, warns
-    return make(layout.dtype, real_view.shape, strides, layout.extent, steps, offset, *access)
+    rest = (
+        writeable,
+        layout.part,
+        warns,
+        *([layout.slides] if layout.slides and real_view.size else []),
+    )
+    return make(layout.dtype, real_view.shape, strides, layout.extent, steps, offset, *rest)
 
 
 def at_address(layout: Layout, address: int, base: object = None) -> np.ndarray:

@@ -14,6 +14,7 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Layout
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.arrays.storage import Storage
+from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.concrete.addresses import overlap
 from lazyjit.frontend.concrete.ndarrays import Bounds
 from lazyjit.frontend.pending.ledger import Ledger
@@ -66,6 +67,18 @@ class Bindings:
         """The other exposed storages whose memory overlaps this one's."""
         others = (other for other in self.exposed.values() if other is not storage)
         return (other for other in others if overlap(storage.span, other.span))
+
+    def pinned_position(self, position: Node) -> int:
+        """A slide's position in this call, which a replay must now share."""
+        specialised(self.listener.symbols.get(position))
+        return int(position.value)
+
+    def pinned(self, layout: Layout) -> Layout:
+        """A layout with no slides, for work that has to know where a view is."""
+        if not layout.slides:
+            return layout
+        shift = sum(slide.step * self.pinned_position(slide.position) for slide in layout.slides)
+        return layouts.altered(layout, offset=layout.offset + shift, slides=())
 
     def look_up(self, storage: Storage) -> bool:
         """Materialise a single element of an array that is in memory, which needs no graph."""
