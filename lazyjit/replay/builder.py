@@ -232,15 +232,18 @@ class ScriptBuilder(Listener):
             reason = "floating-point warnings are errors, and one may come after a store"
             self.forbid(reason, "move the store to after the arithmetic")
 
-    def derive(self, function: Callable[[Any], Any], source: Any) -> Any:
-        return self._derived(function(source), function, source)
+    def derive(self, function: Callable[..., Any], source: Any, *parameters: Node) -> Any:
+        value = Listener.derive(self, function, source, *parameters)
+        return self._derived(value, function, source, *parameters)
 
-    def _derived(self, value: Any, function: Callable[[Any], Any], source: Any) -> Any:
+    def _derived(
+        self, value: Any, function: Callable[..., Any], source: Any, *parameters: Node
+    ) -> Any:
         """Note a view or an element of an array, or with no value, a check of it."""
         if not self.replayable:
             return value
         origin = self.value_of(source)
-        call = Computed(Literal(function), (origin,))
+        call = Computed(Literal(function), (origin, *map(self._parameter, parameters)))
         if value is not None:
             variable = self._new_array(value)
             self._bases[variable] = self._base(origin)

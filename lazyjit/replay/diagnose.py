@@ -58,7 +58,7 @@ class UserNames:
             case ir.Attribute(holder, name):
                 return f"{self.of(holder)}.{name}"
             case ir.Item(container, key):
-                return f"{self.of(container)}[{key.value!r}]"
+                return f"{self.of(container)}[{self.of(key)}]"
             case ir.Computed(function, operands):
                 return f"{self.of(function)}({', '.join(map(self.of, operands))})"
             case ir.Infix(sign, operands):

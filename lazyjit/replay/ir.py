@@ -71,7 +71,7 @@ class Attribute(NamedTuple):
 
 class Item(NamedTuple):
     container: Expression
-    key: Literal
+    key: Expression
 
 
 class Computed(NamedTuple):

@@ -18,6 +18,7 @@ from lazyjit.replay.entries import EAGER, MISS, Replay
 from lazyjit.replay.ir import Infix, Literal
 from lazyjit.settings import Options
 from lazyjit.tracing.facts import Fact, FactKey, InputSummary
+from lazyjit.tracing.state.indices import IndexHistory
 
 MOST_BAIL_OUTS = 64  # each takes in twice the sizes of the last, and costs a call 0.2 µs
 # With more promises than the first, new ones are vaguer, so that they coincide.
@@ -78,6 +79,7 @@ class BailOuts:
         self._promises: Counter[Promise] = Counter()
         self._is_closed = False  # too many promises to keep, so no new bail-out is safe
         self._lock = threading.RLock()
+        self.indices = IndexHistory()  # it too must last, for equal calls to give equal bits
 
     def promise(
         self, summaries: Sequence[InputSummary], of_replay: bool, call: CallArguments, seen: int

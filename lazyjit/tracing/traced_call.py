@@ -24,6 +24,7 @@ from lazyjit.tracing.hooks.calls import Caller
 from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.state.attempt import Attempt, Engine, Restart
+from lazyjit.tracing.state.indices import RunTimeIndices
 from lazyjit.tracing.state.session import Session
 
 _PATIENCE = 16  # calls that lose less than a millisecond each
@@ -129,6 +130,7 @@ class TracedCall:
         engine, is_wary = Engine.OPEN if self._has_choice else Engine.KERNELS, False
         while engine is not Engine.PLAIN:
             attempt = Attempt(engine, self._call.options.backend, is_wary)
+            attempt.indices = RunTimeIndices(self._bail_outs.indices)
             if outcome := self._try(attempt):
                 return outcome
             engine, is_wary = attempt.next_engine or Engine.KERNELS, attempt.is_wary

@@ -19,6 +19,7 @@ from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, is_supported, suppor
 from lazyjit.frontend.pending import folding
 from lazyjit.frontend.pending.bindings import Bindings
 from lazyjit.frontend.pending.recording import Recorder, current, recorder_of
+from lazyjit.frontend.pending.sliding import SlidingViewer
 from lazyjit.ir import builder
 
 _SCALAR_OF = itemgetter(())
@@ -207,7 +208,10 @@ def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
     whole, functions = derivation(value)
     real = storage.base
     for function in functions:
-        real = derive(function, real)
+        if type(function) is SlidingViewer:
+            real = derive(function.at, real, function.position)
+        else:
+            real = derive(function, real)
     if functions and real is storage.base:
         real = derive(methodcaller("view"), real)
     if keep:

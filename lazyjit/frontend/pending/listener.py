@@ -9,7 +9,7 @@ import numpy as np
 
 from lazyjit import runtime
 from lazyjit.events import Site
-from lazyjit.frontend.arrays.symbolic import Symbolic
+from lazyjit.frontend.arrays.symbolic import IndexChoices, Symbolic
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node
@@ -19,6 +19,7 @@ class Listener:
     """An observer of how every real value came about, which is what a replay needs."""
 
     hooked = False  # whether the user's code reports all that it does to plain arrays
+    indices = IndexChoices()
 
     def __init__(self) -> None:
         self.symbols: dict[Node, Symbolic] = {}  # the parameters that a replay may change
@@ -26,9 +27,9 @@ class Listener:
     def ran(self, compiled: runtime.Compiled, captured: Capture, results: list[object]) -> None:
         """A graph ran."""
 
-    def derive(self, function: Callable[[Any], Any], source: object) -> Any:
-        """Compute `function(source)` of a real array. The function is pure and holds no array."""
-        return function(source)
+    def derive(self, function: Function, source: object, *parameters: Node) -> Any:
+        """Apply a pure function, which holds no array, to a real array and to parameters."""
+        return function(source, *(node.value for node in parameters))
 
     def constant(self, array: np.ndarray) -> None:
         """The array depends on no input, and is never written."""

@@ -31,6 +31,7 @@ from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.elementwise.exactness import EXACT, inexact_operations
 from lazyjit.ir.graph import Capture
+from lazyjit.ir.nodes import Node
 from lazyjit.lines import caller_at
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle, ScriptBuilder
@@ -211,13 +212,13 @@ class Attempt(ScriptBuilder, Executor):
             operands = Literal(ERROR_STATE.get()), Literal(call)
             self.body.append(ir.HostCall(Computed(Literal(call_under), operands)))
 
-    def derive(self, function: Callable[[Any], Any], source: Any) -> Any:
+    def derive(self, function: Function, source: Any, *parameters: Node) -> Any:
         if not self.is_dry:
-            return super().derive(function, source)
+            return super().derive(function, source, *parameters)
         value = None
         with suppress(Exception):  # the blanks of a dry run may cause any error
-            value = function(source)
-        return self._derived(value, function, source)
+            value = function(source, *(node.value for node in parameters))
+        return self._derived(value, function, source, *parameters)
 
     def ran(self, compiled: Compiled, captured: Capture, results: list[Any]) -> None:
         self.graphs.note(compiled.cached)

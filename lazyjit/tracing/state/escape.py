@@ -147,6 +147,8 @@ class Escape:
             real = value.read(self.real(value.scalar))
         elif kind is LazyFlags:
             real = self.real(value._array).flags
+        elif kind is slice and Symbol in map(type, ends := (value.start, value.stop, value.step)):
+            real = slice(*map(self.real, ends))
         elif kind is ArrayMethod:
             real = getattr(self.real(value.array), value.name)
         elif kind in (MethodType, BuiltinFunctionType) and value not in self._outside:

@@ -155,6 +155,8 @@ class Session:
                 self.origins.setdefault(id(value), (variable, value))
         if attempt.replayable and type(value) in SCALAR_TYPES and type(value) not in BOOLS:
             held = Symbol(attempt, variable, value)
+        elif attempt.replayable and type(value) is slice:
+            held = slice(*self._ends(variable, value))
         self._loaded[place] = value, held
         return held
 
@@ -186,19 +188,25 @@ class Session:
         """Guard an immutable value, unless it is a number, which becomes a symbol."""
         attempt, kind = self.attempt, type(value)
         if kind is slice or kind is range:  # ranges that differ may be equal
-            for name in ("start", "stop", "step"):
-                end = getattr(value, name)
-                if type(end) not in ATOMS:
-                    attempt.forbid(f"it is given a slice of {type(end).__name__} objects")
-                frontend.specialised(
-                    self.load((id(value), name), end, ir.Attribute(variable, name))
-                )
+            for end in self._ends(variable, value):
+                if kind is range:
+                    frontend.specialised(end)
         elif kind is tuple:
             attempt.require(ir.LengthIs(variable, 0))
         elif kind not in SCALAR_TYPES:
             attempt.require_value(variable, value)
         elif issubclass(kind, int | np.integer):
             attempt.integers.append((variable, int(value)))
+
+    def _ends(self, variable: Local, value: slice | range) -> list[Any]:
+        """Take in the start, the stop and the step."""
+        ends = []
+        for name in ("start", "stop", "step"):
+            end = getattr(value, name)
+            if type(end) not in ATOMS:
+                self.attempt.forbid(f"it is given a slice of {type(end).__name__} objects")
+            ends.append(self.load((id(value), name), end, ir.Attribute(variable, name)))
+        return ends
 
     def store(self, place: Place, store: PendingStore) -> None:
         self.recorder.raise_pending_errors()
