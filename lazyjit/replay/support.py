@@ -51,10 +51,3 @@ def call_under(state: object, function: Callable[[], object]) -> object:
         return function()
     finally:
         ERROR_STATE.reset(token)
-
-
-def new_instance(kind: type, attributes: dict[str, object]) -> object:
-    instance: object = object.__new__(kind)
-    for name, value in attributes.items():
-        object.__setattr__(instance, name, value)
-    return instance

@@ -14,12 +14,13 @@ from lazyjit.replay.builder import UNKNOWN
 from lazyjit.replay.entries import Replay
 from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
 from lazyjit.replay.objects import ATOMS, is_constant
-from lazyjit.replay.support import are_distinct, new_instance
+from lazyjit.replay.support import are_distinct
 from lazyjit.runtime import warn
 from lazyjit.settings import Options
 from lazyjit.tracing.hooks.attributes import is_ordinary
+from lazyjit.tracing.state import made
 from lazyjit.tracing.state.composites import Composite, Recipe
-from lazyjit.tracing.state.escape import Escape, fields
+from lazyjit.tracing.state.escape import Escape
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import Conversion, Symbol
 from lazyjit.tracing.state.wrappers import is_tuple
@@ -116,14 +117,12 @@ class _Results:
             raise _Unbuildable(f"a {kind.__name__}")
         if kind in (tuple, list, dict):
             return ir.Build(kind, self._items(chain(*value.items()) if kind is dict else value))
-        if kind in (set, frozenset) or is_tuple(kind):
-            items = ir.Build(tuple, self._items(value))
-            if is_tuple(kind):
-                return Computed(Literal(tuple.__new__), (Literal(kind), items))
-            return Computed(Literal(kind), (items,))
-        if id(value) not in outside.made:
+        if kind in (set, frozenset):
+            return Computed(Literal(kind), (ir.Build(tuple, self._items(value)),))
+        is_made = is_tuple(kind) or outside.made.get(id(value)) is kind
+        if not (blueprint := is_made and made.blueprint(value)):
             raise _Unbuildable(f"a {kind.__name__}")
-        return Computed(Literal(new_instance), (Literal(kind), self._source(fields(value))))
+        return Computed(Literal(blueprint[0]), self._items(blueprint[1]))
 
     def _items(self, items: Iterable[object]) -> tuple[Ref, ...]:
         return tuple([self.value(item) for item in items])

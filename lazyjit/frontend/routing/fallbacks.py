@@ -15,7 +15,7 @@ from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.arrays.symbolic import Symbolic
 from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, Function
 from lazyjit.frontend.concrete.nesting import leaves, map_leaves
-from lazyjit.frontend.concrete.sites import site_of
+from lazyjit.frontend.concrete.sites import is_in_library, site_of
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
 from lazyjit.ir.builder import recording
@@ -29,7 +29,7 @@ class FallbackError(RuntimeError):
 
 
 def _refuse_if_strict(site: Site, reason: str) -> None:
-    if settings.current().strict:
+    if settings.current().strict and not is_in_library():
         current.recorder.errors.raised += 1
         raise FallbackError(f"{site[0]} at {events.place(site)} would run in NumPy: {reason}")
 

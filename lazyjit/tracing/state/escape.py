@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from sys import getrefcount
-from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, MethodType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 from typing import Any
 
 from lazyjit.frontend import LAZY_TYPES, Lazy, LazyFlags
 from lazyjit.replay.objects import ATOMS, CONTAINERS, MISSING, all_atoms
+from lazyjit.tracing.state import made
 from lazyjit.tracing.state.composites import Composite, Recipe
+from lazyjit.tracing.state.made import HandOver
 from lazyjit.tracing.state.symbols import Conversion, Symbol
 from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, is_tuple
-
-HandOver = Callable[[Sequence[Any], str], Sequence[Any]]
 
 # Each hand-over looks at this many of the newest objects, which is where a loop's garbage is.
 _RECENT = 16
@@ -64,24 +64,14 @@ class Outside:
             self._swept = max(len(objects), _RECENT)
 
 
-def fields(instance: Any) -> dict[str, Any]:
-    """The attributes of an object of a Python class, those in slots included."""
-    found = dict(getattr(instance, "__dict__", ()))
-    for base in type(instance).__mro__:
-        for name, slot in vars(base).items():
-            if type(slot) is MemberDescriptorType:
-                with suppress(AttributeError):
-                    found[name] = slot.__get__(instance)
-    return found
-
-
 def _parts(value: Any) -> Iterable[Any]:
     """What an object that the trace made refers to."""
     kind = type(value)
     if kind is dict:
         return list(value.values())  # keys, like the items of sets, were made concrete
     if kind is list or kind is ArrayMethod or is_tuple(kind):
-        return () if all_atoms(value) else list(value)
+        attributes = [vars(value)] if kind.__dictoffset__ else []
+        return attributes if all_atoms(value) else [*value, *attributes]
     if kind is FunctionType:
         return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value) or None
     if kind is CellType:
@@ -90,7 +80,7 @@ def _parts(value: Any) -> Iterable[Any]:
     elif kind is MethodType or kind is BuiltinFunctionType:
         return (value.__self__,)
     elif kind not in CONTAINERS and not issubclass(kind, tuple):
-        return fields(value).values()
+        return made.parts(value)
     return ()
 
 
@@ -160,8 +150,10 @@ class Escape:
         elif is_tuple(kind) and value not in self._outside:
             items = [self.real(item) for item in value]
             if any(new is not old for new, old in zip(items, value, strict=True)):
-                real = tuple.__new__(kind, items)
+                real = made.tuple_like(value, items)
             self._reals[id(value)] = real
+        elif issubclass(kind, made.Enclosure):
+            real = value.real(self.real, self._hand_over)
         if real is not value:
             self._holders.append(value)  # so that its id stays its own
             self._reals[id(value)] = real
@@ -181,9 +173,8 @@ class Escape:
             elif kind is CellType:
                 for item in _parts(holder):
                     holder.cell_contents = real(item)
-            elif id(holder) in self._outside.made:
-                for name, item in fields(holder).items():
-                    object.__setattr__(holder, name, real(item))
+            elif self._outside.made.get(id(holder)) is kind:
+                made.refill(holder, real)
         for holder in holders:
             if type(holder) not in (Conversion, LazyFlags, ArrayMethod, HookedIterator):
                 self._outside.add(real(holder))
