@@ -116,11 +116,15 @@ class Update(NamedTuple):
 class Scatter(NamedTuple):
     """Operands `(base, value, *indices)`: the base, with the value at the places of a `Gather`.
 
-    Elements are assigned, or combined by `reducer`, in C order.
+    Elements are assigned, or combined by `reducer`, in C order. With a `region`, they are places
+    in that view of the base. If it `is_masked`, a last operand of the value's shape says which
+    of them are written.
     """
 
     reducer: Reducer | None
     watch: Watch | None = None
+    region: IndexMap | None = None
+    is_masked: bool = False
 
 
 class Primitive(NamedTuple):
