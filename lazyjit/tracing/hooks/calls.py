@@ -33,6 +33,7 @@ from lazyjit.tracing.hooks import (
     instances,
     library,
     numba_calls,
+    routines,
 )
 from lazyjit.tracing.hooks.builtin_calls import CALLING_BACK, CALLS, STREAMS
 from lazyjit.tracing.hooks.containers import as_data
@@ -173,6 +174,8 @@ class Caller:
             return self._known(inner, (owner, *args), kwargs, streams)
         if kind is BuiltinFunctionType and not is_constant(function):
             return self._builtin_method(function, args, kwargs, streams)
+        if prepared := _done(routines.call(session, function, args, kwargs)):
+            return prepared
         if kind is FunctionType and inlining.package_of(function) != "numpy":
             return (
                 self._helper(function, args, kwargs) if self._inliner.is_users(function) else None

@@ -11,7 +11,7 @@ from lazyjit.frontend import LAZY_TYPES, LazyScalar
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.replay import ir
 from lazyjit.replay.objects import ATOMS, BOOLS, CONTAINERS, MISSING, PYTHON_NUMBERS, lookup
-from lazyjit.tracing.hooks import containers, printing, python_numbers
+from lazyjit.tracing.hooks import containers, printing, python_numbers, routines
 from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.state.composites import settled
 from lazyjit.tracing.state.session import Session
@@ -88,6 +88,8 @@ def _apply(session: Session, op: Operator, function: Function, *operands: Any) -
         weakened = python_numbers.for_operator(op.function, operands)
         return _apply(session, op, function, *map(read, weakened))
     if not session.is_over:
+        if (result := routines.operate(session, function, operands)) is not MISSING:
+            return result
         result = _on_data(session, op, function, operands)
         if result is not MISSING:
             return result
