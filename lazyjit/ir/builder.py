@@ -179,5 +179,9 @@ def scatter(
     indices: Sequence[Node],
     reducer: Reducer | None,
     watch: Watch | None = None,
+    region: IndexMap | None = None,
+    mask: Node | None = None,
 ) -> Node:
-    return node(nodes.Scatter(reducer, watch), (base, value, *indices), base.shape, base.dtype)
+    operands = (base, value, *indices) if mask is None else (base, value, *indices, mask)
+    op = nodes.Scatter(reducer, watch, region, mask is not None)
+    return node(op, operands, base.shape, base.dtype)

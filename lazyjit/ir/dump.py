@@ -71,8 +71,9 @@ def operation(entry: Entry) -> tuple[str, str]:
             return f"reduce_{reducer.name}", f"axes={axes}" + f", value={which}" * (which > 0)
         case Scan(reducer, axis):
             return f"scan_{reducer.name}", f"axis={axis}"
-        case Scatter(reducer) if reducer:
-            return f"scatter_{reducer.name}", ""
+        case Scatter(reducer, _, region):
+            name = f"scatter_{reducer.name}" if reducer else "scatter"
+            return name, _subscript(region) if region else ""
         case Call(primitive, settings):
             return f"call_{primitive.name}", ", ".join(map(repr, settings))
     return entry.kind.__name__.lower(), ""

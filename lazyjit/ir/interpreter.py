@@ -100,8 +100,14 @@ def _write(op: nodes.Update | nodes.Scatter, base: np.ndarray, *given: np.ndarra
         np.copyto(window, value, where=rest[0] if op.is_masked else True)
         return
     # Flat, contiguous operands make NumPy visit the places in C order.
-    places = tuple(index.ravel() for index in rest)
-    rows = np.ascontiguousarray(value).reshape(places[0].shape + base.shape[len(places) :])
+    places = tuple(index.ravel() for index in rest[: len(rest) - op.is_masked])
+    row = value.shape[rest[0].ndim :]
+    rows = np.ascontiguousarray(value).reshape(places[0].shape + row)
+    if op.region is not None:
+        base = _window(base, op.region, (*(int(index.max()) + 1 for index in places), *row))
+    if op.is_masked:
+        number, *inside = np.nonzero(chosen := rest[-1].reshape(rows.shape))
+        places, rows = (*(index[number] for index in places), *inside), rows[chosen]
     if op.reducer is None or op.reducer.ufunc is None:
         base[places] = rows
     else:

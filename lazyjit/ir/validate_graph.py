@@ -87,8 +87,17 @@ def _inferred(entry: Entry, operands: Sequence[Entry]) -> tuple[Shape, DType]:
             require([x[-2:] for x in masks] == [(value.shape, BOOL)] * is_masked, "wrong mask")
             require(part is None or base.dtype.kind == "c", "only complex numbers have parts")
             shape, dtype = base.shape, base.dtype
-        case nodes.Scatter(reducer), [base, value, *indices]:
-            require(value[-2:] == (_gathered(base, indices), base.dtype), "its value does not fit")
+        case nodes.Scatter(reducer, _, region, is_masked), [base, value, *indices]:
+            if is_masked:
+                require(indices.pop()[-2:] == (value.shape, BOOL), "wrong mask")
+                require(not (reducer or indices[0].shape), "only a write to one place is masked")
+            view = base
+            if region is not None and indices:  # only the indices know how far it reaches
+                view = base._replace(
+                    shape=(1,) * len(indices) + value.shape[len(indices[0].shape) :]
+                )
+                _check_map(region, view.shape, base.shape)
+            require(value[-2:] == (_gathered(view, indices), base.dtype), "its value does not fit")
             if reducer:
                 _check_terms(reducer, [value])
             shape, dtype = base.shape, base.dtype

@@ -21,7 +21,7 @@ _INT64, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 def validate_kernel(kernel: Kernel) -> None:
     with located(f"kernel {kernel.digest[:8]}"):
         require(len(kernel.levels) == len(kernel.grid) + 1, "its levels do not match its grid")
-        block = _Block(kernel, {}, {}, (), None, kernel.vector)
+        block = _Block(kernel, {}, {}, (), None, kernel.vector, set())
         block.check_amounts(*kernel.grid)
         for depth, level in enumerate(kernel.levels):
             is_plain = not any(isinstance(x, Loop | Store) for x in level)
@@ -39,6 +39,7 @@ class _Block:
     axes: tuple[int, ...]
     loop: Loop | None
     is_in_lanes: bool
+    invariants: set[int]  # the values that are defined outside every loop
 
     def check(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
@@ -86,7 +87,8 @@ class _Block:
         require(not (loop.vector and self.is_in_lanes), "vector loops are nested")
         self.check_terms((loop.block,) if loop.block else (), loop.extent)
         axes, is_in_lanes = (*self.axes, loop.axis), self.is_in_lanes or loop.vector
-        body = _Block(self.kernel, dict(self.values), self.rows, axes, loop, is_in_lanes)
+        values = dict(self.values)
+        body = replace(self, values=values, axes=axes, loop=loop, is_in_lanes=is_in_lanes)
         body.check(loop.body)
         for fold in loop.folds:
             dtypes = body.applied(fold.combine, fold.operands * 2)
@@ -97,7 +99,8 @@ class _Block:
     def check_store(self, store: Store) -> None:
         self.check_address(store.address, self.types(store.values))
         require(store.mask is None or self.types([store.mask]) == (BOOL,), "a mask is no bool")
-        require(self.kernel.ordered or not store.address.lookups, "a scatter is not ordered")
+        is_at_one_place = all(value in self.invariants for value, _ in store.address.lookups)
+        require(self.kernel.ordered or is_at_one_place, "a scatter is not ordered")
         if store.combine:
             require(store.address.lookups, "only a scatter combines")
             self.applied(store.combine, store.values * 2)
@@ -136,3 +139,4 @@ class _Block:
         require(len(outs) == len(dtypes), "a routine has another number of results")
         require(self.values.keys().isdisjoint(outs), f"one of the values {outs} is defined twice")
         self.values.update(zip(outs, dtypes, strict=True))
+        self.invariants.update(() if self.axes else outs)

@@ -239,6 +239,8 @@ def write(array: Lazy, value: LazyResult, changes: LazyResult | None = None) -> 
     if layout.part == "bits":
         node = builder.mapped(layouts.bitcast(layout.dtype, old.dtype), (node,), node.shape)
     elif layout.part:
+        if array._storage.exposed:  # a write at a run-time place stores whole elements
+            layout = current.recorder.bindings.pinned(layout)
         other = replace(layout, part="imag" if layout.part == "real" else "real")
         rest = node_of(LazyArray(array._storage, other), order)
         parts = (node, rest) if layout.part == "real" else (rest, node)

@@ -15,6 +15,7 @@ import numpy as np
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray
 from lazyjit.frontend.concrete.addresses import overlap, span
+from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported
 
 _OVERWRITES = "NumPy overwrites the source as it reads it"
@@ -69,7 +70,7 @@ def _distance(target: Lazy, source: Lazy) -> int | None:
 
 def _offset(view: Lazy) -> int:
     """The bytes from the first element of a storage to that of a view."""
-    layout, whole = view._layout, view._storage.layout
+    layout, whole = current.recorder.bindings.pinned(view._layout), view._storage.layout
     index = np.unravel_index(layout.offset, whole.extent)
     steps = zip(index, layouts.permute(whole.strides, whole.order), strict=True)
     return sum(int(i) * stride for i, stride in steps) + view.itemsize * (layout.part == "imag")

@@ -19,7 +19,9 @@ from lazyjit.frontend.building.operands import (
     storable,
 )
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
-from lazyjit.frontend.operations import views
+from lazyjit.frontend.concrete.nesting import map_leaves
+from lazyjit.frontend.operations import run_time_keys, views
+from lazyjit.frontend.operations.run_time_keys import RunTimeItem, Subscript
 from lazyjit.frontend.pending import writes
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections
@@ -30,8 +32,6 @@ from lazyjit.ir.formula import Reducer
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import BOOL, DType
 from lazyjit.remedies import Remedy
-
-Subscript = tuple[Any, ...]  # of integers, None, `...`, slices written as tuples, and lazy arrays
 
 # A masked write sweeps the whole array. Past both of these sizes in bytes, NumPy makes it instead,
 # and leaves the pages of the other rows untouched.
@@ -46,12 +46,16 @@ def _item(item: object) -> Any:
         bounds = item.start, item.stop, item.step
         if _BOUND_TYPES.issuperset(map(type, bounds)):
             return bounds
+        if run_time_keys.is_run_time(item):
+            return RunTimeItem(item)
         return tuple(None if bound is None else integer(bound) for bound in bounds)
     if type(item) is int or item is None or item is ...:
         return item
+    if run_time_keys.is_run_time(item):
+        return RunTimeItem(item)
     if type(item) in SCALAR_TYPES or isinstance(item, Symbolic):
         return integer(specialised(item))
-    array = as_lazy(item)
+    array = as_lazy(map_leaves(item, specialised))
     if array.dtype.kind not in "biu" or (array.dtype == BOOL and not array.ndim):
         raise Unsupported(
             Remedy.DTYPE.of(f"an index of this shape and dtype {array.dtype} is not supported")
@@ -59,9 +63,16 @@ def _item(item: object) -> Any:
     return array
 
 
-def _parse(array: Lazy, key: object) -> tuple[Subscript, bool]:
-    """A key's items, and whether any is an array."""
+def _items(array: Lazy, key: object) -> tuple[Lazy, Subscript]:
+    """A key's items, and the array to apply them to: a sliding view, if any index moves."""
     items = tuple(map(_item, key)) if type(key) is tuple else (_item(key),)
+    if RunTimeItem in map(type, items):
+        return run_time_keys.resolved(array, items)
+    return array, items
+
+
+def _parse(array: Lazy, items: Subscript) -> tuple[Subscript, bool]:
+    """The items in their simplest form, and whether any is an array."""
     if LAZY_TYPES.isdisjoint(map(type, items)):
         return items, False
     if Selection in map(type, items):
@@ -212,8 +223,8 @@ def _narrowed(selection: Lazy, items: Subscript) -> Lazy | None:
 @operation("__getitem__")
 def getitem(a: Any, key: Any) -> Lazy:
     """Masks of the leading axes stay lazy through work on rows, reductions and assignment."""
-    array = emit.copied(a) if type(a) is LazyScalar else a
-    items, advanced = _parse(array, key)
+    array, items = _items(emit.copied(a) if type(a) is LazyScalar else a, key)
+    items, advanced = _parse(array, items)
     if type(array) is Selection and (part := _part_of_selection(array, items)) is not None:
         return part
     if advanced and (mask := _selected_indices(array, items)) is not None:
@@ -247,7 +258,8 @@ def assignable(value: object, dtype: DType, rank: int) -> Lazy:
 
 @operation("__setitem__")
 def _setitem(a: Tracked, key: object, value: Any) -> None:
-    items, advanced = _parse(a, key)
+    a, items = _items(a, key)
+    items, advanced = _parse(a, items)
     if advanced and not _picks_element(a, items):
         value = as_cast(value)
     if selections.is_workable(a) and _assign_in_selection(a, items, value):
@@ -335,7 +347,7 @@ def at(ufunc: np.ufunc, a: object, key: object, b: Any = None, /) -> None:
     if ufunc is np.subtract:
         ufunc, operand = np.add, -operand
     reducer = reducers.of_ufunc(ufunc, array.dtype)
-    items = tuple(map(_item, key if type(key) is tuple else (key,)))
+    array, items = _items(array, key)
     if reducer is None:
         raise Unsupported("the ufunc must be associative")
     if not any(isinstance(item, Lazy) for item in items):

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult
-from lazyjit.frontend.arrays.symbolic import specialised
+from lazyjit.frontend.arrays.symbolic import Symbolic, current_value, specialised
 from lazyjit.frontend.building import arguments, emit
 from lazyjit.frontend.building.arguments import (
     AxisArg,
@@ -22,13 +22,15 @@ from lazyjit.frontend.building.arguments import (
 )
 from lazyjit.frontend.building.operands import Array, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function, supported
-from lazyjit.frontend.concrete.nesting import leaves
-from lazyjit.frontend.operations import creation, indexing, views
+from lazyjit.frontend.concrete.nesting import leaves, map_leaves
+from lazyjit.frontend.operations import creation, indexing, run_time_keys, views
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.pending import boundary, folding
+from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import table
 from lazyjit.frontend.routing.templates import templated
+from lazyjit.ir import builder
 from lazyjit.ir.scalar import BOOL, DType
 
 operation = partial(table.operation, template=True)
@@ -104,9 +106,31 @@ def _append(arr: Array, values: Array, axis: AxisArg = None) -> Lazy:
 @operation(np.roll)
 def _roll(a: Array, shift: object, axis: AxisArg = None) -> LazyResult:
     if axis is not None:
-        return _rolled(a, shift, axis)
-    line = _rolled(a if a.ndim == 1 else a.ravel(), shift, 0)
+        return _rolled_by_symbols(a, shift, axis)
+    line = _rolled_by_symbols(a if a.ndim == 1 else a.ravel(), shift, 0)
     return views.as_view(line if a.ndim == 1 else line.reshape(a.shape).copy())
+
+
+def _rolled_by_symbols(a: Lazy, shift: Any, axis: object) -> Lazy:
+    """A roll, in which the shifts that move from call to call become gathers."""
+    shifts = list(shift) if type(shift) in (list, tuple) else [shift]
+    if not (a.size and run_time_keys.is_run_time(shifts)):
+        return _rolled(a, map_leaves(shift, specialised), axis)
+    axes = normalize_axis_tuple(integers(axis), a.ndim, allow_duplicate=True)
+    (count,) = np.broadcast_shapes(len(shifts), len(axes))
+    shifts, axes = (shifts * count)[:count], (axes * count)[:count]
+    order, choices = views.copy_order(a, "K"), current.recorder.listener.indices
+    for distance, k in zip(shifts, axes, strict=True):
+        length = a.shape[k]
+        if not isinstance(distance, Symbolic) or not (moved := choices.shift(distance, length)):
+            a = _rolled(a, current_value(distance), k)
+            continue
+        behind = emit.iota(length) - emit.fresh(moved)
+        places = emit.node_of(np.where(behind < 0, behind + length, behind))
+        leading = (k, *(other for other in order if other != k))
+        gathered = emit.fresh(builder.gather(emit.node_of(a, leading), [places]), leading)
+        a = emit.copied(gathered, order=order)
+    return a
 
 
 @templated

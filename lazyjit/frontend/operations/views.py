@@ -24,6 +24,7 @@ from lazyjit.frontend.building.operands import Array, Tracked, as_lazy, as_targe
 from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, Function, supported
 from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import table
 from lazyjit.frontend.routing.memmaps import is_memmap
@@ -192,7 +193,7 @@ def _as_strided(
     x: Tracked, shape: object = None, strides: object = None, *, writeable: bool = True
 ) -> Lazy:
     """Within a contiguous array."""
-    layout, whole = x._layout, x._storage.layout
+    layout, whole = current.recorder.bindings.pinned(x._layout), x._storage.layout
     shape = layout.shape if shape is None else integers(shape)
     strides = layout.strides if strides is None else integers(strides)
     steps = tuple(stride // x.itemsize for stride in strides)

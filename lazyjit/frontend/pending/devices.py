@@ -119,7 +119,7 @@ class Devices:
             real = bindings.listener.derive(attrgetter("base"), storage.base)
         elif (real := value._real) is None:
             assert storage.data is not None
-            view = partial(_exported_view, self._memory, value._layout)
+            view = partial(_exported_view, self._memory, bindings.pinned(value._layout))
             real = bindings.listener.derive(view, storage.data.value)
         if not keep:
             return self._memory.to_host(real)

@@ -53,6 +53,8 @@ def folded(value: Lazy) -> Any:
         return _lent(value, storage.loan(storage))
     if not layout.c_contiguous or recorder.errors.checks or not _is_constant(node, recorder):
         return None
+    if layout.slides:
+        return None
     captured = capture([Output(layouts.read(layout, node))])
     faults: list[Found] = []
     *_, last = evaluate(captured.graph, captured.arrays, captured.scalars, faults)

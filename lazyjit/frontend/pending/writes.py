@@ -153,14 +153,20 @@ def _written(
         return builder.reshape(value, layout.extent)
     steps = layouts.permute(layout.steps, layout.order)
     source, region = layouts.placement(layout, value.shape, steps)
-    written = builder.update(builder.reshape(old, source), value, region, mask, part)
+    base = builder.reshape(old, source)
+    if layout.slides:
+        assert part is None
+        positions = [slide.position for slide in layout.slides]
+        written = builder.scatter(base, value, positions, None, None, region, mask)
+    else:
+        written = builder.update(base, value, region, mask, part)
     return builder.reshape(written, layout.extent)
 
 
 def _is_box(layout: Layout) -> bool:
     """Whether a view takes neighbouring elements along each of its storage's axes."""
     dense, axes = dense_strides(layout.extent), zip(layout.shape, layout.steps, strict=True)
-    return all(n < 2 or abs(step) in dense for n, step in axes)
+    return not layout.slides and all(n < 2 or abs(step) in dense for n, step in axes)
 
 
 def _masks_of(storage: Storage) -> Masks:
@@ -208,7 +214,10 @@ def _reach(writes: list[Node], mask: Node, part: int | None, seen: set[Hashable]
     for op, (_, value, *rest), shape, *_ in writes:
         now = _all(True, value.shape)
         if not isinstance(op, nodes.Update):
-            reached = builder.scatter(builder.reshape(reached, shape), now, rest, None)
+            assert isinstance(op, nodes.Scatter)
+            reached = builder.reshape(reached, shape)
+            mark = op._replace(reducer=None, watch=None)
+            reached = builder.node(mark, (reached, now, *rest), shape, BOOL)
         elif op.part in (None, part) and (key := (op.region, shape, now.shape, *rest)) not in seen:
             seen.add(key)
             reached = builder.reshape(reached, shape)
@@ -219,27 +228,17 @@ def _reach(writes: list[Node], mask: Node, part: int | None, seen: set[Hashable]
 
 
 def in_storage(scatter: Node, layout: Layout, contents: Node) -> Node | None:
-    """Rewrite a small scatter into a view as one into the storage, so that neither is copied."""
-    _, value, *indices = scatter.operands
-    if layout.part or 4 * prod(value.shape) > layout.size:
+    """Rewrite a scatter into a view as one into the storage, so that neither is copied."""
+    if layout.part or not layout.extent:
         return None
-    shape, rank = value.shape, len(indices[0].shape)
-    steps = builder.identity(shape).steps
-    places = [builder.view(x, IndexMap((0,) * rank, steps[:rank]), shape) for x in indices]
-    for axis in range(rank, len(shape)):
-        line = builder.iota(shape[axis])
-        places.append(builder.view(line, IndexMap((0,), (steps[axis],)), shape))
+    assert isinstance(scatter.op, nodes.Scatter)
+    reducer, watch, _, _ = scatter.op
+    _, value, *indices = scatter.operands
+    positions = [builder.broadcast(slide.position, indices[0].shape) for slide in layout.slides]
     source, region = layouts.placement(layout, layout.shape, layout.steps)
-    coordinates = []
-    for offset, row in zip(region.offsets, region.steps, strict=True):
-        coordinate = builder.broadcast(builder.param(offset, builder.INDEX), shape)
-        for place, step in zip(places, row, strict=True):
-            if step:
-                term = _applied(np.multiply, place, builder.param(step, builder.INDEX))
-                coordinate = _applied(np.add, coordinate, term)
-        coordinates.append(coordinate)
-    operands = (builder.reshape(contents, source), value, *coordinates)
-    return builder.reshape(builder.node(scatter.op, operands, source, scatter.dtype), layout.extent)
+    base = builder.reshape(contents, source)
+    written = builder.scatter(base, value, positions + indices, reducer, watch, region)
+    return builder.reshape(written, layout.extent)
 
 
 def scattered(scatter: Node, chosen: Node | None) -> Node:

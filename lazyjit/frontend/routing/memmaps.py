@@ -9,6 +9,7 @@ from lazyjit.frontend.arrays.proxies import LazyArray
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.pending import boundary
+from lazyjit.frontend.pending.sliding import SlidingViewer
 from lazyjit.frontend.refusals import Unsupported
 
 # Their new array has the class of their first operand.
@@ -38,7 +39,7 @@ def is_memmap(value: object) -> bool:
         array = as_strided(np.empty(1, layout.dtype), layout.shape, layout.strides)
         array = array.view(np.memmap)  # it is never read
     for viewer in viewers:
-        array = viewer(array)
+        array = viewer.at(array, 0) if type(viewer) is SlidingViewer else viewer(array)
     return type(array) is np.memmap
 
 

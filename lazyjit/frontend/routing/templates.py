@@ -77,6 +77,8 @@ def _describe(items: Iterable[Any], operands: list[Node]) -> tuple[Hashable, ...
             # Some rules look through a reshape, or at the type of the real array.
             if type(node.op) is nodes.Reshape or item._storage.is_memmap:
                 raise Unsupported("a rule may look past the layout")
+            if item._layout.slides:
+                raise Unsupported("its parameters are this call's own")
             operands.append(node)
             described.append((kind, (item._layout, item._storage.layout)))
         elif kind in _CONSTANTS or (isinstance(item, np.dtype) and item.isbuiltin == 1):

@@ -19,6 +19,11 @@ def domain(node: Node) -> Shape:
     return node.operands[1].shape if isinstance(node.op, WRITES) else node.shape
 
 
+def may_collide(node: Node) -> bool:
+    """Whether it is a scatter with several indices on an axis, which must be taken in order."""
+    return isinstance(node.op, Scatter) and bool(node.operands[2].shape or node.op.reducer)
+
+
 def _blocked_dimension(node: Node) -> int | None:
     return node.op.axes[0] if isinstance(node.op, Reduce) and node.op.block else None
 
@@ -29,7 +34,7 @@ def _looped_dimensions(node: Node) -> list[int]:
     looped = [k for k, extent in enumerate(shape) if extent != 1]
     long = [k for k in looped if shape[k] > limits.TINY or k == blocked]
     unrollable = long and prod(shape[long[-1] + 1 :]) <= limits.MOST_UNROLLED_STORES
-    if unrollable and not isinstance(node.op, Scatter):
+    if unrollable and not may_collide(node):
         looped = [k for k in looped if k <= long[-1]]
     if isinstance(node.op, Scan) and node.op.axis in looped:
         looped.remove(node.op.axis)
@@ -53,7 +58,7 @@ def in_new_nest(nest: Nest, node: Node) -> Index:
 def _extended(nest: Nest, node: Node, loops: dict[int, int], scope: int) -> Index:
     shape = domain(node)
     for dimension in _looped_dimensions(node)[len(loops) :]:
-        whole = isinstance(node.op, Scatter) or dimension == _blocked_dimension(node)
+        whole = may_collide(node) or dimension == _blocked_dimension(node)
         loops[dimension] = scope = nest.add(Axis(shape[dimension], scope, whole=whole))
     return _completed(nest, shape, loops)
 

@@ -52,7 +52,7 @@ def emit(spec: KernelSpec, loops: Loops, vector: list[int], longest_kept_row: in
         grid,
         levels,
         vector=across_grid,
-        ordered=any(write.lookups for write in spec.writes),
+        ordered=any(write.may_collide for write in spec.writes),
         pointers=tuple(dtype for _, dtype, _ in emitter.pointers),
         sizes=len(emitter.sizes),
         scalars=tuple(dtype for _, _, dtype in emitter.scalars),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from lazyjit.schedule import limits
 from lazyjit.schedule.fuse.nest import TOP
-from lazyjit.schedule.lower.loop_transforms import Loops, cost
+from lazyjit.schedule.lower.loop_transforms import Loops
 from lazyjit.schedule.lower.scalarize import Opcode
 
 # Up to this, a later pass computes a value again instead of keeping it, as `x + y` from cache.
@@ -148,6 +148,7 @@ class _Arranger:
         if not short or len(self.kept) >= _MOST_KEPT_ROWS:
             return False
         cone = [self.ops[k] for k in self.closure([op], inside)]
-        if sum(map(cost, cone)) > _CHEAPER_THAN_KEEPING or any(x.kind is Opcode.FOLD for x in cone):
+        cost = sum(map(self.loops.cost, cone))
+        if cost > _CHEAPER_THAN_KEEPING or any(x.kind is Opcode.FOLD for x in cone):
             self.kept.add(op)
         return op in self.kept

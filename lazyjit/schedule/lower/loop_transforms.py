@@ -115,11 +115,22 @@ class Loops:
                     share = 0.5 if stride <= _SHUFFLED_STRIDE else 1.5
                 if any(axis in self.varies[k] for (k, _), _ in op.lookups):
                     share = max(share, _GATHER_SHARE)
-            time += cost(op) * share * nest.trips(inside)
+            time += self.cost(op) * share * nest.trips(inside)
         return time
 
+    def _looks_up(self, op: ScalarOp) -> bool:
+        """Whether its address has a computed part that changes within the launch."""
+        return any(self.scopes[k] != TOP for (k, _), _ in op.lookups)
+
+    def cost(self, op: ScalarOp) -> int:
+        if op.routine:
+            return op.routine.cost
+        if op.kind in _ACCESSES:
+            return limits.LOAD_COST * (3 if self._looks_up(op) else 1)
+        return int(op.kind is Opcode.POSITION)
+
     def _is_reused(self, op: ScalarOp, scope: int) -> bool:
-        if op.kind is not Opcode.LOAD or op.lookups:
+        if op.kind is not Opcode.LOAD or self._looks_up(op):
             return False
         unused = [k for k in self.nest.covered(scope) if not op.place.step(k)]
         return prod(self.nest[k].extent for k in unused) >= _PACKING_REUSE
@@ -195,7 +206,7 @@ class Loops:
             and any(0 < abs(op.place.step(row)) <= 2 for row in rows)
             for op in self.ops
         )
-        if not transposed or extent < _NARROWEST_TILED or any(x.lookups for x in self.ops):
+        if not transposed or extent < _NARROWEST_TILED or any(map(self._looks_up, self.ops)):
             return [self]
         strips, rest = divmod(extent, limits.TILE)
         tiles = [(0, strips, limits.TILE), (extent - rest, 1, rest)]
@@ -217,14 +228,6 @@ class Loops:
     @property
     def work(self) -> int:
         return sum(
-            cost(op) * self.nest.trips(op.axes[-1] if op.kind is Opcode.FOLD else scope)
+            self.cost(op) * self.nest.trips(op.axes[-1] if op.kind is Opcode.FOLD else scope)
             for op, scope in zip(self.ops, self.scopes, strict=True)
         )
-
-
-def cost(op: ScalarOp) -> int:
-    if op.routine:
-        return op.routine.cost
-    if op.kind in _ACCESSES:
-        return limits.LOAD_COST * (3 if op.lookups else 1)
-    return int(op.kind is Opcode.POSITION)

@@ -69,6 +69,7 @@ class Write(NamedTuple):
     detector: Detector | None = None  # for what the reducer makes
     mask: int | None = None  # the entry that says which elements are stored
     part: int | None = None  # the only part of each that is
+    may_collide: bool = False  # whether two trips may store to one place
 
 
 class KernelSpec(NamedTuple):
@@ -176,12 +177,7 @@ def _writes(
     streams: dict[tuple[object, ...], int] = {}
     for number, ((node, index), memref) in enumerate(zip(stored, destinations, strict=True)):
         if isinstance(node.op, Scatter):
-            value, *indices = node.operands[1:]
-            place = dot(index[len(indices[0].shape) :], memref.strides[len(indices) :])
-            lookups = tuple(zip(map(position, indices), memref.strides, strict=False))
-            reducer, watch = node.op.reducer, node.op.watch
-            detector = watch.detector if watch else None
-            yield Write(position(value), index, place, number, lookups, reducer, detector)
+            yield _scattered(node, index, memref.strides, number, position)
             continue
         value = node.operands[1] if isinstance(node.op, WRITES) else node
         place = dot(index, memref.strides)
@@ -195,6 +191,22 @@ def _writes(
             mask = position(node.operands[2]) if node.op.is_masked else None
             write = write._replace(mask=mask, part=node.op.part)
         yield write
+
+
+def _scattered(
+    node: Node, index: Index, strides: Shape, destination: int, position: Callable[[Node], int]
+) -> Write:
+    assert isinstance(node.op, Scatter)
+    reducer, watch, region, is_masked = node.op
+    value, *indices = node.operands[1:]
+    mask = position(indices.pop()) if is_masked else None
+    offset = 0
+    if region is not None:
+        strides, offset = _viewed(region, (2,) * len(region.steps[0]), strides)
+    place = dot(index[len(indices[0].shape) :], strides[len(indices) :], offset)
+    lookups = tuple(zip(map(position, indices), strides, strict=False))
+    write = Write(position(value), index, place, destination, lookups, reducer, mask=mask)
+    return write._replace(detector=watch and watch.detector, may_collide=roots.may_collide(node))
 
 
 def copying(

@@ -162,10 +162,17 @@ class _Rewriter:
         self.in_memory(source, reason)
         return node
 
+    def gathered(self, node: Node) -> Node:
+        """A gather's source as a view of memory. Windows that overlap are never stored as such."""
+        source, reason = viewed(node), "an index array reads it"
+        if isinstance(source.op, FREE) and size(node) > size(source):
+            return self.shared(node.op, (self.in_memory(source, reason),), node.shape, node.dtype)
+        return self.strided(node, reason)
+
     def in_place(self, op: Op, operands: tuple[Node, ...]) -> Node:
-        """Rewrite a write to a target. Storing a small scatter's operands saves copying it."""
+        """Rewrite a write in memory. Storing a small scatter's operands saves copying its base."""
         base, *given = self.whole(operands[0]), *operands[1:]
-        if isinstance(op, Scatter) and 4 * bytes_of(given[0]) <= bytes_of(base):
+        if isinstance(op, Scatter) and (op.region or 4 * bytes_of(given[0]) <= bytes_of(base)):
             reason = "it reads the array that it is scattered into"
             given = [self.in_memory(x, reason) if self.may_read(x, base) else x for x in given]
         return self.shared(op, (base, *given), base.shape, base.dtype)
@@ -214,11 +221,13 @@ class _Rewriter:
             case Call():
                 operands = tuple(self.strided(x, f"{op.primitive.name} reads it") for x in operands)
             case Gather():
-                operands = (self.strided(operands[0], "an index array reads it"), *operands[1:])
+                operands = (self.gathered(operands[0]), *operands[1:])
             case Update(region) if op.is_total and (
                 done := self.forwarder.write(operands[0], operands[1], region)
             ):
                 return done
+            case Scatter() if op.region:
+                return self.in_place(op, operands)
             case Update() | Scatter():
                 operands = (self.whole(operands[0]), *operands[1:])
             case Concat(axis) if len(operands) > limits.TINY:

@@ -25,7 +25,7 @@ from lazyjit.replay.objects import (
     is_constant,
     name_of,
 )
-from lazyjit.tracing.hooks import python_numbers
+from lazyjit.tracing.hooks import moving_items, python_numbers
 from lazyjit.tracing.rewrite.expressions import Pattern
 from lazyjit.tracing.state.session import PendingStore, Session
 from lazyjit.tracing.state.symbols import Conversion, Symbol
@@ -62,7 +62,15 @@ def is_bulk(session: Session, value: Any) -> bool:
     return is_long and type(value[0]) in ATOMS and not could_replay
 
 
+def _fix_waiting_key(session: Session, container: Any) -> None:
+    """Specialise the key of a waiting store, which another access to the container might meet."""
+    if session.stores and (waiting := moving_items.withdrawn(session, container)):
+        _store_item(session, container, *waiting)
+
+
 def _reads_as_a_whole(session: Session, container: Any) -> None:
+    if type(container) is dict:
+        _fix_waiting_key(session, container)
     if id(container) in session.grown:
         session.hand_over([], "it reads a container that it has added to")
 
@@ -79,6 +87,7 @@ def has_key(session: Session, container: Any, key: Any) -> bool:
     """Whether a concrete key is in a dict or a set."""
     if container not in session.outside:
         return key in container
+    _fix_waiting_key(session, container)
     if (id(container), key) in session.stores:
         return True
     found = key in container
@@ -99,6 +108,7 @@ def element(session: Session, container: Any, key: Any) -> Any:
     """The item of a built-in container at a concrete key, or at an index that is not negative."""
     if container not in session.outside:
         return container[key]
+    _fix_waiting_key(session, container)
     place = id(container), key
     if place in session.stores:
         return session.stored(place, container)
@@ -155,7 +165,10 @@ def as_data(
     if kind in LAZY_TYPES:
         return value if arrays else MISSING
     if kind is slice:
-        return value if all_atoms((value.start, value.stop, value.step)) else MISSING
+        ends = value.start, value.stop, value.step
+        if not all(type(end) in ATOMS or type(end) is Symbol for end in ends):
+            return MISSING
+        return value if symbols or all_atoms(ends) else slice(*map(frontend.specialised, ends))
     if kind is list or is_tuple(kind):
         items = opened(session, value)
         if not all_atoms(items):
@@ -213,7 +226,11 @@ def real_type(value: Any) -> type:
 
 
 def make_slice(session: Session, *ends: Any) -> slice:
-    return slice(*[concrete(session, end) for end in ends])
+    """A slice, whose ends may be symbols."""
+    is_kept = [type(end) is Symbol and not session.is_over for end in ends]
+    return slice(
+        *[x if keeps else concrete(session, x) for x, keeps in zip(ends, is_kept, strict=True)]
+    )
 
 
 def make_set(session: Session, items: Iterable[Any]) -> set[Any]:
@@ -239,11 +256,16 @@ def _position(session: Session, sequence: Any, index: int) -> int:
 def item(session: Session, holder: Any, key: Any) -> Any:
     kind = type(holder)
     if kind in LAZY_TYPES:
-        index = as_data(session, key, arrays=True)
+        index = as_data(session, key, arrays=True, symbols=True)
         if index is not MISSING:
             result = holder[index]
             session.budget.scalars += type(result) is LazyScalar
             return result
+    elif (found := moving_items.read(session, holder, key)) is not MISSING:
+        return found
+    elif (holder is np.s_ or holder is np.index_exp) and not session.is_over:
+        session.require_identity(holder)
+        return holder[key]
     elif not session.is_over and (index := as_data(session, key)) is not MISSING:
         if frontend.handles_subscript(holder):
             session.require_identity(holder)
@@ -258,9 +280,6 @@ def item(session: Session, holder: Any, key: Any) -> Any:
                 return items if kind is list else tuple(items)
             return element(session, holder, _position(session, holder, operator.index(index)))
         if kind in _SELF_ITERATING:
-            return holder[index]
-        if kind is type(np.s_):
-            session.require_identity(holder)
             return holder[index]
     return _foreign_subscript(session, operator.getitem, holder, key)
 
@@ -284,7 +303,7 @@ def _is_namespace(holder: Any) -> bool:
 def set_item(session: Session, holder: Any, key: Any, value: Any) -> None:
     kind = type(holder)
     if kind in LAZY_TYPES:
-        index = as_data(session, key, arrays=True)
+        index = as_data(session, key, arrays=True, symbols=True)
         item = python_numbers.for_array(value, holder.dtype)
         given = as_data(session, item, arrays=True, symbols=True)
         if index is not MISSING and given is not MISSING:
@@ -292,21 +311,27 @@ def set_item(session: Session, holder: Any, key: Any, value: Any) -> None:
             session.budget.scalars += type(given) is LazyScalar
             return
     elif kind in (list, dict) and not session.is_over and not _is_namespace(holder):
+        if moving_items.assign(session, holder, key, value):
+            return
         index = as_data(session, key)
         if index is not MISSING and holder not in session.outside:
             holder[index] = list(iterate(session, value)) if type(index) is slice else value
             return
         if index is not MISSING and type(index) is not slice:
-            if kind is list:
-                index = _position(session, holder, operator.index(index))
-                length(session, holder)
-            elif not has_key(session, holder, index):
-                session.grown.add(id(holder))
-            session.store(
-                (id(holder), index), item_store(session.locate(holder), holder, index, value)
-            )
+            _fix_waiting_key(session, holder)
+            _store_item(session, holder, index, value)
             return
     _foreign_subscript(session, operator.setitem, holder, key, value)
+
+
+def _store_item(session: Session, holder: Any, key: Any, value: Any) -> None:
+    """Assign an item of an outside list or dict, at a concrete key."""
+    if type(holder) is list:
+        key = _position(session, holder, operator.index(key))
+        length(session, holder)
+    elif not has_key(session, holder, key):
+        session.grown.add(id(holder))
+    session.store((id(holder), key), item_store(session.locate(holder), holder, key, value))
 
 
 def delete_item(session: Session, holder: Any, key: Any) -> None:
@@ -319,6 +344,7 @@ def delete_item(session: Session, holder: Any, key: Any) -> None:
 
 def append(session: Session, holder: list[Any], value: Any) -> None:
     """Append to an outside list, which a replay can do whatever its length."""
+    _fix_waiting_key(session, holder)
     method = ir.Attribute(session.locate(holder), "append")
     session.grown.add(id(holder))
     store = PendingStore(

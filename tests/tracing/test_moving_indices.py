@@ -1,0 +1,255 @@
+"""Indices that move from call to call share a replay, and keep NumPy's meaning."""
+
+import itertools
+import types
+
+import numpy as np
+import pytest
+
+import lazyjit
+from tests.tracing.helpers import assert_same, attempt, data
+
+# Positions on an axis of 20, from either end.
+MOVES = [3, 5, 0, -7, 11, 3, np.int64(2), np.int64(9), -20]
+ORDERS = {
+    "C": lambda x: x,
+    "F": np.asfortranarray,
+    "strided": lambda x: np.repeat(x, 2, axis=0)[::-2],
+}
+
+
+def masked_row(x, i):
+    row = x[i]
+    row[row > 25] = 0
+
+
+def kept_view(x, i):
+    row, before = x[i], x[i].copy()
+    x *= 2
+    row[1:] += before[:-1]
+    return row.sum(), before
+
+
+def swap(x, i):
+    x[[i, 1]] = x[[1, i]]
+
+
+def made_within(x, i):
+    y = np.zeros_like(x)
+    y[i] = x[0]
+    y[:, i] += 1
+    return y, (x * 2)[i] + y[3]
+
+
+def turns(x, i):
+    for t in (i % 8, i % 8 + 1, i % 8 + 2):
+        x[t + 1, 1:-1] = x[t, 2:] - x[t, :-2]
+
+
+def written_twice(x, i):
+    x[i] = x[3] + 1
+    old = x[5] * 2
+    x[5] = x[i] + x[:, 0][i]
+    return old
+
+
+def scattered_row(x, i):
+    x[i, np.array([4, 1, 4])] = x[0, :3]
+    np.add.at(x[i], np.array([2, 2, 7]), 1.0)
+
+
+def into_out(x, i):
+    np.add(x[i], 1, out=x[i + 1], where=x[0] > 20)
+
+
+def fill_element(x, i):
+    x[i, -1 - i] = x[i + 1, i] + 1
+
+
+PROGRAMS = {
+    "row": lambda x, i: x[i] * 2,
+    "column": lambda x, i: x[:, i].sum(),
+    "element": lambda x, i: x[i, i + 1] + x[..., i][2],
+    "new axes": lambda x, i: x[None, ..., i, None] + 1,
+    "window": lambda x, i: x[i : i + 4].sum(axis=0),
+    "backwards": lambda x, i: x[i + 6 : i : -2, ::3] + 1,
+    "tile": lambda x, i: x[i : i + 3, i + 1 : i + 5].ravel() + 1,
+    "reshaped": lambda x, i: x.reshape(-1)[i : i + 6].reshape(2, 3).T + 1,
+    "slice object": lambda x, i: x[np.s_[i : i + 2, 1]] + 1,
+    "with an array": lambda x, i: x[i, np.array([3, 0])] + x[np.array([1, 2]), i],
+    "with a mask": lambda x, i: x[i, x[0] > 25].sum(),
+    "constant": lambda x, i: np.arange(20)[i : i + 5] + np.zeros(20)[i] + np.array(20 * [2])[i],
+    "product": lambda x, i: x[i : i + 4] @ x,
+    "sorted": lambda x, i: np.sort(x[:, i]),
+    "roll": lambda x, i: np.roll(x, i, axis=0) - np.roll(x, (1, -i), axis=(0, 1)),
+    "flat roll": lambda x, i: np.roll(x, 100 * i),
+    **{f.__name__: f for f in (masked_row, kept_view, swap, made_within, turns)},
+    **{f.__name__: f for f in (written_twice, scattered_row, into_out, fill_element)},
+}
+
+
+def compare(function, calls, make=lambda: data((20, 20)), **options):
+    """Give the traces that these calls take, which must all do what NumPy does."""
+    traced = lazyjit.trace(function, **options)
+    for call in calls:
+        ours, theirs = make(), make()
+        assert_same(attempt(traced, ours, *call), attempt(function, theirs, *call), str(call))
+        assert_same(ours, theirs, f"{call}: the argument")
+    return traced.cache_info().misses
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_position_shares_a_replay(name, order):
+    def make():
+        return ORDERS[order](data((20, 20)))
+
+    backend = "cpu" if order == "C" else "numpy"
+    assert compare(PROGRAMS[name], [(i,) for i in (3, 5, 0, 9, 7, 3)], make, backend=backend) <= 3
+    compare(PROGRAMS[name], [(i,) for i in (*MOVES, 19, 20, -21)], make, backend="numpy")
+
+
+def test_negative_indices_share_the_replay_of_the_others():
+    assert compare(lambda x, i: x[i] + 1, [(i,) for i in range(-20, 20)], backend="numpy") == 3
+
+
+def test_an_index_out_of_range_raises_numpys_error_after_earlier_writes():
+    @lazyjit.trace(backend="numpy")
+    def f(x, i):
+        x[0] += 1
+        x[i] = 0
+
+    x = np.ones((4, 3))
+    f(x, 1), f(x, 2), f(x, 3)
+    with pytest.raises(IndexError, match="index 4 is out of bounds for axis 0 with size 4"):
+        f(x, 4)
+    assert x[0, 0] == 5
+
+
+def test_slices_that_are_clipped_alike_share_a_replay():
+    calls = [(a, b) for a in (15, -5) for b in range(20, 60)]
+    assert compare(lambda x, a, b: x[a:b] + 1, calls, backend="numpy") <= 3
+    assert compare(lambda x, n: x[:n] + 1, [(n,) for n in range(21, 60)], backend="numpy") == 1
+
+
+def test_a_returned_view_is_a_view_of_the_moved_place():
+    f = lazyjit.trace(lambda x, i: (x[i, 1:], x[:, i : i + 2].T, x.sum()))
+    x = data((9, 9))
+    for i in range(7):
+        for got, want in zip(f(x, i), (x[i, 1:], x[:, i : i + 2].T), strict=False):
+            assert got.__array_interface__ == want.__array_interface__ and got.base is x
+    assert f.cache_info().misses == 2
+
+
+def test_a_slice_argument_moves():
+    calls = [(slice(i, i + 3),) for i in range(15)]
+    assert compare(lambda x, s: (x[s].sum(axis=0), s, s.stop), calls, backend="numpy") == 2
+
+
+def test_arguments_that_alias_a_moving_row_stay_right():
+    def f(x, row, i):
+        x[i] += 1
+        row *= 2
+        return x[i] + row
+
+    traced = lazyjit.trace(f, backend="numpy")
+    ours, theirs = data((5, 4)), data((5, 4))
+    for i, j in itertools.product(range(4), repeat=2):
+        assert_same([traced(ours, ours[j], i), ours], [f(theirs, theirs[j], i), theirs])
+
+
+@pytest.mark.parametrize("make", [lambda: np.zeros((4, 6)), lambda: [np.zeros(6)] * 4, dict])
+def test_a_ring_buffer_on_an_object_is_replayed(make):
+    def push(self, v):
+        self.n += 1
+        self.buffer[self.n % 4] = v * 2
+        return self.buffer[self.n % 4].sum()
+
+    traced = lazyjit.trace(push)
+    ours, theirs = (types.SimpleNamespace(n=0, buffer=make()) for _ in range(2))
+    for seed in range(12):
+        assert_same(traced(ours, data(6, seed)), push(theirs, data(6, seed)))
+        assert_same(vars(ours), vars(theirs))
+    assert traced.cache_info().misses <= 2
+
+
+@pytest.mark.parametrize("kind", [list, tuple, lambda items: dict(enumerate(items))])
+def test_an_item_at_a_moving_index_is_an_input(kind):
+    def f(arrays, i):
+        arrays[i][1:] += arrays[i - 1][:-1]
+        return arrays[i]
+
+    def make():
+        return kind(data(5, seed) for seed in range(9))
+
+    assert compare(f, [(i,) for i in range(1, 9)], make) == 1
+    compare(f, [(i,) for i in (0, 1, -1, 9, -9)], make, backend="numpy")
+    compare(f, [(1,), (2,)], lambda: kind([data(5)] * 3), backend="numpy")
+
+
+def test_a_moving_slice_of_a_list_is_replayed():
+    def make():
+        return [data(5, seed) for seed in range(9)]
+
+    def f(frames, i):
+        return sum(frames[i : i + 3])
+
+    assert compare(f, [(i,) for i in range(7)], make, backend="numpy") == 1
+    compare(f, [(i,) for i in range(-10, 11)], make, backend="numpy")
+
+
+def test_a_read_after_a_store_at_a_moving_index_sees_it():
+    def f(items, i, j):
+        items[i] = items[0] + 1
+        return items[j] * 2, items[1], len(items)
+
+    calls = list(itertools.product((0, 1, -1, 2, 3), repeat=3))[::3]
+    compare(
+        f, [call[1:] for call in calls], lambda: [data(3, k) for k in range(3)], backend="numpy"
+    )
+
+
+def test_an_index_that_stays_is_compiled_in_beside_one_that_moves():
+    def f(x, i, k):
+        return x[i, k:-k] * x[i, k]
+
+    def graph(function, *args):
+        function(*args)
+        (run,) = (s for s in function._dispatcher._replays[0].script.body if hasattr(s, "graph"))
+        return run.graph.cached.graph
+
+    x, traced = data((20, 20)), lazyjit.trace(f)
+    assert graph(traced, x, 1, 2) == graph(lazyjit.trace(lambda x: x[1, 2:-2] * x[1, 2]), x)
+    moving = lazyjit.trace(lambda x, i: x[i, 2:-2] * x[i, 2])
+    moving(x, 1)
+    assert graph(traced, x, 5, 2) == graph(moving, x, 5)
+
+
+def test_equal_calls_run_the_same_graphs_whatever_came_between():
+    f = lazyjit.trace(lambda x, i, j: x[i].sum() + x[:, j].sum(), backend="numpy")
+    x, calls = data((4, 5)), list(itertools.product(range(3), repeat=2))
+
+    def graphs(call):
+        with lazyjit.events.listening((heard := []).append):
+            f(x, *call)
+        return [event.graph for event in heard if hasattr(event, "graph")]
+
+    first = {call: graphs(call) for call in calls}
+    assert len({tuple(ran) for ran in first.values()}) == 3
+    f._dispatcher._keep([])
+    assert {call: graphs(call) for call in reversed(calls)} == first
+
+
+def test_a_write_to_a_row_moves_one_row():
+    @lazyjit.trace
+    def step(u, t):
+        u[t + 1, 1:-1] = u[t, 2:] - u[t, :-2]
+        u[t + 2] += u[t + 1]
+
+    u = np.zeros((1000, 100))
+    step(u, 0)
+    with lazyjit.events.listening((heard := []).append):
+        step(u, 7)
+    (plan,) = [event.plan for event in heard if hasattr(event, "plan")]
+    assert sum(launch.traffic for launch in plan.steps) <= 12 * u[0].nbytes
+    assert not any(launch.kernel.ordered for launch in plan.steps)
