@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -23,6 +23,7 @@ _OFFSET_BITS = 64
 # A mapping of an unknown file counts as overlapping every other.
 _EVERY_FILE: AddressRange = (1 << _OFFSET_BITS, 1 << 4 * _OFFSET_BITS)
 _MAPS = "/proc/self/maps"
+_FEW_MAPPINGS = 8  # comparing them in pairs is then quicker than finding every array's range
 # What may stand between an array and its mapping. `as_strided` has a class of its own for that.
 _HOLDERS = (np.ndarray, mmap.mmap, ctypes.Array, type(as_strided(np.empty(1)).base))
 
@@ -128,12 +129,37 @@ def overlap(a: AddressRange, b: AddressRange) -> bool:
     return a[0] < b[1] and b[0] < a[1]
 
 
-def are_mapped_apart(written: Iterable[int], *arrays: np.ndarray) -> bool:
+def are_mapped_apart(written: Collection[int], *arrays: np.ndarray) -> bool:
     """Whether none of the arrays at these positions shares a file's bytes with another."""
-    for k in written:
-        if (mapping := mapping_of(arrays[k])) is not None:
-            for other in arrays:
-                is_suspect = other is not arrays[k] and may_be_twins(mapping, mapping_of(other))
-                if is_suspect and overlap(span(arrays[k]), span(other)):
-                    return False
-    return True
+    mappings = list(map(mapping_of, arrays))
+    distinct = {id(mapping): mapping for mapping in mappings if mapping is not None}
+    targets = {id(mappings[k]) for k in written} & distinct.keys()
+    if len(distinct) <= _FEW_MAPPINGS and not any(
+        may_be_twins(distinct[key], other) for key in targets for other in distinct.values()
+    ):
+        return True
+    spans = [
+        (0, 0) if x is None else span(array) for array, x in zip(arrays, mappings, strict=True)
+    ]
+    return all(mappings[a] is mappings[b] for a, b in overlapping_pairs(spans, written))
+
+
+def overlapping_pairs(
+    spans: Sequence[AddressRange], chosen: Collection[int]
+) -> Iterator[tuple[int, int]]:
+    """Each chosen position, with that of each other range that overlaps its own."""
+    chosen = set(chosen)
+    # The earlier ranges that may still be open: the chosen, and all.
+    open_chosen: list[int] = []
+    open_ranges: list[int] = []
+    for k in sorted(range(len(spans)), key=spans.__getitem__):
+        low, high = spans[k]
+        if low == high:
+            continue
+        open_chosen = [other for other in open_chosen if spans[other][1] > low]
+        yield from ((other, k) for other in open_chosen)
+        if k in chosen:
+            open_ranges = [other for other in open_ranges if spans[other][1] > low]
+            yield from ((k, other) for other in open_ranges)
+            open_chosen.append(k)
+        open_ranges.append(k)

@@ -11,11 +11,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from lazyjit.frontend.arrays import layouts
+from lazyjit.frontend.arrays.address_index import AddressIndex
 from lazyjit.frontend.arrays.layouts import Layout
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.frontend.arrays.symbolic import specialised
-from lazyjit.frontend.concrete.addresses import overlap
 from lazyjit.frontend.concrete.ndarrays import Bounds
 from lazyjit.frontend.pending.ledger import Ledger
 from lazyjit.frontend.pending.listener import Listener
@@ -31,6 +31,7 @@ class Bindings:
         self.ledger = Ledger()
         self.proxies: WeakValueDictionary[int, Lazy] = WeakValueDictionary()
         self.exposed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
+        self.by_address = AddressIndex()  # of the exposed storages
         self.constants: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
         self.has_memmaps = False
         # The least and greatest elements of data, by its node's serial, while nothing is written.
@@ -57,6 +58,7 @@ class Bindings:
         """Note that outside code can reach a storage's memory."""
         storage.exposed = True
         self.exposed[id(storage.base)] = storage
+        self.by_address.add(storage)
         self.ledger.own(storage, storage.base, is_state=True)
 
     def pair(self, proxy: Lazy, real: object) -> None:
@@ -65,8 +67,7 @@ class Bindings:
 
     def aliases(self, storage: Storage) -> Iterator[Storage]:
         """The other exposed storages whose memory overlaps this one's."""
-        others = (other for other in self.exposed.values() if other is not storage)
-        return (other for other in others if overlap(storage.span, other.span))
+        return (other for other in self.by_address.meeting(storage.span) if other is not storage)
 
     def pinned_position(self, position: Node) -> int:
         """A slide's position in this call, which a replay must now share."""

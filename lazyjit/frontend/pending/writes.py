@@ -13,7 +13,7 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Layout
 from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.ir import builder, nodes
-from lazyjit.ir.nodes import IndexMap, Node, Shape
+from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.reducers import of_ufunc
 from lazyjit.ir.scalar import BOOL
 from lazyjit.ir.strides import dense_strides

@@ -296,11 +296,11 @@ def guard_table(
 
     It also checks the value of each dictionary's key and context variable, all given by address.
     """
-    words = [len(arrays)]
-    for layout, writeable in arrays:
+    words, targets = [len(arrays)], set(written)
+    for number, (layout, writeable) in enumerate(arrays):
         low, high = reach_of(layout.shape, layout.strides, layout.dtype.itemsize)
-        words += [abi.WRITEABLE * writeable, low, high, *layout.words]
-    words += len(written), *written, are_apart
+        words += [abi.WRITEABLE * writeable, low, high, int(number in targets), *layout.words]
+    words += len(targets), are_apart
     return [*words, len(entries), *chain(*entries), len(variables), *chain(*variables)]
 
 
@@ -316,6 +316,43 @@ def _is_borrowed(array: Value) -> Value:
     return code.convert("zext", (flags & abi.OWNDATA).equals(0), WORD)
 
 
+def _sort(count: Value, keys: Value, *companions: Value) -> None:
+    """Shell's sort of some words, and of other words along with them."""
+    code, columns = count.code, (keys, *companions)
+    gap = code.variable(count)
+    with code.forever() as stop_if:
+        stop_if(gap.get() <= 1)
+        step = code.maximum(gap.get() * 5 // 11, 1)
+        gap.set(step)
+        with code.loop(step, count) as first:
+            row, place = [column.at(first).load() for column in columns], code.variable(first)
+            with code.forever() as settle_if:
+                earlier = place.get() - step
+                settle_if(earlier < 0)
+                settle_if(keys.at(earlier).load() <= row[0])
+                for column in columns:
+                    column.at(earlier + step).store(column.at(earlier).load())
+                place.set(earlier)
+            for column, word in zip(columns, row, strict=True):
+                column.at(place.get()).store(word)
+
+
+def _any_overlap(count: Value, lows: Value, highs: Value, writes: Value) -> Value:
+    """Whether a range of addresses that is written meets another. It reorders them."""
+    code = count.code
+    _sort(count, lows, highs, writes)
+    end, written_end, found = (code.variable(0) for _ in range(3))
+    with code.loop(0, count) as index:
+        low, high = lows.at(index).load(), highs.at(index).load()
+        is_written = writes.at(index).load().differs(0)
+        with code.when(low < high):
+            with code.when(low < code.select(is_written, end.get(), written_end.get())):
+                found.set(1)
+            end.set(code.maximum(end.get(), high))
+            written_end.set(code.maximum(written_end.get(), code.select(is_written, high, 0)))
+    return found.get().differs(0)
+
+
 def _guard(code: FunctionBuilder) -> None:
     _, arrays, count = code.parameters
     table = _TableReader(_own_table(code))
@@ -325,16 +362,20 @@ def _guard(code: FunctionBuilder) -> None:
             code.leave(code.call("PyBool_FromLong", "ptr", 0))
 
     refuse_if(table.next().differs(count))
-    lows, highs, borrows = (code.effect(f"alloca i64, {count}", "ptr") for _ in range(3))
+    lows, highs, writes = (code.effect(f"alloca i64, {count}", "ptr") for _ in range(3))
+    borrowed, borrowed_and_written = code.variable(0), code.variable(0)
     with code.loop(0, count) as index:
         array = arrays.at(index).load("ptr")
         refuse_if(abi.field(array, "type").differs(code.literal("@numpy_ndarray", "ptr")))
         flags = code.convert("zext", abi.field(array, "flags"), WORD)
         refuse_if((flags & (abi.WRITEABLE | abi.WARNS_ON_WRITE)).differs(table.next()))
-        borrows.at(index).store(_is_borrowed(array))
+        is_borrowed = _is_borrowed(array)
         data = code.convert("ptrtoint", abi.field(array, "data"), WORD)
         lows.at(index).store(data + table.next())
         highs.at(index).store(data + table.next())
+        writes.at(index).store(is_written := table.next())
+        borrowed.set(borrowed.get() + is_borrowed)
+        borrowed_and_written.set(borrowed_and_written.get() | (is_borrowed & is_written))
         dtype, ndim, shape, strides = table.layout()
         actual = abi.field(array, "dtype")
         with code.when(actual.differs(dtype), rare=True):
@@ -345,17 +386,11 @@ def _guard(code: FunctionBuilder) -> None:
         with code.loop(0, ndim) as axis:
             for name, expected in (("shape", shape), ("strides", strides)):
                 refuse_if(abi.field(array, name).at(axis).load().differs(expected.at(axis).load()))
-    doubt = code.variable(code.constant(0, WORD))
-    with code.loop(0, table.next()):
-        written = table.next()
-        with code.loop(0, count) as other:
-            low = code.maximum(lows.at(written).load(), lows.at(other).load())
-            high = code.minimum(highs.at(written).load(), highs.at(other).load())
-            refuse_if(other.differs(written) & (low < high))
-            with code.when(other.differs(written)):
-                doubt.set(doubt.get() | (borrows.at(written).load() & borrows.at(other).load()))
+    with code.when(table.next() > 0):
+        refuse_if(_any_overlap(count, lows, highs, writes))
     null, are_apart = code.constant(0, "ptr"), table.next("ptr")
-    with code.when(doubt.get().differs(0) & are_apart.differs(0), rare=True):
+    is_in_doubt = borrowed_and_written.get().differs(0) & (borrowed.get() > 1)
+    with code.when(is_in_doubt & are_apart.differs(0), rare=True):
         answer = code.call("PyObject_Vectorcall", "ptr", are_apart, arrays, count, null)
         _fail_if(code, answer.equals(0))
         is_true = code.call("PyObject_IsTrue", "i32", answer)

@@ -19,6 +19,7 @@ from lazyjit.backends.cpu import native
 from lazyjit.backends.cpu.native import ABSENT, Runtime, abi, allocator, array_guard, runtime
 from lazyjit.backends.interface import CompileError
 from lazyjit.frontend.concrete import ndarrays
+from lazyjit.frontend.concrete.addresses import overlapping_pairs, span
 from tests.backends.cpu.kernels import F8, incrementer
 from tests.manual import ROOT
 
@@ -146,6 +147,21 @@ def test_the_guard_refuses_a_written_array_that_overlaps_another():
         assert array_guard(layouts, [])(*pair)
         for written in (0, 1):
             assert array_guard(layouts, [written])(*pair) != np.shares_memory(*pair)
+
+
+def test_the_guard_finds_one_overlap_among_many_arrays():
+    rng, memory, outcomes = np.random.default_rng(0), np.zeros(4000), set()
+    for count in rng.integers(1, 60, 200):
+        spans = zip(rng.integers(0, 3900, count), rng.integers(0, 40, count), strict=True)
+        arrays = [memory[start : start + length] for start, length in spans]
+        written = np.flatnonzero(rng.random(count) < 0.2).tolist()
+        guard = array_guard([(F8, x.shape, x.strides, True) for x in arrays], written)
+        pairs = [(k, j) for k in written for j in range(count) if j != k]
+        meeting = [(k, j) for k, j in pairs if np.shares_memory(arrays[k], arrays[j])]
+        assert guard(*arrays) == (not meeting)
+        assert sorted(overlapping_pairs(list(map(span, arrays)), written)) == meeting
+        outcomes.add(not meeting)
+    assert outcomes == {False, True}
 
 
 def test_the_guard_checks_entries_and_variables_by_identity():
