@@ -27,6 +27,7 @@ from lazyjit.replay.objects import (
 )
 from lazyjit.tracing.hooks import moving_items, python_numbers
 from lazyjit.tracing.rewrite.expressions import Pattern
+from lazyjit.tracing.state.composites import Composite
 from lazyjit.tracing.state.session import PendingStore, Session
 from lazyjit.tracing.state.symbols import Conversion, Symbol
 from lazyjit.tracing.state.wrappers import HookedIterator, is_tuple
@@ -218,6 +219,8 @@ def real_type(value: Any) -> type:
     if kind in LAZY_TYPES:
         real: type = value.__class__
         return real
+    if type(value) is Composite:
+        return value.kind
     if kind is LazyFlags:
         return _REAL_FLAGS
     if kind is Symbol:
@@ -369,6 +372,8 @@ def iterate(session: Session, value: Any, pattern: Pattern | None = None) -> Ite
         items = dict_keys(session, value)
     elif (copy := as_data(session, value)) is not MISSING and kind in (set, frozenset):
         items = copy
+    elif (labels := session.adapter.apply(iter, (value,), {})) is not MISSING:
+        items = labels
     else:
         reason = f"it iterates over a {real_type(value).__name__}"
         items = _foreign_items(session, iter(session.hand_over([value], reason)[0]), reason)
