@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.concrete.addresses import overlap, span
+from lazyjit.frontend.concrete.addresses import overlapping_pairs, span
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, WARNS_ON_WRITE, WRITEABLE
 
 ACCESS = WRITEABLE | WARNS_ON_WRITE
@@ -28,12 +28,8 @@ def overlaps(written: Sequence[int], *arrays: np.ndarray) -> tuple[tuple[int, in
     if all(array.base is None for array in arrays) and are_distinct(*arrays):
         return ()
     spans = [span(array) for array in arrays]
-    return tuple(
-        (target, other, spans[other][0] - spans[target][0])
-        for target in written
-        for other in range(len(spans))
-        if other != target and overlap(spans[target], spans[other])
-    )
+    pairs = sorted(overlapping_pairs(spans, written))
+    return tuple((target, other, spans[other][0] - spans[target][0]) for target, other in pairs)
 
 
 @lru_cache(16)
