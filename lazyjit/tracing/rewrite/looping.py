@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from lazyjit import events
+from lazyjit.frontend.concrete.packages import is_users
 from lazyjit.loops.sites import LEDGER, VISIT_COST
 from lazyjit.tracing.rewrite import source, texts
 from lazyjit.tracing.rewrite.expressions import with_fields
-from lazyjit.tracing.rewrite.loops import LoopRewriter, is_users
+from lazyjit.tracing.rewrite.loops import LoopRewriter
 from lazyjit.tracing.rewrite.scopes import FunctionScope, NameKind
 from lazyjit.tracing.rewrite.statements import hooked
 

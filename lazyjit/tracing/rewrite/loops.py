@@ -12,9 +12,10 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from lazyjit.events import Site
+from lazyjit.frontend.concrete.packages import is_users
 from lazyjit.loops.sites import LoopSite
 from lazyjit.loops.source import ADAPTERS, LoopSource, Outline, leaves
-from lazyjit.tracing.rewrite import source, texts
+from lazyjit.tracing.rewrite import source
 from lazyjit.tracing.rewrite.expressions import SomeNode, closure_over, hook, variable, with_fields
 from lazyjit.tracing.rewrite.plain import plain_copy
 from lazyjit.tracing.rewrite.scopes import FunctionScope, NameKind, bound, in_scope
@@ -29,13 +30,6 @@ _UNLISTED = (ast.Lambda, ast.NamedExpr, ast.ListComp, ast.SetComp, ast.DictComp,
 _COSTS: dict[type, int] = {ast.Slice: 25, ast.Call: 8}  # roughly, against other nodes of syntax
 # Hooks iterate over these calls as they go, and so must see them in a loop's own `in`.
 _STREAMED = {"chain", "combinations", "items", "keys", "map", "pairwise", "product", "values"}
-
-
-def is_users(function: FunctionType) -> bool:
-    package = str(function.__globals__.get("__name__")).partition(".")[0]
-    return package not in ("lazyjit", "numpy") and not texts.is_installed(
-        function.__code__.co_filename
-    )
 
 
 def _definition_of(function: FunctionType) -> ast.FunctionDef | ast.Lambda | None:

@@ -86,7 +86,7 @@ def _rewrite(function: FunctionType, is_plain: bool) -> CodeType | Unhookable:
         definition = source.find(function)
         if definition is None:
             return NO_SOURCE
-        rewriter = _Statements(definition)
+        rewriter = Statements(definition)
         return rewriter.loops.linked(definition.compile(rewriter.function(is_plain)))
     except NotImplementedError as error:
         return Unhookable(str(error), "move that part out of the function")
@@ -111,7 +111,7 @@ def _is_literal(pattern: ast.pattern) -> bool:
     return not any(isinstance(node, ast.Name) for node in ast.walk(pattern))
 
 
-class _Statements(Expressions):
+class Statements(Expressions):
     def __init__(self, definition: source.Definition) -> None:
         super().__init__(FunctionScope(definition))
         self._definition = definition
@@ -209,7 +209,7 @@ class _Statements(Expressions):
                 decorators = [hook(d, "decorator", self.value(d)) for d in node.decorator_list]
                 new = with_fields(node, decorator_list=decorators, args=self.signature(node.args))
                 return [new, *_run(self.notices(node, [node.name]))]
-            case ast.Import() | ast.ImportFrom(level=0):
+            case ast.Import() | ast.ImportFrom():
                 return self._import(node)
             case ast.Global() | ast.Nonlocal():
                 return [_located(ast.Pass(), node)]
@@ -334,11 +334,10 @@ class _Statements(Expressions):
         if isinstance(node, ast.Import):
             before = [hook(node, "importing", alias.name) for alias in node.names]
             return [*_run(before), node, *self._noticed(node, node)]
-        before = [hook(node, "importing", node.module, *(alias.name for alias in node.names))]
+        module = "." * node.level + (node.module or "")
+        before = [hook(node, "importing", module, *(alias.name for alias in node.names))]
         loads = [
-            _assign(
-                node, alias.asname or alias.name, hook(node, "imported", node.module, alias.name)
-            )
+            _assign(node, alias.asname or alias.name, hook(node, "imported", module, alias.name))
             for alias in node.names
             if not self.are_visible([alias.asname or alias.name])
         ]
