@@ -26,7 +26,15 @@ class Site(NamedTuple):
     line: int
 
 
+class LibrarySite(Site):
+    """A line of a library that a trace has entered, with the user's line that led to it."""
+
+    entry: Site
+
+
 def place(site: Site | None) -> str:
+    if type(site) is LibrarySite:
+        return f"{place(site.entry)} (in {place(Site(*site))})"
     return f"{os.path.basename(site[1])}:{site[2]}" if site and site[1] else "an unknown line"
 
 
