@@ -245,3 +245,18 @@ def peek(value: object, reason: str) -> Any:
     current.recorder.listener.unrepeatable(reason, site)
     recorder_of(storage).fetch(storage, reason)
     return _real(value, keep=False)
+
+
+def fetch_scalar(scalar: Lazy, reason: str) -> Any:
+    """Materialise a scalar, and give the host array that holds it."""
+    recorder = recorder_of(scalar._storage)
+    recorder.fetch(scalar._storage, reason)
+    if recorder.runner.devices:
+        recorder.runner.devices.place(scalar, final=False)
+    return scalar._storage.base
+
+
+def scalar_on(array: np.ndarray) -> Lazy:
+    """The lazy scalar in a new array with no axes."""
+    layout = layouts.dense(array.dtype, ())
+    return LazyScalar(_storage_on(current.recorder, array, layout), layout)
