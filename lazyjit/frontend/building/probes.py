@@ -30,6 +30,7 @@ from lazyjit.ir.scalar import DType
 # The longest axis that a stand-in keeps, by the greatest rank. Some filters need long signals.
 _LONGEST_KEPT = {0: 64, 1: 64, 2: 40, 3: 16}
 _LONGEST_KEPT_BEYOND = 6
+_HEAVY = 100
 _MOST_ELEMENTS = 1 << 20
 _MOST_CONSTANTS = 4096  # numbers in a call's lists, which become part of its graph
 _OPTION_TYPES = SCALAR_TYPES | {str, type(None), type}
@@ -110,8 +111,8 @@ class Forecast(NamedTuple):
     holder: type | None = None
 
 
-def _stand_in(layout: Layout, lengths: Mapping[int, int], *, is_even: bool) -> np.ndarray:
-    """An array in the same memory order. Matrices are positive definite, and pivots in range."""
+def _stand_in(layout: Layout, lengths: Mapping[int, int], heavy: str) -> np.ndarray:
+    """An array of ones in the same memory order, with one `heavy` line. Pivots are zeros."""
     shape = tuple(lengths.get(n, n) for n in layout.shape)
     if prod(shape) > _MOST_ELEMENTS:
         raise Unsupported("an operand has too many axes")
@@ -121,9 +122,14 @@ def _stand_in(layout: Layout, lengths: Mapping[int, int], *, is_even: bool) -> n
     else:
         array = np.empty((*extent, 2), layout.dtype)[..., 0]
     array = array.transpose(layouts.inverse(layout.order))
-    array[...] = layout.dtype.kind not in "iu" or len(shape) != 1
-    if len(shape) > 1 and not is_even:
+    if layout.dtype.kind in "iu" and len(shape) == 1:
+        array[...] = 0
+        return array
+    array[...] = 1
+    if heavy == "diagonal" and len(shape) > 1:
         array[...] += np.eye(*shape[-2:], dtype=layout.dtype)
+    elif heavy and shape:
+        array[-(heavy == "last")] = _HEAVY
     return array
 
 
@@ -133,8 +139,9 @@ def _outcome(call: RoutineCall, operands: Sequence[Layout], lengths: Mapping[int
     def attempt(arrays: Sequence[np.ndarray]) -> None:
         returned.append(call(*arrays))
 
-    for is_even in (False, True):  # a table of coefficients may have to hold ones
-        arrays = [_stand_in(layout, lengths, is_even=is_even) for layout in operands]
+    # Matrices may have to be positive definite, whole or in bands, and coefficients normalised.
+    for heavy in ("diagonal", "", "first", "last"):
+        arrays = [_stand_in(layout, lengths, heavy) for layout in operands]
         before = [array.copy() for array in arrays]
         with faults.logged():
             if held_back(partial(attempt, arrays)):

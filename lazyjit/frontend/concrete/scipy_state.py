@@ -32,8 +32,8 @@ def is_special(ufunc: np.ufunc) -> bool:
 def hears_special_errors() -> bool:
     """Whether `scipy.special.errstate` asks for a warning or an exception."""
     modes = sys.modules["scipy.special._ufuncs"].geterr()
-    modes.pop("memory", None)  # it is always raised
-    return {*modes.values()} != {"ignore"}
+    modes["memory"] = "ignore"  # it is raised by default
+    return len({*modes.values()}) > 1
 
 
 def has_other_fft_backend() -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from lazyjit.frontend.elementwise import approximate, exact  # noqa: F401 - they fill RULES
+# Importing these fills RULES.
+from lazyjit.frontend.elementwise import approximate, exact, special_functions  # noqa: F401
 from lazyjit.frontend.elementwise.registry import RULES
 from lazyjit.ir import nodes
 from lazyjit.ir.nodes import Node

@@ -247,7 +247,7 @@ define(
 define(
     "linalg",
     """cho_factor cho_solve cho_solve_banded cholesky cholesky_banded circulant coshm cosm det eigh
-    eigvalsh expm expm_frechet hankel hessenberg inv lu lu_factor lu_solve pinv pinvh polar qr rq
+    eigvalsh expm hankel hessenberg inv lu lu_factor lu_solve pinv pinvh polar qr rq
     sinhm sinm solve solve_banded solve_circulant solve_continuous_lyapunov solve_sylvester
     solve_toeplitz solve_triangular solveh_banded svd svdvals tanhm tanm toeplitz""",
     foreseen,
@@ -269,9 +269,10 @@ define(
 define(
     "linalg",
     """bandwidth block_diag eig eig_banded eigh_tridiagonal eigvals eigvals_banded
-    eigvalsh_tridiagonal fractional_matrix_power ishermitian issymmetric khatri_rao ldl logm lstsq
-    matmul_toeplitz matrix_balance norm null_space orth orthogonal_procrustes qz schur signm
-    solve_continuous_are solve_discrete_are solve_discrete_lyapunov sqrtm subspace_angles""",
+    eigvalsh_tridiagonal expm_frechet fractional_matrix_power ishermitian issymmetric khatri_rao
+    ldl logm lstsq matmul_toeplitz matrix_balance norm null_space orth orthogonal_procrustes qz
+    schur signm solve_continuous_are solve_discrete_are solve_discrete_lyapunov sqrtm
+    subspace_angles""",
     None,
 )
 define("signal", "decimate find_peaks lfilter_zi resample_poly sosfilt_zi upfirdn", None)

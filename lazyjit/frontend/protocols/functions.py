@@ -73,9 +73,9 @@ def lookup(function: Function) -> tuple[str, Function | None]:
         return function.__name__, None
     if ufunc is function:
         return ufunc.__name__, partial(ufuncs.call, ufunc)
-    # A rule may try the ufunc out, which another library's ufunc might notice.
-    is_numpys = getattr(np, ufunc.__name__, None) is ufunc
-    rule = _UFUNC_METHODS.get(function.__name__) if is_numpys else None
+    # The other rules may try the ufunc out, which another library's ufunc might notice.
+    is_safe = getattr(np, ufunc.__name__, None) is ufunc or function.__name__ == "outer"
+    rule = _UFUNC_METHODS.get(function.__name__) if is_safe else None
     return f"{ufunc.__name__}.{function.__name__}", partial(rule, ufunc) if rule else None
 
 

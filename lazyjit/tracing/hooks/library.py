@@ -85,7 +85,15 @@ def handler(function: Function, args: Arguments, kwargs: Keywords) -> Function |
 
 
 def _on_scalars(session: Session, function: Function, args: Arguments, _: Keywords) -> Any:
+    _require_special_state(session, function)
     return apply_to_scalars(session.attempt, function, args)
+
+
+def _require_special_state(session: Session, function: Any) -> None:
+    ufunc = function.__self__ if _is_ufunc_method(function) else function
+    if type(ufunc) is np.ufunc and scipy_state.is_special(ufunc):
+        complaint = "meets another scipy.special.errstate"
+        session.attempt.require_setting(scipy_state.hears_special_errors, complaint)
 
 
 def _is_ufunc_method(function: Function) -> bool:
@@ -131,9 +139,7 @@ def _is_object_dtype(value: Any) -> bool:
 
 
 def _numpy(session: Session, function: Function, args: Arguments, kwargs: Keywords) -> Any:
-    if type(function) is np.ufunc and scipy_state.is_special(function):
-        complaint = "meets another scipy.special.errstate"
-        session.attempt.require_setting(scipy_state.hears_special_errors, complaint)
+    _require_special_state(session, function)
     key = function.__name__ if _is_ufunc_method(function) else function
     operands = _EVERY_POSITION if type(function) is np.ufunc else _OPERANDS.get(key, ())
     given = as_plain_arguments(

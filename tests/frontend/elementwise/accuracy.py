@@ -1,9 +1,11 @@
 """Inputs, true values and errors in ulps, for the tests and for `scripts/ulp`."""
 
+from functools import partial
 from pathlib import Path
 
 import mpmath
 import numpy as np
+import scipy.special
 
 import lazyjit
 from lazyjit import runtime
@@ -230,6 +232,36 @@ def _log_ndtr(x):
     return mpmath.log(_erfcx(-x / mpmath.sqrt(2)) / 2) - x * x / 2
 
 
+def _erfcinv(y):
+    """By Newton's method on the logarithm, from SciPy's value."""
+    if y > 1:
+        return -_erfcinv(2 - y)
+    x = mpmath.mpf(-scipy.special.ndtri_exp(float(mpmath.log(y / 2))) / 2**0.5)
+    for _ in range(2):
+        x += mpmath.log(mpmath.erfc(x) / y) * _erfcx(x) * mpmath.sqrt(mpmath.pi) / 2
+    return x
+
+
+def _scaled_bessel(order, x):
+    if abs(x) > 1e20:
+        return mpmath.sign(x) ** order / mpmath.sqrt(2 * mpmath.pi * abs(x))
+    return mpmath.besseli(order, x) * mpmath.exp(-abs(x))
+
+
+def _digamma(x):
+    if x > 0:
+        return mpmath.digamma(x)
+    return mpmath.digamma(1 - x) - mpmath.pi * mpmath.cospi(x) / mpmath.sinpi(x)
+
+
+def _log_ratio(x, y):
+    return np.where(abs(x - y) < y / 2, np.log1p((x - y) / y), np.log(x / y))
+
+
+def _divergence(ufunc, usual):
+    return lambda x, y: np.where((x > 0) & (y > 0), usual(x, y), ufunc(*np.float64([x, y])))
+
+
 # What long double lacks. The arguments are finite.
 _MPMATH = {
     "erf": mpmath.erf,
@@ -238,12 +270,27 @@ _MPMATH = {
     "ndtr": lambda x: mpmath.ncdf(max(min(x, 50), -50)),
     "log_ndtr": _log_ndtr,
     "gammaln": lambda x: mpmath.inf if x <= 0 and x % 1 == 0 else mpmath.loggamma(x).real,
+    "gamma": mpmath.gamma,
+    "psi": _digamma,
+    "erfinv": mpmath.erfinv,
+    "erfcinv": _erfcinv,
+    "ndtri": lambda p: -mpmath.sqrt(2) * _erfcinv(2 * p),
+    "exprel": lambda x: mpmath.expm1(x) / x,
+    **{f"i{n}": partial(mpmath.besseli, n) for n in (0, 1)},
+    **{f"i{n}e": partial(_scaled_bessel, n) for n in (0, 1)},
+    **{f"j{n}": partial(mpmath.besselj, n) for n in (0, 1)},
 }
+_ROUGH_IN_SCIPY = ("j0", "j1")  # which rounds the phase of a large argument
 # What SciPy or NumPy does not compute, or not accurately, in a wider type.
 _WIDE = {
     "xlogy": lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log(y)),
     "xlog1py": lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log1p(y)),
     "entr": lambda x: np.where(x < 0, -np.inf, np.where(x == 0, 0, -x * np.log(x))),
+    "rel_entr": _divergence(scipy.special.rel_entr, lambda x, y: x * _log_ratio(x, y)),
+    "kl_div": _divergence(scipy.special.kl_div, lambda x, y: x * _log_ratio(x, y) - x + y),
+    "huber": lambda d, r: np.select([d < 0, abs(r) <= d], [np.inf, r * r / 2], d * (abs(r) - d / 2)),
+    "i1": lambda x: np.where(abs(x) < 1e-20, x / 2 + 0, scipy.special.i1(x)),
+    "i1e": lambda x: np.where(abs(x) < 1e-20, x / 2 + 0, scipy.special.i1e(x)),
     "logit": lambda p: np.where(p < 0.25, np.log(p / (1 - p)), 2 * np.arctanh(2 * p - 1)),
 }
 
@@ -255,7 +302,8 @@ def _through_mpmath(function, ufunc, x):
         for i in np.flatnonzero(np.isfinite(x) & (x != 0) & np.isfinite(result)):
             value = function(mpmath.mpf(float(x[i])))
             fraction, exponent = mpmath.frexp(value) if mpmath.isfinite(value) else (value, 0)
-            result[i] = np.ldexp(np.longdouble(str(fraction).lstrip("+")), exponent)
+            size = np.ldexp(np.longdouble(str(fraction).lstrip("+")), max(exponent, -9999))
+            result[i] = size if value else np.copysign(0, result[i])
     return result
 
 
@@ -266,7 +314,7 @@ def _complex_log1p(z):
 
 
 def needs_mpmath(rule, dtype):
-    return dtype == np.float64 and rule.name in _MPMATH
+    return rule.name in (_MPMATH if dtype == np.float64 else _ROUGH_IN_SCIPY)
 
 
 def true_values(rule, arrays):
@@ -277,7 +325,8 @@ def true_values(rule, arrays):
     with np.errstate(all="ignore"):
         if needs_mpmath(rule, dtype):
             return _through_mpmath(_MPMATH[rule.name], rule.ufunc, *arrays)
-        function = _WIDE.get(rule.name) or getattr(np, rule.name, rule.ufunc)
+        function = _WIDE.get(rule.name) or getattr(np, rule.name, None)
+        function = rule.ufunc if function in (None, np.i0) else function
         if (rule.name, dtype.kind) == ("log1p", "c"):
             function = _complex_log1p
         return function(*(array.astype(wide) for array in arrays))
@@ -303,10 +352,22 @@ def ulp_errors(got, true, scale=None):
         return (gap / np.ldexp(wide(1), exponent - 1 - info.nmant)).astype(float)
 
 
+# The size of the terms that cancel near the zeros of some functions, as they do in SciPy's.
+_TERMS = {
+    "psi": lambda x: np.where(x < 0, np.log(3 - x), 0),
+    "kl_div": lambda x, y: np.fmax(x * np.fmax(1, abs(np.log(x / y))), y),
+    **dict.fromkeys(("j0", "j1"), lambda x: np.where(abs(x) > 2, abs(x) ** -0.5, 0)),
+}
+
+
 def errors(rule, arrays, got):
     true = true_values(rule, arrays)
     if rule.name.startswith("logaddexp"):  # a sum, whose terms may cancel
         peak = np.maximum(*arrays)
         with np.errstate(invalid="ignore"):
             return ulp_errors(got, true, np.fmax.reduce(np.abs([true, peak, true - peak])))
+    if rule.name in _TERMS:
+        with np.errstate(all="ignore"):
+            terms = _TERMS[rule.name](*(x.astype(true.dtype) for x in arrays))
+            return ulp_errors(got, true, np.fmax(abs(true), terms))
     return ulp_errors(got, true)

@@ -28,7 +28,7 @@ def test_scipys_functions_are_told_from_numpys_of_the_same_name():
 
 
 def test_unknown_ufuncs_and_dtypes_have_no_formula():
-    assert formula(scipy.special.j0, (F8, F8)) is None
+    assert formula(scipy.special.y0, (F8, F8)) is None
     assert formula(scipy.special.erf, (np.dtype("c16"),) * 2) is None
     assert formula(np.exp, (F8.newbyteorder(),) * 2) is None
     assert formula(np.add, (np.dtype("m8[s]"),) * 3) is None
