@@ -15,8 +15,16 @@ from lazyjit.frontend.arrays.proxies import (
 )
 from lazyjit.frontend.arrays.symbolic import IndexChoices, Symbolic, current_value, specialised
 from lazyjit.frontend.explicit import lazy, pending_node, sync
-from lazyjit.frontend.pending.boundary import adopt, adopt_new, hand_over, refresh
-from lazyjit.frontend.pending.folding import computed
+from lazyjit.frontend.pending.boundary import (
+    adopt,
+    adopt_new,
+    fetch_scalar,
+    hand_over,
+    peek,
+    refresh,
+    scalar_on,
+)
+from lazyjit.frontend.pending.folding import computed, folded
 from lazyjit.frontend.pending.listener import Executor, Listener
 from lazyjit.frontend.pending.recording import Recorder, current
 from lazyjit.frontend.protocols.functions import (
@@ -53,7 +61,9 @@ __all__ = [
     "computed",
     "current",
     "current_value",
+    "fetch_scalar",
     "find_routine",
+    "folded",
     "hand_over",
     "handles",
     "handles_subscript",
@@ -63,9 +73,11 @@ __all__ = [
     "link_call",
     "memory_of",
     "note_fallback",
+    "peek",
     "pending_node",
     "recorded_shape",
     "refresh",
+    "scalar_on",
     "sparse_product",
     "specialised",
     "subscript",

@@ -1,5 +1,6 @@
 """More of `scipy.special`'s ufuncs. Their formulas are imported when one is first compiled."""
 
+from functools import partial
 from importlib import import_module
 from math import pi, sqrt
 from typing import Any
@@ -12,12 +13,16 @@ from lazyjit.frontend.elementwise.derivatives import ROOT_TWO_PI, scipy_special
 from lazyjit.frontend.elementwise.registry import define
 
 
+def _deferred(module: str, name: str, *operands: Any, **options: Any) -> Any:
+    return getattr(import_module(f"lazyjit.ir.maths.{module}"), name)(*operands, **options)
+
+
 def _statistical(name: str) -> Function:
-    return lambda *x: getattr(import_module("lazyjit.ir.maths.statistical"), name)(*x)
+    return partial(_deferred, "statistical", name)
 
 
 def _bessel(name: str, order: int, **options: bool) -> Function:
-    return lambda x: getattr(import_module("lazyjit.ir.maths.bessel"), name)(order, **options)(x)
+    return partial(_deferred, "bessel", name, order=order, **options)
 
 
 def _over(y: Any, x: Any, at_zero: float) -> Any:
@@ -47,12 +52,32 @@ for _name, _body, _ulps, _derivative in (
     ("ndtri", _statistical("ndtri"), SPECIAL_ULPS, lambda x, y: ROOT_TWO_PI * np.exp(y * y / 2)),
     ("exprel", _statistical("exprel"), ELEMENTARY_ULPS, _exprel_slope),
     ("huber", _statistical("huber"), ELEMENTARY_ULPS, _huber_slopes),
-    ("rel_entr", _statistical("rel_entr"), ELEMENTARY_ULPS, lambda x, y, _: (np.log(x / y) + 1, -x / y)),
+    (
+        "rel_entr",
+        _statistical("rel_entr"),
+        ELEMENTARY_ULPS,
+        lambda x, y, _: (np.log(x / y) + 1, -x / y),
+    ),
     ("kl_div", _statistical("kl_div"), ELEMENTARY_ULPS, lambda x, y, _: (np.log(x / y), 1 - x / y)),
     ("i0", _bessel("modified", 0, is_scaled=False), SPECIAL_ULPS, lambda x, y: scipy_special.i1(x)),
-    ("i1", _bessel("modified", 1, is_scaled=False), SPECIAL_ULPS, lambda x, y: scipy_special.i0(x) - _over(y, x, 0.5)),
-    ("i0e", _bessel("modified", 0, is_scaled=True), SPECIAL_ULPS, lambda x, y: scipy_special.i1e(x) - np.sign(x) * y),
-    ("i1e", _bessel("modified", 1, is_scaled=True), SPECIAL_ULPS, lambda x, y: scipy_special.i0e(x) - _over(y, x, 0.5) - abs(y)),
+    (
+        "i1",
+        _bessel("modified", 1, is_scaled=False),
+        SPECIAL_ULPS,
+        lambda x, y: scipy_special.i0(x) - _over(y, x, 0.5),
+    ),
+    (
+        "i0e",
+        _bessel("modified", 0, is_scaled=True),
+        SPECIAL_ULPS,
+        lambda x, y: scipy_special.i1e(x) - np.sign(x) * y,
+    ),
+    (
+        "i1e",
+        _bessel("modified", 1, is_scaled=True),
+        SPECIAL_ULPS,
+        lambda x, y: scipy_special.i0e(x) - _over(y, x, 0.5) - abs(y),
+    ),
     ("j0", _bessel("plain", 0), SPECIAL_ULPS, lambda x, y: -scipy_special.j1(x)),
     ("j1", _bessel("plain", 1), SPECIAL_ULPS, lambda x, y: scipy_special.j0(x) - _over(y, x, 0.5)),
 ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import pi, sqrt
 
 from lazyjit.ir.maths import floats, trigonometric
@@ -26,37 +25,29 @@ def _with_parity(order: int, x: Scalar, of_magnitude: Scalar) -> Scalar:
     return floats.flip(of_magnitude, floats.sign_of(x)) if order else of_magnitude
 
 
-def modified(order: int, *, is_scaled: bool) -> Callable[[Scalar], Scalar]:
+@in_double
+def modified(x: Scalar, *, order: int, is_scaled: bool) -> Scalar:
     """i0 or i1, or if it `is_scaled`, that times exp(-|x|)."""
-
-    @in_double
-    def body(x: Scalar) -> Scalar:
-        a, (series, asymptote) = abs(x), _MODIFIED[order]
-        near = split_horner(a * a, series) * (a if order else 1)
-        far = split_horner(2 * _FAR_START / a - 1, asymptote) / floats.sqrt(a)
-        near, far = (near * exp(-a), far) if is_scaled else (near, far * exp(a))
-        return _with_parity(order, x + 0.0, where(a <= _FAR_START, near, far))
-
-    return body
+    a, (series, asymptote) = abs(x), _MODIFIED[order]
+    near = split_horner(a * a, series) * (a if order else 1)
+    far = split_horner(2 * _FAR_START / a - 1, asymptote) / floats.sqrt(a)
+    near, far = (near * exp(-a), far) if is_scaled else (near, far * exp(a))
+    return _with_parity(order, x + 0.0, where(a <= _FAR_START, near, far))
 
 
-def plain(order: int) -> Callable[[Scalar], Scalar]:
+@in_double
+def plain(x: Scalar, *, order: int) -> Scalar:
     """j0 or j1."""
-
-    @in_double
-    def body(x: Scalar) -> Scalar:
-        a, (series, between) = abs(x), _PLAIN[order]
-        near = horner(a * a, series) * (a if order else 1)
-        middle = split_horner((a - 5) * (1 / 3), between)
-        inverse = 1 / a
-        w = _FAR_START**2 * inverse * inverse
-        of_cosine, of_sine = (rational(w, *fit) for fit in _HANKEL[order])
-        sine, cosine = trigonometric.sin(a), trigonometric.cos(a)
-        # The phase is a less an odd multiple of pi / 4, which is never formed, lest it be rounded.
-        first, second = (sine - cosine, -sine - cosine) if order else (sine + cosine, sine - cosine)
-        wave = muladd(of_cosine, first, -(of_sine * inverse) * second)
-        far = wave / (floats.sqrt(a) * sqrt(pi))
-        inside = where(a <= _MIDDLE_START, near, middle)
-        return _with_parity(order, x, where(a <= _FAR_START, inside, far))
-
-    return body
+    a, (series, between) = abs(x), _PLAIN[order]
+    near = horner(a * a, series) * (a if order else 1)
+    middle = split_horner((a - 5) * (1 / 3), between)
+    inverse = 1 / a
+    w = _FAR_START**2 * inverse * inverse
+    of_cosine, of_sine = (rational(w, *fit) for fit in _HANKEL[order])
+    sine, cosine = trigonometric.sin(a), trigonometric.cos(a)
+    # The phase is a less an odd multiple of pi / 4, which is never formed, lest it be rounded.
+    first, second = (sine - cosine, -sine - cosine) if order else (sine + cosine, sine - cosine)
+    wave = muladd(of_cosine, first, -(of_sine * inverse) * second)
+    far = wave / (floats.sqrt(a) * sqrt(pi))
+    inside = where(a <= _MIDDLE_START, near, middle)
+    return _with_parity(order, x, where(a <= _FAR_START, inside, far))

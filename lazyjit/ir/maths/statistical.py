@@ -9,12 +9,12 @@ from math import inf, nan, pi, sqrt
 
 import numpy as np
 
-from lazyjit.ir.maths import coefficients, floats
+from lazyjit.ir.maths import floats
 from lazyjit.ir.maths import special_coefficients as fits
 from lazyjit.ir.maths.exponential import exp_of_pair, expm1
 from lazyjit.ir.maths.floats import at_least, at_most, copysign, isnan, muladd
 from lazyjit.ir.maths.logarithm import log, log_as_pair, quick_log1p
-from lazyjit.ir.maths.series import Pair, horner, polynomial
+from lazyjit.ir.maths.series import Pair, horner
 from lazyjit.ir.scalar import Scalar, const, patch, where
 
 _STIRLING_START = 24  # below it, the factorials are exact
@@ -28,8 +28,8 @@ def in_double(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
     """Have a function compute float32 in float64, as SciPy does."""
 
     @wraps(function)
-    def widened(*operands: Scalar) -> Scalar:
-        return function(*(x.cast(np.float64) for x in operands)).cast(operands[0].dtype)
+    def widened(*operands: Scalar, **options: object) -> Scalar:
+        return function(*(x.cast(np.float64) for x in operands), **options).cast(operands[0].dtype)
 
     return widened
 
@@ -71,9 +71,7 @@ def gamma(x: Scalar) -> Scalar:
     )
 
     inverse = 1 / a
-    series = muladd(
-        inverse, horner(inverse * inverse, _STIRLING), math.log(2 * pi) / 2
-    )
+    series = muladd(inverse, horner(inverse * inverse, _STIRLING), math.log(2 * pi) / 2)
     power = log_as_pair(a) * (a - 0.5)
     total = power + Pair.sum(-a, series)
     sign, lift = (where(is_left, k, const(n, x.dtype)) for k, n in ((-1.0, 1), (_LIFT, 0)))

@@ -288,7 +288,9 @@ _WIDE = {
     "entr": lambda x: np.where(x < 0, -np.inf, np.where(x == 0, 0, -x * np.log(x))),
     "rel_entr": _divergence(scipy.special.rel_entr, lambda x, y: x * _log_ratio(x, y)),
     "kl_div": _divergence(scipy.special.kl_div, lambda x, y: x * _log_ratio(x, y) - x + y),
-    "huber": lambda d, r: np.select([d < 0, abs(r) <= d], [np.inf, r * r / 2], d * (abs(r) - d / 2)),
+    "huber": lambda d, r: np.select(
+        [d < 0, abs(r) <= d], [np.inf, r * r / 2], d * (abs(r) - d / 2)
+    ),
     "i1": lambda x: np.where(abs(x) < 1e-20, x / 2 + 0, scipy.special.i1(x)),
     "i1e": lambda x: np.where(abs(x) < 1e-20, x / 2 + 0, scipy.special.i1e(x)),
     "logit": lambda p: np.where(p < 0.25, np.log(p / (1 - p)), 2 * np.arctanh(2 * p - 1)),
