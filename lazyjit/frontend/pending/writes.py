@@ -232,7 +232,7 @@ def in_storage(scatter: Node, layout: Layout, contents: Node) -> Node | None:
     if layout.part or not layout.extent:
         return None
     assert isinstance(scatter.op, nodes.Scatter)
-    reducer, watch, _, _ = scatter.op
+    reducer, watch = scatter.op.reducer, scatter.op.watch
     _, value, *indices = scatter.operands
     positions = [builder.broadcast(slide.position, indices[0].shape) for slide in layout.slides]
     source, region = layouts.placement(layout, layout.shape, layout.steps)

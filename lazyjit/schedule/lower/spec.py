@@ -197,7 +197,7 @@ def _scattered(
     node: Node, index: Index, strides: Shape, destination: int, position: Callable[[Node], int]
 ) -> Write:
     assert isinstance(node.op, Scatter)
-    reducer, watch, region, is_masked = node.op
+    reducer, watch, region, is_masked = node.op[:4]
     value, *indices = node.operands[1:]
     mask = position(indices.pop()) if is_masked else None
     offset = 0
