@@ -12,6 +12,7 @@ from lazyjit import backends
 from lazyjit.frontend import refusals
 from lazyjit.ir import validation
 from lazyjit.settings import current
+from lazyjit.tracing import closures
 
 # An example may compile kernels, so it has no deadline.
 _patient = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -52,6 +53,7 @@ def pytest_configure(config):
 def _clean_slate():
     options = current()
     lazyjit.metrics.clear_all()
+    closures.definition_of.cache_clear()  # or the cases of one test would share their replays
     yield
     for name, value in options._asdict().items():
         lazyjit.set_option(name, value)

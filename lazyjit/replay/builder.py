@@ -1,11 +1,12 @@
 """Build a call's script as it is traced: what it read, what must stay so, and what it ran.
 
-Every load and guard goes in the prologue, so a replay tests all of its inputs before any work.
+Every load and guard goes in the prologue, so a replay tests all of its inputs before any work. Only
+what depends on a computed value goes in the body.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -20,7 +21,9 @@ from lazyjit.ir.nodes import Node, Param, Shape, watch_of
 from lazyjit.ir.scalar import DType
 from lazyjit.remedies import remedy_for
 from lazyjit.replay import ir, support
+from lazyjit.replay.body import Body
 from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
+from lazyjit.replay.paths import Event
 from lazyjit.runtime import Compiled
 
 # A replay takes 30 ns or so for each step, and compiling it 20 µs.
@@ -29,6 +32,10 @@ MOST_STEPS = 50_000
 MOST_CONSTANT_BYTES = 4 << 20
 # Making a replay takes about 400 bytes for each node that it runs.
 MOST_NODES = 250_000
+# A path of more forks is a loop's, and its length will differ. Each exit lists what is alive.
+MOST_FORKS, _MOST_CARRIED = 1000, 100_000
+_MOST_KEPT_BYTES = 256 << 20  # of a device's arrays, which exits keep alive
+_BRANCH_LESS = "choose with np.where, or trace the loop's body"
 
 UNKNOWN = Local()  # stands for a value that cannot be fetched, once there will be no replay
 
@@ -107,11 +114,11 @@ class ScriptBuilder(Listener):
         self.replayable = True
         self.obstacle: Obstacle | None = None
         self.prologue: list[ir.ReplayStep] = []
-        self.body: list[ir.ReplayStep] = []
+        self.body = Body(self.prologue)
         self.inputs: list[ArrayInput] = []
         self.integers: list[tuple[Local, int]] = []  # the integer inputs, with their values
         self.written: set[Ref] = set()  # among the inputs
-        self.warned: Local | None = None  # for `RunGraph`, once a graph can give warnings
+        self.may_warn = False  # whether a graph can give warnings
         self.has_effects = False
         self.is_in_handler: Callable[[], bool] = bool  # whether an error now would meet one
         self.is_in_errstate: Callable[[], bool] = bool
@@ -121,6 +128,8 @@ class ScriptBuilder(Listener):
         self._guards: set[tuple[type, ir.Guard]] = set()
         self._arrays: dict[int, Ref] = {}  # by id; a dead array's entry is never asked for
         self._bases: dict[Ref, Ref] = {}  # from a view to its array
+        self._touched: set[Ref] = set()  # the arrays that a call in NumPy may have written
+        self._relied_on: set[Ref] = set()  # the inputs whose contents the prologue tests
         self._nodes = self._constant_bytes = 0
 
     def forbid(self, reason: str, remedy: str = "", site: Site | None = None) -> None:
@@ -128,21 +137,48 @@ class ScriptBuilder(Listener):
         if self.replayable:
             self.obstacle = Obstacle(site or sites.site_of("call"), reason, remedy)
             self._stop()
+            self.body.discard()
 
     def _stop(self) -> None:
         self.replayable = False
         self.symbols.clear()
         self._held.clear()
+        self.body.close()
 
     def close(self) -> None:
         self._stop()
         self.is_in_handler = self.is_in_errstate = bool
 
-    def add(self, step: ir.ReplayStep) -> None:
+    def add(self, step: ir.Let | ir.Guard) -> None:
         """Extend the prologue, even with no replay to come: a bail-out's guards are cut from it."""
-        self.prologue.append(step)
-        if len(self.prologue) > MOST_STEPS:
+        if self.body.late and not self.body.late.isdisjoint(ir.variables_in(step)):
+            self.test(step)
+        else:
+            self.prologue.append(step)
+        if len(self.prologue) + self.body.tests > MOST_STEPS:
             self.forbid("it reads or computes too many scalars", "keep them in an array")
+
+    def test(self, step: ir.Let | ir.Guard, also: Iterable[Local] = ()) -> None:
+        """Add a step that depends on a computed value. A replay that fails it leaves the script."""
+        if self.replayable:
+            self.body.test(step, also)
+            self._vet_exit()
+        elif type(step) is ir.Let:
+            self.body.late.add(step.target)
+
+    def exit(self) -> ir.Exit:
+        exit = self.body.exit()
+        self._vet_exit()
+        return exit
+
+    def _vet_exit(self) -> None:
+        body, relied_on = self.body, self._relied_on
+        if body.forks > MOST_FORKS or body.carried > _MOST_CARRIED:
+            self.forbid("it branches on data or calls NumPy too many times", _BRANCH_LESS)
+        elif body.kept_bytes > _MOST_KEPT_BYTES:
+            self.forbid("it branches on data after much work on the device", _BRANCH_LESS)
+        elif relied_on and relied_on & (self.written | self._touched):
+            self.forbid("it branches on data after writing to a table that it has searched")
 
     def find(self, source: ir.Source) -> Local | None:
         return self._variables.get((type(source), source))
@@ -203,13 +239,19 @@ class ScriptBuilder(Listener):
     def _base(self, array: Ref) -> Ref:
         return self._bases.get(array, array)
 
+    def note_view(self, view: Ref, array: Ref) -> None:
+        self._bases[view] = self._base(array)
+
+    def note_touched(self, arrays: Sequence[object]) -> None:
+        self._touched.update(self._base(self.value_of(array)) for array in arrays)
+
     def _parameter(self, node: Node) -> Ref:
         symbol = self.symbols.get(node)
         if isinstance(symbol, ScalarInput):
             return symbol.as_parameter(node.dtype)
         return Literal(node.value)
 
-    def ran(self, compiled: Compiled, captured: Capture, results: list[Any]) -> None:
+    def ran(self, compiled: Compiled | None, captured: Capture, results: list[Any]) -> None:
         self._nodes += len(captured.nodes)
         if self._nodes > MOST_NODES:
             self.forbid("its loops are too long to keep a record of", "trace the loop's body")
@@ -221,20 +263,23 @@ class ScriptBuilder(Listener):
         for result, value in zip(captured.graph.results, results, strict=True):
             targets.append(self._new_array(value) if result.target is None else None)
             if result.target is not None:
-                self.written.add(self._base(self.value_of(captured.nodes[result.target].value)))
-        warned = None
-        if any(watch_of(node.op) for node in captured.nodes):
-            warned = self.warned = self.warned or Local()
-        self.body.append(ir.RunGraph(tuple(targets), compiled, arrays, scalars, warned))
+                base = self._base(self.value_of(captured.nodes[result.target].value))
+                self.written.add(base)
+                self.body.has_acted |= base in self._held or base not in self.body.late
+        if compiled is None:  # a dry run, whose script will not be kept
+            self.body.steps()
+            self.body.late.update(filter(None, targets))
+            return
+        may_warn = any(watch_of(node.op) for node in captured.nodes)
+        self.may_warn |= may_warn
+        warned = self.body.journal.said if may_warn else None
+        self.body.work(ir.RunGraph(tuple(targets), compiled, arrays, scalars, warned))
+        self.body.note(Event(compiled, tuple(targets)), results)
 
     def may_raise(self) -> None:
         if self.has_effects:
             reason = "floating-point warnings are errors, and one may come after a store"
             self.forbid(reason, "move the store to after the arithmetic")
-
-    def derive(self, function: Callable[..., Any], source: Any, *parameters: Node) -> Any:
-        value = Listener.derive(self, function, source, *parameters)
-        return self._derived(value, function, source, *parameters)
 
     def _derived(
         self, value: Any, function: Callable[..., Any], source: Any, *parameters: Node
@@ -244,15 +289,15 @@ class ScriptBuilder(Listener):
             return value
         origin = self.value_of(source)
         call = Computed(Literal(function), (origin, *map(self._parameter, parameters)))
-        if value is not None:
-            variable = self._new_array(value)
-            self._bases[variable] = self._base(origin)
-            self.body.append(ir.Let(variable, call))
-        elif self.is_in_handler() or self.has_effects:
-            reason = "an index or an exponent is checked inside try or with, or after a store"
-            self.forbid(reason, "move the indexing to before that block or store")
+        if value is None:
+            # Only a trace can run a handler, or make the stores that came before an error.
+            is_seen = self.is_in_handler() or self.has_effects
+            self.body.work(ir.HostCall(call, exit=self.exit() if is_seen else None))
+            self.body.note(Event("derive"))
         else:
-            self.body.append(ir.HostCall(call))
+            self.note_view(variable := self._new_array(value), origin)
+            self.body.work(ir.Let(variable, call))
+            self.body.note(Event("derive", (variable,)), [value] * (not np.isscalar(value)))
         return value
 
     def constant(self, array: np.ndarray) -> None:
@@ -264,8 +309,9 @@ class ScriptBuilder(Listener):
 
     def relies_on(self, test: Callable[[Any], bool], array: np.ndarray) -> bool:
         variable = next((variable for variable, held in self._held.items() if held is array), None)
-        if variable is None or self.written:  # guards come before any graph runs
+        if variable is None or self.written or self._touched:  # the prologue comes before those
             return not self.replayable
+        self._relied_on.add(self._base(variable))
         complaint = "has contents that are computed another way"
         self.require(ir.Holds(Computed(Literal(test), (variable,)), complaint, variable))
         return True

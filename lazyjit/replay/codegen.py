@@ -13,18 +13,34 @@ from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, is_same_dtype
 from lazyjit.replay import ir, support
 
 REPLAY_FILE = "<lazyjit replay>"
+_LOADS = (ir.Global, ir.Cell, ir.Attribute, ir.Item, ir.Computed)
 
 
-def generate(script: ir.Script, on_miss: ir.Expression, *, is_entry: bool) -> Callable[..., Any]:
-    """A function of `(options, args, kwargs)`, or for an entry, of the call's own arguments."""
+def generate(
+    script: ir.Script, on_miss: ir.Expression, on_exit: ir.Computed | None, *, is_entry: bool
+) -> Callable[..., Any]:
+    """A function of `(options, args, kwargs)`, or for an entry, of the call's own arguments.
+
+    At an exit it calls `on_exit`, with a junction, its values and the loads before the operands.
+    """
     writer = ReplayWriter()
+    body = [line for step in script.body for line in writer.lines(step)]
+    if writer.has_exits:
+        assert on_exit is not None
+        lets = [x for x in script.prologue if type(x) is ir.Let and isinstance(x.source, _LOADS)]
+        loaded = tuple(step.target for step in lets)
+        loads = ir.Build(tuple, (ir.Literal(loaded), ir.Build(tuple, loaded)))
+        function, operands = map(writer.expression, (on_exit.function, loads))
+        leave = f"{function}(junction, left, {operands}, {writer.listed(on_exit.operands)})"
+        body = ["while True:", *(f" {line}" for line in body), "if not junction: break"]
+        body.append(f"return {leave}")
     lines = [
-        f"def replay({'*args, **kwargs' if is_entry else 'options, args, kwargs'}):",
+        f"def replay({'*args, **kwargs' if is_entry else 'options, args, kwargs, carried=None'}):",
         " while True:",
         "  try:",
         *(f"   {line}" for line in writer.prologue(script.prologue)),
         "  except Exception: break",
-        *(f"  {writer.statement(step)}" for step in script.body),
+        *(f"  {line}" for line in body),
         f" return {writer.expression(on_miss)}",
     ]
     exec(compile("\n".join(lines), REPLAY_FILE, "exec"), writer.scope)
@@ -41,7 +57,10 @@ class ReplayWriter:
 
     def __init__(self) -> None:
         self.scope: dict[str, Any] = {}
-        self._variables = {ir.ARGS: "args", ir.KWARGS: "kwargs", ir.OPTIONS: "options"}
+        self.has_exits = False
+        self._variables = dict(
+            zip(ir.PARAMETERS, ("args", "kwargs", "options", "carried"), strict=True)
+        )
         self._constants: dict[int, str] = {}
 
     def _literal(self, value: object) -> str:
@@ -51,7 +70,7 @@ class ReplayWriter:
         self.scope[name] = value
         return name
 
-    def _listed(self, nodes: Iterable[ir.Expression]) -> str:
+    def listed(self, nodes: Iterable[ir.Expression]) -> str:
         return "".join(f"{self.expression(node)}, " for node in nodes)
 
     def expression(self, node: ir.Expression) -> str:
@@ -76,7 +95,7 @@ class ReplayWriter:
             case ir.Item(container, key):
                 return f"{text(container)}[{text(key)}]"
             case ir.Computed(function, operands):
-                return f"{text(function)}({self._listed(operands)})"
+                return f"{text(function)}({self.listed(operands)})"
             case ir.Infix(sign, operands):
                 prefix = "" if operands[1:] else f"{sign} "
                 return f"({prefix}{f' {sign} '.join(map(text, operands))})"
@@ -84,7 +103,7 @@ class ReplayWriter:
                 pairs = zip(map(text, items[::2]), map(text, items[1::2]), strict=True)
                 return f"{{{', '.join(map(': '.join, pairs))}}}"
             case ir.Build(kind, items):
-                return f"[{self._listed(items)}]" if kind is list else f"({self._listed(items)})"
+                return f"[{self.listed(items)}]" if kind is list else f"({self.listed(items)})"
 
     def condition(self, guard: ir.Guard) -> str:
         text, literal = self.expression, self._literal
@@ -119,7 +138,7 @@ class ReplayWriter:
                 tests += [f"{a}.flags.num & {support.ACCESS} == {access}"] * (access is not None)
                 return " and ".join(tests)
             case ir.Overlaps(arrays, written, found):
-                now = f"{literal(support.overlaps)}({literal(written)}, {self._listed(arrays)})"
+                now = f"{literal(support.overlaps)}({literal(written)}, {self.listed(arrays)})"
                 return f"{now} == {literal(found)}"
 
     def statement(self, step: ir.ReplayStep) -> str:
@@ -138,15 +157,40 @@ class ReplayWriter:
             case ir.Count(counter, amount):
                 return f"{self._literal(counter)}.value += {amount}"
             case ir.Release(variables):
-                return f"del {self._listed(variables)}"
+                return f"del {self.listed(variables)}"
             case ir.Return(value):
                 return f"return {text(value)}"
             case ir.TailCall(function):
                 return f"return {text(function)}(*args, **kwargs)"
+        assert not isinstance(step, ir.Fork)
         return f"if not ({self.condition(step)}): break"
 
+    def lines(self, step: ir.ReplayStep) -> list[str]:
+        """A step of the body."""
+        if type(step) is ir.Fork:
+            tests = (f"  {line}" for line in self.prologue(step.steps))
+            block = " try:", *tests, "  stays = True", " except Exception: pass", " break"
+            return [
+                "stays = False",
+                "while True:",
+                *block,
+                f"if not stays: {self._exit(step.exit)}",
+            ]
+        if type(step) is ir.HostCall and step.exit:
+            # The traceback would be in a cycle with this frame, through `left`.
+            leave = self._exit(step.exit, "error.with_traceback(error.__traceback__.tb_next)")
+            return [f"try: {self.statement(step)}", f"except Exception as error: {leave}"]
+        return [self.statement(step)]
+
+    def _exit(self, exit: ir.Exit | None, error: str = "") -> str:
+        self.has_exits = True
+        if exit is None:
+            return "junction = None; break"
+        live, junction = self.listed(exit.live), self.expression(exit.junction)
+        return f"junction = {junction}; left = [{live}{error}]; del {live}; break"
+
     def _run(self, step: ir.RunGraph) -> str:
-        arrays, scalars = self._listed(step.arrays), self._listed(step.scalars)
+        arrays, scalars = self.listed(step.arrays), self.listed(step.scalars)
         lists = f"[{arrays}], [{scalars}]"
         if not step.warned:
             function = self._literal(step.graph.direct if step.is_direct else step.graph.run)

@@ -21,7 +21,7 @@ def spelled(node: object, leaf: Callable[[object], str]) -> str:
 
 
 def script_text(script: ir.Script) -> str:
-    names = {ir.ARGS: "args", ir.KWARGS: "kwargs", ir.OPTIONS: "options"}
+    names = {ir.ARGS: "args", ir.KWARGS: "kwargs", ir.OPTIONS: "options", ir.CARRIED: "carried"}
 
     def leaf(value: object) -> str:
         if type(value) is ir.Local:
@@ -30,6 +30,9 @@ def script_text(script: ir.Script) -> str:
         return "<graph>" if type(value) is Compiled else short_text(value)
 
     def line(step: ir.ReplayStep) -> str:
+        if type(step) is ir.Fork:
+            live = spelled(step.exit.live, leaf) if step.exit else "a miss"
+            return "\n    ".join([f"    fork, else {live}:", *map(line, step.steps)])
         if type(step) is ir.Let:
             return f"    {leaf(step.target)} = {spelled(step.source, leaf)}"
         return f"    {'guard ' * isinstance(step, ir.Guard)}{spelled(step, leaf)}"

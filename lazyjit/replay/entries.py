@@ -16,10 +16,10 @@ from lazyjit.replay import codegen, ir, passes
 from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.diagnose import GuardFailure, first_failure
 from lazyjit.replay.ir import ARGS, KWARGS, OPTIONS, Computed, Count, Infix, Literal, Script
+from lazyjit.replay.objects import MISS
+from lazyjit.replay.paths import Detour, Family, Junction, Loads
+from lazyjit.runtime import Compiled
 from lazyjit.settings import Options
-
-MISS: Any = object()  # what a replay gives for a call that fails its guards
-EAGER: Any = object()  # and for one that is to be left to NumPy
 
 _REPLAYS, _EAGER_CALLS = metrics.counter("Replay"), metrics.counter("EagerCall")
 _GRAPH_HITS, _SYNCS = metrics.counter("CachedCompile"), metrics.counter("Sync")
@@ -55,42 +55,81 @@ def update_counters() -> None:
 registry.BEFORE_READING.append(update_counters)
 
 
-def _compiled(script: Script, on_miss: ir.Expression, *, is_entry: bool) -> Callable[..., Any]:
+def _compiled(
+    script: Script, on_miss: ir.Expression, on_exit: Computed, *, is_entry: bool
+) -> Callable[..., Any]:
     if validation.enabled:
         from lazyjit.replay.validate import validate_script
 
         validate_script(script)
-    return codegen.generate(script, on_miss, is_entry=is_entry)
+    return codegen.generate(script, on_miss, on_exit, is_entry=is_entry)
 
 
 def _is_false(value: ir.Expression) -> ir.Guard:
     return ir.Holds(Infix("not", (value,)))
 
 
-class Replay:
-    """`run(options, args, kwargs)` gives a call's result, or MISS.
+def _runs_before(junction: Junction) -> list[Compiled]:
+    earlier = junction.journal.events[: junction.position]
+    return [event.kind for event in earlier if isinstance(event.kind, Compiled)]
 
-    With an obstacle it is a bail-out, whose script only returns EAGER.
+
+def _leave_entry(
+    dispatch: Callable[..., Any],
+    owed: dict[Junction, tuple[int, int]],
+    junction: Junction,
+    values: list[Any],
+    loads: Loads,
+    *call: Any,
+) -> Any:
+    """Go on from a junction of a direct entry, which has not counted its launches so far."""
+    if junction not in owed:
+        runs = _runs_before(junction)
+        owed[junction] = len(runs), sum(run.cached.program.launches for run in runs)
+    syncs, launches = owed[junction]
+    _SYNCS.value += syncs
+    _LAUNCHES.value += launches
+    result = junction.follow(values, loads, *call)
+    return dispatch(*call[1:], result) if type(result) is Detour else result
+
+
+class Replay:
+    """`run(options, args, kwargs)` gives a call's result, or MISS, or a `Detour`.
+
+    With an obstacle it is a bail-out, whose script only returns EAGER. With a `start`, it is the
+    rest of a path from that junction, and `run` also takes the values that were carried there.
     """
 
-    def __init__(self, script: Script, options: Options, obstacle: Obstacle | None = None) -> None:
+    def __init__(
+        self,
+        script: Script,
+        options: Options,
+        obstacle: Obstacle | None = None,
+        family: Family | None = None,
+        start: Junction | None = None,
+    ) -> None:
         prologue, body = self.script = Script(script.prologue, passes.drop_dead_values(script.body))
-        self.options, self.obstacle, self.hits = options, obstacle, Counter()
+        self.options, self.obstacle, self.family = options, obstacle, family or Family()
+        self.start = start
+        self.hits = Counter() if start else self.family.hits
         self._runs = [step.graph for step in body if type(step) is ir.RunGraph]
         self._graphs = {run.cached for run in self._runs}
-        self._counts = [Count(self.hits)]
+        self._counts = [Count(self.hits), *[Count(self.family.hits)] * bool(start)]
         same = Infix("is", (OPTIONS, Literal(options)))
         if obstacle:  # it must hold for good, even under options that are made afresh
             same = Infix("or", (same, Infix("==", same.operands)))
         else:
-            self._counts += Count(_REPLAYS), Count(_GRAPH_HITS, len(self._runs))
+            graphs = len(self._runs) + (len(_runs_before(start)) if start else 0)
+            self._counts += Count(_REPLAYS), Count(_GRAPH_HITS, graphs)
         is_loaded = self._graphs and not any(cached.failure for cached in self._graphs)
         is_native = is_loaded and passes.can_merge_array_guards(prologue)
         self._array_guard = backends.load(options.backend).array_guard if is_native else None
         if self._array_guard:
             prologue = passes.merge_array_guards(prologue, self._array_guard)
-        whole = Script([ir.Holds(same), *self._freshness(), *prologue], [*self._counts, *body])
-        self.run = _compiled(whole, Literal(MISS), is_entry=False)
+        guards = [ir.Holds(same), *self._freshness(), *prologue]
+        whole = Script(guards, passes.after_last_exit(body, self._counts))
+        on_exit = Computed(Literal(Junction.follow), (OPTIONS, ARGS, KWARGS))
+        self.run = _compiled(whole, Literal(MISS), on_exit, is_entry=False)
 
     @property
     def is_stale(self) -> bool:
@@ -98,13 +137,6 @@ class Replay:
 
     def _freshness(self) -> list[ir.Guard]:
         return [_is_false(ir.Attribute(Literal(cached), "evicted")) for cached in self._graphs]
-
-    def run_uncounted(self, *call: object) -> Any:
-        """Do the work of the call that it was traced from, which does not count as a replay."""
-        result = self.run(*call)
-        _REPLAYS.value -= self.hits.value
-        self.hits.value = 0
-        return result
 
     def diagnose(
         self, options: Options, args: Sequence[object], kwargs: Mapping[str, object]
@@ -122,7 +154,7 @@ class Replay:
         """A function to call in place of the dispatcher, for calls of about a microsecond.
 
         It serves those under the options and the error state of this moment that fit no rival, and
-        gives the rest to `dispatch(args, kwargs)`.
+        gives the rest to `dispatch(args, kwargs)`, followed by any detour.
         """
         options, tally = Literal(self.options), None
         guards: list[ir.ReplayStep] = [_is_false(Literal(events.listeners)), *self._freshness()]
@@ -136,14 +168,15 @@ class Replay:
             owed = Count(_SYNCS, len(self._runs)), Count(_LAUNCHES, launches)
             tally = _Tally([*self._counts, *owed])
             guards += prologue
-            body = [Count(tally), *passes.launch_directly(self.script.body)]
+            body = passes.after_last_exit(passes.launch_directly(self.script.body), [Count(tally)])
         else:
             return None
         for rival in rivals:
             outcome = Computed(Literal(rival.run), (options, ARGS, KWARGS))
             guards.append(ir.Holds(Infix("is", (outcome, Literal(MISS)))))
         on_miss = Computed(Literal(dispatch), (ARGS, KWARGS))
-        entry = _compiled(Script(guards, body), on_miss, is_entry=True)
+        on_exit = Computed(Literal(partial(_leave_entry, dispatch, {})), (options, ARGS, KWARGS))
+        entry = _compiled(Script(guards, body), on_miss, on_exit, is_entry=True)
         if tally:
             weakref.finalize(entry, tally.close).atexit = False
         return entry

@@ -39,7 +39,8 @@ class Literal:
 
 
 Ref = Local | Literal
-ARGS, KWARGS, OPTIONS = PARAMETERS = Local(), Local(), Local()
+# A path that starts at another's junction is also given the values that were carried there.
+ARGS, KWARGS, OPTIONS, CARRIED = PARAMETERS = Local(), Local(), Local(), Local()
 
 
 # Sources say where a value comes from. They have no effects, but may raise.
@@ -198,11 +199,26 @@ class RunGraph(NamedTuple):
     is_direct: bool = False  # whether to launch it with no timing or counting
 
 
+class Exit(NamedTuple):
+    """A way out of the body, with the values that the program still holds at that point."""
+
+    live: tuple[Local, ...]
+    junction: Literal
+
+
+class Fork(NamedTuple):
+    """Guards on computed values, and arithmetic on them. If one fails or raises, it exits."""
+
+    steps: tuple[Let | Guard, ...]
+    exit: Exit | None  # with none, the call is a miss
+
+
 class HostCall(NamedTuple):
     """A Python call that is made for its effect, once and in order."""
 
     call: Computed
     target: Local | None = None
+    exit: Exit | None = None  # taken if it raises, so that a trace can raise on the user's line
 
 
 class Assign(NamedTuple):
@@ -231,11 +247,13 @@ class TailCall(NamedTuple):
     function: Literal
 
 
-ReplayStep = Guard | Let | RunGraph | HostCall | Assign | Count | Release | Return | TailCall
+ReplayStep = (
+    Guard | Let | RunGraph | Fork | HostCall | Assign | Count | Release | Return | TailCall
+)  # fmt: skip
 
 
 class Script(NamedTuple):
-    """A prologue, which may miss and so has no effect, and a body, which has no guard."""
+    """A prologue, which may miss and so has no effect, and a body, whose guards are in forks."""
 
     prologue: list[ReplayStep]
     body: list[ReplayStep]
@@ -252,12 +270,17 @@ def variables_in(node: object) -> Iterator[Local]:
 def defined_by(step: ReplayStep) -> list[Local]:
     if isinstance(step, RunGraph):
         return list(filter(None, step.targets))
+    if isinstance(step, Fork):
+        return [inner.target for inner in step.steps if type(inner) is Let]
     return [step.target] if isinstance(step, (Let, HostCall)) and step.target else []
 
 
 def used_by(step: ReplayStep) -> list[Local]:
     if isinstance(step, HostCall):
-        return list(variables_in(step.call))
+        return list(variables_in((step.call, step.exit)))
+    if isinstance(step, Fork):
+        own = set(defined_by(step))
+        return [variable for variable in variables_in(step) if variable not in own]
     return list(variables_in(step[1:] if isinstance(step, (Let, RunGraph)) else step))
 
 
@@ -265,4 +288,4 @@ def has_effect(step: ReplayStep) -> bool:
     """Whether the caller could tell that the step has run."""
     if isinstance(step, RunGraph):
         return None in step.targets or bool(step.warned)
-    return not (isinstance(step, Guard) or type(step) in (Let, Release))
+    return not (isinstance(step, Guard) or type(step) in (Let, Fork, Release))

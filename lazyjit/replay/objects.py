@@ -34,6 +34,8 @@ _ROUTINES = frozenset({np.ufunc, type(np.sum), MethodDescriptorType, WrapperDesc
 _CONSTRUCTORS = ("__init__", "__new__", "__new_member__")
 
 MISSING: Any = object()  # no such attribute, or not plain data
+MISS: Any = object()  # what a replay gives for a call that fails its guards
+EAGER: Any = object()  # and for one that is to be left to NumPy
 
 
 def all_atoms(values: Iterable[Any]) -> bool:

@@ -34,7 +34,7 @@ def drop_dead_values(body: Sequence[ReplayStep]) -> list[ReplayStep]:
             kept.append(ir.Release(tuple(dying)))
         kept.append(step)
         live.update(dying)
-        graph_follows |= type(step) is ir.RunGraph
+        graph_follows |= isinstance(step, ir.RunGraph | ir.HostCall)
     return kept[::-1]
 
 
@@ -95,6 +95,13 @@ def extract_bindings(script: Script) -> tuple[list[ReplayStep], list[GlobalBindi
                 bindings += [(vars(builtins), name, found.value)] * is_builtin
                 bound.add(x)
     return [step for step in script.prologue if bound.isdisjoint(ir.variables_in(step))], bindings
+
+
+def after_last_exit(body: Sequence[ReplayStep], steps: Sequence[ReplayStep]) -> list[ReplayStep]:
+    """Insert steps at the first point from which the body cannot be left."""
+    exits = (type(step) is ir.Fork or getattr(step, "exit", None) for step in body)
+    start = max((n + 1 for n, exit in enumerate(exits) if exit), default=0)
+    return [*body[:start], *steps, *body[start:]]
 
 
 def launch_directly(body: Sequence[ReplayStep]) -> list[ReplayStep]:

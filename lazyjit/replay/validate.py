@@ -18,11 +18,13 @@ def validate_script(script: ir.Script) -> None:
     for number, step in enumerate(steps):
         is_prologue, targets = number < len(script.prologue), ir.defined_by(step)
         holder = _holder(step) if is_prologue else None
+        is_first = number == len(script.prologue)
         flaws = {
             "uses a variable that has no value": not live.issuperset(ir.used_by(step)),
             "defines a variable again": not defined.isdisjoint(targets),
             "has an effect before a guard": is_prologue and ir.has_effect(step),
             "is a guard in the body": not is_prologue and isinstance(step, ir.Guard),
+            "misses after an effect": type(step) is ir.Fork and not (step.exit or is_first),
             "returns early, or is last and does not": (
                 isinstance(step, ir.Return | ir.TailCall) != (number == len(steps) - 1)
             ),

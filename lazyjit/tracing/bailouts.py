@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
-from lazyjit.replay.entries import EAGER, MISS, Replay
+from lazyjit.replay.entries import Replay
 from lazyjit.replay.ir import Infix, Literal
+from lazyjit.replay.objects import EAGER, MISS
 from lazyjit.settings import Options
 from lazyjit.tracing.facts import Fact, FactKey, InputSummary
 from lazyjit.tracing.state.indices import IndexHistory

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar,
 
 from lazyjit import settings
 from lazyjit.replay.objects import MISSING
-from lazyjit.tracing.dispatch import CacheInfo, Dispatcher
+from lazyjit.tracing.closures import dispatcher_for
+from lazyjit.tracing.dispatch import CacheInfo
 from lazyjit.tracing.rewrite import source
 from lazyjit.tracing.state.wrappers import BoundBase, TracedBase
 
@@ -49,7 +50,7 @@ class Traced(TracedBase, Generic[P, R]):
     def __init__(self, function: Callable[P, R], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
         self._options, self._binds = options, hasattr(function, "__get__")
-        self._dispatcher = Dispatcher(self, function, options)
+        self._dispatcher = dispatcher_for(self, function, options)
 
     if TYPE_CHECKING:
 

@@ -18,11 +18,14 @@ from lazyjit.events import Site, listeners
 from lazyjit.frontend import LAZY_TYPES
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.lines import caller_at
+from lazyjit.remedies import Remedy
 from lazyjit.replay import entries
 from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.codegen import REPLAY_FILE
 from lazyjit.replay.dump import script_text
-from lazyjit.replay.entries import EAGER, MISS, Replay
+from lazyjit.replay.entries import Replay
+from lazyjit.replay.objects import EAGER, MISS
+from lazyjit.replay.paths import Detour, Junction
 from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options, current
 from lazyjit.tracing.bailouts import BailOuts, CallArguments
@@ -41,6 +44,13 @@ _MOST_NOVEL_CALLS = 32
 # calls keep reaching it through the dispatcher: the options or the error state may be new objects.
 CALLS_BEFORE_ENTRY = 256
 _CALLS_BETWEEN_ENTRIES = 4096
+# A replay may have this many paths, and a junction this many, which it tries in turn.
+_MOST_PATHS, _MOST_AT_A_JUNCTION = 256, 32
+# With so many, a small call that takes a new one is left to NumPy.
+_MOST_SMALL_PATHS = 64
+_MANY_PATHS = Obstacle(None, "its arrays are small, and it has many paths", Remedy.BRANCH.value)
+# With so many, and fewer hits than paths, a large call's paths are not worth their replays.
+_PATHS_ON_TRIAL = 16
 
 _OUR_FILES = (os.path.dirname(__file__) + os.sep, REPLAY_FILE)
 
@@ -70,8 +80,20 @@ def _warn_of_no_source(function: FunctionType) -> None:
     )
 
 
-def _nearest_miss(replays: Sequence[Replay], call: CallArguments) -> str:
+def _why_missed(replays: Sequence[Replay], call: CallArguments, detour: Detour | None) -> str:
+    if detour:
+        return f"the data takes it another way at {events.place(detour.junction.site)}"
     return max((replay.diagnose(*call) for replay in replays), key=lambda x: x.passed).reason
+
+
+def _has_room(junction: Junction) -> bool:
+    """Whether a junction can take another path, once those with evicted graphs have gone."""
+    junction.paths = tuple(path for path in junction.paths if not path.is_stale)
+    return len(junction.paths) < _MOST_AT_A_JUNCTION and junction.journal.family.size < _MOST_PATHS
+
+
+def _call_with_loops(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return looping.with_loops(function)(*args, **kwargs)
 
 
 def _tracing_clock() -> int:
@@ -91,9 +113,15 @@ def _from_callers_line(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 class Dispatcher:
     """A traced function's replays and bail-outs, and the choice among them at each call."""
 
-    def __init__(self, owner: Any, function: Function, options: dict[str, Any]) -> None:
-        """Sets `owner.__call__`. It refers back weakly, so that no cycle keeps arrays alive."""
+    def __init__(
+        self, owner: Any, function: Function, options: dict[str, Any], *, is_shared: bool = False
+    ) -> None:
+        """Sets `owner.__call__`. It refers back weakly, so that no cycle keeps arrays alive.
+
+        If it `is_shared`, each call gives a closure like this one as its first argument.
+        """
         self._owner, self._function = weakref.ref(owner), function
+        self._is_shared = is_shared
         self._pinned = settings.Pinned(options) if options else None
         self._inner = underlying(function)
         # A warning's `stacklevel` counts frames, and must find the caller's next to the function's.
@@ -101,6 +129,8 @@ class Dispatcher:
         self._enter = _from_callers_line if warns else operator.call
         self._plain = partial(_from_callers_line, function) if warns else function
         self._bailed_out: Function | None = self._plain if warns else None
+        if is_shared:
+            self._plain, self._bailed_out = self._enter, self._enter if warns else _call_with_loops
         self._bail_outs = BailOuts()
         self._vetted: tuple[CodeType | None, Unhookable | None] = None, None
         if self._inner:
@@ -110,6 +140,10 @@ class Dispatcher:
         self._planned = 0  # the nodes of the last trace's new graphs
         self._misses = self._past_hits = 0
         self._unreplayed = self._novel = 0  # in a row: traces with no replay, and with a new graph
+        self._avoids_forks = False
+        # Whether kernels have given inexact bits on a path that has no replay. A call may be on
+        # that path whenever it leaves a replay, so none that does can be left to NumPy.
+        self._has_strays = False
         self._enter_by(self._call)
 
     def _enter_by(self, entry: Function) -> None:
@@ -119,7 +153,7 @@ class Dispatcher:
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._dispatch(args, kwargs)
 
-    def _dispatch(self, args: Arguments, kwargs: Keywords) -> Any:
+    def _dispatch(self, args: Arguments, kwargs: Keywords, detour: Detour | None = None) -> Any:
         token = self._pinned and self._pinned.enter()
         start = 0  # stays so unless somebody is listening
         mode: Literal["traced", "replayed", "eager"] = "replayed"
@@ -130,18 +164,22 @@ class Dispatcher:
             replay: Replay | None
             refusal = None
             for replay in (tried := bail_outs + self._replays):
+                if detour and (detour.has_acted or replay.family is detour.junction.journal.family):
+                    continue
                 if (result := replay.run(options, args, kwargs)) is not MISS:
-                    why = replay.obstacle
-                    break
+                    if type(result) is not Detour:
+                        why = replay.obstacle
+                        break
+                    detour = result
             else:
                 replay, result = None, EAGER
-                if refusal := self._refusal(options, args, kwargs):
+                if not detour and (refusal := self._refusal(options, args, kwargs)):
                     why = Obstacle(self._site, *refusal) if start else None
-                else:
+                elif not (why := detour and self._bail_out_for(detour)):
                     mode, call = "traced", CallArguments(options, args, kwargs)
-                    if start and tried:
-                        events.emit(events.Retraced(_nearest_miss(tried, call)))
-                    outcome = self._trace(call, len(bail_outs))
+                    if start and (tried or detour):
+                        events.emit(events.Retraced(_why_missed(tried, call, detour)))
+                    outcome = self._trace(call, len(bail_outs), detour)
                     result, why = outcome.result, outcome.bail_out_reason
                     if start and outcome.obstacle and not why:
                         events.emit(events.Unreplayable(*outcome.obstacle))
@@ -188,28 +226,52 @@ class Dispatcher:
                 _warn_of_no_source(inner)
         return self._vetted[1]
 
-    def _trace(self, call: CallArguments, bail_outs_seen: int) -> Outcome:
+    def _bail_out_for(self, detour: Detour) -> Obstacle | None:
+        """Why a call that has left a replay is to start again in NumPy, if it is."""
+        if detour.has_acted:
+            return None
+        junction, family = detour.junction, detour.junction.journal.family
+        if family.is_small and family.size >= _MOST_SMALL_PATHS and not self._has_strays:
+            junction.bail_out = junction.bail_out or _MANY_PATHS._replace(site=junction.site)
+        why: Obstacle | None = junction.bail_out
+        return why
+
+    def _trace(self, call: CallArguments, bail_outs_seen: int, detour: Detour | None) -> Outcome:
         self._misses += 1
         if any(replay.is_stale for replay in self._replays):
             self._keep([replay for replay in self._replays if not replay.is_stale])
         is_full = len(self._replays) >= MOST_REPLAYS
+        keeps_replay = not is_full or self._misses % _MISSES_PER_REPLAY == 0
+        junction, has_acted = detour and detour.junction, detour and detour.has_acted
+        if junction:
+            is_full, keeps_replay = False, _has_room(junction)
         history = History(
             is_full=is_full,
-            keeps_replay=not is_full or self._misses % _MISSES_PER_REPLAY == 0,
+            keeps_replay=keeps_replay,
             unreplayed=self._unreplayed,
             planned=self._planned if self._novel >= _MOST_NOVEL_CALLS else 0,
             bail_outs_seen=bail_outs_seen,
+            avoids_forks=self._avoids_forks,
         )
         start = _tracing_clock()
         try:
             outcome = TracedCall(
-                self._function, call, history, self._bail_outs, self._enter
+                self._function,
+                call,
+                history,
+                self._bail_outs,
+                self._enter,
+                detour,
+                is_shared=self._is_shared,
             ).outcome()
         except BaseException:
             _TRACES.value += 1
             raise
         finally:
             _TRACE_TIME.add(max(_tracing_clock() - start, 0))
+        self._has_strays |= outcome.is_inexact and not outcome.replay
+        if junction and not (has_acted or self._has_strays):
+            junction.bail_out = outcome.bail_out_reason
         if outcome.result is EAGER:
             return outcome
         (_EAGER_CALLS if outcome.bail_out_reason else _TRACES).value += 1
@@ -217,9 +279,19 @@ class Dispatcher:
         self._planned = sum(len(cached.sites) for cached in outcome.graphs - self._graphs)
         self._novel = self._novel + 1 if self._planned else 0
         self._graphs = {cached for cached in self._graphs | outcome.graphs if not cached.evicted}
-        if outcome.replay:
+        if outcome.replay and outcome.replay.start:
+            self._add_path(outcome.replay, outcome.replay.start)
+        elif outcome.replay:
             self._add(outcome.replay)
         return outcome
+
+    def _add_path(self, path: Replay, junction: Junction) -> None:
+        family, path.start = path.family, None  # which would be a cycle
+        junction.paths += (path,)
+        family.size += 1
+        if family.size >= _PATHS_ON_TRIAL > family.hits.value and not family.is_small:
+            self._avoids_forks = True
+            self._keep([replay for replay in self._replays if replay.family is not family])
 
     def _add(self, new: Replay) -> None:
         """Put a replay first. When there is no room, an unused one goes."""
@@ -232,6 +304,7 @@ class Dispatcher:
     def _keep(self, replays: list[Replay]) -> None:
         if dropped := [old for old in self._replays if old not in replays]:
             self._enter_by(self._call)
+            self._has_strays = True
             self._past_hits += sum(old.hits.value for old in dropped)
         self._replays = tuple(replays)
 
@@ -249,12 +322,14 @@ class Dispatcher:
     def cache_info(self) -> CacheInfo:
         entries.update_counters()
         hits = self._past_hits + sum(replay.hits.value for replay in self._replays)
-        return CacheInfo(hits, self._misses, MOST_REPLAYS, len(self._replays))
+        kept = sum(replay.family.size for replay in self._replays)
+        return CacheInfo(hits, self._misses, MOST_REPLAYS, kept)
 
     def cache_clear(self) -> None:
         self._enter_by(self._call)
         graphs, self._graphs, self._replays = self._graphs, set(), ()
         self._bail_outs = BailOuts()
+        self._avoids_forks = self._has_strays = False
         self._misses = self._past_hits = self._unreplayed = self._novel = 0
         for cached in graphs:
             runtime.forget(cached)

@@ -11,12 +11,10 @@ import numpy as np
 from lazyjit.frontend import LAZY_TYPES, LazyScalar, memory_of
 from lazyjit.replay import ir
 from lazyjit.replay.builder import UNKNOWN
-from lazyjit.replay.entries import Replay
 from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
 from lazyjit.replay.objects import ATOMS, is_constant
 from lazyjit.replay.support import are_distinct
 from lazyjit.runtime import warn
-from lazyjit.settings import Options
 from lazyjit.tracing.hooks.attributes import is_ordinary
 from lazyjit.tracing.state import made
 from lazyjit.tracing.state.composites import Composite, Recipe
@@ -29,8 +27,9 @@ from lazyjit.tracing.state.wrappers import is_tuple
 def _require_harmless_warnings(session: Session) -> None:
     """Guard against warnings as errors, wherever it would show that a replay gives them late."""
     attempt = session.attempt
-    is_exposed = attempt.written or session.stores or session.recorder.errors.has_handlers
-    if attempt.warned and is_exposed and "error" not in warn.possible_actions():
+    has_effects = attempt.written or session.stores or attempt.body.has_acted
+    is_exposed = has_effects or session.recorder.errors.has_handlers
+    if attempt.may_warn and is_exposed and "error" not in warn.possible_actions():
         same = Infix("==", (Computed(Literal(warn.filters)), Literal(list(warn.filters()))))
         harmless = Infix("not in", (Literal("error"), Computed(Literal(warn.possible_actions))))
         attempt.require(
@@ -143,10 +142,8 @@ def last_steps(session: Session, escape: Escape | None, result: Any) -> list[ir.
     return [*results.steps, *stores, returned]
 
 
-def finished_replay(
-    session: Session, escape: Escape, result: Any, options: Options
-) -> Replay | None:
-    """The replay of a call that has returned, and whose stores are still waiting."""
+def finished_script(session: Session, escape: Escape, result: Any) -> ir.Script | None:
+    """The script of a call that has returned, and whose stores are still waiting."""
     attempt = session.attempt
     ending = last_steps(session, escape, result) if attempt.replayable else []
     if attempt.replayable:
@@ -155,9 +152,7 @@ def finished_replay(
         attempt.require_overlaps()
     if not attempt.replayable:
         return None
-    body = [*attempt.body, *ending]
-    if attempt.warned:  # only several graphs need to know of each other's warnings
-        body.insert(
-            0, ir.Let(attempt.warned, ir.Build(dict) if attempt.graphs.runs > 1 else Literal(None))
-        )
-    return Replay(ir.Script(attempt.prologue, body), options)
+    # Only several graphs need to know of each other's warnings.
+    is_shared = attempt.graphs.runs > 1 or attempt.body.has_exits
+    said = ir.Let(attempt.body.journal.said, ir.Build(dict) if is_shared else Literal(None))
+    return ir.Script(attempt.prologue, [said, *attempt.body.steps(), *ending])

@@ -11,10 +11,13 @@ import numpy as np
 from lazyjit import backends
 from lazyjit.frontend import current
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
+from lazyjit.remedies import Remedy
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
-from lazyjit.replay.entries import EAGER, MISS, Replay
+from lazyjit.replay.entries import Replay
 from lazyjit.replay.ir import Literal
+from lazyjit.replay.objects import EAGER, name_of
+from lazyjit.replay.paths import Detour, continuation
 from lazyjit.runtime.cache import Cached
 from lazyjit.tracing import ending, labelled
 from lazyjit.tracing.bailouts import BailOuts, CallArguments, Promise
@@ -23,8 +26,10 @@ from lazyjit.tracing.hooks import inlining
 from lazyjit.tracing.hooks.calls import Caller
 from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.hooks.library import Arguments, Keywords
+from lazyjit.tracing.state import collector
 from lazyjit.tracing.state.attempt import Attempt, Engine, Restart
 from lazyjit.tracing.state.indices import RunTimeIndices
+from lazyjit.tracing.state.resumption import Resumption
 from lazyjit.tracing.state.session import Session
 
 _PATIENCE = 16  # calls that lose less than a millisecond each
@@ -36,6 +41,15 @@ _ALWAYS_NEW = Obstacle(
 _EVER_CHANGING = Obstacle(
     None, "its inputs keep changing in ways that need a new trace", "see what changed"
 )
+_PATHS_CHANGE = Obstacle(
+    None, "its calls keep taking new paths through its branches on data", Remedy.BRANCH.value
+)
+# Once a small call has had an effect, it cannot be left to NumPy. This bounds its paths.
+_MOST_LATE_FORKS = 8
+_DIVERGED = (
+    "lazyjit cannot finish this call of {}: something that it reads was changed by other code "
+    "while it ran, after it had made some of its writes, draws or prints"
+)
 
 
 class Outcome(NamedTuple):
@@ -46,6 +60,7 @@ class Outcome(NamedTuple):
     replay: Replay | None = None
     obstacle: Obstacle | None = None  # to a replay
     bail_out_reason: Obstacle | None = None  # why NumPy ran the call, or the rest of it
+    is_inexact: bool = False  # whether kernels gave bits that NumPy might not
 
 
 class History(NamedTuple):
@@ -56,6 +71,7 @@ class History(NamedTuple):
     unreplayed: int  # how many traces in a row have given no replay
     planned: int  # the nodes that the last call planned, once call after call has needed a plan
     bail_outs_seen: int  # how many of its bail-outs the call is known not to fit
+    avoids_forks: bool = False  # whether its paths have proved too many to be worth replays
 
 
 def underlying(function: Function) -> FunctionType | None:
@@ -78,7 +94,7 @@ def _parameter_names(function: Function, count: int) -> list[str]:
 
 
 def _load_arguments(
-    session: Session, function: Function, args: Arguments, kwargs: Keywords
+    session: Session, names: list[str], args: Arguments, kwargs: Keywords
 ) -> tuple[Arguments, Keywords]:
     session.attempt.require(ir.Signature(len(args), tuple(kwargs)))
     session.attempt.require(ir.ErrorState(Literal(ERROR_STATE.get()), Literal(np.geterr())))
@@ -86,7 +102,7 @@ def _load_arguments(
     def load(key: int | str, value: Any, name: str) -> Any:
         return session.load((0, key), value, ir.CallArgument(key, name))
 
-    positional = tuple(map(load, range(len(args)), args, _parameter_names(function, len(args))))
+    positional = tuple(map(load, range(len(args)), args, names))
     return positional, {name: load(name, value, name) for name, value in kwargs.items()}
 
 
@@ -100,6 +116,21 @@ def _unwind(session: Session, error: BaseException) -> None:
             raise
 
 
+def _judge_small(session: Session) -> None:
+    """Refuse a replay to a small call whose branches and calls would leave it no gain."""
+    attempt, body = session.attempt, session.attempt.body
+    if not (body.forks or body.host_calls):
+        return
+    fused = session.recorder.operations - session.budget.scalars
+    if body.has_open_tests:
+        attempt.forbid("a length or a number that it uses depends on the data", Remedy.LENGTH.value)
+    elif body.forks_after_acting > _MOST_LATE_FORKS:
+        attempt.forbid("it branches on data many times after a write", Remedy.BRANCH.value)
+    elif fused <= attempt.graphs.runs + body.host_calls:
+        reason = "it has too little to fuse between its branches, draws and prints"
+        attempt.forbid(reason, Remedy.BRANCH.value)
+
+
 class TracedCall:
     """The tracing of one call, in as many attempts as it takes to settle on an engine."""
 
@@ -110,6 +141,9 @@ class TracedCall:
         history: History,
         bail_outs: BailOuts,
         enter: Function,
+        detour: Detour | None = None,
+        *,
+        is_shared: bool = False,
     ) -> None:
         self._function, self._call, self._history, self._bail_outs = (
             function,
@@ -117,6 +151,7 @@ class TracedCall:
             history,
             bail_outs,
         )
+        self._is_shared = is_shared  # then the function is only a model of the first argument
         self._enter = enter  # makes a call as if from the line of the function's caller
         options = call.options
         on_device = backends.load(options.backend).memory is not None
@@ -125,14 +160,22 @@ class TracedCall:
         self._summaries: list[InputSummary] = []  # of the tries that were abandoned
         self._promise: Promise | None = None
         self._why: Obstacle | None = None  # the call is NumPy's
+        self._resumption = resumption = detour and Resumption(detour)
+        self._is_small = bool(resumption and resumption.junction.journal.family.is_small)
 
     def outcome(self) -> Outcome:
-        engine, is_wary = Engine.OPEN if self._has_choice else Engine.KERNELS, False
+        is_open = self._has_choice and not (self._resumption and self._resumption.serves)
+        engine, is_wary = Engine.OPEN if is_open else Engine.KERNELS, False
         while engine is not Engine.PLAIN:
-            attempt = Attempt(engine, self._call.options.backend, is_wary)
+            attempt = Attempt(engine, self._call.options.backend, is_wary, self._resumption)
             attempt.indices = RunTimeIndices(self._bail_outs.indices)
-            if outcome := self._try(attempt):
-                return outcome
+            try:
+                if outcome := self._try(attempt):
+                    return outcome
+            finally:
+                collector.resume(attempt)
+            if attempt.has_diverged:
+                raise RuntimeError(_DIVERGED.format(name_of(self._function)))
             engine, is_wary = attempt.next_engine or Engine.KERNELS, attempt.is_wary
         return Outcome(EAGER, obstacle=self._why, bail_out_reason=self._why)
 
@@ -156,18 +199,18 @@ class TracedCall:
         finally:
             current.recorder = outer  # Ctrl-C may strike before `__exit__` has done anything
             hooks.close()
-        if outcome.result is MISS:  # it ran dry, and its replay is to do the work
-            assert outcome.replay is not None
-            result = outcome.replay.run_uncounted(*self._call)
-            return None if result is MISS else outcome._replace(result=result)
         return outcome
 
     def _trace(self, session: Session, caller: Caller, name: str) -> Outcome:
         function, attempt = self._function, session.attempt
-        session.as_constant(function, name)
+        names = [name] * self._is_shared + _parameter_names(function, len(self._call.args))
         try:
-            loaded = _load_arguments(session, function, self._call.args, self._call.kwargs)
-            callee, body = caller.enter(function, *loaded)
+            if not self._is_shared:
+                session.as_constant(function, name)
+            args, kwargs = _load_arguments(session, names, self._call.args, self._call.kwargs)
+            if self._is_shared:
+                function, args = args[0], args[1:]
+            callee, body = caller.enter(function, args, kwargs)
             result = caller.result(callee, self._enter(body))
             del body
             return self._finish(session, result)
@@ -177,9 +220,14 @@ class TracedCall:
             if attempt.engine is Engine.OPEN:
                 if not isinstance(error, Exception) and attempt.is_dry:
                     raise  # nothing has happened yet
-                if isinstance(error, Exception) and not (attempt.is_large or attempt.is_dry):
+                is_doubtful = attempt.is_large or attempt.rehearsal.is_guessing
+                if isinstance(error, Exception) and not is_doubtful:
                     attempt.restart(Engine.PLAIN)
                 attempt.choose_kernels()
+            if attempt.is_resuming:
+                if isinstance(error, Exception):
+                    attempt.diverge()
+                raise
             _unwind(session, error)
             raise
 
@@ -211,25 +259,37 @@ class TracedCall:
 
     def _finish(self, session: Session, result: Any) -> Outcome:
         attempt = session.attempt
-        if attempt.engine is Engine.OPEN and not attempt.is_large:
-            ending.last_steps(session, None, result)
-        is_dry = attempt.is_dry and not attempt.is_large
-        if not is_dry:
-            attempt.choose_kernels()
-        elif not attempt.claim():
-            attempt.restart(Engine.PLAIN)
-        else:  # whatever goes wrong from here, the call has been promised kernels
-            attempt.on_obstacle = Engine.KERNELS
+        if attempt.engine is Engine.OPEN:
+            self._is_small = not attempt.is_large
+            if self._is_small:
+                ending.last_steps(session, None, result)
+                _judge_small(session)
+        attempt.choose_kernels()
         escape = session.compute([result], "the function returns", final=True)
-        if not (self._history.keeps_replay or is_dry):
+        if attempt.is_resuming:
+            attempt.diverge()
+        if not self._history.keeps_replay:
             attempt.forbid(_EVER_CHANGING.reason, _EVER_CHANGING.remedy)
-        replay = ending.finished_replay(session, escape, result, self._call.options)
+        if self._history.avoids_forks and attempt.body.forks and not self._is_small:
+            attempt.forbid(_PATHS_CHANGE.reason, _PATHS_CHANGE.remedy)
+        script = ending.finished_script(session, escape, result)
+        replay = script and self._replay_of(attempt, script)
         graphs = frozenset(attempt.graphs.cached)
-        if is_dry:
-            return Outcome(MISS, graphs, replay)
         (real,) = session.commit(escape, [result])
-        bail_out_reason = None if replay else self._judge_unreplayed(session)
-        return Outcome(real, graphs, replay, attempt.obstacle, bail_out_reason)
+        why = None if replay else self._judge_unreplayed(session)
+        return Outcome(real, graphs, replay, attempt.obstacle, why, not attempt.ufuncs.is_exact)
+
+    def _replay_of(self, attempt: Attempt, script: ir.Script) -> Replay:
+        """The rest of the path from the junction that the call came by, or else all of it."""
+        journal, options = attempt.body.journal, self._call.options
+        if attempt.body.has_open_tests and attempt.ufuncs.is_exact and self._promise is not None:
+            self._bail_outs.withdraw(self._promise)  # its paths may yet prove endless
+        junction = self._resumption and self._resumption.junction
+        if junction and (rest := continuation(junction, script, journal)):
+            journal.family = junction.journal.family
+            return Replay(rest, options, family=journal.family, start=junction)
+        journal.family.is_small = self._is_small
+        return Replay(script, options, family=journal.family)
 
     def _judge_unreplayed(self, session: Session) -> Obstacle | None:
         """Leave later calls to NumPy, if it is quicker and gives the same bits.

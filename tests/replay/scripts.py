@@ -19,7 +19,7 @@ def traced_script(function, *args):
 def compiled(prologue, body):
     script = ir.Script(prologue, body)
     validate_script(script)
-    return codegen.generate(script, ir.Literal(MISSED), is_entry=True)
+    return codegen.generate(script, ir.Literal(MISSED), None, is_entry=True)
 
 
 def of_type(steps, kind):

@@ -1,6 +1,7 @@
 """Compare a program under `trace` with the same program without it."""
 
 import importlib.util
+import os
 import warnings
 from collections import deque
 from unittest import mock
@@ -11,6 +12,7 @@ import lazyjit
 from lazyjit.tracing.state import budget
 
 N = 40_009  # large enough that a call with no replay is still traced
+untraceable = os.getpid  # foreign code, so a call of it rules out a replay
 
 
 def data(shape=N, seed=0, dtype=float):

@@ -10,7 +10,7 @@ import lazyjit
 from lazyjit import events
 from lazyjit.runtime.records import Executed
 from lazyjit.tracing.state import budget
-from tests.tracing.helpers import N, data, like_plain, repeat
+from tests.tracing.helpers import N, data, like_plain, repeat, untraceable
 
 TOTAL = 0.0
 gives_up = like_plain(EagerCall=4, Trace=0, KernelCompile=0)
@@ -86,7 +86,7 @@ def test_iteration_outside_a_loop_gives_up(jit):
 @like_plain(Trace=32, EagerCall=28, UncachedCompile=32)
 def test_calls_that_each_need_a_new_plan_go_to_numpy(jit):
     f = jit(lambda x: x * 0.375 - 11)
-    return [f(data(N + extra)) for extra in range(60)]
+    return [f(data(N + 100 + extra)) for extra in range(60)]
 
 
 def test_a_call_left_to_numpy_is_traced_once_the_flag_that_led_there_changes():
@@ -95,7 +95,7 @@ def test_a_call_left_to_numpy_is_traced_once_the_flag_that_led_there_changes():
     @lazyjit.trace(backend="numpy")
     def f(x):
         if state.verbose:
-            print(end="")
+            untraceable()
         return x * 2
 
     repeat(f, data(4))
@@ -149,7 +149,7 @@ def by_rows(u, steps):
     [
         (in_time, 300, {"Replay": 3, "UncachedCompile": 1}),
         (in_time, 900, {"EagerCall": 4, "Sync": 0}),
-        (by_rows, 300, {"EagerCall": 4, "UncachedCompile": 7}),
+        (by_rows, 300, {"EagerCall": 4, "UncachedCompile": 0}),
     ],
 )
 def test_a_long_loop_is_planned_in_equal_pieces_or_given_up_early(loop, steps, counts):
@@ -202,7 +202,7 @@ def test_small_calls_with_no_replay_go_to_numpy_until_their_arrays_grow(jit):
     class Noisy:
         @jit
         def step(self):
-            print(end="")
+            untraceable()
             return self.x * 2
 
     noisy, out = Noisy(), []
@@ -214,7 +214,7 @@ def test_small_calls_with_no_replay_go_to_numpy_until_their_arrays_grow(jit):
 
 @like_plain(Trace=17 + 2, EagerCall=3)
 def test_larger_calls_with_no_replay_go_to_numpy_later_if_that_changes_no_bit(jit):
-    f = jit(lambda x: (x * 2 if x.max() > 0 else x)[:3])
+    f = jit(lambda x: (x * 2 if x.max() > 0 and untraceable() else x)[:3])
     return [f(data(size)) for size in [2 * N] * 20 + [40 * N] * 2]
 
 

@@ -10,7 +10,7 @@ import pytest
 import lazyjit
 from lazyjit.tracing import bailouts, dispatch, facts
 from lazyjit.tracing.state import budget
-from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, repeat
+from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, repeat, untraceable
 
 COUNT = 0
 
@@ -25,16 +25,16 @@ def total(x):
 
 
 def after_a_branch(x):
-    return total(x) if x.max() > 0 else None
+    return total(x) if x.max() > 0 and untraceable() else None
 
 
 def before_a_branch(x):
     result = total(x)
-    return result if result > 0 else None
+    return result if result > 0 and untraceable() else None
 
 
 def after_a_draw(x):
-    return np.random.default_rng(0).random() * total(x)
+    return np.random.default_rng(0).random() * (untraceable() > 0) * total(x)
 
 
 def before_a_loop(x):
@@ -65,7 +65,7 @@ inner = lazyjit.trace(total)
 
 
 def calling_a_traced_function(x):
-    print(end="")
+    untraceable()
     return inner(x)
 
 
@@ -146,7 +146,7 @@ def test_a_later_replay_does_not_take_over_calls_that_numpy_has_run(monkeypatch)
     @lazyjit.trace
     def f(x, k):
         if k == 2:
-            print(end="")
+            untraceable()
         return total(x) * np.float32(k > 0)
 
     x = counters(3000)
@@ -160,7 +160,7 @@ def test_a_first_call_that_sets_things_up_gives_the_bits_of_the_rest():
     def f(x):
         if state.scale is None:
             state.scale = 1
-            print(end="")
+            untraceable()
         return total(x) * state.scale
 
     assert len(set(repeat(f, counters(3000)))) == 1
@@ -258,7 +258,7 @@ def test_a_loop_that_reads_arrays_too_small_to_break_even_is_numpys():
     def f(x):
         size = total(x)
         while size > 1:
-            size = total(x := x / 2)
+            size = total(x := x / 1.1)
         return size
 
     with lazyjit.metrics.scope() as counted:
@@ -288,7 +288,7 @@ def test_any_order_of_calls_keeps_each_ones_bits(seed, monkeypatch):
     @lazyjit.trace
     def f(x, skip, repeats):
         if state.is_verbose:
-            print(end="")
+            untraceable()
         if skip % 3 == 0 and x[0, 0] > 1:
             x = np.tile(x, (repeats, 1))
         return total(x[skip:])

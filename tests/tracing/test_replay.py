@@ -15,7 +15,7 @@ import lazyjit
 from lazyjit import events
 from lazyjit.tracing import dispatch
 from lazyjit.tracing.dispatch import MOST_REPLAYS
-from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, repeat
+from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, repeat, untraceable
 
 GAIN = 1.0
 TABLE = np.ones(8)
@@ -218,7 +218,7 @@ def test_fresh_callables_and_settings_replay(jit):
 def test_reading_data_traces_again_and_hits_the_graph_cache(jit):
     @jit
     def f(x):
-        return "large" if (x * 1.25).sum() > 0 else "small"
+        return f"{(x * 1.25).sum():.3}"
 
     return repeat(f, data(50_021))
 
@@ -367,11 +367,11 @@ def test_the_reason_for_no_replay_names_the_line():
     @lazyjit.trace(backend="numpy")
     def f(x):
         y = x * 2
-        print(end="")
+        untraceable()
         return y
 
     (event,) = heard(events.Unreplayable, f, data())
-    assert event.reason == "print() cannot be traced"
+    assert event.reason == "getpid() cannot be traced"
     assert event.site[1:] == (__file__, f.__wrapped__.__code__.co_firstlineno + 3)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import lazyjit
 from lazyjit.frontend.elementwise import RULES
-from tests.tracing.helpers import N
+from tests.tracing.helpers import N, untraceable
 
 X = np.random.default_rng(0).uniform(0.1, 0.9, N)
 
@@ -96,7 +96,7 @@ def test_what_is_pending_when_a_call_gives_up_agrees_with_what_kernels_gave():
 def test_a_ufunc_that_numpy_began_before_the_arrays_grew_stays_numpys():
     @lazyjit.trace
     def f(value):
-        print(end="")
+        untraceable()
         return np.tan(value), np.tan(np.full(N, value))[0]
 
     for value in [*differing(np.tan).tolist(), 0.0]:

@@ -22,6 +22,7 @@ from lazyjit.frontend.pending.recording import Recorder, current, recorder_of
 from lazyjit.frontend.pending.sliding import SlidingViewer
 from lazyjit.ir import builder
 
+MOST_GUARDED = 64  # elements of an array on whose contents a replay may depend
 _SCALAR_OF = itemgetter(())
 
 
@@ -222,6 +223,11 @@ def _real(value: Lazy, *, keep: bool, final: bool = False) -> Any:
     return real
 
 
+def real_of(value: Lazy) -> Any:
+    """The real value of a materialised lazy one, for a caller that only reads it."""
+    return _real(value, keep=False)
+
+
 def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> list[Any]:
     """Materialise values for outside code, which may then read and write all that it can reach."""
     wanted: dict[Recorder, list[Storage]] = {current.recorder: []}
@@ -234,17 +240,26 @@ def hand_over(values: Sequence[Lazy], reason: str, *, final: bool = False) -> li
     return [_real(value, keep=True, final=final) for value in values]
 
 
-def peek(value: object, reason: str) -> Any:
-    """Materialise a value for a caller that only reads it. A real value is returned as it is."""
+def peek(value: object, reason: str, *, by_truth: bool = False, is_pure: bool = True) -> Any:
+    """Materialise a value for a caller that only reads it. A real value is returned as it is.
+
+    A replay guards on its contents, or `by_truth` on its truth alone. That will not do unless the
+    reader `is_pure`, which one that heeds the print options is not.
+    """
     if not isinstance(value, Lazy):
         return value
     if (known := folding.folded(value)) is not None:
         return known
-    storage = value._storage
-    site = builder.recording.site or sites.site_of("read")
-    current.recorder.listener.unrepeatable(reason, site)
-    recorder_of(storage).fetch(storage, reason)
-    return _real(value, keep=False)
+    storage, listener = value._storage, current.recorder.listener
+    recorder, is_scalar = recorder_of(storage), type(value) is LazyScalar
+    is_guardable = is_scalar or (value.size <= MOST_GUARDED and not recorder.runner.devices)
+    if not (is_pure and is_guardable):
+        listener.unrepeatable(reason, builder.recording.site or sites.site_of("read"))
+    by_truth = value.size == 1 and (by_truth or value.dtype.kind == "b")
+    if is_scalar:
+        return listener.tested(fetch_scalar(value, reason), by_truth=by_truth)[()]
+    recorder.fetch(storage, reason)
+    return listener.tested(real_of(value), by_truth=by_truth)
 
 
 def fetch_scalar(scalar: Lazy, reason: str) -> Any:

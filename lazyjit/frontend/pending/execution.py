@@ -74,12 +74,16 @@ class Runner:
             if warn.may_raise(captured.graph):  # a replay would raise between the two graphs
                 reason = "a write to overlapping arrays may raise a floating-point error"
                 self._bindings.listener.unrepeatable(Remedy.OVERLAP.of(reason), None)
-        compiled, captured = self.compile(captured)
+        compiled, outcome = None, executor.rehearse(captured)
+        if outcome is None:
+            compiled, captured = self.compile(captured)
         checks = self._errors.take_checks()
-        compiled.judges = [check.judge for check in checks]
         listener = self._bindings.listener
         try:
-            outcome = executor.run(compiled, captured)
+            if compiled:
+                compiled.judges = [check.judge for check in checks]
+                outcome = executor.run(compiled, captured)
+            assert outcome is not None
             results = outcome[: len(captured.graph.results)]
             listener.ran(compiled, captured, results)
             if self.devices:
@@ -98,7 +102,8 @@ class Runner:
         self.horizon = captured.nodes[-1].serial
         later = self._run(list(staged), executor) if staged else []
         judged = [partial(listener.derive, check.judge, next(computed)) for check in checks]
-        return [partial(compiled.warn, outcome, self.said), *later, *judged]
+        warnings = [partial(compiled.warn, outcome, self.said)] if compiled else []
+        return [*warnings, *later, *judged]
 
     def _abandon(self, stored: Sequence[Storage]) -> None:
         """Forget a graph that stopped midway, since some of its writes may have been made."""

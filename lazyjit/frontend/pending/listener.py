@@ -21,11 +21,27 @@ class Listener:
     hooked = False  # whether the user's code reports all that it does to plain arrays
     indices = IndexChoices()
 
+    replayable = False  # whether it still means to repeat what it hears
+
     def __init__(self) -> None:
         self.symbols: dict[Node, Symbolic] = {}  # the parameters that a replay may change
 
-    def ran(self, compiled: runtime.Compiled, captured: Capture, results: list[object]) -> None:
-        """A graph ran."""
+    def ran(self, compiled: runtime.Compiled | None, captured: Capture, results: list[Any]) -> None:
+        """A graph ran, or with no program, was rehearsed."""
+
+    def tested(self, array: np.ndarray, *, by_truth: bool) -> np.ndarray:
+        """Python is about to depend on a small array's contents, or only on its truth."""
+        return array
+
+    def call_in_numpy(
+        self, function: Function, perform: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Call a function that reads only its arguments, and can only write to their arrays.
+
+        `perform` is the same call as the user should see it: counted, and made from their line.
+        The arrays are real ones that it knows. Scalars may be symbols, or lazy and in memory.
+        """
+        raise NotImplementedError
 
     def derive(self, function: Function, source: object, *parameters: Node) -> Any:
         """Apply a pure function, which holds no array, to a real array and to parameters."""
@@ -63,6 +79,16 @@ class Executor:
     ) -> Any:
         """Call a function of plain values, which a replay need not call again."""
         return function(*args, **kwargs)
+
+    def probe(
+        self, function: Function, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[Any, bool]:
+        """The result of a pure call, and whether it would warn, which it is kept from doing."""
+        raise NotImplementedError
+
+    def rehearse(self, captured: Capture) -> list[Any] | None:
+        """The results of a dry run of a graph, or None if it is to be run for real."""
+        return None
 
     def run(self, compiled: runtime.Compiled, captured: Capture) -> list[Any]:
         """Run a graph."""

@@ -45,6 +45,7 @@ _READS: dict[str, Function] = {
     "__index__": operator.index, "__repr__": repr, "__str__": str, "__format__": format,
 }  # fmt: skip
 _SCALAR_READS: dict[str, Function] = {"__hash__": hash, "__round__": round, "__trunc__": math.trunc}
+_IMPURE_READS = ("__repr__", "__str__", "__format__", "__hash__", "pickle")
 # NumPy would use these in place of `__array__`, and make an array whose base is the lazy one.
 HIDDEN = ("__array_interface__", "__array_struct__", "__buffer__", "__release_buffer__")
 _RESHAPING = ("resize", "setflags", "__setstate__")
@@ -122,7 +123,8 @@ def _reading(name: str, function: Function) -> Function:
     """A method that turns the values into Python's, and so needs them now."""
     label = name.strip("_")
     remedy = Remedy.BRANCH if function is bool else Remedy.READ
-    peek = partial(boundary.peek, reason=remedy.of(f"{label}() needs the value"))
+    reason, is_pure = remedy.of(f"{label}() needs the value"), name not in _IMPURE_READS
+    peek = partial(boundary.peek, reason=reason, by_truth=function is bool, is_pure=is_pure)
 
     def method(self: Lazy, *args: object, **kwargs: object) -> Any:
         if name == "__index__" and (self.ndim or self.dtype.kind not in "iu"):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any, TypeGuard
 from weakref import ref
@@ -17,10 +18,11 @@ import numpy as np
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, Selection, SelectionLinks
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.frontend.concrete.sites import site_of
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported
-from lazyjit.frontend.routing.fallbacks import fallback, note_fallback
+from lazyjit.frontend.routing.fallbacks import counted_call, fallback, refuse_if_strict
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.remedies import Remedy
@@ -111,12 +113,20 @@ def _compressed(whole: Lazy, mask: Lazy) -> LazyResult:
     is_plain = layout.c_contiguous and storage.layout.c_contiguous and layout.covers_storage
     if recorder.runner.devices or storage.owner is not recorder or not is_plain:
         return fallback("getitem", _UNKNOWN_LENGTH, operator.getitem, (whole, mask))
-    note_fallback("getitem", _UNKNOWN_LENGTH)
+    site = site_of("getitem")
+    refuse_if_strict(site, _UNKNOWN_LENGTH)
     is_in_memory = isinstance(storage.node.op, nodes.Data)
     recorder.sync([mask._storage] if is_in_memory else [mask._storage, storage], _UNKNOWN_LENGTH)
-    positions = np.flatnonzero(boundary.peek(mask, _UNKNOWN_LENGTH))
-    rows = np.asarray(emit.contents(whole).value).reshape(mask.size, *whole.shape[mask.ndim :])
-    return boundary.adopt(rows.take(positions, 0))
+    take = partial(_take_rows, (mask.size, *whole.shape[mask.ndim :]))
+    perform = partial(counted_call, site, _UNKNOWN_LENGTH, take)
+    arrays = emit.contents(whole).value, boundary.real_of(mask)
+    if recorder.listener.replayable:
+        return boundary.adopt(recorder.listener.call_in_numpy(take, perform, arrays, {}))
+    return boundary.adopt(perform(*arrays))
+
+
+def _take_rows(shape: Shape, whole: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return np.asarray(whole).reshape(shape).take(np.flatnonzero(mask), 0)
 
 
 def _same_nodes(first: Node, second: Node) -> bool:

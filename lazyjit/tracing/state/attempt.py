@@ -1,7 +1,7 @@
 """Choose between kernels and NumPy before a call's first result, from its own counts alone.
 
 The two differ in the last bits, so a choice that followed a result would give equal calls
-different ones. A trace has no effect until it runs a graph or meets an obstacle to replay, so up
+different ones. Until its first large operation a trace only rehearses its graphs and calls, so up
 to then it can be abandoned, and the call started again on the engine that suits it:
 
 | The trace finds | The call |
@@ -14,8 +14,7 @@ to then it can be abandoned, and the call started again on the engine that suits
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
 from math import prod
@@ -25,26 +24,29 @@ import numpy as np
 
 from lazyjit import backends
 from lazyjit.events import Site
-from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, Executor, recorded_shape
+from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, recorded_shape
 from lazyjit.frontend.concrete import sites
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.elementwise.exactness import EXACT, inexact_operations
 from lazyjit.ir.graph import Capture
-from lazyjit.ir.nodes import Node
 from lazyjit.lines import caller_at
+from lazyjit.remedies import Remedy
 from lazyjit.replay import ir
-from lazyjit.replay.builder import Obstacle, ScriptBuilder
-from lazyjit.replay.ir import Computed, Literal
-from lazyjit.replay.support import call_under
+from lazyjit.replay.builder import Obstacle
+from lazyjit.replay.ir import Literal, Local
 from lazyjit.runtime import Compiled
 from lazyjit.tracing import probing
-from lazyjit.tracing.state import budget
+from lazyjit.tracing.state import budget, collector
+from lazyjit.tracing.state.performer import Performer
+from lazyjit.tracing.state.rehearsal import Rehearsal
+from lazyjit.tracing.state.resumption import Resumption
 from lazyjit.tracing.state.ufunc_choices import UfuncChoices
 
 # The work of these does not grow with their first operand.
 _SUBSCRIPTS = ("getitem", "setitem", "take")
 _EXACT = EXACT | VIEW_OPERATIONS
+_MOST_REHEARSED = 64  # forks, each of which takes a third of a millisecond
 _DISAGREES = "NumPy computed it while the arrays were small, and a call uses one routine"
 
 
@@ -59,6 +61,10 @@ class Engine(Enum):
 
 class Restart(BaseException):
     """Raised to abandon an attempt that has had no effect, so that the call can start again."""
+
+
+def _dropped(call: Callable[[], Any]) -> None:
+    call()
 
 
 def _is_complex(value: Any) -> bool:
@@ -82,33 +88,22 @@ def _elements(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
         return max(map(prod, shapes))
 
 
-def _blanks(captured: Capture) -> list[Any]:
-    """Zero-filled stand-ins for a graph's results, for a dry run."""
-    results = []
-    for position, target, axes in captured.graph.results:
-        node = captured.nodes[position]
-        if target is not None:
-            results.append(captured.nodes[target].value)
-        else:
-            blank = np.zeros(node.shape, node.dtype)
-            results.append(blank if axes is None else blank.transpose(axes).copy("K"))
-    return results
-
-
-class Attempt(ScriptBuilder, Executor):
+class Attempt(Performer):
     """One try at tracing a call. It builds the script, and chooses what computes the call."""
 
-    def __init__(self, engine: Engine, backend: str, is_wary: bool) -> None:
-        super().__init__()
+    def __init__(
+        self, engine: Engine, backend: str, is_wary: bool, resumption: Resumption | None = None
+    ) -> None:
+        super().__init__(resumption)
+        collector.pause(self)
         self.engine = engine
         self.ufuncs = UfuncChoices(backend)
         self.graphs = budget.GraphLog()
         self.claim: Callable[[], bool] = bool  # asks whether this call may have kernels
         self.abandoned: Callable[[], object] = bool  # hears of a restart
         self.next_engine: Engine | None = None  # the engine of the next try
-        self.on_obstacle = Engine.NUMPY  # that engine, if a small call proves unreplayable
+        self.has_diverged = False
         self.has_begun = False  # whether it has done anything that NumPy would do another way
-        self.is_dry = False  # whether it has skipped an effect, and so has no true values
         self.is_wary = is_wary  # whether it has a loop, or an operation that may be inexact
         self._largest = 0  # the elements of an operation so far
         self._may_switch = engine is not Engine.KERNELS
@@ -119,8 +114,13 @@ class Attempt(ScriptBuilder, Executor):
     def is_large(self) -> bool:
         return self._largest >= budget.large_operation(is_wary=self.is_wary)
 
+    def _stop(self) -> None:
+        super()._stop()
+        collector.resume(self)
+
     def close(self) -> None:
         super().close()
+        self.resumption, self.rehearsal = None, Rehearsal()
         self.claim = self.abandoned = bool
         self.ufuncs.finish()
         self.ufuncs.ours.clear()
@@ -129,6 +129,10 @@ class Attempt(ScriptBuilder, Executor):
         self.next_engine, self.replayable = engine, False
         self.abandoned()
         raise Restart
+
+    def diverge(self) -> NoReturn:
+        self.has_diverged = True
+        self.restart(Engine.KERNELS)
 
     def choose_kernels(self) -> None:
         """Choose kernels, if the choice is still open."""
@@ -146,7 +150,7 @@ class Attempt(ScriptBuilder, Executor):
         self._may_switch &= self.engine is Engine.OPEN
 
     def _may_act(self) -> bool:
-        """Whether to run an effect now. A small call runs dry, and leaves them to its replay."""
+        """Whether to run an effect now. A small call runs dry, and is then traced again."""
         if self.engine is Engine.OPEN and not self.is_large:
             self.is_dry = True
             return False
@@ -156,13 +160,18 @@ class Attempt(ScriptBuilder, Executor):
     def forbid(self, reason: str, remedy: str = "", site: Site | None = None) -> None:
         if not self.replayable:
             return
+        is_resuming = self.is_resuming
         super().forbid(reason, remedy, site)
+        if is_resuming:
+            self.diverge()
+        if self.resumption:
+            self.resumption.serves = False
         if self.engine is not Engine.OPEN:
             return
         if self.is_large:
             self.choose_kernels()
         elif self.has_begun or self.is_dry or not self.ufuncs.is_exact:
-            self.restart(self.on_obstacle)
+            self.restart(Engine.NUMPY)
         else:
             self.engine = Engine.NUMPY
             self.ufuncs.defer()
@@ -203,25 +212,30 @@ class Attempt(ScriptBuilder, Executor):
     def _warn(self, call: Callable[[], Any]) -> None:
         """Make a call that warns, now and in each replay."""
         is_quiet = {"ignore", "warn"}.issuperset(np.geterr().values())
-        if self.is_in_handler() or self.has_effects or not is_quiet:
-            reason = "NumPy warns of a constant inside try or with, or after a store"
+        if not is_quiet:
+            reason = "NumPy warns of a constant, and np.errstate does more than warn"
             self.forbid(reason, "write the value out, as in -np.inf")
-        if self._may_act():
-            call()
         if self.replayable:
-            operands = Literal(ERROR_STATE.get()), Literal(call)
-            self.body.append(ir.HostCall(Computed(Literal(call_under), operands)))
+            self.call_simple(
+                self.call_of(Literal(partial(_dropped, call)), (), {}),
+                partial(_dropped, call),
+                type(None),
+            )
+            self.body.host_calls -= 1  # NumPy would make it at the same cost
+        else:
+            call()
 
-    def derive(self, function: Function, source: Any, *parameters: Node) -> Any:
-        if not self.is_dry:
-            return super().derive(function, source, *parameters)
-        value = None
-        with suppress(Exception):  # the blanks of a dry run may cause any error
-            value = function(source, *(node.value for node in parameters))
-        return self._derived(value, function, source, *parameters)
+    def test(self, step: ir.Let | ir.Guard, also: Iterable[Local] = ()) -> None:
+        super().test(step, also)
+        if self.engine is Engine.OPEN and not self.is_large and self.body.forks > _MOST_REHEARSED:
+            self.forbid("it branches on data again and again", Remedy.BRANCH.value)
 
-    def ran(self, compiled: Compiled, captured: Capture, results: list[Any]) -> None:
-        self.graphs.note(compiled.cached)
+    def ran(self, compiled: Compiled | None, captured: Capture, results: list[Any]) -> None:
+        if compiled:
+            self.graphs.note(compiled.cached)
+        else:
+            self.graphs.runs += 1
+            self.graphs.sizes[hash(captured.graph)] = len(captured.nodes)
         super().ran(compiled, captured, results)
 
     # What follows is how the frontend consults its executor.
@@ -239,12 +253,15 @@ class Attempt(ScriptBuilder, Executor):
     def aligned(self, function: Function) -> Function:
         return self.ufuncs.around(function)
 
+    def probe(
+        self, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Any, bool]:
+        return probing.probe(function, args, kwargs)
+
     def call_pure(self, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self.evaluate(function, args, kwargs)[0]
 
     def run(self, compiled: Compiled, captured: Capture) -> list[Any]:
-        if not self._may_act():
-            return _blanks(captured)
         if compiled.cached.backend != backends.REFERENCE or self.ufuncs.prefers_ours:
             self.folded(captured)
         else:  # what was pending when the call gave up: NumPy's routines, in an order of ours

@@ -58,6 +58,7 @@ class Session:
         self.budget = Budget(self.recorder, attempt, attempt.graphs, may_bail_out)
         self.attempt.is_in_handler = lambda: self.recorder.errors.scopes > 0
         self.attempt.is_in_errstate = lambda: self.recorder.errors.errstates > 0
+        self.attempt.said = self.recorder.runner.said
         self.outside = Outside()
         self.adapter = Adapter()
         self.stores: dict[Place, PendingStore] = {}
@@ -140,7 +141,7 @@ class Session:
         most_steps = MOST_STEPS if attempt.replayable else _STEPS_WITHOUT_REPLAY
         if source is None or self.is_over or len(attempt.prologue) > most_steps:
             return self.arrive(value)
-        variable = attempt.find(source)
+        variable, value = attempt.find(source), attempt.as_loaded(source, value)
         if variable is None:
             variable = attempt.define(source, shown_as)
             if issubclass(type(value), np.ndarray) and id(value) not in self.origins:

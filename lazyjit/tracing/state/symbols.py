@@ -9,8 +9,17 @@ from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType
 from typing import Any
 
-from lazyjit.frontend import LAZY_TYPES, LazyScalar
+from lazyjit.frontend import (
+    LAZY_TYPES,
+    LazyScalar,
+    current,
+    fetch_scalar,
+    folded,
+    peek,
+    specialised,
+)
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
+from lazyjit.remedies import Remedy
 from lazyjit.replay import ir
 from lazyjit.replay.builder import ScalarInput
 from lazyjit.replay.ir import Computed, Infix, Literal
@@ -57,13 +66,32 @@ class Conversion:
         self.number: Any = None  # one object, by whose identity a list finds a NaN
 
     def read(self, real: Any = None) -> Any:
+        """The number itself. Given the scalar's real value, it adds no guard."""
+        if real is None:
+            return specialised(read(self))
         if self.number is None:
-            self.number = self.convert(self.scalar if real is None else real)
-        return self.number
+            self.number = self.convert(real)
+        return self.number.value if type(self.number) is Symbol else self.number
 
 
 def read(value: Any) -> Any:
-    return value.read() if type(value) is Conversion else value
+    """A put-off conversion's number, as a symbol if it can be one. Other values are kept."""
+    if type(value) is not Conversion:
+        return value
+    if value.number is None:
+        value.number = symbol_of(value.scalar, value.convert)
+    return value.number
+
+
+def symbol_of(scalar: LazyScalar, convert: Function | None = None) -> Any:
+    """Compute a scalar now, and give it, or its conversion, as a number that replays compute."""
+    attempt = current.recorder.listener
+    reason = Remedy.READ.of(f"{getattr(convert, '__name__', 'item')}() needs the value")
+    is_fixed = scalar.dtype.kind == "b" or folded(scalar) is not None
+    if is_fixed or not (isinstance(attempt, Attempt) and attempt.replayable):
+        return (convert or scalar.dtype.type)(peek(scalar, reason))
+    variable, value = attempt.number(fetch_scalar(scalar, reason), convert)
+    return Symbol(attempt, variable, value) if attempt.replayable else value
 
 
 SCALARS = SCALAR_TYPES | {Symbol}

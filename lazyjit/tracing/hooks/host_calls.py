@@ -1,0 +1,65 @@
+"""Calls that a replay repeats in Python: draws, messages, clocks, and maths on computed numbers."""
+
+from __future__ import annotations
+
+import time
+from types import BuiltinFunctionType
+from typing import Any
+
+from lazyjit import frontend
+from lazyjit.frontend import LazyScalar
+from lazyjit.frontend.concrete import sites
+from lazyjit.replay.ir import Computed, Literal
+from lazyjit.replay.objects import MISSING
+from lazyjit.tracing.hooks import draws, messages
+from lazyjit.tracing.hooks.library import Arguments, Keywords, is_math
+from lazyjit.tracing.state.session import Session
+from lazyjit.tracing.state.symbols import (
+    SCALARS,
+    Conversion,
+    Symbol,
+    apply_to_scalars,
+    read,
+    symbol_of,
+)
+
+_CLOCKS = {
+    getattr(time, name + unit)
+    for name in ("monotonic", "perf_counter", "process_time", "time")
+    for unit in ("", "_ns")
+}
+_NUMBERS = SCALARS | {Conversion, LazyScalar}
+
+
+def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Make such a call. Gives MISSING for any other, or to leave it to the other hooks."""
+    for handler in () if session.is_over else (_on_computed, _clock, draws.call, messages.call):
+        if (result := handler(session, function, args, kwargs)) is not MISSING:
+            return result
+    return MISSING
+
+
+def _on_computed(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """A function of Python's numbers, which needs the values of lazy ones."""
+    kinds = set(map(type, args))
+    if kwargs or kinds <= SCALARS or not kinds <= _NUMBERS or not session.attempt.replayable:
+        return MISSING
+    gives_pythons = is_math(function) or function is int or (function is round and len(args) == 1)
+    is_pythons = LazyScalar not in kinds and any(function is f for f in (abs, float, pow, round))
+    if not (gives_pythons or is_pythons):
+        return MISSING
+    session.require_identity(function)
+    numbers = [symbol_of(x) if type(x) is LazyScalar else read(x) for x in args]
+    return apply_to_scalars(session.attempt, function, numbers)
+
+
+def _clock(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    attempt = session.attempt
+    if type(function) is not BuiltinFunctionType or function not in _CLOCKS or args or kwargs:
+        return MISSING
+    if not sites.is_in_library():  # the user may be timing the work, and a library only logs
+        frontend.hand_over([], "a clock is read")
+    if not attempt.replayable:
+        return function()
+    variable, now = attempt.call_simple(Computed(Literal(function)), function, function)
+    return Symbol(attempt, variable, now) if attempt.replayable else now
