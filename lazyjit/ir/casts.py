@@ -34,7 +34,9 @@ def cast(source: DType, target: DType) -> Formula:
 
     name = "copy" if source == target else "astype"
     body = partial(_convert, source=source, target=target)
-    return Formula(name, (source,), target, body, reference, bounds=lambda x: x)
+    return Formula(
+        name, (source,), target, body, reference, bounds=lambda x: x, derivative=lambda x, y: 1
+    )
 
 
 def _convert(x: Element, source: DType, target: DType) -> Element:

@@ -81,6 +81,7 @@ class Formula(Interned):
     bounds: Callable[..., tuple[int, int] | None] | None = None
     # From the operands and the result to a partial derivative for each operand, written in NumPy.
     derivative: Callable[..., Any] | None = None
+    keeps_bits: bool = False  # it only gives its operand's bits another dtype
 
     @cached_property
     def routine(self) -> Routine:

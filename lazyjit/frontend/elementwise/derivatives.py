@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from math import log, pi, sqrt
 from typing import Any
 
@@ -86,14 +87,14 @@ def fixed_power(exponent: float) -> Derivative:
     return lambda x, y: exponent * (x if exponent == 2 else np.power(x, exponent - 1))
 
 
-def extreme(a: Any, b: Any, y: Any) -> Any:
+def extreme(beats: np.ufunc, *, skips_nan: bool = False) -> Derivative:
     """Of a maximum or a minimum. Equal operands share the cotangent."""
 
-    def share(own: Any) -> Any:
-        is_taken = (own == y) | np.isnan(y)
-        return lambda cotangent: np.where(a == b, 0.5 * cotangent, np.where(is_taken, cotangent, 0))
+    def share(own: Any, other: Any, cotangent: Any) -> Any:
+        is_taken = beats(own, other) | np.isnan(other if skips_nan else own)
+        return np.where(own == other, 0.5 * cotangent, np.where(is_taken, cotangent, 0))
 
-    return share(a), share(b)
+    return lambda a, b, _: (partial(share, a, b), partial(share, b, a))
 
 
 def clip(x: Any, low: Any, high: Any, _: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.elementwise import derivatives
-from lazyjit.frontend.elementwise.derivatives import fixed_power, flat, slopes
+from lazyjit.frontend.elementwise.derivatives import extreme, fixed_power, flat, slopes
 from lazyjit.frontend.elementwise.registry import define, pick
 from lazyjit.ir import half
 from lazyjit.ir.complex import Complex
@@ -80,10 +80,10 @@ define(np.less, ALL, order.less)
 define(np.less_equal, ALL, order.less_equal)
 define(np.greater, ALL, lambda a, b: order.less(b, a))
 define(np.greater_equal, ALL, lambda a, b: order.less_equal(b, a))
-define(np.maximum, ALL, order.maximum, derivative=derivatives.extreme)
-define(np.minimum, ALL, order.minimum, derivative=derivatives.extreme)
-define(np.fmax, ALL, order.fmax, derivative=derivatives.extreme)
-define(np.fmin, ALL, order.fmin, derivative=derivatives.extreme)
+define(np.maximum, ALL, order.maximum, derivative=extreme(np.greater))
+define(np.minimum, ALL, order.minimum, derivative=extreme(np.less))
+define(np.fmax, ALL, order.fmax, derivative=extreme(np.greater, skips_nan=True))
+define(np.fmin, ALL, order.fmin, derivative=extreme(np.less, skips_nan=True))
 
 # Logic and bits
 define(np.logical_and, ALL, lambda a, b: truth(a) & truth(b))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from weakref import ref
 
 from lazyjit import events
@@ -12,7 +12,7 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Layout
 from lazyjit.frontend.arrays.storage import Storage, StorageOwner
 from lazyjit.frontend.concrete import sites
-from lazyjit.frontend.concrete.addresses import overlap, span
+from lazyjit.frontend.concrete.addresses import span
 from lazyjit.frontend.pending.bindings import Bindings
 from lazyjit.frontend.pending.errors import DeferredErrors, Judge
 from lazyjit.frontend.pending.execution import Runner
@@ -23,11 +23,15 @@ from lazyjit.ir import builder
 from lazyjit.ir.nodes import Node
 from lazyjit.remedies import Remedy
 
+if TYPE_CHECKING:
+    from lazyjit.frontend.pending.followers import Follower
+
 # A graph is flushed once it holds this many values and writes: a time loop of a thousand steps
 # fits, and planning still takes seconds at most.
 MOST_PENDING = 20_000
 _TOO_LARGE = Remedy.LONG_LOOP.of("the graph reached its size limit")
 _TOO_MUCH_HELD = Remedy.MEMORY.of("pending work held too much memory")
+STRETCH_ENDS = Remedy.MEMORY.of("a gradient takes a long loop one stretch at a time")
 
 
 class Recorder(StorageOwner):
@@ -45,6 +49,7 @@ class Recorder(StorageOwner):
         self.operations = self.elements = 0  # how many it has recorded
         self.is_in_rule = False  # then a call of NumPy is a step of that rule
         self.has_bailed_out = False  # then every operation is left to NumPy
+        self.tapes: list[Follower] = []  # of the gradients under way, the outermost first
         self._policy = StorePolicy(self.bindings, self.errors)
         self._lock = threading.RLock()  # a lazy value may be read from another thread
 
@@ -66,9 +71,15 @@ class Recorder(StorageOwner):
         self.elements += layout.size
         return storage
 
+    def store_node(self, node: Node) -> Storage:
+        """Make a C-ordered storage for a node, which only a storage may keep past a sync."""
+        return self.store(node, layouts.dense(node.dtype, node.shape))
+
     def write(self, storage: Storage, node: Node) -> None:
         """Give a storage new contents."""
         is_first = storage.exposed and storage.node is storage.data
+        if self.tapes:  # they make what is in memory look pending
+            is_first = storage.exposed and storage not in self.writes.written
         storage.node = node
         self.pending.append(ref(storage))
         if self.errors.scopes:
@@ -76,13 +87,16 @@ class Recorder(StorageOwner):
         if is_first:
             self.writes.written.append(storage)
             if any(self.bindings.aliases(storage)):
+                for tape in self.tapes:
+                    tape.meets(storage.span)
                 self.sync((), Remedy.OVERLAP.of("an array that was written overlaps another"))
 
     def commit_writes_to(self, array: object) -> None:
         """Make a real array's memory current, before it is read under this new name."""
+        for tape in self.tapes:
+            tape.meets(span(array))
         if self.writes.written:
-            addresses = span(array)
-            if any(overlap(addresses, storage.span) for storage in self.writes.written):
+            if any(s.node is not s.data for s in self.bindings.by_address.meeting(span(array))):
                 self.sync((), Remedy.OVERLAP.of("an array overlaps another that was written"))
 
     def check(self, node: Node, judge: Judge) -> None:
@@ -106,7 +120,7 @@ class Recorder(StorageOwner):
             self.sync((), "a possible error must come before a visible effect")
 
     def materialise_all(self, reason: str = _TOO_LARGE) -> None:
-        self.sync(self.live(), reason, flush=True)
+        self._sync(self.live(), reason, flush=True)
 
     def free_stranded(self) -> None:
         """Free what pending work holds and the program has dropped, if that has grown too large."""
@@ -118,8 +132,10 @@ class Recorder(StorageOwner):
             self.materialise_all(_TOO_MUCH_HELD)
 
     def between_turns(self) -> None:
-        """Free dropped draws sooner at the start of a turn, where no temporary is alive."""
-        if self.bindings.ledger.has_consumed_much():
+        """Cut the graph, if that is due, at the start of a turn, where no temporary is alive."""
+        if [tape for tape in self.tapes if tape.ends_a_stretch()]:
+            self.materialise_all(STRETCH_ENDS)
+        elif self.bindings.ledger.has_consumed_much():
             self.materialise_all(_TOO_MUCH_HELD)
 
     def live(self) -> list[Storage]:
@@ -129,7 +145,7 @@ class Recorder(StorageOwner):
 
     def fetch(self, storage: Storage, reason: str) -> None:
         """Materialise one storage for Python to read. Under hooks, other writes can wait."""
-        can_wait = self.listener.hooked and not self.errors.checks
+        can_wait = self.listener.hooked and not self.errors.checks and not self.tapes
         if not (can_wait and (storage.node is storage.data or self.bindings.look_up(storage))):
             self.sync([storage], reason)
 
@@ -137,23 +153,42 @@ class Recorder(StorageOwner):
         self, wanted: Iterable[Storage], reason: str, *, flush: bool = False, final: bool = False
     ) -> None:
         """Materialise these storages and all writes. After a flush, nothing lazy reads memory."""
+        if self.tapes:
+            wanted = list(wanted)
+            for tape in self.tapes:
+                tape.is_asked(wanted, reason, flush)
+        self._sync(wanted, reason, flush=flush, final=final)
+
+    def _sync(
+        self, wanted: Iterable[Storage], reason: str, *, flush: bool, final: bool = False
+    ) -> None:
         errors, bindings = self.errors, self.bindings
         with self._lock:
             if errors.scoped:
                 found = errors.witnesses(storage.node for storage in self.live())
-                wanted = [*wanted, *(self.store(x, layouts.dense(x.dtype, ())) for x in found)]
+                wanted = [*wanted, *map(self.store_node, found)]
             if errors.first_fatal:  # the earliest error must be the one that is raised
                 wanted, flush, errors.first_fatal = [*wanted, *self.live()], True, None
             if flush:
                 bindings.ranges.clear()
             needed = [s for s in wanted if s.node is not s.data and not bindings.look_up(s)]
-            if needed or errors.checks or (flush and self.pending) or self.writes.written:
+            is_due = needed or errors.checks or (flush and self.pending) or self.writes.written
+            if is_due or self.tapes:
                 self._materialise(needed, reason, flush, final)
             elif flush:
                 bindings.ledger.synced(flush=True)
 
     def _materialise(self, needed: list[Storage], reason: str, flush: bool, final: bool) -> None:
-        stored, guessed = self._policy.choose(needed, self.live(), self.runner.horizon, flush)
+        tapes, live = self.tapes, self.live()
+        for storage in live if tapes else ():
+            if not storage.exposed:  # a backward pass may read its old contents
+                storage.base = storage.data = None
+        stored, guessed = self._policy.choose(needed, live, self.runner.horizon, flush)
+        del live
+        stored += [copy for tape in tapes for copy in tape.protect(stored)]
+        rewritten = [storage for storage in stored if storage.data is not None] if tapes else []
+        for tape in tapes:
+            tape.will_run(stored)
         try:
             if stored or self.errors.checks:
                 if events.wanted():
@@ -170,6 +205,17 @@ class Recorder(StorageOwner):
             self.bindings.ledger.synced(flush=flush)
             if flush and not self.pending:
                 self.runner.said.clear()
+            if tapes:
+                self._tell_tapes(rewritten)
+
+    def _tell_tapes(self, rewritten: list[Storage]) -> None:
+        for storage in rewritten:
+            if storage.node is storage.data:  # a tape knows each version by its node
+                storage.node = storage.data = builder.data(storage.node.value)
+        for tape in self.tapes:
+            tape.has_run()
+        for tape in self.tapes:
+            tape.hide()
 
 
 def recorder_of(storage: Storage) -> Recorder:

@@ -1,0 +1,177 @@
+"""Add up what a node's readers give back to it, each to the elements that it read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from lazyjit.frontend import elementwise
+from lazyjit.frontend.building import emit
+from lazyjit.gradients.terms import Cotangent, Gaps, Term, filled, node_of, term
+from lazyjit.ir import builder, reducers
+from lazyjit.ir.nodes import IndexMap, Node, Shape
+from lazyjit.ir.scalar import DType
+from lazyjit.ir.strides import dense_strides, reach_of
+
+# Windows of up to this many elements are added one place at a time, which vectorises.
+_MOST_UNROLLED = 32
+_MOST_COMPARED = 64  # regions, to find that a new one is apart from them all
+
+
+class Region(NamedTuple):
+    """Distinct elements of an array: those that a view of this shape reads."""
+
+    map: IndexMap
+    shape: Shape
+
+    @property
+    def box(self) -> list[tuple[int, int]]:
+        """The first and last positions that it reaches along each axis."""
+        reaches = (reach_of(self.shape, steps) for steps in self.map.steps)
+        pairs = zip(self.map.offsets, reaches, strict=True)
+        return [(offset + low, offset + high - 1) for offset, (low, high) in pairs]
+
+    def is_apart_from(self, other: Region) -> bool:
+        return any(a[1] < b[0] or b[1] < a[0] for a, b in zip(self.box, other.box, strict=True))
+
+
+def region_of(index: IndexMap, shape: Shape) -> Region:
+    rows = (tuple(s * (n > 1) for s, n in zip(row, shape, strict=True)) for row in index.steps)
+    return Region(IndexMap(index.offsets, tuple(rows)), shape)
+
+
+def added(a: Node, b: Node) -> Node:
+    formula = elementwise.formula(np.add, (a.dtype,) * 3)
+    assert formula is not None
+    return builder.mapped(formula, (a, b), a.shape)
+
+
+class Total:
+    """The parts of one node's cotangent."""
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._whole: list[Node] = []
+        self._cleared: list[tuple[Node, Region]] = []
+        self._placed: dict[Region, Node] = {}
+        self._scattered: list[tuple[Node, Sequence[Node]]] = []
+        self._gaps = Gaps.UNSELECTED
+        self._stored: Node | None = None
+
+    @classmethod
+    def of_stored(cls, cotangent: Cotangent) -> Total:
+        """A total so far that is in memory."""
+        total = cls(cotangent.node.shape, cotangent.node.dtype)
+        total.add(cotangent)
+        total._stored = cotangent.node
+        return total
+
+    @property
+    def is_stored(self) -> bool:
+        is_plain = not (self._cleared or self._placed or self._scattered)
+        return is_plain and self._whole == [self._stored]
+
+    def add(self, cotangent: Cotangent) -> None:
+        self._whole.append(cotangent.node)
+        self._gaps = min(self._gaps, cotangent.gaps)
+
+    def add_outside(self, node: Node, region: Region) -> None:
+        """Add all of a cotangent but for one region."""
+        self._cleared.append((node, region))
+
+    def add_at(self, node: Node, indices: Sequence[Node]) -> None:
+        self._scattered.append((node, indices))
+
+    def add_viewed(self, cotangent: Cotangent, index: IndexMap) -> None:
+        """Add the cotangent of a view, which may read an element many times or not at all."""
+        node, dense = cotangent.node, dense_strides(self.shape)
+        axes = range(len(node.shape))
+        strides = [sum(row[k] * s for row, s in zip(index.steps, dense, strict=True)) for k in axes]
+        kept = tuple(n if stride else 1 for n, stride in zip(node.shape, strides, strict=True))
+        if kept != node.shape:
+            node = node_of(term(node), kept, node.dtype)
+        region = region_of(index, kept)
+        inner_first = sorted((k for k in axes if kept[k] > 1), key=lambda k: abs(strides[k]))
+        if _overlaps_itself([(abs(strides[k]), kept[k]) for k in inner_first]):
+            self._add_windows(cotangent._replace(node=node), region)
+        elif prod(kept) == prod(self.shape):
+            restored = _in_memory_order(node, inner_first[::-1], strides)
+            self.add(cotangent._replace(node=builder.reshape(restored, self.shape)))
+        else:
+            earlier = self._placed.get(region)
+            self._placed[region] = added(earlier, node) if earlier else node
+
+    def _add_windows(self, cotangent: Cotangent, region: Region) -> None:
+        node, (offsets, steps) = cotangent.node, region.map
+        long = [k for k, n in enumerate(node.shape) if n > 1]
+        shared = [ks for row in steps if len(ks := [k for k in long if row[k]]) > 1] or [long]
+        shortest = [min(ks, key=node.shape.__getitem__) for ks in shared]
+        if prod(node.shape[k] for k in shortest) > _MOST_UNROLLED:
+            self.add_at(node, coordinates(*region))
+            return
+        axis, same = shortest[0], builder.identity(node.shape)
+        shape = (*node.shape[:axis], 1, *node.shape[axis + 1 :])
+        for place in range(node.shape[axis]):
+            corner = tuple(place * (k == axis) for k in range(len(shape)))
+            part = builder.view(node, region_of(IndexMap(corner, same.steps), shape).map, shape)
+            moved = tuple(x + place * row[axis] for x, row in zip(offsets, steps, strict=True))
+            self.add_viewed(cotangent._replace(node=part), IndexMap(moved, steps))
+
+    def reaches(self, start: int, stop: int) -> bool:
+        """Whether anything was added to these elements of a vector."""
+        boxes = (region.box[0] for region in self._placed)
+        is_anywhere = bool(self._whole or self._cleared or self._scattered)
+        return is_anywhere or any(low < stop and start <= high for low, high in boxes)
+
+    def result(self) -> Cotangent:
+        parts, placed = list(self._whole), dict(self._placed)
+        for node, region in self._cleared:  # `a[r] += x` gives that region back
+            inside = placed.pop(region, None) or filled(0, region.shape, self.dtype)
+            parts.append(builder.update(node, inside, region.map))
+        total = reduce(added, parts) if parts else filled(0, self.shape, self.dtype)
+        written: list[Region] = []
+        for region, node in placed.items():
+            is_blank = not parts and len(written) <= _MOST_COMPARED
+            is_first = is_blank and all(map(region.is_apart_from, written))
+            value = node if is_first else added(builder.view(total, *region), node)
+            total = builder.update(total, value, region.map)
+            written.append(region)
+        for node, indices in self._scattered:
+            total = builder.scatter(total, node, indices, reducers.of_ufunc(np.add, self.dtype))
+        return Cotangent(total, self._gaps)
+
+
+def _overlaps_itself(axes: Sequence[tuple[int, int]]) -> bool:
+    """Whether a view might, given its strides in ascending order, each with its extent."""
+    reach = 1
+    for stride, extent in axes:
+        if stride < reach:
+            return True
+        reach += stride * (extent - 1)
+    return False
+
+
+def _in_memory_order(node: Node, order: Sequence[int], strides: Sequence[int]) -> Node:
+    """A view's long axes in this order, each running forwards in memory."""
+    offsets = tuple((n - 1) * (stride < 0) for n, stride in zip(node.shape, strides, strict=True))
+    steps = tuple(
+        tuple((k == axis) * (1 if stride > 0 else -1) for k in order)
+        for axis, stride in enumerate(strides)
+    )
+    return builder.view(node, IndexMap(offsets, steps), tuple(node.shape[k] for k in order))
+
+
+def coordinates(index: IndexMap, shape: Shape, indices: Sequence[Node] = ()) -> list[Node]:
+    """For each axis of an array, where a view reads it, or a gather of this shape from a view."""
+    rank = len(indices[0].shape) if indices else 0
+    lines: list[Term] = [emit.widened(term(x), len(shape)) for x in indices]
+    lines += (emit.iota(shape[k], k, len(shape)) for k in range(rank, len(shape)))
+    places = (
+        sum((line * step for line, step in zip(lines, row, strict=True) if step), offset)
+        for offset, row in zip(*index, strict=True)
+    )
+    return [node_of(place, shape, builder.INDEX) for place in places]

@@ -1,0 +1,43 @@
+"""`grad` and `value_and_grad`, which give traced functions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from lazyjit.gradients import Objective
+from lazyjit.tracing.decorator import Traced
+from lazyjit.tracing.state.differentiated import MAKERS, Differentiated
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def grad(f: Callable[P, Any], argnums: int | Sequence[int] = 0) -> Traced[P, Any]:
+    """The function that gives the gradient of `f`, whose result must be a real scalar.
+
+    `argnums` is the position of the argument to differentiate in, or several for a tuple of
+    gradients. Each is a float, an array of floats, or tuples, lists and dicts of them.
+    """
+    return _differentiated(f, argnums, gives_value=False)
+
+
+def value_and_grad(f: Callable[P, R], argnums: int | Sequence[int] = 0) -> Traced[P, tuple[R, Any]]:
+    """The function that gives the value of `f` and its gradient, in one call. See `grad`."""
+    return _differentiated(f, argnums, gives_value=True)
+
+
+def _differentiated(function: Any, argnums: Any, *, gives_value: bool) -> Traced[..., Any]:
+    if not callable(function):
+        raise TypeError(f"a gradient needs a function, not {function!r}")
+    try:
+        is_several = isinstance(argnums, tuple | list | range)
+        places = tuple(map(operator.index, argnums)) if is_several else operator.index(argnums)
+    except TypeError:
+        raise TypeError(f"argnums must be an integer or a tuple of them, not {argnums!r}") from None
+    options = function._options if isinstance(function, Traced) else {}
+    return Traced(Differentiated(function, Objective(places, gives_value)), options)
+
+
+MAKERS += grad, value_and_grad
