@@ -95,9 +95,9 @@ class Recorder(StorageOwner):
         """Make a real array's memory current, before it is read under this new name."""
         for tape in self.tapes:
             tape.meets(span(array))
-        if self.writes.written:
-            if any(s.node is not s.data for s in self.bindings.by_address.meeting(span(array))):
-                self.sync((), Remedy.OVERLAP.of("an array overlaps another that was written"))
+        others = self.bindings.by_address.meeting(span(array)) if self.writes.written else ()
+        if any(storage.node is not storage.data for storage in others):
+            self.sync((), Remedy.OVERLAP.of("an array overlaps another that was written"))
 
     def check(self, node: Node, judge: Judge) -> None:
         """Defer an error that depends on a node's value, unless a handler might be waiting."""
