@@ -118,13 +118,15 @@ class Scatter(NamedTuple):
 
     Elements are assigned, or combined by `reducer`, in C order. With a `region`, they are places
     in that view of the base. If it `is_masked`, a last operand of the value's shape says which
-    of them are written.
+    of them are written. If it `is_direct`, what its operands read of the base, other than by way
+    of a reduction, a scan or a call, is the element being written or else is not written at all.
     """
 
     reducer: Reducer | None
     watch: Watch | None = None
     region: IndexMap | None = None
     is_masked: bool = False
+    is_direct: bool = False
 
 
 class Primitive(NamedTuple):
