@@ -4,6 +4,7 @@ import numpy as np
 
 from lazyjit.frontend.elementwise import RULES
 from tests.fuzz.forms import EXACT, EXACT_BUT_FOR_ZEROS, INEXACT
+from tests.fuzz.inputs import COUNTER
 from tests.fuzz.operands import LONGEST_SQUARED, Operands
 from tests.fuzz.preconditions import require
 
@@ -29,7 +30,7 @@ class Expressions(Operands):
 
     def operand(self, depth):
         x = self.expression(depth) if depth > 0 and self.chance(0.6) else self.variable()
-        return self.viewed(x) if self.chance(0.25) else x
+        return self.viewed(x) if self.chance(0.25 + self.restlessness / 2) else x
 
     def partner(self, x, depth):
         """An array that broadcasts to `x`."""
@@ -182,6 +183,7 @@ class Expressions(Operands):
 
     def _rearranged(self, x, depth):
         axis, shift = self.axis(x), self.choose(1, -1, 2, -5, 19, *self.integers)
+        shift = f"{shift} + {COUNTER}" if self.chance(self.restlessness) else shift
         mode = self.choose("constant", "edge", "wrap", "reflect", "symmetric")
         forms = [
             f"np.roll({x}, {shift}, {axis})",

@@ -18,6 +18,7 @@ ARGUMENTS = ["a", "b", "c"]
 OUTSIDE = ["G", "box.w", "table['x']"]  # a global, an attribute and an item
 FLOATS = ["s", "box.rate"]
 INTEGER = "k"
+COUNTER, COUNTS = "box.at", range(4)  # an index that no two steady calls share
 USUAL_SIZE = 3000
 THREADED_SIZE = 300_000  # enough for threads, and for reductions to be split into blocks
 
@@ -170,9 +171,10 @@ def aliased(inputs):
             yield [*inputs[:i], replace(given, alias=f"{inputs[0].name}.view()"), *inputs[i + 1 :]]
 
 
-def call_source(random, inputs):
+def call_source(random, inputs, count):
     """Statements that give every input new data, and every scalar a new value."""
     lines = [f"rng = np.random.default_rng({random.randrange(10**6)})"]
     lines += [given.source() for given in inputs]
     lines += [f"{name} = {random.choice([-2.0, -0.75, 0.5, 1.0, 1.25, 3.0])}" for name in FLOATS]
-    return "\n".join([*lines, f"{INTEGER} = {random.randint(1, 3)}", "log = []"])
+    lines += f"{INTEGER} = {random.randint(1, 3)}", f"{COUNTER} = {count}"
+    return "\n".join([*lines, "log = []"])

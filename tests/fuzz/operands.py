@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tests.fuzz import forms
-from tests.fuzz.inputs import DTYPES, FLOATS, INTEGER
+from tests.fuzz.inputs import COUNTER, COUNTS, DTYPES, FLOATS, INTEGER
 from tests.fuzz.preconditions import require
 
 MOST_ELEMENTS = 700_000
@@ -47,6 +47,7 @@ class Operands:
         self.unread = []  # variables that nothing has used yet
         self.most_bytes = 0  # of any term
         self.integers = [INTEGER, f"({INTEGER} - 1)"]
+        self.restlessness = 0  # the share of its indices that move from call to call
 
     def term(self, text):
         value = eval(text, self.scope)
@@ -102,13 +103,26 @@ class Operands:
         if (length - 1) * abs(step) >= extent:
             step = 1
         spare = extent - (length - 1) * abs(step) - 1
+        if spare >= len(COUNTS) and self.chance(self.restlessness):
+            return self._moving_slice(extent, extent - spare, step)
         before = self.choose(0, spare, self.random.randint(0, spare))
         after = spare - before
         if step > 0:
             return f"{before or ''}:{-after or ''}:{step}"
         return f"{-after - 1}:{before - 1 if before else ''}:{step}"
 
+    def _moving_slice(self, extent, width, step):
+        """Its ends may count from either end of the axis."""
+        low = self.random.randint(0, extent - width - len(COUNTS)) + (step < 0)
+        ends = (low, low + width) if step > 0 else (low + width - 1, low - 1)
+        start, stop = (f"{COUNTER} + {end - extent * self.chance(0.3)}" for end in ends)
+        return f"{start}:{stop}:{step}"
+
     def _place(self, extent):
+        if extent > 1 and self.chance(self.restlessness):
+            return f"({COUNTER} + {self.random.randrange(extent)}) % {extent}" + self.choose(
+                "", "", f" - {extent}"
+            )
         if extent > 3 and self.chance(0.3):
             return self.random.choice(self.integers)
         return str(self.random.randrange(-extent, extent))
@@ -141,9 +155,10 @@ class Operands:
         index = []
         for extent in x.shape[: self.random.randint(1, x.ndim)]:
             length = self.choose(extent, extent - 1, extent - 2, self.random.randint(1, extent))
-            index.append(
-                self._place(extent) if self.chance(0.2) else self._slice(extent, max(1, length))
-            )
+            if self.chance(self.restlessness / 2):
+                length = extent - len(COUNTS)
+            is_place = self.chance(0.2 + self.restlessness / 5)
+            index.append(self._place(extent) if is_place else self._slice(extent, max(1, length)))
         if self.chance(0.1):
             index.insert(self.random.randint(0, len(index)), "None")
         return self.term(f"{x}[{', '.join(index)}]")
@@ -165,7 +180,7 @@ class Operands:
         """A view of `x`, or a copy where its memory order makes NumPy take one."""
         if x.ndim == 0:
             return self.term(f"{x}[{self.choose('...', 'None')}]")
-        if self.chance(0.55):
+        if self.chance(0.55 + self.restlessness / 4):
             return self.sliced(x)
         if self.chance(0.3):
             return self.reshaped(x)

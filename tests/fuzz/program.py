@@ -10,7 +10,15 @@ from random import Random
 import numpy as np
 
 from tests.fuzz.forms import WRITES
-from tests.fuzz.inputs import ARGUMENTS, THREADED_SIZE, aliased, call_source, disturbed, draw_inputs
+from tests.fuzz.inputs import (
+    ARGUMENTS,
+    COUNTS,
+    THREADED_SIZE,
+    aliased,
+    call_source,
+    disturbed,
+    draw_inputs,
+)
 from tests.fuzz.preconditions import CONDITIONS, ORDERED_FAULTS, UnsoundError
 from tests.fuzz.statements import Statements
 from tests.fuzz.thresholds import draw_paths
@@ -27,6 +35,8 @@ from tests.fuzz.inputs import make
 box, table = types.SimpleNamespace(), {}
 """
 STEADY_CALLS = 3  # to be traced, then cached or replayed, on new data and scalars
+# The share of the programs whose indices move from call to call, and of those programs' indices.
+MOVING, RESTLESSNESS = 0.3, 0.8
 MOST_ATTEMPTS = 200
 # From this size, an operator of NumPy's may reuse a temporary operand, and so its memory order.
 REUSED_BYTES = 256 * 1024
@@ -93,24 +103,24 @@ def sums_in_any_order(program, call):
     return not ORDERED_FAULTS
 
 
-def generate(seed, form=None, most_elements=THREADED_SIZE):
+def generate(seed, form=None, most_elements=THREADED_SIZE, moving=MOVING):
     """With one of `tests.fuzz.forms`, the program is that one statement, or else empty."""
     random = Random(seed)
     inputs = draw_inputs(random, most_elements)
-    calls = [call_source(random, inputs) for _ in range(STEADY_CALLS)]
+    calls = [call_source(random, inputs, count) for count in random.sample(COUNTS, STEADY_CALLS)]
     names = [given.name for given in inputs]
     with quietly():
-        program = _grow(random, names, calls, form)
-        odd_call = call_source(random, disturbed(random, inputs))
+        program = _grow(random, names, calls, form, RESTLESSNESS * (random.random() < moving))
+        odd_call = call_source(random, disturbed(random, inputs), random.choice([*COUNTS, -1, 9]))
         if random.random() < 0.6 and is_sound(program, odd_call):
             program = replace(program, calls=(*calls, odd_call, calls[0]))
         for twins in aliased(inputs):
-            if is_sound(program, call := call_source(random, twins)):
+            if is_sound(program, call := call_source(random, twins, random.choice(COUNTS))):
                 program = replace(program, calls=(*program.calls, call))
     return program
 
 
-def _grow(random, names, calls, form):
+def _grow(random, names, calls, form, restlessness):
     """Add statements one by one, keeping those that run soundly in every call."""
     statements, length = [], 1 if form else random.choice(LENGTHS)
 
@@ -121,6 +131,7 @@ def _grow(random, names, calls, form):
 
     scopes = [replayed(call) for call in calls]
     writer = Statements(random, scopes[0], names)
+    writer.restlessness = restlessness
     for _ in range(MOST_ATTEMPTS):
         if len(statements) == length:
             break

@@ -30,7 +30,7 @@ class Statements(Expressions):
             return self._definition(name) if name else self._effect()
         if form in WRITES:
             return self.filled(form, self._target())
-        x = self.scrambled(self.variable())
+        x = self.scrambled(self.operand(0) if self.restlessness else self.variable())
         return f"{name} = {self.filled(form, x) if form in VIEWS else self.from_form(form, x)}"
 
     def _definition(self, name):

@@ -2,11 +2,15 @@
 
 import itertools
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import lazyjit
+from lazyjit.tracing import dispatch
 from tests.tracing.helpers import assert_same, attempt, data
 
 # Positions on an axis of 20, from either end.
@@ -132,6 +136,10 @@ def test_slices_that_are_clipped_alike_share_a_replay():
     assert compare(lambda x, n: x[:n] + 1, [(n,) for n in range(21, 60)], backend="numpy") == 1
 
 
+def test_a_mask_from_a_slice_that_has_run_off_the_end_picks_nothing():
+    compare(lambda x, i: x[0][x[1, i : i + 20] > 3].sum(), [(0,), (20,), (1,)], backend="numpy")
+
+
 def test_a_returned_view_is_a_view_of_the_moved_place():
     f = lazyjit.trace(lambda x, i: (x[i, 1:], x[:, i : i + 2].T, x.sum()))
     x = data((9, 9))
@@ -253,3 +261,60 @@ def test_a_write_to_a_row_moves_one_row():
     (plan,) = [event.plan for event in heard if hasattr(event, "plan")]
     assert sum(launch.traffic for launch in plan.steps) <= 12 * u[0].nbytes
     assert not any(launch.kernel.ordered for launch in plan.steps)
+
+
+def make_world(jit):
+    """A function of many indices, and the ways in which they can change between its calls."""
+    state = types.SimpleNamespace(n=0, grid=data((6, 6)), part=slice(1, 3), shift=1)
+    state.frames, state.rates = [data(6, seed) for seed in range(3)], {0: 1.0, 1: 2.0, 2: 4.0}
+    given = {"i": 0, "width": 2}
+
+    @jit
+    def function(i, width):
+        frame = state.frames[i % 3]
+        state.grid[state.n % 6] = np.roll(frame, state.shift) * state.rates[i % 3] % 7
+        state.frames[state.n % 3] = state.grid[:, i] + frame % 5
+        state.n += 1
+        return state.grid[state.part, i : i + width] + 0, state.frames[state.shift % 3] + 0
+
+    changes = {
+        "index": lambda v: given.update(i=v),
+        "index's type": lambda v: given.update(i=np.int8(v)),
+        "width": lambda v: given.update(width=v),
+        "counter": lambda v: setattr(state, "n", v),
+        "shift": lambda v: setattr(state, "shift", v),
+        "slice": lambda v: setattr(state, "part", slice(v, v + 2)),
+        "step": lambda v: setattr(state, "part", slice(4, 1, v)),
+        "item": lambda v: state.frames.__setitem__(v % 3, data(6, abs(v))),
+        "item is a row": lambda v: state.frames.__setitem__(v % 3, state.grid[v % 6]),
+        "item's dtype": lambda v: state.frames.__setitem__(v % 3, data(6, dtype=np.int16)),
+        "list's length": lambda v: state.frames.pop() if v < 0 else state.frames.append(data(6)),
+        "dict's value": lambda v: state.rates.update({v % 3: v / 2}),
+        "dict's key": lambda v: state.rates.pop(v % 3),
+        "order": lambda v: setattr(state, "grid", state.grid.T),
+    }
+
+    def call():
+        return attempt(function, *given.values()), state.grid.copy(), [+x for x in state.frames]
+
+    return call, changes
+
+
+def run_world(jit, steps):
+    call, changes = make_world(jit)
+    seen = [call() for _ in range(4)]
+    for name, value in steps:
+        attempt(changes[name], value)
+        seen += [call(), call()]
+    return seen
+
+
+CHANGES = st.sampled_from(sorted(make_world(lambda f: f)[1]))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+@settings(max_examples=20)
+@given(steps=st.lists(st.tuples(CHANGES, st.integers(-7, 7)), min_size=2, max_size=8))
+def test_no_sequence_of_moves_gives_a_stale_result(backend, steps):
+    with mock.patch.object(dispatch, "CALLS_BEFORE_ENTRY", 1), lazyjit.options(backend=backend):
+        assert_same(run_world(lazyjit.trace, steps), run_world(lambda f: f, steps))

@@ -114,7 +114,8 @@ def _masked(array: Lazy, items: Subscript) -> _MaskIndex | None:
     if ... in before:
         start = source.ndim - mask.ndim - sum(type(item) is not int for item in after)
     if mask.shape != source.shape[start : start + mask.ndim]:
-        raise IndexError("the mask does not match the array")
+        # NumPy lets an empty mask through, on any axis that has no elements in the mask.
+        raise (IndexError if mask.size else Unusual)("the mask does not match the array")
     if start:
         source = np.moveaxis(source, range(start, start + mask.ndim), range(mask.ndim))
     return _MaskIndex(source, mask, start > 0)
