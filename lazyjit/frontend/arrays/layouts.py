@@ -260,7 +260,9 @@ def read(layout: Layout, node: Node, order: Axes | None = None) -> Node:
 def bitcast(source: DType, target: DType) -> Formula:
     """The formula of `.view(target)`, between integers and floats of one size."""
     view = methodcaller("view", target)
-    return Formula("view", (source,), target, methodcaller("bitcast", target), view)
+    return Formula(
+        "view", (source,), target, methodcaller("bitcast", target), view, keeps_bits=True
+    )
 
 
 def _read_part(layout: Layout, whole: Reader | None, node: Node) -> Node:

@@ -11,7 +11,7 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
 from lazyjit.frontend.elementwise.exactness import inexact_operations
 from lazyjit.frontend.pending.recording import Recorder, recorder_of
-from lazyjit.ir import nodes
+from lazyjit.ir import marks, nodes
 from lazyjit.ir.faults import Found
 from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.interpreter import evaluate
@@ -32,7 +32,7 @@ def _is_constant(root: Node, recorder: Recorder) -> bool:
             return False
         if node in recorder.listener.symbols or prod(node.shape) > MOST_FOLDED_ELEMENTS:
             return False
-        if type(node.op) is nodes.Call:
+        if type(node.op) is nodes.Call or marks.label_of(node) is not None:
             return False
         stack += node.operands
     return False

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from lazyjit.ir import casts
+from lazyjit.ir import casts, marks
 from lazyjit.ir.detectors import of_formula
 from lazyjit.ir.graph import Entry, Graph
 from lazyjit.ir.nodes import (
@@ -206,6 +206,10 @@ class _Rewriter:
 
     def rewrite(self, op: Op, operands: tuple[Node, ...], shape: Shape, dtype: DType) -> Node:
         match op:
+            case Map(formula) if formula is marks.label(dtype):
+                return operands[0]
+            case Map(formula) if formula is marks.once(dtype):
+                return self.strided(operands[0], "a gradient compares it with its own extreme")
             case Map():
                 pass
             case View(index):
