@@ -29,7 +29,7 @@ from lazyjit.tracing.hooks import moving_items, python_numbers
 from lazyjit.tracing.rewrite.expressions import Pattern
 from lazyjit.tracing.state.composites import Composite
 from lazyjit.tracing.state.session import PendingStore, Session
-from lazyjit.tracing.state.symbols import Conversion, Symbol
+from lazyjit.tracing.state.symbols import Conversion, Symbol, read
 from lazyjit.tracing.state.wrappers import HookedIterator, is_tuple
 
 # A longer list of numbers is data: guarding each item would cost more than a replay saves.
@@ -162,7 +162,7 @@ def as_data(
     if kind is Symbol:
         return value if symbols else value.specialise()
     if kind is Conversion:
-        return value.read()
+        return read(value) if symbols else value.read()
     if kind in LAZY_TYPES:
         return value if arrays else MISSING
     if kind is slice:

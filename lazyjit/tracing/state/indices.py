@@ -182,4 +182,5 @@ class RunTimeIndices(IndexChoices):
                 if type(step) is ir.Let and not moving.isdisjoint(ir.variables_in(step.source)):
                     moving.add(step.target)
             self._steps_read = len(script.prologue)
-        return any(symbol.variable in moving for symbol in symbols)
+        # What a call draws or computes is seldom the same twice.
+        return any(x.variable in moving or x.variable in script.body.late for x in symbols)
