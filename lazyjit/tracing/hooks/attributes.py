@@ -40,7 +40,6 @@ _SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr__)
 _FIELD = type(vars(ArrayMethod)["name"])  # of a named tuple
 _C_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
-DRAW_OUTSIDE = "draw them outside, and pass them in"
 _OF_THE_TYPE = ("dtype", "ndim", "shape", "size")  # a scalar's value does not decide these
 
 
@@ -53,8 +52,10 @@ def is_ordinary(kind: type) -> bool:
     return kind.__getattribute__ in _GETTERS
 
 
-def is_random(value: Any) -> bool:
-    return str(type(value).__module__).startswith("numpy.random.")
+def is_generator(value: Any) -> bool:
+    """Whether it is one of NumPy's random generators, whose methods `draws` calls."""
+    is_random = str(type(value).__module__).startswith("numpy.random.")
+    return is_random and type(value) in (np.random.Generator, np.random.RandomState)
 
 
 def is_computed(kind: type, name: str) -> bool:
@@ -196,8 +197,7 @@ def _of_instance(session: Session, invoke: Invoke, holder: Any, name: str) -> An
     found = lookup(kind, name)
     if issubclass(kind, np.ndarray) and callable(found):
         containers.count_left_to_numpy(name, holder)
-    if is_random(holder) and callable(found):
-        session.attempt.forbid(f"{name}() draws random numbers", DRAW_OUTSIDE)
+    if is_generator(holder) and callable(found):
         return getattr(holder, name)
     if type(found) is _FIELD and is_tuple(kind):
         return containers.element(session, holder, kind._fields.index(name))

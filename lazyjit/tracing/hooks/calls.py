@@ -29,6 +29,8 @@ from lazyjit.tracing.hooks import (
     attributes,
     builtin_calls,
     containers,
+    gradient_calls,
+    host_calls,
     inlining,
     instances,
     library,
@@ -36,18 +38,15 @@ from lazyjit.tracing.hooks import (
     routines,
 )
 from lazyjit.tracing.hooks.builtin_calls import CALLING_BACK, CALLS, STREAMS
-from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.hooks.inlining import Inliner
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.state.attempt import Engine
-from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, TracedBase
 
 # A hooked call uses the C stack, which is shorter than Python's. Deeper calls are foreign.
 _DEEPEST_HELPERS = 64
 # These are a hundred times quicker on a long run of numbers than their stand-ins.
 _ITERATING = {all, any, list, max, min, sorted, sum, tuple}
-_METHODS = (MethodType, BuiltinFunctionType)
 
 
 class Callee(Enum):
@@ -56,7 +55,6 @@ class Callee(Enum):
     NOTHING = auto()  # the result is there already
     HELPER = auto()
     FOREIGN = auto()
-    DRAW = auto()  # foreign, but it sees no array, and nobody else has its result
 
 
 Prepared = tuple[Callee, Callable[[], Any]]
@@ -78,17 +76,6 @@ def _may_resize(function: Any) -> bool:
     return type(function) is BuiltinFunctionType and function.__name__ == "resize"
 
 
-def _draws_numbers(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> bool:
-    """Whether it is NumPy's generator given no array, so that nothing pending need be computed."""
-    owner = getattr(function, "__self__", None) if type(function) in _METHODS else None
-    given = (*args, *kwargs.values())
-    return (
-        attributes.is_random(owner)
-        and all(type(value) is not list for value in given)
-        and as_data(session, given) is not MISSING
-    )
-
-
 def _stream(items: Any, function: Any, args: Arguments) -> HookedIterator:
     is_view = getattr(function, "__objclass__", None) is dict
     return HookedIterator(iter(items), function.__get__(args[0]) if is_view else None)
@@ -105,8 +92,7 @@ class Caller:
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee:
         callee, self.prepared = self._prepare(function, args, kwargs)
-        is_foreign = callee is Callee.FOREIGN or callee is Callee.DRAW
-        if events.listeners and is_foreign and not self._session.is_over:
+        if events.listeners and callee is Callee.FOREIGN and not self._session.is_over:
             self._timed = sites.site_of(name_of(function)), perf_counter_ns()
         return callee
 
@@ -122,9 +108,6 @@ class Caller:
         elif self._timed:  # timed from here, since a frame in between would be seen
             (site, start), self._timed = self._timed, None
             events.emit(events.ForeignCall(site, start, perf_counter_ns()))
-        if callee is Callee.DRAW:
-            proxy = frontend.adopt_new(value)
-            return self._session.arrive(value) if proxy is value else proxy
         return self._session.returned(value) if callee is Callee.FOREIGN else value
 
     def invoke(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,25 +124,21 @@ class Caller:
         self, function: Any, args: Arguments, kwargs: Keywords, *, streams: bool = False
     ) -> Prepared:
         session = self._session
+        if prepared := _done(gradient_calls.call(self, session, function, args, kwargs)):
+            return prepared
         if prepared := _done(session.adapter.apply(function, args, kwargs)):
+            return prepared
+        if prepared := _done(host_calls.call(session, function, args, kwargs)):
             return prepared
         if not session.is_over and (prepared := self._known(function, args, kwargs, streams)):
             return prepared
         reason = "a call" if session.is_over else _untraceable(function)
-        if not session.is_over and _draws_numbers(session, function, args, kwargs):
-            session.recorder.raise_pending_errors()
-            reason = f"{function.__name__}() draws random numbers"
-            session.attempt.forbid(reason, attributes.DRAW_OUTSIDE)
-            values = [function, *as_data(session, [*args, *kwargs.values()])]
-            callee = Callee.DRAW
-        else:
-            callee = Callee.FOREIGN
-            values = list(session.hand_over([function, *args, *kwargs.values()], reason))
-            if _may_resize(values[0]):  # NumPy refuses an array to which there is a weak reference
-                session.recorder.bindings.ledger.clear()
+        values = session.hand_over([function, *args, *kwargs.values()], reason)
+        if _may_resize(values[0]):  # NumPy refuses an array to which there is a weak reference
+            session.recorder.bindings.ledger.clear()
         named = dict(zip(kwargs, values[len(args) + 1 :], strict=True))
         aligned = self._inliner.aligned(values[0])
-        return callee, partial(aligned, *values[1 : len(args) + 1], **named)
+        return Callee.FOREIGN, partial(aligned, *values[1 : len(args) + 1], **named)
 
     def _known(
         self, function: Any, args: Arguments, kwargs: Keywords, streams: bool

@@ -65,5 +65,5 @@ def _foreign(session: Session, function: Any, reason: str) -> Any:
 def _may_come_first(session: Session, linked: Any) -> bool:
     """Whether a replay may call it among its guards, before any graph has raised an error."""
     errors = session.recorder.errors
-    may_fail = session.attempt.body or errors.checks or errors.first_fatal
+    may_fail = session.attempt.graphs.runs or errors.checks or errors.first_fatal
     return not linked.overload.returns_tuple and not (linked.loops and may_fail)

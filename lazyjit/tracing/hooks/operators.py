@@ -204,7 +204,7 @@ def truth(session: Session, value: Any) -> bool:
     if kind in ATOMS or kind in LAZY_TYPES or kind is Symbol:
         return bool(value)
     if kind is Conversion:
-        return bool(value.read())
+        return bool(read(value))
     if not session.is_over and lookup(kind, "__bool__") is MISSING:
         if kind in CONTAINERS or is_tuple(kind):
             return containers.length(session, value) > 0

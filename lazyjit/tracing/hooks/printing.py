@@ -8,13 +8,14 @@ import numpy as np
 
 from lazyjit.frontend import LazyScalar
 from lazyjit.replay.objects import CONTAINERS
+from lazyjit.tracing.hooks import gradient_calls
 from lazyjit.tracing.hooks.containers import concrete
 from lazyjit.tracing.state.session import Session
 
 
 def formatted(session: Session, value: Any) -> Any:
     """Make a value concrete for an f-string, and guard the options that affect its text."""
-    value = concrete(session, value)
+    value = concrete(session, gradient_calls.for_showing(session, value))
     require_print_options(session, value)
     return value
 
