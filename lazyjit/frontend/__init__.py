@@ -38,6 +38,7 @@ from lazyjit.frontend.protocols.functions import (
     subscript,
 )
 from lazyjit.frontend.protocols.methods import LazyFlags  # importing it completes the lazy classes
+from lazyjit.frontend.protocols.pure_steps import pure_step
 from lazyjit.frontend.routing.fallbacks import FallbackError, note_fallback
 from lazyjit.frontend.routing.memmaps import is_memmap
 
@@ -75,6 +76,7 @@ __all__ = [
     "note_fallback",
     "peek",
     "pending_node",
+    "pure_step",
     "recorded_shape",
     "refresh",
     "scalar_on",
