@@ -28,9 +28,11 @@ from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.state import collector
 from lazyjit.tracing.state.attempt import Attempt, Engine, Restart
+from lazyjit.tracing.state.differentiated import Differentiated
 from lazyjit.tracing.state.indices import RunTimeIndices
 from lazyjit.tracing.state.resumption import Resumption
 from lazyjit.tracing.state.session import Session
+from lazyjit.tracing.state.wrappers import TracedBase
 
 _PATIENCE = 16  # calls that lose less than a millisecond each
 _ALWAYS_NEW = Obstacle(
@@ -81,6 +83,8 @@ def underlying(function: Function) -> FunctionType | None:
             function = function.func
         elif isinstance(function, MethodType):
             function = function.__func__
+        elif isinstance(function, Differentiated | TracedBase):
+            function = function.__wrapped__
         else:
             call = getattr(type(function), "__call__", None)  # noqa: B004
             return call if type(call) is FunctionType else None
@@ -156,7 +160,8 @@ class TracedCall:
         options = call.options
         on_device = backends.load(options.backend).memory is not None
         # Whoever asks for a device, or to be told of fallbacks, does not want NumPy unannounced.
-        self._has_choice = not (options.strict or options.verify or on_device)
+        needs_graph = on_device or type(function) is Differentiated
+        self._has_choice = not (options.strict or options.verify or needs_graph)
         self._summaries: list[InputSummary] = []  # of the tries that were abandoned
         self._promise: Promise | None = None
         self._why: Obstacle | None = None  # the call is NumPy's

@@ -77,6 +77,20 @@ def fallback(
 
     If the arguments may be invalid, NumPy's error takes precedence over that of `strict`.
     """
+    run = partial(_in_numpy, name, reason, maybe_invalid)
+    if tapes := current.recorder.tapes:
+        return tapes[-1].fall_back(run, name, function, args, kwargs)
+    return run(function, args, kwargs)
+
+
+def _in_numpy(
+    name: str,
+    reason: str | None,
+    maybe_invalid: bool,
+    function: Function,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> Any:
     recorder, outer = current.recorder, recording.site
     was_in_rule = recorder.is_in_rule
     site = outer if outer and outer[0] == name else site_of(name)

@@ -111,7 +111,7 @@ def _compressed(whole: Lazy, mask: Lazy) -> LazyResult:
     """Compute `whole[mask]` by taking positions, which is several times faster than masking."""
     storage, layout, recorder = whole._storage, whole._layout, current.recorder
     is_plain = layout.c_contiguous and storage.layout.c_contiguous and layout.covers_storage
-    if recorder.runner.devices or storage.owner is not recorder or not is_plain:
+    if recorder.runner.devices or recorder.tapes or storage.owner is not recorder or not is_plain:
         return fallback("getitem", _UNKNOWN_LENGTH, operator.getitem, (whole, mask))
     site = site_of("getitem")
     refuse_if_strict(site, _UNKNOWN_LENGTH)
