@@ -19,6 +19,7 @@ from lazyjit.lines import caller_at
 from lazyjit.replay import ir
 from lazyjit.replay.ir import Literal
 from lazyjit.replay.objects import BOOLS, MISSING
+from lazyjit.tracing.hooks.attributes import is_generator
 from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.state.performer import real_operand
@@ -36,10 +37,6 @@ _VALUE_KEYWORDS = ("low", "high")
 
 def _is_random(value: object) -> bool:
     return str(type(value).__module__).startswith("numpy.random.")
-
-
-def is_generator(value: object) -> bool:
-    return _is_random(value) and type(value) in (np.random.Generator, np.random.RandomState)
 
 
 def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
