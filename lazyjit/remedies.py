@@ -13,6 +13,10 @@ class Remedy(Enum):
     READ = "keep the value as an array, and convert it after the call or in the return statement"
     PRINT = "print outside the traced function"
     FOREIGN = "nothing fuses across it; call it before or after the traced function if you can"
+    LABELLED = (
+        "nothing fuses across it; do it before or after the arithmetic, and see docs/labelled.md "
+        "for what fuses"
+    )
     LONG_LOOP = "trace the body of the long loop, and loop outside it"
     MEMORY = "nothing is needed: it keeps the loop's memory near NumPy's"
     HANDLER = "move the indexing out of the try or with block"
@@ -25,7 +29,7 @@ class Remedy(Enum):
     )
     OPERAND = (
         "work on whole arrays in place of a Python callback, and pass plain arrays in place of "
-        "pandas objects or subclasses"
+        "subclasses"
     )
     LAYOUT = "pass a copy of the array (array.copy()), which is aligned and contiguous"
     ERRSTATE = "set np.errstate to 'ignore' or 'warn' around this line"

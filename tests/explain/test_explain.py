@@ -83,20 +83,20 @@ def test_a_fallback_in_a_helper_has_its_line_count_and_remedy():
     assert (fallback.count, sync.count) == (3, 3)
     assert "unique" in fallback.reason
     assert f"Remedy: {fallback.remedy}" in " ".join(str(report).split())
-    assert not report.replayable
+    assert report.replayable
 
 
-def test_a_branch_on_data_is_a_break_and_forbids_replay():
+def test_a_branch_on_data_is_a_break_that_replays():
     def clipped(x):
         if (x * x).sum() > 1:
             return x / 2
         return x
 
     report = lazyjit.trace(clipped).explain(X)
-    (sync,), (obstacle,) = report.syncs, report.replay_obstacles
-    assert offsets(clipped, [sync.site, obstacle.site]) == [1, 1]
+    (sync,) = report.syncs
+    assert offsets(clipped, [sync.site]) == [1]
     assert "np.where" in sync.remedy
-    assert "Replay: no" in str(report)
+    assert "Replay: yes" in str(report)
 
 
 def test_a_branch_on_data_has_the_same_remedy_once_the_call_is_left_to_numpy():

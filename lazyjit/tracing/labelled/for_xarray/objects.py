@@ -1,0 +1,273 @@
+"""The contents of DataArrays and Datasets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple
+
+from lazyjit.frontend import Lazy
+from lazyjit.tracing.labelled.contents import Contents, Entry, Fetched, Thawed, deferred
+from lazyjit.tracing.labelled.conversions import Convertible
+from lazyjit.tracing.labelled.for_xarray import schemas
+from lazyjit.tracing.labelled.for_xarray.schemas import (
+    ArraySchema,
+    DatasetSchema,
+    Dims,
+    VariableSchema,
+    xr,
+)
+from lazyjit.tracing.labelled.schemas import OPAQUE, Declined, Frozen
+from lazyjit.tracing.labelled.workspace import OPENERS, Workspace
+from lazyjit.tracing.state.composites import Composite, Recipe, settled
+
+_CHANGED = "has other dimensions, dtypes, coordinates or attributes"
+
+
+class Coordinate(NamedTuple):
+    """Where to get a coordinate, whose values may be others in each call."""
+
+    holder: Recipe  # of a DataArray or a Dataset that has it
+    fetched: Fetched | None  # that holder, if it is real
+    root: object  # two of one name that have the same root are the same
+
+
+class Labelled(Contents):
+    """A DataArray or a Dataset."""
+
+    _schema: Any = None
+    _coordinates: Mapping[str, Coordinate]
+    _sizes: Mapping[str, int]
+
+    def __init__(self, space: Workspace, recipe: Recipe) -> None:
+        self.space, self.recipe = space, recipe
+
+    def _read(self) -> None:
+        """Guard the schema of a real object, when it is first needed."""
+
+    def _describe(self, real: Fetched, root: object) -> None:
+        self._schema = schema = self.space.fact(_CHANGED, schemas.describe, real)
+        self._sizes = dict(self.space.fact("has another shape", schemas.sizes_of, real))
+        coordinate = Coordinate(real.recipe, real, root)
+        self._coordinates = {name: coordinate for name, _ in schema.coordinates}
+
+    def place(
+        self, schema: Any, coordinates: Mapping[str, Coordinate], sizes: Mapping[str, int]
+    ) -> None:
+        """Keep those of the coordinates and sizes that the schema has."""
+        variables = (
+            [schema.variable] if type(schema) is ArraySchema else dict(schema.variables).values()
+        )
+        dims = [dim for x in (*variables, *dict(schema.coordinates).values()) for dim in x.dims]
+        if not (
+            sizes.keys() >= set(dims) and coordinates.keys() >= dict(schema.coordinates).keys()
+        ):
+            raise Declined("it gives new dimensions or coordinates")
+        self._schema, self._sizes = schema, {dim: sizes[dim] for dim in dims}
+        self._coordinates = {name: coordinates[name] for name, _ in schema.coordinates}
+        self.size = prod(self._sizes.values())
+
+    @property
+    def coordinates(self) -> Mapping[str, Coordinate]:
+        self._read()
+        return self._coordinates
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        self._read()
+        return self._sizes
+
+    def _coordinate_holders(self) -> list[tuple[str, Recipe, bool, bool]]:
+        return [
+            (name, self._coordinates[name].holder, schema.has_attrs, schema.has_encoding)
+            for name, schema in self._schema.coordinates
+        ]
+
+
+def _data(array: Any) -> Any:
+    return array.data
+
+
+def variable_data(holder: Any, name: str) -> Any:
+    return (holder.variables if type(holder) is xr.Dataset else holder.coords.variables)[name].data
+
+
+class Array(Labelled, Convertible):
+    kind = xr.DataArray
+    entry: Entry
+    is_coordinate = False  # whether it is one of its own coordinates
+
+    @classmethod
+    def opened(cls, space: Workspace, real: Fetched, root: object = None) -> Array:
+        new = cls(space, real.recipe)
+        new._describe(real, root or real)
+        new.fetched, new.entry, new.size = real, space.entry(_data, real), real.value.size
+        return new
+
+    @classmethod
+    def computed(
+        cls,
+        space: Workspace,
+        schema: ArraySchema,
+        values: Lazy,
+        coordinates: Mapping[str, Coordinate],
+        sizes: Mapping[str, int],
+    ) -> Array:
+        if schema.variable.has_encoding:
+            raise Declined("it keeps an encoding")
+        new = cls(space, Recipe(tuple))
+        new.place(schema, coordinates, sizes)
+        new.entry = Entry(values)
+        labels = Thawed(schema.name), Thawed(schema.variable.attrs)
+        holders = new._coordinate_holders()
+        new.recipe = deferred(_new_array, values, schema.variable.dims, holders, *labels)
+        return new
+
+    @property
+    def schema(self) -> ArraySchema:
+        schema: ArraySchema = self._schema
+        return schema
+
+    @property
+    def dims(self) -> Dims:
+        return self.schema.variable.dims
+
+    @property
+    def attrs(self) -> Frozen:
+        return self.schema.variable.attrs
+
+    def array(self) -> Any:
+        return values_of(self.schema.variable, self.entry)
+
+    def shares(self, entry: Entry) -> bool:
+        return entry is self.entry
+
+    def set_attrs(self, holder: Any, attrs: Frozen) -> None:
+        """Several objects can share a variable's attributes. Only a dataset's is followed here."""
+        space = self.space
+        link = space.links.get(holder) if type(settled(holder)) is Composite else None
+        allowed = (holder, link and link.holder)
+        if not self.entry.is_computed or any(
+            contents.shares(self.entry) and not any(other is x for x in allowed)
+            for other, contents in space.everything()
+        ):
+            raise Declined("other objects may share its attributes")
+        variable = self.schema.variable._replace(attrs=attrs)
+        if link:
+            dataset = space.contents_of(link.holder)
+            assert isinstance(dataset, Dataset)
+            edit = _set_attrs_of, (link.key, Thawed(attrs))
+            changed = dataset.edited(key := object(), edit)
+            variables = {**dict(dataset.schema.variables), link.key: variable}
+            changed._schema = replace(dataset.schema, variables=tuple(variables.items()))
+            space.edit(link.holder, changed, key, edit)
+        new = self.edited("attrs", (setattr, ("attrs", Thawed(attrs))))
+        new._schema = replace(self.schema, variable=variable)
+        space.replace(holder, new)
+
+
+def _set_attrs_of(dataset: Any, name: str, attrs: Any) -> None:
+    dataset.variables[name].attrs = attrs
+
+
+def values_of(variable: VariableSchema, entry: Entry) -> Lazy:
+    if variable.dtype is OPAQUE:
+        raise Declined("its dtype is not one of NumPy's real numbers")
+    return entry.values
+
+
+class Dataset(Labelled):
+    kind = xr.Dataset
+    _entries: Mapping[str, Entry]
+
+    @classmethod
+    def opened(cls, space: Workspace, real: Fetched) -> Dataset:
+        """A real dataset. A function that only takes variables of it needs no guard on the rest."""
+        new = cls(space, real.recipe)
+        new.fetched, new.size = real, prod(real.value.sizes.values())
+        return new
+
+    @classmethod
+    def computed(
+        cls,
+        space: Workspace,
+        schema: DatasetSchema,
+        values: Mapping[str, Lazy],
+        coordinates: Mapping[str, Coordinate],
+        sizes: Mapping[str, int],
+    ) -> Dataset:
+        if schema.has_encoding or any(variable.has_encoding for _, variable in schema.variables):
+            raise Declined("it keeps an encoding")
+        new = cls(space, Recipe(tuple))
+        new.place(schema, coordinates, sizes)
+        new._entries = {name: Entry(array) for name, array in values.items()}
+        variables = {name: (x.dims, values[name], Thawed(x.attrs)) for name, x in schema.variables}
+        new.recipe = deferred(
+            _new_dataset, variables, new._coordinate_holders(), Thawed(schema.attrs)
+        )
+        return new
+
+    def _read(self) -> None:
+        if self._schema is None and (real := self.fetched):
+            self._describe(real, real)
+            names = (name for name, _ in self._schema.variables)
+            self._entries = {name: self.space.entry(variable_data, real, name) for name in names}
+
+    @property
+    def schema(self) -> DatasetSchema:
+        self._read()
+        schema: DatasetSchema = self._schema
+        return schema
+
+    @property
+    def entries(self) -> Mapping[str, Entry]:
+        self._read()
+        return self._entries
+
+    @entries.setter
+    def entries(self, entries: Mapping[str, Entry]) -> None:
+        self._entries = entries
+
+    @property
+    def attrs(self) -> Frozen:
+        return self.schema.attrs
+
+    def shares(self, entry: Entry) -> bool:
+        return self._schema is not None and any(entry is own for own in self._entries.values())
+
+    def set_attrs(self, holder: Any, attrs: Frozen) -> None:
+        schema = replace(self.schema, attrs=attrs)
+        edit = setattr, ("attrs", Thawed(attrs))
+        new = self.edited("attrs", edit)
+        new._schema = schema
+        self.space.edit(holder, new, "attrs", edit)
+
+
+def _real_coordinates(holders: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    variables, indexes = {}, {}
+    for name, holder, keeps_attrs, keeps_encoding in holders:
+        variables[name] = variable = holder.coords.variables[name]
+        if (variable.attrs and not keeps_attrs) or (variable.encoding and not keeps_encoding):
+            variables[name] = bare = variable.copy(deep=False)
+            bare.attrs = variable.attrs if keeps_attrs else {}
+            bare.encoding = variable.encoding if keeps_encoding else {}
+        if variable.dims == (name,):
+            indexes[name] = holder.xindexes[name]
+    return variables, indexes
+
+
+def _new_array(values: Any, dims: Dims, holders: Any, name: Any, attrs: Any) -> Any:
+    """As xarray's own arithmetic makes one: the usual way would copy the coordinates, slowly."""
+    variables, indexes = _real_coordinates(holders)
+    variable = xr.Variable(dims, values, attrs)
+    return xr.DataArray(variable, variables, name=name, indexes=indexes, fastpath=True)
+
+
+def _new_dataset(variables: Any, holders: Any, attrs: Any) -> Any:
+    return xr.Dataset(variables, xr.Coordinates(*_real_coordinates(holders)), attrs)
+
+
+OPENERS.update({xr.DataArray: Array.opened, xr.Dataset: Dataset.opened})
+
+LABELLED = (Array, Dataset)
