@@ -12,6 +12,14 @@ PATHS = {
     "never given up": (0.88, {"tracing.state.budget.PAYING_ELEMENTS": 0}),
     "composites fused": (0.6, {"frontend.building.library_calls.FEWEST_FUSED": 1}),
     "direct entries": (0.5, {"tracing.dispatch.CALLS_BEFORE_ENTRY": 1}),
+    "moving places as if large": (
+        0.5,
+        {
+            "frontend.pending.direct_writes.FEWEST_GUARDED": 1,
+            "frontend.operations.rearrangement._FEWEST_COPIED": 1,
+            "frontend.operations.rearrangement._SHORTEST_COPIED_ROW": 1,
+        },
+    ),
     "flushed midway": (0.04, {"frontend.routing.table.MOST_PENDING": 5}),
     "split kernels": (0.04, {"schedule.limits.LARGEST_KERNEL": 60}),
     "blocked reductions": (

@@ -318,3 +318,45 @@ CHANGES = st.sampled_from(sorted(make_world(lambda f: f)[1]))
 def test_no_sequence_of_moves_gives_a_stale_result(backend, steps):
     with mock.patch.object(dispatch, "CALLS_BEFORE_ENTRY", 1), lazyjit.options(backend=backend):
         assert_same(run_world(lazyjit.trace, steps), run_world(lambda f: f, steps))
+
+
+def added_window(x, i, j):
+    x[i : i + 3000] += x[j : j + 3000]
+
+
+def added_fixed_window(x, i, j):
+    x[i : i + 3000] = x[j : j + 3000][::-1] * 2 + x[2000:5000]
+
+
+def added_twin(x, i, j):
+    y, twin = x * 2, x * 2
+    y[i : i + 3000] = twin[j : j + 3000] + 1
+    return y
+
+
+@pytest.mark.parametrize("function", [added_window, added_fixed_window, added_twin])
+def test_a_write_is_made_in_place_only_while_it_misses_what_it_reads(function):
+    starts = [5500, 5000, 4999, 2001, 2000, 1999]
+    calls = [(7, 9), *itertools.product(starts, repeat=2), (2000, 5000), (8001, 5001)]
+    assert compare(function, calls, lambda: data(11_001)) <= 4
+
+
+def test_a_large_row_is_updated_in_one_pass():
+    @lazyjit.trace
+    def step(u, t):
+        u[t + 1, 1:-1] = u[t, 2:] - u[t, :-2]
+        u[t] *= u[t].max()
+
+    u = np.zeros((9, 5000))
+    step(u, 0)
+    with lazyjit.events.listening((heard := []).append):
+        step(u, 7)
+    (plan,) = [event.plan for event in heard if hasattr(event, "plan")]
+    assert all(np.prod(buffer.shape) < 1000 for buffer in plan.buffers)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_long_axis_rolls_by_a_moving_shift(order):
+    calls = [(k,) for k in (1, 0, -1, 199, 200, 10**20)]
+    x = ORDERS[order](data((200, 200), dtype=np.uint8))
+    assert compare(lambda x, k: np.roll(x, (k, 2 * k), (0, 1)), calls, lambda: x) <= 3

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazyjit.ir.nodes import Node
@@ -44,6 +44,10 @@ class IndexChoices:
         """For a distance modulo the length."""
         distance.specialise()
         return None
+
+    def is_within(self, terms: Sequence[tuple[Symbolic | int, int]], bounds: range) -> bool:
+        """Whether a sum of positions times their factors is in a range, as it then must stay."""
+        return sum(specialised(position) * factor for position, factor in terms) in bounds
 
 
 def specialised(value: object) -> Any:

@@ -248,9 +248,10 @@ def write(array: Lazy, value: LazyResult, changes: LazyResult | None = None) -> 
     mask = None
     if changes is not None and array._storage.exposed:
         mask = node_of(cast(changes, np.dtype(bool)), order, layout.shape)
-    node = current.recorder.writes.assigned(array._storage, layout, old, node, mask)
+    recorder = current.recorder
+    node = recorder.writes.assigned(array._storage, layout, old, node, mask, recorder.listener)
     if node is not old:
-        current.recorder.write(array._storage, node)
+        recorder.write(array._storage, node)
 
 
 @lru_cache(CACHED_LAYOUTS)

@@ -31,9 +31,14 @@ from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import table
 from lazyjit.frontend.routing.templates import templated
 from lazyjit.ir import builder
+from lazyjit.ir.nodes import Call, Node, Primitive
 from lazyjit.ir.scalar import BOOL, DType
 
 operation = partial(table.operation, template=True)
+
+# A shift that moves has each element looked up. From these sizes, copying two runs is quicker.
+_FEWEST_COPIED = 1 << 14
+_SHORTEST_COPIED_ROW = 128  # of eight-byte elements: narrower ones gain sooner
 
 
 def _arrays(sequence: object) -> list[Lazy]:
@@ -125,12 +130,33 @@ def _rolled_by_symbols(a: Lazy, shift: Any, axis: object) -> Lazy:
         if not isinstance(distance, Symbolic) or not (moved := choices.shift(distance, length)):
             a = _rolled(a, current_value(distance), k)
             continue
-        behind = emit.iota(length) - emit.fresh(moved)
-        places = emit.node_of(np.where(behind < 0, behind + length, behind))
-        leading = (k, *(other for other in order if other != k))
-        gathered = emit.fresh(builder.gather(emit.node_of(a, leading), [places]), leading)
-        a = emit.copied(gathered, order=order)
+        a = _rolled_at_run_time(a, moved, k, order)
     return a
+
+
+def _roll_into(out: np.ndarray, a: np.ndarray, distance: np.ndarray) -> None:
+    """Along the last axis, by a distance that is less than its length."""
+    split = int(distance)
+    rest = a.shape[-1] - split
+    out[..., split:], out[..., :split] = a[..., :rest], a[..., rest:]
+
+
+_ROLL = Primitive("roll", _roll_into)
+
+
+def _rolled_at_run_time(a: Lazy, distance: Node, axis: int, order: layouts.Axes) -> Lazy:
+    length = a.shape[axis]
+    has_long_rows = axis == order[-1] and length * 8 >= _SHORTEST_COPIED_ROW * a.itemsize
+    if has_long_rows and a.size >= _FEWEST_COPIED and not current.recorder.runner.reach_devices():
+        source = emit.node_of(a, order)
+        return emit.fresh(
+            builder.node(Call(_ROLL), (source, distance), source.shape, a.dtype), order
+        )
+    behind = emit.iota(length) - emit.fresh(distance)
+    places = emit.node_of(np.where(behind < 0, behind + length, behind))
+    leading = (axis, *(other for other in order if other != axis))
+    gathered = emit.fresh(builder.gather(emit.node_of(a, leading), [places]), leading)
+    return emit.copied(gathered, order=order)
 
 
 @templated

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -12,6 +13,8 @@ from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Layout
 from lazyjit.frontend.arrays.storage import Storage
+from lazyjit.frontend.pending import direct_writes
+from lazyjit.frontend.pending.listener import Listener
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.reducers import of_ufunc
@@ -69,24 +72,31 @@ class Writes:
         self._pending: dict[Storage, _DeferredWrites] = {}
 
     def assigned(
-        self, storage: Storage, layout: Layout, old: Node, value: Node, mask: Node | None
+        self,
+        storage: Storage,
+        layout: Layout,
+        old: Node,
+        value: Node,
+        mask: Node | None,
+        listener: Listener,
     ) -> Node:
         """A storage's contents after a view is assigned a value, which is `old` off the mask."""
+        written = partial(_written, listener, layout)
         if not storage.exposed:
-            return _written(layout, old, value)
+            return written(old, value)
         part = _PARTS.get(layout.part)
         if old is not storage.node:  # a snapshot's writes are made at once, and to the array too
-            return _written(layout, old, value, mask, part)
+            return written(old, value, mask, part)
         pending = self._pending.get(storage) or self._pending.setdefault(storage, _DeferredWrites())
         if layout.covers_storage and part is None:
             return self._cover(storage, builder.reshape(value, layout.extent), mask)
         if pending.is_replaced:
-            return _written(layout, old, value)
+            return written(old, value)
         pending.sweeps += 2 * layout.size > storage.layout.size
         pending.is_ragged |= mask is not None or not _is_box(layout)
         if not pending.is_detached or part is not None:
-            return _written(layout, pending.made(old), value, mask, part)
-        new = _written(layout, old, value, mask)
+            return written(pending.made(old), value, mask, part)
+        new = written(old, value, mask)
         pending.defer(old, new, None)
         return new
 
@@ -147,7 +157,12 @@ class StagedWrite:
 
 
 def _written(
-    layout: Layout, old: Node, value: Node, mask: Node | None = None, part: int | None = None
+    listener: Listener,
+    layout: Layout,
+    old: Node,
+    value: Node,
+    mask: Node | None = None,
+    part: int | None = None,
 ) -> Node:
     if layout.covers_storage and mask is None and part is None:
         return builder.reshape(value, layout.extent)
@@ -158,6 +173,8 @@ def _written(
         assert part is None
         positions = [slide.position for slide in layout.slides]
         written = builder.scatter(base, value, positions, None, None, region, mask)
+        if direct_writes.is_direct(written, _unshaped(base), listener):
+            written = written._replace(op=nodes.Scatter(None, None, region, mask is not None, True))
     else:
         written = builder.update(base, value, region, mask, part)
     return builder.reshape(written, layout.extent)
@@ -216,7 +233,7 @@ def _reach(writes: list[Node], mask: Node, part: int | None, seen: set[Hashable]
         if not isinstance(op, nodes.Update):
             assert isinstance(op, nodes.Scatter)
             reached = builder.reshape(reached, shape)
-            mark = op._replace(reducer=None, watch=None)
+            mark = nodes.Scatter(None, None, op.region, op.is_masked)
             reached = builder.node(mark, (reached, now, *rest), shape, BOOL)
         elif op.part in (None, part) and (key := (op.region, shape, now.shape, *rest)) not in seen:
             seen.add(key)

@@ -146,7 +146,9 @@ class _Fuser:
             source = viewed(operand)
             if size(node) < size(source):
                 for writer in self.writers.get(source, ()):
-                    deadline = max(deadline, writer.number + writer.closed)
+                    write = writer.roots[0].node.op
+                    may_read = not writer.closed or (isinstance(write, Scatter) and write.is_direct)
+                    deadline = max(deadline, writer.number + (not may_read))
         return deadline
 
     def latest_home(self, node: Node) -> int:

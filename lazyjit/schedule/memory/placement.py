@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
-from lazyjit.ir.nodes import Call, Data, Node, Reshape, Shape, Update, View
+from lazyjit.ir.nodes import Call, Data, Node, Reshape, Scatter, Shape, Update, View
 from lazyjit.ir.plan import Launch, LibraryCall, Machine, Step, Window
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import dense_strides, is_dense
@@ -223,8 +223,8 @@ class _Placer:
         if not size(chain[0].node.operands[1]):
             return True
         places = [through(x.op.region, at) for x, at in chain if isinstance(x.op, Update)]
-        if not places:
-            return self.is_unread(self.memref(base), group)
+        if isinstance(scatter := chain[0].node.op, Scatter):
+            return scatter.is_direct or self.is_unread(self.memref(base), group)
         return can_overwrite(group, base, base.shape, places)
 
     def by_way_of_temporaries(

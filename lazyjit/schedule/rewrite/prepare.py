@@ -172,7 +172,8 @@ class _Rewriter:
     def in_place(self, op: Op, operands: tuple[Node, ...]) -> Node:
         """Rewrite a write in memory. Storing a small scatter's operands saves copying its base."""
         base, *given = self.whole(operands[0]), *operands[1:]
-        if isinstance(op, Scatter) and (op.region or 4 * bytes_of(given[0]) <= bytes_of(base)):
+        is_small = 4 * bytes_of(given[0]) <= bytes_of(base)
+        if isinstance(op, Scatter) and (op.region or is_small) and not op.is_direct:
             reason = "it reads the array that it is scattered into"
             given = [self.in_memory(x, reason) if self.may_read(x, base) else x for x in given]
         return self.shared(op, (base, *given), base.shape, base.dtype)

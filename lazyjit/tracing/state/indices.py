@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from lazyjit.events import Site
@@ -54,6 +55,11 @@ def operand(value: object) -> Ref:
     return value.variable if isinstance(value, ScalarInput) else Literal(value)
 
 
+@lru_cache(MOST_RULES)  # so that the sources of two traces compare equal
+def _positions(length: int) -> Literal:
+    return Literal(range(length))
+
+
 class RunTimeIndices(IndexChoices):
     """The choices of one attempt, and their guards."""
 
@@ -78,7 +84,7 @@ class RunTimeIndices(IndexChoices):
             complaint = f"is out of bounds for an axis of size {length}"
             fits = Infix("<=", (Literal(-length), index.variable, Literal(length - 1)))
             index.builder.require(ir.Holds(fits, complaint, index.variable))
-            source = Computed(Literal(range(length).__getitem__), (index.variable,))
+            source = Computed(Literal(operator.getitem), (_positions(length), index.variable))
             return index.builder.define(source, index.variable)
 
         position = range(length)[index.value]
@@ -109,7 +115,9 @@ class RunTimeIndices(IndexChoices):
 
         def define() -> Local:
             key = Computed(Literal(slice), (*map(operand, ends), Literal(bounds.step)))
-            found = script.define(Computed(Literal(range(length).__getitem__), (key,)), shown)
+            found = script.define(
+                Computed(Literal(operator.getitem), (_positions(length), key)), shown
+            )
             is_as_long = Infix("==", (Computed(Literal(len), (found,)), Literal(len(picked))))
             script.require(ir.Holds(is_as_long, "gives a slice of another length", shown))
             if not picked:
@@ -132,6 +140,17 @@ class RunTimeIndices(IndexChoices):
         places = length - abs(picked[-1] - picked[0]) if is_free else 1
         lengths = length, len(picked), picked.step
         return self._choose(ends, lengths, places, position, define, fix)
+
+    def is_within(self, terms: Sequence[tuple[Symbolic | int, int]], bounds: range) -> bool:
+        outcome = sum(current_value(position) * factor for position, factor in terms) in bounds
+        if symbols := [x for x, _ in terms if isinstance(x, ScalarInput)]:
+            products = (Infix("*", (operand(x), Literal(factor))) for x, factor in terms)
+            total = Infix("+", (Literal(0), *products))
+            test = Infix("<=", (Literal(bounds.start), total, Literal(bounds.stop - 1)))
+            complaint = "is at another distance from a place that is written"
+            condition = test if outcome else Infix("not", (test,))
+            symbols[0].builder.require(ir.Holds(condition, complaint, symbols[0].variable))
+        return outcome
 
     def _choose(
         self,
