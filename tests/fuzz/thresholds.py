@@ -16,8 +16,8 @@ PATHS = {
         0.5,
         {
             "frontend.pending.direct_writes.FEWEST_GUARDED": 1,
-            "frontend.operations.rearrangement._FEWEST_COPIED": 1,
-            "frontend.operations.rearrangement._SHORTEST_COPIED_ROW": 1,
+            "frontend.operations.rolling._FEWEST_COPIED": 1,
+            "frontend.operations.rolling._SHORTEST_COPIED_ROW": 1,
         },
     ),
     "flushed midway": (0.04, {"frontend.routing.table.MOST_PENDING": 5}),

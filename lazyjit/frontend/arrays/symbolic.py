@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,10 @@ class IndexChoices:
     A method gives the int64 parameter of a position that is in range in every replay. Or else it
     guards that the place stays as it is now, and gives None, as this class always does.
     """
+
+    def computed(self, scalar: Any) -> Symbolic | int:
+        """The value of a lazy integer, which a view's place depends on. It may be a symbol."""
+        return operator.index(scalar)
 
     def position(self, index: Symbolic, length: int) -> Node | None:
         """For an integer index, counted from the front."""

@@ -23,6 +23,7 @@ from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.operations import run_time_keys, views
 from lazyjit.frontend.operations.run_time_keys import RunTimeItem, Subscript
 from lazyjit.frontend.pending import writes
+from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
@@ -63,12 +64,25 @@ def _item(item: object) -> Any:
     return array
 
 
-def _items(array: Lazy, key: object) -> tuple[Lazy, Subscript]:
+def _items(array: Lazy, key: object, *, may_view: bool = True) -> tuple[Lazy, Subscript]:
     """A key's items, and the array to apply them to: a sliding view, if any index moves."""
     items = tuple(map(_item, key)) if type(key) is tuple else (_item(key),)
+    kinds = set(map(type, items))
+    if may_view and LazyScalar in kinds and kinds.isdisjoint((LazyArray, Selection)):
+        items = _with_known_places(array, items)
     if RunTimeItem in map(type, items):
         return run_time_keys.resolved(array, items)
     return array, items
+
+
+def _with_known_places(array: Lazy, items: Subscript) -> Subscript:
+    """Compute the lazy scalars of a key that gives a view. An element is gathered instead."""
+    given = [x.given if type(x) is RunTimeItem else x for x in items]
+    is_element = len(items) == array.ndim and all(map(run_time_keys.is_integer, given))
+    if is_element or list in map(type, given):
+        return items
+    computed = current.recorder.listener.indices.computed
+    return tuple(_item(computed(x)) if type(x) is LazyScalar else x for x in items)
 
 
 def _parse(array: Lazy, items: Subscript) -> tuple[Subscript, bool]:
@@ -77,11 +91,7 @@ def _parse(array: Lazy, items: Subscript) -> tuple[Subscript, bool]:
         return items, False
     if Selection in map(type, items):
         items = _with_mask_for_coordinates(array, items)
-    is_array = any(isinstance(item, LazyArray) for item in items)
-    if is_array or _picks_element(array, items):
-        return items, True
-    # NumPy's scalars give views, and a view's place must be known.
-    return tuple(integer(x) if type(x) is LazyScalar else x for x in items), False
+    return items, True
 
 
 def _with_mask_for_coordinates(array: Lazy, items: Subscript) -> Subscript:
@@ -348,7 +358,7 @@ def at(ufunc: np.ufunc, a: object, key: object, b: Any = None, /) -> None:
     if ufunc is np.subtract:
         ufunc, operand = np.add, -operand
     reducer = reducers.of_ufunc(ufunc, array.dtype)
-    array, items = _items(array, key)
+    array, items = _items(array, key, may_view=False)
     if reducer is None:
         raise Unsupported("the ufunc must be associative")
     if not any(isinstance(item, Lazy) for item in items):

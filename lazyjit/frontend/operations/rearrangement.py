@@ -6,11 +6,10 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult
-from lazyjit.frontend.arrays.symbolic import Symbolic, current_value, specialised
+from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import arguments, emit
 from lazyjit.frontend.building.arguments import (
     AxisArg,
@@ -22,23 +21,16 @@ from lazyjit.frontend.building.arguments import (
 )
 from lazyjit.frontend.building.operands import Array, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function, supported
-from lazyjit.frontend.concrete.nesting import leaves, map_leaves
-from lazyjit.frontend.operations import creation, indexing, run_time_keys, views
+from lazyjit.frontend.concrete.nesting import leaves
+from lazyjit.frontend.operations import creation, indexing, views
+from lazyjit.frontend.operations.rolling import rolled
 from lazyjit.frontend.operations.views import along
 from lazyjit.frontend.pending import boundary, folding
-from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import table
-from lazyjit.frontend.routing.templates import templated
-from lazyjit.ir import builder
-from lazyjit.ir.nodes import Call, Node, Primitive
 from lazyjit.ir.scalar import BOOL, DType
 
 operation = partial(table.operation, template=True)
-
-# A shift that moves has each element looked up. From these sizes, copying two runs is quicker.
-_FEWEST_COPIED = 1 << 14
-_SHORTEST_COPIED_ROW = 128  # of eight-byte elements: narrower ones gain sooner
 
 
 def _arrays(sequence: object) -> list[Lazy]:
@@ -111,66 +103,9 @@ def _append(arr: Array, values: Array, axis: AxisArg = None) -> Lazy:
 @operation(np.roll)
 def _roll(a: Array, shift: object, axis: AxisArg = None) -> LazyResult:
     if axis is not None:
-        return _rolled_by_symbols(a, shift, axis)
-    line = _rolled_by_symbols(a if a.ndim == 1 else a.ravel(), shift, 0)
+        return rolled(a, shift, axis)
+    line = rolled(a if a.ndim == 1 else a.ravel(), shift, 0)
     return views.as_view(line if a.ndim == 1 else line.reshape(a.shape).copy())
-
-
-def _rolled_by_symbols(a: Lazy, shift: Any, axis: object) -> Lazy:
-    """A roll, in which the shifts that move from call to call become gathers."""
-    shifts = list(shift) if type(shift) in (list, tuple) else [shift]
-    if not (a.size and run_time_keys.is_run_time(shifts)):
-        return _rolled(a, map_leaves(shift, specialised), axis)
-    axes = normalize_axis_tuple(integers(axis), a.ndim, allow_duplicate=True)
-    (count,) = np.broadcast_shapes(len(shifts), len(axes))
-    shifts, axes = (shifts * count)[:count], (axes * count)[:count]
-    order, choices = views.copy_order(a, "K"), current.recorder.listener.indices
-    for distance, k in zip(shifts, axes, strict=True):
-        length = a.shape[k]
-        if not isinstance(distance, Symbolic) or not (moved := choices.shift(distance, length)):
-            a = _rolled(a, current_value(distance), k)
-            continue
-        a = _rolled_at_run_time(a, moved, k, order)
-    return a
-
-
-def _roll_into(out: np.ndarray, a: np.ndarray, distance: np.ndarray) -> None:
-    """Along the last axis, by a distance that is less than its length."""
-    split = int(distance)
-    rest = a.shape[-1] - split
-    out[..., split:], out[..., :split] = a[..., :rest], a[..., rest:]
-
-
-_ROLL = Primitive("roll", _roll_into)
-
-
-def _rolled_at_run_time(a: Lazy, distance: Node, axis: int, order: layouts.Axes) -> Lazy:
-    length = a.shape[axis]
-    has_long_rows = axis == order[-1] and length * 8 >= _SHORTEST_COPIED_ROW * a.itemsize
-    if has_long_rows and a.size >= _FEWEST_COPIED and not current.recorder.runner.reach_devices():
-        source = emit.node_of(a, order)
-        return emit.fresh(
-            builder.node(Call(_ROLL), (source, distance), source.shape, a.dtype), order
-        )
-    behind = emit.iota(length) - emit.fresh(distance)
-    places = emit.node_of(np.where(behind < 0, behind + length, behind))
-    leading = (axis, *(other for other in order if other != axis))
-    gathered = emit.fresh(builder.gather(emit.node_of(a, leading), [places]), leading)
-    return emit.copied(gathered, order=order)
-
-
-@templated
-def _rolled(a: Lazy, shift: object, axis: object) -> Lazy:
-    shifts = integers(shift)
-    axes = normalize_axis_tuple(integers(axis), a.ndim, allow_duplicate=True)
-    if len(shifts) != len(axes):
-        (count,) = np.broadcast_shapes(len(shifts), len(axes))
-        shifts, axes = (shifts * count)[:count], (axes * count)[:count]
-    order = views.copy_order(a, "K")
-    for distance, k in zip(shifts, axes, strict=True):
-        cut = -distance % (a.shape[k] or 1)
-        a = emit.joined([along(a, k, cut), along(a, k, 0, cut)], k, order)
-    return emit.copied(a, order=order)
 
 
 def _register_shift(function: Function, direction: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar
 from lazyjit.frontend.arrays.symbolic import Symbolic, current_value, specialised
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.building.arguments import integer
@@ -31,13 +31,16 @@ def is_run_time(item: Any) -> bool:
     parts = (item.start, item.stop, item.step) if type(item) is slice else (item,)
     parts = item if type(item) is list else parts
     return any(isinstance(part, Symbolic) for part in parts) and all(
-        _is_integer(part) or (part is None and type(item) is slice) for part in parts
+        (is_integer(part) and type(part) is not LazyScalar)
+        or (part is None and type(item) is slice)
+        for part in parts
     )
 
 
-def _is_integer(value: object) -> bool:
+def is_integer(value: object) -> bool:
+    """Whether it is an integer, be it a symbol or lazy. A bool is none."""
     number = current_value(value)
-    return type(number) is int or issubclass(type(number), np.signedinteger | np.unsignedinteger)
+    return type(number) is int or isinstance(number, np.signedinteger | np.unsignedinteger)
 
 
 def resolved(array: Lazy, items: Subscript) -> tuple[Lazy, Subscript]:

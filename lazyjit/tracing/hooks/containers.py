@@ -25,7 +25,7 @@ from lazyjit.replay.objects import (
     is_constant,
     name_of,
 )
-from lazyjit.tracing.hooks import moving_items, python_numbers
+from lazyjit.tracing.hooks import long_lists, moving_items, python_numbers
 from lazyjit.tracing.rewrite.expressions import Pattern
 from lazyjit.tracing.state.composites import Composite
 from lazyjit.tracing.state.session import PendingStore, Session
@@ -38,6 +38,7 @@ _MOST_UNROLLED_ELEMENTS = 256  # of an array that a builtin iterates over
 _DEEPEST_DATA = 64  # NumPy's limit on dimensions; anything deeper may well be a cycle
 _REAL_FLAGS = type(np.empty(0).flags)
 _SELF_ITERATING = frozenset({range, str, bytes})
+_KEYED = frozenset({list, tuple, dict})
 
 
 def count_left_to_numpy(operation: str, *operands: Any) -> None:
@@ -230,10 +231,9 @@ def real_type(value: Any) -> type:
 
 def make_slice(session: Session, *ends: Any) -> slice:
     """A slice, whose ends may be symbols."""
-    is_kept = [type(end) is Symbol and not session.is_over for end in ends]
-    return slice(
-        *[x if keeps else concrete(session, x) for x, keeps in zip(ends, is_kept, strict=True)]
-    )
+    numbers = (moving_items.as_key(session, end) for end in ends)
+    is_live = not session.is_over
+    return slice(*[x if type(x) is Symbol and is_live else concrete(session, x) for x in numbers])
 
 
 def make_set(session: Session, items: Iterable[Any]) -> set[Any]:
@@ -256,15 +256,26 @@ def _position(session: Session, sequence: Any, index: int) -> int:
     return index + length(session, sequence) if index < 0 else int(index)
 
 
+def _array_key(session: Session, key: Any) -> Any:
+    """An array's subscript as data, in which symbols stay and long lists are arrays."""
+    if type(key) is list:
+        key = long_lists.as_array(session, key)
+    elif type(key) is tuple and key not in session.outside and list in map(type, key):
+        key = tuple(long_lists.as_array(session, part) for part in key)
+    return as_data(session, key, arrays=True, symbols=True)
+
+
 def item(session: Session, holder: Any, key: Any) -> Any:
     kind = type(holder)
+    if kind in _KEYED:
+        key = moving_items.as_key(session, key)
     if kind in LAZY_TYPES:
-        index = as_data(session, key, arrays=True, symbols=True)
+        index = _array_key(session, key)
         if index is not MISSING:
             result = holder[index]
             session.budget.scalars += type(result) is LazyScalar
             return result
-    elif (found := moving_items.read(session, holder, key)) is not MISSING:
+    elif (found := moving_items.fetched(session, holder, key)) is not MISSING:
         return found
     elif (holder is np.s_ or holder is np.index_exp) and not session.is_over:
         session.require_identity(holder)
@@ -306,14 +317,16 @@ def _is_namespace(holder: Any) -> bool:
 def set_item(session: Session, holder: Any, key: Any, value: Any) -> None:
     kind = type(holder)
     if kind in LAZY_TYPES:
-        index = as_data(session, key, arrays=True, symbols=True)
-        item = python_numbers.for_array(value, holder.dtype)
+        index, item = _array_key(session, key), python_numbers.for_array(value, holder.dtype)
+        if type(item) in (list, tuple) and item and type(item[0]) in ATOMS:
+            item = long_lists.as_array(session, item, holder.dtype)
         given = as_data(session, item, arrays=True, symbols=True)
         if index is not MISSING and given is not MISSING:
             holder[index] = given
             session.budget.scalars += type(given) is LazyScalar
             return
     elif kind in (list, dict) and not session.is_over and not _is_namespace(holder):
+        key = moving_items.as_key(session, key)
         if moving_items.assign(session, holder, key, value):
             return
         index = as_data(session, key)

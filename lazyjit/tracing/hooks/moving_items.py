@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import current_value
+from lazyjit.frontend import LazyScalar, current_value
 from lazyjit.replay import ir
 from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
-from lazyjit.replay.objects import MISSING
+from lazyjit.replay.objects import ATOMS, MISSING
 from lazyjit.tracing.state.indices import operand
 from lazyjit.tracing.state.session import PendingStore, Session
-from lazyjit.tracing.state.symbols import Symbol
+from lazyjit.tracing.state.symbols import Symbol, read, symbol_of
 
 _LONGEST_SLICE = 1024  # each item is guarded
 _SOMEWHERE = object()  # the key of a container's one waiting store at a symbol
@@ -38,6 +38,13 @@ def _is_integer(key: object) -> bool:
     return type(key) is Symbol and isinstance(
         key.value, int | np.signedinteger | np.unsignedinteger
     )
+
+
+def as_key(session: Session, key: Any) -> Any:
+    """A key, or else the symbol for an integer that the call computes."""
+    if session.is_over or not session.attempt.replayable:
+        return key
+    return symbol_of(key) if type(key) is LazyScalar and key.dtype.kind in "iu" else read(key)
 
 
 def _origin(session: Session, holder: Any) -> Ref | None:
@@ -64,25 +71,32 @@ def _loaded(session: Session, holder: Any, value: Any, name: object, source: ir.
     return session.load(place, value, source) if held is MISSING else held
 
 
-def read(session: Session, holder: Any, key: Any) -> Any:
+def fetched(session: Session, holder: Any, key: Any) -> Any:
     """The item or the slice, or MISSING if the key has to be specialised."""
     if type(key) is slice:
-        return MISSING if type(holder) is dict else _read_slice(session, holder, key)
+        return MISSING if type(holder) is dict else _fetched_slice(session, holder, key)
     if not _is_integer(key):
         return MISSING
     if (waiting := _waiting(session, holder)) and waiting[0].variable is key.variable:
         return waiting[1]
     if (origin := _origin(session, holder)) is None or not _has(holder, key.value):
         return MISSING
-    source = ir.Item(origin, key.variable)
-    return _loaded(session, holder, holder[key.value], key.variable, source)
+    value = holder[key.value]
+    if _is_computed(session, key) and type(value) not in ATOMS:
+        return MISSING
+    return _loaded(session, holder, value, key.variable, ir.Item(origin, key.variable))
 
 
-def _read_slice(session: Session, holder: Any, key: slice) -> Any:
+def _is_computed(session: Session, key: Symbol) -> bool:
+    """Whether a replay knows it only midway, too late to guard how an item aliases other inputs."""
+    return key.variable in session.attempt.body.late
+
+
+def _fetched_slice(session: Session, holder: Any, key: slice) -> Any:
     ends = key.start, key.stop
     if not (all(map(_is_integer, ends)) and key.step is None):
         return MISSING
-    if (origin := _origin(session, holder)) is None:
+    if (origin := _origin(session, holder)) is None or any(_is_computed(session, x) for x in ends):
         return MISSING
     items, attempt = holder[slice(*map(current_value, ends))], session.attempt
     if items is holder or len(items) > _LONGEST_SLICE:

@@ -14,13 +14,14 @@ from functools import lru_cache
 from typing import Any
 
 from lazyjit.events import Site
-from lazyjit.frontend import IndexChoices, Symbolic, current_value
+from lazyjit.frontend import IndexChoices, Lazy, LazyScalar, Symbolic, current_value
 from lazyjit.frontend.concrete import sites
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Node
 from lazyjit.replay import ir
 from lazyjit.replay.builder import ScalarInput, ScriptBuilder
 from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
+from lazyjit.tracing.state.symbols import symbol_of
 
 MOST_RULES = 4096  # of one function. Any further index is a run-time value from the start.
 
@@ -89,6 +90,18 @@ class RunTimeIndices(IndexChoices):
 
         position = range(length)[index.value]
         return self._choose([index], (length,), length, position, define, index.specialise)
+
+    def moves(self, start: ScalarInput, length: int) -> bool:
+        """Whether the start of a range of this length stays a run-time value."""
+        chosen = self._choose(
+            [start], (0, length), 2, start.value, lambda: start.variable, start.specialise
+        )
+        return chosen is not None
+
+    def computed(self, scalar: Lazy) -> Symbolic | int:
+        assert type(scalar) is LazyScalar
+        number: Symbolic | int = symbol_of(scalar, operator.index)
+        return number
 
     def shift(self, distance: Symbolic, length: int) -> Node | None:
         assert isinstance(distance, ScalarInput)
