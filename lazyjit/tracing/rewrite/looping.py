@@ -17,9 +17,10 @@ import numpy as np
 from lazyjit import events
 from lazyjit.frontend.concrete.packages import is_users
 from lazyjit.loops.sites import LEDGER, VISIT_COST
-from lazyjit.tracing.rewrite import source, texts
+from lazyjit.tracing.rewrite import outlining, source, texts
 from lazyjit.tracing.rewrite.expressions import with_fields
 from lazyjit.tracing.rewrite.loops import LoopRewriter
+from lazyjit.tracing.rewrite.repeats import REPEATER
 from lazyjit.tracing.rewrite.scopes import FunctionScope, NameKind
 from lazyjit.tracing.rewrite.statements import hooked
 
@@ -134,7 +135,7 @@ class _Copier:
 def _copy_of(function: FunctionType) -> CodeType | None:
     if not (is_users(function) and _may_loop(function) and isinstance(hooked(function), CodeType)):
         return None
-    if (definition := source.find(function)) is None:
+    if (definition := outlining.find(function)) is None:
         return None
     copier, node = _Copier(function, definition), definition.node
     try:
@@ -171,10 +172,10 @@ class _Wrapper:
     of = staticmethod(with_loops)
 
 
-def for_numpy(function: Any) -> Callable[..., Any]:
+def for_numpy(function: Any, repeater: Callable[[], Any] | None = None) -> Callable[..., Any]:
     """What to call, from now on, for the calls of a traced function that are left to NumPy."""
     if type(function) is partial:
-        inner = for_numpy(function.func)
+        inner = for_numpy(function.func, repeater)
         is_same = inner is function.func
         return function if is_same else partial(inner, *function.args, **function.keywords)
     if with_loops(function, is_certain=True) is function:
@@ -188,8 +189,11 @@ def for_numpy(function: Any) -> Callable[..., Any]:
             return function(*args, **kwargs)
         if traces != LEDGER.traces:
             balance, traces = max(balance, 0), LEDGER.traces
-        before = LEDGER.gained - LEDGER.spent
-        result = with_loops(function, is_certain=True)(*args, **kwargs)
+        before, token = LEDGER.gained - LEDGER.spent, REPEATER.set(repeater)
+        try:
+            result = with_loops(function, is_certain=True)(*args, **kwargs)
+        finally:
+            REPEATER.reset(token)
         balance += LEDGER.gained - LEDGER.spent - before
         balance = min(max(balance, -_MOST_LOSS), _MOST_CREDIT)
         is_losing = balance == -_MOST_LOSS

@@ -1,0 +1,245 @@
+"""Hooks for one execution of a `for` or `while`: it is unrolled, until its counts say otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from types import CellType, FunctionType, TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from lazyjit import backends, events, settings
+from lazyjit.frontend import LAZY_TYPES, LazyArray
+from lazyjit.frontend.concrete.packages import is_users
+from lazyjit.frontend.elementwise.exactness import APPROXIMATED_FOR_REALS
+from lazyjit.loops.sites import LEDGER, Ended
+from lazyjit.replay.builder import Obstacle
+from lazyjit.replay.objects import lookup
+from lazyjit.tracing.rewrite.repeats import REPEATER, RepeatSite, RestOfLoop
+from lazyjit.tracing.state import loop_choice
+from lazyjit.tracing.state.loop_choice import Choice, LoopMeter, Situation, Way, Work
+from lazyjit.tracing.state.session import Session
+
+STRETCH = 1000  # operations of a graph, in a long loop that cannot be repeated
+# Array code of this many elements pays for tracing each call around a loop that Python runs.
+HEAVY_ELEMENTS = 4_000_000
+_SIZED = frozenset({range, list, tuple, dict, str})
+_REPEATED = "its loop is repeated, and the code around that is traced"
+
+
+def _length(items: Any) -> int | None:
+    """How many items there are, if asking runs none of the user's code."""
+    kind = type(items)
+    method = lookup(kind, "__len__")
+    is_librarys = type(method) is FunctionType and not is_users(method)
+    if kind in _SIZED or kind is LazyArray or kind is np.ndarray or is_librarys:
+        with suppress(Exception):
+            return len(items)
+    return None
+
+
+def _cells(closure: FunctionType) -> dict[str, CellType]:
+    return dict(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
+
+
+class TracedLoop:
+    """The context manager around a loop. `share` makes the loop's variables real."""
+
+    def __init__(
+        self,
+        session: Session,
+        share: Callable[..., None],
+        site: RepeatSite,
+        exits: tuple[bool, bool],
+        sharing: tuple[Any, ...],
+    ) -> None:
+        """`exits` says whether the loop may end early, and whether it may return."""
+        self._session, self._share, self._site, self._sharing = session, share, site, sharing
+        self._closure: FunctionType = sharing[0]
+        self._may_leave, self._may_return = exits
+        self._meter = LoopMeter(self._work())
+        self._length: int | None = None
+        self._has_begun = self._is_suspended = False
+        self._stretch = self._meter.before
+        self._shown = Choice(Way.UNROLLED)
+
+    def _work(self) -> Work:
+        session = self._session
+        attempt = session.attempt
+        counts = session.recorder.operations, attempt.graphs.elements_read, session.budget.scalars
+        return Work(*counts, len(attempt.prologue), attempt.graphs.runs)
+
+    def __enter__(self) -> Self:
+        session = self._session
+        session.attempt.is_wary = True
+        session.budget.loops.append(self)
+        LEDGER.traces += 1
+        self._was_over = session.is_over
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        session = self._session
+        session.budget.loops.remove(self)
+        if session.attempt.next_engine:
+            return
+        is_unrolled = self._shown.way in (Way.UNROLLED, Way.IN_STRETCHES)
+        if events.listeners and is_unrolled and not (self._was_over or self._is_suspended):
+            self._site.report("unrolled", self._shown.reason)
+        if self._is_suspended:
+            self._wake()
+
+    def goes_on(self, ended: Ended) -> bool:
+        """Begin a turn of a `while` loop, unless they have all been taken here."""
+        return not self._takes_the_rest(ended, RestOfLoop(self._site, self._closure))
+
+    def items(
+        self, ended: Ended, items: Iterable[Any], leaves: Sequence[Any], *_: None
+    ) -> Iterator[Any]:
+        """The items that are left for the loop's own body. `leaves` are what they come from."""
+        session, site, source = self._session, self._site, iter(items)
+        if leaves:
+            counted = zip(site.leaf_operations, leaves, strict=True)
+            lengths = [_length(leaf) for operation, leaf in counted if operation != "first_count"]
+            self._length = None if None in lengths else min(lengths)  # type: ignore[type-var]
+
+        def real_leaves() -> tuple[Sequence[Any], frozenset[str]] | None:
+            if not session.is_over:
+                return None
+            self._share(*self._sharing)
+            return session.hand_over(leaves, "a loop"), self._ours()
+
+        def unrolled() -> Iterator[Any]:
+            loop = RestOfLoop(site, self._closure, source, items if type(items) is range else None)
+            rest = site.resume(ended, source, loop.closure, real_leaves) if leaves else source
+            while not session.is_over:
+                if self._takes_the_rest(ended, loop):
+                    return
+                if self._shown.way is Way.REPEATED:
+                    rest = source  # the site has lost count
+                if session.is_over:
+                    break
+                try:
+                    item = [next(rest)]
+                except StopIteration:
+                    return
+                yield item.pop()  # a reference from here would keep an array pending
+            self._share(*self._sharing)
+            is_new = self._shown.way is not Way.REPEATED
+            yield from (
+                site.timed(ended, rest, items, loop.closure, self._ours()) if is_new else rest
+            )
+
+        return unrolled()
+
+    def _ours(self) -> frozenset[str]:
+        return frozenset(self._session.attempt.ufuncs.ours)
+
+    def _takes_the_rest(self, ended: Ended, loop: RestOfLoop) -> bool:
+        """Count the turn that has ended, and act on the counts. True if the loop is over."""
+        session, meter = self._session, self._meter
+        if session.is_over or not self._has_begun or session.recorder.tapes:
+            self._has_begun = True
+            return False
+        meter.count(self._work())
+        left = None if self._length is None else self._length - meter.turns
+        obstacle = session.attempt.obstacle
+        situation = Situation(
+            left=left if left in (0, 1) or not self._may_leave else None,
+            is_watched=self._may_leave or bool(session.stores),
+            obstacle=obstacle.reason if obstacle else "",
+            operations=session.recorder.operations,
+            may_bail_out=session.budget.may_bail_out,
+        )
+        choice = meter.choice(situation)
+        if choice.way is Way.REPEATED and (why := self._why_not_repeated()):
+            choice = Choice(Way.IN_STRETCHES, why)
+        if choice.way is not Way.UNROLLED:
+            self._shown = choice
+        if choice.way is Way.REPEATED:
+            return self._repeat(ended, loop)
+        if choice.way is Way.PYTHON:
+            self._leave_to_python(choice, left or 0)
+        elif choice.way is Way.IN_STRETCHES:
+            self._end_a_stretch(situation.is_watched)
+        return False
+
+    def _why_not_repeated(self) -> str:
+        if backends.load(settings.current().backend).memory is not None:
+            return "its arrays stay on the device"
+        return self._site.body.refusal if REPEATER.get() else "no traced function is running"
+
+    def _end_a_stretch(self, is_watched: bool) -> None:
+        """Run what is pending after so many turns, so that a time loop needs only one plan."""
+        session, done = self._session, self._work().since(self._stretch)
+        is_late = is_watched and 2 * done.elements > loop_choice.MOST_OUT_OF_TOUCH
+        if is_late or done.operations >= STRETCH:
+            self._drop_dead_arrays()
+            if is_late:
+                session.hand_over([], "a long loop lets other code see and change its state")
+            else:
+                session.recorder.materialise_all()
+            self._stretch = self._work()
+
+    def _drop_dead_arrays(self) -> None:
+        body, cells = self._site.body, _cells(self._closure)
+        for name in body.assigned - body.live - body.shared:
+            with suppress(KeyError, ValueError):
+                if type(cells[name].cell_contents) in LAZY_TYPES:
+                    cells[name].cell_contents = None
+
+    def _repeat(self, ended: Ended, loop: RestOfLoop) -> bool:
+        session, repeater = self._session, REPEATER.get()
+        assert repeater is not None
+        if not session.attempt.keep_kernels():
+            self._bail_out(Choice(Way.PYTHON, "calls like it have been left to NumPy"))
+            return False
+        self._suspend(_REPEATED)
+        may_stop, cost = session.budget.may_bail_out, self._meter.last.cost_in_numpy
+        try:
+            why = repeater().repeat(ended, loop, session.attempt.ufuncs, cost, may_stop)
+        finally:
+            self._wake()
+        if why:
+            self._bail_out(Choice(Way.PYTHON, why))
+            return False
+        session.budget.has_repeated = True
+        ended[1:] = map(session.arrive, ended[1:])
+        return True
+
+    def _leave_to_python(self, choice: Choice, left: int) -> None:
+        """Give up the rest of the call, or only this nest of loops if heavy work is around it."""
+        session = self._session
+        outermost: TracedLoop = session.budget.loops[0]
+        meter, attempt = self._meter, session.attempt
+        touched = max(meter.last.elements, meter.last.operations) * (meter.turns + left)
+        inputs = sum(array.size for array in attempt.inputs)
+        untouched = inputs if outermost is self and left and inputs > 4 * touched else 0
+        is_heavy = outermost._meter.before.elements + 4 * untouched >= HEAVY_ELEMENTS
+        if is_heavy and not outermost._may_return and attempt.keep_kernels():
+            outermost._suspend(choice.reason)
+            # Kernels may run after the loop, so it has to use their formulas.
+            attempt.ufuncs.ours |= APPROXIMATED_FOR_REALS - attempt.ufuncs.numpys
+        else:
+            self._bail_out(choice)
+
+    def _bail_out(self, choice: Choice) -> None:
+        self._session.bail_out(Obstacle(self._site.place, choice.reason, choice.remedy))
+
+    def _suspend(self, reason: str) -> None:
+        """Make everything real, and every hook plain Python, as for a call of foreign code."""
+        session = self._session
+        session.attempt.forbid(reason, "", self._site.place)
+        if self is session.budget.loops[-1]:
+            self._drop_dead_arrays()
+        self._share(*self._sharing)
+        session.is_over = session.recorder.has_bailed_out = self._is_suspended = True
+
+    def _wake(self) -> None:
+        session, cells = self._session, _cells(self._closure)
+        self._share(*self._sharing)
+        session.is_over = session.recorder.has_bailed_out = self._is_suspended = False
+        session.returned(None)
+        for name in self._sharing[1]:  # no hook hears of a read of these
+            with suppress(ValueError):
+                cells[name].cell_contents = session.arrive(cells[name].cell_contents)

@@ -1,0 +1,138 @@
+"""Choose how a traced loop goes on, from the counts of its turns so far.
+
+Costs are in elements: what NumPy gets through in the same time.
+"""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from lazyjit.tracing.state import budget
+
+# Unrolling so many operations delays the first call by a few tenths of a second.
+MOST_UNROLLED = 1000
+_MOST_UNEVEN = 2 * MOST_UNROLLED  # turns that differ cannot be repeated, so they get longer
+MOST_TRIED = 100  # if each call may have to trace them, and the arrays are large
+# Kernels get through this many elements in about 0.1 s.
+MOST_OUT_OF_TOUCH = 200_000_000
+_MOST_SAMPLED = 4  # turns that all differ
+_LONG_TURN = 200  # operations; one such turn is sample enough
+_PLANNED_OPERATION = 8  # the cost of planning one, against that of tracing it
+_LEAST_GAIN = 8  # a loop's cost in NumPy, against that of tracing the call around it
+_CALL_OPERATIONS = 30  # what tracing any call costs
+
+_VECTORISE = "write the loop as operations on whole arrays"
+
+
+class Way(Enum):
+    UNROLLED = auto()
+    IN_STRETCHES = auto()  # unrolled, with a graph for every so many turns
+    REPEATED = auto()
+    PYTHON = auto()  # where it may be compiled, or repeated with NumPy's bits
+
+
+class Choice(NamedTuple):
+    way: Way
+    reason: str = ""
+    remedy: str = ""
+
+
+class Work(NamedTuple):
+    """What a trace has recorded."""
+
+    operations: int = 0
+    elements: int = 0
+    scalars: int = 0  # operations on single elements
+    numbers: int = 0  # steps of the replay's prologue
+    graphs: int = 0
+
+    def since(self, before: Work) -> Work:
+        return Work(*(now - then for now, then in zip(self, before, strict=True)))
+
+    @property
+    def cost_in_numpy(self) -> int:
+        return self.elements + self.operations * budget.PAYING_ELEMENTS // 4
+
+
+class Situation(NamedTuple):
+    left: int | None  # the turns to come, if that is certain
+    is_watched: bool  # whether its turns test or set anything that other code can see
+    obstacle: str  # to a replay of the call
+    operations: int  # of the whole call
+    may_bail_out: bool
+
+
+_UNROLL = Choice(Way.UNROLLED)
+
+
+class LoopMeter:
+    """The counts of one execution of a loop."""
+
+    def __init__(self, now: Work) -> None:
+        self.before = self._top = now
+        self.turns, self.last, self.spent = 0, Work(), Work()
+        self._kinds: set[tuple[int, int]] = set()
+        self._is_steady = False
+
+    def count(self, now: Work) -> None:
+        """Note that a turn has ended."""
+        self.turns += 1
+        self.last, self.spent, self._top = now.since(self._top), now.since(self.before), now
+        kind = self.last.operations, self.last.elements
+        is_sample_enough = self.turns == 1 and self.last.operations >= _LONG_TURN
+        self._is_steady = kind in self._kinds or is_sample_enough
+        if len(self._kinds) < MOST_UNROLLED:
+            self._kinds.add(kind)
+
+    def choice(self, situation: Situation) -> Choice:
+        left, spent, last = situation.left, self.spent, self.last
+        is_sampled = self._is_steady or self.turns >= _MOST_SAMPLED
+        if not is_sampled or (left is not None and left < 2):
+            return _UNROLL
+        sample, turns = (last, 1) if self._is_steady and last.operations else (spent, self.turns)
+        coming = Work(*(count * (left or 0) // turns for count in sample))
+        density = sample.elements // max(sample.operations, 1)
+        if situation.may_bail_out and (why := self._is_no_array_loop(coming, density, left or 0)):
+            return Choice(Way.PYTHON, why, _VECTORISE)
+        if not (sample.operations and self._is_long(situation, coming, density)):
+            return _UNROLL
+        traced = budget.traced_operation()
+        if not self._is_steady:
+            if spent.elements >= _PLANNED_OPERATION * traced * spent.operations:
+                return Choice(Way.IN_STRETCHES, "its turns differ in shape")
+            if not situation.may_bail_out:
+                return _UNROLL
+            return Choice(Way.PYTHON, "a loop's turns differ in shape, and are too many to unroll")
+        overhead = traced * (situation.operations + _CALL_OPERATIONS)
+        is_worthwhile = 16 * density >= traced and coming.cost_in_numpy >= _LEAST_GAIN * overhead
+        if is_worthwhile or density >= traced or not situation.may_bail_out:
+            return Choice(Way.REPEATED)
+        if situation.obstacle:
+            reason = f"a loop over small arrays cannot be replayed: {situation.obstacle}"
+            return Choice(Way.PYTHON, reason)
+        return Choice(Way.PYTHON, "a loop over small arrays is too long to unroll")
+
+    def _is_no_array_loop(self, coming: Work, density: int, left: int) -> str:
+        spent = self.spent
+        if density >= budget.PAYING_ELEMENTS:
+            return ""
+        scalars, operations = spent.scalars + coming.scalars, spent.operations + coming.operations
+        if scalars > max(budget.MOST_SCALAR_OPERATIONS, operations // 2):
+            return "a loop works on one element at a time"
+        is_idle = self.turns + left > budget.MOST_IDLE_TURNS or coming.numbers > budget.MOST_NUMBERS
+        return "a loop is mostly plain Python" if is_idle and not spent.operations else ""
+
+    def _is_long(self, situation: Situation, coming: Work, density: int) -> bool:
+        elements = self.spent.elements + coming.elements
+        # A loop of unknown length is only seen to be long once it has been unrolled so far.
+        most_elements = MOST_OUT_OF_TOUCH // (4 if situation.left is None else 1)
+        if situation.is_watched and elements > most_elements:
+            return True
+        most = MOST_UNROLLED if self._is_steady else _MOST_UNEVEN
+        if situation.obstacle:
+            most = budget.MOST_UNREPLAYED
+        is_traced_anyway = situation.obstacle or situation.left is None
+        if is_traced_anyway and self._is_steady and density >= budget.traced_operation():
+            most = MOST_TRIED
+        return self.spent.operations + coming.operations > most
