@@ -7,8 +7,8 @@ import os
 import sys
 import warnings
 import weakref
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from time import perf_counter_ns
 from types import CodeType, FunctionType
 from typing import Any, Literal, NamedTuple
@@ -31,7 +31,9 @@ from lazyjit.settings import Options, current
 from lazyjit.tracing.bailouts import BailOuts, CallArguments
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.rewrite import looping, source
+from lazyjit.tracing.rewrite.repeats import REPEATER
 from lazyjit.tracing.rewrite.statements import NO_SOURCE, Unhookable, hooked
+from lazyjit.tracing.state.attempt import Attempt
 from lazyjit.tracing.traced_call import History, Outcome, TracedCall, underlying
 
 # Replays are tried in turn, at a fifth of a microsecond each; few functions need a handful.
@@ -110,18 +112,31 @@ def _from_callers_line(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return caller_at(site)(function, *args, **kwargs)
 
 
+def _new_repeater() -> Any:
+    from lazyjit.tracing.repeating import Repeater  # only programs with a long loop import it
+
+    return Repeater(Dispatcher)
+
+
 class Dispatcher:
     """A traced function's replays and bail-outs, and the choice among them at each call."""
 
     def __init__(
-        self, owner: Any, function: Function, options: dict[str, Any], *, is_shared: bool = False
+        self,
+        owner: Any,
+        function: Function,
+        options: dict[str, Any],
+        *,
+        is_shared: bool = False,
+        new_attempt: Callable[..., Attempt] = Attempt,
     ) -> None:
         """Sets `owner.__call__`. It refers back weakly, so that no cycle keeps arrays alive.
 
         If it `is_shared`, each call gives a closure like this one as its first argument.
         """
         self._owner, self._function = weakref.ref(owner), function
-        self._is_shared = is_shared
+        self._is_shared, self._new_attempt = is_shared, new_attempt
+        self._repeater = cache(_new_repeater)
         self._pinned = settings.Pinned(options) if options else None
         self._inner = underlying(function)
         # A warning's `stacklevel` counts frames, and must find the caller's next to the function's.
@@ -200,7 +215,7 @@ class Dispatcher:
 
     def _with_loops(self) -> Function:
         """What runs a call that has bailed out."""
-        self._bailed_out = self._bailed_out or looping.for_numpy(self._function)
+        self._bailed_out = self._bailed_out or looping.for_numpy(self._function, self._repeater)
         return self._bailed_out
 
     def _promote(self, replay: Replay) -> None:
@@ -253,7 +268,7 @@ class Dispatcher:
             bail_outs_seen=bail_outs_seen,
             avoids_forks=self._avoids_forks,
         )
-        start = _tracing_clock()
+        start, token = _tracing_clock(), REPEATER.set(self._repeater)
         try:
             outcome = TracedCall(
                 self._function,
@@ -263,11 +278,13 @@ class Dispatcher:
                 self._enter,
                 detour,
                 is_shared=self._is_shared,
+                new_attempt=self._new_attempt,
             ).outcome()
         except BaseException:
             _TRACES.value += 1
             raise
         finally:
+            REPEATER.reset(token)
             _TRACE_TIME.add(max(_tracing_clock() - start, 0))
         self._has_strays |= outcome.is_inexact and not outcome.replay
         if junction and not (has_acted or self._has_strays):
@@ -329,6 +346,7 @@ class Dispatcher:
         self._enter_by(self._call)
         graphs, self._graphs, self._replays = self._graphs, set(), ()
         self._bail_outs = BailOuts()
+        self._repeater.cache_clear()
         self._avoids_forks = self._has_strays = False
         self._misses = self._past_hits = self._unreplayed = self._novel = 0
         for cached in graphs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -148,6 +149,7 @@ class TracedCall:
         detour: Detour | None = None,
         *,
         is_shared: bool = False,
+        new_attempt: Callable[..., Attempt] = Attempt,
     ) -> None:
         self._function, self._call, self._history, self._bail_outs = (
             function,
@@ -156,6 +158,7 @@ class TracedCall:
             bail_outs,
         )
         self._is_shared = is_shared  # then the function is only a model of the first argument
+        self._new_attempt = new_attempt
         self._enter = enter  # makes a call as if from the line of the function's caller
         options = call.options
         on_device = backends.load(options.backend).memory is not None
@@ -172,7 +175,8 @@ class TracedCall:
         is_open = self._has_choice and not (self._resumption and self._resumption.serves)
         engine, is_wary = Engine.OPEN if is_open else Engine.KERNELS, False
         while engine is not Engine.PLAIN:
-            attempt = Attempt(engine, self._call.options.backend, is_wary, self._resumption)
+            backend = self._call.options.backend
+            attempt = self._new_attempt(engine, backend, is_wary, self._resumption)
             attempt.indices = RunTimeIndices(self._bail_outs.indices)
             try:
                 if outcome := self._try(attempt):

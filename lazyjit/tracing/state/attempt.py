@@ -144,6 +144,17 @@ class Attempt(Performer):
             self.engine = Engine.KERNELS
             self._may_switch &= not self.is_wary
 
+    def keep_kernels(self) -> bool:
+        """Choose kernels for the rest of the call, however small, unless it may not have them."""
+        if self.engine is Engine.NUMPY:
+            if not (self._may_switch and self.claim()):
+                return False
+            self.engine = Engine.KERNELS
+            self.ufuncs.resume()
+        self.choose_kernels()
+        self._may_switch = False
+        return True
+
     def note_inlined_trace(self) -> None:
         """Note that a traced function is inlined. After a bail-out it might still run kernels."""
         self.has_begun = self.is_wary = True
@@ -235,15 +246,13 @@ class Attempt(Performer):
             self.graphs.note(compiled.cached)
         else:
             self.graphs.runs += 1
-            self.graphs.sizes[hash(captured.graph)] = len(captured.nodes)
         super().ran(compiled, captured, results)
 
     # What follows is how the frontend consults its executor.
 
     def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         self.has_begun = True
-        if self.graphs.is_in_loop:
-            self.graphs.elements_read += _elements(name, args, kwargs)
+        self.graphs.elements_read += _elements(name, args, kwargs)
         if self._may_switch:
             self._weigh(name, args, kwargs)
         if self.engine is Engine.NUMPY:

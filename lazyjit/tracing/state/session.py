@@ -242,7 +242,9 @@ class Session:
 
     def _are_real(self, values: Sequence[Any]) -> bool:
         return all_atoms(values) or all(
-            type(value) in ATOMS or (type(value) not in STAND_INS and value in self.outside)
+            type(value) in ATOMS
+            or (type(value) not in STAND_INS and value in self.outside)
+            or (type(value) is tuple and self._are_real(value))
             for value in values
         )
 
@@ -294,8 +296,6 @@ class Session:
             return True
         if why := self.budget.turn():
             self.bail_out(why)
-        elif self.budget.has_filled_a_graph():
-            self.recorder.materialise_all()
         else:
             self.recorder.between_turns()
         return True
