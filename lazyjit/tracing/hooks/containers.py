@@ -265,6 +265,11 @@ def _array_key(session: Session, key: Any) -> Any:
     return as_data(session, key, arrays=True, symbols=True)
 
 
+def _at_moving_key(session: Session, holder: Any, key: Any) -> Any:
+    found = session.adapter.apply(operator.getitem, (holder, key), {})
+    return moving_items.fetched(session, holder, key) if found is MISSING else found
+
+
 def item(session: Session, holder: Any, key: Any) -> Any:
     kind = type(holder)
     if kind in _KEYED:
@@ -275,7 +280,7 @@ def item(session: Session, holder: Any, key: Any) -> Any:
             result = holder[index]
             session.budget.scalars += type(result) is LazyScalar
             return result
-    elif (found := moving_items.fetched(session, holder, key)) is not MISSING:
+    elif (found := _at_moving_key(session, holder, key)) is not MISSING:
         return found
     elif (holder is np.s_ or holder is np.index_exp) and not session.is_over:
         session.require_identity(holder)
@@ -374,7 +379,7 @@ def iterate(session: Session, value: Any, pattern: Pattern | None = None) -> Ite
     kind = type(value)
     items: Iterable[Any]
     if kind in _SELF_ITERATING:
-        return session.budget.measured(value) if kind is range and not session.is_over else value
+        return value
     if kind is HookedIterator:
         items = _watched(session, value.items)
     elif session.is_over:
