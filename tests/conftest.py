@@ -12,7 +12,7 @@ from lazyjit import backends
 from lazyjit.frontend import refusals
 from lazyjit.ir import validation
 from lazyjit.settings import current
-from lazyjit.tracing import closures
+from lazyjit.tracing import closures, dispatch
 
 # An example may compile kernels, so it has no deadline.
 _patient = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -54,6 +54,7 @@ def _clean_slate():
     options = current()
     lazyjit.metrics.clear_all()
     closures.definition_of.cache_clear()  # or the cases of one test would share their replays
+    dispatch.DETACHER.entry.cache_clear()
     yield
     for name, value in options._asdict().items():
         lazyjit.set_option(name, value)

@@ -239,6 +239,10 @@ class ScriptBuilder(Listener):
     def _base(self, array: Ref) -> Ref:
         return self._bases.get(array, array)
 
+    def base_of(self, array: object) -> Ref:
+        """The variable of the array that a known one views, or else its own."""
+        return self._base(self._arrays.get(id(array), UNKNOWN))
+
     def note_view(self, view: Ref, array: Ref) -> None:
         self._bases[view] = self._base(array)
 

@@ -36,6 +36,7 @@ _CONSTRUCTORS = ("__init__", "__new__", "__new_member__")
 MISSING: Any = object()  # no such attribute, or not plain data
 MISS: Any = object()  # what a replay gives for a call that fails its guards
 EAGER: Any = object()  # and for one that is to be left to NumPy
+DETACHED: Any = object()  # or to plain Python, whose calls into libraries have replays
 
 
 def all_atoms(values: Iterable[Any]) -> bool:

@@ -76,7 +76,9 @@ class BailOuts:
     """One function's bail-outs, and the promises that new ones must keep."""
 
     def __init__(self) -> None:
-        self.replays: tuple[Replay, ...] = ()  # the newest first
+        self.replays: tuple[Replay, ...] = ()
+        self._added: tuple[Replay, ...] = ()  # the same, in the order of their making
+        self._unreplayable: tuple[Replay, ...] = ()  # for calls that are traced with no replay
         self._promises: Counter[Promise] = Counter()
         self._is_closed = False  # too many promises to keep, so no new bail-out is safe
         self._lock = threading.RLock()
@@ -96,7 +98,7 @@ class BailOuts:
             if is_fine or not fact.is_fine
         )
         with self._lock:
-            newer = self.replays[: max(len(self.replays) - seen, 0)]
+            newer = self._added[seen:]
             if any(replay.run(*call) is not MISS for replay in newer):
                 return None
             if promise in self._promises or len(self._promises) < _MOST_PROMISES:
@@ -112,23 +114,55 @@ class BailOuts:
             if self._promises[promise] <= 0:
                 del self._promises[promise]
 
-    def add(self, summaries: Sequence[InputSummary], call: CallArguments, why: Obstacle) -> bool:
+    def add(
+        self,
+        summaries: Sequence[InputSummary],
+        call: CallArguments,
+        why: Obstacle,
+        way: object = EAGER,
+    ) -> bool:
         """Leave calls like this one to NumPy, unless one of them has been given kernels."""
         with self._lock:
-            if self._is_closed or len(self.replays) >= MOST_BAIL_OUTS:
-                return False
-            excluded = _exclusions(_merged(summaries, False), reversed(self._promises))
-            if excluded is None:
-                return False
-            # A flag that the call has itself changed, as one that sets things up does, must not
-            # send the same arguments another way next time.
-            for with_flags in (True, False):
-                guards = _guards(summaries, excluded, with_flags)
-                new = Replay(ir.Script(guards, [ir.Return(Literal(EAGER))]), call.options, why)
-                if new.run(*call) is not MISS:
-                    break
-            self.replays = (new, *self.replays)
-        return True
+            if new := self._test_for(summaries, call, why, way, len(self.replays)):
+                self._added += (new,)
+                # The newest takes in the most. But a call must keep the way that it was first sent.
+                is_mixed = any(x.script.body != new.script.body for x in self.replays)
+                self.replays = (*self.replays, new) if is_mixed else (new, *self.replays)
+        return new is not None
+
+    def note_unreplayable(
+        self, summaries: Sequence[InputSummary], call: CallArguments, why: Obstacle
+    ) -> None:
+        """Spare calls like this one the search for their obstacle."""
+        with self._lock:
+            if new := self._test_for(summaries, call, why, EAGER, len(self._unreplayable)):
+                self._unreplayable = (new, *self._unreplayable)
+
+    def known_obstacle(self, call: CallArguments) -> Obstacle | None:
+        return next((x.obstacle for x in self._unreplayable if x.run(*call) is not MISS), None)
+
+    def _test_for(
+        self,
+        summaries: Sequence[InputSummary],
+        call: CallArguments,
+        why: Obstacle,
+        way: object,
+        count: int,
+    ) -> Replay | None:
+        """A script that gives `way` for calls like this one, and for none that has a promise."""
+        if self._is_closed or count >= MOST_BAIL_OUTS:
+            return None
+        excluded = _exclusions(_merged(summaries, False), reversed(self._promises))
+        if excluded is None:
+            return None
+        # A flag that the call has itself changed, as one that sets things up does, must not
+        # send the same arguments another way next time.
+        for with_flags in (True, False):
+            guards = _guards(summaries, excluded, with_flags)
+            new = Replay(ir.Script(guards, [ir.Return(Literal(way))]), call.options, why)
+            if new.run(*call) is not MISS:
+                break
+        return new
 
 
 def _merged(summaries: Sequence[InputSummary], of_replay: bool) -> dict[FactKey, Fact]:

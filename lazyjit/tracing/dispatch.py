@@ -24,16 +24,18 @@ from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.codegen import REPLAY_FILE
 from lazyjit.replay.dump import script_text
 from lazyjit.replay.entries import Replay
-from lazyjit.replay.objects import EAGER, MISS
+from lazyjit.replay.objects import DETACHED, EAGER, MISS
 from lazyjit.replay.paths import Detour, Junction
 from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options, current
 from lazyjit.tracing.bailouts import BailOuts, CallArguments
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.rewrite import looping, source
+from lazyjit.tracing.rewrite.detaching import preparing_copy
 from lazyjit.tracing.rewrite.repeats import REPEATER
 from lazyjit.tracing.rewrite.statements import NO_SOURCE, Unhookable, hooked
 from lazyjit.tracing.state.attempt import Attempt
+from lazyjit.tracing.state.detaching import Detacher
 from lazyjit.tracing.traced_call import History, Outcome, TracedCall, underlying
 
 # Replays are tried in turn, at a fifth of a microsecond each; few functions need a handful.
@@ -94,6 +96,10 @@ def _has_room(junction: Junction) -> bool:
     return len(junction.paths) < _MOST_AT_A_JUNCTION and junction.journal.family.size < _MOST_PATHS
 
 
+def _declined(*_: Any, **__: Any) -> Any:
+    return EAGER
+
+
 def _call_with_loops(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return looping.with_loops(function)(*args, **kwargs)
 
@@ -129,10 +135,12 @@ class Dispatcher:
         *,
         is_shared: bool = False,
         new_attempt: Callable[..., Attempt] = Attempt,
+        is_detached: bool = False,
     ) -> None:
         """Sets `owner.__call__`. It refers back weakly, so that no cycle keeps arrays alive.
 
         If it `is_shared`, each call gives a closure like this one as its first argument.
+        If it `is_detached`, it gives EAGER or DETACHED for a call that plain Python is to make.
         """
         self._owner, self._function = weakref.ref(owner), function
         self._is_shared, self._new_attempt = is_shared, new_attempt
@@ -146,6 +154,9 @@ class Dispatcher:
         self._bailed_out: Function | None = self._plain if warns else None
         if is_shared:
             self._plain, self._bailed_out = self._enter, self._enter if warns else _call_with_loops
+        self._is_detached = is_detached
+        if is_detached:
+            self._plain = self._bailed_out = _declined
         self._bail_outs = BailOuts()
         self._vetted: tuple[CodeType | None, Unhookable | None] = None, None
         if self._inner:
@@ -174,7 +185,7 @@ class Dispatcher:
         mode: Literal["traced", "replayed", "eager"] = "replayed"
         try:
             options, bail_outs = current(), self._bail_outs.replays
-            if listeners or options.log:
+            if (listeners or options.log) and not self._is_detached:
                 start = perf_counter_ns()
             replay: Replay | None
             refusal = None
@@ -204,6 +215,9 @@ class Dispatcher:
             if result is EAGER:
                 _EAGER_CALLS.value += 1
                 result = (self._plain if refusal else self._with_loops())(*args, **kwargs)
+            elif result is DETACHED and not self._is_detached:
+                _EAGER_CALLS.value += 1
+                replay, result = None, self._in_parts(args, kwargs)
         finally:
             if start:
                 events.emit(events.Called(self._site, mode, start, perf_counter_ns()))
@@ -218,9 +232,13 @@ class Dispatcher:
         self._bailed_out = self._bailed_out or looping.for_numpy(self._function, self._repeater)
         return self._bailed_out
 
+    def _in_parts(self, args: Arguments, kwargs: Keywords) -> Any:
+        function, args = (args[0], args[1:]) if self._is_shared else (self._function, args)
+        return self._enter(DETACHER.prepare_plain(function, args, kwargs))
+
     def _promote(self, replay: Replay) -> None:
         # A function that is left to NumPy may call others, which must have its options.
-        if replay.options.log or (replay.obstacle and self._pinned):
+        if replay.options.log or (replay.obstacle and self._pinned) or self._is_detached:
             return
         rivals = () if replay.obstacle else self._bail_outs.replays
         plain = self._with_loops() if replay.obstacle else self._plain
@@ -237,7 +255,7 @@ class Dispatcher:
         if inner and inner.__code__ is not self._vetted[0]:
             code = hooked(inner, retry=True)
             self._vetted = inner.__code__, code if isinstance(code, Unhookable) else None
-            if code is NO_SOURCE:
+            if code is NO_SOURCE and not self._is_detached:
                 _warn_of_no_source(inner)
         return self._vetted[1]
 
@@ -279,6 +297,8 @@ class Dispatcher:
                 detour,
                 is_shared=self._is_shared,
                 new_attempt=self._new_attempt,
+                detacher=DETACHER if self._new_attempt is Attempt else None,
+                is_detached=self._is_detached,
             ).outcome()
         except BaseException:
             _TRACES.value += 1
@@ -351,3 +371,15 @@ class Dispatcher:
         self._misses = self._past_hits = self._unreplayed = self._novel = 0
         for cached in graphs:
             runtime.forget(cached)
+
+
+class _DetachedEntry:
+    """A library's function with a dispatcher, as if it had been decorated."""
+
+    __slots__ = ("__call__", "__weakref__", "_dispatcher")
+
+    def __init__(self, function: FunctionType) -> None:
+        self._dispatcher = Dispatcher(self, function, {}, is_detached=True)
+
+
+DETACHER = Detacher(_DetachedEntry, preparing_copy)  # type: ignore[arg-type]

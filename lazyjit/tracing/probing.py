@@ -23,7 +23,7 @@ class _ThisThread(threading.local):
     match: Callable[[str], bool] = frozenset().__contains__
 
 
-_probing = _ThisThread()
+_probing, _listening = _ThisThread(), _ThisThread()
 
 
 def filtered(action: str, call: Callable[[], T]) -> T:
@@ -36,6 +36,20 @@ def filtered(action: str, call: Callable[[], T]) -> T:
         return call()
     finally:
         vars(_probing).clear()
+        with suppress(ValueError):
+            filters.remove(entry)
+
+
+def heard(call: Callable[[], T]) -> tuple[T, bool]:
+    """The result of a call, and whether it gave a warning, which goes on to the usual filters."""
+    filters: Any = warnings.filters
+    entry, messages = ("ignore", _listening, Warning, None, 0), list[str]()
+    _listening.match = messages.append  # type: ignore[assignment]  # it never matches
+    filters.insert(0, entry)
+    try:
+        return call(), bool(messages)
+    finally:
+        vars(_listening).clear()
         with suppress(ValueError):
             filters.remove(entry)
 

@@ -17,7 +17,7 @@ from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.entries import Replay
 from lazyjit.replay.ir import Literal
-from lazyjit.replay.objects import EAGER, name_of
+from lazyjit.replay.objects import DETACHED, EAGER, name_of
 from lazyjit.replay.paths import Detour, continuation
 from lazyjit.runtime.cache import Cached
 from lazyjit.tracing import ending, labelled
@@ -29,6 +29,7 @@ from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.state import collector
 from lazyjit.tracing.state.attempt import Attempt, Engine, Restart
+from lazyjit.tracing.state.detaching import Detacher, unwrapped
 from lazyjit.tracing.state.differentiated import Differentiated
 from lazyjit.tracing.state.indices import RunTimeIndices
 from lazyjit.tracing.state.resumption import Resumption
@@ -150,6 +151,8 @@ class TracedCall:
         *,
         is_shared: bool = False,
         new_attempt: Callable[..., Attempt] = Attempt,
+        detacher: Detacher | None = None,
+        is_detached: bool = False,
     ) -> None:
         self._function, self._call, self._history, self._bail_outs = (
             function,
@@ -165,6 +168,8 @@ class TracedCall:
         # Whoever asks for a device, or to be told of fallbacks, does not want NumPy unannounced.
         needs_graph = on_device or type(function) is Differentiated
         self._has_choice = not (options.strict or options.verify or needs_graph)
+        self._detacher, self._is_detached = detacher if self._has_choice else None, is_detached
+        self._gains = detacher.gains.count if detacher else 0
         self._summaries: list[InputSummary] = []  # of the tries that were abandoned
         self._promise: Promise | None = None
         self._why: Obstacle | None = None  # the call is NumPy's
@@ -174,10 +179,13 @@ class TracedCall:
     def outcome(self) -> Outcome:
         is_open = self._has_choice and not (self._resumption and self._resumption.serves)
         engine, is_wary = Engine.OPEN if is_open else Engine.KERNELS, False
+        if is_open and (why := self._bail_outs.known_obstacle(self._call)):
+            engine, is_wary, self._why = Engine.NUMPY, True, why
         while engine is not Engine.PLAIN:
             backend = self._call.options.backend
             attempt = self._new_attempt(engine, backend, is_wary, self._resumption)
             attempt.indices = RunTimeIndices(self._bail_outs.indices)
+            attempt.detacher = self._detacher
             try:
                 if outcome := self._try(attempt):
                     return outcome
@@ -191,7 +199,7 @@ class TracedCall:
     def _try(self, attempt: Attempt) -> Outcome | None:
         inner = underlying(self._function)
         session = Session(attempt, self._has_choice)
-        hooks = Hooks(session, inner and inlining.package_of(inner))
+        hooks = Hooks(session, "" if self._is_detached else inner and inlining.package_of(inner))
         session.adapter = labelled.adapter_for(session, hooks.caller.invoke)
         attempt.claim, attempt.abandoned = partial(self._claim, session), hooks.abandon
         if self._why and attempt.engine is Engine.NUMPY:
@@ -244,6 +252,11 @@ class TracedCall:
         self._summaries.append(InputSummary(attempt))
         if attempt.next_engine is Engine.NUMPY:
             self._why = attempt.obstacle
+            if attempt.has_entered_library and self._why:
+                if self._promise is not None:  # nobody has seen what kernels gave
+                    self._bail_outs.withdraw(self._promise)
+                self._promise = None
+                self._bail_outs.note_unreplayable(self._summaries, self._call, self._why)
         elif attempt.next_engine is Engine.PLAIN and attempt.obstacle and not self._why:
             self._why = attempt.obstacle
             self._bail_outs.add(self._summaries, self._call, attempt.obstacle)
@@ -277,6 +290,8 @@ class TracedCall:
         escape = session.compute([result], "the function returns", final=True)
         if attempt.is_resuming:
             attempt.diverge()
+        if not self._history.keeps_replay or self._history.avoids_forks:
+            attempt.has_entered_library = False  # its bits must not depend on its history
         if not self._history.keeps_replay:
             attempt.forbid(_EVER_CHANGING.reason, _EVER_CHANGING.remedy)
         if self._history.avoids_forks and attempt.body.forks and not self._is_small:
@@ -286,7 +301,13 @@ class TracedCall:
         graphs = frozenset(attempt.graphs.cached)
         (real,) = session.commit(escape, [result])
         why = None if replay else self._judge_unreplayed(session)
-        return Outcome(real, graphs, replay, attempt.obstacle, why, not attempt.ufuncs.is_exact)
+        is_inexact = not attempt.ufuncs.is_exact or self._has_gained
+        return Outcome(real, graphs, replay, attempt.obstacle, why, is_inexact)
+
+    @property
+    def _has_gained(self) -> bool:
+        """Whether a detached call has run kernels."""
+        return self._detacher is not None and self._detacher.gains.count != self._gains
 
     def _replay_of(self, attempt: Attempt, script: ir.Script) -> Replay:
         """The rest of the path from the junction that the call came by, or else all of it."""
@@ -311,6 +332,8 @@ class TracedCall:
         small = attempt.obstacle._replace(reason=reason)
         if attempt.engine is Engine.NUMPY:
             why = why or small
+        if self._has_gained:
+            return self._judge_detached(session, why)
         if not (self._has_choice and attempt.ufuncs.is_exact):
             return why
         if self._promise is not None:
@@ -319,3 +342,25 @@ class TracedCall:
             return None
         self._bail_outs.add([*self._summaries, InputSummary(attempt)], self._call, why or small)
         return why
+
+    def _judge_detached(self, session: Session, why: Obstacle | None) -> Obstacle | None:
+        """If only detached calls have run kernels, let plain Python make them from now on."""
+        attempt, found = session.attempt, unwrapped(self._function, (), {})
+        assert self._detacher is not None
+        is_plain = (
+            attempt.engine is Engine.NUMPY and attempt.ufuncs.is_exact and not session.is_over
+        )
+        if why and is_plain and found and self._detacher.copy_of(found[0]):
+            if self._promise is not None:
+                self._bail_outs.withdraw(self._promise)
+                self._promise = None
+            assert attempt.obstacle is not None
+            why = why._replace(
+                reason=f"only its calls into libraries replay: {attempt.obstacle.reason}"
+            )
+            if self._bail_outs.add(
+                [*self._summaries, InputSummary(attempt)], self._call, why, DETACHED
+            ):
+                return why
+        self._claim(session)
+        return None

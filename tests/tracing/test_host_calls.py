@@ -163,6 +163,18 @@ def test_a_warning_names_the_frame_at_its_level(level):
     assert traced.cache_info()[:2] == (1, 1)
 
 
+def test_a_warning_names_each_line_that_calls_the_function():
+    @lazyjit.trace
+    def f(x):
+        warnings.warn("old", stacklevel=2)
+        return x + 1
+
+    with pytest.warns(UserWarning, match="old") as caught:
+        f(data())
+        f(data())
+    assert (caught[1].lineno - caught[0].lineno, f.cache_info().hits) == (1, 1)
+
+
 @like_plain
 def test_a_warning_that_is_an_error_reaches_the_handler(jit):
     @jit

@@ -80,8 +80,11 @@ def _make(session: Session, maker: Function, args: Arguments, kwargs: Keywords) 
         return MISSING
     if not attempt.replayable:
         return caller_at(sites.site_of("call"))(made)
-    variable, generator = attempt.call_simple(step, made, made)
+    variable, generator = attempt.call_simple(step, made, made, is_seen=False)
     session.origins[id(generator)] = variable, generator
+    (seed, *_) = (*args, *kwargs.values(), None)
+    if session.origin(seed) in attempt.seeded if _is_random(seed) else seed is not None:
+        attempt.seeded.add(variable)
     return generator
 
 
@@ -137,7 +140,7 @@ def _from_numbers(
     if not attempt.replayable:
         return frontend.adopt_new(function(*args, **kwargs))
     made, rehearsed = (partial(f, *args, **kwargs) for f in (function, rehearse))
-    variable, result = attempt.call_simple(step, made, rehearsed)
+    variable, result = attempt.call_simple(step, made, rehearsed, is_seen=_is_seen(session, origin))
     if type(result) is np.ndarray:
         proxy = frontend.adopt_new(result)
         if proxy is result and result.size:
@@ -152,6 +155,10 @@ def _from_numbers(
         attempt.require(ir.Identical(variable, Literal(result)))
         return result
     return Symbol(attempt, variable, result) if attempt.replayable else result
+
+
+def _is_seen(session: Session, generator: ir.Ref) -> bool:
+    return generator not in session.attempt.seeded
 
 
 def _may_be_size(symbol: Symbol, name: str, given: Any) -> bool:
@@ -178,6 +185,11 @@ def _from_arrays(
     }
     args, kwargs = map_leaves(given, lambda leaf: reals.get(id(leaf), leaf))
     result = attempt.call_in_numpy(
-        rehearse, function, args, kwargs, callee=ir.Attribute(origin, name)
+        rehearse,
+        function,
+        args,
+        kwargs,
+        callee=ir.Attribute(origin, name),
+        is_seen=_is_seen(session, origin),
     )
     return map_leaves(result, frontend.adopt)

@@ -61,5 +61,7 @@ def _clock(session: Session, function: Any, args: Arguments, kwargs: Keywords) -
         frontend.hand_over([], "a clock is read")
     if not attempt.replayable:
         return function()
-    variable, now = attempt.call_simple(Computed(Literal(function)), function, function)
+    variable, now = attempt.call_simple(
+        Computed(Literal(function)), function, function, is_seen=False
+    )
     return Symbol(attempt, variable, now) if attempt.replayable else now

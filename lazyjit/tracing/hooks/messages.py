@@ -15,7 +15,7 @@ from itertools import islice
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
-from lazyjit import frontend
+from lazyjit import frontend, lines
 from lazyjit.events import Site
 from lazyjit.frontend import LAZY_TYPES, LazyScalar
 from lazyjit.frontend.concrete.ndarrays import Function
@@ -88,7 +88,12 @@ def _warn(session: Session, args: Arguments, kwargs: Keywords) -> Any:
     is_usual = len(named) == len(args) + len(kwargs) - (len(args) > 2 or "stacklevel" in kwargs)
     if not (is_usual and named.keys() <= set(names) and type(level) is int):
         return MISSING
-    return _say(session, warnings.warn, "warnings.warn", (), named, level=level)
+    if (said := _say(session, warnings.warn, "warnings.warn", (), named, level=level)) is MISSING:
+        # As foreign code, it would count the tracer's frames among its levels.
+        reason = Remedy.PRINT.of("warnings.warn() cannot be traced")
+        given = dict(zip(named, session.hand_over(list(named.values()), reason), strict=True))
+        said = session.returned(_from_caller(max(level, 1), warnings.warn, **given))
+    return said
 
 
 def _has_foreign_handlers(logger: Any) -> bool:
@@ -160,13 +165,15 @@ def _callers() -> Iterator[tuple[Site, bool]]:
     while frame:
         code = frame.f_code
         is_outside |= code.co_filename == _ROOT_FILE
-        if not code.co_filename.startswith(_OUR_FILES):
+        # What `caller_at` calls only stands for a line further out.
+        is_stand_in = frame.f_back is not None and frame.f_back.f_code.co_filename == lines.__file__
+        if not (is_stand_in or code.co_filename.startswith(_OUR_FILES)):
             yield Site(code.co_name, code.co_filename, frame.f_lineno), is_outside
         frame = frame.f_back
 
 
 def _from_caller(level: int, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Make a call as if from the frame that is so many levels above a replay."""
+    """Make a call as if from the frame that is at this level, not counting ours."""
     *_, (site, _) = islice(_callers(), level)
     return caller_at(site)(function, *args, **kwargs)
 

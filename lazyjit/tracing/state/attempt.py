@@ -9,6 +9,7 @@ to then it can be abandoned, and the call started again on the engine that suits
 | That it can be replayed | Runs kernels. |
 | An obstacle, after a large operation | Runs kernels. |
 | An obstacle, with no large operation yet | Starts again, on NumPy until one comes. |
+| An obstacle, after entering a library | Starts again if nobody can tell, and detaches that. |
 | A loop that cannot pay | Starts again as plain NumPy. |
 """
 
@@ -18,13 +19,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
 from math import prod
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from lazyjit import backends
 from lazyjit.events import Site
-from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, recorded_shape
+from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, current, recorded_shape
 from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves
@@ -38,6 +40,7 @@ from lazyjit.replay.ir import Literal, Local
 from lazyjit.runtime import Compiled
 from lazyjit.tracing import probing
 from lazyjit.tracing.state import budget, collector
+from lazyjit.tracing.state.detaching import Detacher, is_detachable
 from lazyjit.tracing.state.performer import Performer
 from lazyjit.tracing.state.rehearsal import Rehearsal
 from lazyjit.tracing.state.resumption import Resumption
@@ -103,6 +106,8 @@ class Attempt(Performer):
         self.abandoned: Callable[[], object] = bool  # hears of a restart
         self.next_engine: Engine | None = None  # the engine of the next try
         self.has_diverged = False
+        self.detacher: Detacher | None = None  # if its calls into libraries may be detached
+        self.has_entered_library = False
         self.has_begun = False  # whether it has done anything that NumPy would do another way
         self.is_wary = is_wary  # whether it has a loop, or an operation that may be inexact
         self._largest = 0  # the elements of an operation so far
@@ -155,6 +160,13 @@ class Attempt(Performer):
         self._may_switch = False
         return True
 
+    def enters(self, function: FunctionType) -> bool:
+        """Whether to inline a function. A library's is worth that only for a replay."""
+        if self.detacher is None or current.recorder.tapes or not is_detachable(function):
+            return True
+        self.has_entered_library |= self.replayable
+        return self.replayable
+
     def note_inlined_trace(self) -> None:
         """Note that a traced function is inlined. After a bail-out it might still run kernels."""
         self.has_begun = self.is_wary = True
@@ -177,6 +189,9 @@ class Attempt(Performer):
             self.diverge()
         if self.resumption:
             self.resumption.serves = False
+        if self.has_entered_library and not self.has_shown:
+            self.is_wary = True
+            self.restart(Engine.NUMPY)
         if self.engine is not Engine.OPEN:
             return
         if self.is_large:

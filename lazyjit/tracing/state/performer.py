@@ -23,6 +23,7 @@ from lazyjit.replay.paths import Event
 from lazyjit.replay.results import ResultForm, Undescribable, layout_of
 from lazyjit.runtime import Compiled
 from lazyjit.runtime.warn import Said
+from lazyjit.tracing import probing
 from lazyjit.tracing.state.rehearsal import MOST_ELEMENTS, Rehearsal, blanks, quietly
 from lazyjit.tracing.state.resumption import Resumption
 
@@ -65,6 +66,9 @@ class Performer(ScriptBuilder, Executor):
         self.rehearsal = Rehearsal()
         self.is_dry = False  # whether it has skipped an effect, and so has no true values
         self.resumption = resumption
+        # Whether the caller could tell that it has run. Until then the call can start again.
+        self.has_shown = bool(resumption and resumption.serves)
+        self.seeded: set[ir.Ref] = set()  # the generators that a new start would make just the same
         self.said: Said = {}  # the recorder's
         # Blocks that the trace is inside, and that a replay must enter around each call.
         self.surroundings: list[Surrounding] = []
@@ -109,6 +113,9 @@ class Performer(ScriptBuilder, Executor):
             self.resumption.loaded(source, value) if self.resumption and self.is_resuming else value
         )
 
+    def _is_callers(self, array: object) -> bool:
+        return not self.replayable or self.base_of(array) not in self.body.late
+
     def rehearse(self, captured: Capture) -> list[Any] | None:
         return None if self._may_act() else self.rehearsal.run(captured)
 
@@ -116,7 +123,13 @@ class Performer(ScriptBuilder, Executor):
         if self.resumption:
             self.resumption.share_sites(len(self.body.journal.events), compiled)
         if not (self.resumption and self.is_resuming):
-            return super().run(compiled, captured)
+            targets = (
+                captured.nodes[x.target] for x in captured.graph.results if x.target is not None
+            )
+            self.has_shown |= any(self._is_callers(node.value) for node in targets)
+            results = super().run(compiled, captured)
+            self.has_shown |= len(results) > len(captured.graph.results)  # faults follow them
+            return results
         self.said.update(self.resumption.said)
         pairs = zip(self._logged(compiled)[1], blanks(captured), strict=True)
         return [blank if value is None else value for value, blank in pairs]
@@ -199,7 +212,7 @@ class Performer(ScriptBuilder, Executor):
         return Computed(function, operands)
 
     def _call(
-        self, call: Computed, perform: Callable[[], Any], rehearse: Callable[[], Any]
+        self, call: Computed, perform: Callable[[], Any], rehearse: Callable[[], Any], is_seen: bool
     ) -> tuple[Local, Any, list[Any]]:
         """Make a call as a step. Gives its variable and its result, or else the logged values."""
         self.body.steps()
@@ -208,22 +221,31 @@ class Performer(ScriptBuilder, Executor):
         if self.is_resuming:
             logged = self._logged("call")[1]
             result = logged[0]
+        elif self._may_act():
+            was_shown, self.has_shown = self.has_shown, True  # in case it raises
+            result, has_warned = probing.heard(perform)
+            self.has_shown = was_shown or is_seen or has_warned
         else:
-            result = perform() if self._may_act() else quietly(rehearse)
+            result = quietly(rehearse)
         self.body.work(ir.HostCall(call, variable, exit))
         self.body.has_acted = True
         self.body.host_calls += 1
         return variable, result, logged
 
     def call_simple(
-        self, call: Computed, perform: Callable[[], Any], rehearse: Callable[[], Any]
+        self,
+        call: Computed,
+        perform: Callable[[], Any],
+        rehearse: Callable[[], Any],
+        *,
+        is_seen: bool = True,
     ) -> tuple[Local, Any]:
         """Make a call whose arguments decide its result's type and layout, so that none is guarded.
 
-        An array that it gives must be new.
+        An array that it gives must be new. Unless it `is_seen`, making it twice would do no harm.
         """
         position, resumption = len(self.body.journal.events), self.resumption
-        variable, result, logged = self._call(call, perform, rehearse)
+        variable, result, logged = self._call(call, perform, rehearse, is_seen)
         if logged and result is None and resumption:
             layout = resumption.junction.journal.events[position].recorded
             result = layout and layout.blank()
@@ -243,6 +265,7 @@ class Performer(ScriptBuilder, Executor):
         kwargs: Mapping[str, Any],
         *,
         callee: ir.Expression | None = None,
+        is_seen: bool = False,
     ) -> Any:
         """With a `callee` for a replay to call, the arguments decide the result's form."""
         # An integer may decide the result's shape, so a new one had better miss at the start.
@@ -266,7 +289,9 @@ class Performer(ScriptBuilder, Executor):
         position, resumption = len(self.body.journal.events), self.resumption
         self.note_touched(given)
         made = partial(perform, *real_args, **real_kwargs)
-        variable, result, logged = self._call(call, made, rehearse)
+        variable, result, logged = self._call(call, made, rehearse, is_seen)
+        may_write = result is None or any(x is y for x in leaves(result) for y in given)
+        self.has_shown |= not self.is_dry and may_write and any(map(self._is_callers, given))
         if logged and result is None and resumption:
             form = resumption.junction.journal.events[position].recorded
             result = form.built(form.filled(logged[1:]), given, lambda array: array[()])
