@@ -184,4 +184,8 @@ def of_accumulation(dtype: DType, sources: int, others: int = 1, *, by_parts: bo
 @interning
 def passing(*dtypes: DType) -> Formula:
     """The formula that returns its last operand. The others are there for a detector to see."""
-    return Formula("passing", dtypes, dtypes[-1], lambda *x: x[-1], lambda *x: x[-1])
+    slopes = (0,) * (len(dtypes) - 1) + (1,)
+    return Formula(
+        "passing", dtypes, dtypes[-1], lambda *x: x[-1], lambda *x: x[-1],
+        derivative=lambda *_: slopes,
+    )  # fmt: skip

@@ -87,6 +87,10 @@ PROGRAMS = {
     "sorted": lambda x, i: np.sort(x[:, i]),
     "roll": lambda x, i: np.roll(x, i, axis=0) - np.roll(x, (1, -i), axis=(0, 1)),
     "flat roll": lambda x, i: np.roll(x, 100 * i),
+    "slice call": lambda x, i: x[slice(i, i + 2), slice(3)] + 1,
+    "divmod": lambda x, i: x[divmod(7 * i + 1, 20)] + x[0],
+    "arange": lambda x, i: x[np.arange(i, i + 3)] * np.arange(i, i + 20),
+    "take": lambda x, i: np.take(x, i, axis=1) + x.take([i, 2], 0) + x.take(i),
     **{f.__name__: f for f in (masked_row, kept_view, swap, made_within, turns)},
     **{f.__name__: f for f in (written_twice, scattered_row, into_out, fill_element)},
 }
@@ -111,6 +115,39 @@ def test_every_position_shares_a_replay(name, order):
     backend = "cpu" if order == "C" else "numpy"
     assert compare(PROGRAMS[name], [(i,) for i in (3, 5, 0, 9, 7, 3)], make, backend=backend) <= 3
     compare(PROGRAMS[name], [(i,) for i in (*MOVES, 19, 20, -21)], make, backend="numpy")
+
+
+def pivoted(x):
+    best = np.argmax(x[:, 0])
+    x[[0, int(best)]] = x[[int(best), 0]]
+    x[best] -= x[0] * 2 + x[1] * 3
+
+
+COMPUTED = {
+    "row": lambda x: x[np.argmax(x[0])] * 2 + x[0] * 3,
+    "int": lambda x: x[:, int(x[0, 0]) % 20] * 2 + x[0] * 3,
+    "window": lambda x: x[(k := x[0].argmin() // 2) : k + 4] * 2 + x[0] * 3 - 1,
+    "roll": lambda x: np.roll(x, -x[0].argmax(), 1) + np.roll(x, x[0, 0].astype(np.uint8)),
+    "pivoted": pivoted,
+}
+
+
+@pytest.mark.parametrize("name", COMPUTED)
+def test_an_index_that_the_call_computes_is_replayed(name):
+    seeds = itertools.count()
+    assert compare(COMPUTED[name], [()] * 6, lambda: data((20, 20), next(seeds) // 2)) == 1
+
+
+def test_a_computed_index_picks_an_item_that_may_alias_an_argument():
+    def f(arrays, x):
+        x += 1
+        return arrays[int(x[0]) % 3] * 2 + x * [0.5, 1.5, 2.5][x.argmax()]
+
+    def run(function):
+        arrays = [data(3, seed) for seed in range(3)]
+        return [function(arrays, x) for x in (data(3), data(3), *arrays, *arrays)]
+
+    assert_same(run(lazyjit.trace(f, backend="numpy", strict=True)), run(f))
 
 
 def test_negative_indices_share_the_replay_of_the_others():

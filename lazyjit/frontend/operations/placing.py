@@ -8,11 +8,13 @@ import numpy as np
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
+from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import checks, emit, overlaps
 from lazyjit.frontend.building.arguments import AxisArg, axis_index, integers
 from lazyjit.frontend.building.operands import Array, Tracked, as_lazy, as_operand, promoted
 from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES
-from lazyjit.frontend.operations import creation, ufuncs, views
+from lazyjit.frontend.concrete.nesting import map_leaves
+from lazyjit.frontend.operations import creation, run_time_keys, ufuncs, views
 from lazyjit.frontend.operations.indexing import as_cast, assignable, gathered, is_same_view
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing.table import operation
@@ -30,7 +32,9 @@ def _index_array(indices: object) -> Lazy:
 @operation(np.take, "take", out=True)
 def _take(a: Array, indices: object, axis: AxisArg = None, *, mode: str = "raise") -> Lazy:
     a, axis = views.flat_unless(a, axis)
-    index = _index_array(indices)
+    if mode == "raise" and run_time_keys.is_run_time(indices) and type(indices) is not slice:
+        return a[(slice(None),) * axis + (indices,)].copy()
+    index = _index_array(map_leaves(indices, specialised))
     if mode != "raise":
         index = checks.confined(index, a.shape[axis], mode, "")
     result = gathered(a, ((None,),) * axis + (index,))

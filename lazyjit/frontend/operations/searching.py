@@ -182,7 +182,9 @@ def _interp(
     """Many keys fuse."""
     if xp.ndim != 1 or xp.shape != fp.shape or is_several(period):
         raise Unusual("xp and fp must be vectors of one length, and the period a number")
-    if period is not None or fp.dtype.kind == "c" or len(xp) < 2 or not _suits_search(x, xp):
+    # The fused form is flat at each knot, so a gradient would find no slope there.
+    fuses = len(xp) > 1 and _suits_search(x, xp) and not current.recorder.tapes
+    if period is not None or fp.dtype.kind == "c" or not fuses:
         call = invocation(np.interp, left=left, right=right, period=period)
         return library_calls.step(call, [x, xp, fp], x.shape)
     ends = [as_lazy(fp[k] if end is None else end) for k, end in ((0, left), (-1, right))]

@@ -20,7 +20,7 @@ from lazyjit.replay.objects import (
     is_constant,
     name_of,
 )
-from lazyjit.tracing.hooks import containers, printing, python_numbers
+from lazyjit.tracing.hooks import containers, long_lists, moving_ranges, printing, python_numbers
 from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import SCALARS, Conversion, apply_to_scalars
@@ -60,6 +60,8 @@ _OPERANDS: dict[Any, set[int | str]] = {
     np.polyval: {1},
     np.roll: {1, "shift"},
     np.searchsorted: {1},
+    np.take: {1},
+    "take": {0},
     np.select: {1, 2, "default"},
     "at": {2},
     "outer": {0, 1},
@@ -142,6 +144,14 @@ def _numpy(session: Session, function: Function, args: Arguments, kwargs: Keywor
     _require_special_state(session, function)
     key = function.__name__ if _is_ufunc_method(function) else function
     operands = _EVERY_POSITION if type(function) is np.ufunc else _OPERANDS.get(key, ())
+    if not kwargs and (result := moving_ranges.call(session, function, args)) is not MISSING:
+        return result
+    if function in long_lists.JOINERS and args and long_lists.is_long(session, args[0]):
+        options = as_plain_arguments(session, args[1:], kwargs, arrays=False)
+        result = long_lists.joined(session, args[0], function, *options) if options else MISSING
+        if result is not MISSING:
+            return result
+    args = long_lists.with_arrays(session, function, args)
     given = as_plain_arguments(
         session, python_numbers.for_function(function, args, kwargs), kwargs, operands
     )
@@ -176,6 +186,8 @@ def call_method(session: Session, method: ArrayMethod, args: Arguments, kwargs: 
 
 
 def _pure(session: Session, function: Function, args: Arguments, kwargs: Keywords) -> Any:
+    if not kwargs and (result := moving_ranges.call(session, function, args)) is not MISSING:
+        return result
     if function in SCALAR_TYPES and len(args) == 1 and not kwargs and type(args[0]) in LAZY_TYPES:
         if issubclass(function, np.generic) and args[0].ndim:
             return frontend.call(np.asarray, args, {"dtype": function})
