@@ -30,8 +30,8 @@ def generate(
         lets = [x for x in script.prologue if type(x) is ir.Let and isinstance(x.source, _LOADS)]
         loaded = tuple(step.target for step in lets)
         loads = ir.Build(tuple, (ir.Literal(loaded), ir.Build(tuple, loaded)))
-        function, operands = map(writer.expression, (on_exit.function, loads))
-        leave = f"{function}(junction, left, {operands}, {writer.listed(on_exit.operands)})"
+        callee, operands = map(writer.expression, (on_exit.function, loads))
+        leave = f"{callee}(junction, left, {operands}, {writer.listed(on_exit.operands)})"
         body = ["while True:", *(f" {line}" for line in body), "if not junction: break"]
         body.append(f"return {leave}")
     lines = [

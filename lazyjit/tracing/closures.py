@@ -22,6 +22,7 @@ class _Definition:
     """A `def` or a `lambda` that is decorated with certain options."""
 
     __slots__ = ("__call__", "__weakref__", "count", "dispatcher")
+    __call__: Function
 
     def __init__(self) -> None:
         self.count = 0
@@ -46,7 +47,7 @@ def dispatcher_for(owner: Any, function: Function, options: dict[str, Any]) -> D
         cells = tuple(CellType() for _ in function.__closure__ or ())  # so that it holds no array
         model = FunctionType(function.__code__, function.__globals__, closure=cells)
         definition.dispatcher = Dispatcher(definition, model, options, is_shared=True)
-    owner.__call__ = partial(definition, function)  # type: ignore[misc]
+    owner.__call__ = partial(definition, function)
     return definition.dispatcher
 
 

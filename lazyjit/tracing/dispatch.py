@@ -377,9 +377,10 @@ class _DetachedEntry:
     """A library's function with a dispatcher, as if it had been decorated."""
 
     __slots__ = ("__call__", "__weakref__", "_dispatcher")
+    __call__: Function
 
     def __init__(self, function: FunctionType) -> None:
         self._dispatcher = Dispatcher(self, function, {}, is_detached=True)
 
 
-DETACHER = Detacher(_DetachedEntry, preparing_copy)  # type: ignore[arg-type]
+DETACHER = Detacher(_DetachedEntry, preparing_copy)
