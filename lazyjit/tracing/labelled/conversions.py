@@ -29,7 +29,8 @@ _CALLABLES = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
 
 def is_plain_callable(function: Any) -> bool:
     """Whether hashing it runs nobody's code."""
-    return type(function) in _CALLABLES or type(function).__hash__ is type.__hash__
+    kind: Any = type(function)
+    return kind in _CALLABLES or kind.__hash__ is type.__hash__
 
 
 class Convertible(Contents):

@@ -34,7 +34,7 @@ S = TypeVar("S", bound=Schema)
 
 # A rule's key is a class of contents, and a method's name or a function such as `operator.add`.
 # Any ufunc has the key `np.ufunc`. A library's own function or class is a key by itself.
-RULES: dict[Hashable, Function] = {}
+RULES: dict[Any, Function] = {}
 ATTRIBUTES: dict[tuple[type, str | None], Function] = {}  # with None, for any other name
 UNTAKEN: set[Function] = set()  # the rules that get their arguments as hooked code holds them
 

@@ -38,7 +38,7 @@ def _common_rows(call: Call, index: Any, pieces: list[Any]) -> Rows:
     """The index of a new object, which every piece of it must fit."""
     if index is not None and type(index) is not Axis:
         raise Declined("the index is not an Index")
-    known = [x.rows for x in (index, *pieces) if type(x) in (Axis, Series)]
+    known: list[Rows] = [x.rows for x in (index, *pieces) if isinstance(x, Axis | Series)]
     arrays = [piece for piece in pieces if is_array(piece)]
     if not all(type(x) is Series or is_scalar(x) or (is_array(x) and x.ndim) for x in pieces):
         raise Declined("the data are not series, arrays or numbers")

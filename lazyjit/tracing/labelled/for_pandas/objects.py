@@ -190,7 +190,7 @@ class Frame(Table):
 
     @classmethod
     def computed(
-        cls, space: Workspace, schema: FrameSchema, values: Lazy | list[Lazy], rows: Rows
+        cls, space: Workspace, schema: FrameSchema, values: Any, rows: Rows
     ) -> Frame:
         """A new frame, from a matrix or from columns that nothing else holds."""
         if type(values) is list and schema.is_block:
@@ -203,7 +203,7 @@ class Frame(Table):
             return new.holding(
                 schema, dict(zip(schema.columns.labels, map(Entry, values), strict=True))
             )
-        block = Entry(values)  # type: ignore[arg-type]
+        block = Entry(values)
         entries = {
             key: Entry(lambda place=place: block.values[:, place])  # type: ignore[misc]
             for place, key in enumerate(schema.columns.labels)

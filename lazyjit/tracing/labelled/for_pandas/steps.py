@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,10 @@ def _called(holder: Any, *methods: Method) -> Any:
     return holder
 
 
-class _OnValues(NamedTuple):
+@dataclass(frozen=True)
+class _OnValues:
+    """A function that calls one method after another on an array, by way of pandas."""
+
     methods: tuple[Method, ...]
 
     def __call__(self, values: np.ndarray) -> Any:
@@ -66,7 +70,8 @@ def _of_rows(call: Call, table: Table, *methods: Method) -> Composite:
     return call.space.new(mapped(whole, computed, (table,)))
 
 
-class _Methods(NamedTuple):
+@dataclass(frozen=True)
+class _Methods:
     """A function that calls one method after another."""
 
     methods: tuple[Method, ...]

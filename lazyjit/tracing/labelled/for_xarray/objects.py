@@ -211,7 +211,7 @@ class Dataset(Labelled):
     def _read(self) -> None:
         if self._schema is None and (real := self.fetched):
             self._describe(real, real)
-            names = (name for name, _ in self._schema.variables)
+            names = (name for name, _ in self.schema.variables)
             self._entries = {name: self.space.entry(variable_data, real, name) for name in names}
 
     @property
