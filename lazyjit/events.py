@@ -101,6 +101,10 @@ class Synced(Event):
         return f"sync at {place(self.site)}: {self.reason}"
 
 
+class Abandoned(Event):
+    """A trace that has had no effect is given up, and the call starts again."""
+
+
 @dataclass(eq=False, repr=False)
 class Retraced(Event):
     """No stored replay fits this call. The reason says what changed, from what, to what."""

@@ -7,8 +7,8 @@ from enum import Enum
 
 class Remedy(Enum):
     BRANCH = (
-        "choose with np.where(condition, a, b) in place of if, and, or, min and max; if a loop "
-        "tests for convergence, trace its body and test outside"
+        "choose with np.where(condition, a, b) in place of if, and, or, min and max; test a "
+        "loop for convergence only every few turns"
     )
     READ = "keep the value as an array, and convert it after the call or in the return statement"
     PRINT = "print outside the traced function"

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import inspect
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from threading import get_ident
 from time import perf_counter_ns
-from typing import TypeVar
+from types import CodeType, FunctionType, MethodType
+from typing import Any, TypeVar
 
 from lazyjit import events
 from lazyjit.events import Event, Site
-from lazyjit.explain.report import Explanation, Finding, KernelReport
-from lazyjit.profiler.timeline import outside_kernels, phases, spans
+from lazyjit.explain import verdicts
+from lazyjit.explain.parts import Finding, KernelReport
+from lazyjit.explain.report import Explanation
+from lazyjit.explain.verdicts import Verdict
+from lazyjit.profiler.timeline import Span, is_outside_kernels, phases, spans
 from lazyjit.quantities import counted, duration
 from lazyjit.remedies import Remedy, remedy_for
 from lazyjit.runtime import cache
@@ -21,6 +28,8 @@ from lazyjit.runtime.records import Executed, Planned, last_site
 
 E = TypeVar("E", bound=Event)
 _OF_BREAK, _OF_FALLBACK = Remedy.OTHER_BREAK.value, Remedy.OTHER_FALLBACK.value
+_WITHOUT_EFFECT = (events.Synced, events.LoopRan, Planned, events.KernelBuilt)
+_MOST_WRAPPERS = 16
 
 
 def explain(
@@ -30,72 +39,185 @@ def explain(
     thread = get_ident()
 
     def listen(event: Event) -> None:
-        if get_ident() == thread and not isinstance(event, events.Recorded):
-            heard.append(event)
-
-    def all_of(kind: type[E]) -> list[E]:
-        return [event for event in heard if isinstance(event, kind)]
+        if get_ident() != thread or isinstance(event, events.Recorded):
+            return
+        if isinstance(event, events.Abandoned):
+            _forget_attempt(heard)
+        heard.append(event)
 
     with events.listening(listen):
         start = perf_counter_ns()
         result = function(*args, **kwargs)
         end = perf_counter_ns()
     # Called from inside another traced function, this one joins that call and ends none.
-    name = getattr(function, "__qualname__", repr(function))
-    call = [events.Called(Site(name, "", 0), "traced", start, end), *all_of(events.Called)][-1]
-    graphs = all_of(Executed)
+    calls = _all_of(events.Called, heard)
+    mode = calls[-1].mode if calls else "traced"
+    graphs, built = _all_of(Executed, heard), _all_of(events.KernelBuilt, heard)
     timeline = spans(heard)
-    outside = {site: time / 1e9 for site, time in outside_kernels(timeline).items()}
-    fallbacks = [
-        replace(finding, seconds=outside.pop(finding.site, 0)) if finding.site else finding
-        for finding in _merged(_fallbacks(all_of(events.Fallback), graphs))
-    ]
-    foreign = [Finding(site, f"{site[0]}()", seconds=time) for site, time in outside.items()]
+    times = {phase: time / 1e9 for phase, time in phases(timeline).items() if time}
+    fallbacks, foreign = _outside_kernels(heard, timeline)
     # What a fallback causes on its line goes when the fallback does, and needs no other remedy.
-    explained = {finding.site[1:] for finding in fallbacks if finding.site}
+    explained = {finding.line for finding in fallbacks if finding.site}
 
-    def unless_explained(site: Site | None, remedy: str) -> str:
-        return "" if site and site[1:] in explained else remedy
+    def unless_explained(findings: Iterable[Finding]) -> list[Finding]:
+        return _merged(replace(x, remedy="") if x.line in explained else x for x in findings)
 
-    syncs = (
-        Finding(e.site, e.reason, unless_explained(e.site, remedy_for(e.reason, _OF_BREAK)))
-        for e in all_of(events.Synced)
-        if not e.final
-    )
-    obstacles = (
-        Finding(e.site, e.reason, unless_explained(e.site, e.remedy))
-        for e in (*all_of(events.GaveUp), *all_of(events.Unreplayable))
-    )
-    compiles = [*_compiles(all_of(Planned), all_of(events.KernelBuilt)), *_variants(graphs, heard)]
+    setbacks = *_all_of(events.GaveUp, heard), *_all_of(events.Unreplayable, heard)
+    obstacles = unless_explained(_found(e.site, e.reason, e.remedy) for e in setbacks)
+    kernels, loops = _kernels(heard), _loops(heard)
+    is_replayable = mode != "eager" and not obstacles
     return Explanation(
         result=result,
-        function=call.site,
-        mode=call.mode,
+        function=_definition(function),
+        mode=mode,
         seconds=(end - start) / 1e9,
-        phases={phase: time / 1e9 for phase, time in phases(timeline).items() if time},
-        kernels=_kernels(heard),
+        phases=times,
+        verdict=_verdict(mode, times, graphs, loops, is_replayable),
+        largest_cost=_largest_cost(times, kernels, [*fallbacks, *foreign], mode),
+        kernels=kernels,
         fallbacks=fallbacks,
-        foreign_calls=sorted(foreign, key=lambda finding: -finding.seconds),
-        syncs=_merged(syncs),
+        foreign_calls=foreign,
+        syncs=unless_explained(_breaks(heard, mode)),
         refusals=_merged(_refusals(graphs)),
-        compiles=_merged(compiles),
-        replay_obstacles=_merged(obstacles),
+        compiles=_merged([*_compiles(_all_of(Planned, heard), built), *_variants(graphs, heard)]),
+        replay_obstacles=obstacles,
         loops=_merged(
-            Finding(e.site, f"{e.mode}: {e.reason}" if e.reason else e.mode) for e in _loops(heard)
+            _found(e.site, f"{e.mode}: {e.reason}" if e.reason else e.mode) for e in loops
         ),
-        retraces=_merged(Finding(None, e.reason) for e in all_of(events.Retraced)),
+        retraces=_merged(Finding(None, e.reason) for e in _all_of(events.Retraced, heard)),
         _graphs=graphs,
+        _has_built=bool(built),
     )
 
 
-def _fallbacks(operations: list[events.Fallback], graphs: list[Executed]) -> Iterator[Finding]:
-    for event in operations:
+def _all_of(kind: type[E], heard: list[Event]) -> list[E]:
+    return [event for event in heard if isinstance(event, kind)]
+
+
+def _forget_attempt(heard: list[Event]) -> None:
+    """Drop what an abandoned trace said. It had no effect, so nothing else came in between."""
+    kept = []
+    while heard and isinstance(heard[-1], _WITHOUT_EFFECT):
+        if isinstance(event := heard.pop(), Planned | events.KernelBuilt):
+            kept.append(event)
+    heard += reversed(kept)
+
+
+def _wrapped(function: Any) -> Any:
+    """The function to which a wrapper passes its calls on, if it is one."""
+    if isinstance(function, partial):
+        return function.func
+    if isinstance(function, MethodType):
+        return function.__func__
+    if (inner := getattr(function, "__wrapped__", None)) or type(function) is not FunctionType:
+        return inner
+    # Without `functools.wraps`, a wrapper takes any arguments and closes over one function.
+    with suppress(ValueError):  # a cell is empty
+        held = [cell.cell_contents for cell in function.__closure__ or ()]
+        functions = [x for x in held if type(x) is FunctionType and x is not function]
+        if function.__code__.co_flags & inspect.CO_VARARGS and len(functions) == 1:
+            return functions[0]
+    return None
+
+
+def _definition(function: Any) -> Site:
+    """The name and the `def` of the function that the user wrote, inside any wrappers."""
+    for _ in range(_MOST_WRAPPERS):
+        if (inner := _wrapped(function)) is None:
+            break
+        function = inner
+    is_python = type(function) is FunctionType
+    code = getattr(function if is_python else type(function).__call__, "__code__", None)
+    if not isinstance(code, CodeType):
+        return Site(getattr(function, "__qualname__", repr(function)), "", 0)
+    return Site(code.co_qualname, code.co_filename, code.co_firstlineno)
+
+
+def _users(site: Site) -> Site:
+    """The same operation, on the user's line."""
+    return Site(site[0], *site.entry[1:]) if isinstance(site, events.LibrarySite) else site
+
+
+def _found(site: Site | None, reason: str, remedy: str = "") -> Finding:
+    """A finding at the user's line. Inside a library, they can follow no remedy."""
+    if isinstance(site, events.LibrarySite):
+        return Finding(_users(site), reason, inside=Site(*site))
+    return Finding(site, reason, remedy)
+
+
+def _outside_kernels(
+    heard: list[Event], timeline: list[Span]
+) -> tuple[list[Finding], list[Finding]]:
+    """The fallbacks and the foreign calls, with their times."""
+    seconds: dict[tuple[Site | None, Site | None], float] = defaultdict(float)
+    for span in filter(is_outside_kernels, timeline):
+        where = _found(span.site, "")
+        seconds[where.site, where.inside] += span.own / 1e9
+    fallbacks = [
+        replace(finding, seconds=seconds.pop((finding.site, finding.inside), 0))
+        for finding in _merged(_fallbacks(heard))
+    ]
+    foreign = [
+        Finding(site, f"{site[0]}()", seconds=time, inside=inside)
+        for (site, inside), time in seconds.items()
+        if site
+    ]
+    return fallbacks, sorted(foreign, key=lambda finding: -finding.seconds)
+
+
+def _fallbacks(heard: list[Event]) -> Iterator[Finding]:
+    for event in _all_of(events.Fallback, heard):
         name = event.site[0]
         reason = event.reason if name in event.reason else f"{name}: {event.reason}"
-        yield Finding(event.site, reason, remedy_for(event.reason, _OF_FALLBACK))
-    for run in graphs:
+        yield _found(event.site, reason, remedy_for(event.reason, _OF_FALLBACK))
+    for run in _all_of(Executed, heard):
         if run.failure:
-            yield Finding(last_site(run.sites), run.failure)
+            yield _found(last_site(run.sites), run.failure)
+
+
+def _breaks(heard: list[Event], mode: str) -> Iterator[Finding]:
+    for event in _all_of(events.Synced, heard):
+        if not event.final:
+            yield _found(event.site, event.reason, remedy_for(event.reason, _OF_BREAK))
+    # A replay keeps no reasons, but each graph before its last one ends in a break.
+    if mode == "replayed" and len(_all_of(events.Called, heard)) == 1:
+        for run in _all_of(Executed, heard)[:-1]:
+            yield _found(
+                last_site(run.sites), "Python needs the values that are computed up to here"
+            )
+
+
+def _verdict(
+    mode: str,
+    times: dict[str, float],
+    graphs: list[Executed],
+    loops: list[events.LoopRan],
+    is_replayable: bool,
+) -> Verdict:
+    if any(loop.mode == "compiled" for loop in loops):
+        return Verdict("faster", "a Python loop runs as machine code")
+    if mode == "eager" and not graphs:
+        return Verdict("about the same", "it is the undecorated function that runs")
+    extra = verdicts.overhead(times, len(graphs), is_replayable)
+    return verdicts.judge(times, extra, verdicts.numpy_seconds(graphs))
+
+
+def _largest_cost(
+    times: dict[str, float], kernels: list[KernelReport], calls: list[Finding], mode: str
+) -> Finding | None:
+    """Launching and replaying are left out, for listening to them takes longer than they do."""
+    costs = [
+        replace(x, reason=f"{x.site[0]}(), which is not fused", remedy="") for x in calls if x.site
+    ]
+    for report in kernels:
+        lines = Counter(site[1:] for site in report.operations)
+        site = Site("", *lines.most_common(1)[0][0]) if lines else None
+        costs.append(Finding(site, report.name, seconds=report.seconds))
+    phases = {"tracing": "tracing", "compiling": "planning and compiling"}
+    if costs or mode != "eager":
+        phases["eager calls"] = "the part that is left to NumPy"
+    costs += [Finding(None, name, seconds=times[x]) for x, name in phases.items() if x in times]
+    return max(costs, key=lambda cost: cost.seconds, default=None)
 
 
 def _loops(heard: list[Event]) -> list[events.LoopRan]:
@@ -116,7 +238,7 @@ def _kernels(heard: list[Event]) -> list[KernelReport]:
     reports: dict[object, KernelReport] = {}
     for run, steps in executions(heard):
         for summary, _, start, end in steps:
-            operations = tuple(site for site, _ in summary.shares)
+            operations = tuple(_users(site) for site, _ in summary.shares)
             report = reports.setdefault(
                 (summary.name, operations),
                 KernelReport(summary.name, operations, run.backend, summary.kernel),
@@ -132,7 +254,7 @@ def _refusals(graphs: list[Executed]) -> Iterator[Finding]:
         for refusal in run.plan.refusals if run.plan else ():
             site = run.sites[refusal.position]
             name = site.operation if site else "a value"
-            yield Finding(site, f"{name} is stored: {refusal.reason}")
+            yield _found(site, f"{name} is stored: {refusal.reason}")
 
 
 def _compiles(misses: list[Planned], built: list[events.KernelBuilt]) -> Iterator[Finding]:
@@ -147,7 +269,7 @@ def _compiles(misses: list[Planned], built: list[events.KernelBuilt]) -> Iterato
     )
     for miss in misses:
         if miss.change:
-            yield Finding(miss.change.site, f"what changed: {miss.change.what}", miss.change.remedy)
+            yield _found(miss.change.site, f"what changed: {miss.change.what}", miss.change.remedy)
 
 
 def _variants(graphs: list[Executed], heard: list[Event]) -> Iterator[Finding]:
@@ -155,9 +277,10 @@ def _variants(graphs: list[Executed], heard: list[Event]) -> Iterator[Finding]:
     missed = {id(event.sites) for event in heard if isinstance(event, Planned)}
     now = {run.graph for run in graphs}
     for run in {run.graph: run for run in reversed(graphs)}.values():
-        if id(run.sites) in missed:
+        # A library's lines serve many callers.
+        if id(run.sites) in missed or events.LibrarySite in map(type, run.sites):
             continue
         if others := [old for old in cache.on_same_lines(run.sites) if old.graph not in now]:
             change = cache.difference(others[0], run.backend, run.graph, run.sites)
             earlier = f"earlier calls compiled these lines {counted(len(others), 'other way')}"
-            yield Finding(change.site, f"{earlier}; since the last, {change.what}", change.remedy)
+            yield _found(change.site, f"{earlier}; since the last, {change.what}", change.remedy)

@@ -54,11 +54,16 @@ def phases(found: Iterable[Span]) -> Counter[str]:
     return times
 
 
+def is_outside_kernels(span: Span) -> bool:
+    """Whether it is a fallback or a foreign call."""
+    return span.phase in ("fallbacks", "foreign calls") and type(span) is Span
+
+
 def outside_kernels(found: Iterable[Span]) -> Counter[Site]:
     """The nanoseconds of each fallback and foreign call."""
     times: Counter[Site] = Counter()
     for span in found:
-        if span.phase in ("fallbacks", "foreign calls") and span.site and type(span) is Span:
+        if span.site and is_outside_kernels(span):
             times[span.site] += span.own
     return times
 

@@ -1,9 +1,9 @@
+import pickle
 import threading
 import time
 
 import numpy as np
 import pytest
-from scipy.ndimage import uniform_filter1d
 
 import lazyjit
 from lazyjit import events, runtime
@@ -115,7 +115,7 @@ def test_a_branch_on_data_has_the_same_remedy_once_the_call_is_left_to_numpy():
         (lambda x: np.pad(x, 2, mode="median"), "fallbacks", "not in this form"),
         (lambda x: [x, print(x.sum())], "syncs", "print outside"),
         (lambda x: x[: int(x.sum())] + 1, "syncs", "keep the value as an array"),
-        (lambda x: uniform_filter1d(x + 1, 3), "syncs", "before or after"),
+        (lambda x: pickle.dumps(x + 1), "syncs", "before or after"),
     ],
 )
 def test_a_remedy_fits_its_cause(function, findings, remedy):
@@ -233,7 +233,8 @@ def test_a_long_report_is_cut_short_but_its_data_is_whole(tmp_path):
     exec(compile(path.read_text(), path, "exec"), namespace)
     report = lazyjit.trace(namespace["many"], backend="numpy").explain(X)
     assert len(report.fallbacks) == 30
-    assert "and 10 more" in str(report)
+    assert "and 27 more" in str(report)
+    assert len(str(report).splitlines()) < 40
 
 
 def test_the_code_of_each_stage_is_at_hand():

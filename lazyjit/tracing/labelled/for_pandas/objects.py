@@ -189,9 +189,7 @@ class Frame(Table):
         return new
 
     @classmethod
-    def computed(
-        cls, space: Workspace, schema: FrameSchema, values: Any, rows: Rows
-    ) -> Frame:
+    def computed(cls, space: Workspace, schema: FrameSchema, values: Any, rows: Rows) -> Frame:
         """A new frame, from a matrix or from columns that nothing else holds."""
         if type(values) is list and schema.is_block:
             values = np.stack(values).T if not rows.selection else values

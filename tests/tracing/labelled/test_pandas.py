@@ -1,0 +1,295 @@
+import gc
+import subprocess
+import sys
+import warnings
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lazyjit
+from lazyjit.tracing.labelled import routing
+from tests.tracing.helpers import N, untraceable
+from tests.tracing.labelled.sameness import assert_same, compare_calls
+
+
+def table(rng, rows=12):
+    index = pd.date_range(f"20{rng.integers(10, 30)}", periods=rows, freq="h", name="when")
+    frame = pd.DataFrame({name: rng.integers(-8, 9, rows) / 4 for name in "abc"}, index)
+    frame.iloc[rng.integers(rows), 0] = np.nan
+    frame.iloc[0, 1:] = 0, -1
+    frame["n"], frame["kind"] = rng.integers(1, 5, rows), rng.choice(["p", "q"], rows)
+    frame.attrs = {"source": "test"}
+    return frame, float(rng.integers(1, 4))
+
+
+def arithmetic(df, k):
+    return (df.a * k - df["b"]) / (1 + df.n) ** 2, df.a // df.b, 2 % df.b, -df.a, df.a * df.a
+
+
+def ufuncs_warn_and_operators_do_not(df, k):
+    return np.log(df.b), np.sqrt(df.c), df.a / df.b, np.divide(df.c, df.b), np.hypot(df.a, k)
+
+
+def choices(df, k):
+    limited = df.a.where(df.b > 0).mask(df.c.between(0, k), -k).fillna(df.c).clip(k, -k)
+    return limited, df.a.clip(lower=df.b), df.a.replace([np.nan, 0], k), df.n.isin([1, 3])
+
+
+def reductions(df, k):
+    a = df.a * k
+    totals = a.sum(), a.sum(min_count=12), a.mean(skipna=False), a.count(), (a > 0).any()
+    return (
+        *totals,
+        a.std(),
+        a.var(ddof=0),
+        np.std(a),
+        a.min(),
+        df.n.mean(),
+        (a - a.mean()) / a.max(),
+    )
+
+
+def whole_frames(df, k):
+    numbers = df[["a", "b", "c"]]
+    scores = (numbers - numbers.mean()) / numbers.std()
+    return scores, scores.abs().max(axis=1), numbers.div(df.n, axis=0), df[["a", "n"]].sum()
+
+
+def series_in_time(df, k):
+    change = df.c.pct_change()
+    return change, df.a.diff(2), df.a.shift(-1), df.a.cumsum(), (df.a * k).cummax()
+
+
+def windows_and_ranks(df, k):
+    scaled = df.a * k
+    smooth = scaled.rolling(3, min_periods=1).mean() - scaled.ewm(span=4).std()
+    return smooth, scaled.rank(), scaled.ffill(), scaled - scaled.median(), scaled.quantile(0.25)
+
+
+def masked_reductions(df, k):
+    return (df.a * k)[df.b > 0].sum(), df.loc[df.c < 0, "b"].max(), df[df.n > 0].c.mean()
+
+
+def assigns_to_its_argument(df, k):
+    df["d"] = df.a * k
+    df["d"] += df.b
+    df["a"], df["flag"] = np.where(df.d > 0, df.c, k), True
+    return df, df.a + df.d
+
+
+def assigns_to_a_copy(df, k):
+    out = df.copy()
+    for name in out.columns:
+        if name != "kind":
+            out[name] = out[name] * k
+    out.loc[out.a > 0, "b"] = -k
+    out.loc[out.c < 0, "c"] *= 2
+    return out.drop(columns="n").rename(columns={"a": "first"})
+
+
+def chains_methods(df, k):
+    def total(frame, scale):
+        return frame.assign(total=lambda d: (d.x + d.c) * scale)
+
+    return df.assign(x=df.a + df.b).pipe(total, k)
+
+
+def keeps_earlier_values(df, k):
+    before, whole = df["a"], df.assign(z=1.0)
+    df["a"] = df.b * k
+    doubled = df.c * 2
+    alias, renamed = doubled, doubled.rename("old")
+    doubled[doubled < 0] = 0.0
+    doubled += 1
+    return before, whole, alias, renamed, alias is doubled
+
+
+def builds_from_arrays(df, k):
+    x = df.b.to_numpy() * k
+    series = pd.Series(x, index=df.index, name="x")
+    frame = pd.DataFrame({"x": x, "twice": series * 2, "one": 1.0})
+    x[0] = 99
+    matrix = pd.DataFrame(np.column_stack([x, df.c]), columns=["p", "q"])
+    return series, frame, matrix, pd.concat([series, df.a], axis=1), x
+
+
+def asks_what_it_is(df, k):
+    s = df.a * k
+    kinds = isinstance(s, pd.Series), isinstance(s, pd.DataFrame | np.ndarray), type(s)
+    return *kinds, len(s), s.shape, s.name, "a" in df, hasattr(df, "z"), list(df), s + 1
+
+
+def reads_strings_and_times(df, k):
+    daytime = (df.index.hour.values > 5) & (df.kind == "p")
+    centred = df.a - df.groupby("kind")["a"].transform("mean")
+    return centred.where(daytime, k), df.kind.map({"p": 1.0, "q": 2.0}) * df.b.iloc[0]
+
+
+FUSED = [
+    arithmetic, ufuncs_warn_and_operators_do_not, choices, reductions, whole_frames,
+    series_in_time, windows_and_ranks, masked_reductions, assigns_to_its_argument,
+    assigns_to_a_copy, chains_methods, keeps_earlier_values, builds_from_arrays, asks_what_it_is,
+    reads_strings_and_times,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("program", FUSED)
+def test_it_replays_as_one_graph_with_the_librarys_results(program):
+    traced = lazyjit.trace(program, backend="numpy")
+    compare_calls(program, traced, table)
+    report = traced.explain(*table(np.random.default_rng(0)))
+    assert (report.mode, report.syncs, report.fallbacks) == ("replayed", [], [])
+    assert traced.cache_info().misses == 1
+
+
+@pytest.mark.parametrize("program", [reductions, assigns_to_a_copy, windows_and_ranks])
+def test_kernels_give_the_librarys_results(program):
+    compare_calls(program, lazyjit.trace(program), table)
+    assert lazyjit.metrics.counter_value("KernelLaunch") > 0
+
+
+def aligns(df, k):
+    return df.a * k + (df.b * 2).iloc[::-1].iloc[1:]
+
+
+def promotes_by_the_data(df, k):
+    return (df.n * 2).where(df.b > 9), (df.n + 1).where(df.b < 9), df.n // (df.n - 1)
+
+
+def changes_a_result_in_foreign_code(df, k):
+    result = df.a * k
+    column, attrs = df.b, result.attrs
+    result.fillna(7, inplace=True)
+    df.iloc[0, 1] = 5.0
+    attrs["later"] = True
+    df.index.name = "renamed"
+    return result + 1, result, column * 2, df.b * 2
+
+
+def groups_before_assigning(df, k):
+    out = df.copy()
+    groups = out.groupby("kind")
+    out["z"] = out.a * k
+    return groups["z"].transform("sum")
+
+
+def raises_after_assigning(df, k):
+    df["z"] = df.a * k
+    return df["missing"]
+
+
+def iterates(df, k):
+    return next(iter(df[["b", "a"]] * k)), [*(df.n * 2)][:3], f"{(df.n * 2).iloc[0]}"
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        *(aligns, promotes_by_the_data, changes_a_result_in_foreign_code),
+        *(groups_before_assigning, raises_after_assigning, iterates),
+    ],
+)
+def test_what_is_left_to_the_library_is_right(program):
+    traced = lazyjit.trace(program, backend="numpy")
+    compare_calls(program, traced, lambda rng: table(rng, N), calls=2)
+    assert lazyjit.metrics.counter_value("Sync") > 0
+
+
+def test_a_replay_notices_each_change_of_labels():
+    def add(first, second):
+        return first + second * 2
+
+    traced, base = (
+        lazyjit.trace(add, backend="numpy"),
+        pd.Series([1.0, 2, 3], list("xyz"), name="a"),
+    )
+    marked = base.copy()
+    marked.attrs["units"] = "m"
+    others = [base, base[::-1], base.rename("b"), base.rename_axis("key"), base.astype("f4")]
+    others += [
+        base.astype("Float64"),
+        base.astype(object),
+        marked,
+        base.set_flags(allows_duplicate_labels=False),
+    ]
+    for other in others:
+        traced.cache_clear()
+        traced(base, base.copy())
+        assert_same(
+            (traced(base, other), traced(other, base)), (add(base, other), add(other, base))
+        )
+
+
+def test_one_replay_serves_every_column_and_every_window_of_a_frame():
+    def score(column, start):
+        part = column.iloc[start : start + 5]
+        return (column - part.mean()) / column.std()
+
+    traced, frame = lazyjit.trace(score, backend="numpy"), table(np.random.default_rng(0))[0]
+    for start, name in enumerate("abc"):
+        assert_same(traced(frame[name], start), score(frame[name], start))
+    assert traced.cache_info().misses == 1
+
+
+def test_a_branch_on_a_reduction_replays_each_way():
+    def program(df, k):
+        scaled = df.b * k
+        return scaled.abs() if (scaled < -3).any() else (scaled + df.c).rename("mild")
+
+    traced = lazyjit.trace(program, backend="numpy")
+    compare_calls(program, traced, lambda rng: table(rng, N), calls=6)
+    assert traced.cache_info().hits >= 3
+
+
+def test_no_stand_in_reaches_an_attribute_a_closure_or_foreign_code(capsys):
+    class Model:
+        def fit(self, df, k):
+            self.scaled, self.parts = df.a * k, {"method": (df.b + 1).abs, "loc": (df * 1).loc}
+            rest = df.c - 1
+            print(rest.name, rest)
+            untraceable()
+            return lambda: rest
+
+    def observe(fit):
+        model, (df, k) = Model(), table(np.random.default_rng(0), N)
+        closure = fit(model, df.drop(columns="kind"), k)
+        found = model.scaled, model.parts["method"](), model.parts["loc"][:, "a"], closure()
+        return *found, capsys.readouterr().out
+
+    assert_same(observe(lazyjit.trace(Model.fit, backend="numpy")), observe(Model.fit))
+
+
+def test_a_warning_can_be_an_error():
+    traced = lazyjit.trace(lambda s: np.log(s - 1) / 0, backend="numpy")
+    with warnings.catch_warnings(action="error"):
+        assert_same(traced(pd.Series([3.0])), pd.Series([np.inf]))
+        with pytest.raises(RuntimeWarning, match="invalid value encountered in log"):
+            traced(pd.Series([0.0]))
+
+
+def test_nothing_keeps_the_users_frame_or_its_values():
+    traced = lazyjit.trace(assigns_to_a_copy, backend="numpy")
+    gc.disable()
+    try:
+        for seed in range(2):
+            df, k = table(np.random.default_rng(seed))
+            result = traced(df, k)
+            held = [weakref.ref(x) for x in (df, df.index, result, result.b.values.base)]
+            del df, result
+            assert [reference() for reference in held] == [None] * 4
+    finally:
+        gc.enable()
+
+
+def test_a_release_without_copy_on_write_is_left_to_the_library():
+    assert routing.is_known_release("pandas", "3.0.0rc1")
+    assert not routing.is_known_release("pandas", "2.3.1")
+    script = """if 1:
+        import numpy as np, pandas as pd, lazyjit, sys
+        pd.__version__ = "2.3.1"
+        assert lazyjit.trace(abs)(pd.Series([-1.0])).tolist() == [1.0]
+        assert not lazyjit.metrics.counter_value("Sync") and "xarray" not in sys.modules
+        assert "lazyjit.tracing.labelled.routing" in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], check=True)
