@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from bench.report import Report, Settings
-from bench.suites import batches, calls, faults, linked, memory, speed, start, textbook
+from bench.suites import batches, calls, faults, indices, linked, memory, speed, start, textbook
 
 SUITES: dict[str, Callable[[Settings], Report]] = {
     "everyday": speed.everyday_workloads,
@@ -15,6 +15,7 @@ SUITES: dict[str, Callable[[Settings], Report]] = {
     "textbook": textbook.textbook_loops,
     "uncompiled": textbook.uncompiled_loops,
     "scalars": calls.changing_scalars,
+    "indices": indices.moving_indices,
     "warnings": faults.cost_of_warnings,
     "linked": linked.own_numba_code,
     "memory": memory.peaks,
