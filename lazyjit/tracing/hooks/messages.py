@@ -11,7 +11,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
@@ -27,8 +27,8 @@ from lazyjit.replay import ir
 from lazyjit.replay.codegen import REPLAY_FILE
 from lazyjit.replay.ir import Computed, Infix, Literal, Local
 from lazyjit.replay.objects import ATOMS, MISSING, is_constant
-from lazyjit.tracing.hooks import attributes
-from lazyjit.tracing.hooks.containers import as_data, opened
+from lazyjit.tracing.hooks import attributes, printing
+from lazyjit.tracing.hooks.containers import as_data, opened, real_type
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.state.performer import real_operand
 from lazyjit.tracing.state.session import Session
@@ -38,6 +38,7 @@ _TRACER = os.path.dirname(os.path.dirname(__file__))
 _OUR_FILES = (os.path.dirname(_TRACER) + os.sep, REPLAY_FILE)
 _ROOT_FILE = os.path.join(_TRACER, "traced_call.py")  # the frames past it are the caller's
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
+_AS_IT_IS, _CONVERSIONS = -1, {"s": str, "r": repr, "a": ascii}
 _DEEPEST = 3  # of the lists and tuples that are shown
 
 
@@ -51,6 +52,45 @@ def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> 
     if type(inner) is FunctionType and inner.__module__ == "logging":
         return _log(session, function, inner, args, kwargs)
     return MISSING
+
+
+class Template:
+    """Starts the tuple that stands for an f-string: each part's value, conversion and format.
+
+    It is made only as an argument of a call that may be one of ours, and is spelled out otherwise.
+    """
+
+
+def template(*parts: tuple[Any, int, str]) -> tuple[Any, ...]:
+    return (Template, *chain.from_iterable(parts))
+
+
+def field(session: Session, value: Any, conversion: int, spec: str) -> tuple[Any, int, str]:
+    """One part of a template. A number stays as it is, so that a replay can show another."""
+    is_number = type(value) in (Symbol, Conversion, LazyScalar) and not spec.endswith("c")
+    if is_number and session.attempt.replayable and not session.recorder.tapes:
+        _text(real_type(value)(), conversion, spec)  # it raises if the format is wrong
+        return value, conversion, spec
+    return _text(printing.formatted(session, value), conversion, spec), _AS_IT_IS, ""
+
+
+def _text(value: object, conversion: int, spec: str) -> str:
+    return format(value if conversion == _AS_IT_IS else _CONVERSIONS[chr(conversion)](value), spec)
+
+
+def _is_template(value: Any) -> bool:
+    return type(value) is tuple and bool(value) and value[0] is Template
+
+
+def _joined(value: Any, real: Function = lambda part: part) -> Any:
+    if not _is_template(value):
+        return value
+    return "".join(map(_text, map(real, value[1::3]), value[2::3], value[3::3]))
+
+
+def spelled(session: Session, value: Any) -> Any:
+    """A template's text. Any other value is kept."""
+    return _joined(value, partial(printing.formatted, session))
 
 
 def _is_foreign_class(kind: type) -> bool:
@@ -91,8 +131,9 @@ def _warn(session: Session, args: Arguments, kwargs: Keywords) -> Any:
     if (said := _say(session, warnings.warn, "warnings.warn", (), named, level=level)) is MISSING:
         # As foreign code, it would count the tracer's frames among its levels.
         reason = Remedy.PRINT.of("warnings.warn() cannot be traced")
-        given = dict(zip(named, session.hand_over(list(named.values()), reason), strict=True))
-        said = session.returned(_from_caller(max(level, 1), warnings.warn, **given))
+        values = session.hand_over([spelled(session, value) for value in named.values()], reason)
+        given = dict(zip(named, values, strict=True))
+        said = session.returned(_speak(max(level, 1), warnings.warn, **given))
     return said
 
 
@@ -172,10 +213,12 @@ def _callers() -> Iterator[tuple[Site, bool]]:
         frame = frame.f_back
 
 
-def _from_caller(level: int, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Make a call as if from the frame that is at this level, not counting ours."""
-    *_, (site, _) = islice(_callers(), level)
-    return caller_at(site)(function, *args, **kwargs)
+def _speak(place: Site | int | None, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Make a call from a line, or from the frame at a level, not counting ours."""
+    if isinstance(place, int):
+        *_, (place, _) = islice(_callers(), place)
+    call = partial(function, *map(_joined, args), **{key: _joined(x) for key, x in kwargs.items()})
+    return caller_at(place)(call) if place else call()
 
 
 def _say(
@@ -206,12 +249,9 @@ def _say(
         id(x): real for x, real in zip(lazies, found, strict=True) if type(x) is not LazyScalar
     }
     values = map_leaves(values, lambda leaf: reals.get(id(leaf), leaf))
-    now = later = function
-    if level is not None:
-        frames = list(islice(_callers(), max(level, 1)))
-        now = later = partial(caller_at(frames[-1][0]), function)
-        if outside := sum(is_outside for _, is_outside in frames):
-            later = partial(_from_caller, outside, function)
+    frames = [] if level is None else list(islice(_callers(), max(level, 1)))
+    site, outside = frames[-1][0] if frames else None, sum(is_out for _, is_out in frames)
+    now, later = (partial(_speak, place, function) for place in (site, outside or site))
     first, real_first = ([part] for part in owner) if owner else ([], [])
 
     def split(first: list[Any], values: list[Any]) -> tuple[list[Any], Keywords]:
