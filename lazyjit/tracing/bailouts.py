@@ -21,6 +21,7 @@ from lazyjit.settings import Options
 from lazyjit.tracing.facts import Fact, FactKey, InputSummary
 from lazyjit.tracing.state.indices import IndexHistory
 
+GROWTH = 2  # a bail-out takes in calls until an array or an integer has grown this much
 MOST_BAIL_OUTS = 64  # each takes in twice the sizes of the last, and costs a call 0.2 µs
 # With more promises than the first, new ones are vaguer, so that they coincide.
 _MOST_FINE_PROMISES, _MOST_PROMISES = 512, 1024
@@ -48,12 +49,12 @@ def _exclusions(facts: dict[FactKey, Fact], promises: Iterable[Promise]) -> Excl
 
 
 def _guards(
-    summaries: Sequence[InputSummary], excluded: Exclusions, with_flags: bool
+    summaries: Sequence[InputSummary], excluded: Exclusions, with_flags: bool, growth: int
 ) -> list[ir.ReplayStep]:
     """A bail-out's prologue: it passes calls like the summarised one, less the excluded values."""
     prologue, limited, excluded = [], set[str](), dict(excluded)
     for summary in summaries:
-        is_first, limits = summary is summaries[0], summary.size_limits()
+        is_first, limits = summary is summaries[0], summary.size_limits(growth)
         guards = [guard for path, guard in limits.items() if path not in limited]
         limited |= limits.keys()
         for key, (x, aspect, _, _) in summary.facts().items():
@@ -120,10 +121,12 @@ class BailOuts:
         call: CallArguments,
         why: Obstacle,
         way: object = EAGER,
+        *,
+        growth: int = GROWTH,
     ) -> bool:
         """Leave calls like this one to NumPy, unless one of them has been given kernels."""
         with self._lock:
-            if new := self._test_for(summaries, call, why, way, len(self.replays)):
+            if new := self._test_for(summaries, call, why, way, len(self.replays), growth):
                 self._added += (new,)
                 # The newest takes in the most. But a call must keep the way that it was first sent.
                 is_mixed = any(x.script.body != new.script.body for x in self.replays)
@@ -135,7 +138,7 @@ class BailOuts:
     ) -> None:
         """Spare calls like this one the search for their obstacle."""
         with self._lock:
-            if new := self._test_for(summaries, call, why, EAGER, len(self._unreplayable)):
+            if new := self._test_for(summaries, call, why, EAGER, len(self._unreplayable), GROWTH):
                 self._unreplayable = (new, *self._unreplayable)
 
     def known_obstacle(self, call: CallArguments) -> Obstacle | None:
@@ -148,6 +151,7 @@ class BailOuts:
         why: Obstacle,
         way: object,
         count: int,
+        growth: int,
     ) -> Replay | None:
         """A script that gives `way` for calls like this one, and for none that has a promise."""
         if self._is_closed or count >= MOST_BAIL_OUTS:
@@ -158,7 +162,7 @@ class BailOuts:
         # A flag that the call has itself changed, as one that sets things up does, must not
         # send the same arguments another way next time.
         for with_flags in (True, False):
-            guards = _guards(summaries, excluded, with_flags)
+            guards = _guards(summaries, excluded, with_flags, growth)
             new = Replay(ir.Script(guards, [ir.Return(Literal(way))]), call.options, why)
             if new.run(*call) is not MISS:
                 break

@@ -36,14 +36,13 @@ from lazyjit.tracing.rewrite.repeats import REPEATER
 from lazyjit.tracing.rewrite.statements import NO_SOURCE, Unhookable, hooked
 from lazyjit.tracing.state.attempt import Attempt
 from lazyjit.tracing.state.detaching import Detacher
+from lazyjit.tracing.state.novelty import Novelty
 from lazyjit.tracing.traced_call import History, Outcome, TracedCall, underlying
 
 # Replays are tried in turn, at a fifth of a microsecond each; few functions need a handful.
 MOST_REPLAYS = 32
 # Making a replay costs as much as a trace, so a function that has run out makes few more.
 _MISSES_PER_REPLAY = 16
-# After this many calls in a row have needed a new graph, planning counts as a cost of every call.
-_MOST_NOVEL_CALLS = 32
 # A replay becomes the function's direct entry after this many calls, and again now and then if
 # calls keep reaching it through the dispatcher: the options or the error state may be new objects.
 CALLS_BEFORE_ENTRY = 256
@@ -163,9 +162,9 @@ class Dispatcher:
             source.preserve(function, self._inner.__code__)
         self._graphs: set[Cached] = set()
         self._replays: tuple[Replay, ...] = ()
-        self._planned = 0  # the nodes of the last trace's new graphs
+        self._novelty = Novelty()
         self._misses = self._past_hits = 0
-        self._unreplayed = self._novel = 0  # in a row: traces with no replay, and with a new graph
+        self._unreplayed = 0  # traces in a row that gave no replay
         self._avoids_forks = False
         # Whether kernels have given inexact bits on a path that has no replay. A call may be on
         # that path whenever it leaves a replay, so none that does can be left to NumPy.
@@ -282,7 +281,7 @@ class Dispatcher:
             is_full=is_full,
             keeps_replay=keeps_replay,
             unreplayed=self._unreplayed,
-            planned=self._planned if self._novel >= _MOST_NOVEL_CALLS else 0,
+            planned=self._novelty.planned,
             bail_outs_seen=bail_outs_seen,
             avoids_forks=self._avoids_forks,
         )
@@ -313,8 +312,8 @@ class Dispatcher:
             return outcome
         (_EAGER_CALLS if outcome.bail_out_reason else _TRACES).value += 1
         self._unreplayed = self._unreplayed + 1 if outcome.obstacle else 0
-        self._planned = sum(len(cached.sites) for cached in outcome.graphs - self._graphs)
-        self._novel = self._novel + 1 if self._planned else 0
+        was_used = any(replay.hits.value for replay in self._replays[:1])
+        self._novelty.note(outcome.graphs - self._graphs, follows_a_replay=was_used)
         self._graphs = {cached for cached in self._graphs | outcome.graphs if not cached.evicted}
         if outcome.replay and outcome.replay.start:
             self._add_path(outcome.replay, outcome.replay.start)
@@ -368,7 +367,8 @@ class Dispatcher:
         self._bail_outs = BailOuts()
         self._repeater.cache_clear()
         self._avoids_forks = self._has_strays = False
-        self._misses = self._past_hits = self._unreplayed = self._novel = 0
+        self._misses = self._past_hits = self._unreplayed = 0
+        self._novelty = Novelty()
         for cached in graphs:
             runtime.forget(cached)
 

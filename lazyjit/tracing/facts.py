@@ -13,8 +13,6 @@ from lazyjit.replay.ir import Computed, Infix, Literal, Local
 from lazyjit.replay.objects import ATOMS, BOOLS, is_constant
 from lazyjit.replay.passes import slice_for
 
-# A bail-out takes in calls until an array or an integer has grown this much.
-_GROWTH = 2
 _SMALL_INTEGER = 1024
 _MOST_SIZES, _MOST_FLAGS = 6, 4  # each costs every such call a tenth of a microsecond
 _STEPS_READ, _MOST_FACTS, _LONGEST_PATH = 400, 24, 200
@@ -111,13 +109,13 @@ class InputSummary:
                 elif type(was) not in ATOMS and type(guard) is ir.Identical and not is_import:
                     yield Fact(x, Aspect.IDENTITY, id(was))
 
-    def size_limits(self) -> dict[str, ir.Holds]:
-        """The guards that no array or integer has grown much, by their variables' paths."""
+    def size_limits(self, growth: int) -> dict[str, ir.Holds]:
+        """The guards that no array or integer has grown by more, by their variables' paths."""
         limits: dict[Local, tuple[ir.Expression, int]] = {}
         for x, _, size, _ in self._arrays:
-            limits[x] = ir.Attribute(x, "size"), _GROWTH * (size + 1)
+            limits[x] = ir.Attribute(x, "size"), growth * (size + 1)
         for x, value in self._integers:
-            limits[x] = x, max(_GROWTH * min(value, 2**64), _SMALL_INTEGER)
+            limits[x] = x, max(growth * min(value, 2**64), _SMALL_INTEGER)
         paths = self._paths(limits)
         return {
             paths[x]: ir.Holds(Infix("<=", (size, Literal(most))), "has grown", x)

@@ -21,7 +21,7 @@ from lazyjit.replay.objects import DETACHED, EAGER, name_of
 from lazyjit.replay.paths import Detour, continuation
 from lazyjit.runtime.cache import Cached
 from lazyjit.tracing import ending, labelled
-from lazyjit.tracing.bailouts import BailOuts, CallArguments, Promise
+from lazyjit.tracing.bailouts import GROWTH, BailOuts, CallArguments, Promise
 from lazyjit.tracing.facts import InputSummary
 from lazyjit.tracing.hooks import inlining
 from lazyjit.tracing.hooks.calls import Caller
@@ -271,7 +271,9 @@ class TracedCall:
             why = _ALWAYS_NEW
         elif history.is_full and not attempt.is_large:
             why = _EVER_CHANGING
-        if why and self._bail_outs.add(summaries, self._call, why):
+        # Sizes that keep changing soon outgrow a bail-out, and each new one costs a trace.
+        growth = 8 if why is _ALWAYS_NEW else GROWTH
+        if why and self._bail_outs.add(summaries, self._call, why, growth=growth):
             self._why = why
             return False
         self._promise = self._bail_outs.promise(

@@ -282,7 +282,7 @@ def test_a_large_call_that_gives_up_after_exact_work_goes_to_numpy(monkeypatch):
 def test_any_order_of_calls_keeps_each_ones_bits(seed, monkeypatch):
     monkeypatch.setattr(dispatch, "CALLS_BEFORE_ENTRY", 2)
     monkeypatch.setattr(dispatch, "MOST_REPLAYS", 4)
-    monkeypatch.setattr(dispatch, "_MOST_NOVEL_CALLS", 4)
+    monkeypatch.setattr("lazyjit.tracing.state.novelty.MOST_NOVEL_CALLS", 4)
     rng, state, results = np.random.default_rng(seed), SimpleNamespace(), {}
 
     @lazyjit.trace
