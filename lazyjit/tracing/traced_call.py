@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit import backends
+from lazyjit import backends, events
 from lazyjit.frontend import current
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
 from lazyjit.remedies import Remedy
@@ -249,6 +249,8 @@ class TracedCall:
             raise
 
     def _abandoned(self, attempt: Attempt) -> None:
+        if events.listeners:
+            events.emit(events.Abandoned())
         self._summaries.append(InputSummary(attempt))
         if attempt.next_engine is Engine.NUMPY:
             self._why = attempt.obstacle

@@ -26,6 +26,7 @@ from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.memmaps import is_memmap
 from lazyjit.frontend.routing.table import perform, rule_of
+from lazyjit.ir.builder import recording
 from lazyjit.lines import caller_at
 from lazyjit.remedies import Remedy
 
@@ -48,6 +49,7 @@ _SCALAR_READS: dict[str, Function] = {"__hash__": hash, "__round__": round, "__t
 _IMPURE_READS = ("__repr__", "__str__", "__format__", "__hash__", "pickle")
 # NumPy would use these in place of `__array__`, and make an array whose base is the lazy one.
 HIDDEN = ("__array_interface__", "__array_struct__", "__buffer__", "__release_buffer__")
+_READERS = {"__bool__": "a branch", "__index__": "a length, a count or an index"}
 _RESHAPING = ("resize", "setflags", "__setstate__")
 
 
@@ -123,8 +125,13 @@ def _reading(name: str, function: Function) -> Function:
     """A method that turns the values into Python's, and so needs them now."""
     label = name.strip("_")
     remedy = Remedy.BRANCH if function is bool else Remedy.READ
-    reason, is_pure = remedy.of(f"{label}() needs the value"), name not in _IMPURE_READS
-    peek = partial(boundary.peek, reason=reason, by_truth=function is bool, is_pure=is_pure)
+    reason = remedy.of(_READERS.get(name, f"{label}()") + " needs the value")
+    options = {"by_truth": function is bool, "is_pure": name not in _IMPURE_READS}
+
+    def peek(value: object) -> Any:
+        site = recording.site  # of the NumPy function that is reading its argument, if any
+        why = remedy.of(f"{site[0]} needs the value of an argument") if site else reason
+        return boundary.peek(value, why, **options)
 
     def method(self: Lazy, *args: object, **kwargs: object) -> Any:
         if name == "__index__" and (self.ndim or self.dtype.kind not in "iu"):

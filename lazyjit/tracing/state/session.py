@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from time import perf_counter_ns
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NamedTuple
 from weakref import ref
 
 import numpy as np
 
-from lazyjit import backends, frontend, settings
+from lazyjit import backends, events, frontend, settings
 from lazyjit.frontend import LAZY_TYPES, Lazy, LazyScalar
 from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
@@ -287,8 +288,11 @@ class Session:
         if (result := self.adapter.apply(function, args, {})) is not MISSING:
             return result
         reals = self.hand_over(args, reason)
-        call = caller_at(sites.site_of("call"))
-        return self.returned(call(self.attempt.aligned(function), *reals))
+        site, start = sites.site_of(function.__name__), perf_counter_ns()
+        result = caller_at(site)(self.attempt.aligned(function), *reals)
+        if events.listeners and not self.is_over:
+            events.emit(events.ForeignCall(site, start, perf_counter_ns()))
+        return self.returned(result)
 
     def tick(self) -> bool:
         """Count a turn of a loop, or a call of a helper."""
