@@ -292,8 +292,9 @@ class Performer(ScriptBuilder, Executor):
         variable, result, logged = self._call(call, made, rehearse, is_seen)
         may_write = result is None or any(x is y for x in leaves(result) for y in given)
         self.has_shown |= not self.is_dry and may_write and any(map(self._is_callers, given))
-        if logged and result is None and resumption:
-            form = resumption.junction.journal.events[position].recorded
+        event = resumption.junction.journal.events[position] if logged and resumption else None
+        if event and resumption and event.variables[0] not in resumption.junction.live:
+            form = event.recorded
             result = form.built(form.filled(logged[1:]), given, lambda array: array[()])
         try:
             form = ResultForm(result, seen)
