@@ -138,6 +138,11 @@ COMPILED = _lines("""
     np.choose(k % 3, [a, v, 1]), k.choose(t, mode="wrap"), np.choose(k, [1, 2], mode="clip")
     np.ravel_multi_index((k, k[0]), (5, 7)), np.ravel_multi_index(k[:2], (2, 3), "wrap")
     y = s * 1; y[np.diag_indices(5)] += 1; y[np.diag_indices_from(y)] *= 2; y
+    np.place(a, m, v); np.place(b, m, 2 * np.extract(m, a)); np.place(n, m.ravel(), w[:1]); a
+    np.linalg.cond(s), np.linalg.matrix_rank(a), np.linalg.svdvals(t), np.polyfit(v, w, 2)
+    np.nanmedian(n, 0), np.nanpercentile(n, [5, 50], 1), np.nanquantile(a, 0.3)
+    np.i0(a), np.sort_complex(a)
+    np.asarray_chkfinite(a), np.array(a, subok=True, ndmin=3)
     y = a * 1; np.place(y, m, 3); np.put(y, [0, -1], 7); y.put([4, 5], v[:2]); y
     y = v * 1; np.subtract.at(y, i, a[:, 0]); np.add.at(y, k[m], a[m]); y
     y = v.astype("f4"); np.add.at(y, i, 1); z = v.astype("i2"); np.add.at(z, k, k); y, z

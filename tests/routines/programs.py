@@ -26,6 +26,13 @@ def function_of(source, names):
     return namespace["program"]
 
 
+def _outcome(function, arguments):
+    try:
+        return function(*arguments.values())
+    except (TypeError, ValueError, LookupError) as error:
+        return error
+
+
 def compare(source, make, *, exact=True, steps=True, calls=3):
     """Check a program on `make(rng)`'s arguments. With `steps`, it is one replayed graph."""
     used = compile(source.replace("; ", "\n"), "", "exec").co_names
@@ -37,13 +44,15 @@ def compare(source, make, *, exact=True, steps=True, calls=3):
             {k: x for k, x in make(np.random.default_rng(seed)).items() if k in names}
             for _ in range(2)
         )
-        want = plain(*theirs.values())
+        want = _outcome(plain, theirs)
         with lazyjit.metrics.scope() as counted:
-            got = traced(*mine.values())
+            got = _outcome(traced, mine)
         arrays = [{k: x for k, x in own.items() if type(x) is np.ndarray} for own in (mine, theirs)]
         assert_same(got, want, arrays, exact)
         for name, array in arrays[0].items():
             assert_same_values(array, theirs[name], exact)
     if steps:
-        assert (fallbacks(counted), counted["Replay"], counted["Sync"]) == ([], 1, 1)
+        assert not isinstance(want, Exception), want
+        found = fallbacks(counted), counted["Replay"], counted["Sync"]
+        assert found == ([], 1, 1), found
     return counted

@@ -81,6 +81,10 @@ CALLS = {
         "medfilt medfilt2d": ["t"],
         "savgol_filter": ["x, 7, 2"],
     },
+    "special": {
+        "logsumexp": ["a", "b, 0", "x, (0, 1), keepdims=True", "i, 1", "a, 0, abs(b)"],
+        "softmax log_softmax": ["a", "b, 0", "x, axis=-1", "i / 1"],
+    },
     "spatial.distance": {"cdist": ["a, t.T[:, :45], 'cityblock'"]},
 }
 EXAMPLES = {}
@@ -104,7 +108,7 @@ def test_a_routine_is_a_step_with_scipys_results(name):
         compare(
             f"{name}({spelling}){' * 1' * has_gaps}",
             arrays,
-            exact=not name.startswith("linalg"),
+            exact=not name.startswith(("linalg", "special")),
             calls=2,
         )
 
@@ -154,6 +158,28 @@ def test_a_flag_to_overwrite_that_has_no_effect_is_no_obstacle():
 )
 def test_a_ufunc_with_no_formula_is_a_step(source):
     compare(source, arrays)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.linalg.cond(a), np.linalg.matrix_rank(t), np.linalg.svdvals(t), np.i0(x)",
+        "np.nanmedian(np.where(m, a, np.nan), 0), np.nanpercentile(b, [5, 50], axis=1)",
+        "np.nanquantile(x, 0.3), np.polyfit(v, b, 2), np.sort_complex(z)",
+    ],
+)
+def test_numpys_rarer_functions_are_steps(source):
+    compare(source, arrays, exact=False)
+
+
+@pytest.mark.parametrize("name", ["logsumexp", "softmax", "log_softmax"])
+def test_exponential_sums_have_scipys_edge_cases(name):
+    plain, inf = function_of(f"special.{name}(x, axis=-1)", "x"), np.inf
+    traced = lazyjit.trace(plain)
+    for row in [0, -50], [3, 3], [inf, 1], [-inf, 1], [-inf, -inf], [np.nan, inf], [1e308, -1e308]:
+        (got, ours), (want, theirs) = (heard(f, np.array([row], float)) for f in (traced, plain))
+        np.testing.assert_allclose(got, want, rtol=1e-15)
+        assert [said[:2] for said in ours] == [said[:2] for said in theirs]
 
 
 def outcomes(source, *calls):

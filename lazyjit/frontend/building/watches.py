@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS
+from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported
@@ -125,14 +126,18 @@ def of_routine(name: str, *, may_fail: bool) -> Watch:
     """The watch for another library's routine, which may also warn of anything, or raise."""
     watch = of_call(name) or Watch(name, None, 0, 0)
     if may_fail:
-        _expect_error("an error of the routine")
+        recorder = current.recorder
+        is_in_handler = recorder.is_in_handler
+        if not recorder.listener.hooked:  # any handler in the function might be around this line
+            is_in_handler = bool(sites.user_frame().f_code.co_exceptiontable)
+        _expect_error("an error of the routine", is_in_handler=is_in_handler)
     raised = watch.raised | may_fail * int(Fault.INCIDENT)
     return watch._replace(heard=watch.heard | int(Fault.INCIDENT), raised=raised)
 
 
-def _expect_error(subject: str) -> None:
+def _expect_error(subject: str, *, is_in_handler: bool) -> None:
     recorder = current.recorder
-    if recorder.is_in_handler:
+    if is_in_handler:
         raise Unsupported(f"{subject} must reach the enclosing try or with")
     recorder.errors.first_fatal = recorder.errors.first_fatal or builder.recording.site
     recorder.listener.may_raise()
@@ -146,7 +151,7 @@ def _watch(detector: Detector | None, name: str) -> Watch | None:
         raise Unsupported(Remedy.ERRSTATE.of("np.errstate asks about underflow"))
     watch, is_fatal = _resolved(detector, name, override, now)
     if is_fatal:
-        _expect_error("a floating-point error")
+        _expect_error("a floating-point error", is_in_handler=current.recorder.is_in_handler)
     return watch
 
 

@@ -7,6 +7,7 @@ from lazyjit.frontend.operations import (  # noqa: F401
     factorings,
     indexing,
     masked,
+    numpy_routines,
     ordering,
     placing,
     polynomials,

@@ -11,7 +11,7 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, LazyScalar
 from lazyjit.frontend.arrays.symbolic import specialised
-from lazyjit.frontend.building import emit
+from lazyjit.frontend.building import checks, emit
 from lazyjit.frontend.building.arguments import OrderArg, integer, integers, wide_integer
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, as_target, promoted
 from lazyjit.frontend.concrete.ndarrays import WEAK_TYPES, Function, supported
@@ -102,10 +102,13 @@ def _array(
     *,
     copy: bool | None = True,
     order: OrderArg = "K",
+    subok: bool = False,
     ndmin: Any = 0,
 ) -> Lazy:
     dtype = None if dtype is None else supported(dtype)
     if is_memmap(object):
+        if subok:
+            raise Unsupported("a memmap would keep its class")
         object = views.view(as_target(object), views.ViewCall(np.asarray))
     is_array = isinstance(object, np.ndarray)
     array = views.viewable(object) if is_array and not copy else as_lazy(object, dtype)
@@ -123,6 +126,14 @@ def _array(
 @operation(np.asarray)
 def asarray(a: Any, dtype: Any = None, order: OrderArg = None, *, copy: bool | None = None) -> Lazy:
     return _array(a, dtype, copy=copy, order=order)
+
+
+@operation(np.asarray_chkfinite)
+def _asarray_chkfinite(a: Any, dtype: Any = None, order: OrderArg = None) -> Lazy:
+    array = asarray(a, dtype, order)
+    if array.dtype.kind in "fc":
+        checks.require(np.isfinite(array), ValueError, "array must not contain infs or NaNs")
+    return array
 
 
 @operation(np.asanyarray)

@@ -17,6 +17,7 @@ from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.operations import creation, run_time_keys, ufuncs, views
 from lazyjit.frontend.operations.indexing import as_cast, assignable, gathered, is_same_view
 from lazyjit.frontend.refusals import Unsupported, Unusual
+from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
 
 _DEFAULT_AXIS = inspect.signature(np.take_along_axis).parameters["axis"].default  # -1 since 2.3
@@ -117,10 +118,25 @@ def _writeable_diagonal(square: np.ndarray) -> np.ndarray:
 
 @operation(np.place)
 def _place(arr: Tracked, mask: Array, vals: Any) -> None:
-    """One scalar."""
-    if np.ndim(vals):
-        raise Unsupported("the values would have to be dealt out in turn")
-    _putmask(arr, mask, vals)
+    """Given a value for every element, it first finds out whether the mask is all true."""
+    if mask.size != arr.size or not arr.size:
+        raise Unusual("the mask must have the array's size, and not be empty")
+    flat = emit.cast(mask, np.dtype(bool)).ravel()
+    if selections.is_under(vals, flat, 1):
+        dealt = vals._whole
+    elif not np.ndim(vals):
+        return _putmask(arr, flat.reshape(arr.shape), vals)
+    else:
+        line = as_lazy(as_cast(vals), arr.dtype).ravel()
+        if not line.size:
+            raise Unusual("there are no values")
+        if line.size == 1:
+            dealt = np.broadcast_to(line, flat.shape)
+        elif line.size == flat.size and flat.all():
+            dealt = line
+        else:
+            dealt = line.take(np.maximum(np.cumsum(flat) - 1, 0) % line.size)
+    return _putmask(arr, flat.reshape(arr.shape), dealt.reshape(arr.shape))
 
 
 @operation(np.put, "put")

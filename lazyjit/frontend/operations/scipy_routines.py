@@ -1,9 +1,7 @@
 """The table of SciPy's pure routines. It goes by their names, and so never imports SciPy."""
 
-import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,91 +12,15 @@ from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.building import emit, probes, routine_steps
 from lazyjit.frontend.building.arguments import integer, integers
 from lazyjit.frontend.building.operands import as_lazy, as_target
-from lazyjit.frontend.building.probes import ExpectedArray
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves
-from lazyjit.frontend.operations import views
+from lazyjit.frontend.operations import exponential_sums
+from lazyjit.frontend.operations.foreseen import Given, parameters_of, pure, step
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual
-from lazyjit.ir.nodes import Shape
 
-# A block and its transform stay in the second-level cache, from which the copy is nearly free.
-_TRANSFORMED_ELEMENTS = 1 << 14
 _FEWEST_FOR_WORKERS = 1 << 16
 _LONGEST_TRIED = 8
-
-
-@lru_cache(512)
-def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(function).parameters
-
-
-class Given(NamedTuple):
-    """A call as the user spelled it, whose arguments can be read and replaced by name."""
-
-    function: Function
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-
-    def _position(self, name: str) -> int | None:
-        names = list(_parameters(self.function))[: len(self.args)]
-        return names.index(name) if name in names else None
-
-    def get(self, name: str) -> Any:
-        """The argument or its default, or None if there is no such parameter."""
-        if (position := self._position(name)) is not None:
-            return self.args[position]
-        parameter = _parameters(self.function).get(name)
-        return self.kwargs.get(name, parameter and parameter.default)
-
-    def replaced(self, name: str, value: Any) -> "Given":
-        if (position := self._position(name)) is None:
-            return self._replace(kwargs={**self.kwargs, name: value})
-        return self._replace(args=(*self.args[:position], value, *self.args[position + 1 :]))
-
-    def by_keyword(self) -> "Given":
-        """The same call, to which any keyword can then be given anew."""
-        named = dict(zip(_parameters(self.function), self.args, strict=False))
-        if len(named) < len(self.args) or named.keys() & self.kwargs.keys():
-            raise TypeError("the arguments do not fit")
-        return Given(self.function, (), named | dict(self.kwargs))
-
-
-def step(
-    given: Given,
-    *,
-    may_fail: bool = True,
-    shape: Shape | None = None,
-    tried: Given | None = None,
-    free: Sequence[int] = (),
-    fill: routine_steps.Fill = routine_steps.copy_results,
-) -> Any:
-    """Record a call as a step. A cheaper one may be `tried` in its place, if the shape is known."""
-    probe, operands = probes.opened(*(tried or given))
-    forecast = probes.forecast(probe, *(x._layout for x in operands), shape=shape)
-    # The probe left its operands as they were, but a plan's may lie in memory another way.
-    for name in _parameters(given.function):
-        if name.startswith("overwrite_") and given.get(name):
-            given = given.replaced(name, False)
-    call, operands = probes.opened(*given)
-    expected = [x for x in forecast.results if isinstance(x, ExpectedArray)]
-    blocks = routine_steps.blocks_of(expected[0], free, _TRANSFORMED_ELEMENTS)
-    name = given.function.__name__
-    fill = routine_steps.copy_results if blocks else fill
-    arrays = iter(
-        routine_steps.record(
-            name, call, operands, expected, may_fail=may_fail, fill=fill, blocks=blocks
-        )
-    )
-    results = [x if isinstance(x, bool) else _like(next(arrays), x) for x in forecast.results]
-    make: Any = getattr(forecast.holder, "_make", forecast.holder)
-    return make(results) if make else results[0]
-
-
-def _like(array: Lazy, expected: ExpectedArray) -> Lazy:
-    if expected.is_scalar:
-        return emit.decayed(array)
-    return views.as_view(array) if expected.is_view else array
 
 
 def _with_workers(call: Function, targets: Sequence[Any], operands: Sequence[np.ndarray]) -> None:
@@ -109,7 +31,7 @@ def transform(given: Given) -> Any:
     """Threads share a large one, unless it is given `workers`."""
     given, name = given.by_keyword(), given.function.__name__
     x = as_lazy(given.get("x"))
-    is_single = "n" in _parameters(given.function)
+    is_single = "n" in parameters_of(given.function)
     sizes, axes = map(given.get, ("n", "axis") if is_single else ("s", "axes"))
     lengths = None if sizes is None else [integer(sizes)] if is_single else list(integers(sizes))
     if axes is None and not is_single:
@@ -185,13 +107,6 @@ def convolution(given: Given) -> Any:
     return step(given, may_fail=False, shape=shapes[given.get("mode")])
 
 
-def foreseen(given: Given) -> Any:
-    for name in ("subset_by_value", "out"):
-        if given.get(name) is not None:
-            raise Unsupported(f"the argument {name!r} is not supported")
-    return step(given)
-
-
 class Routine(NamedTuple):
     """An entry of the table."""
 
@@ -222,7 +137,7 @@ def find(function: Any) -> Routine | None:
 
 def symbolic_places(entry: Routine, function: Function) -> set[int | str]:
     """The positions and keywords of the numbers that may change from one replay to the next."""
-    names = _parameters(function) if entry.numbers else {}
+    names = parameters_of(function) if entry.numbers else {}
     return {key for pair in enumerate(names) if pair[1] in entry.numbers for key in pair}
 
 
@@ -232,7 +147,7 @@ define(
     ihfft ihfft2 ihfftn dct dctn idct idctn dst dstn idst idstn""",
     transform,
 )
-define("fft", "fht ifht", foreseen)
+define("fft", "fht ifht", pure)
 define(
     "ndimage",
     """affine_transform binary_closing binary_dilation binary_erosion binary_opening
@@ -250,11 +165,13 @@ define(
     eigvalsh expm hankel hessenberg inv lu lu_factor lu_solve pinv pinvh polar qr rq
     sinhm sinm solve solve_banded solve_circulant solve_continuous_lyapunov solve_sylvester
     solve_toeplitz solve_triangular solveh_banded svd svdvals tanhm tanm toeplitz""",
-    foreseen,
+    pure,
 )
 define("signal", "convolve convolve2d correlate correlate2d fftconvolve oaconvolve", convolution)
-define("signal", "filtfilt lfilter medfilt medfilt2d savgol_filter sosfilt sosfiltfilt", foreseen)
-define("spatial.distance", "cdist", foreseen)
+define("signal", "filtfilt lfilter medfilt medfilt2d savgol_filter sosfilt sosfiltfilt", pure)
+define("special", "logsumexp", exponential_sums.logsumexp)
+define("special", "softmax log_softmax", exponential_sums.softmax)
+define("spatial.distance", "cdist", pure)
 
 # The shape or the dtype of these depends on the data, or follows no simple rule.
 define(

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,8 @@ from lazyjit.frontend.pending.recording import current
 _BLOCK_ELEMENTS = 8192
 
 
-class _UfuncCall(NamedTuple):
+@dataclass(frozen=True)
+class _UfuncCall:
     ufunc: np.ufunc
     loop: UfuncLoop
 

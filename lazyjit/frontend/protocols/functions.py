@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lazyjit.frontend import refusals
-from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy
+from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyArray, Selection
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function, is_supported
 from lazyjit.frontend.concrete.nesting import leaves, map_leaves
 from lazyjit.frontend.operations import composites, creation, indexing, reductions, ufuncs
@@ -123,14 +123,14 @@ class FoundRoutine(NamedTuple):
 
 def find_routine(function: Function) -> FoundRoutine | None:
     """How to record a call of one of SciPy's own functions, if the table has it."""
-    from lazyjit.frontend.operations import scipy_routines  # kept out of `import lazyjit`
+    from lazyjit.frontend.operations import foreseen, scipy_routines  # kept out of `import lazyjit`
 
     if (entry := scipy_routines.find(function)) is None:
         return None
 
     def rule(*args: object, **kwargs: object) -> Any:
         assert entry.rule is not None
-        return entry.rule(scipy_routines.Given(function, args, kwargs))
+        return entry.rule(foreseen.Given(function, args, kwargs))
 
     def call(args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         if _are_plain((*args, *kwargs.values())):
@@ -153,6 +153,24 @@ def sparse_product(
     from lazyjit.frontend.operations import sparse_products  # kept out of `import lazyjit`
 
     return sparse_products.multiply(form, shape, values, indices, dense, is_swapped)
+
+
+def on_times(function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+    """Record a call that involves `Times`. None if NumPy must be given the real ones."""
+    from lazyjit.frontend.operations import times  # kept out of `import lazyjit`
+
+    return times.record(function, args, kwargs)
+
+
+def shares_storage(result: object, source: Lazy) -> bool:
+    """Whether an operation's result is a view of its operand. A masked read is none."""
+    if type(result) is Selection:
+        return result._links.parent is source
+    if type(result) is not LazyArray or type(source) is Selection:
+        return False
+    reals = result._real, source._real  # each has a storage of its own, if NumPy took the view
+    is_shared = all(type(x) is np.ndarray for x in reals) and np.may_share_memory(*reals)
+    return is_shared or result._storage is source._storage
 
 
 def _are_plain(arguments: object) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import numpy as np
+
 from lazyjit import frontend
 from lazyjit.frontend.concrete import scipy_state
 from lazyjit.frontend.concrete.ndarrays import Function
@@ -36,7 +38,9 @@ def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> 
 
 
 def operate(session: Session, function: Function, operands: Arguments) -> Any:
-    """An operator's result, or MISSING unless it multiplies a sparse matrix and a dense array."""
+    """An operator's result on an array that has no proxy or on a sparse matrix, or MISSING."""
+    if np.ndarray in map(type, operands):
+        return session.adapter.apply(function, operands, {})
     if "scipy.sparse" not in sys.modules or len(operands) != 2:
         return MISSING
     from lazyjit.tracing.hooks import sparse

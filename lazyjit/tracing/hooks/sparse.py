@@ -62,7 +62,8 @@ def apply(session: Session, function: Function, left: Any, right: Any) -> Any:
         return MISSING
     if (parts := _parts(session, matrix, form)) is MISSING:
         return MISSING
-    result = frontend.sparse_product(form, *parts, dense, is_swapped=is_swapped)
+    shape, values, indices = parts
+    result = frontend.sparse_product(form, shape, values, indices, dense, is_swapped=is_swapped)
     return MISSING if result is None else result
 
 

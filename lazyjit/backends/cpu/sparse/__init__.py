@@ -7,7 +7,7 @@ terms, so threads share only the dense matrix's columns, in *panels* of a few re
 from __future__ import annotations
 
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir.plan import LibraryCall
@@ -24,7 +24,7 @@ class SparseLoop(NamedTuple):
 
     form: str
     dtype: DType
-    index: DType
+    index_dtype: DType
     registers: int  # in a panel; 0 for a vector
     is_strided: bool  # whether that vector has gaps
 
@@ -42,7 +42,7 @@ def plan(step: LibraryCall, target: Target) -> SparseLaunch | None:
     """How to run a library call as a kernel, if it is a sparse product that suits one."""
     if step.call.primitive != SPARSE_PRODUCT or step.out.dtype.char not in "fd":
         return None
-    form, (rows, depth) = step.call.settings  # type: ignore[misc]
+    form, (rows, depth) = cast(tuple[str, tuple[int, int]], step.call.settings)
     if form not in ("csr", "csc", "coo"):
         return None
     values, first, second, dense = step.operands

@@ -46,7 +46,7 @@ class _SparseRenderer:
 
     def render(self) -> None:
         code = self.code
-        with code.loop(*code.parameters[2:]) as unit:
+        with code.loop(code.parameters[2], code.parameters[3]) as unit:
             block = unit // self.panels
             self.column = (unit - block * self.panels) * self.width
             if self.loop.form == "csr":
@@ -124,7 +124,7 @@ class _SparseRenderer:
         return self.code.compare("icmp ult", index, length)
 
     def index(self, array: Value, position: Value) -> Value:
-        element = element_of(self.loop.index)
+        element = element_of(self.loop.index_dtype)
         return self.code.convert("sext", array.at(position, element).load(element), WORD)
 
     def row_of(self, matrix: Value, row: Value) -> Value:
