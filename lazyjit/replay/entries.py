@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lazyjit import backends, events, metrics, settings
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
@@ -20,6 +20,9 @@ from lazyjit.replay.objects import MISS
 from lazyjit.replay.paths import Detour, Family, Junction, Loads
 from lazyjit.runtime import Compiled
 from lazyjit.settings import Options
+
+if TYPE_CHECKING:
+    from lazyjit.replay.checks import FusedChecks
 
 _REPLAYS, _EAGER_CALLS = metrics.counter("Replay"), metrics.counter("EagerCall")
 _GRAPH_HITS, _SYNCS = metrics.counter("CachedCompile"), metrics.counter("Sync")
@@ -164,11 +167,15 @@ class Replay:
             guards += self.script.prologue
             body = [*self._counts, Count(_EAGER_CALLS), ir.TailCall(Literal(plain))]
         elif prologue := self._native_prologue():
-            launches = sum(run.cached.program.launches for run in self._runs)
-            owed = Count(_SYNCS, len(self._runs)), Count(_LAUNCHES, launches)
-            tally = _Tally([*self._counts, *owed])
             guards += prologue
-            body = passes.after_last_exit(passes.launch_directly(self.script.body), [Count(tally)])
+            work, runs = self.script.body, []
+            if fused := self._fused_checks():
+                guards.append(_is_false(ir.Attribute(Literal(self.family), "has_failed_a_check")))
+                work, runs = fused.body, [fused.graph]
+            runs += (step.graph for step in work if type(step) is ir.RunGraph)
+            launches = sum(run.cached.program.launches for run in runs)
+            tally = _Tally([*self._counts, Count(_SYNCS, len(runs)), Count(_LAUNCHES, launches)])
+            body = passes.after_last_exit(passes.launch_directly(work), [Count(tally)])
         else:
             return None
         for rival in rivals:
@@ -180,6 +187,14 @@ class Replay:
         if tally:
             weakref.finalize(entry, tally.close).atexit = False
         return entry
+
+    def _fused_checks(self) -> FusedChecks | None:
+        if self.family.has_failed_a_check or ir.Fork not in map(type, self.script.body):
+            return None
+        from lazyjit.replay.checks import fuse_checks  # kept out of a warm start
+
+        on_failure = partial(setattr, self.family, "has_failed_a_check", True)
+        return fuse_checks(self.script.body, self.options, on_failure)
 
     def _native_prologue(self) -> list[ir.ReplayStep] | None:
         """The prologue, with globals, options and the error state left to the array guard too."""

@@ -37,6 +37,7 @@ class Family:
     def __init__(self) -> None:
         self.hits = Counter()
         self.size = 1
+        self.has_failed_a_check = False  # then its checks are not fused with its work
         self.is_small = False  # whether NumPy would do well on its calls
 
 

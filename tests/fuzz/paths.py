@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 
 import lazyjit
+from lazyjit.tracing import dispatch
 from lazyjit.tracing.state import budget
 from tests.tracing.helpers import assert_same, attempt, load
 
@@ -113,7 +114,11 @@ def check(seed, folder, backend):
     function = load(path).f
     want = _observed(function, seed)
     large = mock.patch.object(budget, "large_operation", return_value=0)
-    with large if seed % 2 else contextlib.nullcontext(), lazyjit.metrics.scope() as counted:
+    with (
+        large if seed % 2 else contextlib.nullcontext(),
+        mock.patch.object(dispatch, "CALLS_BEFORE_ENTRY", 1 + seed // 2 % 4),
+        lazyjit.metrics.scope() as counted,
+    ):
         got = _observed(lazyjit.trace(function, backend=backend), seed)
     for step, ((parts, said), (expected, heard)) in enumerate(zip(got, want, strict=True)):
         assert_same(parts, expected, f"seed {seed}, call {step}")

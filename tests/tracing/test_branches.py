@@ -264,6 +264,30 @@ def test_a_direct_entry_takes_every_path():
     assert traced.cache_info()[:2] == (calls - 2, 2)
 
 
+@pytest.mark.parametrize("bad", [-1.0, np.nan, 0.0])
+def test_checks_that_always_pass_are_fused_with_the_work(bad, monkeypatch):
+    def f(x, scale):
+        if np.any(x < 0) or np.isnan(x).any():
+            raise ValueError("out of range")
+        return scale / x + 1
+
+    def heard(function, x):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            return attempt(function, x, 2.0), [str(w.message) for w in caught]
+
+    monkeypatch.setattr(dispatch, "CALLS_BEFORE_ENTRY", 2)
+    traced, x = lazyjit.trace(f), np.asfortranarray(data((50, 9)))
+    for _ in range(3):
+        traced(x, 2.0)
+    with lazyjit.metrics.scope() as counted:
+        assert_same(traced(x, 3.0), f(x, 3.0))
+    assert counted["Sync"] == 1
+    for last in (bad, 4.0):
+        x[-1, -1] = last
+        assert_same(heard(traced, x), heard(f, x))
+
+
 def test_lengths_that_never_come_back_stop_being_kept():
     f = lazyjit.trace(lambda x, least: x[x > least] * 2.5, backend="numpy")
     x = np.arange(float(N))
