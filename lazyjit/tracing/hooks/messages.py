@@ -68,7 +68,7 @@ def template(*parts: tuple[Any, int, str]) -> tuple[Any, ...]:
 def field(session: Session, value: Any, conversion: int, spec: str) -> tuple[Any, int, str]:
     """One part of a template. A number stays as it is, so that a replay can show another."""
     is_number = type(value) in (Symbol, Conversion, LazyScalar) and not spec.endswith("c")
-    if is_number and session.attempt.replayable and not session.recorder.tapes:
+    if is_number and session.attempt.replayable:
         _text(real_type(value)(), conversion, spec)  # it raises if the format is wrong
         return value, conversion, spec
     return _text(printing.formatted(session, value), conversion, spec), _AS_IT_IS, ""
