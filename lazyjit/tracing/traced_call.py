@@ -25,6 +25,7 @@ from lazyjit.tracing.bailouts import GROWTH, BailOuts, CallArguments, Promise
 from lazyjit.tracing.facts import InputSummary
 from lazyjit.tracing.hooks import inlining
 from lazyjit.tracing.hooks.calls import Caller
+from lazyjit.tracing.hooks.encoded import EncodedGate
 from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.state import collector
@@ -200,7 +201,7 @@ class TracedCall:
         inner = underlying(self._function)
         session = Session(attempt, self._has_choice)
         hooks = Hooks(session, "" if self._is_detached else inner and inlining.package_of(inner))
-        session.adapter = labelled.adapter_for(session, hooks.caller.invoke)
+        session.adapter = EncodedGate(session, labelled.adapter_for(session, hooks.caller.invoke))
         attempt.claim, attempt.abandoned = partial(self._claim, session), hooks.abandon
         if self._why and attempt.engine is Engine.NUMPY:
             attempt.forbid(self._why.reason, self._why.remedy, self._why.site)
