@@ -25,6 +25,7 @@ from lazyjit.replay.body import Body
 from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
 from lazyjit.replay.paths import Event
 from lazyjit.runtime import Compiled
+from lazyjit.runtime.cache import Cached
 
 # A replay takes 30 ns or so for each step, and compiling it 20 µs.
 MOST_STEPS = 50_000
@@ -130,6 +131,7 @@ class ScriptBuilder(Listener):
         self._bases: dict[Ref, Ref] = {}  # from a view to its array
         self._touched: set[Ref] = set()  # the arrays that a call in NumPy may have written
         self._relied_on: set[Ref] = set()  # the inputs whose contents the prologue tests
+        self._graphs: set[Cached] = set()
         self._nodes = self._constant_bytes = 0
 
     def forbid(self, reason: str, remedy: str = "", site: Site | None = None) -> None:
@@ -143,6 +145,7 @@ class ScriptBuilder(Listener):
         self.replayable = False
         self.symbols.clear()
         self._held.clear()
+        self._graphs.clear()
         self.body.close()
 
     def close(self) -> None:
@@ -256,7 +259,11 @@ class ScriptBuilder(Listener):
         return Literal(node.value)
 
     def ran(self, compiled: Compiled | None, captured: Capture, results: list[Any]) -> None:
-        self._nodes += len(captured.nodes)
+        # A run keeps a site for each node, and only a new graph keeps much more.
+        is_new = compiled is None or compiled.cached not in self._graphs
+        self._nodes += len(captured.nodes) if is_new else 1 + len(captured.nodes) // 16
+        if compiled and self.replayable:
+            self._graphs.add(compiled.cached)
         if self._nodes > MOST_NODES:
             self.forbid("its loops are too long to keep a record of", "trace the loop's body")
         if not self.replayable:
