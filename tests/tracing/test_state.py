@@ -124,7 +124,8 @@ def test_a_local_that_plain_python_used_can_turn_lazy_again(jit):
         out = []
         for scale in (a, b):
             items = [scale, x * scale]
-            out.append(" ".join(type(item).__name__ for item in items))
+            names = (type(item).__name__ for item in items)  # it is kept, so it runs no hooks
+            out.append(" ".join(names))
         for i in range(2000):
             items = [a, x[i]]
             out.append(items[0] * items[1])

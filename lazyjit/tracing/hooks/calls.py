@@ -2,49 +2,71 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
+import sys
+import warnings
 from collections.abc import Callable
 from enum import Enum, auto
-from functools import partial
+from functools import partial, singledispatch
 from time import perf_counter_ns
-from types import BuiltinFunctionType, FunctionType, MethodType
-from typing import Any
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lazyjit import events, frontend, settings
 from lazyjit.events import Site
 from lazyjit.frontend import LAZY_TYPES
-from lazyjit.frontend.concrete import sites
+from lazyjit.frontend.concrete import packages, sites
+from lazyjit.frontend.concrete.nesting import leaves
+from lazyjit.lines import caller_at
 from lazyjit.linking.recognition import is_numbas
 from lazyjit.remedies import Remedy
 from lazyjit.replay.objects import (
     ATOMS,
-    CONTAINERS,
     MISSING,
+    all_atoms,
     is_constant,
     lookup,
     name_of,
 )
 from lazyjit.tracing.hooks import (
     attributes,
+    blocks,
     builtin_calls,
+    container_calls,  # noqa: F401 - it adds stand-ins
     containers,
+    fields,
     gradient_calls,
+    handlers,
     host_calls,
     inlining,
     instances,
+    introspection,  # noqa: F401 - it adds stand-ins
+    iterator_calls,
+    iterators,
     library,
+    mappings,
     numba_calls,
     routines,
 )
-from lazyjit.tracing.hooks.builtin_calls import CALLING_BACK, CALLS, STREAMS
+from lazyjit.tracing.hooks.containers import as_data
+from lazyjit.tracing.hooks.contexts import OpenContexts
 from lazyjit.tracing.hooks.inlining import Inliner
 from lazyjit.tracing.hooks.library import Arguments, Keywords
+from lazyjit.tracing.hooks.stand_ins import CALLS, STREAMS, fits
+from lazyjit.tracing.probing import probe
 from lazyjit.tracing.state.attempt import Engine
 from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, TracedBase
 
-# A hooked call uses the C stack, which is shorter than Python's. Deeper calls are foreign.
-_DEEPEST_HELPERS = 64
+# A hooked call uses the C stack, which is shorter than Python's. Deeper ones are foreign.
+_MOST_FRAMES = 160
+_BOUND = (FunctionType, TracedBase, fields.CachedFunction, *attributes.C_METHODS)
+_FILTERING = (warnings.simplefilter, warnings.filterwarnings)
+_DISPATCHING = singledispatch(lambda value: value).__code__
+_UNDER_ERRSTATE = np.errstate()(lambda: None).__code__
+_COPY_MODES = dict(zip(np._CopyMode, (True, False, None), strict=True))
 # These are a hundred times quicker on a long run of numbers than their stand-ins.
 _ITERATING = {all, any, list, max, min, sorted, sum, tuple}
 
@@ -57,7 +79,13 @@ class Callee(Enum):
     FOREIGN = auto()
 
 
-Prepared = tuple[Callee, Callable[[], Any]]
+class Initialiser(NamedTuple):
+    """What a prepared call runs in place of a class: the `__init__` of this new object."""
+
+    instance: Any
+
+
+Prepared = tuple[Callee | Initialiser, Callable[[], Any]]
 
 
 def _done(value: Any) -> Prepared | None:
@@ -76,9 +104,22 @@ def _may_resize(function: Any) -> bool:
     return type(function) is BuiltinFunctionType and function.__name__ == "resize"
 
 
-def _stream(items: Any, function: Any, args: Arguments) -> HookedIterator:
-    is_view = getattr(function, "__objclass__", None) is dict
-    return HookedIterator(iter(items), function.__get__(args[0]) if is_view else None)
+def _stack_depth() -> int:
+    frame, depth = sys._getframe(), 0
+    while frame.f_back:
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+def _initialised(instance: Any, result: Any) -> Any:
+    if result is not None:
+        name = containers.real_type(result).__name__
+        raise TypeError(f"__init__() should return None, not {name!r}")
+    return instance
+
+
+def _load_standard_library() -> None:
+    from lazyjit.tracing.hooks import standard_library  # noqa: F401 - kept out of a warm start
 
 
 class Caller:
@@ -87,36 +128,42 @@ class Caller:
     def __init__(self, inliner: Inliner) -> None:
         self._inliner, self._session = inliner, inliner.session
         self.prepared: Callable[[], Any] = tuple  # the call that the user's frame is about to make
-        self._depth = 0  # of inlined calls
+        self.contexts = OpenContexts(self._session)
+        self._deepest = _stack_depth() + _MOST_FRAMES
         self._timed: tuple[Site, int] | None = None  # a foreign call under way, and its start
 
-    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee:
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee | Initialiser:
         callee, self.prepared = self._prepare(function, args, kwargs)
         if events.listeners and callee is Callee.FOREIGN and not self._session.is_over:
             self._timed = sites.site_of(name_of(function)), perf_counter_ns()
         return callee
 
-    def stream(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee:
+    def stream(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee | Initialiser:
         """Prepare a call whose result is about to be iterated."""
         callee, self.prepared = self._prepare(function, args, kwargs, streams=True)
         return callee
 
-    def result(self, callee: Callee, value: Any) -> Any:
+    def result(self, callee: Callee | Initialiser, value: Any) -> Any:
         self.prepared = tuple
-        if callee is Callee.HELPER:
-            self._depth -= 1
-        elif self._timed:  # timed from here, since a frame in between would be seen
+        if type(callee) is Initialiser:
+            return _initialised(callee.instance, self._session.returned(value))
+        if (
+            callee is Callee.FOREIGN and self._timed
+        ):  # timed from here, since a frame in between would be seen
             (site, start), self._timed = self._timed, None
             events.emit(events.ForeignCall(site, start, perf_counter_ns()))
         return self._session.returned(value) if callee is Callee.FOREIGN else value
 
     def invoke(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Make a whole call, on behalf of a builtin or a property."""
-        return self.result(self.call(function, *args, **kwargs), self.prepared())
+        callee = self.call(function, *args, **kwargs)
+        if callee is Callee.FOREIGN:  # it may look at its caller's frame
+            return self.result(callee, caller_at(sites.site_of("call"))(self.prepared))
+        return self.result(callee, self.prepared())
 
     def enter(self, function: Any, args: Arguments, kwargs: Keywords) -> Prepared:
         """Prepare to call what a decorator was given, which is inlined wherever it is installed."""
-        is_python = type(function) is FunctionType and inlining.package_of(function) != "numpy"
+        is_python = type(function) is FunctionType and packages.package_of(function) != "numpy"
         prepared = self._helper(function, args, kwargs) if is_python else None
         return prepared or self._prepare(function, args, kwargs)
 
@@ -137,8 +184,10 @@ class Caller:
         if _may_resize(values[0]):  # NumPy refuses an array to which there is a weak reference
             session.recorder.bindings.ledger.clear()
         named = dict(zip(kwargs, values[len(args) + 1 :], strict=True))
-        aligned = self._inliner.aligned(values[0])
-        return Callee.FOREIGN, partial(aligned, *values[1 : len(args) + 1], **named)
+        real, given = values[0], values[1 : len(args) + 1]
+        detacher = None if session.is_over or session.recorder.tapes else session.attempt.detacher
+        call = detacher and detacher.prepare_from_trace(real, given, named)
+        return Callee.FOREIGN, call or partial(self._inliner.aligned(real), *given, **named)
 
     def _known(
         self, function: Any, args: Arguments, kwargs: Keywords, streams: bool
@@ -148,17 +197,19 @@ class Caller:
             return _done(library.call_method(session, function, args, kwargs))
         if is_numbas(function):
             return _done(numba_calls.call(session, function, args, kwargs))
-        if kind is MethodType and issubclass(type(function.__func__), FunctionType | TracedBase):
-            inner, owner = (attributes.load(session, function, n) for n in ("__func__", "__self__"))
+        if kind is MethodType and issubclass(type(function.__func__), _BOUND):
+            inner, owner = (fields.load(session, function, n) for n in ("__func__", "__self__"))
             return self._known(inner, (owner, *args), kwargs, streams)
         if kind is BuiltinFunctionType and not is_constant(function):
             return self._builtin_method(function, args, kwargs, streams)
         if prepared := _done(routines.call(session, function, args, kwargs)):
             return prepared
-        if kind is FunctionType and inlining.package_of(function) != "numpy":
-            return (
-                self._helper(function, args, kwargs) if self._inliner.is_users(function) else None
-            )
+        if kind is FunctionType:
+            return self._python(function, args, kwargs, streams)
+        if kind is fields.CachedFunction:
+            from lazyjit.tracing.hooks import caches  # kept out of a warm start
+
+            return _done(caches.call(session, function, args, kwargs))
         if issubclass(kind, TracedBase):
             return self._traced(function, args, kwargs)
         if issubclass(kind, partial) and kind.__call__ is partial.__call__:
@@ -167,23 +218,84 @@ class Caller:
             )
             args = (*containers.opened(session, first), *args)
             return self._prepare(inner, args, containers.opened(session, named) | kwargs)
-        if kind is FunctionType or is_constant(function):
+        if is_constant(function):
             session.require_identity(function)
             return self._by_identity(function, args, kwargs, streams)
-        if issubclass(type(lookup(kind, "__call__")), FunctionType | TracedBase):
-            method = attributes.load(session, kind, "__call__")
+        method = lookup(kind, "__call__")
+        if issubclass(type(method), FunctionType | TracedBase) or kind.__module__ == "operator":
+            method = fields.load(session, kind, "__call__")
             return self._known(method, (function, *args), kwargs, streams)
         return None
 
+    def _python(
+        self, function: FunctionType, args: Arguments, kwargs: Keywords, streams: bool
+    ) -> Prepared | None:
+        """Prepare to call a Python function."""
+        session, package = self._session, packages.package_of(function)
+        if function.__code__ is _DISPATCHING and args:
+            from lazyjit.tracing.hooks import caches
+
+            kind = attributes.attribute(session, self.invoke, args[0], "__class__")
+            return self._prepare(caches.dispatched(session, function, kind), args, kwargs)
+        if function.__code__ is _UNDER_ERRSTATE:
+            return _done(self._under_errstate(function, args, kwargs))
+        is_entered = packages.is_entered(function)
+        if package == "numpy" or (package in sys.stdlib_module_names and not is_entered):
+            session.require_identity(function)
+            prepared = self._by_identity(function, args, kwargs, streams, is_entered)
+            if prepared or not is_entered:
+                return prepared
+        is_inlined = is_entered and session.attempt.enters(function)
+        return self._helper(function, args, kwargs) if is_inlined else None
+
+    def _under_errstate(self, wrapper: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Call a function that has `np.errstate` for its decorator."""
+        session = self._session
+        session.require_identity(wrapper)
+        held = (cell.cell_contents for cell in wrapper.__closure__)
+        manager = copy.copy(next(value for value in held if type(value) is np.errstate))
+        function = fields.load(session, wrapper, "__wrapped__")
+        with blocks.SettingsBlock(session, self.contexts, manager):
+            return self.invoke(function, *args, **kwargs)
+
+    def _is_too_deep(self) -> bool:
+        try:
+            sys._getframe(self._deepest)
+        except ValueError:
+            return False
+        return True
+
     def _helper(self, function: Any, args: Arguments, kwargs: Keywords) -> Prepared | None:
-        self._session.tick()
-        is_too_deep = self._depth >= _DEEPEST_HELPERS
-        if is_too_deep or self._session.is_over or HookedIterator in map(type, args):
+        session, code = self._session, function.__code__
+        session.tick()
+        if session.is_over or HookedIterator in map(type, args) or self._is_too_deep():
             return None
-        if (copy := self._inliner.with_hooks(function, len(args))) is None:
-            return None
-        self._depth += 1
-        return Callee.HELPER, partial(copy, *args, **kwargs)
+        if (hooked := self._inliner.with_hooks(function, len(args))) is None:
+            return _done(self._without_source(function, args, kwargs))
+        if not code.co_flags & inspect.CO_GENERATOR:
+            return Callee.HELPER, partial(hooked, *args, **kwargs)
+        # The defaults of a function that the trace made may not be real when it would be called.
+        has_defaults = function.__defaults__ or function.__kwdefaults__
+        call = (
+            None if has_defaults and function not in session.outside else (function, args, kwargs)
+        )
+        return _done(iterators.kept(session, GeneratorType, hooked(*args, **kwargs), call))
+
+    def _without_source(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if (
+            not function.__code__.co_filename.startswith("<")
+            or function not in self._session.outside
+        ):
+            return MISSING
+        if args and instances.is_generated_for_dataclass(type(args[0]), function):
+            done = instances.initialise_dataclass(
+                self._session, self.invoke, function, args[0], args[1:], kwargs
+            )
+            if done is not MISSING:
+                return done
+        from lazyjit.tracing.hooks import generated  # kept out of a warm start
+
+        return generated.call(self._session, function, args, kwargs)
 
     def _traced(self, traced: TracedBase, args: Arguments, kwargs: Keywords) -> Prepared | None:
         session, options = self._session, settings.current()
@@ -200,36 +312,113 @@ class Caller:
         self, method: Any, args: Arguments, kwargs: Keywords, streams: bool
     ) -> Prepared | None:
         session, kind, name = self._session, type(method.__self__), method.__name__
-        if not (kind in ATOMS or kind in CONTAINERS or kind is np.ndarray):
+        unbound = lookup(kind, name)
+        if kind is not np.ndarray and kind not in ATOMS and not fields.is_ordinary(kind):
             return None
-        owner = attributes.load(session, method, "__self__")
-        attributes.load(session, method, "__name__")
-        if type(owner) in LAZY_TYPES:
-            return _done(library.call_method(session, ArrayMethod(owner, name), args, kwargs))
-        return self._by_identity(getattr(kind, name), (owner, *args), kwargs, streams)
+        if type(unbound) not in attributes.C_METHODS or unbound.__get__(method.__self__) != method:
+            return None
+        owner = fields.load(session, method, "__self__")
+        fields.load(session, method, "__name__")
+        return self._by_identity(unbound, (owner, *args), kwargs, streams)
+
+    def _stand_in(self, table: Any, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        stand_in = table.get(function)
+        if stand_in is None or not fits(stand_in, len(args) + 2, tuple(kwargs)):
+            return MISSING
+        return stand_in(self._session, self.invoke, *args, **kwargs)
 
     def _by_identity(
-        self, function: Any, args: Arguments, kwargs: Keywords, streams: bool
+        self,
+        function: Any,
+        args: Arguments,
+        kwargs: Keywords,
+        streams: bool,
+        is_entered: bool = False,
     ) -> Prepared | None:
-        """Prepare to call a builtin, one of NumPy's functions, or a class."""
+        """Prepare to call a builtin, a class, or a function of NumPy or of the standard library."""
         session = self._session
         if function is super:
             return Callee.NOTHING, partial(super, *args, **kwargs)
         may_iterate = library.is_math(function) or function in _ITERATING
+        if may_iterate and args and type(args[0]) in LAZY_TYPES and args[0].ndim == len(args) == 1:
+            found = MISSING if kwargs else builtin_calls.of_elements(session, function, args[0])
+            if found is not MISSING:
+                return _done(found)
         if may_iterate and any(containers.is_bulk(session, value) for value in args):
             return None
-        for table in (STREAMS, CALLS) if streams else (CALLS,):
-            if stand_in := table.get(function):
-                given = (session, *[self.invoke] * (stand_in in CALLING_BACK), *args)
-                fits = builtin_calls.fits(stand_in, len(given), tuple(kwargs))
-                if fits and (result := stand_in(*given, **kwargs)) is not MISSING:
-                    return _done(result if table is CALLS else _stream(result, function, args))
+        if streams and (items := self._stand_in(STREAMS, function, args, kwargs)) is not MISSING:
+            return _done(HookedIterator(iter(items)))
+        is_known = function in CALLS
+        if prepared := _done(self._stand_in(CALLS, function, args, kwargs)):
+            return prepared
+        if function in STREAMS:
+            return _done(iterator_calls.keep(session, self.invoke, function, args, kwargs))
+        if type(kwargs.get("copy")) is np._CopyMode:
+            kwargs = kwargs | {"copy": _COPY_MODES[kwargs["copy"]]}
         if handler := library.handler(function, args, kwargs):
-            return _done(handler(session, function, args, kwargs))
+            return _done(self._handled(handler, function, args, kwargs))
+        is_method = type(function) in attributes.C_METHODS and args
+        if is_method and (prepared := _done(self._method(function, args, kwargs))):
+            return prepared
+        if function in _FILTERING:
+            return _done(self._add_filter(function, args, kwargs))
+        if not is_known:
+            _load_standard_library()
+            if prepared := _done(self._stand_in(CALLS, function, args, kwargs)):
+                return prepared
         if isinstance(function, type):
-            return _done(instances.instantiate(self._inliner, self.invoke, function, args, kwargs))
+            return self._construct(function, args, kwargs)
         is_numpys = str(getattr(function, "__module__", "")).startswith("numpy")
-        if is_numpys and not LAZY_TYPES.isdisjoint(map(type, args)):
+        if is_numpys and not is_entered and not LAZY_TYPES.isdisjoint(map(type, args)):
             name = name_of(args[0] if name_of(function) == "__call__" else function)
             frontend.note_fallback(name, Remedy.NO_RULE.of("it has no compiled form"))
         return None
+
+    def _handled(self, handler: Any, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """The result of one of `library`'s handlers, whose errors on plain data are foreseen."""
+        session = self._session
+        try:
+            return handler(session, function, args, kwargs)
+        except (TypeError, ValueError, OverflowError) as error:
+            is_caught = session.attempt.replayable and session.recorder.is_in_handler
+            if not is_caught or as_data(session, [*args, *kwargs.values()]) is MISSING:
+                raise
+            handlers.as_foreseen(error)
+
+    def _method(self, method: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """The result of a method that is written in C, or MISSING."""
+        session, (owner, *rest), name = self._session, args, method.__name__
+        if type(owner) in LAZY_TYPES:
+            is_own = lookup(owner.__class__, name) is method and not name.startswith("__")
+            bound = ArrayMethod(owner, name)
+            return library.call_method(session, bound, tuple(rest), kwargs) if is_own else MISSING
+        if not isinstance(owner, np.generic | np.dtype) or type(owner) not in ATOMS:
+            return mappings.call_method(session, method, owner, rest, kwargs)
+        given = library.as_plain_arguments(session, args, kwargs, arrays=False)
+        if given is None or name in ("dump", "tofile"):
+            return MISSING
+        result, warns = probe(method, *given)
+        return result if not warns and all_atoms(leaves(result)) else MISSING
+
+    def _add_filter(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Add a warnings filter, if it goes again when a block of this call's own ends."""
+        given = library.as_plain_arguments(self._session, args, kwargs, arrays=False)
+        if given is None or (block := self.contexts.filter_block) is None:
+            return MISSING
+        return self.contexts.change_filters(partial(function, *given[0], **given[1]), block)
+
+    def _construct(self, kind: type, args: Arguments, kwargs: Keywords) -> Prepared | None:
+        session = self._session
+        if not instances.is_constructed_by_hooks(kind):
+            return _done(instances.plain_value(session, kind, args, kwargs))
+        methods = [f for f in (kind.__new__, lookup(kind, "__init__")) if type(f) is FunctionType]
+        if any(map(inlining.reads_frames, methods)) or not all(
+            map(session.attempt.enters, methods)
+        ):
+            return None
+        instance = instances.allocated(session, self.invoke, kind, args, kwargs)
+        if instance is MISSING or kind not in type(instance).__mro__:
+            return _done(instance)
+        if (init := fields.load(session, type(instance), "__init__")) is object.__init__:
+            return _done(instance)
+        return Initialiser(instance), self._prepare(init, (instance, *args), kwargs)[1]

@@ -16,14 +16,18 @@ from lazyjit.tracing.hooks import (
     attributes,
     blocks,
     containers,
+    handlers,
     imports,
-    operators,
+    overloading,
     printing,
+    special_methods,
     targets,
     variables,
 )
 from lazyjit.tracing.hooks.calls import Caller
 from lazyjit.tracing.hooks.inlining import Inliner
+from lazyjit.tracing.hooks.loops import TracedLoop
+from lazyjit.tracing.rewrite.repeats import RepeatSite
 from lazyjit.tracing.state.attempt import Restart
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.wrappers import HookedIterator
@@ -33,17 +37,18 @@ _OF_THE_SESSION: dict[str, Callable[..., Any]] = {
     hook.__name__: hook
     for hook in (
         *(variables.read_global, variables.from_cell, variables.to_global, variables.to_cell),
-        *(containers.item, containers.iterate, containers.unpack, containers.concrete),
-        *(containers.mapping, containers.make_set, containers.make_slice, printing.formatted),
-        *(
-            operators.unary,
-            operators.binary,
-            operators.in_place,
-            operators.compare,
-            operators.truth,
-        ),
-        *(targets.ItemTarget, targets.GlobalTarget, targets.CellTarget),
-        *(blocks.HandledBlock, blocks.ManagedBlock, imports.importing),
+        *(containers.concrete, containers.make_set, containers.make_slice, printing.formatted),
+        *(targets.GlobalTarget, targets.CellTarget, handlers.HandledBlock, imports.importing),
+    )
+}
+# Those that may call Python functions, for which they also take `Caller.invoke`.
+_CALLING: dict[str, Callable[..., Any]] = {
+    hook.__name__: hook
+    for hook in (
+        *(attributes.attribute, imports.imported, targets.AttributeTarget, targets.ItemTarget),
+        *(special_methods.item, special_methods.iterate, special_methods.unpack),
+        *(special_methods.delegate, special_methods.mapping, special_methods.truth),
+        *(overloading.unary, overloading.binary, overloading.in_place, overloading.compare),
     )
 }
 
@@ -51,13 +56,16 @@ _OF_THE_SESSION: dict[str, Callable[..., Any]] = {
 class Hooks:
     HookedIterator = HookedIterator
     pow, ipow = operator.pow, operator.ipow
+    truth: Callable[[Any], bool]
+    compare: Callable[[str, Any, Any], Any]
+    in_place: Callable[[Any, str, Any], Any]
 
     def __init__(self, session: Session, package: str | None) -> None:
         self.session, self._inliner = session, Inliner(session, self, package)
         self.caller, self.aligned = Caller(self._inliner), self._inliner.aligned
-        self.attribute = partial(attributes.attribute, session, self.caller.invoke)
-        self.imported = partial(imports.imported, session, self.caller.invoke)
-        self.AttributeTarget = partial(targets.AttributeTarget, session, self.caller.invoke)
+        invoke, contexts = self.caller.invoke, self.caller.contexts
+        self.ManagedBlock = partial(blocks.managed_block, session, invoke, contexts)
+        vars(self).update({name: partial(f, session, invoke) for name, f in _CALLING.items()})
         vars(self).update({name: MethodType(f, session) for name, f in _OF_THE_SESSION.items()})
         self._held: Any = None
 
@@ -66,13 +74,13 @@ class Hooks:
 
     def hold(self, value: Any) -> bool:
         """Test an operand of `and` or `or`, and keep it for `held`."""
-        outcome = operators.truth(self.session, value)
+        outcome = self.truth(value)
         self._held = value
         return outcome
 
     def compare_and_hold(self, name: str, left: Any, right: Any) -> bool:
         """A link of `a < b < c`: hold `b` if it is true, and otherwise its result."""
-        outcome = self.hold(operators.compare(self.session, name, left, right))
+        outcome = self.hold(self.compare(name, left, right))
         if outcome:
             self._held = right
         return outcome
@@ -110,7 +118,7 @@ class Hooks:
 
     def update(self, fetched: tuple[Any, Any, Any], name: str, operand: Any) -> None:
         target, key, current = fetched
-        target[key] = operators.in_place(self.session, current, name, operand)
+        target[key] = self.in_place(current, name, operand)
 
     def share(self, closure: FunctionType, unwatched: tuple[str, ...], what: str) -> None:
         """Make some variables real, because plain Python is about to use them.
@@ -136,6 +144,9 @@ class Hooks:
         if events.listeners and not self.session.is_over:
             site.report("unrolled")
         return False
+
+    def traced_loop(self, site: RepeatSite, exits: tuple[bool, bool], *sharing: Any) -> TracedLoop:
+        return TracedLoop(self.session, self.share, site, exits, sharing)
 
     def ours(self) -> frozenset[str]:
         """The ufuncs that a loop must compute by the kernels' formulas."""
@@ -179,10 +190,12 @@ class Hooks:
         self.__class__ = _Abandoned
 
     def close(self) -> None:
-        self.__class__ = Hooks
+        kind, self.__class__ = type(self), Hooks
+        self.caller.contexts.unwind()
         self.session.close()
         self._inliner.close()
         self.caller.prepared, self._held = tuple, None
+        self.__class__ = kind  # a generator of an abandoned attempt may still be closed
 
 
 class _Abandoned(Hooks):

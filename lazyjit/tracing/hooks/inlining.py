@@ -1,25 +1,42 @@
-"""Inline the user's own Python functions: call copies of them that have this session's hooks."""
+"""Inline Python functions: call copies of them that have this session's hooks."""
 
 from __future__ import annotations
 
+import inspect
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from lazyjit.frontend.concrete import sites
+from lazyjit.frontend.concrete.packages import is_entered
+from lazyjit.frontend.concrete.packages import package_of as package_of
 from lazyjit.replay import ir
 from lazyjit.replay.ir import Infix, Literal
 from lazyjit.tracing.hooks import containers
-from lazyjit.tracing.rewrite import looping, texts
+from lazyjit.tracing.rewrite import looping
 from lazyjit.tracing.rewrite.expressions import GLOBALS, HOOKS
 from lazyjit.tracing.rewrite.statements import hooked
 from lazyjit.tracing.state.session import Session
 
-_NEVER_HOOKED = ("lazyjit", "numpy")
+_FRAME_READERS = frozenset({"_getframe", "currentframe", "stack"})
 
 
-def package_of(function: FunctionType) -> str:
-    return str(function.__globals__.get("__name__")).partition(".")[0]
+def reads_frames(function: FunctionType) -> bool:
+    """Whether a function may look at its caller's frame."""
+    if _FRAME_READERS.isdisjoint(function.__code__.co_names):
+        return False
+    return not {"sys", "inspect", "_getframe", "currentframe"}.isdisjoint(
+        function.__code__.co_names
+    )
+
+
+def _hooked_code(function: FunctionType) -> object:
+    if not function.__code__.co_flags & inspect.CO_GENERATOR:
+        return hooked(function)
+    from lazyjit.tracing.rewrite.generators import hooked_generator  # kept out of a warm start
+
+    return hooked_generator(function)
 
 
 class Inliner:
@@ -28,18 +45,12 @@ class Inliner:
     def __init__(self, session: Session, hooks: object, package: str | None) -> None:
         self.session = session
         self._hooks = hooks  # what the copies call
-        self._package = package  # the traced function's, whose helpers count even if installed
+        self._outer_package, sites.tracing.package = sites.tracing.package, package or ""
         self._aligned: dict[int | str, tuple[Any, Any]] = {}  # with what plain loops call for them
 
     def close(self) -> None:
-        self._hooks = None
+        self._hooks, sites.tracing.package = None, self._outer_package
         self._aligned.clear()
-
-    def is_users(self, function: FunctionType) -> bool:
-        package = package_of(function)
-        if package in _NEVER_HOOKED:
-            return False
-        return package == self._package or not texts.is_installed(function.__code__.co_filename)
 
     def with_hooks(self, function: FunctionType, given: int) -> FunctionType | None:
         """The hooked copy of a function, for a call with so many positional arguments."""
@@ -47,7 +58,7 @@ class Inliner:
         uses_defaults = given < original.co_argcount or original.co_kwonlyargcount > 0
         if copy := session.inlined.get((id(function), uses_defaults)):
             return copy
-        if not isinstance(code := hooked(function), CodeType):
+        if not isinstance(code := _hooked_code(function), CodeType):
             return None
         defaults, keyword_defaults = function.__defaults__, function.__kwdefaults__
         if is_outside := function in session.outside:
@@ -82,7 +93,7 @@ class Inliner:
         return aligned
 
     def _plain_copy(self, function: FunctionType) -> FunctionType:
-        code = hooked(function, plain=True) if self.is_users(function) else None
+        code = hooked(function, plain=True) if is_entered(function) else None
         if not isinstance(code, CodeType):
             return function
         return self._copy(function, code, function.__defaults__, function.__kwdefaults__)

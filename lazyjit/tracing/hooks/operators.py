@@ -54,7 +54,7 @@ BINARY = {
     "Gt": Operator(operator.gt, ">", "greater"),
     "GtE": Operator(operator.ge, ">=", "greater_equal"),
 }
-_UNARY = {
+UNARY = {
     "USub": Operator(operator.neg, "-", "negative"),
     "UAdd": Operator(operator.pos, "+", "positive"),
     "Invert": Operator(operator.invert, "~", "invert"),
@@ -87,6 +87,8 @@ def _apply(session: Session, op: Operator, function: Function, *operands: Any) -
             return result
         weakened = python_numbers.for_operator(op.function, operands)
         return _apply(session, op, function, *map(read, weakened))
+    if (result := session.adapter.apply(function, operands, {})) is not MISSING:
+        return result  # before `_on_data` fixes the values of symbols
     if not session.is_over:
         if (result := routines.operate(session, function, operands)) is not MISSING:
             return result
@@ -146,7 +148,7 @@ def binary(session: Session, name: str, left: Any, right: Any) -> Any:
 
 
 def unary(session: Session, name: str, operand: Any) -> Any:
-    op = _UNARY[name]
+    op = UNARY[name]
     return _apply(session, op, op.function, operand)
 
 

@@ -2,12 +2,80 @@
 
 from __future__ import annotations
 
+import threading
+from functools import WRAPPER_ASSIGNMENTS
+from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-from lazyjit.replay.objects import name_of
-from lazyjit.tracing.hooks import attributes, containers, variables
+import numpy as np
+
+from lazyjit.replay.objects import ATOMS, MISSING, lookup, name_of
+from lazyjit.tracing.hooks import attributes, containers, fields, special_methods, variables
 from lazyjit.tracing.hooks.attributes import Invoke
+from lazyjit.tracing.hooks.handlers import foreseen
+from lazyjit.tracing.hooks.special_methods import entered
+from lazyjit.tracing.state.made import Enclosure
 from lazyjit.tracing.state.session import Session
+from lazyjit.tracing.state.symbols import STAND_INS
+
+
+def set_attribute(session: Session, invoke: Invoke, holder: Any, name: str, value: Any) -> None:
+    if session.is_over or not _sets(session, invoke, holder, name, value):
+        session.foreign(setattr, f"it sets {name_of(holder)}.{name}", holder, name, value)
+
+
+def _sets(session: Session, invoke: Invoke, holder: Any, name: str, value: Any) -> bool:
+    """Assign to an attribute, unless that takes foreign code."""
+    kind = type(holder)
+    if kind in STAND_INS or kind in ATOMS:
+        example = attributes.example_of(holder)
+        if example is not MISSING and not hasattr(example, name):
+            foreseen(setattr, example, name, None)
+        return False
+    if issubclass(kind, threading.local) and attributes.is_per_thread(kind, name):
+        session.store((id(holder), name), variables.attribute_store(session, holder, name, value))
+        return True
+    setter = lookup(kind, "__setattr__")
+    if setter in fields.SETTERS:
+        return set_on_object(session, invoke, holder, name, value)
+    if setter is dict.__setitem__ or entered(session, holder, "__setattr__"):
+        invoke(fields.load(session, kind, "__setattr__"), holder, name, value)
+        return True
+    return False
+
+
+def set_on_object(session: Session, invoke: Invoke, holder: Any, name: str, value: Any) -> bool:
+    """Assign as `object.__setattr__` does, unless that takes foreign code."""
+    kind = type(holder)
+    found = lookup(kind, name)
+    if kind is np.ufunc or issubclass(kind, Enclosure):
+        return False
+    if fields.can_store(kind, name):
+        fields.store(session, holder, name, value)
+    elif type(found) is property and found.fset:
+        invoke(fields.load(session, fields.definition(session, kind, name), "fset"), holder, value)
+    elif method := entered(session, found, "__set__"):
+        invoke(method, fields.definition(session, kind, name), holder, value)
+    elif kind is FunctionType and name in WRAPPER_ASSIGNMENTS and holder not in session.outside:
+        is_real = value in session.outside and type(value) not in STAND_INS
+        setattr(holder, name, value if is_real else containers.concrete(session, value))
+    else:
+        return False
+    return True
+
+
+def delete_attribute(session: Session, invoke: Invoke, holder: Any, name: str) -> None:
+    kind = type(holder)
+    found = lookup(kind, name)
+    is_stored = type(found) is MemberDescriptorType or not fields.is_data_descriptor(found)
+    is_plain = is_stored and lookup(kind, "__delattr__") is object.__delattr__
+    may_be_own = is_plain and not session.is_over and not issubclass(kind, Enclosure)
+    if may_be_own and fields.is_own(session, holder):
+        foreseen(delattr, holder, name)
+    elif method := entered(session, holder, "__delattr__"):
+        invoke(method, holder, name)
+    else:
+        session.foreign(delattr, f"it deletes {name_of(holder)}.{name}", holder, name)
 
 
 class AttributeTarget(NamedTuple):
@@ -19,26 +87,25 @@ class AttributeTarget(NamedTuple):
         return attributes.attribute(self.session, self.invoke, self.holder, name)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        attributes.set_attribute(self.session, self.holder, name, value)
+        set_attribute(self.session, self.invoke, self.holder, name, value)
 
     def __delitem__(self, name: str) -> None:
-        self.session.foreign(
-            delattr, f"it deletes {name_of(self.holder)}.{name}", self.holder, name
-        )
+        delete_attribute(self.session, self.invoke, self.holder, name)
 
 
 class ItemTarget(NamedTuple):
     session: Session
+    invoke: Invoke
     holder: Any
 
     def __getitem__(self, key: Any) -> Any:
-        return containers.item(self.session, self.holder, key)
+        return special_methods.item(self.session, self.invoke, self.holder, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        containers.set_item(self.session, self.holder, key, value)
+        special_methods.set_item(self.session, self.invoke, self.holder, key, value)
 
     def __delitem__(self, key: Any) -> None:
-        containers.delete_item(self.session, self.holder, key)
+        special_methods.delete_item(self.session, self.invoke, self.holder, key)
 
 
 class GlobalTarget(NamedTuple):

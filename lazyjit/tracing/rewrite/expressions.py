@@ -18,8 +18,12 @@ GLOBALS = "_lazyjit_globals"
 
 # Calls that use up their first argument, and calls that iterate over all of theirs as they are
 # iterated themselves. An iterator in such a place cannot outlive the trace, so it may stay hooked.
-_DRAINS = {"all", "any", "dict", "extend", "list", "max", "min", "prod", "sorted", "sum", "tuple"}
-_ADAPTERS = {"chain", "combinations", "enumerate", "map", "pairwise", "product", "zip"}
+_DRAINS = set(
+    "all any dict extend frozenset join list max min next prod set sorted sum tuple".split()
+)
+_ADAPTERS = set(
+    "chain combinations enumerate filter from_iterable map pairwise product zip".split()
+)
 # pandas and numexpr look up the names in a string among their caller's variables.
 _FRAME_READERS = {"eval", "evaluate", "query"}
 
@@ -187,7 +191,7 @@ class Expressions:
         iterated = 0
         if kind == "caller.stream" and name in _ADAPTERS:
             iterated = len(node.args)
-        elif name in _DRAINS and (len(node.args) == 1 or name == "sum"):
+        elif name in _DRAINS and (len(node.args) == 1 or name in ("next", "sum")):
             iterated = 1
         args = [self._source(arg) for arg in node.args[:iterated]]
         args += [self.value(arg) for arg in node.args[iterated:]]

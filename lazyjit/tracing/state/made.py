@@ -106,6 +106,25 @@ def refill(instance: Any, convert: Convert) -> None:
     _fill(instance, base, list(map(convert, _held(instance, base))))
 
 
+def replace_attributes(instance: Any, convert: Convert) -> tuple[dict[Any, Any], dict[str, Any]]:
+    """Convert each of an object's attributes, and give the old ones."""
+    slots, namespace = _slots(instance), _namespace(instance)
+    old = slots, dict(namespace or ())
+    new = [{key: convert(value) for key, value in table.items()} for table in old]
+    restore_attributes(instance, (new[0], new[1]))
+    return old
+
+
+def restore_attributes(instance: Any, state: tuple[dict[Any, Any], dict[str, Any]]) -> None:
+    for slot in _slots(instance).keys() - state[0].keys():
+        slot.__delete__(instance)
+    for slot, value in state[0].items():
+        slot.__set__(instance, value)
+    if (namespace := _namespace(instance)) is not None:
+        namespace.clear()
+        namespace.update(state[1])
+
+
 def _new(kind: Any, slots: tuple[Any, ...], namespace: Any, /, *values: Any) -> Any:
     base = base_of(kind)
     instance = base.__new__(kind, *values[len(slots) :][: base is partial])

@@ -1,0 +1,91 @@
+"""Calls that answer from a cache. A replay asks the cache too, among its guards."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from lazyjit.frontend.concrete.packages import is_users
+from lazyjit.replay import ir
+from lazyjit.replay.ir import Computed, Literal, Local
+from lazyjit.replay.objects import ATOMS, MISSING, is_constant
+from lazyjit.tracing.hooks import containers
+from lazyjit.tracing.hooks.library import Arguments, Keywords
+from lazyjit.tracing.state.session import Session
+from lazyjit.tracing.state.symbols import STAND_INS, Symbol, read
+from lazyjit.tracing.state.wrappers import is_tuple
+
+
+class _Unfit(Exception):
+    pass
+
+
+class _Key:
+    """The arguments of a cached function, as they are now and as a replay has them."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.has_objects = False  # whether any may have changed since its result was cached
+
+    def of(self, value: Any) -> tuple[Any, ir.Expression]:
+        session, kind = self._session, type(value := read(value))
+        if kind is Symbol:
+            return value.value, value.variable
+        if kind in ATOMS or is_constant(value):
+            return value, Literal(value)
+        if kind is tuple:
+            parts = [self.of(item) for item in containers.opened(session, value)]
+            return tuple(x for x, _ in parts), ir.Build(tuple, tuple(x for _, x in parts))
+        if kind is frozenset and (data := containers.as_data(session, value)) is not MISSING:
+            return data, Literal(data)
+        origin = session.origin(value)
+        if origin is None or kind in STAND_INS or kind.__hash__ is None or is_tuple(kind):
+            raise _Unfit
+        self.has_objects = True
+        return value, origin
+
+
+def _with_keywords(names: tuple[str, ...], function: Any, /, *values: Any) -> Any:
+    split = len(values) - len(names)
+    return function(*values[:split], **dict(zip(names, values[split:], strict=True)))
+
+
+def _is_untouched(session: Session) -> bool:
+    """Whether the call has done nothing yet, or put nothing off, that other code could notice."""
+    attempt, recorder = session.attempt, session.recorder
+    is_pending = session.stores or recorder.writes.written or recorder.errors.checks
+    return not (is_pending or attempt.has_effects or attempt.written or session.adapter.is_busy)
+
+
+def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """The result of a function under `functools.lru_cache`, or MISSING for a foreign call."""
+    origin, key = session.origin(function), _Key(session)
+    if origin is None or function.cache_parameters()["maxsize"] == 0:
+        return MISSING
+    try:
+        given = [key.of(value) for value in (*args, *kwargs.values())]
+    except _Unfit:
+        return MISSING
+    # A miss runs the function as it is. A library's is taken to read its arguments alone.
+    inner = function.__wrapped__
+    is_librarys = hasattr(inner, "__code__") and not is_users(inner)
+    if (key.has_objects or not is_librarys) and not _is_untouched(session):
+        return MISSING
+    if type(origin) is Local:
+        session.require_identity(function)
+    callee, operands = Literal(function, function.__name__), tuple(x for _, x in given)
+    shown = source = Computed(callee, operands)
+    if kwargs:
+        source = Computed(Literal(partial(_with_keywords, tuple(kwargs))), (callee, *operands))
+    value = _with_keywords(tuple(kwargs), function, *(x for x, _ in given))
+    held = session.recall(place := (id(function), source), value)
+    return session.load(place, value, source, shown) if held is MISSING else held
+
+
+def dispatched(session: Session, function: Any, kind: type) -> Any:
+    """The function that one under `functools.singledispatch` has for a class."""
+    session.require_identity(function)
+    source = Computed(Literal(function.dispatch, function.__name__), (Literal(kind),))
+    value = function.dispatch(kind)
+    held = session.recall(place := (id(function), kind), value)
+    return session.load(place, value, source) if held is MISSING else held

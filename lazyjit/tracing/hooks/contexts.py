@@ -1,0 +1,120 @@
+"""The `np.errstate` and `warnings.catch_warnings` blocks that a traced call is in.
+
+A trace really enters them, and a replay does not. So what they do must be part of what is recorded.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from lazyjit.ir.graph import post_order
+from lazyjit.ir.nodes import watch_of
+from lazyjit.runtime import warn
+from lazyjit.tracing.state.session import Session
+
+_REMEDY = "set the filter outside the traced function"
+
+
+@contextmanager
+def _filtered(entry: Any, is_first: bool) -> Iterator[None]:
+    """The block in which a replay makes a call that was traced under a filter of its own."""
+    with warnings.catch_warnings():
+        filters = warn.filters()
+        filters.insert(0 if is_first else len(filters), entry)
+        yield
+
+
+class FilterBlock:
+    """What is known of an open `catch_warnings`."""
+
+    def __init__(self, session: Session) -> None:
+        self.outer_silenced = session.recorder.errors.silenced
+        self.outer_surroundings = len(session.attempt.surroundings)
+        self.filters = list(warn.filters())  # as hooked code has left them
+        self.is_recorded = True  # whether the graph holds all that its filters do
+
+
+class OpenContexts:
+    """The managers that a trace has entered itself, the innermost last."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._open: list[tuple[Any, FilterBlock | None]] = []
+
+    def enter(self, manager: Any, *, has_filters: bool) -> None:
+        block = FilterBlock(self._session) if has_filters else None
+        self._open.append((manager, block))
+        try:
+            manager.__enter__()
+        except BaseException:
+            self._open.pop()
+            raise
+        if block:  # it may have added one
+            self.change_filters(tuple, block)
+
+    def leave(self, manager: Any) -> None:
+        """Leave a block, once the errors and warnings that belong in it have come."""
+        entry = next((entry for entry in reversed(self._open) if entry[0] is manager), None)
+        if entry is None:
+            return
+        session, block = self._session, entry[1]
+        try:
+            if not session.attempt.next_engine:
+                session.recorder.raise_pending_errors()
+                if block and not (block.is_recorded and block.filters == warn.filters()):
+                    session.hand_over([], "it leaves a block with warnings filters of its own")
+        finally:
+            if session.attempt.next_engine:
+                self.unwind()
+            else:
+                self._open.remove(entry)
+                self._exit(*entry)
+
+    def unwind(self) -> None:
+        """Leave every block of an abandoned attempt, those of suspended generators included."""
+        while self._open:
+            self._exit(*self._open.pop())
+
+    def _exit(self, manager: Any, block: FilterBlock | None) -> None:
+        manager.__exit__(None, None, None)
+        if block:
+            self._session.recorder.errors.silenced = block.outer_silenced
+            del self._session.attempt.surroundings[block.outer_surroundings :]
+
+    @property
+    def filter_block(self) -> FilterBlock | None:
+        """The innermost block, if nothing but hooked code has changed the filters in it."""
+        block = next((block for _, block in reversed(self._open) if block), None)
+        return block if block and block.filters == warn.filters() else None
+
+    def change_filters(self, change: Callable[[], Any], block: FilterBlock) -> None:
+        """Make a call that may add a filter to those of the innermost block."""
+        change()
+        filters = warn.filters()
+        old, block.filters = block.filters, list(filters)
+        if filters != old:
+            is_first = filters[1:] == [entry for entry in old if entry != filters[0]]
+            added = filters[0 if is_first else -1]
+            self._session.attempt.surroundings.append(partial(_filtered, added, is_first))
+            if issubclass(RuntimeWarning, added[2]):
+                filters[:] = old  # what is pending must warn as it would have
+                try:
+                    self._account_for(added, block, is_first)
+                finally:
+                    filters[:] = block.filters
+
+    def _account_for(self, added: Any, block: FilterBlock, is_first: bool) -> None:
+        (action, message, _, module, line), recorder = added, self._session.recorder
+        if action == "ignore" and is_first and module is None and not line:
+            pending = [*recorder.errors.scoped, *(storage.node for storage in recorder.live())]
+            if any(watch_of(node.op) for node in post_order(pending)):
+                recorder.materialise_all("earlier warnings must come before a new filter")
+            recorder.errors.silenced += (message,)
+        else:
+            self._session.attempt.forbid(f"it sets warnings to {action!r}", _REMEDY)
+            self._session.hand_over([], "it adds a warnings filter")
+            recorder.errors.silenced, block.is_recorded = (), False
