@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays import layouts
-from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
+from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, LazyScalar
 from lazyjit.frontend.arrays.symbolic import Symbolic, current_value, specialised
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.building.arguments import integers
@@ -24,7 +24,7 @@ _FEWEST_COPIED = 1 << 14
 _SHORTEST_COPIED_ROW = 128  # of eight-byte elements: narrower ones gain sooner
 
 
-def rolled(a: Lazy, shift: Any, axis: object) -> Lazy:
+def rolled(a: Lazy, shift: Any, axis: object) -> LazyResult:
     """`np.roll` along some axes. A shift may be a symbol, or a lazy scalar."""
     shifts = list(shift) if type(shift) in (list, tuple) else [shift]
     is_known = all(isinstance(x, int | np.integer) and not isinstance(x, Lazy) for x in shifts)
@@ -69,7 +69,8 @@ def _rolled_at_run_time(a: Lazy, distance: Node, axis: int, order: layouts.Axes)
         source, call = emit.node_of(a, order), Call(_ROLL)
         return emit.fresh(builder.node(call, (source, distance), source.shape, a.dtype), order)
     behind = emit.iota(length) - emit.fresh(distance)
-    places = emit.node_of(np.where(behind < 0, behind + length, behind))
+    wrapped: LazyResult = np.where(behind < 0, behind + length, behind)
+    places = emit.node_of(wrapped)
     leading = (axis, *(other for other in order if other != axis))
     gathered = emit.fresh(builder.gather(emit.node_of(a, leading), [places]), leading)
     return emit.copied(gathered, order=order)

@@ -28,7 +28,7 @@ class RunTimeItem(NamedTuple):
 
 def is_run_time(item: Any) -> bool:
     """Whether an item of a key is one for a `RunTimeItem`."""
-    parts = (item.start, item.stop, item.step) if type(item) is slice else (item,)
+    parts = [item.start, item.stop, item.step] if type(item) is slice else [item]
     parts = item if type(item) is list else parts
     return any(isinstance(part, Symbolic) for part in parts) and all(
         (is_integer(part) and type(part) is not LazyScalar)

@@ -79,7 +79,8 @@ class Bindings:
         if not layout.slides:
             return layout
         shift = sum(slide.step * self.pinned_position(slide.position) for slide in layout.slides)
-        return layouts.altered(layout, offset=layout.offset + shift, slides=())
+        fixed: Layout = layouts.altered(layout, offset=layout.offset + shift, slides=())
+        return fixed
 
     def look_up(self, storage: Storage) -> bool:
         """Materialise a single element of an array that is in memory, which needs no graph."""

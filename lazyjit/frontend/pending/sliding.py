@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray
@@ -10,7 +11,8 @@ from lazyjit.frontend.pending.recording import current
 from lazyjit.ir.nodes import Node
 
 
-class SlidingViewer(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class SlidingViewer:
     """What takes a sliding view of a real array."""
 
     axis: int

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -379,7 +379,7 @@ def iterate(session: Session, value: Any, pattern: Pattern | None = None) -> Ite
     kind = type(value)
     items: Iterable[Any]
     if kind in _SELF_ITERATING:
-        return value
+        return cast(Iterable[Any], value)
     if kind is HookedIterator:
         items = _watched(session, value.items)
     elif session.is_over:

@@ -6,8 +6,9 @@ A replay then fetches whichever item the key picks, and guards it like any other
 from __future__ import annotations
 
 import operator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,8 @@ _LONGEST_SLICE = 1024  # each item is guarded
 _SOMEWHERE = object()  # the key of a container's one waiting store at a symbol
 
 
-class _Assignment(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class _Assignment:
     """What makes the step of a store at a symbol."""
 
     origin: Ref

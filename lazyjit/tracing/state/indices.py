@@ -124,7 +124,7 @@ class RunTimeIndices(IndexChoices):
         if not symbols:
             return None
         script, shown = symbols[0].builder, symbols[-1].variable
-        picked = range(length)[slice(*map(current_value, ends), bounds.step)]
+        picked = range(length)[current_value(ends[0]) : current_value(ends[1]) : bounds.step]
 
         def define() -> Local:
             key = Computed(Literal(slice), (*map(operand, ends), Literal(bounds.step)))

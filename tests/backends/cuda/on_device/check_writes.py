@@ -14,6 +14,8 @@ from tests.frontend.pending.test_writes import (  # noqa: F401 - `define` is a f
     define,
     launches,
 )
+from tests.tracing.helpers import data
+from tests.tracing.test_moving_indices import PROGRAMS, compare
 
 
 @pytest.mark.parametrize("line", [*LINES[::3], *OF_PARTS, *OF_ALIASES])
@@ -32,3 +34,8 @@ def test_a_masked_store_is_made_under_its_mask():
     masks = [line.split()[0] for line in lines if " < " in line and line.strip().startswith("v")]
     assert stores
     assert all(any(f"{mask}:" in lines[k - 1] for mask in masks) for k in stores)
+
+
+@pytest.mark.parametrize("name", ["masked_row", "turns", "scattered_row", "window", "roll"])
+def test_a_moving_index_is_a_parameter_of_the_kernels(name):
+    assert compare(PROGRAMS[name], [(3,), (5,), (0,)], lambda: data((12, 9))) == 2
