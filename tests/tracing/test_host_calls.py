@@ -107,6 +107,31 @@ def test_prints_come_once_and_in_order(jit):
     return results, text.getvalue()
 
 
+@like_plain(Trace=1, Replay=3)
+def test_the_numbers_in_a_printed_f_string_may_change(jit):
+    @jit
+    def f(x, step):
+        print(f"{{step}} {step:>{4}}: {x.max():.2f} {x.min()!r} {float(x[0])} {'a'!r}", end=";")
+        logging.getLogger("quiet").debug(f"{x.sum()}")
+        return x + 1
+
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        results = [f(data() * k, k) for k in range(4)]
+    return results, text.getvalue()
+
+
+@like_plain
+def test_any_other_function_is_given_the_text_of_an_f_string(jit):
+    def info(text):
+        return text.upper()
+
+    @jit
+    def f(x, spec):
+        return info(f"top {x.max():{spec}}")
+
+    return [attempt(f, data(), spec) for spec in (".1f", "e", "d")]
+
+
 @like_plain(Replay=0)
 def test_a_stream_of_the_programs_own_is_foreign_code(jit):
     class Lines(list):

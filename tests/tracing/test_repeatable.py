@@ -218,7 +218,7 @@ def test_starting_again_repeats_no_effect(jit):
         finally:
             COUNT += 10
             log.append("finally")
-        return is_positive, np.geterr()
+        return is_positive, np.geterr(), np.geterrcall()
 
     x = data(5)
     return repeat(f, x, np.array([0, 2])), x, COUNT, calls, log, state.steps

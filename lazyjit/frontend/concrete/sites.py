@@ -10,7 +10,7 @@ from types import FrameType
 
 import numpy as np
 
-from lazyjit.events import Site
+from lazyjit.events import LibrarySite, Site
 from lazyjit.frontend.concrete.packages import is_installed
 
 _OURS = str(Path(__file__).parents[2]) + os.sep
@@ -45,9 +45,11 @@ def frame_above(frame: FrameType, levels: int) -> FrameType | None:
 
 
 def _is_librarys(frame: FrameType) -> bool:
-    if tracing.package is None or not is_installed(frame.f_code.co_filename):
-        return False
-    return str(frame.f_globals.get("__name__")).partition(".")[0] != tracing.package
+    return (
+        tracing.package is not None
+        and is_installed(frame.f_code.co_filename)
+        and str(frame.f_globals.get("__name__")).partition(".")[0] != tracing.package
+    )
 
 
 def is_in_library() -> bool:
@@ -57,7 +59,17 @@ def is_in_library() -> bool:
 
 def site_of(operation: str) -> Site:
     frame = user_frame()
-    return _new(Site, (operation, frame.f_code.co_filename, frame.f_lineno))
+    parts = operation, frame.f_code.co_filename, frame.f_lineno
+    if not _is_librarys(frame):
+        return _new(Site, parts)
+    outer: FrameType | None = frame
+    while outer and (_is_librarys(outer) or outer.f_code.co_filename.startswith(_UNSEEN)):
+        outer = outer.f_back
+    if outer is None:
+        return _new(Site, parts)
+    site = _new(LibrarySite, parts)
+    site.entry = Site(operation, outer.f_code.co_filename, outer.f_lineno)
+    return site
 
 
 def is_literal(value: object) -> bool:

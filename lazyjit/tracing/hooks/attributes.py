@@ -74,7 +74,8 @@ def attribute(session: Session, invoke: Invoke, holder: Any, name: str) -> Any:
     if name == "__class__" and kind in STAND_INS:
         return containers.real_type(holder)
     if kind in LAZY_TYPES:
-        value = _of_lazy(holder, name)
+        value = session.adapter.apply(getattr, (holder, name), {}) if name == "flat" else MISSING
+        value = _of_lazy(holder, name) if value is MISSING else value
     elif session.is_over:
         value = MISSING
     elif kind is ModuleType:

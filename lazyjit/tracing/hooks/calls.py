@@ -48,6 +48,7 @@ from lazyjit.tracing.hooks import (
     iterators,
     library,
     mappings,
+    messages,
     numba_calls,
     routines,
 )
@@ -137,6 +138,15 @@ class Caller:
         if events.listeners and callee is Callee.FOREIGN and not self._session.is_over:
             self._timed = sites.site_of(name_of(function)), perf_counter_ns()
         return callee
+
+    def say(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee | Initialiser:
+        """Prepare a call that is given f-strings as templates."""
+        session = self._session
+        is_open = session.attempt.replayable and not session.recorder.tapes
+        if is_open and (prepared := _done(messages.call(session, function, args, kwargs))):
+            callee, self.prepared = prepared
+            return callee
+        return self.call(function, *[messages.spelled(session, x) for x in args], **kwargs)
 
     def stream(self, function: Any, /, *args: Any, **kwargs: Any) -> Callee | Initialiser:
         """Prepare a call whose result is about to be iterated."""

@@ -18,6 +18,7 @@ from lazyjit.tracing.hooks import (
     containers,
     handlers,
     imports,
+    messages,
     overloading,
     printing,
     special_methods,
@@ -39,6 +40,7 @@ _OF_THE_SESSION: dict[str, Callable[..., Any]] = {
         *(variables.read_global, variables.from_cell, variables.to_global, variables.to_cell),
         *(containers.concrete, containers.make_set, containers.make_slice, printing.formatted),
         *(targets.GlobalTarget, targets.CellTarget, handlers.HandledBlock, imports.importing),
+        messages.field,
     )
 }
 # Those that may call Python functions, for which they also take `Caller.invoke`.
@@ -54,7 +56,7 @@ _CALLING: dict[str, Callable[..., Any]] = {
 
 
 class Hooks:
-    HookedIterator = HookedIterator
+    HookedIterator, template = HookedIterator, staticmethod(messages.template)
     pow, ipow = operator.pow, operator.ipow
     truth: Callable[[Any], bool]
     compare: Callable[[str, Any, Any], Any]

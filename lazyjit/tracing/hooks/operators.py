@@ -11,7 +11,7 @@ from lazyjit.frontend import LAZY_TYPES, LazyScalar
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.replay import ir
 from lazyjit.replay.objects import ATOMS, BOOLS, CONTAINERS, MISSING, PYTHON_NUMBERS, lookup
-from lazyjit.tracing.hooks import containers, printing, python_numbers, routines
+from lazyjit.tracing.hooks import containers, gradient_calls, printing, python_numbers, routines
 from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.state.composites import settled
 from lazyjit.tracing.state.session import Session
@@ -90,6 +90,8 @@ def _apply(session: Session, op: Operator, function: Function, *operands: Any) -
     if (result := session.adapter.apply(function, operands, {})) is not MISSING:
         return result  # before `_on_data` fixes the values of symbols
     if not session.is_over:
+        if type(operands[0]) is str and op.sign == "%":
+            operands = gradient_calls.for_showing(session, operands)
         if (result := routines.operate(session, function, operands)) is not MISSING:
             return result
         result = _on_data(session, op, function, operands)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyjit.frontend import LazyArray
 from lazyjit.replay.objects import ATOMS, MISSING, lookup, name_of
 from lazyjit.tracing.hooks import attributes, containers, fields, special_methods, variables
 from lazyjit.tracing.hooks.attributes import Invoke
@@ -27,6 +28,10 @@ def set_attribute(session: Session, invoke: Invoke, holder: Any, name: str, valu
 def _sets(session: Session, invoke: Invoke, holder: Any, name: str, value: Any) -> bool:
     """Assign to an attribute, unless that takes foreign code."""
     kind = type(holder)
+    if kind is LazyArray and name in ("real", "imag"):
+        if (part := containers.as_data(session, value, arrays=True)) is not MISSING:
+            setattr(holder, name, part)
+        return part is not MISSING
     if kind in STAND_INS or kind in ATOMS:
         example = attributes.example_of(holder)
         if example is not MISSING and not hasattr(example, name):

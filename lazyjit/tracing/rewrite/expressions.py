@@ -24,6 +24,7 @@ _DRAINS = set(
 _ADAPTERS = set(
     "chain combinations enumerate filter from_iterable map pairwise product zip".split()
 )
+_SPEAKERS = {"critical", "debug", "error", "info", "log", "print", "warn", "warning"}
 # pandas and numexpr look up the names in a string among their caller's variables.
 _FRAME_READERS = {"eval", "evaluate", "query"}
 
@@ -194,7 +195,11 @@ class Expressions:
         elif name in _DRAINS and (len(node.args) == 1 or name in ("next", "sum")):
             iterated = 1
         args = [self._source(arg) for arg in node.args[:iterated]]
-        args += [self.value(arg) for arg in node.args[iterated:]]
+        is_message = kind == "caller.call" and name in _SPEAKERS
+        if is_message and ast.JoinedStr in map(type, node.args):
+            kind, args = "caller.say", list(map(self._template, node.args))
+        else:
+            args += [self.value(arg) for arg in node.args[iterated:]]
         if name in _FRAME_READERS and args and not isinstance(args[0], ast.Starred):
             everything = sorted({*self.names.own, *self.names.loop_variables})
             args[0] = hook(node, "expression", args[0], *self.sharing(everything, f"{name}()"))
@@ -204,6 +209,24 @@ class Expressions:
             given = given if keyword.arg else hook(keyword, "mapping", given)
             prepared.keywords.append(with_fields(keyword, value=given))
         return hook(node, "caller.result", prepared, hook(node, "caller.prepared"))
+
+    def _template(self, node: ast.expr) -> ast.expr:
+        """An argument of what may be a message. An f-string's numbers are not formatted yet."""
+        if not isinstance(node, ast.JoinedStr):
+            return self.value(node)
+        parts = [
+            hook(
+                part,
+                "field",
+                self.value(part.value),
+                part.conversion,
+                self.value(part.format_spec) if part.format_spec else "",
+            )
+            if isinstance(part, ast.FormattedValue)
+            else hook(node, "field", part, -1, "")
+            for part in node.values
+        ]
+        return hook(node, "template", *parts)
 
     def _source(self, node: ast.expr) -> ast.expr:
         """A value that is about to be iterated, and has no other use."""

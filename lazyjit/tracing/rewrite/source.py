@@ -28,6 +28,7 @@ Parcel = tuple[tuple[str, ...], bytes]
 
 _KEPT_FILES = 4  # a function's helpers are in a few files, and a large file's tree takes megabytes
 _KEPT_FUNCTIONS = 2048
+_LONG_FILE = 8000  # characters, which take about 3 ms to parse
 _FUTURE_FLAGS = reduce(
     operator.or_,
     (getattr(__future__, name).compiler_flag for name in ("annotations", "barry_as_FLUFL")),
@@ -156,6 +157,14 @@ def _search(code: CodeType, file: _File) -> Definition | None:
     return None
 
 
+def _in_excerpt(code: CodeType, text: str) -> Definition | None:
+    from lazyjit.tracing.rewrite import excerpts  # kept out of a warm start
+
+    with suppress(*_UNFIT):
+        return _search(code, _indexed(*filtered("ignore", partial(excerpts.around, code, text))))
+    return None
+
+
 def find(function: FunctionType) -> Definition | None:
     """The verified source of a function, if it can be had."""
     code = function.__code__
@@ -165,6 +174,8 @@ def find(function: FunctionType) -> Definition | None:
         if definition := _search(code, _indexed(*pickle.loads(tree))):
             return definition
     for text in texts.candidates(function):
+        if len(text) > _LONG_FILE and (definition := _in_excerpt(code, text)):
+            return definition
         with suppress(*_UNFIT):
             if definition := _search(code, _parse(text, _pytest_rewriter(code))):
                 return definition

@@ -155,7 +155,9 @@ def candidates(function: FunctionType) -> Iterator[str]:
     yield from reversed(kept)
     yield "".join(linecache.getlines(code.co_filename, function.__globals__))
     yield _as_it_is(function)  # the module may have been edited and reloaded
-    if code.co_filename.startswith("<"):
+    if code.co_filename.startswith("<frozen "):
+        yield "".join(linecache.getlines(function.__globals__.get("__file__", "")))
+    elif code.co_filename.startswith("<"):
         with suppress(OSError):  # from Python 3.13, this knows the prompt's and `-c`'s text
             yield "".join(inspect.findsource(code)[0])
         for place in (_command, _magic_cells, _typed_statements):
