@@ -24,11 +24,14 @@ from lazyjit.tracing.state.symbols import Conversion, Symbol
 from lazyjit.tracing.state.wrappers import is_tuple
 
 
+def _has_effects(session: Session) -> bool:
+    return bool(session.attempt.written or session.stores or session.attempt.body.has_acted)
+
+
 def _require_harmless_warnings(session: Session) -> None:
     """Guard against warnings as errors, wherever it would show that a replay gives them late."""
     attempt = session.attempt
-    has_effects = attempt.written or session.stores or attempt.body.has_acted
-    is_exposed = has_effects or session.recorder.errors.has_handlers
+    is_exposed = _has_effects(session) or session.recorder.errors.has_handlers
     if attempt.may_warn and is_exposed and "error" not in warn.possible_actions():
         same = Infix("==", (Computed(Literal(warn.filters)), Literal(list(warn.filters()))))
         harmless = Infix("not in", (Literal("error"), Computed(Literal(warn.possible_actions))))
@@ -109,6 +112,8 @@ class _Results:
         if kind is Composite:
             return self.value(value.recipe)
         if kind is Recipe:
+            if value.may_fail and _has_effects(self._session):
+                raise _Unbuildable("a result of pandas or xarray, in a call that has effects")
             return value.origin or Computed(Literal(value.function), self._items(value.parts))
         if kind is slice:
             return Computed(Literal(slice), self._items((value.start, value.stop, value.step)))

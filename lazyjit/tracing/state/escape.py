@@ -105,9 +105,8 @@ class Escape:
             elif kind in _WRAPPED:
                 stack.append(getattr(value, _WRAPPED[kind]))
             elif kind is Recipe:
-                if value.made is MISSING:
-                    self._holders.append(value)
-                    stack += reversed(value.parts)
+                self._holders.append(value)
+                stack += reversed(value.parts)  # even if it is made, for a replay makes it again
             elif value not in outside:
                 self._holders.append(value)
                 stack += reversed(list(_parts(value)))
