@@ -103,7 +103,7 @@ def _draw(
     given = _given(session, args, kwargs, arrays=True) if is_draw and not is_in_place else None
     if given is None or (name == "shuffle" and not args):
         return MISSING
-    if not (origin := session.origin(generator)) or name == "seed":
+    if not (origin := session.origin(generator)) or function is np.random.seed:
         session.require_identity(function)  # one of np.random's, or a method that was put aside
         origin = origin or Literal(generator)
         if attempt.replayable and not session.origin(function) and type(origin) is Literal:
@@ -133,7 +133,8 @@ def _from_numbers(
     """A draw that reads no array, so that nothing pending need be computed."""
     attempt = session.attempt
     args, kwargs = map_leaves(given, real_operand)
-    step = attempt.call_of(ir.Attribute(origin, name), *given)
+    callee = Literal(function) if function is np.random.seed else ir.Attribute(origin, name)
+    step = attempt.call_of(callee, *given)
     for value in leaves(given):
         if type(value) is Symbol and _may_be_size(value, name, given):
             value.specialise()

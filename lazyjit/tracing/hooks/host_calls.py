@@ -6,6 +6,8 @@ import time
 from types import BuiltinFunctionType
 from typing import Any
 
+import numpy as np
+
 from lazyjit import frontend
 from lazyjit.frontend import LazyScalar
 from lazyjit.frontend.concrete import sites
@@ -42,6 +44,10 @@ def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> 
 def _on_computed(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """A function of Python's numbers, which needs the values of lazy ones."""
     kinds = set(map(type, args))
+    if kinds == {Symbol} and not kwargs and _belongs_in_a_kernel(session, function, args):
+        session.require_identity(function)
+        session.budget.scalars += 1
+        return frontend.call(function, args, kwargs)
     if kwargs or kinds <= SCALARS or not kinds <= _NUMBERS or not session.attempt.replayable:
         return MISSING
     gives_pythons = is_math(function) or function is int or (function is round and len(args) == 1)
@@ -51,6 +57,19 @@ def _on_computed(session: Session, function: Any, args: Arguments, kwargs: Keywo
     session.require_identity(function)
     numbers = [symbol_of(x) if type(x) is LazyScalar else read(x) for x in args]
     return apply_to_scalars(session.attempt, function, numbers)
+
+
+def _belongs_in_a_kernel(session: Session, function: Any, args: Arguments) -> bool:
+    """Whether it is a call like `np.sin(t)`, which apart from the arrays' kernel needs its own.
+
+    A library's numbers are more often tested than used, and a test of a symbol costs no graph.
+    """
+    attempt = session.attempt
+    if type(function) is not np.ufunc or len(args) != function.nin or not attempt.inputs:
+        return False
+    is_ours = attempt.replayable and attempt.ufuncs.takes_formula(function)
+    are_doubles = all(isinstance(symbol.value, float) for symbol in args)
+    return is_ours and are_doubles and not (attempt.is_in_handler() or sites.is_in_library())
 
 
 def _clock(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:

@@ -255,6 +255,10 @@ class UfuncChoices:
         """Prefer NumPy's loops from now on, for no more kernels will run."""
         self.prefers_ours, self._log = False, None
 
+    def takes_formula(self, ufunc: np.ufunc) -> bool:
+        """Whether a ufunc of real numbers gets an inexact formula of ours."""
+        return ufunc.__name__ in APPROXIMATED_FOR_REALS and self._is_ours(ufunc.__name__)
+
     def _is_ours(self, name: str) -> bool:
         return name in self.ours or (self.prefers_ours and name not in self.numpys)
 
