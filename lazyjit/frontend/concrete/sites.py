@@ -35,15 +35,6 @@ def user_frame() -> FrameType:
     return frame.f_back or frame if frame.f_code.co_filename.endswith(_NUMBAS_UFUNC) else frame
 
 
-def frame_above(frame: FrameType, levels: int) -> FrameType | None:
-    """The frame so many calls further out, counted as without lazyjit's own."""
-    found: FrameType | None = frame
-    while found and (levels or found.f_code.co_filename.startswith(_OURS)):
-        levels -= not found.f_code.co_filename.startswith(_OURS)
-        found = found.f_back
-    return found
-
-
 def _is_librarys(frame: FrameType) -> bool:
     return (
         tracing.package is not None

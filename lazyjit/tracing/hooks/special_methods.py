@@ -171,19 +171,20 @@ def special_items(session: Session, invoke: Invoke, value: Any) -> Iterator[Any]
             name = real_type(iterator).__name__
             raise TypeError(f"iter() returned non-iterator of type {name!r}")
         return _advancing(session, invoke, iterator)
-    if lookup(kind, "__iter__") is tuple.__iter__ and (origin := session.origin(value)):
-        return _items_of_tuple(session, value, origin)
+    base = getattr(lookup(kind, "__iter__"), "__objclass__", None)
+    if base in SEQUENCES and session.attempt.replayable and (origin := session.origin(value)):
+        return _inherited_items(session, base, value, origin)
     value = mappings.behind(session, value)
     return containers.dict_keys(session, value) if is_mapping(type(value)) else None
 
 
-def _items_of_tuple(session: Session, value: Any, origin: Ref) -> Iterator[Any]:
-    """The items of an outside tuple, whose class may have another idea of subscripts."""
-    size = tuple.__len__(value)
-    session.attempt.require(Equal(Computed(Literal(tuple.__len__), (origin,)), Literal(size)))
-    for index in range(size):
-        source = Computed(Literal(tuple.__getitem__), (origin, Literal(index)))
-        yield session.load((id(value), index), tuple.__getitem__(value, index), source)
+def _inherited_items(session: Session, base: Any, value: Any, origin: Ref) -> Iterator[Any]:
+    """The items of an outside list or tuple, whose class may have another idea of subscripts."""
+    size = Computed(Literal(base.__len__), (origin,))
+    session.attempt.require(Equal(size, Literal(base.__len__(value))))
+    for index, found in enumerate(base.__iter__(value)):
+        source = Computed(Literal(base.__getitem__), (origin, Literal(index)))
+        yield session.load((id(value), index), found, source)
 
 
 def advance(session: Session, invoke: Invoke, iterator: Any, default: Any = MISSING) -> Any:

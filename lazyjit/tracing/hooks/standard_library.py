@@ -154,7 +154,8 @@ def _has_signature_of(function: Any, parts: list[Any]) -> bool:
 
 def _with_guarded_signature(session: Session, callee: Any) -> Any:
     """A real function or method like this one, whose signature is now guarded. Or MISSING."""
-    function = callee
+    if is_constant(function := callee) and not isinstance(callee, type):
+        return callee
     if type(callee) is MethodType:
         function = fields.load(session, callee, "__func__")
         callee = MethodType(function, MISSING)

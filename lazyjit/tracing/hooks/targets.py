@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit.frontend import LazyArray
+from lazyjit.frontend import LazyArray, LazyFlags
 from lazyjit.replay.objects import ATOMS, MISSING, lookup, name_of
 from lazyjit.tracing.hooks import attributes, containers, fields, special_methods, variables
 from lazyjit.tracing.hooks.attributes import Invoke
@@ -18,6 +18,7 @@ from lazyjit.tracing.hooks.special_methods import entered
 from lazyjit.tracing.state.made import Enclosure
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import STAND_INS
+from lazyjit.tracing.state.wrappers import ArrayMethod
 
 
 def set_attribute(session: Session, invoke: Invoke, holder: Any, name: str, value: Any) -> None:
@@ -32,6 +33,9 @@ def _sets(session: Session, invoke: Invoke, holder: Any, name: str, value: Any) 
         if (part := containers.as_data(session, value, arrays=True)) is not MISSING:
             setattr(holder, name, part)
         return part is not MISSING
+    if kind is LazyFlags and name == "writeable" and value is False:
+        invoke(ArrayMethod(holder._array, "setflags"), write=False)
+        return True
     if kind in STAND_INS or kind in ATOMS:
         example = attributes.example_of(holder)
         if example is not MISSING and not hasattr(example, name):
