@@ -8,8 +8,6 @@ import pytest
 
 import lazyjit
 from lazyjit import events
-from lazyjit.runtime.records import Executed
-from lazyjit.tracing.state import budget
 from tests.tracing.helpers import N, data, like_plain, repeat, untraceable
 
 TOTAL = 0.0
@@ -113,10 +111,10 @@ def test_plain_python_recursion_gives_up(jit):
 
 
 @like_plain(Trace=1, Replay=3, Sync=4)
-def test_a_time_loop_on_a_small_grid_replays_as_one_graph(jit):
+def test_a_short_time_loop_on_a_small_grid_replays_as_one_graph(jit):
     @jit
     def diffuse(u, rate):
-        for _ in range(300):
+        for _ in range(60):
             u[1:-1] += rate * (u[2:] - 2 * u[1:-1] + u[:-2])
             u[0], u[-1] = u[1], 0.0
 
@@ -124,53 +122,45 @@ def test_a_time_loop_on_a_small_grid_replays_as_one_graph(jit):
     return [diffuse(u, rate) for rate in (0.1, 0.2, 0.3, 0.4)], u
 
 
-@pytest.fixture
-def short_limits(monkeypatch):
-    limits = {"_PIECE": 20, "_MOST_IN_ONE_GRAPH": 200, "_MOST_PLANNED_NODES": 400}
-    for name, value in (limits | {"_MOST_OPERATIONS": 1500}).items():
-        monkeypatch.setattr(budget, name, value)
-
-
 def in_time(u, steps):
     for _ in range(steps):
         u[1:] = u[:-1] * 0.625 + 3
-    return u
 
 
 def by_rows(u, steps):
     for i in range(steps):
         u[i + 1] = u[i] * 0.625 + 3
-    return u
 
 
-@pytest.mark.usefixtures("short_limits")
-@pytest.mark.parametrize(
-    ("loop", "steps", "counts"),
-    [
-        (in_time, 300, {"Replay": 3, "UncachedCompile": 1}),
-        (in_time, 900, {"EagerCall": 4, "Sync": 0}),
-        (by_rows, 300, {"EagerCall": 4, "UncachedCompile": 0}),
-    ],
-)
-def test_a_long_loop_is_planned_in_equal_pieces_or_given_up_early(loop, steps, counts):
-    like_plain(lambda jit: repeat(jit(loop), data((301, 3)), steps), **counts)()
+def shrinking(u, steps):
+    for i in range(steps):
+        u[i + 1 :] = u[i] * 0.625 + u[i + 1 :] * 0.25
 
 
-@pytest.mark.usefixtures("short_limits")
-def test_the_pieces_of_a_loop_do_not_store_its_temporaries():
-    def diffuse(u, steps):
-        for _ in range(steps):
-            change = np.tanh(u[1:] - u[:-1])
-            u[1:] += 0.25 * change
+def by_elements(u, steps):
+    for i in range(steps):
+        u[i + 1, 0] = u[i, 1] * 0.625 + 3
 
-    heard, got, want = [], data(N), data(N)
-    with events.listening(heard.append):
-        lazyjit.trace(diffuse, backend="numpy")(got, 200)
-    diffuse(want, 200)
-    results = [len(event.graph.results) for event in heard if isinstance(event, Executed)]
-    assert len(results) > 1
-    assert set(results) == {1}
+
+@pytest.mark.parametrize("loop", [in_time, by_rows, shrinking, by_elements])
+def test_a_long_loop_over_small_parts_is_given_up_after_a_few_turns(loop):
+    heard, got, want = [], data((601, 3)), data((601, 3))
+    with events.listening(heard.append), lazyjit.metrics.scope() as counted:
+        lazyjit.trace(loop, backend="numpy")(got, 600)
+    loop(want, 600)
     np.testing.assert_array_equal(got, want)
+    assert sum(isinstance(event, events.Recorded) for event in heard) < 40
+    assert (counted["EagerCall"], counted["Sync"]) == (1, 0)
+
+
+def test_the_size_of_an_input_does_not_keep_a_loop_over_its_elements_under_hooks():
+    def f(x):
+        return [x[i] * 2 for i in range(3000)]
+
+    heard = []
+    with events.listening(heard.append):
+        assert lazyjit.trace(f, backend="numpy")(np.zeros(20_000_000)) == [0] * 3000
+    assert sum(isinstance(event, events.Recorded) for event in heard) < 500
 
 
 @like_plain()

@@ -8,7 +8,6 @@ import lazyjit
 from lazyjit import metrics
 from lazyjit.replay import builder
 from lazyjit.runtime.cache import Cached
-from lazyjit.tracing.state import budget
 
 
 def test_a_call_lets_go_of_the_plans_that_the_cache_has_dropped():
@@ -26,9 +25,7 @@ def test_a_call_lets_go_of_the_plans_that_the_cache_has_dropped():
 
 
 def test_a_loop_that_is_too_long_to_record_is_traced_each_time(monkeypatch):
-    monkeypatch.setattr(builder, "MOST_NODES", 1000)
-    monkeypatch.setattr(budget, "_MOST_IN_ONE_GRAPH", 100)
-    monkeypatch.setattr(budget, "_PIECE", 100)
+    monkeypatch.setattr(builder, "MOST_NODES", 500)
 
     @lazyjit.trace(backend="numpy", strict=True)
     def count(x, turns):
@@ -36,7 +33,7 @@ def test_a_loop_that_is_too_long_to_record_is_traced_each_time(monkeypatch):
             x = x + 1
         return x
 
-    for turns, replays in [(200, 1), (2000, 0)]:
+    for turns, replays in [(100, 1), (900, 0)]:
         with metrics.scope() as counted:
             assert [count(np.zeros(1), turns)[0] for _ in range(2)] == [turns] * 2
         assert counted["Replay"] == replays

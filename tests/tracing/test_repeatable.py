@@ -237,11 +237,7 @@ def test_a_small_call_with_several_graphs_makes_its_writes_once(jit):
     return repeat(f, x, np.array([0, 2])), x
 
 
-def test_a_long_loop_of_checked_operations_on_small_arrays_goes_to_numpy(monkeypatch):
-    limits = {"_PIECE": 20, "_MOST_IN_ONE_GRAPH": 100, "_MOST_PLANNED_NODES": 300}
-    for name, value in limits.items():
-        monkeypatch.setattr(budget, name, value)
-
+def test_a_long_loop_of_checked_operations_on_small_arrays_goes_to_numpy():
     def f(matrix, track):
         for row in range(len(track)):
             matrix = np.linalg.inv(matrix)
@@ -267,7 +263,7 @@ def test_a_loop_that_reads_arrays_too_small_to_break_even_is_numpys():
 
 
 def test_a_large_call_that_gives_up_after_exact_work_goes_to_numpy(monkeypatch):
-    monkeypatch.setattr(budget, "_MOST_SCALAR_OPERATIONS", 20)
+    monkeypatch.setattr(budget, "MOST_SCALAR_OPERATIONS", 20)
 
     def f(x):
         y = x * 2

@@ -12,18 +12,18 @@ import numpy as np
 from lazyjit import backends, events, settings
 from lazyjit.frontend import LAZY_TYPES, LazyArray
 from lazyjit.frontend.concrete.packages import is_users
-from lazyjit.frontend.elementwise.exactness import APPROXIMATED_FOR_REALS
+from lazyjit.frontend.elementwise.exactness import APPROXIMATED_FOR_REALS, inexact_operations
+from lazyjit.ir.graph import post_order
 from lazyjit.loops.sites import LEDGER, Ended
 from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.objects import lookup
 from lazyjit.tracing.rewrite.repeats import REPEATER, RepeatSite, RestOfLoop
 from lazyjit.tracing.state import loop_choice
+from lazyjit.tracing.state.attempt import Engine
 from lazyjit.tracing.state.loop_choice import Choice, LoopMeter, Situation, Way, Work
 from lazyjit.tracing.state.session import Session
 
 STRETCH = 1000  # operations of a graph, in a long loop that cannot be repeated
-# Array code of this many elements pays for tracing each call around a loop that Python runs.
-HEAVY_ELEMENTS = 4_000_000
 _SIZED = frozenset({range, list, tuple, dict, str})
 _REPEATED = "its loop is repeated, and the code around that is traced"
 
@@ -150,10 +150,11 @@ class TracedLoop:
             obstacle=obstacle.reason if obstacle else "",
             operations=session.recorder.operations,
             may_bail_out=session.budget.may_bail_out,
+            is_exact=self._is_exact,
         )
         choice = meter.choice(situation)
         if choice.way is Way.REPEATED and (why := self._why_not_repeated()):
-            choice = Choice(Way.IN_STRETCHES, why)
+            choice = meter.without_repeats(situation, why)
         if choice.way is not Way.UNROLLED:
             self._shown = choice
         if choice.way is Way.REPEATED:
@@ -163,6 +164,13 @@ class TracedLoop:
         elif choice.way is Way.IN_STRETCHES:
             self._end_a_stretch(situation.is_watched)
         return False
+
+    def _is_exact(self) -> bool:
+        attempt, pending = self._session.attempt, self._session.recorder.live()
+        if attempt.engine is Engine.NUMPY or attempt.is_dry:  # what has run has left no record
+            return False
+        has_run_exactly = attempt.ufuncs.is_exact or not attempt.graphs.runs
+        return has_run_exactly and not inexact_operations(post_order(x.node for x in pending))
 
     def _why_not_repeated(self) -> str:
         if backends.load(settings.current().backend).memory is not None:
@@ -215,7 +223,7 @@ class TracedLoop:
         touched = max(meter.last.elements, meter.last.operations) * (meter.turns + left)
         inputs = sum(array.size for array in attempt.inputs)
         untouched = inputs if outermost is self and left and inputs > 4 * touched else 0
-        is_heavy = outermost._meter.before.elements + 4 * untouched >= HEAVY_ELEMENTS
+        is_heavy = outermost._meter.before.elements + 4 * untouched >= loop_choice.HEAVY_ELEMENTS
         if is_heavy and not outermost._may_return and attempt.keep_kernels():
             outermost._suspend(choice.reason)
             # Kernels may run after the loop, so it has to use their formulas.
@@ -229,6 +237,7 @@ class TracedLoop:
     def _suspend(self, reason: str) -> None:
         """Make everything real, and every hook plain Python, as for a call of foreign code."""
         session = self._session
+        session.attempt.has_entered_library = False  # its turns have replays, libraries and all
         session.attempt.forbid(reason, "", self._site.place)
         if self is session.budget.loops[-1]:
             self._drop_dead_arrays()

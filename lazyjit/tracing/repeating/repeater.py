@@ -28,8 +28,11 @@ _MOST_OLD_REPLAYS = 16  # of a piece: one execution's must fit beside them
 _FREE_TRACES = 12
 _OPERATIONS_IN_A_TRACE = 16  # what any trace costs
 _TURNS_IN_A_LAP, LOST_LAPS = 64, 8
+_LEAST_SPEED_UP = 1.1
 _MOST_IDLE_CUTS = 4
 _FEWEST_OPERATIONS = 3
+
+UNFIT_BACKENDS: tuple[str, ...] = (backends.REFERENCE,)  # for a race against NumPy
 
 _CHANGING = "a loop's turns keep needing new traces"
 
@@ -123,7 +126,9 @@ class _ExactTurns(Turns):
         while way == NEXT and not self.why:
             start, taken = perf_counter_ns(), self.taken
             way = self.take(_TURNS_IN_A_LAP)
-            is_slow = perf_counter_ns() - start > self._plain_ns * (self.taken - taken)
+            is_slow = (perf_counter_ns() - start) * _LEAST_SPEED_UP > self._plain_ns * (
+                self.taken - taken
+            )
             record.lost = record.lost + 1 if is_slow and not events.listeners else 0
             if record.lost >= LOST_LAPS:
                 record.lost, self.why = 0, "its replays are no quicker than NumPy"
@@ -161,7 +166,7 @@ class Repeater:
     def race(self, ended: Ended, loop: RestOfLoop, ours: frozenset[str], plain_ns: int) -> str:
         """The same for a plain loop, whose turns take so long."""
         options = settings.current()
-        is_fit = options.backend != backends.REFERENCE and not (options.strict or options.verify)
+        is_fit = options.backend not in UNFIT_BACKENDS and not (options.strict or options.verify)
         if not is_fit or backends.load(options.backend).memory is not None:
             return "its options rule that out"
         if loop.site.body.refusal:

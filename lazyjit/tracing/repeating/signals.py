@@ -8,15 +8,15 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from types import FrameType
 from typing import Self
 
-import lazyjit
 from lazyjit.replay.codegen import REPLAY_FILE
 
 Handler = Callable[[int, FrameType | None], object]
 
-_OUR_FILES = (os.path.dirname(lazyjit.__file__) + os.sep, REPLAY_FILE)
+_OUR_FILES = (f"{Path(__file__).parents[2]}{os.sep}", REPLAY_FILE)
 
 
 class HeldSignals:

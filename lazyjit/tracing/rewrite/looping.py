@@ -172,7 +172,7 @@ class _Wrapper:
     of = staticmethod(with_loops)
 
 
-def for_numpy(function: Any, repeater: Callable[[], Any] | None = None) -> Callable[..., Any]:
+def for_numpy(function: Any, repeater: Callable[[], Any]) -> Callable[..., Any]:
     """What to call, from now on, for the calls of a traced function that are left to NumPy."""
     if type(function) is partial:
         inner = for_numpy(function.func, repeater)

@@ -17,7 +17,9 @@ from lazyjit.loops.sites import LoopSite
 from lazyjit.loops.source import ADAPTERS, LoopSource, Outline, leaves
 from lazyjit.tracing.rewrite import source
 from lazyjit.tracing.rewrite.expressions import SomeNode, closure_over, hook, variable, with_fields
+from lazyjit.tracing.rewrite.outlining import COUNTER, LoopBody
 from lazyjit.tracing.rewrite.plain import plain_copy
+from lazyjit.tracing.rewrite.repeats import RepeatSite
 from lazyjit.tracing.rewrite.scopes import FunctionScope, NameKind, bound, in_scope
 
 LoopNode = ast.For | ast.While
@@ -158,7 +160,14 @@ class LoopRewriter:
             )
             code = self._definition.code
             place = Site(code.co_name, code.co_filename, loop.lineno)
-            site = LoopSite(place, outline, partial(self._source, loop))
+            found_later = partial(self._source, loop)
+            site = (
+                LoopSite(place, outline, found_later)
+                if loop in self._targets
+                else RepeatSite(
+                    place, outline, found_later, partial(LoopBody, self._definition, loop)
+                )
+            )
             self._sites[loop] = self.constant(site)
             for inner in in_scope(loop.body):
                 if isinstance(inner, LoopNode) and loop not in self._targets:
@@ -211,7 +220,10 @@ class LoopRewriter:
         start = _placed(self._start(node, _store(ended, ast.List([], ast.Load())), copier), node)
         return with_fields(loop, iter=start, orelse=self._ending(node, ended, loop.orelse))
 
-    def _while(self, node: ast.While, loop: ast.While, is_plain: ast.expr | None) -> list[ast.stmt]:
+    def _while(
+        self, node: ast.While, loop: ast.While, traced: tuple[ast.expr, ast.expr] | None
+    ) -> list[ast.stmt]:
+        """In a hooked loop, `traced` has the flag for plain turns, and the loop's hooks."""
         ended, left = next(self._temporaries), next(self._temporaries)
         asking = _method(
             self.site(node), "patience", variable(ended), self._closure(node), self._ours(node)
@@ -220,8 +232,10 @@ class LoopRewriter:
             _store(left, ast.BinOp(variable(left), ast.Sub(), ast.Constant(1))),
             _store(left, asking),
         ]
-        traced = [ast.UnaryOp(ast.Not(), is_plain)] if is_plain else []
-        test = ast.BoolOp(ast.And(), [ast.BoolOp(ast.Or(), [*traced, *counting]), loop.test])
+        goes_on: ast.expr = ast.BoolOp(ast.Or(), counting)
+        if traced:
+            goes_on = ast.IfExp(traced[0], goes_on, _method(traced[1], "goes_on", variable(ended)))
+        test = ast.BoolOp(ast.And(), [goes_on, loop.test])
         before = [
             ast.Assign([ast.Name(ended, ast.Store())], ast.List([], ast.Load())),
             ast.Assign([ast.Name(left, ast.Store())], _method(self.site(node), "first_turns")),
@@ -273,6 +287,8 @@ class LoopRewriter:
 
     def _is_short(self, node: LoopNode) -> bool:
         """Whether it is written to take only a few turns, with no loop in them."""
+        if getattr(getattr(node, "target", None), "id", None) == COUNTER:
+            return True
         match getattr(node, "iter", None):
             case ast.Tuple() | ast.List() | ast.Constant():
                 return not _depth(node)
@@ -298,18 +314,20 @@ class LoopRewriter:
             else self._while(node, new, None)
         )
 
-    def traced_while(self, node: LoopNode, loop: ast.While, is_plain: ast.expr) -> list[ast.stmt]:
+    def traced_while(
+        self, node: LoopNode, loop: ast.While, is_plain: ast.expr, hooks: ast.expr
+    ) -> list[ast.stmt]:
         assert isinstance(node, ast.While)
-        return self._while(node, loop, is_plain)
+        return self._while(node, loop, (is_plain, hooks))
 
     def traced_for(
         self,
         node: LoopNode,
         loop: ast.For,
         iterable: Callable[..., ast.expr],
-        sharing: tuple[Any, ...],
+        hooks: ast.expr,
     ) -> list[ast.stmt]:
-        """`iterable` gives the hooked form of the items."""
+        """`iterable` gives the hooked form of the items, and `hooks` the loop's own."""
         assert isinstance(node, ast.For)
         found = [leaf for _, leaf in leaves(node.iter, self._is_global)]
         called = (getattr(leaf, "func", None) for leaf in found)
@@ -317,18 +335,17 @@ class LoopRewriter:
         is_streamed = names & {*_STREAMED, *ADAPTERS} or any(
             isinstance(x, ast.GeneratorExp) for x in found
         )
-        if is_streamed or self._is_short(node):
+        if self._is_short(node):
             return [with_fields(loop, iter=iterable(node.iter, node.target))]
-        ended, (items, held) = next(self._temporaries), self._with_leaves(node)
-        resumable = hook(
-            node.iter,
-            "resumable",
-            self.site(node),
+        ended = next(self._temporaries)
+        items, held = (node.iter, []) if is_streamed else self._with_leaves(node)
+        taken = _method(
+            hooks,
+            "items",
             _store(ended, ast.List([], ast.Load())),
             iterable(items, node.target),
             ast.Tuple(list(map(variable, held)), ast.Load()),
-            closure_over([*self._names.mentioned(node), self._hooks]),
-            *sharing[1:],
             *(_store(name, ast.Constant(None)) for name in held),
         )
-        return [with_fields(loop, iter=resumable, orelse=self._ending(node, ended, loop.orelse))]
+        ending = self._ending(node, ended, loop.orelse)
+        return [with_fields(loop, iter=_placed(taken, node), orelse=ending)]

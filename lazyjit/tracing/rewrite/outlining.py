@@ -229,20 +229,27 @@ class LoopBody:
 
         turn, ended, broken = block(self._rests[start]), list[ast.stmt](), list[ast.stmt]()
         exits += (ended, NEXT, live.between_turns), (broken, BROKE, live.after_break)
+        spelled = {ITEM: ITEM} | {self._names.mangled(name): name for name in self._variables}
         assigned, read = self._mangled(bound(*turn)) - shared, read_by(*turn)
         for statements, way, wanted in exits:
             names = sorted(assigned & self._mangled(wanted))
-            statements.append(_returned(way, {name: variable(name) for name in names}, loop))
+            statements.append(
+                _returned(way, {name: variable(spelled[name]) for name in names}, loop)
+            )
         used = (self._mangled(read) | assigned) - shared
         parameters = sorted(used & self._mangled(self._live_at(start)))
         if ITEM in read:
             parameters.insert(0, ITEM)
             turn[:0] = _first_line(ast.Module(_stepping(), []), loop).body
-        unset = [_assign(name, ast.Constant(None)) for name in sorted(assigned - {*parameters})]
+        unset = [_assign(spelled[x], ast.Constant(None)) for x in sorted(assigned - {*parameters})]
         turns = ast.BinOp(ast.Tuple([ast.Constant(None)], ast.Load()), ast.Mult(), variable(_COUNT))
         repeated = ast.For(ast.Name(COUNTER, ast.Store()), turns, turn, ended)
         free = sorted(shared & self._mangled(read.union(bound(*turn))))
-        code = self._compiled(parameters, free, [*unset, repeated, *broken])
+        code = self._compiled(
+            [spelled[x] for x in parameters],
+            [spelled[x] for x in free],
+            [*unset, repeated, *broken],
+        )
         return Piece(code, tuple(parameters), is_plain)
 
     def _compiled(self, parameters: list[str], free: list[str], body: list[ast.stmt]) -> CodeType:
@@ -261,7 +268,11 @@ class LoopBody:
             type_params=[],
         )
         _first_line(node, self._loop)
-        scope = source.Definition(whole.code.replace(co_freevars=tuple(free)), node, whole.imports)
+        scope = source.Definition(
+            whole.code.replace(co_freevars=tuple(map(self._names.mangled, free))),
+            node,
+            whole.imports,
+        )
         return Outlined((node, whole.imports)).attached_to(scope.compile(node))
 
 

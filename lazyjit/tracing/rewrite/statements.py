@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from lazyjit.tracing.rewrite import source
+from lazyjit.tracing.rewrite import outlining, source
 from lazyjit.tracing.rewrite.expressions import (
     GLOBALS,
     HOOKS,
     Expressions,
+    closure_over,
     hook,
     pattern_of,
     variable,
@@ -78,12 +79,14 @@ def hooked(
 
 
 def _rewrite(function: FunctionType, is_plain: bool) -> CodeType | Unhookable:
+    if type(ready := outlining.form_of(function.__code__)) is CodeType:
+        return ready
     if function.__code__.co_flags & _SUSPENDS:
         return Unhookable(
             "it is a generator or a coroutine", "decorate the functions that it calls"
         )
     try:
-        definition = source.find(function)
+        definition = outlining.find(function)
         if definition is None:
             return NO_SOURCE
         rewriter = Statements(definition)
@@ -109,6 +112,18 @@ def _run(calls: Iterable[ast.expr]) -> list[ast.stmt]:
 def _is_literal(pattern: ast.pattern) -> bool:
     """Whether matching looks at nothing but the subject."""
     return not any(isinstance(node, ast.Name) for node in ast.walk(pattern))
+
+
+def _breaks(node: ast.AST) -> bool:
+    is_loop = isinstance(node, ast.For | ast.While)
+    inner = node.orelse if is_loop else ast.iter_child_nodes(node)  # type: ignore[attr-defined]
+    return isinstance(node, ast.Break) or any(map(_breaks, inner))
+
+
+def _exits(loop: ast.For | ast.While) -> tuple[bool, bool]:
+    """Whether a loop may end before its items do, and whether it may return."""
+    returns = any(isinstance(node, ast.Return) for node in in_scope([loop]))
+    return returns or isinstance(loop, ast.While) or any(map(_breaks, loop.body)), returns
 
 
 class Statements(Expressions):
@@ -191,6 +206,11 @@ class Statements(Expressions):
             case ast.If():
                 body, orelse = self.block(node.body), self.block(node.orelse)
                 return [with_fields(node, test=self.condition(node.test), body=body, orelse=orelse)]
+            case ast.For(ast.Name(outlining.COUNTER)):  # the turns of a block
+                body, orelse = self.block(node.body), self.block(node.orelse)
+                return [with_fields(node, iter=self.value(node.iter), body=body, orelse=orelse)]
+            case ast.Pass() if hasattr(node, "point"):
+                return _run([hook(node, "session.attempt.reach", node.point)])
             case ast.For() | ast.While():
                 return self._loop(node)
             case ast.With():
@@ -253,7 +273,7 @@ class Statements(Expressions):
 
     def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
         """The loop keeps its plain body too, and switches to it if the trace bails out."""
-        flag = next(self._temporaries)
+        flag, traced = next(self._temporaries), next(self._temporaries)
         sharing = self.sharing(self.names.mentioned(node), "a loop")
         step = hook(node, "step", *sharing)
         switch = ast.NamedExpr(ast.Name(flag, ast.Store()), step)
@@ -265,12 +285,15 @@ class Statements(Expressions):
         if isinstance(loop, ast.For):
             body[:0] = self._targeted(node, loop.target)
             loop.target = self.target(loop.target)
-            loops = self.loops.traced_for(node, loop, self.iterable, sharing)
+            loops = self.loops.traced_for(node, loop, self.iterable, variable(traced))
         else:
             test = ast.IfExp(variable(flag), plain_copy([loop.test])[0], self.condition(loop.test))
             loop.test = ast.copy_location(test, loop.test)
-            loops = self.loops.traced_while(node, loop, variable(flag))
-        return [*before, _assign(node, flag, hook(node, "loop", self.loops.site(node))), *loops]
+            loops = self.loops.traced_while(node, loop, variable(flag), variable(traced))
+        closure, site = closure_over([*self.names.mentioned(node), HOOKS]), self.loops.site(node)
+        begin = hook(node, "traced_loop", site, _exits(node), closure, *sharing[1:])
+        managed = ast.With([ast.withitem(begin, ast.Name(traced, ast.Store()))], loops)
+        return [*before, _assign(node, flag, ast.Constant(False)), _located(managed, node)]
 
     def _dropping_temporaries(self, loop: ast.For | ast.While) -> tuple[list[ast.stmt], ...]:
         """Let go of the last turn's temporaries, which a cut between turns would have to store.

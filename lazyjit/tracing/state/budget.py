@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from typing import Any
 
 from lazyjit.frontend import Recorder
 from lazyjit.frontend.concrete import sites
@@ -21,29 +20,25 @@ _OPERATIONS_PER_PLANNED_NODE = 5
 # Loops are judged this often: every few milliseconds of tracing.
 _TURNS_BETWEEN_VERDICTS = 16
 # Without a replay, small arrays lose on every operation. This many lose a few milliseconds.
-_MOST_UNREPLAYED = 400
+MOST_UNREPLAYED = 400
 # Scalar code of up to this many operations is straight-line code that compiles quickly.
-_MOST_SCALAR_OPERATIONS = 400
+MOST_SCALAR_OPERATIONS = 400
 # So many small operations in a row are not made up for by the large ones before them.
 _MOST_SMALL_IN_A_ROW = 1000
 # A loop of plain Python runs at a twentieth of its speed under hooks.
-_MOST_IDLE_TURNS = 20_000
+MOST_IDLE_TURNS = 20_000
 # Arithmetic on Python's own numbers becomes steps of the replay, each at 30 µs or so.
-_MOST_NUMBERS = 5000
-# Planning takes about 100 µs a node, so small arrays get a few seconds of it.
-_MOST_PLANNED_NODES = 30_000
-# Tracing this many takes some seconds, which a replay has to win back.
-_MOST_OPERATIONS = 80_000
-# A loop of more operations than this is cut, between its turns, into pieces. Those of a time loop
-# are all one graph, which is planned once.
-_MOST_IN_ONE_GRAPH = 20_000
-_PIECE = 2_000
-_UNLIKE_PIECES = 5  # so many different graphs mean that the rest will differ too
-# The turns from which a `range` loop's length is forecast. The first few often set things up.
-_SAMPLE = slice(2, 6)
+MOST_NUMBERS = 5000
+# Tracing and planning this many takes about a second.
+MOST_OPERATIONS = 5000
 _GRAPHS_BETWEEN_SWEEPS = 64
 
 _VECTORISE = "write the loop as operations on whole arrays"
+
+
+def traced_operation() -> int:
+    """The elements that NumPy gets through while one operation is traced, with its hooks."""
+    return _BREAK_EVEN * PAYING_ELEMENTS
 
 
 def large_operation(*, is_wary: bool) -> int:
@@ -59,11 +54,9 @@ class GraphLog:
     """The graphs that a call has run, and the elements that its operations have read."""
 
     def __init__(self) -> None:
-        self.is_in_loop = False  # or past one; until then, elements are not counted
         self.elements_read = 0
         self.runs = 0
         self.cached: set[Cached] = set()  # all of them, but for most that have been evicted
-        self.sizes: dict[int, int] = {}  # their nodes by hash: the cache may plan one twice
 
     def note(self, cached: Cached) -> None:
         self.runs += 1
@@ -71,7 +64,6 @@ class GraphLog:
             if not len(self.cached) % _GRAPHS_BETWEEN_SWEEPS:
                 self.cached = {old for old in self.cached if not old.evicted}
             self.cached.add(cached)
-            self.sizes[hash(cached.graph)] = len(cached.sites)
 
 
 class Budget:
@@ -84,14 +76,13 @@ class Budget:
         self.may_bail_out = may_bail_out
         self.turns = 0
         self.scalars = 0  # operations on single elements
-        self._forecast = 0  # of the call's operations
-        self._nest_forecast = 0  # the same from an inner loop, before the outer has been sampled
-        self._repeats = 1  # how often the loops that are being sampled will run an inner one
+        self.loops: list[Any] = []  # those under way, the outermost first
+        self.has_repeated = False  # a loop's turns, which the counts leave out
         self._judged = self._paid = 0, 0  # cost and work at the last verdict, and when it last paid
-        self._graphs = self._settled = 0  # graphs and operations at the latest sync
 
     def _elements(self) -> int:
-        return int(self._recorder.elements + sum(array.size for array in self._builder.inputs))
+        """Those that the work has touched."""
+        return max(int(self._recorder.elements), self._log.elements_read)
 
     def _cost(self) -> int:
         return max(self._recorder.operations + self.turns // _TURNS_PER_OPERATION, 1)
@@ -112,35 +103,7 @@ class Budget:
         """Whether NumPy is quicker than tracing like this and planning so many nodes."""
         cost = self._cost() + (self._log.runs + 1) * _OPERATIONS_PER_SYNC
         cost += planned * _OPERATIONS_PER_PLANNED_NODE
-        return self._elements() < _BREAK_EVEN * PAYING_ELEMENTS * cost
-
-    def measured(self, indices: range) -> Iterable[int]:
-        """The same indices, from whose first turns the length of the loop is forecast."""
-        rest = indices[_SAMPLE.stop :]
-
-        def first_turns() -> Iterator[int]:
-            outer, left = self._repeats, len(rest[:_MOST_OPERATIONS])
-            self._repeats *= 1 + left // 2  # an inner loop's range may shrink as this one goes on
-            try:
-                yield from indices[: _SAMPLE.start]
-                before = self._recorder.operations
-                yield from indices[_SAMPLE]
-            finally:
-                self._repeats = outer
-            now, turns = self._recorder.operations, _SAMPLE.stop - _SAMPLE.start
-            coming = (now - before) * left // turns
-            self._forecast = max(self._forecast, now + coming)
-            self._nest_forecast = max(self._nest_forecast, coming * outer)
-
-        return chain(first_turns(), rest) if rest else indices
-
-    def has_filled_a_graph(self) -> bool:
-        """Whether to compute all that is pending, at the start of this turn."""
-        operations, graphs = self._recorder.operations, self._log.runs
-        if graphs != self._graphs:
-            self._graphs, self._settled = graphs, operations
-        is_long = max(operations, self._forecast) > _MOST_IN_ONE_GRAPH
-        return is_long and operations - self._settled >= _PIECE
+        return not self.has_repeated and self._elements() < traced_operation() * cost
 
     def turn(self) -> Obstacle | None:
         """Count a turn of a loop, or a call of a helper, and say if it is time to bail out."""
@@ -149,8 +112,8 @@ class Budget:
 
     def verdict(self) -> Obstacle | None:
         """Why it is time to bail out, if it is."""
-        reason = self._reason() if self.may_bail_out else None
-        is_hopeless = self._builder.obstacle and self._cost() > _MOST_UNREPLAYED
+        reason = self._reason() if self.may_bail_out and not self._recorder.tapes else None
+        is_hopeless = self._builder.obstacle and self._cost() > MOST_UNREPLAYED
         is_slow = self._has_stalled() or (self.is_losing() if is_hopeless else self.is_small())
         if reason is None or not is_slow:
             return None
@@ -158,19 +121,14 @@ class Budget:
 
     def _reason(self) -> tuple[str, str] | None:
         operations, obstacle = self._recorder.operations, self._builder.obstacle
-        if self.scalars > max(_MOST_SCALAR_OPERATIONS, operations // 2):
+        if self.scalars > max(MOST_SCALAR_OPERATIONS, operations // 2):
             return "a loop works on one element at a time", _VECTORISE
         busy, numbers = _TURNS_PER_OPERATION * operations, len(self._builder.prologue)
-        if self.turns > max(_MOST_IDLE_TURNS, busy) or numbers > max(_MOST_NUMBERS, busy):
+        if self.turns > max(MOST_IDLE_TURNS, busy) or numbers > max(MOST_NUMBERS, busy):
             return "a loop is mostly plain Python", _VECTORISE
-        if obstacle and operations + self.turns > _MOST_UNREPLAYED:
+        if obstacle and operations + self.turns > MOST_UNREPLAYED:
             reason = f"a loop over small arrays cannot be replayed: {obstacle.reason}"
             return reason, obstacle.remedy
-        graphs = self._log.sizes
-        planned = sum(graphs.values())
-        expected = max(operations, self._forecast)
-        if len(graphs) >= _UNLIKE_PIECES:
-            planned = planned * expected // max(operations, 1)
-        if planned > _MOST_PLANNED_NODES or max(expected, self._nest_forecast) > _MOST_OPERATIONS:
-            return "a loop over small arrays is too long to unroll", "trace the loop's body instead"
+        if operations > MOST_OPERATIONS:
+            return "a loop over small arrays is too long to unroll", _VECTORISE
         return None

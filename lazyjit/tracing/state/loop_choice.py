@@ -5,6 +5,7 @@ Costs are in elements: what NumPy gets through in the same time.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -12,14 +13,19 @@ from lazyjit.tracing.state import budget
 
 # Unrolling so many operations delays the first call by a few tenths of a second.
 MOST_UNROLLED = 1000
-_MOST_UNEVEN = 2 * MOST_UNROLLED  # turns that differ cannot be repeated, so they get longer
+_MOST_UNEVEN = 2500  # turns that differ cannot be repeated, so they get longer
 MOST_TRIED = 100  # if each call may have to trace them, and the arrays are large
 # Kernels get through this many elements in about 0.1 s.
 MOST_OUT_OF_TOUCH = 200_000_000
+# Array code of this many elements pays for tracing each call around a loop that Python runs.
+HEAVY_ELEMENTS = 4_000_000
 _MOST_SAMPLED = 4  # turns that all differ
 _LONG_TURN = 200  # operations; one such turn is sample enough
 _PLANNED_OPERATION = 8  # the cost of planning one, against that of tracing it
 _LEAST_GAIN = 8  # a loop's cost in NumPy, against that of tracing the call around it
+# Exact turns can be repeated from plain Python, with no trace around them. That suits all but those
+# whose operations cost NumPy this many times what tracing them would.
+_LEAST_EXACT_GAIN = 8
 _CALL_OPERATIONS = 30  # what tracing any call costs
 
 _VECTORISE = "write the loop as operations on whole arrays"
@@ -61,6 +67,7 @@ class Situation(NamedTuple):
     obstacle: str  # to a replay of the call
     operations: int  # of the whole call
     may_bail_out: bool
+    is_exact: Callable[[], bool]  # whether all the work so far has NumPy's bits
 
 
 _UNROLL = Choice(Way.UNROLLED)
@@ -106,12 +113,21 @@ class LoopMeter:
             return Choice(Way.PYTHON, "a loop's turns differ in shape, and are too many to unroll")
         overhead = traced * (situation.operations + _CALL_OPERATIONS)
         is_worthwhile = 16 * density >= traced and coming.cost_in_numpy >= _LEAST_GAIN * overhead
-        if is_worthwhile or density >= traced or not situation.may_bail_out:
+        if density >= _LEAST_EXACT_GAIN * traced or not situation.may_bail_out:
             return Choice(Way.REPEATED)
-        if situation.obstacle:
+        if (is_worthwhile or density >= traced) and not situation.is_exact():
+            return Choice(Way.REPEATED)
+        if situation.obstacle and not (is_worthwhile or density >= traced):
             reason = f"a loop over small arrays cannot be replayed: {situation.obstacle}"
             return Choice(Way.PYTHON, reason)
-        return Choice(Way.PYTHON, "a loop over small arrays is too long to unroll")
+        return Choice(Way.PYTHON, "a loop is too long to unroll")
+
+    def without_repeats(self, situation: Situation, why: str) -> Choice:
+        """The choice for a loop that would be repeated if it could."""
+        pays = self.last.elements >= 2 * budget.traced_operation() * self.last.operations
+        if pays or not situation.may_bail_out:
+            return Choice(Way.IN_STRETCHES, why)
+        return Choice(Way.PYTHON, f"a long loop cannot be repeated, because {why}")
 
     def _is_no_array_loop(self, coming: Work, density: int, left: int) -> str:
         spent = self.spent
