@@ -25,7 +25,7 @@ def operands(rng, kind="csr_array", dtype="f8", index="i4", rows=150):
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])
 @pytest.mark.parametrize("form", FORMATS)
 def test_products_have_scipys_values_and_layouts(backend, form):
-    sources = ["a @ v, a.dot(x), a @ x[:, 1], a @ x[:, :1], a @ np.asfortranarray(x)"]
+    sources = ["a @ v, a.dot(x), a @ x[:, 1], a @ x[:, :1], a @ x[:, :3], a @ np.asfortranarray(x)"]
     sources += ["u @ a, y @ a, a.T @ u, a.transpose().dot(y.T)"] * (form in FORMATS[:3])
     with lazyjit.options(backend=backend):
         for source in sources:
@@ -98,6 +98,17 @@ def test_a_damaged_index_gives_nan_or_an_error(backend, name, damage, form, part
     try:
         result = traced(given["a"], given[name])
     except ValueError:
-        assert backend == "numpy" or name == "x"  # whose kernel needs masked loads
+        assert backend == "numpy"
     else:
         assert 1 <= np.isnan(result).reshape(len(result), -1).any(1).sum() <= 2
+
+
+def test_diagonals_may_be_short_and_lie_anywhere():
+    rng = np.random.default_rng(0)
+    offsets = [-(2**31), -49, -3, 0, 17, 40, 2**31 - 1]
+    traced = lazyjit.trace(function_of("a @ x", "ax"))
+    for stored, shape in [(30, (41,)), (60, (41,)), (41, (41, 5))]:
+        a = scipy.sparse.dia_array((rng.normal(size=(7, stored)), offsets), shape=(50, 41))
+        x = rng.normal(size=shape)
+        inside = scipy.sparse.dia_array((a.data[1:-1], offsets[1:-1]), shape=a.shape)
+        np.testing.assert_allclose(traced(a, x), inside @ x, atol=1e-14)

@@ -14,6 +14,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Axes, Layout
@@ -124,13 +125,14 @@ def _stand_in(layout: Layout, lengths: Mapping[int, int], heavy: str) -> np.ndar
     array = array.transpose(layouts.inverse(layout.order))
     if layout.dtype.kind in "iu" and len(shape) == 1:
         array[...] = 0
-        return array
-    array[...] = 1
-    if heavy == "diagonal" and len(shape) > 1:
-        array[...] += np.eye(*shape[-2:], dtype=layout.dtype)
-    elif heavy and shape:
-        array[-(heavy == "last")] = _HEAVY
-    return array
+    else:
+        array[...] = 1
+        if heavy == "diagonal" and len(shape) > 1:
+            array[...] += np.eye(*shape[-2:], dtype=layout.dtype)
+        elif heavy and shape:
+            array[-(heavy == "last")] = _HEAVY
+    strides = [own if real else 0 for own, real in zip(array.strides, layout.strides, strict=True)]
+    return as_strided(array, shape, strides) if layout.may_repeat else array
 
 
 def _outcome(call: RoutineCall, operands: Sequence[Layout], lengths: Mapping[int, int]) -> Forecast:

@@ -1,6 +1,6 @@
 """Plan a kernel for the product of a sparse matrix of floats and a dense one.
 
-It adds in SciPy's order. Threads share the rows of a CSR matrix. The other formats scatter their
+It adds in SciPy's order. Threads share the rows of a CSR or DIA matrix. CSC and COO scatter their
 terms, so threads share only the dense matrix's columns, in *panels* of a few registers.
 """
 
@@ -10,9 +10,10 @@ from math import prod
 from typing import NamedTuple, cast
 
 from lazyjit.backends.cpu.target import Target
-from lazyjit.ir.plan import LibraryCall
+from lazyjit.ir.plan import LibraryCall, Window
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.sparse import SPARSE_PRODUCT
+from lazyjit.ir.strides import dense_strides
 
 _MOST_REGISTERS = 4
 _TERMS_PER_UNIT = 4096
@@ -25,7 +26,8 @@ class SparseLoop(NamedTuple):
     form: str
     dtype: DType
     index_dtype: DType
-    registers: int  # in a panel; 0 for a vector
+    lanes: int  # 1 for a vector
+    registers: int  # in a panel
     is_strided: bool  # whether that vector has gaps
 
 
@@ -43,27 +45,30 @@ def plan(step: LibraryCall, target: Target) -> SparseLaunch | None:
     if step.call.primitive != SPARSE_PRODUCT or step.out.dtype.char not in "fd":
         return None
     form, (rows, depth) = cast(tuple[str, tuple[int, int]], step.call.settings)
-    if form not in ("csr", "csc", "coo"):
+    values, *indices, dense = step.operands
+    size, columns, terms = values.dtype.itemsize, prod(step.out.shape[1:]), prod(values.shape)
+    shapes = {
+        "csr": [(terms,), (terms,), (rows + 1,)],
+        "csc": [(terms,), (terms,), (depth + 1,)],
+        "coo": [(terms,)] * 3,
+        "dia": [(values.shape[0], values.shape[-1]), values.shape[:1]],
+    }
+    if [x.shape for x in (values, *indices)] != shapes.get(form):
         return None
-    values, first, second, dense = step.operands
-    size, columns = values.dtype.itemsize, prod(step.out.shape[1:])
-    is_packed = all(x.strides == (x.dtype.itemsize,) for x in (values, first, second))
-    if not is_packed or first.dtype != second.dtype or first.dtype.itemsize < 4:
+    index_dtype, is_strided = indices[0].dtype, dense.strides != (size,)
+    is_usual = indices[-1].dtype == index_dtype and index_dtype.itemsize >= 4
+    if not (is_usual and all(map(_is_packed, (values, *indices)))) or (is_strided and columns > 1):
         return None
-    terms = values.shape[0]
-    lengths = terms, {"csr": rows + 1, "csc": depth + 1, "coo": terms}[form]
-    is_strided = dense.strides != (size,)
-    if first.shape + second.shape != lengths:
-        return None
-    registers, panels = 0, 1
-    if columns > 1:
-        if is_strided or not target.can_mask(size):
-            return None
-        needed = -(-columns * size // target.register_bytes)
-        panels = -(-needed // _MOST_REGISTERS)
-        registers = -(-needed // panels)
-    block = max(1, _TERMS_PER_UNIT * rows // terms) if form == "csr" else rows
-    loop = SparseLoop(form, values.dtype, first.dtype, registers, is_strided)
-    sizes = rows, depth, columns, terms, block, panels, dense.strides[0]
-    work = (terms + rows) * panels * max(registers, 1) * _WORK_PER_TERM
+    lanes = min(target.register_bytes // size, 1 << columns.bit_length() - 1)
+    panels = -(-columns // (lanes * _MOST_REGISTERS))
+    registers = -(-columns // (lanes * panels))
+    block = max(1, _TERMS_PER_UNIT * rows // terms) if form in ("csr", "dia") else rows
+    loop = SparseLoop(form, values.dtype, index_dtype, lanes, registers, is_strided)
+    sizes = rows, depth, columns, terms, block, panels, dense.strides[0], values.shape[-1]
+    work = (terms + rows) * panels * registers * _WORK_PER_TERM
     return SparseLaunch(loop, -(-rows // block) * panels, sizes, work)
+
+
+def _is_packed(window: Window) -> bool:
+    axes = zip(window.shape, window.strides, dense_strides(window.shape), strict=True)
+    return all(n == 1 or stride == step * window.dtype.itemsize for n, stride, step in axes)
