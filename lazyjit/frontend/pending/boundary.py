@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -168,6 +169,27 @@ def read_only_copy(array: np.ndarray) -> np.ndarray:
     copy = array.copy("K")
     copy.flags.writeable = False
     return copy
+
+
+def _read_only_view(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def freeze(array: Lazy) -> bool:
+    """Make a private array read-only. False if that takes the real one."""
+    if not array._layout.writeable:
+        return True
+    has_views = sys.getrefcount(array._storage) > 2  # beside this array's reference and the call's
+    if array._storage.exposed or array._real is not None or (has_views and not array._origin):
+        return False
+    if array._origin:
+        array._origin = array._origin, _read_only_view
+    else:
+        array._origin = LazyArray(array._storage, array._layout), read_only_copy
+    array._layout = replace(array._layout, writeable=False)
+    return True
 
 
 def snapshot(array: np.ndarray) -> Lazy:

@@ -252,6 +252,13 @@ def _resize(self: Lazy, *args: Any, **kwargs: Any) -> None:
     self._storage, self._layout = copy._storage, copy._layout
 
 
+def _setflags(self: Lazy, *args: Any, **kwargs: Any) -> None:
+    """Make a private array read-only without computing it."""
+    is_freezing = (args, kwargs) in (((False,), {}), ((), {"write": False}))
+    if not (is_freezing and boundary.freeze(self)):
+        _method("setflags")(self, *args, **kwargs)
+
+
 def _missing_attribute(self: Lazy, name: str) -> Any:
     """Get an attribute that only some real types have, such as a float's `hex`."""
     if type(self) is Selection and name in ("_layout", "_origin", "_storage"):
@@ -297,6 +304,7 @@ def _install() -> None:
             "__iter__": _rows,
             "flags": property(LazyFlags),
             "resize": _resize,
+            "setflags": _setflags,
         },
         Selection: {
             "__len__": selections.length,
