@@ -20,10 +20,22 @@ def differences(got: Any, want: Any, where: str = "result") -> Iterator[str]:
             yield f"{where}: {len(got)} items, NumPy gives {len(want)}"
         for i, pair in enumerate(zip(got, want, strict=False)):
             yield from differences(*pair, f"{where}[{i}]")
+    elif type(want).__module__.startswith(("pandas", "xarray")):
+        yield from differences(_unlabelled(got), _unlabelled(want), where)
     elif isinstance(want, np.ndarray | np.generic | float | complex):
         yield from _array_differences(np.asarray(got), np.asarray(want), where)
     elif got != want:
         yield f"{where}: {got!r:.80}, NumPy gives {want!r:.80}"
+
+
+def _unlabelled(value: Any) -> Any:
+    """The labels and the values of a pandas or an xarray object, in plain containers."""
+    if value.__class__.__name__ in ("DataFrame", "Dataset"):
+        return value.attrs, {name: value[name] for name in value}
+    if hasattr(value, "dims"):
+        coords = {name: coordinate.values for name, coordinate in value.coords.items()}
+        return value.name, value.attrs, value.dims, coords, value.values
+    return value.name, value.attrs, str(value.dtype), np.asarray(value.index), np.asarray(value)
 
 
 def _array_differences(got: np.ndarray, want: np.ndarray, where: str) -> Iterator[str]:

@@ -43,6 +43,13 @@ def loop_workloads(settings: Settings) -> Report:
     return _compare(loops.WORKLOADS, settings, ["lazyjit"], [])
 
 
+def labelled_workloads(settings: Settings) -> Report:
+    """Programs on pandas and xarray objects."""
+    from bench.workloads import labelled  # no other suite needs those libraries
+
+    return _compare(labelled.WORKLOADS, settings, ["lazyjit"], [])
+
+
 def damped_wave(t: Array, decay: float) -> Array:
     return np.exp(-decay * t) * np.cos(3 * t) + 0.5 * t
 

@@ -33,13 +33,14 @@ class Fetched(NamedTuple):
 class Entry:
     """The values of a series, a column or a variable. Those of a real one are loaded on use."""
 
-    __slots__ = ("_load", "_values", "is_computed", "is_viewed")
+    __slots__ = ("_load", "_values", "is_computed", "is_viewed", "source")
 
     def __init__(self, values: Lazy | Callable[[], Lazy], *, is_computed: bool = True) -> None:
         is_loaded = type(values) in LAZY_TYPES
         self._values: Any = values if is_loaded else None
         self._load: Any = None if is_loaded else values
         self.is_computed = is_computed
+        self.source: tuple[Fetched, Any] | None = None  # a real table that has it, and its key
         self.is_viewed = False  # whether the user has been given an array on the same memory
 
     @property
@@ -64,6 +65,11 @@ class Contents:
     @property
     def schema(self) -> Schema:
         raise Declined(f"an argument is a {self.kind.__name__}")
+
+    @property
+    def length(self) -> int:
+        """The same for one of its columns or variables."""
+        return self.size
 
     def pin_name(self) -> None:
         """Guard whatever part of the schema has been left free to change between calls."""

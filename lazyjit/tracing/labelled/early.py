@@ -9,11 +9,13 @@ import numpy as np
 
 from lazyjit.frontend import LAZY_TYPES
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
+from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.tracing import probing
 from lazyjit.tracing.labelled.contents import Contents, Fetched, caller_with_parts, substituted
 from lazyjit.tracing.labelled.rules import Call
 from lazyjit.tracing.labelled.schemas import OPAQUE, Declined, Part, freeze, numeric
-from lazyjit.tracing.labelled.workspace import OPENERS, Workspace
+from lazyjit.tracing.labelled.workspace import OPENERS
+from lazyjit.tracing.state.composites import Recipe
 from lazyjit.tracing.state.symbols import Symbol
 
 # By a class of contents or of helper, and a method's or an attribute's name or a function: a test
@@ -31,8 +33,19 @@ class Helper(Contents):
 
     refers_to_others = True
 
-    def __init__(self, real: Fetched, size: int) -> None:
-        self.kind, self.recipe, self.fetched, self.size = type(real.value), real.recipe, real, size
+    def __init__(self, real: Fetched, recipe: Recipe, size: int) -> None:
+        self.kind, self.recipe, self.fetched, self.size = type(real.value), recipe, real, size
+
+
+def has_real_operands(call: Call) -> bool:
+    """Whether a replay has every operand before it does any work."""
+    late = call.space.session.attempt.body.late
+    return not any(
+        type(x) in LAZY_TYPES
+        or (type(x) is Symbol and x.variable in late)
+        or (issubclass(type(x), Contents) and x.fetched is None)
+        for x in leaves((call.args, call.kwargs))
+    )
 
 
 def evaluated(call: Call) -> Any:
@@ -42,12 +55,8 @@ def evaluated(call: Call) -> Any:
     def placed(value: Any) -> Any:
         nonlocal size
         is_labelled = issubclass(type(value), Contents)
-        if type(value) in LAZY_TYPES or (is_labelled and value.fetched is None):
-            raise Declined("it has no compiled form for values that the function has computed")
         if not is_labelled and type(value) is not Symbol:
             return value
-        if type(value) is Symbol and value.variable in space.session.attempt.body.late:
-            raise Declined("an argument depends on the data")
         size = max(size, value.size) if is_labelled else size
         operands.append(value.fetched if is_labelled else value)
         return Part(len(operands) - 1)
@@ -60,16 +69,17 @@ def evaluated(call: Call) -> Any:
         result = probing.filtered("error", lambda: space.evaluate(function, *operands))
     except Exception as error:
         raise Declined(f"it gives {type(error).__name__}") from None
-    return _held(space, result, size)
+    return _held(call, result, size)
 
 
-def _held(space: Workspace, result: Fetched, size: int) -> Any:
-    kind = type(result.value)
+def _held(call: Call, result: Fetched, size: int) -> Any:
+    space, kind = call.space, type(result.value)
     space.fact("gives an object of another class", type, result)
     if kind in OPENERS:
         return space.new(OPENERS[kind](space, result))
     if kind in HELPERS:
-        return space.new(Helper(result, size))
+        # A write through it must reach the object that hooked code holds, and not an equal one.
+        return space.new(Helper(result, call.recipe(), size))
     if (kind is np.ndarray and numeric(result.value.dtype) is not OPAQUE) or kind in SCALAR_TYPES:
         return space.arrived(result)
     raise Declined(f"it gives a {kind.__name__}")

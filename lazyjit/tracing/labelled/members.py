@@ -28,6 +28,10 @@ class Member(Contents):
         link = Link(settled(call.subject), take, key)
         return call.space.new(cls(call.space, link, kind), link)
 
+    def snapshot(self) -> Recipe:
+        """The recipe for this member of the holder as it is now."""
+        return Recipe(self.recipe.function, (self.owner.recipe,))
+
     @property
     def owner(self) -> Any:
         """The holder's present contents."""

@@ -20,7 +20,7 @@ from lazyjit.replay.objects import MISSING, lookup, name_of
 from lazyjit.tracing.hooks import containers
 from lazyjit.tracing.hooks.builtin_calls import fits
 from lazyjit.tracing.hooks.library import Arguments, Keywords
-from lazyjit.tracing.labelled import conversions, early
+from lazyjit.tracing.labelled import conversions, early, late
 from lazyjit.tracing.labelled.contents import Contents
 from lazyjit.tracing.labelled.rules import (
     ARITHMETIC,
@@ -65,6 +65,13 @@ def _size(value: Any) -> int:
     return value.size if isinstance(value, Contents) else 0
 
 
+def _is_theirs(function: Any) -> bool:
+    """Whether it is a pure function at the top of a library, as `pd.merge` is."""
+    name = name_of(function)
+    modules = (sys.modules.get(package) for package in _RELEASES)
+    return late.is_pure(name) and any(getattr(x, name, None) is function for x in modules)
+
+
 class Router(Adapter):
     def __init__(self, session: Session, invoke: Function) -> None:
         self._session, self._space = session, Workspace(session, invoke)
@@ -83,12 +90,17 @@ class Router(Adapter):
         for package in _RELEASES:
             if package in sys.modules:
                 _load_rules(package)
+        session = self._session
+        holders = (store.holder for store in session.stores.values())
+        if not session.attempt.replayable and dict in map(type, holders):
+            # Foreign code may have given out an object's own `attrs` or `encoding`.
+            session.hand_over([], "it has assigned to a dict that a labelled object may hold")
         try:
             return self._routed(function, tuple(args), dict(kwargs))
         except Declined as error:
             why = str(error)
         reason = f"{_title(function, args)} is left to its library: {why}"
-        self._session.hand_over([], Remedy.LABELLED.of(reason))
+        session.hand_over([], Remedy.LABELLED.of(reason))
         return MISSING
 
     def _routed(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -103,8 +115,8 @@ class Router(Adapter):
             return self._attribute(function, *args) if is_simple else MISSING
         if not conversions.is_plain_callable(function):
             return MISSING
-        if function in RULES:
-            return self._by_rule(RULES[function], function, args, kwargs)
+        if function in RULES or (type(function) is FunctionType and _is_theirs(function)):
+            return self._made(None, function, function, args, kwargs)
         if function in conversions.OF_ARRAYS or (args and type(args[0]) in LAZY_TYPES):
             result = conversions.on_arrays(space, function, args, kwargs)
             if result is not MISSING:
@@ -113,23 +125,30 @@ class Router(Adapter):
         for value in args if key in _SYMMETRIC else args[:1]:
             if (contents := space.contents_of(value)) is not None:
                 is_syntax = key is setattr or getattr(operator, name_of(key), None) is key
-                is_known = is_syntax or (type(contents), key) in RULES
+                is_known = is_syntax or (type(contents), key) in RULES or late.is_pure(key)
                 return self._made(contents, key, function, args, kwargs) if is_known else MISSING
         return MISSING
 
     def _made(
-        self, owner: Contents, key: Any, function: Any, args: Arguments, kwargs: Keywords
+        self, owner: Contents | None, key: Any, function: Any, args: Arguments, kwargs: Keywords
     ) -> Any:
-        """Make a call by its rule, or failing that, at the start of the replay."""
+        """Make a call by its rule, or failing that, at the start or the end of the replay."""
+        if self._session.origin(function):
+            self._session.require_identity(function)
         try:
-            return self._by_rule(RULES.get((type(owner), key)), function, args, kwargs)
+            found = RULES.get((type(owner), key) if owner else key)
+            return self._by_rule(found, function, args, kwargs)
         except Declined:
-            if not (test := early.test_for(owner, key)) or not self._session.attempt.replayable:
+            test = owner and early.test_for(owner, key)
+            is_pure = late.is_pure(key if owner else name_of(function))
+            if not (self._session.attempt.replayable and (test or is_pure)):
                 raise
             call = self._call(function, args, kwargs)
-            if not test(call):
+            if test and test(call) and early.has_real_operands(call):
+                return early.evaluated(call)
+            if not is_pure:
                 raise
-        return early.evaluated(call)
+        return late.evaluated(call, name_of(function), owner)
 
     def _call(self, function: Any, args: Arguments, kwargs: Keywords) -> Call:
         taken = self._space.taken((*args,)), self._space.taken(kwargs)
@@ -143,8 +162,6 @@ class Router(Adapter):
             raise Declined("it has no compiled form")
         if not fits(found, 1 + len(args), tuple(kwargs)):
             raise Declined("it has no compiled form with these arguments")
-        if self._session.origin(function):
-            self._session.require_identity(function)
         if found in UNTAKEN:
             call = Call(self._space, function, args[0], args, kwargs)
         else:
@@ -172,10 +189,14 @@ class Router(Adapter):
             return True
         if function is hasattr:
             found = RULES.get((type(contents), hasattr)) if defined is MISSING else None
-        elif early.test_for(contents, name) and self._session.attempt.replayable:
-            return early.evaluated(call)
         else:
             found = ATTRIBUTES.get((type(contents), None if defined is MISSING else name))
+        if found is None and function is getattr and self._session.attempt.replayable:
+            if early.test_for(contents, name) and early.has_real_operands(call):
+                return early.evaluated(call)
+            is_label = defined is MISSING and type(contents) in (late.Unknown, early.Helper)
+            if late.is_pure(name) or (is_label and not name.startswith("_")):
+                return late.evaluated(call, "getattr", contents)
         if found is None:
             raise Declined("it has no compiled form")
         return found(call, contents, name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -57,8 +57,7 @@ class Workspace:
         """The present state of a composite or of a real object, if it is of a known class."""
         value = settled(value)
         if type(value) is Composite:
-            contents: Contents = value.contents
-            return contents
+            return value.contents if isinstance(value.contents, Contents) else None
         if id(value) not in self._opened:
             if (opener := OPENERS.get(type(value))) is None:
                 return None
@@ -124,6 +123,7 @@ class Workspace:
         """What a pure function says of real objects, guarded to stay so."""
 
         def guarded(function: Function, *operands: Any) -> Any:
+            function = _answering(function)
             found = function(*(x.value if type(x) is Fetched else x for x in operands))
             if source := self._source(function, operands):
                 subject = operands[0].origin if operands else None
@@ -131,7 +131,9 @@ class Workspace:
                 self.session.attempt.require(ir.Holds(is_same, complaint, subject))
             return found
 
-        return self._once(guarded, function, *operands)
+        if type(found := self._once(guarded, function, *operands)) is _Refusal:
+            raise Declined(found.reason)
+        return found
 
     def arrived(self, fetched: Fetched) -> Any:
         """What hooked code holds for an array or a number that was fetched."""
@@ -201,6 +203,23 @@ class Workspace:
     def clear(self) -> None:
         for table in (self.links, self._opened, self._fetched):
             table.clear()
+
+
+class _Refusal(NamedTuple):
+    reason: str
+
+
+@cache
+def _answering(function: Function) -> Function:
+    """The function, with a refusal as one more answer that can be guarded."""
+
+    def answer(*operands: Any) -> Any:
+        try:
+            return function(*operands)
+        except Declined as error:
+            return _Refusal(str(error))
+
+    return answer
 
 
 def _itself(value: Any) -> Any:

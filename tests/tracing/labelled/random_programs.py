@@ -119,7 +119,9 @@ _PANDAS = [
     "V = T.rename<columns=dict<a='z'>>", "V = T.assign<z=lambda d: d.a * 2>", "V = vector[M]",
     "V = mixed.(m|k)", "V = mixed.k == 'p'", "V = L.rolling<2>.(mean|sum)<>", "V = L.dropna<>",
     "V = T.groupby<mixed.k>['a'].transform<'mean'>", "V = L.iloc[(1:|0|count)]", "T *= 2",
-    "L.iloc[0] = 1", "L.fillna<0, inplace=True>", "V = A.quantile<0.5>", "V = T.fillna<T.mean<>>",
+    "L.iloc[0] = 1",
+    "V = A.groupby<mixed.k>.(mean|size)<>", "V = A.sort_values<>", "V = A.(idxmax|describe)<>",
+    "L.fillna<0, inplace=True>", "V = A.quantile<0.5>", "V = T.fillna<T.mean<>>",
     "V = L.index.(dayofyear|values)", "V = A.to_numpy<(float|'f4'|None), copy=(True|False)>",
 ]  # fmt: skip
 _DIM = "('t'|'y'|'x'|['y', 'x']|...)"

@@ -180,6 +180,12 @@ def raises_after_assigning(df, k):
     return df["missing"]
 
 
+def writes_to_a_column_by_position(df, k):
+    column = df["a"]
+    column.iloc[0] = k
+    return column, column * 2
+
+
 def iterates(df, k):
     return next(iter(df[["b", "a"]] * k)), [*(df.n * 2)][:3], f"{(df.n * 2).iloc[0]}"
 
@@ -189,12 +195,38 @@ def iterates(df, k):
     [
         *(aligns, promotes_by_the_data, changes_a_result_in_foreign_code),
         *(groups_before_assigning, raises_after_assigning, iterates),
+        writes_to_a_column_by_position,
     ],
 )
 def test_what_is_left_to_the_library_is_right(program):
     traced = lazyjit.trace(program, backend="numpy")
     compare_calls(program, traced, lambda rng: table(rng, N), calls=2)
     assert lazyjit.metrics.counter_value("Sync") > 0
+
+
+def test_the_librarys_own_work_on_the_way_to_the_result_replays():
+    def summary(df, k):
+        cost = (df.a * k).dropna()
+        means = cost.groupby(df.kind).agg(["mean", "max"]) / k
+        return means.sort_values("max"), cost.resample("D").sum(), cost.idxmax(), pd.cut(cost, 3)
+
+    traced = lazyjit.trace(summary, backend="numpy")
+    compare_calls(summary, traced, table)
+    assert traced.cache_info()[:2] == (2, 1)
+
+
+def test_an_error_of_the_library_comes_before_a_later_write():
+    def program(first, second, calls):
+        result = (first * 2).reindex(second.index)
+        calls += 1
+        return result
+
+    traced, calls = lazyjit.trace(program, backend="numpy"), np.zeros(N)
+    unique = pd.Series(np.ones(N), np.arange(N) % N)
+    traced(unique, unique, calls)
+    with pytest.raises(ValueError, match="duplicate"):
+        traced(unique.set_axis(np.arange(N) // 2), unique, calls)
+    assert calls[0] == 1
 
 
 def test_a_replay_notices_each_change_of_labels():

@@ -120,8 +120,9 @@ def shares_a_variable(ds, k):
     first, second = out.a, out["a"]
     first.attrs["note"] = "both see this"
     out["a"].encoding["zlib"] = True
+    flipped = out["a"].T
     untraceable()
-    return out, second
+    return out, second, flipped
 
 
 def changes_its_arguments_attributes(ds, k):

@@ -64,7 +64,11 @@ def column(call: Call, frame: Frame, key: Any) -> Series:
         series = Series.computed(space, schema, entry.values.copy(), rows)
         series.entry = entry
         return series
-    return Series.described(space, recipe, rows, schema, entry)
+    series = Series.described(space, recipe, rows, schema, entry)
+    if entry.source and entry.source[1] == key:  # the frame has changed, but not this column
+        real = space.fetch(operator.getitem, *entry.source)
+        series.fetched = real if Series.opened(space, real, rows).attrs == schema.attrs else None
+    return series
 
 
 def _mask(call: Call, table: Table, key: Any) -> Lazy:

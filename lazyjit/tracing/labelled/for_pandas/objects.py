@@ -98,6 +98,10 @@ class Table(Convertible):
     _schema: Any = None
 
     @property
+    def length(self) -> int:
+        return self.rows.size
+
+    @property
     def attrs(self) -> Frozen:
         attrs: Frozen = self.schema.attrs  # type: ignore[attr-defined]
         return attrs
@@ -223,6 +227,8 @@ class Frame(Table):
             self._schema = schema = space.fact(_CHANGED, schemas.frame_schema, real)
             labels = schema.columns.labels
             self._entries = {key: space.entry(column_values, real, key) for key in labels}
+            for key, entry in self._entries.items():
+                entry.source = real, key
             self.block = space.entry(_values_of, real) if schema.is_block else None
 
     @property

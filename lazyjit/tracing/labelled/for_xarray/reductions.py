@@ -149,7 +149,8 @@ def _scan(call: Call, array: Array, dim: Any, *, skipna: Any = None) -> Composit
 @rule((Array,), "shift")
 def _shift(call: Call, array: Array, shifts: Any = None, **named: Any) -> Composite:
     shifts = {dim: constant(periods) for dim, periods in (shifts or named).items()}
-    if "fill_value" in named or not all(type(periods) is int for periods in shifts.values()):
+    are_counts = all(type(periods) is int for periods in shifts.values())
+    if "fill_value" in named or array.is_coordinate or not are_counts:
         raise Declined("it has no compiled form with these arguments")
 
     def shifted(values: Any, dims: Dims, _: Dims) -> Any:
