@@ -9,10 +9,15 @@ _MEASURED = re.compile(
     r"|(?<= )\d+\.\d$"  # GB/s
     r"|fused_\w+|(?<= )[0-9a-f]{8}\b"
 )
+# The verdict and the largest cost of an explanation, with their further lines, follow its times.
+_VERDICT = re.compile(
+    r"^  (?:Likely \w+ than|About as fast as|Largest cost:) .*\n(?:    .*\n)*", re.M
+)
 
 
 def steady_part(output):
     """The lines without times, sizes and kernels' names, or the order and spacing they decide."""
+    output = _VERDICT.sub("", output)
     return sorted(" ".join(_MEASURED.sub("#", line).split()) for line in output.splitlines())
 
 

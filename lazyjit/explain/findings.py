@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from threading import get_ident
-from time import perf_counter_ns
+from time import perf_counter_ns, process_time
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
@@ -46,9 +46,9 @@ def explain(
         heard.append(event)
 
     with events.listening(listen):
-        start = perf_counter_ns()
+        used, start = process_time(), perf_counter_ns()
         result = function(*args, **kwargs)
-        end = perf_counter_ns()
+        end, used = perf_counter_ns(), process_time() - used
     # Called from inside another traced function, this one joins that call and ends none.
     calls = _all_of(events.Called, heard)
     mode = calls[-1].mode if calls else "traced"
@@ -72,7 +72,7 @@ def explain(
         mode=mode,
         seconds=(end - start) / 1e9,
         phases=times,
-        verdict=_verdict(mode, times, graphs, loops, is_replayable),
+        verdict=_verdict(mode, verdicts.undisturbed(times, used), heard, is_replayable),
         largest_cost=_largest_cost(times, kernels, [*fallbacks, *foreign], mode),
         kernels=kernels,
         fallbacks=fallbacks,
@@ -188,18 +188,16 @@ def _breaks(heard: list[Event], mode: str) -> Iterator[Finding]:
 
 
 def _verdict(
-    mode: str,
-    times: dict[str, float],
-    graphs: list[Executed],
-    loops: list[events.LoopRan],
-    is_replayable: bool,
+    mode: str, times: dict[str, float], heard: list[Event], is_replayable: bool
 ) -> Verdict:
-    if any(loop.mode == "compiled" for loop in loops):
+    graphs = _all_of(Executed, heard)
+    if any(loop.mode == "compiled" for loop in _all_of(events.LoopRan, heard)) and mode == "eager":
         return Verdict("faster", "a Python loop runs as machine code")
     if mode == "eager" and not graphs:
         return Verdict("about the same", "it is the undecorated function that runs")
     extra = verdicts.overhead(times, len(graphs), is_replayable)
-    return verdicts.judge(times, extra, verdicts.numpy_seconds(graphs))
+    launches = len(_all_of(events.StepRan, heard))
+    return verdicts.judge(times, launches, extra, verdicts.numpy_seconds(graphs))
 
 
 def _largest_cost(

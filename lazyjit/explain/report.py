@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from lazyjit.quantities import counted, duration
 from lazyjit.runtime.records import Executed
 
 _WIDTH = 100
+_BEFORE_A_UNIT, _JOINER = re.compile(r"(?<=\d) (?=[num]?s\b)"), "\0"  # where no line may break
 _PACES = {
     "faster": "Likely faster than NumPy",
     "slower": "Likely slower than NumPy",
@@ -69,14 +71,15 @@ class Explanation:
                 line = indent + line
                 lines.append(line if len(line) <= _WIDTH else line[: _WIDTH - 3] + "...")
                 continue
-            lines += textwrap.wrap(
-                line,
-                _WIDTH,
+            wrapped = textwrap.wrap(
+                _BEFORE_A_UNIT.sub(_JOINER, line),
+                _WIDTH if depth else len(line),
                 initial_indent=indent,
                 subsequent_indent=indent + "  ",
                 break_on_hyphens=False,
                 break_long_words=False,
             )
+            lines += (part.replace(_JOINER, " ") for part in wrapped)
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -88,7 +91,9 @@ class Explanation:
         return f"<div>{''.join(blocks)}</div>"
 
     def _summary(self) -> Iterator[Row]:
-        how = "left to NumPy" if self.mode == "eager" else self.mode
+        how = self.mode
+        if self.mode == "eager":
+            how = "partly left to NumPy" if self._graphs else "left to NumPy"
         yield Row(
             0, f"{self.function[0]} at {place(self.function)}: {how}, {duration(self.seconds)}"
         )
@@ -123,7 +128,9 @@ class Explanation:
         # A fallback breaks the graph, which goes without saying.
         lines = {finding.line for finding in self.fallbacks if finding.site}
         breaks = [finding for finding in self.syncs if finding.line not in lines]
-        without_replay = "NumPy runs it" if self.mode == "eager" else "every call traces the body"
+        without_replay = "every call traces the body"
+        if self.mode == "eager":
+            without_replay = "every call runs the body" if self._graphs else "NumPy runs it"
         is_planned = "compiling" in self.phases
         remedies: set[str] = set()
         for title, findings in (

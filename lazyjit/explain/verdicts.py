@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from math import prod
+from math import inf, prod
 from typing import Literal, NamedTuple
 
 from lazyjit.ir import nodes
@@ -21,7 +21,7 @@ _CACHED_BYTE, _BYTE = 0.015e-9, 0.09e-9
 _CACHE_BYTES = 1 << 21
 # What a replay spends on a call or a graph when nobody listens. With a listener, it is far more.
 _REPLAY = 1.5e-6
-_LISTENING = 150e-6
+_LISTENING, _TIMING = 150e-6, 3e-6  # what a listener adds to a graph, and to a kernel
 _MARGIN = 1.25  # a ratio nearer to 1 says nothing
 _FREE = (nodes.View, nodes.Reshape, nodes.Call)
 # The phases whose work NumPy would do in just the same way.
@@ -68,6 +68,12 @@ def numpy_seconds(runs: Iterable[Executed]) -> float:
     return total
 
 
+def undisturbed(phases: Mapping[str, float], used: float) -> dict[str, float]:
+    """The phases as on a quiet machine: none of ours is longer than the processor time `used`."""
+    most = used or inf  # a coarse clock may not have ticked
+    return {name: x if name in _UNCHANGED else min(x, most) for name, x in phases.items()}
+
+
 def overhead(phases: Mapping[str, float], graphs: int, is_replayable: bool) -> float:
     """What a later call will spend on tracing or replaying, and on launching its graphs."""
     if is_replayable:
@@ -75,15 +81,19 @@ def overhead(phases: Mapping[str, float], graphs: int, is_replayable: bool) -> f
     return phases.get("tracing", 0) + max(phases.get("launching", 0) - _LISTENING * graphs, 0)
 
 
-def judge(phases: Mapping[str, float], extra: float, in_numpy: float) -> Verdict:
+def judge(phases: Mapping[str, float], launches: int, extra: float, in_numpy: float) -> Verdict:
     """Compare the kernels and the `extra` overhead with NumPy's time for the same work."""
     unchanged = sum(phases.get(phase, 0) for phase in _UNCHANGED)
     unchanged += max(phases.get("replaying", 0) - _LISTENING, 0)
-    kernels = phases.get("kernels", 0)
+    timed = phases.get("kernels", 0)
+    kernels = max(timed - launches * _TIMING, timed / 20)
     ours, theirs = unchanged + kernels + extra, unchanged + in_numpy
     needs = f"NumPy needs roughly {duration(float(f'{in_numpy:.1g}'))} for what is fused"
     if theirs > _MARGIN * ours:
-        return Verdict("faster", f"{needs}, and the kernels take {duration(kernels)}")
+        is_measurable = timed < 2 * kernels
+        return Verdict(
+            "faster", needs + f", and the kernels take {duration(timed)}" * is_measurable
+        )
     if ours > _MARGIN * theirs:
         cost = "the kernels take" if kernels > extra else "each call spends"
         where = "" if kernels > extra else " before and between its kernels"

@@ -1,13 +1,18 @@
+import functools
+import os
 import pickle
 import threading
 import time
 
 import numpy as np
 import pytest
+import scipy.sparse
+import scipy.stats
 
 import lazyjit
 from lazyjit import events, runtime
 from lazyjit.backends.interface import CompileError
+from lazyjit.explain import verdicts
 from tests.runtime.graphs import replace_backend
 
 X = np.linspace(0, 1, 50_000)
@@ -259,3 +264,118 @@ def test_names_and_source_stay_text_in_a_notebook_and_a_terminal():
     assert "<script" not in page
     assert "<img" not in page
     assert "\x1b" not in str(report)
+
+
+def test_the_verdict_and_the_largest_cost_come_first():
+    def waiting(x):
+        y = np.exp(x)
+        time.sleep(0.2)
+        return y + 1
+
+    traced = lazyjit.trace(waiting, backend="numpy")
+    traced(X)
+    report = traced.explain(X)
+    heading, verdict, cost, line, *_ = str(report).splitlines()
+    assert heading.startswith(waiting.__qualname__)
+    assert verdict.strip().startswith("About as fast as NumPy")
+    assert cost.strip().startswith("Largest cost: sleep(), which is not fused")
+    assert line.endswith("time.sleep(0.2)")
+    assert offsets(waiting, [report.largest_cost.site]) == [2]
+
+
+@pytest.mark.parametrize(
+    ("phases", "is_replayable", "pace"),
+    [
+        ({"kernels": 1e-3}, True, "faster"),
+        ({"kernels": 1e-3, "tracing": 0.1, "compiling": 1}, True, "faster"),
+        ({"kernels": 1e-3, "tracing": 0.1}, False, "slower"),
+        ({"kernels": 0.1}, True, "slower"),
+        ({"kernels": 1e-3, "tracing": 0.1, "foreign calls": 1}, False, "about the same"),
+    ],
+)
+def test_the_verdict_weighs_what_later_calls_will_spend(phases, is_replayable, pace):
+    extra = verdicts.overhead(phases, 1, is_replayable)
+    assert verdicts.judge(phases, 1, extra, in_numpy=0.01).pace == pace
+
+
+def test_a_call_that_is_traced_for_too_little_work_is_likely_slower():
+    def interrupted(x):
+        for _ in range(20):
+            os.getpid()
+            x = x + 1
+        return x
+
+    traced = lazyjit.trace(interrupted, strict=True)
+    traced(X[:10])
+    report = traced.explain(X[:10])
+    assert (report.verdict.pace, report.largest_cost.reason) == ("slower", "tracing")
+    assert "Likely slower than NumPy" in str(report)
+
+
+def test_numpys_time_is_estimated_from_the_size_and_the_cost_of_the_work():
+    def estimate(function, x):
+        return verdicts.numpy_seconds(lazyjit.trace(function).explain(x)._graphs)
+
+    assert estimate(wave, X) > 5 * estimate(wave, X[:2000])
+    assert estimate(wave, X) > 2 * estimate(lambda x: x * x * 2.0 + 1, X)
+
+
+def test_the_heading_names_the_function_inside_its_wrappers():
+    def bare(function):
+        return lambda *args: +function(*args)
+
+    def polite(function):
+        return functools.wraps(function)(lambda x: +function(x))
+
+    for wrapped in (bare(wave), polite(bare(wave)), functools.partial(polite(wave))):
+        name, _, line = lazyjit.trace(wrapped, backend="numpy").explain(X).function
+        assert (name, line) == ("wave", wave.__code__.co_firstlineno)
+
+
+def test_an_operator_of_another_library_is_a_foreign_call_and_not_tracing():
+    matrix = scipy.sparse.eye_array(len(X), format="csr")
+    report = lazyjit.trace(lambda x, m: (m @ m, np.exp(x)), strict=True).explain(X, matrix)
+    assert "foreign calls" in report.phases
+    assert report.foreign_calls
+
+
+def test_compiles_are_listed_only_if_a_kernel_was_built():
+    traced = lazyjit.trace(wave)
+    traced(X)
+    texts = [str(traced.explain(x)) for x in (X[1:], X[1:])]
+    assert "New plans" in texts[0]
+    assert not any("Compiles" in text for text in texts)
+
+
+def test_the_reason_for_reading_a_value_names_the_function_that_needs_it():
+    report = lazyjit.trace(lambda x: np.zeros((x > 0.5).sum()), backend="numpy").explain(X)
+    assert report.syncs[0].reason == "zeros needs the value of an argument"
+
+
+def test_an_abandoned_trace_adds_no_break():
+    def clipped(x):
+        y = np.sqrt(x * x + 1) * 3
+        return np.exp(y / 2) - x if y.sum() > 1 else y
+
+    (sync,) = lazyjit.trace(clipped).explain(X[:10]).syncs
+    assert sync.count == 1
+
+
+def test_a_replay_shows_its_graph_breaks():
+    traced = lazyjit.trace(lambda x: x * 2 if np.exp(x).sum() > 1 and x.max() > 0 else x + 1)
+    traced(X)
+    report = traced.explain(X)
+    assert report.mode == "replayed"
+    assert sum(sync.count for sync in report.syncs) == len(report._graphs) - 1 > 0
+
+
+def test_work_inside_a_library_is_shown_briefly_at_the_users_line():
+    def likelihood(x):
+        return scipy.stats.norm.logpdf(x, 0.1, 2.0).sum()
+
+    report = lazyjit.trace(likelihood, backend="numpy").explain(X)
+    sites = [site for kernel in report.kernels for site in kernel.operations]
+    assert len(sites) > 5
+    assert {site.filename for site in sites + [x.site for x in report.syncs]} == {__file__}
+    assert all("scipy" in sync.inside.filename for sync in report.syncs)
+    assert len(str(report).splitlines()) < 50
