@@ -121,8 +121,8 @@ def of_scatter(node: Node, cotangent: Cotangent, place: int) -> Cotangent:
     (base, value, *indices), reducer = node.operands, node.op.reducer
     g, gaps = cotangent
     if reducer is None and place == 0:
-        zeros = filled(0, value.shape, g.dtype)
-        return Cotangent(builder.node(node.op, (g, zeros, *indices), *node[2:4]), Gaps.UNSELECTED)
+        zeros, clearing = filled(0, value.shape, g.dtype), node.op._replace(is_direct=False)
+        return Cotangent(builder.node(clearing, (g, zeros, *indices), *node[2:4]), Gaps.UNSELECTED)
     mask = indices.pop() if node.op.is_masked else None
     if node.op.region or mask:
         rank = len(base.shape)

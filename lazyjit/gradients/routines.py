@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from inspect import signature
 from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple, TypeVar
@@ -11,11 +13,13 @@ from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.building.library_calls import Invocation
 from lazyjit.frontend.building.probes import RoutineCall
 from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.frontend.protocols.functions import find_routine
 from lazyjit.gradients.terms import Gaps, NoDerivative, Term
 from lazyjit.ir.nodes import Call, Shape
 
 Rule = TypeVar("Rule", bound=Function)
 Shares = Iterable[tuple[Term, Term | None]]  # operands, each with its cotangent. None is zero.
+_HINTS = ("check_finite", "overwrite_", "workers")
 
 
 class Entry(NamedTuple):
@@ -98,6 +102,26 @@ def _name_of(function: Any) -> str:
     return ".".join([*package[: 1 if package[0] == "lazyjit" else 2], function.__name__])
 
 
+def scipy_call(name: str, /, *args: Any, **kwargs: Any) -> Term:
+    """Record one of SciPy's routines, whose module the program has imported."""
+    module, _, own = f"scipy.{name}".rpartition(".")
+    found = find_routine(getattr(sys.modules[module], own))
+    assert found is not None
+    return found.call(args, kwargs)
+
+
+def _stated(call: RoutineCall) -> dict[str, Any]:
+    """By name, the arguments that are not at their defaults and that bear on the result."""
+    parameters = signature(call.function).parameters
+    given = dict(zip(parameters, call.args, strict=False)) | call.kwargs
+    return {
+        name: value
+        for name, value in given.items()
+        if not name.startswith(_HINTS)
+        and not (name in parameters and value == parameters[name].default)
+    }
+
+
 def _filled(value: Any, operands: Sequence[Term]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_filled(item, operands) for item in value)
@@ -112,8 +136,7 @@ def bound(op: Call, operands: Sequence[Term]) -> tuple[Entry, tuple[Any, ...], d
             name, kwargs = _name_of(call.function), dict(call.options)
         case (RoutineCall() as call, *_):
             name = _name_of(call.function)
-            args = _filled(call.args, operands)
-            kwargs = {key: _filled(value, operands) for key, value in call.kwargs.items()}
+            args, kwargs = (), {key: _filled(x, operands) for key, x in _stated(call).items()}
         case (call, *_) if hasattr(call, "ufunc"):
             name, args = "ufunc", (call.ufunc, *args)
         case settings:

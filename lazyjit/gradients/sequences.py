@@ -12,7 +12,7 @@ from lazyjit.frontend.building.operands import as_lazy
 from lazyjit.gradients.routines import Outcome, Shares, equivalent, pullback
 from lazyjit.gradients.terms import NoDerivative, Term, resized
 
-_OTHER_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
+OTHER_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
 
 @equivalent("numpy.sort")
@@ -74,9 +74,9 @@ def _register_transform(name: str) -> None:
         g = outcome.only()[1]
         if name == "rfft":
             halved = g.conj() / _twice_inside(g.shape[axis], n, axis, g)
-            back = np.fft.irfft(halved, n, axis, _OTHER_NORM[norm])
+            back = np.fft.irfft(halved, n, axis, OTHER_NORM[norm])
         elif name == "irfft":
-            back = np.fft.rfft(g, n, axis, _OTHER_NORM[norm]).conj()
+            back = np.fft.rfft(g, n, axis, OTHER_NORM[norm]).conj()
             back = back * _twice_inside(back.shape[axis], n, axis, g)
         else:  # its matrix is symmetric
             back = getattr(np.fft, name)(g, n, axis, norm)
@@ -87,13 +87,15 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
     _register_transform(_name)
 
 
-def _padded(line: Term, before: int, length: int) -> Term:
-    return resized(resized(line[::-1], 0, before + len(line))[::-1], 0, length)
+def padded(a: Term, axis: int, before: int, length: int) -> Term:
+    """An array with zeros before it along an axis, and after it up to a length."""
+    moved = np.flip(resized(np.flip(a, axis), axis, before + a.shape[axis]), axis)
+    return resized(moved, axis, length)
 
 
 def _of_convolution(g: Term, a: Term, v: Term, start: int) -> tuple[Term, Term]:
     """The cotangents of two signals, from that of their full convolution's part from `start`."""
-    full = _padded(g, start, len(a) + len(v) - 1)
+    full = padded(g, 0, start, len(a) + len(v) - 1)
     return np.convolve(full, v[::-1], "valid"), np.convolve(full, a[::-1], "valid")
 
 
@@ -141,6 +143,12 @@ def _reduceat(a: Term, starts: Term, name: str, axis: int) -> Term:
     before = np.concatenate([np.zeros_like(a[:1]), np.cumsum(a, 0)])
     is_run = emit.widened(starts < stops, a.ndim)
     return np.moveaxis(np.where(is_run, before[stops] - before[starts], a[starts]), 0, axis)
+
+
+@pullback("roll")
+def _roll(outcome: Outcome, a: Term, shift: Term) -> Shares:
+    length = a.shape[-1]
+    return [(a, outcome.cotangent[..., (emit.iota(length) + shift) % length])]
 
 
 @equivalent("lazyjit._of_rows")

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.arrays.proxies import Lazy, LazyScalar
-from lazyjit.frontend.arrays.symbolic import Symbolic
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyScalar
+from lazyjit.frontend.arrays.symbolic import Symbolic, current_value
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.building.operands import as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves, map_leaves
+from lazyjit.frontend.operations import ufuncs
 from lazyjit.frontend.pending.recording import current
+from lazyjit.frontend.refusals import REFUSALS, Unsupported
 from lazyjit.gradients.tape import confined, is_active, without_gradient
 from lazyjit.ir import builder
+from lazyjit.ir.scalar import DType
 
 # These give only positions, counts and truths, which do not change smoothly.
 _QUERIES = frozenset(
@@ -26,19 +30,34 @@ _QUERIES = frozenset(
     searchsorted""".split()
 )
 # These only move elements about. For each, the places and names of the arguments that hold them.
-_MOVING: dict[str, tuple[int | str, ...]] = {
-    **dict.fromkeys(
-        """array asarray ascontiguousarray asfortranarray block column_stack concatenate copy delete
-        dstack getitem hstack repeat resize roll rot90 stack take take_along_axis tile
-        vstack""".split(),
-        (0,),
-    ),
-    **dict.fromkeys(("compress", "extract", "choose"), (1, "a", "arr", "choices")),
-    "append": (0, 1, "values"),
-    "insert": (0, 2, "values"),
+_MOVING: dict[Function, tuple[int | str, ...]] = {
+    **dict.fromkeys((np.block, np.column_stack, np.concatenate, np.dstack, np.hstack), (0,)),
+    **dict.fromkeys((np.stack, np.vstack, np.delete, np.pad, np.repeat, np.resize), (0,)),
+    **dict.fromkeys((np.roll, np.take, np.take_along_axis, np.tile), (0,)),
+    **dict.fromkeys((np.compress, np.extract), (1, "a", "arr")),
+    np.append: (0, 1, "values"),
+    np.insert: (0, 2, "values"),
 }
-# These write the elements of one argument into their first.
-_WRITING = {"setitem": 2, "place": 2, "put": 2, "putmask": 2, "put_along_axis": 2}
+_MOVING_METHODS = ("compress", "getitem", "repeat", "take")
+_MOVING_PADS = ("edge", "reflect", "symmetric", "wrap")
+# These write the elements of the argument at this place into their first.
+_WRITING = dict.fromkeys(("place", "put", "put_along_axis", "putmask", "setitem"), 2) | {
+    "fill_diagonal": 1
+}
+_ARITHMETIC = {
+    operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply,
+    operator.truediv: np.divide, operator.pow: np.power, np.dot: np.multiply, np.inner: np.multiply,
+}  # fmt: skip
+
+
+def _spectral_norm(x: Any, ord: Any) -> Any:
+    reduction = {2: np.max, -2: np.min, "nuc": np.sum}[ord]
+    (_, _), values = x.shape, np.linalg.svd(x, compute_uv=False)
+    return reduction(values)
+
+
+# Functions that NumPy runs better, written in operations that have rules.
+_SPELLED_OUT: dict[Function, Function] = {np.linalg.norm: _spectral_norm}
 
 
 def substitute(
@@ -46,20 +65,41 @@ def substitute(
 ) -> Any:
     """Make a call. If it is given an active value that none of these cases fits, that is a leak."""
     given = list(leaves((tuple(args), dict(kwargs))))
-    if any(callable(x) and not isinstance(x, type) for x in given) or any(map(_is_opaque, given)):
+    if any(map(_is_opaque, given)):
         return run(function, args, kwargs)
     with confined():
         if "out" in kwargs or "dtype" in kwargs or not any(map(is_active, given)):
             return run(function, args, kwargs)
         if name in _QUERIES and not any(map(_is_writeable_bool, args[1:])):
             return run(function, *map_leaves((tuple(args), dict(kwargs)), without_gradient))
-        if name in _WRITING and len(args) > _WRITING[name] and isinstance(args[0], Lazy):
-            return _written(run, function, list(args), kwargs, _WRITING[name])
-        if name in _MOVING and not any(isinstance(x, type | np.dtype) for x in given):
-            is_method = getattr(np, name, None) is not function and name != "getitem"
-            places = (0,) if is_method and name != "choose" else _MOVING[name]
-            return _moved(run, function, args, kwargs, places)
+        with suppress(Unsupported):  # from numbering the elements, before anything has run
+            if name in _WRITING and len(args) > _WRITING[name] and isinstance(args[0], Lazy):
+                return _written(run, function, list(args), kwargs, _WRITING[name])
+            if places := _moving_places(name, function, args, kwargs):
+                return _moved(run, function, args, kwargs, places)
+        with as_a_rule(), suppress(*REFUSALS):
+            if function in _ARITHMETIC and _has_scalar(args):  # only the result's type is special
+                return ufuncs.apply(_ARITHMETIC[function], *args)
+            if function in _SPELLED_OUT:
+                return _SPELLED_OUT[function](*args, **kwargs)
         return run(function, args, kwargs)
+
+
+def _has_scalar(args: Sequence[Any]) -> bool:
+    kinds = {type(current_value(x)) for x in args}
+    is_usual = kinds <= {float, int, complex, LazyScalar, LazyArray} and kinds != {LazyArray}
+    return is_usual and len(args) == 2
+
+
+def _moving_places(
+    name: str, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[int | str, ...]:
+    if function is np.pad:
+        modes = [*args[2:], *kwargs.values()]
+        return (0,) * (len(modes) == 1 and type(modes[0]) is str and modes[0] in _MOVING_PADS)
+    places = _MOVING.get(function) or (0,) * (name in _MOVING_METHODS)
+    may_have_out = any(isinstance(x, Lazy) and k not in places for k, x in enumerate(args) if k > 1)
+    return () if may_have_out else places
 
 
 def _is_opaque(value: Any) -> bool:
@@ -78,7 +118,8 @@ def _is_writeable_bool(value: Any) -> bool:
 class _Pool:
     """The elements of some arrays, end to end. NumPy moves their numbers in their place."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: DType | None) -> None:
+        self._dtype = dtype  # to which they are all cast, if not to their common one
         self._parts: list[Any] = []
         self._size = 0
 
@@ -87,7 +128,7 @@ class _Pool:
             return type(value)(map(self.numbered, value))
         array: Any = as_lazy(value)
         numbers = (emit.iota(array.size) + self._size).reshape(array.shape)
-        self._parts.append(emit.copied(array).ravel())
+        self._parts.append(emit.copied(array, self._dtype).ravel())
         self._size += array.size
         return emit.decayed(numbers) if type(array) is LazyScalar else numbers
 
@@ -107,7 +148,7 @@ def _moved(
     places: Sequence[int | str],
 ) -> Any:
     with as_a_rule():
-        pool = _Pool()
+        pool = _Pool(as_lazy(args[0]).dtype if function is np.insert else None)
         given = [pool.numbered(x) if k in places else x for k, x in enumerate(args)]
         named = {k: pool.numbered(x) if k in places else x for k, x in kwargs.items()}
     numbers = run(function, given, named)
@@ -128,12 +169,14 @@ def _written(
     run: Function, function: Function, args: list[Any], kwargs: Mapping[str, Any], place: int
 ) -> Any:
     target, value = args[0], args[place]
-    if target.dtype.kind not in "fc" or not target._layout.writeable:
+    # NumPy may read some of a value after it has overwritten them.
+    overlaps = isinstance(value, Lazy) and value._storage is target._storage
+    if overlaps or target.dtype.kind not in "fc" or not target._layout.writeable:
         return run(function, args, kwargs)
     with as_a_rule():
-        pool = _Pool()
+        pool = _Pool(target.dtype)
         args[0] = numbers = emit.copied(pool.numbered(target))
-        args[place] = pool.numbered(emit.cast(as_lazy(value), target.dtype))
+        args[place] = pool.numbered(as_lazy(value))
     run(function, args, kwargs)
     with as_a_rule():
         is_written = numbers != emit.iota(target.size).reshape(target.shape)

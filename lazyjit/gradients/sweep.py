@@ -15,7 +15,16 @@ from lazyjit.events import Site
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported
-from lazyjit.gradients import combining, formulas, linear_algebra, routines, sequences  # noqa: F401 - they fill the table
+from lazyjit.gradients import (  # noqa: F401 - they fill the table  # noqa: F401
+    combining,
+    formulas,
+    linear_algebra,
+    routines,
+    scipy_algebra,
+    scipy_filters,
+    sequences,
+    special,
+)
 from lazyjit.gradients.activity import Activity, Source
 from lazyjit.gradients.routines import Outcome, Shares
 from lazyjit.gradients.terms import (
