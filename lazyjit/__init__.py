@@ -18,6 +18,7 @@ __all__ = [
     "describe_options",
     "dump_ir",
     "get_option",
+    "grad",
     "lazy",
     "metrics",
     "options",
@@ -26,6 +27,7 @@ __all__ = [
     "sync",
     "trace",
     "units",
+    "value_and_grad",
 ]
 
 # Each part of the compiler is imported on first use, to keep `import lazyjit` quick.
@@ -34,11 +36,13 @@ _DEFERRED = {
     "FallbackError": "frontend",
     "Traced": "tracing",
     "dump_ir": "explain",
+    "grad": "tracing.differentiation",
     "lazy": "frontend",
     "profile": "profiler",
     "sync": "frontend",
     "trace": "tracing",
     "units": "units",
+    "value_and_grad": "tracing.differentiation",
 }
 
 if TYPE_CHECKING:
@@ -48,6 +52,7 @@ if TYPE_CHECKING:
     from lazyjit.profiler import profile
     from lazyjit.runtime.cache import CompileWarning
     from lazyjit.tracing import Traced, trace
+    from lazyjit.tracing.differentiation import grad, value_and_grad
 else:
 
     def __getattr__(name):
