@@ -55,6 +55,7 @@ class Tape:
         self.activity = Activity(_now())
         self.segments = Segments(self.activity)
         self.leak: Leak | None = None
+        self.has_made_text = False
         self.is_recording = True  # afterwards it only protects what the backward pass reads
         self._counted = self._counts()
         self._loops: dict[object, int] = {}  # the turns of each, from the outermost
@@ -97,7 +98,7 @@ class Tape:
             return self.leak is not None
         return origin(result._storage.node, self.activity) > self.leak.serial
 
-    def _note_leak(self, reason: str) -> None:
+    def note_leak(self, reason: str) -> None:
         if self.leak is None:
             self.leak = Leak(_now(), builder.recording.site or sites.site_of("call"), reason)
 
@@ -109,12 +110,12 @@ class Tape:
         if flush and not is_confined():
             in_reach = [*wanted, *self._exposed, *self.recorder.writes.written]
         if any(self.follows(storage.node) for storage in in_reach):
-            self._note_leak(reason)
+            self.note_leak(reason)
 
     def meets(self, addresses: AddressRange) -> None:
         for storage in (*self._exposed, *self.recorder.writes.written):
             if overlap(addresses, storage.span) and self.follows(storage.node):
-                self._note_leak(_OVERLAP)
+                self.note_leak(_OVERLAP)
 
     def fall_back(
         self,
@@ -222,6 +223,25 @@ def confined() -> Iterator[None]:
 
 def is_confined() -> bool:
     return _CONFINED.get()
+
+
+def _tapes() -> list[Tape]:
+    return [tape for tape in current.recorder.tapes if isinstance(tape, Tape) and tape.is_recording]
+
+
+def note_leak(reason: str) -> None:
+    for tape in _tapes():
+        tape.note_leak(reason)
+
+
+def note_text() -> None:
+    """Note that the digits of an active value are about to be written out."""
+    for tape in _tapes():
+        tape.has_made_text = True
+
+
+def has_made_text() -> bool:
+    return any(tape.has_made_text for tape in _tapes())
 
 
 def is_active(value: object) -> bool:

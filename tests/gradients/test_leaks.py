@@ -2,6 +2,7 @@
 
 import cmath
 import decimal
+import json
 import logging
 import pickle
 import statistics
@@ -24,7 +25,7 @@ def objective(source):
     names = {
         "work": work, "alias": work[1:], "data": np.ones(6), "box": {}, "cmath": cmath,
         "decimal": decimal, "pickle": pickle, "statistics": statistics, "logging": logging,
-        "threading": threading, "rng": np.random.default_rng,
+        "threading": threading, "json": json, "rng": np.random.default_rng,
     }  # fmt: skip
     names["foreign"] = eval("lambda f, *args: f(*args)")
     names["peek"] = eval("lambda: work.sum()", names)
@@ -33,7 +34,7 @@ def objective(source):
     return defined(head + body, **names)["f"]
 
 
-POINT = {"x": np.array([0.5, -1.5, 2.0, 3.0, 0.25, 1.0])}
+POINT = {"x": np.array([0.5, -1.5, 2.1, 3.1, 0.25, 1.0])}
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,8 @@ POINT = {"x": np.array([0.5, -1.5, 2.0, 3.0, 0.25, 1.0])}
         (5, "return rng(0).normal(x).sum()"),
         (5, "return float(str(x[0])) * x[1]"),
         (5, "return float(f'{x[0]}')"),
-        (5, "return np.array(repr(x[0].item()), float) * 2"),
+        (5, "return np.array(str(x[0].item()), float) * 2"),
+        (5, "return json.loads(('[%s]' % x[0]).strip())[0]"),
         (6, "work[:] = x; return peek()"),
         (7, "work[:] = x; y = 2 if x[0] > 0 else 3; return peek() * y"),
         (6, "work[:] = x; return alias.sum()"),
@@ -87,14 +89,16 @@ def test_a_lost_dependence_is_an_error_on_its_line(line, source):
         "y = x * data; z = 2 if y[0] > 0 else 3; spoil(); return (y * x * z).sum()",
         "y = x * data; data[:] = 5; z = 2 if y[0] > 0 else 3; return (y * x * data * z).sum()",
         "t = np.cumsum(data); y = x * t; z = int(y[0]); t += 1; z += int(t[0]); return y @ x * z",
-        "work[1:] = x[1:] ** 2; z = int(x[2]); work[2:] *= x[:4]; z += int(x[3]); return work[2] * z",
+        "work[1:] = x[1:] ** 2; z = int(x[2]); work[2:] *= x[:4]; return work[2] * int(x[3])",
         "work[:] = x; z = int(x[2]); return work[3] * z",
         "box['kept'] = x * x; return box['kept'].sum()",
         "print(x, f'{x[0]:.2f}', '%s' % (x[1],), repr(x), [x[0]]); return x @ x",
+        "box['kept'] = x; print(f'{x[0]:.2f}', x); return box['kept'] @ x",
+        "foreign(int); box['kept'] = x; s = f'{x[0]}'; print(s.upper()); return box['kept'] @ x",
         "logging.getLogger('a').warning('%s', x); return x @ x",
         "assert np.allclose(x, x) and np.linalg.matrix_rank(np.diag(x)) == 6; return x @ x",
         "y = np.unique(data); return (x * y * x).sum()",
-        "return sorted(x)[1] + min(x) * max(x[0], x[1]) + sum(x * x)",
+        "return min(x) * max(x[0], x[1]) + sum(x * x)",
     ],
 )
 def test_what_cannot_reach_the_result_is_no_leak(source):

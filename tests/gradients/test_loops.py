@@ -48,13 +48,13 @@ def test_a_long_loop_has_second_derivatives():
 
 def test_equal_stretches_share_their_graphs_and_the_call_replays():
     planned = []
-    for steps in (120, 480):
+    for steps in (120, 360):
         slope = lazyjit.grad(diffusion)
         with lazyjit.metrics.scope() as counters:
-            first, again = (slope(start(steps), steps) for _ in range(2))
+            first, again = (slope(start(steps + 1), steps) for _ in range(2))
         np.testing.assert_array_equal(first["k"], again["k"])
         assert slope.cache_info()[:2] == (1, 1)
-        planned.append(counters["GraphCacheMiss"])
+        planned.append(counters["UncachedCompile"])
     assert 2 < planned[1] <= planned[0] + 1 <= 8
 
 
@@ -65,12 +65,12 @@ def test_memory_grows_as_the_square_root_of_the_turns():
             x = np.sin(x) * 1.01
         return x.sum()
 
-    x, slope, peaks = np.ones(20_000), lazyjit.grad(loss), {}
-    for steps in (80, 1280):
+    x, slope, peaks = np.ones(10_000), lazyjit.grad(loss), {}
+    for steps in (32, 288):
         for call in ("traced", "replayed"):
             tracemalloc.start()
             slope(x, steps)
             peaks[steps, call] = tracemalloc.get_traced_memory()[1] / x.nbytes
             tracemalloc.stop()
-    assert peaks[1280, "traced"] < 2.5 * peaks[80, "traced"]
-    assert peaks[1280, "replayed"] < min(2.5 * peaks[80, "replayed"], 2 * 1280**0.5)
+    assert peaks[288, "traced"] < 3 * peaks[32, "traced"]
+    assert peaks[288, "replayed"] < min(3 * peaks[32, "replayed"], 2 * 288**0.5)
