@@ -163,7 +163,7 @@ class Sweep:
             gaps = cotangent.gaps if write.is_total else Gaps.UNSELECTED
             self.total_of(value).add(Cotangent(inside, gaps))
         if self._needs(base) and write.is_total:
-            self.total_of(base).add_outside(g, region)
+            self.total_of(base).add_outside(cotangent, region)
         elif self._needs(base):
             rest = builder.node(write, (g, zeros, *masks), base.shape, base.dtype)
             self.total_of(base).add(Cotangent(rest, Gaps.UNSELECTED))

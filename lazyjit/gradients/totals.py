@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 from math import prod
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.building import emit
 from lazyjit.gradients.terms import Cotangent, Gaps, Term, filled, node_of, term
-from lazyjit.ir import builder, reducers
+from lazyjit.ir import builder, marks, reducers
 from lazyjit.ir.nodes import IndexMap, Node, Shape
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import dense_strides, reach_of
@@ -50,38 +49,45 @@ def added(a: Node, b: Node) -> Node:
     return builder.mapped(formula, (a, b), a.shape)
 
 
+def _joined(earlier: Cotangent | None, later: Cotangent) -> Cotangent:
+    if earlier is None:
+        return later
+    node = added(earlier.node, later.node)
+    # A sum over a loop's turns would otherwise be left to the end, and keep every turn's terms.
+    if any(map(marks.is_computed_once, later.node.operands)):
+        node = marks.computed_once(node)
+    return Cotangent(node, min(earlier.gaps, later.gaps))
+
+
 class Total:
     """The parts of one node's cotangent."""
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self.shape, self.dtype = shape, dtype
-        self._whole: list[Node] = []
-        self._cleared: list[tuple[Node, Region]] = []
-        self._placed: dict[Region, Node] = {}
+        self._whole: Cotangent | None = None
+        self._cleared: list[tuple[Cotangent, Region]] = []
+        self._placed: dict[Region, Cotangent] = {}
         self._scattered: list[tuple[Node, Sequence[Node]]] = []
-        self._gaps = Gaps.UNSELECTED
-        self._stored: Node | None = None
+        self._stored: Cotangent | None = None
 
     @classmethod
     def of_stored(cls, cotangent: Cotangent) -> Total:
         """A total so far that is in memory."""
         total = cls(cotangent.node.shape, cotangent.node.dtype)
-        total.add(cotangent)
-        total._stored = cotangent.node
+        total._whole = total._stored = cotangent
         return total
 
     @property
     def is_stored(self) -> bool:
         is_plain = not (self._cleared or self._placed or self._scattered)
-        return is_plain and self._whole == [self._stored]
+        return is_plain and self._whole is self._stored
 
     def add(self, cotangent: Cotangent) -> None:
-        self._whole.append(cotangent.node)
-        self._gaps = min(self._gaps, cotangent.gaps)
+        self._whole = _joined(self._whole, cotangent)
 
-    def add_outside(self, node: Node, region: Region) -> None:
+    def add_outside(self, cotangent: Cotangent, region: Region) -> None:
         """Add all of a cotangent but for one region."""
-        self._cleared.append((node, region))
+        self._cleared.append((cotangent, region))
 
     def add_at(self, node: Node, indices: Sequence[Node]) -> None:
         self._scattered.append((node, indices))
@@ -102,8 +108,9 @@ class Total:
             restored = _in_memory_order(node, inner_first[::-1], strides)
             self.add(cotangent._replace(node=builder.reshape(restored, self.shape)))
         else:
-            earlier = self._placed.get(region)
-            self._placed[region] = added(earlier, node) if earlier else node
+            self._placed[region] = _joined(
+                self._placed.get(region), Cotangent(node, cotangent.gaps)
+            )
 
     def _add_windows(self, cotangent: Cotangent, region: Region) -> None:
         node, (offsets, steps) = cotangent.node, region.map
@@ -128,21 +135,41 @@ class Total:
         return is_anywhere or any(low < stop and start <= high for low, high in boxes)
 
     def result(self) -> Cotangent:
-        parts, placed = list(self._whole), dict(self._placed)
-        for node, region in self._cleared:  # `a[r] += x` gives that region back
-            inside = placed.pop(region, None) or filled(0, region.shape, self.dtype)
-            parts.append(builder.update(node, inside, region.map))
-        total = reduce(added, parts) if parts else filled(0, self.shape, self.dtype)
+        whole, placed = self._whole, dict(self._placed)
+        for (node, gaps), region in self._cleared:  # `a[r] += x` gives that region back
+            zeros = Cotangent(filled(0, region.shape, self.dtype), Gaps.UNSELECTED)
+            inside = placed.pop(region, zeros)
+            rest = builder.update(node, inside.node, region.map)
+            whole = _joined(whole, Cotangent(rest, max(gaps, inside.gaps)))
+        if len(shifts := list(filter(self._is_shift, placed))) > 1:  # a stencil, in one pass
+            for region in shifts:
+                padded = _padded(placed.pop(region).node, region.map.offsets, self.shape)
+                whole = _joined(whole, Cotangent(padded, Gaps.UNSELECTED))
+        total, gaps = whole or (filled(0, self.shape, self.dtype), Gaps.UNSELECTED)
         written: list[Region] = []
-        for region, node in placed.items():
-            is_blank = not parts and len(written) <= _MOST_COMPARED
+        for region, (node, _) in placed.items():
+            is_blank = whole is None and len(written) <= _MOST_COMPARED
             is_first = is_blank and all(map(region.is_apart_from, written))
             value = node if is_first else added(builder.view(total, *region), node)
             total = builder.update(total, value, region.map)
             written.append(region)
         for node, indices in self._scattered:
             total = builder.scatter(total, node, indices, reducers.of_ufunc(np.add, self.dtype))
-        return Cotangent(total, self._gaps)
+        return Cotangent(total, gaps)
+
+    def _is_shift(self, region: Region) -> bool:
+        is_most = 2 * prod(region.shape) > prod(self.shape)
+        return is_most and region.map.steps == builder.identity(self.shape).steps
+
+
+def _padded(node: Node, corner: Sequence[int], shape: Shape) -> Node:
+    for axis in reversed(range(len(shape))):
+        lengths = corner[axis], shape[axis] - corner[axis] - node.shape[axis]
+        before, after = (
+            filled(0, (*node.shape[:axis], n, *node.shape[axis + 1 :]), node.dtype) for n in lengths
+        )
+        node = builder.concat([x for x in (before, node, after) if x.shape[axis]], axis)
+    return node
 
 
 def _overlaps_itself(axes: Sequence[tuple[int, int]]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from lazyjit.frontend.arrays.storage import Storage
 from lazyjit.frontend.pending.recording import STRETCH_ENDS
@@ -78,7 +79,8 @@ class _Unwinding:
     def _sync(self) -> None:
         recorder = self._tape.recorder
         with Scratch():
-            found = {x: total.result() for x, total in self.totals.items() if not total.is_stored}
+            changed = (source for source, total in self.totals.items() if not total.is_stored)
+            found = {x: self.totals[x].result() for x in sorted(changed, key=attrgetter("serial"))}
         parked = {x: (recorder.store_node(node), gaps) for x, (node, gaps) in found.items()}
         del found
         for source in parked:

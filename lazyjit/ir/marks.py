@@ -35,3 +35,7 @@ def label_of(node: Node) -> object:
 
 def computed_once(node: Node) -> Node:
     return builder.mapped(once(node.dtype), (node,), node.shape)
+
+
+def is_computed_once(node: Node) -> bool:
+    return type(node.op) is Map and node.op.formula is once(node.dtype)

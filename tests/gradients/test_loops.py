@@ -55,7 +55,7 @@ def test_equal_stretches_share_their_graphs_and_the_call_replays():
         np.testing.assert_array_equal(first["k"], again["k"])
         assert slope.cache_info()[:2] == (1, 1)
         planned.append(counters["UncachedCompile"])
-    assert 2 < planned[1] <= planned[0] + 1 <= 8
+    assert 2 < planned[1] <= planned[0] <= 8
 
 
 @pytest.mark.usefixtures("short_stretches")
