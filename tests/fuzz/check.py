@@ -210,7 +210,7 @@ def _smaller(program):
         yield replace(program, statements=program.statements[:end], results=results)
     for field in ("trials", "paths", "statements", "results", "calls"):
         items = getattr(program, field)
-        for i in reversed(range(len(items))):
+        for i in reversed(range(len(items))) if field != "calls" or items[1:] else ():
             yield replace(program, **{field: items[:i] + items[i + 1 :]})
 
 

@@ -285,10 +285,11 @@ def item(session: Session, holder: Any, key: Any) -> Any:
     elif (holder is np.s_ or holder is np.index_exp) and not session.is_over:
         session.require_identity(holder)
         return holder[key]
-    elif not session.is_over and (index := as_data(session, key)) is not MISSING:
-        if frontend.handles_subscript(holder):
+    elif frontend.handles_subscript(holder) and not session.is_over:
+        if (index := as_data(session, key, arrays=True)) is not MISSING:
             session.require_identity(holder)
             return frontend.subscript(holder, index)
+    elif not session.is_over and (index := as_data(session, key)) is not MISSING:
         if kind is dict:
             return element(session, holder, index)
         if kind is list or is_tuple(kind):
@@ -305,6 +306,10 @@ def item(session: Session, holder: Any, key: Any) -> Any:
 
 def _foreign_subscript(session: Session, function: Function, holder: Any, *rest: Any) -> Any:
     if not session.is_over:
+        is_array = issubclass(type(holder), np.ndarray)  # the adapter may take it, uncounted
+        result = session.adapter.apply(function, (holder, *rest), {}) if is_array else MISSING
+        if result is not MISSING:
+            return result
         count_left_to_numpy(function.__name__, holder)
     return session.foreign(function, f"it subscripts a {name_of(holder)}", holder, *rest)
 
