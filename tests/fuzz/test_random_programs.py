@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -61,7 +62,7 @@ def test_a_stale_result_is_caught_and_the_program_shrunk():
 
         return wrapper
 
-    program = generate(0)
+    program = replace(generate(0), trials=())  # a trial would catch it within one call
     difference = first_difference(program, remembering)
     assert difference.startswith("call 1")
     small, _ = minimised(program, difference, remembering)
