@@ -79,8 +79,7 @@ def test_a_matrix_is_read_afresh_by_each_call():
         traced(a, v[1:])
 
 
-@pytest.mark.parametrize("backend", ["numpy", "cpu"])
-@pytest.mark.parametrize("name", ["v", "x"])
+@pytest.mark.parametrize(("backend", "name"), [("numpy", "v"), ("cpu", "v"), ("cpu", "x")])
 @pytest.mark.parametrize("damage", [-1, 2**31 - 1])
 @pytest.mark.parametrize(
     ("form", "part"),

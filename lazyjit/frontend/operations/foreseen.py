@@ -53,6 +53,16 @@ class Given(NamedTuple):
         return Given(self.function, (), named | dict(self.kwargs))
 
 
+def forecast_of(given: Given, shape: Shape | None = None) -> probes.Forecast:
+    call, operands = probes.opened(*given)
+    return probes.forecast(call, *(x._layout for x in operands), shape=shape)
+
+
+def _copy_unless(call: Function, targets: Sequence[Any], operands: Sequence[Any]) -> None:
+    if not operands[-1]:
+        routine_steps.copy_results(call, targets, operands[:-1])
+
+
 def step(
     given: Given,
     *,
@@ -61,10 +71,13 @@ def step(
     tried: Given | None = None,
     free: Sequence[int] = (),
     fill: routine_steps.Fill = routine_steps.copy_results,
+    unless: Lazy | None = None,
 ) -> Any:
-    """Record a call as a step. A cheaper one may be `tried` in its place, if the shape is known."""
-    probe, operands = probes.opened(*(tried or given))
-    forecast = probes.forecast(probe, *(x._layout for x in operands), shape=shape)
+    """Record a call as a step. A cheaper one may be `tried` in its place, if the shape is known.
+
+    If `unless` turns out true, the call is skipped and its results hold anything.
+    """
+    forecast = forecast_of(tried or given, shape)
     # The probe left its operands as they were, but a plan's may lie in memory another way.
     for name in parameters_of(given.function):
         if name.startswith("overwrite_") and given.get(name):
@@ -74,6 +87,8 @@ def step(
     blocks = routine_steps.blocks_of(expected[0], free, _BLOCK_ELEMENTS)
     name = given.function.__name__
     fill = routine_steps.copy_results if blocks else fill
+    if unless is not None:
+        operands, fill = [*operands, unless], _copy_unless
     arrays = iter(
         routine_steps.record(
             name, call, operands, expected, may_fail=may_fail, fill=fill, blocks=blocks

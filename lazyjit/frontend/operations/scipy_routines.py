@@ -12,10 +12,11 @@ from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.building import emit, probes, routine_steps
 from lazyjit.frontend.building.arguments import integer, integers
 from lazyjit.frontend.building.operands import as_lazy, as_target
+from lazyjit.frontend.building.probes import ExpectedArray
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves
-from lazyjit.frontend.operations import exponential_sums
-from lazyjit.frontend.operations.foreseen import Given, parameters_of, pure, step
+from lazyjit.frontend.operations import exponential_sums, image_filters
+from lazyjit.frontend.operations.foreseen import Given, forecast_of, parameters_of, pure, step
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual
 
@@ -78,10 +79,13 @@ def image_filter(given: Given) -> Any:
         storages = [own, *(current.recorder.bindings.aliases(own) if own.exposed else ())]
         if any(x._storage in storages for x in arrays):
             raise Unsupported("output= may overlap an operand")
-    # The values of a footprint, a table or a run-time number may be ones that SciPy refuses.
-    others = probes.opened(*given.replaced("input", None))[1]
-    may_fail = bool(others) and "weights" not in given.kwargs
-    result = step(given, may_fail=may_fail, fill=_into_output)
+    (expected,) = forecast_of(given).results
+    assert isinstance(expected, ExpectedArray)
+    if (result := image_filters.fused(given, expected.dtype)) is None:
+        # The values of a footprint, a table or a run-time number may be ones that SciPy refuses.
+        others = probes.opened(*given.replaced("input", None))[1]
+        may_fail = bool(others) and "weights" not in given.kwargs
+        result = step(given, may_fail=may_fail, fill=_into_output)
     if not isinstance(target, Lazy):
         return result
     if (target.shape, target.dtype) != (result.shape, result.dtype):
