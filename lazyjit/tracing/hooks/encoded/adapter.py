@@ -13,7 +13,7 @@ import numpy as np
 
 from lazyjit import frontend
 from lazyjit.frontend import LAZY_TYPES, Lazy, LazyArray, Selection
-from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
+from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function, is_supported
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.concrete.times import Times, astype
 from lazyjit.replay.objects import MISSING, lookup
@@ -135,7 +135,7 @@ class EncodedAdapter(Adapter):
         value = settled(value)
         if type(value) in (list, tuple):
             return bool(value) and type(value[0]) is not type(value) and self._is_encoded(value[0])
-        if type(value) is np.ndarray and frontend.adopt(value) is not value:
+        if type(value) is np.ndarray and is_supported(value.dtype):
             return False
         return (type(value) is Composite and value in self._live) or self._is_input(value)
 
