@@ -14,6 +14,7 @@ from lazyjit import settings
 from lazyjit.replay.objects import MISSING
 from lazyjit.tracing.closures import dispatcher_for
 from lazyjit.tracing.dispatch import CacheInfo
+from lazyjit.tracing.hooks import host_calls
 from lazyjit.tracing.rewrite import source
 from lazyjit.tracing.state.wrappers import BoundBase, TracedBase
 
@@ -179,3 +180,6 @@ def trace(function: Any = MISSING, /, **options: Any) -> Any:
             f"lazyjit.trace needs a function, not {function!r}; options are given as keywords"
         )
     return Traced(function, options)
+
+
+host_calls.DECORATORS.add(id(trace))

@@ -51,6 +51,7 @@ _PATHS_CHANGE = Obstacle(
 )
 # Once a small call has had an effect, it cannot be left to NumPy. This bounds its paths.
 _MOST_LATE_FORKS = 8
+_CALLS_PER_OPERATION = 3  # fusing one operation saves what a replay adds to so many draws
 _DIVERGED = (
     "lazyjit cannot finish this call of {}: something that it reads was changed by other code "
     "while it ran, after it had made some of its writes, draws or prints"
@@ -133,7 +134,7 @@ def _judge_small(session: Session) -> None:
         attempt.forbid("a length or a number that it uses depends on the data", Remedy.LENGTH.value)
     elif body.forks_after_acting > _MOST_LATE_FORKS:
         attempt.forbid("it branches on data many times after a write", Remedy.BRANCH.value)
-    elif fused <= attempt.graphs.runs + body.host_calls:
+    elif fused <= attempt.graphs.runs + body.host_calls // _CALLS_PER_OPERATION:
         reason = "it has too little to fuse between its branches, draws and prints"
         attempt.forbid(reason, Remedy.BRANCH.value)
 

@@ -106,7 +106,7 @@ def test_a_number_that_is_read_stays_a_run_time_value(jit):
     @jit
     def f(x):
         top = float(x.max())
-        scale = math.floor(math.sqrt(top)) + int(x[0]) + x[1].item()
+        scale = math.floor(math.sqrt(top)) + int(x[0]) + x[1].item() + round(x[3] / 7, 1)
         return x * scale, top + 1, x[int(x[2])]
 
     return [f(data(seed=seed) * (seed + 1)) for seed in range(4)]

@@ -55,3 +55,29 @@ def test_closures_with_other_options_do_not_share():
     with lazyjit.metrics.scope() as counted:
         make(enabled=False)(data())
     assert (counted["EagerCall"], counted["Replay"]) == (1, 0)
+
+
+@like_plain(Trace=1, Replay=3)
+def test_a_decorator_inside_a_traced_function_is_inlined(jit):
+    @jit
+    def outer(x, k):
+        y = x * k
+
+        @lazyjit.trace
+        def inner(z):
+            return y + z * k
+
+        return inner(x) + inner(y)
+
+    with lazyjit.options(enabled=jit is lazyjit.trace):
+        return [outer(data(), k) for k in range(4)]
+
+
+@like_plain
+def test_a_decorated_closure_that_is_returned_holds_real_values(jit):
+    @jit
+    def make(x):
+        y = x * 2
+        return lazyjit.trace(lambda z: (y, y + z))
+
+    return [make(data(seed=seed))(1.0) for seed in range(3)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -30,12 +30,15 @@ _CLOCKS = {
     for name in ("monotonic", "perf_counter", "process_time", "time")
     for unit in ("", "_ns")
 }
+DECORATORS: set[int] = set()  # the id of `trace`, which is above this layer
 _NUMBERS = SCALARS | {Conversion, LazyScalar}
 
 
 def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """Make such a call. Gives MISSING for any other, or to leave it to the other hooks."""
-    for handler in () if session.is_over else (_on_computed, _clock, draws.call, messages.call):
+    for handler in (
+        () if session.is_over else (_on_computed, _clock, _decorate, draws.call, messages.call)
+    ):
         if (result := handler(session, function, args, kwargs)) is not MISSING:
             return result
     return MISSING
@@ -50,8 +53,8 @@ def _on_computed(session: Session, function: Any, args: Arguments, kwargs: Keywo
         return frontend.call(function, args, kwargs)
     if kwargs or kinds <= SCALARS or not kinds <= _NUMBERS or not session.attempt.replayable:
         return MISSING
-    gives_pythons = is_math(function) or function is int or (function is round and len(args) == 1)
-    is_pythons = LazyScalar not in kinds and any(function is f for f in (abs, float, pow, round))
+    gives_pythons = is_math(function) or function is int or function is round
+    is_pythons = LazyScalar not in kinds and any(function is f for f in (abs, float, pow))
     if not (gives_pythons or is_pythons):
         return MISSING
     session.require_identity(function)
@@ -70,6 +73,18 @@ def _belongs_in_a_kernel(session: Session, function: Any, args: Arguments) -> bo
     is_ours = attempt.replayable and attempt.ufuncs.takes_formula(function)
     are_doubles = all(isinstance(symbol.value, float) for symbol in args)
     return is_ours and are_doubles and not (attempt.is_in_handler() or sites.is_in_library())
+
+
+def _decorate(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """`trace` of a function that this call has defined, which is then inlined."""
+    if id(function) not in DECORATORS or kwargs or list(map(type, args)) != [FunctionType]:
+        return MISSING
+    if args[0] in session.outside:
+        return MISSING
+    session.require_identity(function)
+    traced = function(*args)
+    session.outside.made[id(traced)] = type(traced)
+    return traced
 
 
 def _clock(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> Any:
