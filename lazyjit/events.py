@@ -138,7 +138,7 @@ class GaveUp(Setback):
         return f"left to NumPy: {place(self.site)}: {self.reason}"
 
 
-LoopMode = Literal["compiled", "unrolled", "left to Python", "handed back"]
+LoopMode = Literal["compiled", "repeated", "unrolled", "left to Python", "handed back"]
 
 
 @dataclass(eq=False, repr=False)

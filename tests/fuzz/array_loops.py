@@ -82,6 +82,7 @@ RARE = (
     *("break", "continue", "return 'left', u, t", "raise ValueError(t)", "del late"),
     *("{x} = u[order + t]", "s = 1 / (t - 11)", "{x} = {x} + late", "u = u[:5]", "late = {a}"),
 )
+ITEMS = ("{a}", "inner({a}).max()", "({a}, t)", "foreign(log, {a})", "u[order + t // 20]")
 SURROUNDINGS = (
     *[("", "")] * 4,
     ("try:", "except (ValueError, IndexError, ZeroDivisionError):\n    log.append((u, v, s))"),
@@ -122,6 +123,10 @@ class _Writer(random.Random):
     def program(self):
         loop = f"{self.choice(HEADERS)}\n{_indented(self.block(2))}"
         loop += f"else:\n{_indented(self.block(0))}" * (self.random() < 0.2)
+        if self.random() < 0.1:
+            items = self.choice(("t in range(n)", "t, row in enumerate(table[:n])", "row in table"))
+            test = f" if {self.choice(TESTS)}" * (self.random() < 0.4)
+            loop = f"frames += [{self.filled(ITEMS).strip()} for {items}{test}]\n"
         before, after = self.choice(SURROUNDINGS)
         loop = f"{before}\n{_indented(loop)}{after}\n" if before else loop
         kept = self.sample(

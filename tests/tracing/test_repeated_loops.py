@@ -56,6 +56,29 @@ def test_ten_times_the_turns_add_nothing_to_tracing_and_planning():
     assert found[0] == found[1]
 
 
+def test_a_loop_of_unknown_length_is_treated_as_it_first_proved_to_be():
+    def f(u, end):
+        t = 0.0
+        while t < end:
+            u, t = u - np.sin(u) / u.sum(), t + 1
+        return u
+
+    traced = lazyjit.trace(f, backend="numpy")
+    first, later = (counts(traced, field(3000), 500) for _ in range(2))
+    assert first[0].tobytes() == later[0].tobytes()
+    assert first[2]["RepeatedTurn"] == later[2]["RepeatedTurn"] > 490 and later[1] < 20
+
+
+def test_a_list_comprehension_is_repeated_too():
+    def f(table):
+        return [np.tanh(row).max() for row in table if row[0] > 0.1]
+
+    table = field(400 * 20_000).reshape(400, -1)
+    got, operations, counted = counts(lazyjit.trace(f, backend="numpy"), table)
+    assert_same(got, f(table))
+    assert counted["RepeatedTurn"] > 300 and operations < 300
+
+
 def test_every_call_gives_the_bits_of_the_first():
     traced = lazyjit.trace(relax)
     results = [traced(field(), steps)[1][:200].tobytes() for steps in (200, 300, 200, 200)]
@@ -136,8 +159,8 @@ def test_turns_that_keep_changing_go_back_to_python():
 def test_a_plain_loop_that_grows_hot_is_repeated_with_numpys_bits(monkeypatch):
     def f(u, rates):
         for t in iter(range(400)):
-            u = u + rates["slow"] * (np.roll(u, 1) - 2 * u + np.roll(u, -1)) + np.sin(u[0] + t)
-            u /= np.exp(u).sum()
+            u = u + rates["slow"] * (np.roll(u, 1) - 2 * u + np.roll(u, -1)) + np.sin(t)
+            u = (u[::-1] + u * u) * 0.25 - np.maximum(u, 0.1) / np.exp(u).sum()
         return u
 
     monkeypatch.setattr(repeats, "HOT_NS", 0)

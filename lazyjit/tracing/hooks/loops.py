@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from types import CellType, FunctionType, TracebackType
 from typing import Any, Self
 
@@ -60,7 +61,9 @@ class TracedLoop:
         self._may_leave, self._may_return = exits
         self._meter = LoopMeter(self._work())
         self._length: int | None = None
+        self._list: list[Any] | None = None  # a comprehension's
         self._has_begun = self._is_suspended = False
+        self._undecided: Callable[[bool], bool] | None = None  # settles whether it is long
         self._stretch = self._meter.before
         self._shown = Choice(Way.UNROLLED)
 
@@ -81,6 +84,8 @@ class TracedLoop:
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         session = self._session
         session.budget.loops.remove(self)
+        if self._undecided:
+            self._undecided(False)
         if session.attempt.next_engine:
             return
         is_unrolled = self._shown.way in (Way.UNROLLED, Way.IN_STRETCHES)
@@ -102,6 +107,8 @@ class TracedLoop:
             counted = zip(site.leaf_operations, leaves, strict=True)
             lengths = [_length(leaf) for operation, leaf in counted if operation != "first_count"]
             self._length = None if None in lengths else min(lengths)  # type: ignore[type-var]
+        if session.attempt.engine is Engine.NUMPY and not session.is_over:
+            self._choose_kernels_early()
 
         def real_leaves() -> tuple[Sequence[Any], frozenset[str]] | None:
             if not session.is_over:
@@ -110,7 +117,8 @@ class TracedLoop:
             return session.hand_over(leaves, "a loop"), self._ours()
 
         def unrolled() -> Iterator[Any]:
-            loop = RestOfLoop(site, self._closure, source, items if type(items) is range else None)
+            indices = items if type(items) is range else None
+            loop = RestOfLoop(site, self._closure, source, indices, self._list)
             rest = site.resume(ended, source, loop.closure, real_leaves) if leaves else source
             while not session.is_over:
                 if self._takes_the_rest(ended, loop):
@@ -125,12 +133,42 @@ class TracedLoop:
                     return
                 yield item.pop()  # a reference from here would keep an array pending
             self._share(*self._sharing)
-            is_new = self._shown.way is not Way.REPEATED
+            is_new = self._shown.way is not Way.REPEATED and self._list is None
             yield from (
                 site.timed(ended, rest, items, loop.closure, self._ours()) if is_new else rest
             )
 
         return unrolled()
+
+    def _choose_kernels_early(self) -> None:
+        """Spare a long loop over arrays its first turns in NumPy, whose ufuncs it would keep."""
+        if self._may_leave or (self._length or 0) < loop_choice.SURELY_LONG:
+            return
+        cells = _cells(self._closure)
+        for name in self._site.body.assigned & self._site.body.live & cells.keys():
+            with suppress(ValueError):
+                value = cells[name].cell_contents
+                if type(value) in (LazyArray, np.ndarray) and loop_choice.is_dense(value.size):
+                    self._session.attempt.keep_kernels()
+
+    def listing(
+        self, hold: Callable[[Any], object], iterate: Callable[..., Any], *iterated: Any
+    ) -> Iterator[Self]:
+        """Surround a comprehension, which `add`s an item for each of `listed`; `hold` its list."""
+        self._list, self._length, ended = [], _length(iterated[0]), []
+        with self:
+            self.listed = self.items(ended, iterate(*iterated), ())
+            del iterated
+            try:
+                yield self
+            finally:
+                del self.listed
+        hold(self._list)
+
+    def add(self, item: Any) -> None:
+        assert self._list is not None
+        is_real = self._list in self._session.outside
+        self._list.append(self._session.hand_over([item], "a loop")[0] if is_real else item)
 
     def _ours(self) -> frozenset[str]:
         return frozenset(self._session.attempt.ufuncs.ours)
@@ -152,7 +190,7 @@ class TracedLoop:
             may_bail_out=session.budget.may_bail_out,
             is_exact=self._is_exact,
         )
-        choice = meter.choice(situation)
+        choice = meter.choice(self._with_memory(situation))
         if choice.way is Way.REPEATED and (why := self._why_not_repeated()):
             choice = meter.without_repeats(situation, why)
         if choice.way is not Way.UNROLLED:
@@ -164,6 +202,24 @@ class TracedLoop:
         elif choice.way is Way.IN_STRETCHES:
             self._end_a_stretch(situation.is_watched)
         return False
+
+    def _with_memory(self, situation: Situation) -> Situation:
+        """Recall whether a loop of unknown length was long when it first ran with such turns.
+
+        One that first proves long starts its call again, so that all calls treat it alike.
+        """
+        meter, attempt, repeater = self._meter, self._session.attempt, REPEATER.get()
+        if situation.left is not None or not (repeater and meter.is_worth_remembering):
+            return situation
+        lengths, key = repeater().lengths, (self._site.place, meter.last[:2])
+        if key not in lengths and not self._undecided:
+            self._undecided = partial(lengths.settle, key)
+        is_open = attempt.engine is Engine.OPEN and attempt.resumption is None
+        if self._undecided and (meter.has_proved_long or not is_open):
+            settle, self._undecided = self._undecided, None
+            if settle(is_open) and is_open:
+                attempt.restart(Engine.OPEN)
+        return situation._replace(is_known_long=lengths.get(key, False))
 
     def _is_exact(self) -> bool:
         attempt, pending = self._session.attempt, self._session.recorder.live()
@@ -242,6 +298,7 @@ class TracedLoop:
         if self is session.budget.loops[-1]:
             self._drop_dead_arrays()
         self._share(*self._sharing)
+        session.hand_over([self._list], reason)
         session.is_over = session.recorder.has_bailed_out = self._is_suspended = True
 
     def _wake(self) -> None:

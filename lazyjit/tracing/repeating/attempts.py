@@ -15,7 +15,9 @@ from lazyjit.replay import ir
 from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.rewrite.outlining import NEXT, Outlined
 from lazyjit.tracing.state.attempt import Attempt, Engine
+from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import Symbol
+from lazyjit.tracing.state.ufunc_choices import ufunc_of
 
 _MOVING = VIEW_OPERATIONS | {
     *"array asarray ascontiguousarray append column_stack concatenate conj conjugate copyto diag "
@@ -27,6 +29,7 @@ _EXACT_FOR_COMPLEX = _MOVING | {"add", "subtract"}
 _EXACT_FOR_REALS = _MOVING | EXACT | {"outer", "cumsum", "nan_to_num", "searchsorted"}
 _EXACT_FOR_INTEGERS = _EXACT_FOR_REALS | {"sum", "prod", "dot", "matmul"}
 _NUMPYS_BITS = "a loop that began in plain Python keeps NumPy's last bits"
+_OPERATION_NS, _BREAK_NS = 900, 2500
 _ELEMENTARY_COST = 4  # against an addition
 
 
@@ -50,11 +53,19 @@ class Path:
     def __init__(self, way: int) -> None:
         self.way = way  # the point to which it has led, or a way out of the turn
         self.operations = self.elements = self.scalars = 0
+        self.breaks = 0  # graphs and calls before its end
         self.efforts: dict[int, Effort] = {}  # by point
         self.obstacle: int | None = None  # the point that cannot be replayed
         self.why = ""
         self.inexact: frozenset[str] = frozenset()
         self.is_exact, self.may_group = True, False
+
+    @property
+    def saving_ns(self) -> int:
+        """Roughly how much less time a replay takes than NumPy."""
+        fused = max(self.operations - self.scalars - self.breaks // 2, 0)
+        in_numpy = _OPERATION_NS * self.operations + self.elements // 2
+        return fused * in_numpy // max(self.operations, 1) - _BREAK_NS * (self.breaks + 1)
 
     @property
     def weight(self) -> int:
@@ -117,23 +128,32 @@ class TurnAttempt(Attempt):
         is_allowed = name in self._terms.ufuncs or _gives_numpys_bits(name, args, kwargs)
         return None if is_allowed else _NUMPYS_BITS
 
+    def aligned(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A ufunc that is NumPy's needs no wrapper, so a replay can call it."""
+        ufunc, (is_exact, named) = ufunc_of(function), self._terms
+        is_numpys = ufunc is not None and (ufunc.__name__ in named) != is_exact
+        return function if is_numpys else super().aligned(function)
+
     @property
     def _has_worked(self) -> bool:
         return bool(self.graphs.runs or self.body.host_calls or self.body.forks)
 
-    def fail(self, hooks: Hooks, error: BaseException) -> None:
+    def fail(self, session: Session, error: BaseException) -> None:
         """Hear of an exception that is leaving the piece."""
 
-    def measure(self, hooks: Hooks) -> Path:
+    def measure(self, session: Session) -> Path:
         self.reach(None)
-        path, session = self.path, hooks.session
+        path = self.path
         path.operations, path.scalars = session.recorder.operations, session.budget.scalars
-        path.elements = self.graphs.elements_read
+        path.elements, path.breaks = (
+            self.graphs.elements_read,
+            self.graphs.runs + self.body.host_calls,
+        )
         return path
 
-    def finish(self, hooks: Hooks, way: int) -> Path:
-        path, is_exact = self.measure(hooks), self._terms.is_exact
-        pending = inexact_operations(post_order(x.node for x in hooks.session.recorder.live()))
+    def finish(self, session: Session, way: int) -> Path:
+        path, is_exact = self.measure(session), self._terms.is_exact
+        pending = inexact_operations(post_order(x.node for x in session.recorder.live()))
         path.way, path.inexact = way, frozenset(self.ufuncs.ours | (pending & APPROXIMATED))
         path.is_exact = self.ufuncs.is_exact and not pending
         # A sum may take another order when it fuses with other turns' work.
@@ -154,14 +174,14 @@ class Probe(TurnAttempt):
         super().forbid(reason, remedy, site)
         self.restart(Engine.PLAIN)
 
-    def fail(self, hooks: Hooks, error: BaseException) -> None:
-        self.measure(hooks)
+    def fail(self, session: Session, error: BaseException) -> None:
+        self.measure(session)
         if isinstance(error, Exception):
             self.restart(Engine.PLAIN)
         self.engine, self.is_dry = Engine.OPEN, True  # so that nothing is unwound
 
-    def finish(self, hooks: Hooks, way: int) -> Path:
-        self.measure(hooks)
+    def finish(self, session: Session, way: int) -> Path:
+        self.measure(session)
         self.restart(Engine.PLAIN)
 
 
@@ -176,8 +196,8 @@ class BlockAttempt(Probe):
     def forbid(self, reason: str, remedy: str = "", site: Site | None = None) -> None:
         (TurnAttempt if self._is_whole else Probe).forbid(self, reason, remedy, site)
 
-    def finish(self, hooks: Hooks, way: int) -> Path:
-        path = TurnAttempt.finish(self, hooks, way)
+    def finish(self, session: Session, way: int) -> Path:
+        path = TurnAttempt.finish(self, session, way)
         self._is_whole = path.may_group or self.restart(Engine.PLAIN)
         return path
 
@@ -205,9 +225,9 @@ def _take(hooks: Hooks, piece: FunctionType, args: tuple[Any, ...]) -> tuple[Pat
         callee, body = caller.enter(piece, args, {})
         way, changes = caller.result(callee, body())
     except BaseException as error:
-        attempt.fail(hooks, error)
+        attempt.fail(session, error)
         raise
-    path = attempt.finish(hooks, way)
+    path = attempt.finish(session, way)
     session.as_constant(path, "the turn's path")
     return path, changes
 

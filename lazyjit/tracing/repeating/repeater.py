@@ -21,16 +21,20 @@ from lazyjit.tracing.rewrite.expressions import HOOKS
 from lazyjit.tracing.rewrite.outlining import BROKE, NEXT, RESULT, RETURNED, Cuts, Piece
 from lazyjit.tracing.rewrite.repeats import Departure, RepeatSite, RestOfLoop
 from lazyjit.tracing.state import budget
+from lazyjit.tracing.state.loop_choice import Lengths
 from lazyjit.tracing.state.ufunc_choices import UfuncChoices
 
 MOST_PIECES = 64  # of one function, for all its loops and their shapes
 _MOST_OLD_REPLAYS = 16  # of a piece: one execution's must fit beside them
 _FREE_TRACES = 12
 _OPERATIONS_IN_A_TRACE = 16  # what any trace costs
-_TURNS_IN_A_LAP, LOST_LAPS = 64, 8
+_TURNS_FOR_A_TRACE = 64
+_LAP_NS, LOST_LAPS = 2_000_000, 8  # of a race against plain turns
+_MOST_OPERATIONS = (
+    300  # of a piece that begins in plain Python; any more are those of an inner loop
+)
 _LEAST_SPEED_UP = 1.1
 _MOST_IDLE_CUTS = 4
-_FEWEST_OPERATIONS = 3
 
 UNFIT_BACKENDS: tuple[str, ...] = (backends.REFERENCE,)  # for a race against NumPy
 
@@ -81,7 +85,7 @@ class _Record:
         self.cuts: Cuts = frozenset()
         self.reasons: dict[int, str] = {}
         self.has_arrays = False
-        self.lost = 0  # laps in a row
+        self.lost = 0.0  # laps in a row
 
 
 class _ExactTurns(Turns):
@@ -93,7 +97,7 @@ class _ExactTurns(Turns):
         self.reasons = record.reasons
 
     def meet(self, path: Path) -> None:
-        if self.traces > _FREE_TRACES + self.taken // _TURNS_IN_A_LAP:
+        if self.traces > _FREE_TRACES + self.taken // _TURNS_FOR_A_TRACE:
             self.why = _CHANGING
 
     def vet(self, point: int, stage: Stage) -> bool:
@@ -103,10 +107,12 @@ class _ExactTurns(Turns):
         if traced.is_vetted:
             return True
         path = traced.probe((function, 1, None, *pick(self.values)))
-        is_for_arrays = path.operations >= max(2 * path.scalars + 1, _FEWEST_OPERATIONS)
+        is_for_arrays = 2 * path.scalars < path.operations and path.saving_ns > 0
         is_hopeless = path.obstacle is None or len(self.cuts) >= _MOST_IDLE_CUTS
         if is_hopeless and not (is_for_arrays or self._record.has_arrays):
-            self.why = "its turns do too little with arrays"
+            self.why = "its turns have too little to fuse"
+        elif path.operations > _MOST_OPERATIONS:
+            self.why = "its turns are too long to trace"
         self._record.has_arrays |= is_for_arrays
         if self.why:
             self.cuts = self.loop.site.body.points
@@ -124,12 +130,13 @@ class _ExactTurns(Turns):
     def take_all(self) -> int:
         record, way = self._record, NEXT
         while way == NEXT and not self.why:
-            start, taken = perf_counter_ns(), self.taken
-            way = self.take(_TURNS_IN_A_LAP)
-            is_slow = (perf_counter_ns() - start) * _LEAST_SPEED_UP > self._plain_ns * (
-                self.taken - taken
-            )
-            record.lost = record.lost + 1 if is_slow and not events.listeners else 0
+            start, taken, traces = perf_counter_ns(), self.taken, self.traces
+            way = self.take(_LAP_NS // self._plain_ns + 1)
+            spent, in_numpy = perf_counter_ns() - start, self._plain_ns * (self.taken - taken)
+            if spent * _LEAST_SPEED_UP < in_numpy:
+                record.lost = 0
+            elif not events.listeners:  # which slow it down
+                record.lost += 1 if traces == self.traces else 1 / 2
             if record.lost >= LOST_LAPS:
                 record.lost, self.why = 0, "its replays are no quicker than NumPy"
         record.cuts = frozenset() if self.why else self.cuts
@@ -140,7 +147,7 @@ class Repeater:
     """Keeps the replays. `new_dispatcher` makes the dispatcher of each piece."""
 
     def __init__(self, new_dispatcher: Callable[..., Any]) -> None:
-        self._new_dispatcher = new_dispatcher
+        self._new_dispatcher, self.lengths = new_dispatcher, Lengths()
         self._pieces: LRUCache[Hashable, tuple[Piece, TracedPiece]] = LRUCache(MOST_PIECES)
         self._records: LRUCache[RepeatSite, _Record] = LRUCache(MOST_PIECES)
 

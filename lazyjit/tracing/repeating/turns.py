@@ -18,7 +18,7 @@ from lazyjit.replay.objects import ATOMS, MISS
 from lazyjit.tracing.repeating.attempts import Path
 from lazyjit.tracing.repeating.pieces import TracedPiece
 from lazyjit.tracing.repeating.signals import HeldSignals
-from lazyjit.tracing.rewrite.outlining import FINISHED, HEADER, ITEM, NEXT, Cuts, Piece
+from lazyjit.tracing.rewrite.outlining import FINISHED, HEADER, ITEM, LIST, NEXT, Cuts, Piece
 from lazyjit.tracing.rewrite.repeats import RestOfLoop
 from lazyjit.tracing.state import loop_choice
 
@@ -65,6 +65,7 @@ class Turns:
         self._cells.update(
             zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True)
         )
+        self._cells[LIST] = CellType(loop.collected)
         for name in body.variables - body.shared:
             with suppress(ValueError):
                 self.values[name] = self._cells[name].cell_contents

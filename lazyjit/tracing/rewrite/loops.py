@@ -13,11 +13,10 @@ from typing import Any
 
 from lazyjit.events import Site
 from lazyjit.frontend.concrete.packages import is_users
-from lazyjit.loops.sites import LoopSite
 from lazyjit.loops.source import ADAPTERS, LoopSource, Outline, leaves
 from lazyjit.tracing.rewrite import source
 from lazyjit.tracing.rewrite.expressions import SomeNode, closure_over, hook, variable, with_fields
-from lazyjit.tracing.rewrite.outlining import COUNTER, LoopBody
+from lazyjit.tracing.rewrite.outlining import COUNTER, LIST, LoopBody, why_not_outlined
 from lazyjit.tracing.rewrite.plain import plain_copy
 from lazyjit.tracing.rewrite.repeats import RepeatSite
 from lazyjit.tracing.rewrite.scopes import FunctionScope, NameKind, bound, in_scope
@@ -76,6 +75,14 @@ def _method(holder: ast.expr, name: str, *args: ast.expr) -> ast.expr:
     return ast.Call(ast.Attribute(holder, name, ast.Load()), list(args), [])
 
 
+def _appending(node: ast.ListComp, append: ast.expr) -> ast.ListComp:
+    """A comprehension that keeps nothing, and gives each item to a function."""
+    *others, last = node.generators
+    added = _placed(ast.Call(append, [node.elt], []), node.elt)
+    clauses = [*others, with_fields(last, ifs=[*last.ifs, added])]
+    return with_fields(node, elt=_placed(ast.Constant(None), node), generators=clauses)
+
+
 class LoopRewriter:
     """For one function. `hooks` names the parameter that holds its hooks, if it has one."""
 
@@ -87,6 +94,7 @@ class LoopRewriter:
         self._targets: dict[
             LoopNode, tuple[str, ...]
         ] = {}  # of those that stand for comprehensions
+        self._own: dict[LoopNode, tuple[str, ...]] = {}  # those, and the list
         self._sites: dict[LoopNode, ast.Constant] = {}
 
     def constant(self, value: object) -> ast.Constant:
@@ -160,14 +168,8 @@ class LoopRewriter:
             )
             code = self._definition.code
             place = Site(code.co_name, code.co_filename, loop.lineno)
-            found_later = partial(self._source, loop)
-            site = (
-                LoopSite(place, outline, found_later)
-                if loop in self._targets
-                else RepeatSite(
-                    place, outline, found_later, partial(LoopBody, self._definition, loop)
-                )
-            )
+            body = partial(LoopBody, self._definition, loop, self._own.get(loop, ()))
+            site = RepeatSite(place, outline, partial(self._source, loop), body)
             self._sites[loop] = self.constant(site)
             for inner in in_scope(loop.body):
                 if isinstance(inner, LoopNode) and loop not in self._targets:
@@ -250,14 +252,13 @@ class LoopRewriter:
         if isinstance(node, list):
             return list(map(self._comprehensions, node))
         if isinstance(node, ast.ListComp):
-            inner = (x for x in ast.walk(node) if x is not node)
-            return node if any(isinstance(x, _UNLISTED) for x in inner) else self._listed(node)
+            return self._listed(node)
         if not isinstance(node, ast.AST) or isinstance(node, _UNLISTED):
             return node
         return with_fields(node, **{k: self._comprehensions(v) for k, v in ast.iter_fields(node)})
 
-    def _listed(self, node: ast.ListComp) -> ast.expr:
-        done, rest = next(self._temporaries), next(self._temporaries)
+    def _as_loop(self, node: ast.ListComp, done: str) -> ast.For | None:
+        """The loop that appends a comprehension's items to a list, if it may be long."""
         appended = _method(variable(done), "append", node.elt)
         body: Any = _placed(ast.Expr(appended), node.elt)
         for clause in reversed(node.generators):
@@ -269,21 +270,50 @@ class LoopRewriter:
             name for clause in node.generators[1:] for name in self._names.mentioned(clause.iter)
         }
         if self._is_short(body) or later.intersection(targets) - set(bound(body.target)):
+            return None
+        if any(isinstance(x, _UNLISTED) for x in ast.walk(node) if x is not node):
+            return None
+        self._targets[body], self._own[body] = tuple(targets), (*targets, done)
+        return body  # type: ignore[no-any-return]
+
+    def _listed(self, node: ast.ListComp) -> ast.expr:
+        done, rest = next(self._temporaries), next(self._temporaries)
+        if (body := self._as_loop(node, done)) is None:
             return node
         self._names.own.add(done)
-        self._targets[body] = tuple(targets)
-        self._mentioned[body] = [name for name in self._variables(body) if name not in targets]
+        self._mentioned[body] = [x for x in self._variables(body) if x not in self._targets[body]]
         first, *others = node.generators
         remaining = with_fields(node, generators=[with_fields(first, iter=variable(rest)), *others])
         parts = [
             _store(done, ast.List([], ast.Load())),
             _store(rest, self._start(body, ast.List([], ast.Load()), list)),
-            _method(variable(done), "extend", remaining),
+            _appending(remaining, ast.Attribute(variable(done), "append", ast.Load())),
             *(_store(name, ast.Constant(None)) for name in (rest, done)),
         ]
         return _placed(
             ast.Subscript(ast.Tuple(parts, ast.Load()), ast.Constant(0), ast.Load()), node
         )
+
+    def traced_list(self, node: ast.ListComp, hooked: ast.ListComp) -> ast.expr:
+        """The hooked form of a comprehension, with its first clause as a loop that may repeat."""
+        is_fit = isinstance(self._definition.node, ast.FunctionDef) and not why_not_outlined([node])
+        if not is_fit or (body := self._as_loop(node, LIST)) is None:
+            return hooked
+        names = [x for x in self._names.mentioned(body) if x not in self._targets[body]]
+        local = [x for x in names if self._names.home(x) is NameKind.LOCAL]
+        sharing = closure_over([*names, self._hooks]), tuple(map(self._names.mangled, local))
+        loop = hook(node, "traced_loop", self.site(body), (False, True), *sharing, "a loop")
+        (first, *others), name = hooked.generators, next(self._temporaries)
+        assert isinstance(first.iter, ast.Call)  # of the hook that iterates
+        hold = ast.Attribute(variable(self._hooks), "hold", ast.Load())
+        listing = _method(loop, "listing", hold, first.iter.func, *first.iter.args)
+        clauses = [
+            ast.comprehension(ast.Name(name, ast.Store()), listing, [], 0),
+            with_fields(first, iter=ast.Attribute(variable(name), "listed", ast.Load())),
+        ]
+        add = ast.Attribute(variable(name), "add", ast.Load())
+        turns = _appending(with_fields(hooked, generators=[*clauses, *others]), add)
+        return hook(node, "pick", 1, turns, hook(node, "held"))
 
     def _is_short(self, node: LoopNode) -> bool:
         """Whether it is written to take only a few turns, with no loop in them."""

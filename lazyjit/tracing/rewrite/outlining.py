@@ -29,7 +29,7 @@ from lazyjit.tracing.rewrite.scopes import FunctionScope, NameKind, bound, in_sc
 # Where a piece has led, if not to a point.
 NEXT, BROKE, FINISHED, RETURNED = -1, -2, -3, -4
 HEADER = 0
-ITEM, RESULT = "_lazyjit_item", "_lazyjit_result"
+ITEM, LIST, RESULT = "_lazyjit_item", "_lazyjit_list", "_lazyjit_result"
 COUNTER, _COUNT, _STEP = "_lazyjit_turn", "_lazyjit_count", "_lazyjit_step"
 
 Cuts = frozenset[int]
@@ -114,7 +114,7 @@ def _unbound_by(body: Sequence[ast.stmt]) -> Iterator[str]:
             yield node.name
 
 
-def _refusal(parts: Iterable[ast.AST]) -> str:
+def why_not_outlined(parts: Iterable[ast.AST]) -> str:
     for node in (inner for part in parts for inner in ast.walk(part)):
         match node:
             case ast.Name("super" | "__class__"):
@@ -132,15 +132,17 @@ def _refusal(parts: Iterable[ast.AST]) -> str:
 class LoopBody:
     """One loop's points and variables. Names are as Python has mangled them."""
 
-    def __init__(self, definition: source.Definition, loop: LoopNode) -> None:
+    def __init__(self, definition: source.Definition, loop: LoopNode, own: Sequence[str]) -> None:
+        """A loop that stands for a comprehension is not in its function, and has `own` names."""
         assert isinstance(definition.node, ast.FunctionDef)
         self._definition, self._loop = definition, loop
         self._names = names = FunctionScope(definition)
-        self._live = live = Liveness(definition.node.body, loop)
+        names.loop_variables = dict.fromkeys(own, NameKind.LOCAL)
+        self._live = live = Liveness([loop] if own else definition.node.body, loop)
         parts = [loop.target if isinstance(loop, ast.For) else loop.test, *loop.body]
         named = {name for part in parts for name in names.mentioned(part)}
         self._variables = named | {x for x in bound(*parts) if names.home(x) is not NameKind.GLOBAL}
-        self.refusal = _refusal(parts)
+        self.refusal = why_not_outlined(parts)
         if (self._variables - named) & (live.between_turns | set(definition.code.co_cellvars)):
             self.refusal = "it defines something that only later code uses"
         cells = {name for name in self._variables if names.home(name) is not NameKind.LOCAL}

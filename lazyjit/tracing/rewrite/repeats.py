@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Plain turns are worth tracing once they have taken this long, or are about to take much longer.
 HOT_NS, _FORESEEN_NS = 100_000_000, 1_000_000_000
 SHORTEST_TURN_NS = 3_000  # a replay takes about as long
-FEWEST_TURNS = 32
+FEWEST_TURNS = 16
 _FIRST_STRETCHES, _LONGEST_STRETCH = (1, 4), 4096
 _VISITS_AT_REST = 256
 _NS_IN_A_STEP = 1000  # so little that only the loops which may be repeated keep a copy in use
@@ -44,6 +44,7 @@ class RestOfLoop(NamedTuple):
     closure: FunctionType  # over its variables
     items: Iterator[Any] | None = None  # None for a `while`
     indices: range | None = None  # what the items are the end of, if that is a range
+    collected: list[Any] | None = None  # a traced comprehension's result so far
 
 
 class Departure(NamedTuple):
@@ -136,7 +137,7 @@ class RepeatSite(LoopSite):
         self, ended: Ended, loop: RestOfLoop, ours: Any, spent: int, turns: int, left: int
     ) -> bool:
         """Count some plain turns, and repeat the rest if it is time. True if the loop is over."""
-        turn_ns, repeater = spent // turns, REPEATER.get()
+        turn_ns, repeater = spent // turns + 1, REPEATER.get()
         if turn_ns < SHORTEST_TURN_NS or repeater is None:
             self._visits_at_rest = _VISITS_AT_REST
             return False

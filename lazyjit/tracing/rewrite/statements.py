@@ -153,6 +153,15 @@ class Statements(Expressions):
         body = [*declarations, *(self._plain(node.body) if is_plain else self.block(node.body))]
         return with_fields(node, args=signature, body=body)
 
+    def _comprehension(
+        self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+    ) -> ast.expr:
+        hooked = super()._comprehension(node)
+        if isinstance(node, ast.ListComp) and not self.names.loop_variables:
+            assert isinstance(hooked, ast.ListComp)
+            return self.loops.traced_list(node, hooked)
+        return hooked
+
     def _plain(self, body: list[ast.stmt]) -> list[ast.stmt]:
         return self.loops.block(body, plain_copy)
 

@@ -5,7 +5,7 @@ Costs are in elements: what NumPy gets through in the same time.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -19,9 +19,14 @@ MOST_TRIED = 100  # if each call may have to trace them, and the arrays are larg
 MOST_OUT_OF_TOUCH = 200_000_000
 # Array code of this many elements pays for tracing each call around a loop that Python runs.
 HEAVY_ELEMENTS = 4_000_000
+SURELY_LONG = 200  # turns
+_MOST_LENGTHS = 1024
+_MOST_GRAPHS = 50  # of a loop that is unrolled to learn its length
+_GUESSED_OPERATIONS = 20 * MOST_UNROLLED  # of a loop that is only known to be long
 _MOST_SAMPLED = 4  # turns that all differ
 _LONG_TURN = 200  # operations; one such turn is sample enough
 _PLANNED_OPERATION = 8  # the cost of planning one, against that of tracing it
+_MOST_SPARSE = 16  # times smaller than operations that pay for their tracing
 _LEAST_GAIN = 8  # a loop's cost in NumPy, against that of tracing the call around it
 # Exact turns can be repeated from plain Python, with no trace around them. That suits all but those
 # whose operations cost NumPy this many times what tracing them would.
@@ -68,6 +73,19 @@ class Situation(NamedTuple):
     operations: int  # of the whole call
     may_bail_out: bool
     is_exact: Callable[[], bool]  # whether all the work so far has NumPy's bits
+    is_known_long: bool = False
+
+
+def is_dense(elements: int) -> bool:
+    """Whether operations of this size are better off in kernels than in a compiled loop."""
+    return _MOST_SPARSE * elements >= budget.traced_operation()
+
+
+class Lengths(dict[Hashable, bool]):
+    """Which loops of unknown length are taken to be long. No answer ever changes."""
+
+    def settle(self, key: Hashable, is_long: bool) -> bool:
+        return self.setdefault(key, is_long) if len(self) < _MOST_LENGTHS else self.get(key, False)
 
 
 _UNROLL = Choice(Way.UNROLLED)
@@ -92,8 +110,20 @@ class LoopMeter:
         if len(self._kinds) < MOST_UNROLLED:
             self._kinds.add(kind)
 
+    @property
+    def is_worth_remembering(self) -> bool:
+        """Whether it would be repeated if it were known to be long, and not otherwise."""
+        density = self.last.elements // max(self.last.operations, 1)
+        return self._is_steady and density < budget.traced_operation() and is_dense(density)
+
+    @property
+    def has_proved_long(self) -> bool:
+        return self.spent.operations > MOST_UNROLLED or self.spent.graphs > _MOST_GRAPHS
+
     def choice(self, situation: Situation) -> Choice:
         left, spent, last = situation.left, self.spent, self.last
+        if situation.is_known_long:
+            left = _GUESSED_OPERATIONS // last.operations + 2
         is_sampled = self._is_steady or self.turns >= _MOST_SAMPLED
         if not is_sampled or (left is not None and left < 2):
             return _UNROLL
@@ -112,7 +142,7 @@ class LoopMeter:
                 return _UNROLL
             return Choice(Way.PYTHON, "a loop's turns differ in shape, and are too many to unroll")
         overhead = traced * (situation.operations + _CALL_OPERATIONS)
-        is_worthwhile = 16 * density >= traced and coming.cost_in_numpy >= _LEAST_GAIN * overhead
+        is_worthwhile = is_dense(density) and coming.cost_in_numpy >= _LEAST_GAIN * overhead
         if density >= _LEAST_EXACT_GAIN * traced or not situation.may_bail_out:
             return Choice(Way.REPEATED)
         if (is_worthwhile or density >= traced) and not situation.is_exact():

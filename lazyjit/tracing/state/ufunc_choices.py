@@ -39,6 +39,7 @@ NamedOperands = Mapping[str, Any]
 
 _KEPT_PROGRAMS = 256
 _MOST_LOGGED_BYTES = 16 << 20
+_LONGEST_PADDED = 1 << 20
 _ENTRY_BYTES = 512  # besides its arrays
 _DOUBLE: DType = np.dtype(np.float64)
 _DOUBLES = frozenset({float, np.float64})
@@ -83,10 +84,19 @@ class Application(NamedTuple):
         if not shape:
             return _program(formula, None, backend)(*(array[()] for array in cast))[0]
         flat = [np.broadcast_to(x, shape).ravel() if x.shape != shape else x.ravel() for x in cast]
-        return _program(formula, flat[0].size, backend)(*flat)[0].reshape(shape)
+        size = flat[0].size
+        if size < _LONGEST_PADDED:  # a loop's lengths may all differ, and each would need a plan
+            flat = [_padded(x, 1 << size.bit_length()) for x in flat]
+        return _program(formula, flat[0].size, backend)(*flat)[0][:size].reshape(shape)
 
     def agrees(self, result: Any, backend: str) -> bool:
         return np.array_equal(self.compute(backend), result, equal_nan=True)
+
+
+def _padded(array: np.ndarray, size: int) -> np.ndarray:
+    longer = np.ones(size, array.dtype)
+    longer[: array.size] = array
+    return longer
 
 
 def _application(
