@@ -336,7 +336,7 @@ def test_memory_maps_are_written_and_stay_memory_maps(jit):
         return [(*r[:3], type(r[3]), type(r[4]), r[3].sum()) for r in repeat(f, mapped)]
 
 
-@like_plain(Trace=2, Replay=0, Sync=2)
+@like_plain(Trace=2, Replay=0, Sync=4)
 def test_builtins_take_long_runs_of_numbers_whole(jit):
     @jit
     def f(x, numbers):

@@ -33,14 +33,14 @@ _CLOSED = frozenset(
 )
 # The standard library is closed, but for these modules and functions, which only move values about.
 _OPEN_MODULES = frozenset(
-    "collections collections.abc contextlib copy copyreg dataclasses functools numbers "
-    "types typing".split()
+    "collections collections.abc contextlib dataclasses functools numbers types typing".split()
 )
 _OPEN_FUNCTIONS = {
     "inspect": (
         *("BoundArguments.", "Parameter.", "Signature."),
         *("isbuiltin", "isclass", "isfunction", "isgenerator", "ismethod", "ismodule"),
     ),
+    "os": ("_Environ.__getitem__", "_createenviron.", "getenv"),
     "numpy._array_api_info": ("",),
     "numpy._core._asarray": ("require",),
     "numpy._core.numeric": ("normalize_axis_tuple",),

@@ -36,9 +36,10 @@ from lazyjit.tracing.hooks.handlers import HandledBlock, as_foreseen, foreseen
 from lazyjit.tracing.hooks.variables import from_global
 from lazyjit.tracing.state.composites import Composite
 from lazyjit.tracing.state.iterators import Resumable
+from lazyjit.tracing.state.made import Enclosure
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import STAND_INS, Conversion, Symbol
-from lazyjit.tracing.state.wrappers import ArrayMethod, TracedBase, is_tuple
+from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, TracedBase, is_tuple
 
 Invoke = Function  # makes a whole call under hooks, as reading a property must
 
@@ -48,6 +49,7 @@ _OF_THE_CLASS = (classmethod, staticmethod, ClassMethodDescriptorType)
 _FIELD = type(vars(ArrayMethod)["name"])  # of a named tuple
 _OBJECTS_CLASS = vars(object)["__class__"]
 _OF_THE_TYPE = ("dtype", "ndim", "shape", "size")  # a scalar's value does not decide these
+_OPAQUE = (Composite, ArrayMethod, HookedIterator)  # their attributes are not the real ones'
 _LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
 # What a function that the trace made shares with code outside it.
 _SHARED_BY_FUNCTIONS = ("__builtins__", "__closure__", "__code__", "__globals__")
@@ -82,7 +84,7 @@ def attribute(session: Session, invoke: Invoke, holder: Any, name: str) -> Any:
         value = _of_module(session, invoke, holder, name)
     elif (value := session.adapter.apply(getattr, (holder, name), {})) is not MISSING:
         return value
-    elif kind is Composite:
+    elif kind in _OPAQUE or (issubclass(kind, Enclosure) and kind is not Resumable):
         pass
     elif kind is LazyFlags:
         value = getattr(holder, name)
@@ -372,6 +374,8 @@ def has_attribute(session: Session, holder: Any, name: str) -> Any:
     if kind is Resumable:
         return lookup(holder.kind, name) is not MISSING
     found = lookup(kind, name)
+    if kind in _OPAQUE or issubclass(kind, Enclosure):
+        return MISSING
     if not is_ordinary(kind) or lookup(kind, "__getattr__") is not MISSING:
         return MISSING
     if hasattr(type(found), "__get__") and type(found) not in (*_BINDING, MemberDescriptorType):

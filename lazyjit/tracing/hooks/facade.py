@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
-from lazyjit import events
 from lazyjit.frontend import LazyArray
-from lazyjit.loops.sites import LEDGER, LoopSite
 from lazyjit.replay.objects import all_atoms
 from lazyjit.tracing.hooks import (
     attributes,
@@ -139,33 +137,12 @@ class Hooks:
             self.share(*sharing)
         return value
 
-    def loop(self, site: LoopSite) -> bool:
-        """Begin a loop. Gives False, for its first turn is under hooks."""
-        self.session.attempt.is_wary = self.session.attempt.graphs.is_in_loop = True
-        LEDGER.traces += 1
-        if events.listeners and not self.session.is_over:
-            site.report("unrolled")
-        return False
-
     def traced_loop(self, site: RepeatSite, exits: tuple[bool, bool], *sharing: Any) -> TracedLoop:
         return TracedLoop(self.session, self.share, site, exits, sharing)
 
     def ours(self) -> frozenset[str]:
         """The ufuncs that a loop must compute by the kernels' formulas."""
         return frozenset(self.session.attempt.ufuncs.ours)
-
-    def resumable(
-        self, site: LoopSite, ended: list[Any], items: Iterable[Any], leaves: Any, *sharing: Any
-    ) -> Iterable[Any]:
-        """The items of a `for` loop, which may be compiled from the turn after a bail-out."""
-
-        def real_leaves() -> tuple[Sequence[Any], frozenset[str]] | None:
-            if not self.session.is_over:
-                return None
-            self.share(*sharing[:3])
-            return self.session.hand_over(leaves, "a loop"), self.ours()
-
-        return site.resume(ended, items, sharing[0], real_leaves)
 
     def step(self, *sharing: Any) -> bool:
         """Begin a turn. True if this one and the rest run as plain Python."""

@@ -10,13 +10,12 @@ import numpy as np
 from lazyjit.frontend import LAZY_TYPES, LazyScalar
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.replay import ir
-from lazyjit.replay.objects import ATOMS, BOOLS, CONTAINERS, MISSING, PYTHON_NUMBERS, lookup
+from lazyjit.replay.objects import ATOMS, BOOLS, CONTAINERS, MISSING, PYTHON_NUMBERS
 from lazyjit.tracing.hooks import containers, gradient_calls, printing, python_numbers, routines
 from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.state.composites import settled
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import SCALARS, Conversion, Symbol, apply_to_scalars, read
-from lazyjit.tracing.state.wrappers import is_tuple
 
 
 class Operator(NamedTuple):
@@ -62,7 +61,6 @@ UNARY = {
 _OPERANDS = SCALARS | LAZY_TYPES
 _REFLECTED = vars(LazyScalar)
 _SEQUENCES = (list, tuple)
-_TRUTH_METHODS = ("__bool__", "__len__")
 _EXTENDING = (*_SEQUENCES, range)
 
 
@@ -209,13 +207,6 @@ def truth(session: Session, value: Any) -> bool:
         return bool(value)
     if kind is Conversion:
         return bool(read(value))
-    if not session.is_over and lookup(kind, "__bool__") is MISSING:
-        if kind in CONTAINERS or is_tuple(kind):
-            return containers.length(session, value) > 0
-        if lookup(kind, "__len__") is MISSING:
-            is_inert = lookup(kind, "__getattr__") is MISSING and not isinstance(value, type)
-            if (origin := session.origin(value)) and is_inert:
-                for name in _TRUTH_METHODS:
-                    containers.require_hasattr(session, origin, name, False, "can be false now")
-            return True
+    if not session.is_over and kind in CONTAINERS:
+        return containers.length(session, value) > 0
     return bool(session.foreign(bool, f"it tests the truth of a {kind.__name__}", value))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from enum import Enum
 from types import NoneType
@@ -62,6 +63,8 @@ def is_equal(session: Session, invoke: Invoke, item: Any, value: Any) -> bool:
 
 def _contains(session: Session, invoke: Invoke, container: Any, value: Any) -> Any:
     kind = type(container)
+    if container is None:
+        return foreseen(operator.contains, None, None)
     if kind in VALUES or kind is dict or kind in SETS:
         return MISSING
     if method := entered(session, container, "__contains__"):

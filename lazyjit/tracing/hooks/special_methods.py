@@ -149,6 +149,10 @@ def truth(session: Session, invoke: Invoke, value: Any) -> bool:
     if own is MISSING and (size := length(session, invoke, value)) is not MISSING:
         fields.require_definition(session, kind, "__bool__")
         return bool(size)
+    if own is MISSING and lookup(kind, "__len__") is MISSING:
+        for name in ("__bool__", "__len__"):
+            fields.require_definition(session, kind, name)
+        return True
     return operators.truth(session, value)
 
 

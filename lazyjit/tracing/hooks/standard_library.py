@@ -8,7 +8,6 @@ import importlib
 import inspect
 import keyword
 import operator
-import os
 import re
 import sys
 import textwrap
@@ -87,25 +86,6 @@ def _get_parts(session: Session, invoke: Invoke, getter: Any, holder: Any, /) ->
         read = functools.partial(attributes.attribute, session, invoke)
         found = [functools.reduce(read, key.split("."), holder) for key in keys]
     return tuple(found) if len(found) > 1 else found[0]
-
-
-@register(CALLS, os.getenv)
-def _getenv(session: Session, invoke: Invoke, name: Any, default: Any = None) -> Any:
-    if type(name) is not str:
-        return MISSING
-    value = os.getenv(name)
-    is_same = ir.Infix("==", (Computed(Literal(os.getenv), (Literal(name),)), Literal(value)))
-    session.attempt.require(
-        ir.Holds(is_same, f"reads {name} from the environment, which has changed")
-    )
-    return default if value is None else value
-
-
-@register(CALLS, type(os.environ).__getitem__)
-def _of_environment(session: Session, invoke: Invoke, table: Any, name: Any, /) -> Any:
-    session.require_identity(table)
-    value = _getenv(session, invoke, name) if table is os.environ else MISSING
-    return as_foreseen(KeyError(name)) if value is None else value
 
 
 @register(CALLS, importlib.import_module)
