@@ -7,6 +7,7 @@ registers may be assigned many times. Addresses are int64.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +86,55 @@ class Fork(NamedTuple):
     sources: tuple[ProcedureOperand, ...]
 
 
-ProcedureStatement = Evaluate | Move | Checked | Read | WriteMemory | CallAddress | Fork
+class ReadLine(NamedTuple):
+    """In a sweep, the element at its index. The sources are an address and a stride in bytes."""
+
+    targets: tuple[Register, ...]
+    sources: tuple[ProcedureOperand, ...]
+
+
+class WriteLine(NamedTuple):
+    """The same for a value, which is the third source."""
+
+    targets: tuple[Register, ...]
+    sources: tuple[ProcedureOperand, ...]
+
+
+class Accumulate(NamedTuple):
+    """In a sweep, combine a total with the source: by "or" for bools, else by "add" or "mul"."""
+
+    targets: tuple[Register, ...]
+    op: str
+    sources: tuple[ProcedureOperand, ...]
+
+
+class Sweep(NamedTuple):
+    """Run a body for each index below the first source, in any order and several at a time.
+
+    The body has no fork, call or move. The targets are its totals, which nothing in it reads, and
+    the other sources are those and all else that it takes from outside.
+    """
+
+    targets: tuple[Register, ...]
+    position: Register
+    body: tuple[Evaluate | Read | ReadLine | WriteLine | Accumulate, ...]
+    sources: tuple[ProcedureOperand, ...]
+
+
+ProcedureStatement = (
+    Evaluate
+    | Move
+    | Checked
+    | Read
+    | WriteMemory
+    | CallAddress
+    | Fork
+    | ReadLine
+    | WriteLine
+    | Accumulate
+    | Sweep
+)
+_SWEPT = (Evaluate, Read, ReadLine, WriteLine, Accumulate)
 
 
 class BasicBlock(NamedTuple):
@@ -106,10 +155,29 @@ def successors(block: BasicBlock) -> list[int]:
     return forks if block.then is None else [*forks, block.then]
 
 
+def statements_of(procedure: Procedure) -> Iterator[ProcedureStatement]:
+    """With those in sweeps."""
+    for block in procedure.blocks:
+        for statement in block.statements:
+            yield statement
+            if type(statement) is Sweep:
+                yield from statement.body
+
+
+@cache
+def _type_name(dtype: DType) -> str:
+    return dtype.name  # which NumPy takes microseconds to work out
+
+
 def _source_text(source: ProcedureOperand) -> str:
     if isinstance(source, Register):
         return f"r{source.number}"
-    return f"{source.dtype.name}({np.frombuffer(source.bits, source.dtype)[0]})"
+    return f"{_type_name(source.dtype)}({_immediate_text(source)})"
+
+
+def _immediate_text(source: Immediate) -> str:
+    number = np.frombuffer(source.bits, source.dtype).item()
+    return repr(number) if number == number else f"nan {source.bits.hex()}"
 
 
 def _statement_text(statement: ProcedureStatement) -> str:
@@ -119,9 +187,14 @@ def _statement_text(statement: ProcedureStatement) -> str:
             name = routine.name
         case Checked(op=op):
             name = f"checked {op}"
+        case Accumulate(op=op):
+            name = f"accumulate {op}"
+        case Sweep(position=position, body=body):
+            inner = "".join(f"      {_statement_text(x)}\n" for x in body)
+            name = f"sweep r{position.number} {{\n{inner}    }}"
         case Fork(label=label, is_rare=is_rare):
             name = f"{'rarely ' * is_rare}goto b{label} if"
-    targets = ", ".join(f"r{r.number}: {r.dtype.name}" for r in statement.targets)
+    targets = ", ".join(f"r{r.number}: {_type_name(r.dtype)}" for r in statement.targets)
     sources = ", ".join(map(_source_text, statement.sources))
     return f"{targets}{' = ' * bool(targets)}{name}({sources})"
 
@@ -151,21 +224,29 @@ def _validate_types(statement: ProcedureStatement) -> None:
         case Checked(op=op):
             is_integer = sources[0].kind in "iu" and op in ("add", "sub", "mul")
             is_right = is_integer and sources == [targets[0]] * 2 and targets[1:] == [BOOL]
-        case Read():
+        case Read() | ReadLine():
             is_right = sources == [WORD, WORD] and len(targets) == 1
-        case WriteMemory():
+        case WriteMemory() | WriteLine():
             is_right = sources[:-1] == [WORD, WORD] and not targets
+        case Accumulate(op=op):
+            ops = ("or",) if targets == [BOOL] else ("add", "mul")
+            is_right = targets == sources and op in ops and targets[0].kind in "biu"
+        case Sweep(body=body):
+            is_plain = all(type(x) in _SWEPT for x in body)
+            is_right = is_plain and sources[:1] == [WORD]
         case CallAddress():
             is_right = sources[:1] == [WORD] and len(targets) <= 1
         case Fork():
             is_right = sources == [BOOL] and not targets
-    require(is_right, f"wrong types in {_statement_text(statement)}")
+    if not is_right:
+        require(False, f"wrong types in {_statement_text(statement)}")
 
 
 def validate_procedure(procedure: Procedure) -> None:
     """Check labels and types, and that some statement assigns each register that is read."""
-    statements = [statement for block in procedure.blocks for statement in block.statements]
+    statements = list(statements_of(procedure))
     assigned = {FRAME, *(target for statement in statements for target in statement.targets)}
+    assigned |= {statement.position for statement in statements if type(statement) is Sweep}
     require(len({r.number for r in assigned}) == len(assigned), "a register has two types")
     for label, block in enumerate(procedure.blocks):
         goals = successors(block)
@@ -173,5 +254,5 @@ def validate_procedure(procedure: Procedure) -> None:
     for statement in statements:
         _validate_types(statement)
         for source in statement.sources:
-            is_known = isinstance(source, Immediate) or source in assigned
-            require(is_known, f"{_source_text(source)} is never assigned")
+            if type(source) is Register and source not in assigned:
+                require(False, f"{_source_text(source)} is never assigned")

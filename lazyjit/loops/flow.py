@@ -140,6 +140,11 @@ class Flow:
                 return number + 1, goal
         return (number + 1,)
 
+    def loop_of(self, number: int) -> int:
+        """The top of the innermost loop that holds a step, or else of the outermost."""
+        tops = range(number, 0, -1)
+        return next((k for k in tops if getattr(self.steps[k], "end", 0) > number), 0)
+
     @cached_property
     def predecessors(self) -> list[list[int]]:
         found: list[list[int]] = [[] for _ in self.steps]

@@ -5,22 +5,29 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable
 from functools import cache
+from types import CodeType
 from typing import NamedTuple
 
 from lazyjit.ir.scalar import DType
-from lazyjit.loops.kinds import UNTOUCHED, Fixed, Route, ValueKind
+from lazyjit.loops.heap import Route
+from lazyjit.loops.kinds import UNTOUCHED, ValueKind
 
-# The offsets of the first words: the step at which to start, and then the one at which it stopped;
-# the steps left until a pause; the faults that NumPy would report; the rooms; the heap's list;
-# the caution that it stopped for want of.
-STEP, FUEL, HEARD, ROOMS, HEAP, WANTED = range(0, 48, 8)
-HEAD = struct.Struct("=6q")
+# The offsets of the first words:
+STEP = 0  # at which to start, and then the exit by which it stopped
+FUEL = 8  # the steps left until a pause
+SURPRISE = 16  # why it stopped, and above that the step which met it
+HEARD = 24  # the faults that NumPy would report
+HEAP = 32  # the heap's list
+ROOMS, PITCH, CAPACITY = 40, 48, 56
+LAST = 64  # the turn before which a thread is to stop
+HEAD = struct.Struct("=9q")
+SURPRISE_BITS, STEP_BITS = 8, 16
 
 Holder = str | Route  # one of the flow's variables, or a place outside them
 
 
-class Slot(NamedTuple):
-    """Room for a value of one type, with a word for each part."""
+class Compartment(NamedTuple):
+    """Where the frame has a value of one type, with a word for each part."""
 
     kind: ValueKind
     offset: int
@@ -37,42 +44,34 @@ def _format(parts: tuple[DType, ...]) -> struct.Struct:
 
 
 class FrameLayout:
-    """A holder has a word for its tag, which says which of its slots has its value."""
+    """A holder has a word for its tag, which says of which type its value is."""
 
     def __init__(self) -> None:
         self.template = bytearray(HEAD.size)
-        self.kinds: list[ValueKind] = [UNTOUCHED]  # by tag
-        self.generators: dict[Fixed, int] = {}  # the offsets of the two words of a `Drawer`
-        self.rooms = 0
+        # The offsets of the words that each run fills in.
+        self.generators: dict[Route, int] = {}  # two, for a `Drawer`
+        self.addresses: dict[Route, int] = {}
+        # Each takes the globals of the route's function. Equal code may be of two files.
+        self.functions: dict[tuple[Route, str, CodeType], int] = {}
         self._tags: dict[ValueKind, int] = {UNTOUCHED: 0}
         self._offsets: dict[Hashable, int] = {}
 
-    def allocate(self, size: int) -> int:
-        offset = len(self.template)
-        self.template += bytes(-(-size // 16) * 16 if size > 8 else size)
-        return offset
-
-    def _once(self, key: Hashable, size: int) -> int:
+    def offset(self, key: Hashable, size: int = 8) -> int:
+        """Of so many bytes, which are set aside the first time that the key is given."""
         if key not in self._offsets:
-            self._offsets[key] = self.allocate(size)
+            self.template += bytes(-len(self.template) % 16 * (size > 8))
+            self._offsets[key] = len(self.template)
+            self.template += bytes(-(-size // 8) * 8)
         return self._offsets[key]
 
     def tag(self, kind: ValueKind) -> int:
-        if kind not in self._tags:
-            self._tags[kind] = len(self.kinds)
-            self.kinds.append(kind)
-        return self._tags[kind]
+        return self._tags.setdefault(kind, len(self._tags))
 
-    def tag_offset(self, holder: Holder) -> int:
-        return self._once(holder, 8)
-
-    def slot(self, holder: Holder, kind: ValueKind) -> Slot:
-        return Slot(kind, self._once((holder, kind), 8 * len(kind.parts)), _format(kind.parts))
+    def compartment(self, holder: Holder, kind: ValueKind) -> Compartment:
+        offset = self.offset((holder, kind.parts), 8 * len(kind.parts))
+        return Compartment(kind, offset, _format(kind.parts))
 
     def constant(self, number: int) -> int:
-        offset = self._once(number, 8)
+        offset = self.offset(number)
         struct.pack_into("=q", self.template, offset, number)
         return offset
-
-    def generator(self, method: Fixed) -> int:
-        return self.generators.setdefault(method, self._once(method, 16))

@@ -3,65 +3,25 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.procedure import WORD
-from lazyjit.ir.scalar import DType, Scalar, const
-from lazyjit.loops.flow import Refused
+from lazyjit.ir.scalar import DType
+from lazyjit.loops.heap import Heap, Route, address_of, view_of
 from lazyjit.loops.spelling import MISSING
 
 LONGEST_TUPLE = 32
 RANGE_LIMIT = 2**62  # below this, stepping through a range cannot overflow
-# A room holds one of the loop's own arrays, after its number of axes and its shape. Their size is
-# no multiple of a page, lest all of them compete for the same lines of the cache.
-ROOM_HEADER, ROOM_BYTES = 64, (1 << 16) + 320
-FIRST_ROOM = 1 << 32  # as an array's owner
-_DATA_OFFSET = object.__basicsize__  # of an array's address, in NumPy's ABI
-_ALIGNED, _WRITEABLE, _WARNS_ON_WRITE = 0x100, 0x400, 1 << 31
+ALIGNED, WRITEABLE, WARNS_ON_WRITE = 0x100, 0x400, 1 << 31
 _SAMPLED_ITEMS = 8  # at each end of a list
-
-
-class Route(NamedTuple):
-    """The way to a value that the loop finds outside its own variables."""
-
-    holder: Route | None
-    how: str  # variable, global, cell or attribute
-    key: Any
-
-
-class Heap:
-    """The objects that machine code refers to by number, during one run."""
-
-    def __init__(self, rooms: np.ndarray | None = None) -> None:
-        self.objects: list[Any] = []
-        self.rooms = rooms
-        self.found: dict[Route, Any] = {}
-        self.made: dict[tuple[Any, ...], Any] = {}  # so that two names for one view stay so
-
-    def add(self, value: Any) -> int:
-        self.objects.append(value)
-        return len(self.objects) - 1
-
-    def array(self, owner: int, dtype: DType) -> tuple[np.ndarray, int]:
-        """An owner's array, and how far that is from where machine code had its elements."""
-        if owner < FIRST_ROOM:
-            return self.objects[owner], 0
-        assert self.rooms is not None
-        room = self.rooms[(owner - FIRST_ROOM) * ROOM_BYTES :]
-        ndim, *shape = room[:ROOM_HEADER].view(WORD).tolist()
-        inside = np.ndarray(shape[:ndim], dtype, room, ROOM_HEADER)
-        array = self.made.setdefault((owner,), inside.copy())
-        return array, address_of(array) - address_of(inside)
 
 
 @dataclass(frozen=True)
@@ -84,6 +44,9 @@ class ValueKind:
 
     def __str__(self) -> str:
         return "such an object"
+
+
+Kinds = tuple[ValueKind, ...]
 
 
 def within(kind: ValueKind) -> Iterator[ValueKind]:
@@ -156,31 +119,11 @@ NUMBERS = {kind.type: kind for kind in (FLAG, INT, FLOAT, COMPLEX)}
 NUMBERS |= {dtype.type: NumberKind(dtype.type, dtype) for dtype in DTYPES}
 
 
-def address_of(array: np.ndarray) -> int:
-    return ctypes.c_int64.from_address(id(array) + _DATA_OFFSET).value
-
-
-def _view(root: np.ndarray, address: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
-    """The view that indexing would have given, down to its `base` if that is contiguous."""
-    base = root
-    while type(base.base) is np.ndarray and not base.flags.owndata:
-        base = base.base
-    offset = address - address_of(base)
-    with suppress(ValueError, TypeError, BufferError):
-        view = np.ndarray(shape, root.dtype, base, offset, strides)
-        view.flags.writeable = root.flags.writeable
-        return view
-    layout = {"data": (address, not root.flags.writeable), "shape": shape, "strides": strides}
-    return np.asarray(
-        SimpleNamespace(__array_interface__=root.__array_interface__ | layout, of=root)
-    )
-
-
 @dataclass(frozen=True)
 class ArrayKind(ValueKind):
     """Its parts are its owner, its address, its shape and its strides in bytes.
 
-    The owner is the array's number in the heap, or for a view, the complement of its array's.
+    A view has the complement of its array's owner.
     """
 
     dtype: DType
@@ -198,8 +141,8 @@ class ArrayKind(ValueKind):
         flags, strides, dtype = value.flags.num, value.strides, value.dtype
         is_alike = (
             (dtype is self.dtype or _is_plain(dtype, self.dtype))
-            and flags & (_ALIGNED | _WARNS_ON_WRITE) == _ALIGNED
-            and bool(flags & _WRITEABLE) == self.is_writeable
+            and flags & (ALIGNED | WARNS_ON_WRITE) == ALIGNED
+            and bool(flags & WRITEABLE) == self.is_writeable
             and (strides[-1] == dtype.itemsize or not self.is_dense)
         )
         return (heap.add(value), address_of(value), *value.shape, *strides) if is_alike else None
@@ -211,7 +154,7 @@ class ArrayKind(ValueKind):
             return root
         if words not in heap.made:
             shape, strides = tuple(rest[: self.ndim]), tuple(rest[self.ndim :])
-            heap.made[words] = _view(root, address + moved, shape, strides)
+            heap.made[words] = view_of(root, address + moved, shape, strides)
         return heap.made[words]
 
     def __str__(self) -> str:
@@ -271,7 +214,7 @@ class Record(ValueKind):
 
 @dataclass(frozen=True)
 class Method(ValueKind):
-    """A bound method of an array, a number or a list."""
+    """A bound method of an array, a number, a list or another of Python's containers."""
 
     owner: ValueKind
     name: str
@@ -308,8 +251,7 @@ class List(ValueKind):
         return (id(value),)
 
     def unpack(self, parts: Iterator[Any], heap: Heap) -> Any:
-        address = next(parts)
-        return next(value for value in heap.objects if id(value) == address)
+        return ctypes.cast(next(parts), ctypes.py_object).value  # which the heap has kept alive
 
     def __str__(self) -> str:
         return "a list"
@@ -336,7 +278,7 @@ class Fixed(ValueKind):
 
 @dataclass(frozen=True)
 class Opaque(ValueKind):
-    """An object that machine code can only pass along, by its number in the heap."""
+    """An object that machine code does not look into. Its one part is its owner."""
 
     type: type
 
@@ -355,11 +297,14 @@ class Opaque(ValueKind):
         return "an int of over 64 bits" if self.type is int else f"a {self.type.__name__}"
 
 
+TEXT = Opaque(str)
+
+
 def can_be_item(kind: ValueKind) -> bool:
     """Whether machine code can take such a value out of a list."""
     if isinstance(kind, Record):
         return kind.type is tuple and all(map(can_be_item, kind.items))
-    return isinstance(kind, NumberKind | List)
+    return isinstance(kind, NumberKind | List | ArrayKind) or kind in (NONE, TEXT)
 
 
 def _item_kind(value: Any, depth: int) -> ValueKind | None:
@@ -367,12 +312,17 @@ def _item_kind(value: Any, depth: int) -> ValueKind | None:
     return kind if can_be_item(kind) else None
 
 
+def distinct(kinds: Iterable[ValueKind]) -> Kinds:
+    """Each type once, with one for all lists, since no test of an object tells those apart."""
+    found = dict.fromkeys(kinds)
+    lists = [kind for kind in found if isinstance(kind, List)]
+    merged = [List(distinct(item for kind in lists for item in kind.items))] if lists else []
+    return (*(kind for kind in found if kind not in lists), *merged)
+
+
 def _list_kind(value: list[Any], depth: int) -> List:
     samples = value[:_SAMPLED_ITEMS] + value[-_SAMPLED_ITEMS:]
-    kinds = dict.fromkeys(filter(None, (_item_kind(item, depth - 1) for item in samples)))
-    inner = [kind for kind in kinds if isinstance(kind, List)]
-    merged = [List(tuple(dict.fromkeys(item for kind in inner for item in kind.items)))]
-    return List((*(kind for kind in kinds if kind not in inner), *merged[: len(inner)]))
+    return List(distinct(filter(None, (_item_kind(item, depth - 1) for item in samples))))
 
 
 def kind_of(value: Any, depth: int = 3) -> ValueKind:
@@ -382,58 +332,15 @@ def kind_of(value: Any, depth: int = 3) -> ValueKind:
     if value is None or value is ... or value is MISSING:
         return ConstantKind(value, kind)
     if kind is np.ndarray and value.ndim and value.dtype.type in NUMBERS:
-        is_dense = value.strides[-1] == value.itemsize
+        # A column is likely to be broadcast, which code for dense rows does not do.
+        is_dense = value.strides[-1] == value.itemsize and value.shape[1:][-1:] != (1,)
         array = ArrayKind(
             NUMBERS[value.dtype.type].dtype,
             value.ndim,
             is_dense,
-            bool(value.flags.num & _WRITEABLE),
+            bool(value.flags.num & WRITEABLE),
         )
         return array if array.pack(value, Heap()) else Opaque(kind)
     if depth and (fields := _fields(value)) is not None:
         return Record(kind, tuple(kind_of(field, depth - 1) for field in fields))
     return _list_kind(value, depth) if depth and kind is list else Opaque(kind)
-
-
-class TypedValue(NamedTuple):
-    """What a term holds, while a step is translated."""
-
-    kind: ValueKind
-    parts: tuple[Scalar, ...] = ()
-    known: Any = MISSING  # the value of a literal
-
-    @property
-    def scalar(self) -> Scalar:
-        (part,) = self.parts
-        return part
-
-
-def literal(value: Any) -> TypedValue:
-    kind = kind_of(value)
-    if isinstance(kind, NumberKind):
-        parts = kind.pack(value, Heap()) or ()
-        return TypedValue(kind, tuple(map(const, parts, kind.parts)), value)
-    return TypedValue(ConstantKind(value, type(value)), (), value)
-
-
-def record(kind: type, items: Sequence[TypedValue]) -> TypedValue:
-    made = Record(kind, tuple(item.kind for item in items))
-    if sum(1 for _ in within(made)) > 4 * LONGEST_TUPLE:
-        raise Refused("it nests tuples without end")
-    return TypedValue(made, tuple(part for item in items for part in item.parts))
-
-
-def split(kinds: Sequence[ValueKind], parts: Sequence[Scalar]) -> list[TypedValue]:
-    remaining = iter(parts)
-    return [TypedValue(kind, tuple(islice(remaining, len(kind.parts)))) for kind in kinds]
-
-
-def items_of(value: TypedValue) -> list[TypedValue]:
-    return split(value.kind.members, value.parts)
-
-
-def is_a(value: TypedValue, kind: type) -> bool:
-    return isinstance(value.kind, Record) and value.kind.type is kind
-
-
-StepRule = Callable[..., TypedValue]

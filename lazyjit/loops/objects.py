@@ -19,7 +19,7 @@ import numpy as np
 
 from lazyjit.loops.spelling import MISSING
 
-_PLAIN_BASES = (object, SimpleNamespace, tuple, list, ModuleType)
+_PLAIN_BASES = (object, SimpleNamespace, tuple, list, ModuleType, np.ufunc)
 _GETTERS = {vars(base).get("__getattribute__") for base in _PLAIN_BASES} - {None}
 _SETTERS = {vars(base).get("__setattr__") for base in _PLAIN_BASES} - {None}
 _FIELDS = (MemberDescriptorType, type(vars(namedtuple("Pair", "x"))["x"]))

@@ -10,7 +10,7 @@ import numpy as np
 
 from lazyjit.linking.recognition import is_jitted
 from lazyjit.loops import objects
-from lazyjit.loops.kinds import Route
+from lazyjit.loops.heap import Route
 from lazyjit.loops.spelling import MISSING
 
 Cells = Mapping[str, CellType]
@@ -84,4 +84,5 @@ def identity(value: Any) -> Any:
         return value if owner is None or type(owner) is ModuleType else MISSING
     if kind is np.ufunc:
         return value if getattr(np, value.__name__, None) is value else MISSING
-    return value if kind in (str, type, FunctionType, type(np.sum)) or is_jitted(value) else MISSING
+    is_named = kind in (str, type, FunctionType, type(np.sum)) or isinstance(value, np.dtype)
+    return value if is_named or is_jitted(value) else MISSING

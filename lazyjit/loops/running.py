@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import os
-import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -19,36 +17,41 @@ from lazyjit import backends, events, metrics, settings
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.ir.faults import Fault
 from lazyjit.loops import objects, spelling
-from lazyjit.loops.flow import FUNCTION, RESULT, TURNS, Ending, Finish, Flow, Refused, Turn
+from lazyjit.loops.flow import (
+    FUNCTION,
+    RESULT,
+    TURNS,
+    Ending,
+    Finish,
+    Flow,
+    Refused,
+    Turn,
+    target_of,
+)
+from lazyjit.loops.handover import Stop
+from lazyjit.loops.heap import Heap, Rooms
 from lazyjit.loops.inference import Types
-from lazyjit.loops.kinds import ROOM_BYTES, Heap
-from lazyjit.loops.lift import lift
+from lazyjit.loops.lessons import Experience, Surprise
+from lazyjit.loops.lifting.inlining import lift
 from lazyjit.loops.signals import with_handlers_deferred
 from lazyjit.loops.source import LoopSource, leaf_name
 from lazyjit.loops.stepping import Stepper, as_unbound_local
-from lazyjit.loops.versions import LoadProcedure, Stop, Version
-from lazyjit.runtime.cache import CompileWarning
+from lazyjit.loops.versions import LoadProcedure, Version
+from lazyjit.runtime.cache import COMPILING, CompileWarning
 
 MOST_VERSIONS = 12  # of one loop; each takes up to a few tenths of a second to compile
 # Starting and stopping machine code takes as long as Python needs for about this many steps.
 ENTRY_COST = 3000
 _MOST_DEBT = 32 * ENTRY_COST  # after losing this much, the loop goes back to plain Python
+SAMPLED_TURNS = 32  # that Python takes first, if the types of some results have to be seen
 _KINDS = {"divide": Fault.DIVIDE, "over": Fault.OVERFLOW, "invalid": Fault.INVALID}
 _TOO_OFTEN = "machine code ran too few steps at a time to pay"
 
 _COMPILES, _RUNS, _HANDBACKS, _REFUSALS, _FAILURES = map(
     metrics.counter, ("LoopCompile", "LoopRun", "LoopHandback", "LoopRefusal", "CompileFailure")
 )
+_LAUNCHES = metrics.counter("KernelLaunch")
 _COMPILE_TIME = metrics.metric("CompileTime", "ns")
-
-# A child process must not inherit a compiler that is stopped halfway.
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling.release,
-    )
 
 
 class LoopOutcome(NamedTuple):
@@ -75,11 +78,12 @@ class HotLoop:
     """The compiled forms of one loop of the user's."""
 
     def __init__(self, source: LoopSource) -> None:
-        self.source = source
+        self.source, self.experience = source, Experience()
         self.versions: tuple[Version, ...] = ()  # the newest first
-        self.steppers: dict[Flow, Stepper] = {}
-        self.debt = self.cautions = 0
+        self.steppers: dict[tuple[Flow, str, bool], Stepper] = {}
+        self.debt = 0
         self.failure = ""  # why no more versions are to be made
+        self.has_waited = False  # whether the latest version asked for samples, in place of code
 
     def run(
         self, closure: FunctionType, leaves: Sequence[Any], turns: int, ours: frozenset[str]
@@ -101,17 +105,15 @@ class HotLoop:
                 raise
         raise unbound
 
-    def add(self, make: Callable[[], Version], loader: LoadProcedure) -> Version | None:
+    def add(self, make: Callable[[], Version]) -> Version | None:
         if len(self.versions) >= MOST_VERSIONS:
             self.failure = self.failure or "its types keep changing"
         if self.failure:
             return None
         start, code = perf_counter_ns(), self.source.code
         try:
-            with _compiling:
+            with COMPILING:
                 version = make()
-                version.load(loader)
-                self.versions = version, *(x for x in self.versions if x.cautions == self.cautions)
         except Refused as refusal:
             self.failure = str(refusal)
             return None
@@ -124,7 +126,12 @@ class HotLoop:
             line = self.source.node.lineno
             warnings.warn_explicit(message, CompileWarning, code.co_filename, line)
             return None
-        if not version.refusal:
+        self.has_waited = not (version.handover or version.refusal)
+        if not self.has_waited:
+            self.versions = version, *(x for x in self.versions if x.lessons is version.lessons)
+            flows = {each.flow for each in self.versions}
+            self.steppers = {key: x for key, x in self.steppers.items() if key[0] in flows}
+        if version.handover:
             _COMPILES.add()
             _COMPILE_TIME.add(perf_counter_ns() - start)
         return version
@@ -137,14 +144,17 @@ class _Run:
         self, loop: HotLoop, cells: dict[str, CellType], ours: frozenset[str], loader: LoadProcedure
     ) -> None:
         self._loop, self._cells, self._ours, self._loader = loop, cells, ours, loader
-        self._version: Version | None = None  # the latest to run
-        self._rooms: np.ndarray | None = None
-        self._functions: dict[int, Callable[[], int]] = {}
+        self._experience = loop.experience
+        self._version: Version | None = None  # the latest to run, or to ask for samples
+        self._rooms: Rooms | None = None
+        self._functions: dict[tuple[int, bool], Callable[[], int]] = {}
         self._seeds: dict[int, Types] = {}  # of a version whose variables had other types
+        self._unsampled = 0  # the turns whose steps Python is yet to sample
+        self._has_run = False
         self._why = _TOO_OFTEN
 
     def _fits(self, version: Version) -> bool:
-        if version.ours != self._ours or version.cautions != self._loop.cautions:
+        if version.ours != self._ours:
             return False
         if self._version:
             return version.flow is self._version.flow
@@ -154,55 +164,105 @@ class _Run:
 
     def _try(self, version: Version, top: int, heard: int) -> Stop | str | None:
         """Where it stopped; or why it is refused; or None if it is for other types."""
-        heap = Heap(self._rooms)
-        if not version.surroundings(self._cells, heap):
+        heap, cells, handover = Heap(), self._cells, version.handover
+        if not version.outside.are_found(cells, heap.found):
             return None
-        if version.refusal:
+        if handover is None:
+            assert version.refusal
             number, reason = version.refusal
             line = version.flow.steps[number].place.line
-            is_alike = version.is_refusal_for(top, self._cells, heap)
-            return f"on line {line} {reason}" if is_alike else None
-        if version.rooms * ROOM_BYTES > (0 if self._rooms is None else self._rooms.size):
-            heap.rooms = self._rooms = np.empty(version.rooms * ROOM_BYTES, np.uint8)
-        if stop := with_handlers_deferred(partial(version.run, top, self._cells, heap, heard)):
-            self._version = version
-            self._loop.cautions |= stop.wanted
-        else:
+            return f"on line {line} {reason}" if version.is_refusal_for(top, cells, heap) else None
+        rooms, capacity = self._rooms, self._experience.capacity
+        if handover.rooms and (
+            not rooms or rooms.count < handover.rooms or rooms.capacity < capacity
+        ):
+            self._rooms = Rooms(handover.rooms, capacity)
+        heap.rooms = self._rooms
+        if (memory := handover.packed(top, cells, heap, heard)) is None:
             self._seeds = self._seeds or version.seeds
-        return stop
+            return None
+        if not self._has_run:
+            _RUNS.value += 1
+            _LAUNCHES.value += 1
+        self._version, self._has_run = version, True
+        return with_handlers_deferred(partial(handover.run, memory, cells, heap))
 
     def _new_version(self, top: int) -> Version:
         loop, latest = self._loop, self._version
         if latest:
-            return Version(latest.flow, self._cells, self._ours, latest.seeds, top, loop.cautions)
-        flow = lift(loop.source, self._cells, is_aligned=bool(self._ours))
-        seeds = {0: {k: v for k, v in self._seeds.get(0, {}).items() if k in flow.shared}}
-        return Version(flow, self._cells, self._ours, seeds, top, loop.cautions)
+            flow, seeds = latest.flow, latest.seeds
+        else:
+            flow = lift(loop.source, self._cells, is_aligned=bool(self._ours))
+            seeds = {0: {k: v for k, v in self._seeds.get(0, {}).items() if k in flow.shared}}
+        version = Version(flow, self._ours, self._experience.lessons, seeds)
+        version.compile(top, self._cells, self._loader, may_wait=not (latest or loop.has_waited))
+        return version
 
     def _enter(self, top: int) -> Stop | None:
         """Run machine code from the top of a turn, if there is any for the present types."""
         if (heard := _heard(ERROR_STATE.get())) is None:
             self._why = "np.errstate reports underflow"
             return None
-        self._seeds = {}
-        tries = (self._try(old, top, heard) for old in self._loop.versions if self._fits(old))
-        found = next(filter(None, tries), None)
-        if found is None:
-            new = self._loop.add(partial(self._new_version, top), self._loader)
-            found = self._try(new, top, heard) if new else self._loop.failure
+        loop, self._seeds = self._loop, {}
+        found: Stop | str | None = None
+        for old in loop.versions:
+            is_current = old.lessons is self._experience.lessons or loop.failure
+            if is_current and self._fits(old) and (found := self._try(old, top, heard)):
+                break
+        else:
+            new = loop.add(partial(self._new_version, top))
+            if new and not (new.handover or new.refusal):
+                self._version, self._unsampled = new, SAMPLED_TURNS
+            else:
+                found = self._try(new, top, heard) if new else loop.failure
         if isinstance(found, Stop):
             return found
         self._why = found or self._why
         return None
 
     def _step(self, flow: Flow, number: int) -> int:
-        function = self._functions.get(number)
+        is_sampled = self._unsampled > 0
+        function = self._functions.get((number, is_sampled))
         if function is None or flow.steps[number].place.function != FUNCTION:
-            hooks = self._loop.source.hooks if self._ours else ""
-            stepper = self._loop.steppers.get(flow) or Stepper(flow, hooks)
-            self._loop.steppers[flow] = stepper
-            function = self._functions[number] = stepper.function(number, self._cells)
+            key = flow, self._loop.source.hooks if self._ours else "", is_sampled
+            if (stepper := self._loop.steppers.get(key)) is None:
+                sample = self._experience.sample if is_sampled else None
+                stepper = self._loop.steppers[key] = Stepper(flow, key[1], sample)
+            function = self._functions[number, is_sampled] = stepper.function(number, self._cells)
         return function()
+
+    def _in_python(self, flow: Flow, number: int) -> int:
+        """Run steps up to the end, or to a top at which machine code is to take over."""
+        while True:
+            step = flow.steps[number := self._step(flow, number)]
+            if type(step) is not Turn and type(step) is not Finish:
+                continue
+            if self._unsampled:
+                self._unsampled = self._unsampled - 1 if type(step) is Turn else 0
+                if self._unsampled:
+                    continue
+                if not self._has_run:
+                    self._experience.revise()
+            if type(step) is Finish or not number:
+                return number
+            # Once it has given up, it goes on to the end of the outermost turn.
+            if self._loop.debt <= _MOST_DEBT and self._experience.resumes():
+                return number
+
+    def _learn(self, flow: Flow, stop: Stop) -> None:
+        if stop.sample:
+            result = self._cells[str(target_of(flow.steps[stop.step - 1]))]
+            self._experience.note_result(stop.sample, objects.contents(result))
+        if stop.surprise:
+            steps, is_inside = range(stop.step, stop.culprit + 1), flow.loop_of(stop.step) > 0
+            self._experience.note(stop.surprise, steps, is_inside=is_inside)
+        if stop.surprise in (Surprise.UNSAMPLED, Surprise.LAYOUT):
+            self._unsampled = 1
+        if events.listeners:
+            assert self._version
+            place, reason = self._version.reason_for_stop(stop.step)
+            site = events.Site(place.name, place.filename, place.line)
+            events.emit(events.LoopRan(site, "handed back", reason))
 
     def outcome(self) -> LoopOutcome:
         loop, cells, number = self._loop, self._cells, 0
@@ -210,39 +270,29 @@ class _Run:
         if self._version is None:
             _REFUSALS.add()
             return LoopOutcome(None, cells[TURNS].cell_contents, why=self._why)
-        _RUNS.value += 1
         flow, gain = self._version.flow, 0
         while True:
             gain += (stop.spent if stop else 0) - ENTRY_COST
             loop.debt = max(loop.debt + ENTRY_COST - (stop.spent if stop else 0), 0)
             number = stop.step if stop else number
-            step = flow.steps[number]
-            if not (isinstance(step, Finish) or (stop and stop.is_pause and type(step) is Turn)):
-                _HANDBACKS.value += 1
-                if stop and events.listeners:
-                    self._report(flow, number)
-                while True:  # once it has given up, to the end of the outermost turn
-                    step = flow.steps[number := self._step(flow, number)]
-                    is_open = loop.debt <= _MOST_DEBT or not number
-                    if isinstance(step, Finish) or (is_open and type(step) is Turn):
-                        break
-            why = ""
-            if loop.debt > _MOST_DEBT:
+            if stop and stop.surprise is Surprise.PAUSE:
+                if number:
+                    self._experience.resumes(is_needed=True)
+            elif type(flow.steps[number]) is not Finish:
+                if stop:
+                    _HANDBACKS.value += 1
+                    self._learn(flow, stop)
+                number = self._in_python(flow, number)
+                self._experience.review()
+            step, why = flow.steps[number], ""
+            if loop.debt > _MOST_DEBT and (not number or type(step) is Finish):
                 loop.debt, why = 0, self._why
             if isinstance(step, Finish):
                 result = objects.contents(cells[RESULT])
-                return LoopOutcome(step.ending, 0, result, why, has_run=True, gain=gain)
+                return LoopOutcome(step.ending, 0, result, why, self._has_run, gain)
             if why:
-                return LoopOutcome(
-                    None, cells[TURNS].cell_contents, why=why, has_run=True, gain=gain
-                )
+                return LoopOutcome(None, cells[TURNS].cell_contents, None, why, self._has_run, gain)
             stop = self._enter(number)
-
-    def _report(self, flow: Flow, number: int) -> None:
-        assert self._version
-        place, reason = self._version.reason_for_stop(number)
-        site = events.Site(place.name, place.filename, place.line)
-        events.emit(events.LoopRan(site, "handed back", reason))
 
 
 def prepared(operations: Sequence[str], leaves: Sequence[Any]) -> list[Any]:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from itertools import compress
 from types import FrameType
 from typing import TypeVar
 
@@ -22,8 +23,9 @@ _SIGNALS = range(1, _signal.NSIG)
 
 def with_handlers_deferred(call: Callable[[], T]) -> T:
     """Make a call, and only then run the handlers of the signals that came during it."""
-    found = zip(_SIGNALS, map(_signal.getsignal, _SIGNALS), strict=True)
-    handlers = [(n, x) for n, x in found if callable(x) and x is not _signal.default_int_handler]
+    caught = compress(_SIGNALS, map(callable, map(_signal.getsignal, _SIGNALS)))
+    found = ((number, _signal.getsignal(number)) for number in caught)
+    handlers = [pair for pair in found if pair[1] is not _signal.default_int_handler]
     if not handlers or threading.current_thread() is not threading.main_thread():
         return call()
     is_over = False

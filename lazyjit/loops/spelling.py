@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.loops.flow import Perform
+from lazyjit.loops.inert import is_inert
 
 SUPPORT = "_lazyjit_support"  # the variable through which steps reach this module
 MISSING: Any = object()
@@ -34,6 +35,9 @@ _FORMS = {
     "truth": "not not {0}",
     "item": "{0}[{1}]",
     "set_item": "{0}[{1}] = {2}",
+    "delete_item": "del {0}[{1}]",
+    "present": "{0}",
+    "set": "{{{all}}}",
     "attribute": "{0}.{detail}",
     "set_attribute": "{0}.{detail} = {1}",
     "global": "{detail}",
@@ -70,6 +74,9 @@ def statements(step: Perform, operands: Sequence[str], wrapper: str) -> str:
         prefixes = [""] * (len(given) - len(step.detail)) + [f"{key}=" for key in step.detail]
         callee = f"{wrapper}.aligned({callee})" if wrapper else callee
         value = f"{callee}({', '.join(map(str.__add__, prefixes, given))})"
+    elif name == "dict":
+        pairs = map("{}: {}".format, operands[::2], operands[1::2])
+        value = f"{{{', '.join(pairs)}}}"
     elif name == "unpack":  # so that Python words the errors
         items = "".join(f"_lazyjit{k}, " for k in range(step.detail))
         return f"[{items}] = {operands[0]}; {target} = ({items})"
@@ -93,8 +100,20 @@ def at_line(source: str, line: int) -> list[ast.stmt]:
 class Stream:
     """Any other iterable, as a sequence whose items are asked for in order."""
 
+    __slots__ = ("items", "latest")
+
     def __init__(self, items: Iterator[Any]) -> None:
         self.items, self.latest = items, MISSING
+
+
+class InertStream(Stream):
+    """One whose items machine code may ask for."""
+
+    __slots__ = ()
+
+
+def _stream(value: Any, items: Iterator[Any]) -> Stream:
+    return InertStream(items) if is_inert(value) else Stream(items)
 
 
 def is_indexed(value: Any) -> bool:
@@ -105,23 +124,23 @@ def is_indexed(value: Any) -> bool:
 
 
 def sequence(value: Any) -> Any:
-    return value if is_indexed(value) else Stream(iter(value))
+    return value if is_indexed(value) else _stream(value, iter(value))
 
 
 def backwards(value: Any) -> Any:
     is_fixed = is_indexed(value) and type(value) is not list
-    return value[::-1] if is_fixed else Stream(reversed(value))
+    return value[::-1] if is_fixed else _stream(value, reversed(value))
 
 
 def has_item(items: Any, position: int) -> bool:
-    if type(items) is not Stream:
+    if not isinstance(items, Stream):
         return bool(position < len(items))
     items.latest = next(items.items, MISSING)
     return items.latest is not MISSING
 
 
 def item_at(items: Any, position: int) -> Any:
-    if type(items) is not Stream:
+    if not isinstance(items, Stream):
         return items[position]
     item, items.latest = items.latest, MISSING
     return item

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -16,10 +17,10 @@ from lazyjit.loops import spelling
 from lazyjit.loops.flow import (
     Finish,
     Flow,
-    FlowStep,
     Jump,
     Known,
     Perform,
+    StepPlace,
     Term,
     Turn,
     Unless,
@@ -29,16 +30,20 @@ from lazyjit.loops.flow import (
 )
 from lazyjit.loops.spelling import SUPPORT
 
-_CONSTANTS = "_lazyjit_constants"
+_CONSTANTS, _SAMPLE = "_lazyjit_constants", "_lazyjit_sample"
+_NEVER_DELEGATED = ("copy", "unbind", "global", "cell", "count", "tuple", "slice", "has_item")
+
+Sampler = Callable[[int, tuple[Any, ...], Any], None]  # of a step's number, variables and result
 
 
 class Stepper:
     """The code for a flow's runs of steps. `hooks` names a variable that aligns ufuncs, if any."""
 
-    def __init__(self, flow: Flow, hooks: str) -> None:
+    def __init__(self, flow: Flow, hooks: str, sample: Sampler | None) -> None:
         self.flow, self._hooks = flow, hooks
         self._constants: list[Any] = []
         self._own = {SUPPORT: CellType(spelling), _CONSTANTS: CellType(self._constants)}
+        self._own |= {_SAMPLE: CellType(sample)} if sample else {}
         self._codes: dict[int, CodeType] = {}
 
     def function(self, start: int, cells: Mapping[str, CellType]) -> Callable[[], int]:
@@ -56,12 +61,16 @@ class Stepper:
         position = next(k for k, value in enumerate(self._constants) if value is term.value)
         return f"{_CONSTANTS}[{position}]"
 
-    def _statements(self, step: FlowStep) -> list[ast.stmt]:
-        match step:
+    def _statements(self, number: int) -> list[ast.stmt]:
+        match step := self.flow.steps[number]:
             case Verbatim(statement=statement):
                 return [copy.deepcopy(statement)]
             case Perform(operands=operands):
                 text = spelling.statements(step, list(map(self._term, operands)), self._hooks)
+                if _SAMPLE in self._own and step.target and step.operation not in _NEVER_DELEGATED:
+                    given = "".join(f"{term}, " for term in operands if isinstance(term, str))
+                    noted = f"{_SAMPLE}({number}, _lazyjit_given, {step.target})"
+                    text = f"_lazyjit_given = ({given}); {text}; {noted}; del _lazyjit_given"
             case _:
                 text = "pass"
         return spelling.at_line(text, step.place.line)
@@ -79,7 +88,7 @@ class Stepper:
             step, line = steps[number], steps[number].place.line
             names |= {*reads(step), *filter(None, [target_of(step)])}
             names |= self.flow.live[number] - self.flow.shared
-            body += self._statements(step)
+            body += self._statements(number)
             if isinstance(step, Unless):
                 leave = f"if not {step.test}: {self._release(number, step.goal)}return {step.goal}"
                 body += spelling.at_line(leave, line)
@@ -98,10 +107,36 @@ class Stepper:
         (outer,) = spelling.at_line(f"def _({listed}):\n def _():\n  nonlocal {listed}", first.line)
         inner: Any = outer.body[0]  # type: ignore[attr-defined]
         inner.body += body + spelling.at_line(f"return {following}", line)
-        code = compile(ast.Module([outer], []), first.filename, "exec", dont_inherit=True)
-        for _ in range(2):
-            code = next(const for const in code.co_consts if isinstance(const, CodeType))
-        return code.replace(co_name=first.name, co_qualname=first.name)
+        return _compiled(outer, first, depth=2)
+
+
+def _compiled(definition: ast.stmt, place: StepPlace, depth: int = 1) -> CodeType:
+    code = compile(ast.Module([definition], []), place.filename, "exec", dont_inherit=True)
+    for _ in range(depth):
+        code = next(const for const in code.co_consts if isinstance(const, CodeType))
+    return code.replace(co_name=place.name, co_qualname=place.name)
+
+
+@lru_cache(256)
+def _on_line(place: StepPlace, parameters: str, body: str) -> CodeType:
+    return _compiled(spelling.at_line(f"def _({parameters}): {body}", place.line)[0], place)
+
+
+def code_of_step(step: Perform) -> CodeType:
+    """For a function on the user's line, which is given a step's operands and gives its result."""
+    names = [f"_lazyjit_{position}" for position in range(len(step.operands))]
+    text = spelling.statements(step._replace(target=step.target and "result"), names, "")
+    ending = "; return result" if step.target else ""
+    return _on_line(step.place, ", ".join([*names, SUPPORT]), text + ending)
+
+
+def function_of_step(code: CodeType, holder: FunctionType) -> FunctionType:
+    return FunctionType(code, holder.__globals__, None, (spelling,))
+
+
+def raise_at(place: StepPlace, error: BaseException) -> None:
+    """Raise it with the user's line as the last of its traceback."""
+    FunctionType(_on_line(place, "error", "raise error"), {})(error.with_traceback(None))
 
 
 def as_unbound_local(error: NameError, code: CodeType) -> NameError:

@@ -19,6 +19,7 @@ from lazyjit.ir.graph import Graph
 from lazyjit.ir.plan import Chain, Machine, Plan
 from lazyjit.runtime import doubts
 from lazyjit.runtime.records import Change, Planned, Sites, last_site
+from lazyjit.runtime.stored_plans import stored_plan
 from lazyjit.settings import Options
 
 # A node and its share of a plan take about a kilobyte, so this caps the cache near 500 MB
@@ -63,24 +64,27 @@ _evicted: deque[int] = deque(maxlen=_REMEMBERED_EVICTIONS)
 
 # Hits take no lock. Misses take turns, so that threads on one cold graph compile it once. A fork
 # waits its turn too: the child must not inherit a compiler stopped halfway, with its locks held.
-_compiling = threading.RLock()
+COMPILING = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling.release,
+        before=COMPILING.acquire,
+        after_in_parent=COMPILING.release,
+        after_in_child=COMPILING.release,
     )
 
 
 def _schedule(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None) -> Plan:
-    from lazyjit.schedule import plan  # kept out of `import lazyjit`
+    def schedule() -> Plan:
+        from lazyjit.schedule import plan  # a warm start never needs it
 
-    return plan(graph, machine, troubled)
+        return plan(graph, machine, troubled)
+
+    return stored_plan(schedule, graph, machine, troubled)
 
 
 def prepare(name: str, graph: Graph, troubled: frozenset[Chain] | None = frozenset()) -> Program:
     """A program that no counter or cache here knows of."""
-    with _compiling:
+    with COMPILING:
         schedule, is_troubled = partial(_schedule, troubled=troubled), troubled != frozenset()
         return doubts.prepare(_able_backend(name), graph, schedule, is_troubled=is_troubled)
 
@@ -105,7 +109,7 @@ def _able_backend(name: str) -> Backend:
 
 def look_closer(cached: Cached, chains: set[Chain]) -> Program:
     """A program that tells the faults of these chains apart, which runs the graph from now on."""
-    with _compiling:
+    with COMPILING:
         if cached.troubled is not None and not cached.troubled.issuperset(chains):
             start, is_last = perf_counter_ns(), cached.closer_looks >= _MOST_CLOSER_LOOKS
             troubled = None if is_last else cached.troubled.union(chains)
@@ -120,7 +124,7 @@ def lookup(graph: Graph, sites: Sites, options: Options) -> Cached:
     key = options.backend, graph
     cached = _programs.get(key)
     if cached is None:
-        with _compiling:
+        with COMPILING:
             cached = _programs.get(key)
             if cached is None:
                 return _miss(graph, sites, options)
@@ -181,14 +185,14 @@ def _trim(most_graphs: int) -> None:
 
 def forget(cached: Cached) -> None:
     """Drop a graph. The backends keep their kernels."""
-    with _compiling:
+    with COMPILING:
         if not cached.evicted:
             cached.evicted = True
             del _programs[cached.backend, cached.graph]
 
 
 def clear() -> None:
-    with _compiling:
+    with COMPILING:
         for cached in list(_programs.values()):
             forget(cached)
         _evicted.clear()

@@ -4,26 +4,29 @@ import hashlib
 import linecache
 import traceback
 import warnings
+from collections import deque
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 
-from lazyjit.loops import running, sites, versions
+from lazyjit.loops import handover, lessons, running, sites
 from lazyjit.replay.builder import Obstacle
 from lazyjit.tracing.rewrite.looping import with_loops
 from lazyjit.tracing.state.budget import Budget
 
 
 @contextmanager
-def always_hot(steps_between_pauses=versions.STEPS_BETWEEN_PAUSES, entry_cost=0):
-    """Compile every loop at its first turn, however short it is."""
+def always_hot(steps_between_pauses=handover.STEPS_BETWEEN_PAUSES, entry_cost=0, **habits):
+    """Compile every loop at its first turn, however short it is. `habits` are for `lessons`."""
     settings = [
         (sites, "HOT_TURNS", 0),
         (sites, "FEWEST_NODES", 0),
         (running, "ENTRY_COST", entry_cost),
-        (versions, "STEPS_BETWEEN_PAUSES", steps_between_pauses),
+        (running, "SAMPLED_TURNS", 1),
+        *((lessons, *x) for x in ({"PATIENCE": 1, "MOST_DETOURS": 0} | habits).items()),
+        (handover, "STEPS_BETWEEN_PAUSES", steps_between_pauses),
     ]
     with ExitStack() as stack:
         for setting in settings:
@@ -55,7 +58,7 @@ def defined(text):
 def described(value, seen=None):
     """Plain data that is equal only for equal types, bits and sharing. All NaNs are alike."""
     seen = {} if seen is None else seen
-    if isinstance(value, np.ndarray | list):
+    if isinstance(value, np.ndarray | list | dict | set):
         if id(value) in seen:
             return "same as", seen[id(value)][0]
         seen[id(value)] = len(seen), value
@@ -63,8 +66,9 @@ def described(value, seen=None):
         strides = [s for s, n in zip(value.strides, value.shape, strict=True) if n > 1]
         layout = value.dtype.name, value.shape, strides * bool(value.size), value.flags.writeable
         return *layout, value.flags.owndata, repr(value.tolist())
-    if isinstance(value, list | tuple):
-        return type(value).__name__, [described(item, seen) for item in value]
+    if isinstance(value, list | tuple | set | deque | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return type(value).__name__, [described(item, seen) for item in items]
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return repr(value.normal(size=3).tolist())
     if isinstance(value, BaseException):

@@ -9,7 +9,7 @@ from lazyjit.ir import procedure as ir
 from lazyjit.ir.scalar import BOOL
 from lazyjit.ir.validation import InvalidIR
 from lazyjit.loops.flow import flow_text
-from lazyjit.loops.versions import Version
+from lazyjit.loops.translate import Translator
 from lazyjit.tracing.rewrite.looping import with_loops
 from tests.loops.comparing import always_hot
 
@@ -21,14 +21,16 @@ def test_the_dumps_show_a_loops_steps_and_its_checks():
             total += x[i]
         return total
 
-    with (
-        always_hot(),
-        patch.object(Version, "load", autospec=True, side_effect=Version.load) as load,
-    ):
+    made, write = [], Translator.procedure
+
+    def procedure(translator):
+        made.extend([translator.flow, write(translator)])
+        return made[-1]
+
+    with always_hot(), patch.object(Translator, "procedure", procedure):
         assert with_loops(f)(np.arange(5)) == 10
-    version = load.call_args.args[0]
-    assert "in place Add(total, " in flow_text(version.flow)
-    assert "checked add(" in ir.procedure_text(version.procedure)
+    assert "in place Add(total, " in flow_text(made[0])
+    assert "checked add(" in ir.procedure_text(made[1])
 
 
 NUMBER, TEST = ir.Register(1, ir.WORD), ir.Register(2, BOOL)

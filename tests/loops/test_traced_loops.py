@@ -284,15 +284,15 @@ def test_other_backends_run_the_plain_loop(backend):
 def test_explain_says_how_each_loop_ran():
     @lazyjit.trace
     def f(x):
-        counts = {}
+        labels = []
         for value in x:
-            counts[int(value)] = 1
+            labels.append(f"{value:.1f}")
         return positives(x)
 
     f(data())
     reasons = [finding.reason for finding in f.explain(data()).loops]
     assert reasons[0].startswith("compiled")
-    assert reasons[1].startswith("left to Python: on line") and "dict" in reasons[1]
+    assert reasons[1].startswith("left to Python: on line") and "f-string" in reasons[1]
 
     @lazyjit.trace
     def g(x):

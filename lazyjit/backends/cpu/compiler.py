@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from numba.core.codegen import AOTCodeLibrary, AOTCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
-from lazyjit.backends.cpu.target import Target
+from lazyjit.backends.cpu.target import Target, addressing
 from lazyjit.backends.interface import CompileError
 
 # LLVM's process-wide options, with the values that turn the pass off and on again.
@@ -51,10 +51,7 @@ class _Codegen(AOTCPUCodegen):  # type: ignore[misc]
     def _customize_tm_options(self, options: dict[str, Any]) -> None:
         super()._customize_tm_options(options)
         options["opt"] = 3  # code made under `NUMBA_OPT=0` would stay in the disk cache
-        # On Windows this makes llvmlite write ELF, which is all that it can load there. On a Mac
-        # it lets calls reach beyond 128 MB, since LLVM's loader adds no stubs to Mach-O code.
-        if "linux" not in self._target.triple:
-            options.update(reloc="static", codemodel="jitdefault")
+        options.update(addressing(self._target.triple))
 
 
 _codegen = cache(_Codegen)

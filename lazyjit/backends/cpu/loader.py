@@ -18,19 +18,28 @@ from lazyjit.ir.loops import Kernel
 KERNELS_IN_MEMORY = 2048  # besides those that a cached plan still uses
 
 
+Compiler = Callable[[str, target.Target], bytes]  # from LLVM IR to object code
+
+
+def _by_numba(source: str, host: target.Target) -> bytes:
+    from lazyjit.backends.cpu import compiler  # Numba takes long to import
+
+    return compiler.object_code(source, host)
+
+
 class Library:
     """Object code, loaded. Its memory is freed with this object."""
 
-    def __init__(self, name: str, source: Callable[[], str]) -> None:
+    def __init__(
+        self, name: str, source: Callable[[], str], compiler: Compiler = _by_numba
+    ) -> None:
         host = target.host()
         folder = settings.current().cache_dir
         key = repr((name, host, llvmlite.__version__, diskcache.generator_digest("cpu")))
         code = diskcache.read(folder, key) if folder else None
         self.was_compiled = code is None
         if code is None:
-            from lazyjit.backends.cpu import compiler  # Numba takes long to import
-
-            code = compiler.object_code(source(), host)
+            code = compiler(source(), host)
             if folder:
                 diskcache.write(folder, key, code)
         machine = target.machine(host.triple, host.cpu, host.features)
@@ -53,10 +62,16 @@ def source_of(kernel: Kernel) -> str:
 
 
 class LoadedKernel:
-    def __init__(self, name: str, source: Callable[[], str], kernel: Kernel | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        source: Callable[[], str],
+        kernel: Kernel | None,
+        compiler: Compiler = _by_numba,
+    ) -> None:
         start = perf_counter_ns()
         codes = map(target.host().code_of, diskcache.routines_in(kernel) if kernel else ())
-        self._library = Library(f"{name} {diskcache.code_digest(codes)}", source)
+        self._library = Library(f"{name} {diskcache.code_digest(codes)}", source, compiler)
         self.address = self._library.address("kernel")
         self.strip = ctypes.c_int64.from_address(self._library.address("strip")).value
         compiled = self._library.was_compiled

@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from lazyjit.backends import diskcache
-from lazyjit.backends.cpu import loader, target
+from lazyjit.backends.cpu import loader, sweeps, target
 from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
 from lazyjit.backends.cpu.primitives import Arithmetic, element_of
 from lazyjit.backends.interface import CompileError
@@ -20,7 +20,13 @@ from lazyjit.ir.procedure import Procedure, Register
 from lazyjit.ir.scalar import BOOL, DType
 
 # LLVM must not put other arithmetic in place of a call of the C library.
-_ATTRIBUTES = '"no-builtins"'
+_ATTRIBUTES = '"no-builtins" "min-legal-vector-width"="512"'
+# Sweeps are vector code already, and checks are hoisted already. LLVM's standard pipeline takes
+# over twice as long. `new_gvn`, llvmlite's only value numbering, aborts on some loops.
+_PASSES = (
+    *("sroa", "sccp", "simplify_cfg", "instruction_combine", "jump_threading"),
+    *("aggressive_dce", "loop_rotate", "instruction_combine", "simplify_cfg"),
+)
 
 
 def _element(dtype: DType) -> str:
@@ -117,6 +123,8 @@ class _Renderer:
             case ir.CallAddress(targets=targets):
                 result = code.call(pointer(), element_of(dtype) if targets else "void", *values[1:])
                 return [result] * len(targets)
+            case ir.Sweep():
+                return sweeps.render(code, statement, values)
             case ir.Fork(label=label, is_rare=is_rare):
                 rest = code.new_label()
                 code.line(f"br {values[0]}, label %b{label}, label {rest}{', !prof !0' * is_rare}")
@@ -124,30 +132,28 @@ class _Renderer:
         return []
 
 
-def optimised_source(procedure: Procedure) -> str:
-    """LLVM IR, after the passes that branching scalar code needs and that kernels do without."""
-    host = target.host()
-    machine = target.machine(host.triple, host.cpu, host.features)
+def _object_code(source: str, host: target.Target) -> bytes:
+    """By llvmlite alone, which spares a first call the import of Numba."""
+    machine = target.machine(host.triple, host.cpu, host.features, **target.addressing(host.triple))
     try:
         # In a context of its own, since other threads may be using LLVM's global one.
-        module = llvm.parse_assembly(str(_Renderer(procedure)), llvm.create_context())
+        module = llvm.parse_assembly(source, llvm.create_context())
         module.triple, module.data_layout = host.triple, str(machine.target_data)
         module.verify()
     except RuntimeError as error:
         raise CompileError(f"LLVM rejected a loop: {error}") from error
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_unrolling = tuning.slp_vectorization = tuning.loop_interleaving = False
-    builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
-    return str(module)
+    passes = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return bytes(machine.emit_object(module))
 
 
 def load(procedure: Procedure) -> Callable[[int], int]:
-    statements = (statement for block in procedure.blocks for statement in block.statements)
-    routines = (statement.routine for statement in statements if type(statement) is ir.Evaluate)
+    routines = (x.routine for x in ir.statements_of(procedure) if type(x) is ir.Evaluate)
     codes = diskcache.code_digest(map(target.host().code_of, routines))
     name = blake2b((ir.procedure_text(procedure) + codes).encode(), digest_size=16).hexdigest()
-    loaded = loader.LoadedKernel(name, lambda: optimised_source(procedure), None)
+    loaded = loader.LoadedKernel(name, lambda: str(_Renderer(procedure)), None, _object_code)
     prototype = ctypes.PYFUNCTYPE if procedure.holds_lock else ctypes.CFUNCTYPE
     function: Any = prototype(ctypes.c_int64, ctypes.c_int64)(loaded.address)
     function.library = loaded  # whose memory goes with it

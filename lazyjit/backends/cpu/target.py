@@ -49,10 +49,21 @@ class Target(NamedTuple):
         return self.has_mask_registers or (self.register_bytes == 32 and element_bytes >= 4)
 
 
-def machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
+def addressing(triple: str) -> dict[str, str]:
+    """The options of a machine whose object code is to be loaded.
+
+    On Windows these make llvmlite write ELF, which is all that it can load there. On a Mac they let
+    calls reach beyond 128 MB, since LLVM's loader adds no stubs to Mach-O code.
+    """
+    if "linux" in triple:
+        return {"reloc": "pic", "codemodel": "default"}
+    return {"reloc": "static", "codemodel": "jitdefault"}
+
+
+def machine(triple: str, cpu: str, features: str, **options: str) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(triple).create_target_machine(cpu, features)
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, **options)
 
 
 def describe(triple: str, cpu: str, features: str) -> Target:

@@ -15,9 +15,11 @@ import numpy as np
 from lazyjit.ir.maths import floats, integers
 from lazyjit.ir.procedure import WORD
 from lazyjit.ir.scalar import BOOL, Scalar, const, libm, where
-from lazyjit.loops import numpy_numbers, python_numbers
 from lazyjit.loops.context import CALL_COST, Context
-from lazyjit.loops.conversions import (
+from lazyjit.loops.flow import Refused
+from lazyjit.loops.kinds import COMPLEX, FLAG, FLOAT, INT, NUMBERS, NumberKind
+from lazyjit.loops.rules import numpy_numbers, python_numbers
+from lazyjit.loops.rules.conversions import (
     DOUBLE,
     any_not_finite,
     as_double,
@@ -28,19 +30,8 @@ from lazyjit.loops.conversions import (
     leave_unless_exact,
     number,
 )
-from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import (
-    COMPLEX,
-    FLAG,
-    FLOAT,
-    INT,
-    NUMBERS,
-    NumberKind,
-    StepRule,
-    TypedValue,
-    record,
-)
 from lazyjit.loops.spelling import BINARY, COMPARISONS, UNARY
+from lazyjit.loops.values import StepRule, TypedValue, record
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": operator.add, "Sub": operator.sub, "Mult": operator.mul, "Div": operator.truediv,

@@ -15,7 +15,8 @@ from lazyjit.ir.procedure import WORD
 from lazyjit.ir.scalar import BOOL, DType, Scalar, const
 from lazyjit.loops.context import Context
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import FLAG, FLOAT, NUMBERS, NumberKind, TypedValue
+from lazyjit.loops.kinds import FLAG, FLOAT, NUMBERS, NumberKind
+from lazyjit.loops.values import TypedValue
 
 NumberParts = tuple[Scalar, ...]
 DOUBLE = FLOAT.dtype

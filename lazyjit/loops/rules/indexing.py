@@ -5,28 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import count
 from operator import mul
 from typing import NamedTuple
 
 from lazyjit.ir.maths.floats import at_least, at_most, unsigned
 from lazyjit.ir.scalar import Scalar, where
-from lazyjit.loops.context import Caution, Context
-from lazyjit.loops.conversions import as_index, leave_unless_within, numpy_scalar
+from lazyjit.loops.context import Context
 from lazyjit.loops.emitter import word
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import (
-    ELLIPSIS,
-    INT,
-    NONE,
-    RANGE_LIMIT,
-    ArrayKind,
-    NumberKind,
-    TypedValue,
-    is_a,
-    items_of,
-    record,
-)
-from lazyjit.loops.numpy_numbers import read_element
+from lazyjit.loops.kinds import ELLIPSIS, INT, NONE, RANGE_LIMIT, ArrayKind, NumberKind
+from lazyjit.loops.lessons import Surprise
+from lazyjit.loops.rules.conversions import as_index, leave_unless_within, numpy_scalar
+from lazyjit.loops.rules.numpy_numbers import read_element
+from lazyjit.loops.values import TypedValue, is_a, items_of, record
 
 
 class Strided(NamedTuple):
@@ -68,25 +60,40 @@ def integer(x: Scalar | int) -> TypedValue:
     return TypedValue(INT, (word(x),))
 
 
-def position(context: Context, key: TypedValue, length: Scalar) -> Scalar:
+def position(context: Context, key: TypedValue, length: Scalar, axis: int | None = None) -> Scalar:
     """An index as a position from the start. It leaves if that is out of bounds."""
     code = context.code
+    if axis is not None and context.is_in_bounds(axis):
+        return as_index(context, key)
     index = code.variable(as_index(context, key))
     is_outside = unsigned(index) >= unsigned(length)
-    if not context.rules_out(Caution.WRAPS, is_outside):
+    if not context.rules_out(Surprise.WRAPS, is_outside):
         with code.when(is_outside, rare=True):
             code.assign([index], [index + length])
             context.leave_if(is_outside)
     return index
 
 
+def _clipped_forwards(
+    context: Context, start: Scalar | None, stop: Scalar | None, length: Scalar
+) -> tuple[Scalar, Scalar, Scalar]:
+    def end(given: Scalar) -> Scalar:
+        return where(given < 0, at_least(given + length, 0), at_most(given, length))
+
+    last = length if stop is None else end(stop)
+    if start is None:
+        return word(0), word(1), context.code.fix(last)[0]
+    first = end(start)
+    first, reach = context.code.fix(where(last > first, first, 0), at_least(last - first, 0))
+    return first, word(1), reach
+
+
 def _clipped(context: Context, key: TypedValue, length: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """The start, the step and the length of a slice."""
     start, stop, step = (None if x.kind == NONE else as_index(context, x) for x in items_of(key))
     if step is None:
-        step = word(1)
-    else:
-        context.leave_if((step == 0) | (step > 2**31) | (step < -(2**31)))
+        return _clipped_forwards(context, start, stop, length)
+    context.leave_if((step == 0) | (step > 2**31) | (step < -(2**31)))
     is_back = step < 0
     least, most = where(is_back, word(-1), 0), where(is_back, length - 1, length)
 
@@ -97,12 +104,12 @@ def _clipped(context: Context, key: TypedValue, length: Scalar) -> tuple[Scalar,
 
     start, stop = end(start, where(is_back, most, least)), end(stop, where(is_back, least, most))
     reach = where(is_back, start - stop, stop - start)
-    count = where(reach > 0, (reach - 1) / abs(step) + 1, 0)
+    taken = where(reach > 0, (reach - 1) / abs(step) + 1, 0)
     # NumPy gives an empty slice the array's own start and stride.
-    first, by, count = context.code.fix(
-        where(count > 0, start, 0), where(count > 0, step, 1), count
+    first, by, taken = context.code.fix(
+        where(reach > 0, start, 0), where(reach > 0, step, 1), taken
     )
-    return first, by, count
+    return first, by, taken
 
 
 def keys_of(key: TypedValue) -> list[TypedValue]:
@@ -115,7 +122,7 @@ def is_element(array: ArrayKind, key: TypedValue) -> bool:
 
 
 def element_offset(context: Context, array: Strided, key: TypedValue) -> Scalar:
-    return array.offset(list(map(partial(position, context), keys_of(key), array.shape)))
+    return array.offset(list(map(partial(position, context), keys_of(key), array.shape, count())))
 
 
 def view(context: Context, array: Strided, key: TypedValue) -> TypedValue:
@@ -138,13 +145,13 @@ def view(context: Context, array: Strided, key: TypedValue) -> TypedValue:
         axis = next(axes)
         length, stride = array.shape[axis], array.strides[axis]
         if is_a(each, slice):
-            start, step, count = _clipped(context, each, length)
-            shape.append(count)
+            start, step, taken = _clipped(context, each, length)
+            shape.append(taken)
             strides.append(stride * step)
             is_last = axis == array.kind.ndim - 1
             is_dense = is_last and array.kind.is_dense and each.kind.members[2] == NONE
         elif isinstance(each.kind, NumberKind):
-            start = position(context, each, length)
+            start = position(context, each, length, axis)
         else:
             raise Refused(f"it indexes with {each.kind}")
         address = address + start * stride
@@ -184,6 +191,8 @@ def array_attribute(value: TypedValue, name: str) -> TypedValue | None:
 
 def tuple_item(context: Context, value: TypedValue, key: TypedValue) -> TypedValue:
     items = items_of(value)
+    if is_a(key, slice):
+        raise Refused("it slices a tuple")
     if type(key.known) is int and -len(items) <= key.known < len(items):
         return items[key.known]
     if not items:
@@ -221,7 +230,9 @@ def range_has(value: TypedValue, turns: Scalar) -> Scalar:
 
 
 def range_length(value: TypedValue) -> Scalar:
-    start, stop, step = (*value.parts, word(1))[:3]
+    if len(value.parts) == 2:
+        return at_least(value.parts[1] - value.parts[0], 0)
+    start, stop, step = value.parts
     reach = where(step > 0, stop - start, start - stop)
     return where(reach > 0, (reach - 1) / abs(step) + 1, 0)
 

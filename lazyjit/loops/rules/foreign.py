@@ -15,7 +15,7 @@ from lazyjit.loops.context import Context
 from lazyjit.loops.emitter import Word
 from lazyjit.loops.flow import Refused
 
-_NEW_FROM_DESCR = 94
+_NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 
 
 class _Ufunc(ctypes.Structure):
@@ -34,7 +34,7 @@ def _inner_loop(ufunc: np.ufunc, loop: tuple[DType, ...]) -> tuple[int, int]:
     signature = f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}"
     fields = _Ufunc.from_address(id(ufunc) + object.__basicsize__)
     is_known = (fields.nin, fields.nout, fields.ntypes) == (ufunc.nin, ufunc.nout, ufunc.ntypes)
-    if not is_known or signature not in ufunc.types or getattr(np, ufunc.__name__, 0) is not ufunc:
+    if not is_known or signature not in ufunc.types:
         raise Refused(f"it calls {ufunc.__name__}() on {loop[0].name}")
     position = ufunc.types.index(signature)
     if not fields.functions[position]:
@@ -50,7 +50,7 @@ def run_inner_loop(
     lengths: Sequence[Word],
     strides: Sequence[Word],
 ) -> None:
-    """Call the loop that NumPy has chosen for this processor."""
+    """Call the loop that one of NumPy's own ufuncs has chosen for this processor."""
     function, data = _inner_loop(ufunc, tuple(loop))
     tables = []
     for words in (addresses, lengths, strides):
@@ -78,12 +78,12 @@ def python_function(name: str) -> int:
 
 
 @cache
-def array_maker() -> int:
-    """`PyArray_NewFromDescr`, from the table of NumPy's C API."""
+def numpy_function(name: str) -> int:
+    """From the table of NumPy's C API."""
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
     table = prototype(python_function("PyCapsule_GetPointer"))(capsule, None)
-    return ctypes.c_int64.from_address(table + WORD.itemsize * _NEW_FROM_DESCR).value
+    return ctypes.c_int64.from_address(table + WORD.itemsize * _NUMPY_API[name]).value
 
 
 @cache

@@ -8,9 +8,10 @@ from typing import Any
 from lazyjit.linking import formulas, overloads
 from lazyjit.linking.llvm_text import Unlinkable
 from lazyjit.loops.context import CALL_COST, Context
-from lazyjit.loops.conversions import applied, cast, converted, number, numpy_scalar
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import NUMBERS, TypedValue, record
+from lazyjit.loops.kinds import NUMBERS
+from lazyjit.loops.rules.conversions import applied, cast, converted, number, numpy_scalar
+from lazyjit.loops.values import TypedValue, record
 
 _LOOP_COST = 64 * CALL_COST  # a guess, for a function with a loop of its own
 

@@ -13,18 +13,19 @@ import numpy as np
 
 from lazyjit.ir.maths import floats
 from lazyjit.ir.procedure import WORD
-from lazyjit.ir.scalar import DType, Scalar, const, libm
-from lazyjit.loops import rows
+from lazyjit.ir.scalar import Scalar, const, libm
 from lazyjit.loops.context import CALL_COST, Context
-from lazyjit.loops.conversions import DOUBLE, as_double, as_index, numpy_scalar
 from lazyjit.loops.emitter import word
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.foreign import distribution
-from lazyjit.loops.kinds import FLOAT, INT, NONE, NumberKind, StepRule, TypedValue, literal, record
-from lazyjit.loops.row_functions import lengths_of
+from lazyjit.loops.kinds import FLOAT, INT, NONE, NumberKind
+from lazyjit.loops.rules import rooms
+from lazyjit.loops.rules.boxes import C_INT
+from lazyjit.loops.rules.conversions import DOUBLE, as_double, as_index, numpy_scalar
+from lazyjit.loops.rules.foreign import distribution
+from lazyjit.loops.rules.row_makers import lengths_of
+from lazyjit.loops.values import NOTHING, StepRule, TypedValue, literal, record
 
-_C_INT: DType = np.dtype(np.int32)
-_ZERO, _ONE, _NONE = literal(0.0), literal(1.0), TypedValue(NONE, (), None)
+_ZERO, _ONE = literal(0.0), literal(1.0)
 
 
 class Drawer(NamedTuple):
@@ -40,9 +41,9 @@ def _drawn(
     if size.kind == NONE:
         context.effect()
         return TypedValue(kind, (draw(),))
-    array = rows.new_array(context, kind.dtype, lengths_of(context, size))
+    array = rooms.new_array(context, kind.dtype, lengths_of(context, size))
     context.effect()
-    with rows.each_index(context, array.shape) as indices:
+    with rooms.each_index(context, array.shape) as indices:
         context.code.write(array.address, array.offset(indices), draw())
     return array.value
 
@@ -69,7 +70,9 @@ def _continuous(
     )
 
 
-def _standard(name: str, context: Context, drawer: Drawer, size: TypedValue = _NONE) -> TypedValue:
+def _standard(
+    name: str, context: Context, drawer: Drawer, size: TypedValue = NOTHING
+) -> TypedValue:
     return _continuous(name, "", context, drawer, [], size)
 
 
@@ -79,13 +82,17 @@ def _located(
     drawer: Drawer,
     loc: TypedValue = _ZERO,
     scale: TypedValue = _ONE,
-    size: TypedValue = _NONE,
+    size: TypedValue = NOTHING,
 ) -> TypedValue:
     return _continuous(name, ".+", context, drawer, [loc, scale], size)
 
 
 def _scaled(
-    name: str, context: Context, drawer: Drawer, scale: TypedValue = _ONE, size: TypedValue = _NONE
+    name: str,
+    context: Context,
+    drawer: Drawer,
+    scale: TypedValue = _ONE,
+    size: TypedValue = NOTHING,
 ) -> TypedValue:
     return _continuous(name, "+", context, drawer, [scale], size)
 
@@ -95,13 +102,13 @@ def _gamma(
     drawer: Drawer,
     shape: TypedValue,
     scale: TypedValue = _ONE,
-    size: TypedValue = _NONE,
+    size: TypedValue = NOTHING,
 ) -> TypedValue:
     return _continuous("gamma", "++", context, drawer, [shape, scale], size)
 
 
 def _beta(
-    context: Context, drawer: Drawer, a: TypedValue, b: TypedValue, size: TypedValue = _NONE
+    context: Context, drawer: Drawer, a: TypedValue, b: TypedValue, size: TypedValue = NOTHING
 ) -> TypedValue:
     return _continuous("beta", "++", context, drawer, [a, b], size)
 
@@ -111,14 +118,14 @@ def _uniform(
     drawer: Drawer,
     low: TypedValue = _ZERO,
     high: TypedValue = _ONE,
-    size: TypedValue = _NONE,
+    size: TypedValue = NOTHING,
 ) -> TypedValue:
     width = TypedValue(FLOAT, (as_double(context, high) - as_double(context, low),))
     return _continuous("uniform", ".+", context, drawer, [low, width], size)
 
 
 def _poisson(
-    context: Context, drawer: Drawer, lam: TypedValue = _ONE, size: TypedValue = _NONE
+    context: Context, drawer: Drawer, lam: TypedValue = _ONE, size: TypedValue = NOTHING
 ) -> TypedValue:
     mean = as_double(context, lam)
     context.leave_if(~((mean >= 0) & (mean < 2.0**62)))
@@ -131,8 +138,8 @@ def _integers(
     context: Context,
     drawer: Drawer,
     low: TypedValue,
-    high: TypedValue = _NONE,
-    size: TypedValue = _NONE,
+    high: TypedValue = NOTHING,
+    size: TypedValue = NOTHING,
 ) -> TypedValue:
     if is_legacy and np.dtype("l") != WORD:
         raise Refused("it calls randint(), whose integers have 32 bits here")
@@ -145,7 +152,7 @@ def _integers(
     place, function = context.space(8), distribution("random_bounded_uint64_fill")
 
     def draw() -> Scalar:
-        masked = const(is_legacy, _C_INT)
+        masked = const(is_legacy, C_INT)
         context.run(function, drawer.bits, least, end - least - 1, 1, masked, place)
         return context.code.read(WORD, place)
 
@@ -180,8 +187,8 @@ def _legacy_gauss(context: Context, drawer: Drawer) -> Scalar:
         code.label(),
         code.label(),
     )
-    had_spare = code.read(_C_INT, drawer.owner, spare - 8) != 0
-    code.write(drawer.owner, spare - 8, (~had_spare).cast(_C_INT))
+    had_spare = code.read(C_INT, drawer.owner, spare - 8) != 0
+    code.write(drawer.owner, spare - 8, (~had_spare).cast(C_INT))
     code.write(drawer.owner, spare, const(0, DOUBLE))
     code.fork(had_spare, end)
     code.start(again)
@@ -202,7 +209,7 @@ def _legacy_normal(
     drawer: Drawer,
     loc: TypedValue = _ZERO,
     scale: TypedValue = _ONE,
-    size: TypedValue = _NONE,
+    size: TypedValue = NOTHING,
 ) -> TypedValue:
     mean, spread = as_double(context, loc), as_double(context, scale)
     context.leave_if(~(spread > 0))
@@ -210,13 +217,13 @@ def _legacy_normal(
 
 
 def _legacy_standard_normal(
-    context: Context, drawer: Drawer, size: TypedValue = _NONE
+    context: Context, drawer: Drawer, size: TypedValue = NOTHING
 ) -> TypedValue:
     return _drawn(context, FLOAT, size, partial(_legacy_gauss, context, drawer))
 
 
 def _legacy_exponential(
-    context: Context, drawer: Drawer, scale: TypedValue = _ONE, size: TypedValue = _NONE
+    context: Context, drawer: Drawer, scale: TypedValue = _ONE, size: TypedValue = NOTHING
 ) -> TypedValue:
     mean, uniform = as_double(context, scale), distribution("random_standard_uniform")
     context.leave_if(~(mean > 0))
@@ -230,7 +237,7 @@ def _legacy_exponential(
 def _by_lengths(
     rule: StepRule, context: Context, drawer: Drawer, *lengths: TypedValue
 ) -> TypedValue:
-    return rule(context, drawer, record(tuple, lengths) if lengths else _NONE)
+    return rule(context, drawer, record(tuple, lengths) if lengths else NOTHING)
 
 
 _random = partial(_standard, "standard_uniform")

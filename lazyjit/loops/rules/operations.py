@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from lazyjit.ir.scalar import BOOL, Scalar, const
-from lazyjit.loops import calls, indexing, lists, rows, scalars
 from lazyjit.loops.context import Context
-from lazyjit.loops.conversions import as_index, converted, flag
 from lazyjit.loops.emitter import word
 from lazyjit.loops.flow import Perform, Refused
+from lazyjit.loops.heap import Route
 from lazyjit.loops.kinds import (
     FLAG,
     NONE,
@@ -27,28 +26,24 @@ from lazyjit.loops.kinds import (
     Method,
     NumberKind,
     Opaque,
-    Route,
-    StepRule,
-    TypedValue,
-    is_a,
-    items_of,
-    literal,
-    record,
 )
-from lazyjit.loops.numpy_numbers import write_element
+from lazyjit.loops.rules import calls, delegation, indexing, lists, row_indexing, scalars
+from lazyjit.loops.rules.conversions import as_index, converted, flag
+from lazyjit.loops.rules.numpy_numbers import write_element
+from lazyjit.loops.rules.row_evaluation import settled
+from lazyjit.loops.rules.rows import is_row, shape_of
 from lazyjit.loops.spelling import IN_PLACE, MISSING, is_aligned_power
-
-_NOTHING = TypedValue(NONE)
+from lazyjit.loops.values import NOTHING, StepRule, TypedValue, is_a, items_of, literal, record
 
 
 def lasting(context: Context, value: TypedValue) -> TypedValue:
     """The value in a form that may outlive the expression that it is part of."""
     if is_a(value, list):
-        return lists.made_of(context, items_of(value))
+        return lists.made(context, value)
     if isinstance(value.kind, Method):
         owner = lasting(context, items_of(value)[0])
         return TypedValue(Method(owner.kind, value.kind.name), owner.parts)
-    return rows.settled(context, value)
+    return settled(context, value)
 
 
 def _fixed(value: TypedValue, what: str) -> Fixed:
@@ -75,7 +70,7 @@ def _truth(context: Context, value: TypedValue) -> TypedValue:
         return value if kind is FLAG else flag(scalars.truth(value))
     if isinstance(kind, Fixed) and kind.type in (FunctionType, MethodType):
         return flag(True)
-    if rows.is_row(value):
+    if is_row(value):
         raise Refused("it takes the truth of an array")
     return flag(calls.length(context, value).scalar != 0)
 
@@ -106,7 +101,7 @@ def _equality(name: str, context: Context, a: TypedValue, b: TypedValue) -> Type
 
 def _matches(context: Context, a: TypedValue, b: TypedValue) -> Scalar:
     """As containers compare: an object matches itself, which for a NaN only Python can tell."""
-    if rows.is_row(a) or rows.is_row(b):
+    if is_row(a) or is_row(b):
         raise Refused("it looks for an array in a tuple")
     if isinstance(a.kind, NumberKind):
         context.leave_if(scalars.truth(scalars.apply(context, "NotEq", a, a)))
@@ -115,7 +110,7 @@ def _matches(context: Context, a: TypedValue, b: TypedValue) -> Scalar:
 
 def _contains(context: Context, value: TypedValue, items: TypedValue) -> TypedValue:
     if not (is_a(items, tuple) or is_a(items, list)):
-        raise Refused(f"it searches {items.kind}")
+        return flag(delegation.contains(context, value, items))
     found = const(False, BOOL)
     for item in items_of(items):
         found |= _matches(context, item, value)
@@ -123,25 +118,28 @@ def _contains(context: Context, value: TypedValue, items: TypedValue) -> TypedVa
 
 
 def _item(context: Context, value: TypedValue, key: TypedValue) -> TypedValue:
-    if rows.is_row(key) and rows.is_row(value):
-        return rows.gather(context, value, key)
+    if is_row(value) and row_indexing.has_rows(key):
+        return row_indexing.gather(context, value, key)
     if is_a(value, tuple):
         return indexing.tuple_item(context, value, key)
     if isinstance(value.kind, List):
         return lists.item(context, value, key)
-    return indexing.array_item(context, rows.settled(context, value), key)
+    return indexing.array_item(context, settled(context, value), key)
 
 
 def _set_item(context: Context, value: TypedValue, key: TypedValue, new: TypedValue) -> TypedValue:
     if isinstance(value.kind, List):
         return lists.set_item(context, value, key, new)
-    array = rows.writeable(value)
+    array = row_indexing.writeable(settled(context, value))
+    if row_indexing.has_rows(key):
+        row_indexing.scatter(context, array, key, new)
+        return NOTHING
     if indexing.is_element(array.kind, key):
         offset = indexing.element_offset(context, array, key)
         parts = converted(context, new, array.kind.dtype)
         context.effect()
         write_element(context, array.address, offset, parts)
-        return _NOTHING
+        return NOTHING
     target = indexing.strided(indexing.view(context, array, key))
     if (is_a(new, tuple) or is_a(new, list)) and target.kind.ndim == 1:
         items = [converted(context, item, array.kind.dtype) for item in items_of(new)]
@@ -150,29 +148,29 @@ def _set_item(context: Context, value: TypedValue, key: TypedValue, new: TypedVa
         for position, parts in enumerate(items):
             write_element(context, target.address, target.strides[0] * position, parts)
     else:
-        rows.assign(context, target, new)
-    return _NOTHING
+        row_indexing.assign(context, target, new)
+    return NOTHING
 
 
 def _unpack(context: Context, value: TypedValue, *, detail: int) -> TypedValue:
     if is_a(value, tuple) and len(value.kind.members) == detail:
         return value
-    if not rows.is_row(value):
+    if not is_row(value):
         raise Refused(f"it unpacks {value.kind}")
-    value = rows.settled(context, value)
-    context.leave_if(rows.shape_of(value)[0] != detail)
+    value = settled(context, value)
+    context.leave_if(shape_of(value)[0] != detail)
     return record(tuple, [indexing.row(context, value, word(k)) for k in range(detail)])
 
 
 def _attribute(context: Context, value: TypedValue, *, detail: str) -> TypedValue:
     value = lasting(context, value) if is_a(value, list) else value
     kind, found = value.kind, None
+    if delegation.has_method(context, value, detail):
+        return TypedValue(Method(kind, detail), value.parts)
     if isinstance(kind, Fixed):
         return context.load(Route(kind.route, "attribute", detail))
-    if detail in calls.methods_of(value):
-        return TypedValue(Method(kind, detail), value.parts)
-    if rows.is_row(value):
-        found = indexing.array_attribute(rows.settled(context, value), detail)
+    if is_row(value):
+        found = indexing.array_attribute(settled(context, value), detail)
     elif isinstance(kind, NumberKind):
         found = scalars.attribute(value, detail)
     if found is None:
@@ -189,7 +187,7 @@ def _store(
     how: str, context: Context, holder: TypedValue, value: TypedValue, *, detail: Any
 ) -> TypedValue:
     context.store(Route(_fixed(holder, f".{detail}").route, how, detail), lasting(context, value))
-    return _NOTHING
+    return NOTHING
 
 
 def _shares(
@@ -223,20 +221,18 @@ def _function_of(context: Context, callee: TypedValue) -> TypedValue:
 def _assume(context: Context, function: TypedValue, name: TypedValue) -> TypedValue:
     if context.identity(_fixed(function, "the code")) is not getattr(builtins, name.known):
         raise Refused(f"{name.known} is not the builtin")
-    return _NOTHING
+    return NOTHING
 
 
 def _sequence(context: Context, value: TypedValue) -> TypedValue:
     if is_a(value, list):  # no name refers to it, so nothing can change it
         return record(tuple, [lasting(context, item) for item in items_of(value)])
-    if not (
-        rows.is_row(value)
-        or isinstance(value.kind, List)
-        or is_a(value, range)
-        or is_a(value, tuple)
-    ):
+    if is_row(value) or isinstance(value.kind, List) or is_a(value, range) or is_a(value, tuple):
+        return settled(context, value)
+    is_stream = delegation.container_type(context, value) not in (None, tuple)
+    if not is_stream or isinstance(value.kind, ConstantKind):
         raise Refused(f"it iterates over {value.kind}")
-    return rows.settled(context, value)
+    return delegation.stream(context, value)
 
 
 def _backwards(context: Context, value: TypedValue) -> TypedValue:
@@ -244,15 +240,17 @@ def _backwards(context: Context, value: TypedValue) -> TypedValue:
         return indexing.reversed_range(context, value)
     if is_a(value, tuple):
         return record(tuple, items_of(value)[::-1])
-    if not rows.is_row(value):
+    if not is_row(value):
         raise Refused(f"it reverses {value.kind}")
-    return _item(context, value, record(slice, [_NOTHING, _NOTHING, literal(-1)]))
+    return _item(context, value, record(slice, [NOTHING, NOTHING, literal(-1)]))
 
 
 def _has_item(context: Context, items: TypedValue, turns: TypedValue) -> TypedValue:
     if is_a(items, range):
         return flag(indexing.range_has(items, turns.scalar))
-    return flag(turns.scalar < calls.length(context, _sequence(context, items)).scalar)
+    if delegation.is_stream(items):
+        return flag(delegation.stream_has_item(context, items))
+    return flag(turns.scalar < calls.length(context, items).scalar)
 
 
 def _item_at(context: Context, items: TypedValue, turns: TypedValue) -> TypedValue:
@@ -262,15 +260,17 @@ def _item_at(context: Context, items: TypedValue, turns: TypedValue) -> TypedVal
         return indexing.row(context, items, turns.scalar)
     if isinstance(items.kind, List):
         return lists.item_at(context, items, turns.scalar)
+    if delegation.is_stream(items):
+        return delegation.stream_item(context, items)
     return _item(context, items, turns)
 
 
 def _in_place(name: str, context: Context, target: TypedValue, operand: TypedValue) -> TypedValue:
-    if not rows.is_row(target):
+    if not is_row(target):
         return calls.arithmetic(context, name, target, operand)
     if name in ("MatMult", "Pow"):
         raise Refused("it applies @= or **= to an array")
-    return rows.in_place(context, name, target, operand)
+    return row_indexing.in_place(context, name, target, operand)
 
 
 def _arithmetic(name: str, context: Context, *values: TypedValue) -> TypedValue:
@@ -303,7 +303,8 @@ _RULES: dict[str, StepRule] = {
     "truth": _truth,
     "copy": lasting,
     "appended": lists.appended,
-    "bound": lambda *_: _NOTHING,
+    "present": lambda context, value: context.leave() if value.kind == NONE else value,
+    "bound": lambda *_: NOTHING,
     "unbind": lambda _: TypedValue(UNBOUND),
     "item": _item,
     "set_item": _set_item,
@@ -321,10 +322,13 @@ _RULES: dict[str, StepRule] = {
     "first_count": lambda context, start: indexing.integer(as_index(context, start)),
     "count": lambda _, turns: indexing.integer(turns.scalar + 1),
 }
+_DELEGATED_ONLY = {"dict": "it makes a dict", "set": "it makes a set", "delete_item": "it has del"}
 
 
 def apply(context: Context, step: Perform, values: Sequence[TypedValue]) -> TypedValue:
     if is_aligned_power(step):
         context.require_numpys(np.power)
+    if step.operation not in _RULES:
+        raise Refused(_DELEGATED_ONLY[step.operation])
     rule, detail = _RULES[step.operation], step.detail
     return rule(context, *values) if detail is None else rule(context, *values, detail=detail)

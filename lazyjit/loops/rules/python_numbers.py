@@ -12,7 +12,9 @@ from lazyjit.ir.maths import division, floats
 from lazyjit.ir.procedure import WORD
 from lazyjit.ir.scalar import Scalar, const, libm, where
 from lazyjit.loops.context import CALL_COST, Context
-from lazyjit.loops.conversions import (
+from lazyjit.loops.flow import Refused
+from lazyjit.loops.kinds import COMPLEX, FLAG, FLOAT, INT
+from lazyjit.loops.rules.conversions import (
     DOUBLE,
     NumberParts,
     any_not_finite,
@@ -22,8 +24,7 @@ from lazyjit.loops.conversions import (
     leave_unless_exact,
     number,
 )
-from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import COMPLEX, FLAG, FLOAT, INT, TypedValue
+from lazyjit.loops.values import TypedValue
 
 CHECKED = {"Add": "add", "Sub": "sub", "Mult": "mul"}
 _PLAIN: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
@@ -69,7 +70,8 @@ def _integer_power(context: Context, base: Scalar, exponent: TypedValue) -> Scal
 def _integers(context: Context, name: str, left: TypedValue, right: TypedValue) -> TypedValue:
     a, b = left.scalar.cast(WORD), right.scalar.cast(WORD)
     if name in CHECKED:
-        result = _checked(context, CHECKED[name], a, b)
+        is_safe = context.cannot_overflow()
+        result = _PLAIN[name](a, b) if is_safe else _checked(context, CHECKED[name], a, b)
     elif name in ("FloorDiv", "Mod"):
         context.leave_if((b == 0) | ((b == -1) & (a == -(2**63))))
         is_positive = type(right.known) is int and right.known > 0

@@ -17,11 +17,16 @@ from lazyjit.frontend.elementwise import UfuncLoop
 from lazyjit.ir import detectors
 from lazyjit.ir.faults import WORDS, Fault, Sign
 from lazyjit.ir.formula import Formula, part_types
+from lazyjit.ir.maths.floats import at_least, at_most
 from lazyjit.ir.procedure import WORD
-from lazyjit.ir.scalar import DType, Scalar, const
-from lazyjit.loops import foreign, python_numbers
-from lazyjit.loops.context import Caution, Context
-from lazyjit.loops.conversions import (
+from lazyjit.ir.scalar import DType, Scalar, const, primitive
+from lazyjit.loops.context import Context
+from lazyjit.loops.emitter import Word
+from lazyjit.loops.flow import Refused
+from lazyjit.loops.kinds import FLAG, INT, NUMBERS, NumberKind, ValueKind
+from lazyjit.loops.lessons import Surprise
+from lazyjit.loops.rules import foreign, python_numbers
+from lazyjit.loops.rules.conversions import (
     DOUBLE,
     NumberParts,
     any_not_finite,
@@ -31,9 +36,7 @@ from lazyjit.loops.conversions import (
     number,
     numpy_scalar,
 )
-from lazyjit.loops.emitter import Word
-from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import FLAG, INT, NUMBERS, NumberKind, TypedValue, ValueKind
+from lazyjit.loops.values import TypedValue
 
 UFUNCS: dict[str, np.ufunc] = {
     "Add": np.add, "Sub": np.subtract, "Mult": np.multiply, "Div": np.divide, "Pow": np.power,
@@ -84,7 +87,7 @@ def is_numpys(context: Context, ufunc: np.ufunc, loop: UfuncLoop) -> bool:
     return _is_approximate(ufunc, loop) and ufunc.__name__ not in context.ours
 
 
-def _is_open(formula: Formula, operands: Sequence[NumberParts]) -> Scalar | None:
+def is_left_open(formula: Formula, operands: Sequence[NumberParts]) -> Scalar | None:
     """Where NumPy's result depends on its build, so that only NumPy can give it."""
     source = formula.inputs[0]
     if formula.ufunc in _EXTREMES and source.kind == "c":
@@ -98,12 +101,31 @@ def _is_open(formula: Formula, operands: Sequence[NumberParts]) -> Scalar | None
     return None
 
 
+def _is_arithmetic(formula: Formula) -> bool:
+    return formula.ufunc in _ARITHMETIC and formula.output.char in "fd"
+
+
+def _is_worse(result: Scalar, operands: Sequence[NumberParts]) -> Scalar:
+    """Whether finite operands have given no finite result, or operands with no NaN have given one.
+
+    As integers, an infinity comes after the finite magnitudes and before the NaNs. So it takes one
+    comparison, whose outcome a processor can predict however the infinities lie.
+    """
+    bits = np.dtype(f"i{result.dtype.itemsize}")
+    infinity = int(np.array(np.inf, result.dtype).view(bits))
+    worst = reduce(at_least, (abs(parts[0]).bitcast(bits) for parts in operands))
+    return at_least(worst, infinity - 1) < at_most(abs(result).bitcast(bits), infinity + 1)
+
+
 def suspicion(
-    formula: Formula, operands: Sequence[NumberParts], result: NumberParts
+    formula: Formula, operands: Sequence[NumberParts], result: NumberParts, *, is_exact: bool
 ) -> Scalar | None:
-    """A cheap test that holds wherever the operation has a fault, if it can have one."""
-    if (is_open := _is_open(formula, operands)) is not None:
-        return is_open
+    """A cheap test that holds wherever the operation has a fault, if it can have one.
+
+    One that `is_exact` costs more, and lets arithmetic pass on infinities and NaNs.
+    """
+    if is_exact and _is_arithmetic(formula):
+        return _is_worse(result[0], operands)
     detector = detectors.of_formula(formula)
     if detector is None or not detector.kinds:
         return None
@@ -120,9 +142,6 @@ def leave_at_fault(
     context: Context, formula: Formula, operands: Sequence[NumberParts], result: NumberParts
 ) -> None:
     """Leave if NumPy would report a fault."""
-    if (is_open := _is_open(formula, operands)) is not None:
-        context.leave_if(is_open)
-        return
     detector = detectors.of_formula(formula)
     assert detector is not None
     if formula.output.kind == "c":  # which step of its arithmetic overflowed does not show
@@ -137,12 +156,14 @@ def _watched(
     context: Context, formula: Formula, operands: Sequence[NumberParts], result: NumberParts
 ) -> TypedValue:
     result = context.code.fix(*result, name=formula.routine.name)
-    is_suspect = suspicion(formula, operands, result)
-    if formula.ufunc in _ARITHMETIC and formula.output.char in "fd":
-        if context.is_screened_later():
-            return numpy_scalar(formula.output, result)
+    is_suspect, is_exact = None, context.expects(Surprise.FAULTS)
+    if (is_open := is_left_open(formula, operands)) is not None:
+        context.leave_if(is_open)
+    elif is_exact or not _is_arithmetic(formula):
+        is_suspect = suspicion(formula, operands, result, is_exact=is_exact)
+    elif not context.is_screened_later():
         is_suspect = (zero := result[0] - result[0]) != zero  # the cheapest test on a scalar
-    if is_suspect is not None and not context.rules_out(Caution.FAULTS, is_suspect):
+    if is_suspect is not None and not context.rules_out(Surprise.FAULTS, is_suspect):
         with context.code.when(is_suspect, rare=True):
             leave_at_fault(context, formula, operands, result)
     return numpy_scalar(formula.output, result)
@@ -193,12 +214,14 @@ def _wrapping(
 ) -> TypedValue:
     """Integer arithmetic that warns where it wraps, as the operators do and the ufuncs do not."""
     x, zero = operands[0][0], const(0, dtype)
+    if name in python_numbers.CHECKED and context.cannot_overflow():
+        return numpy_scalar(dtype, [primitive(python_numbers.CHECKED[name], x, operands[1][0])])
     if name in python_numbers.CHECKED:
         result, wrapped = context.code.checked(python_numbers.CHECKED[name], x, operands[1][0])
     else:
         result, wrapped = context.code.checked("sub", zero, x)
         result = abs(x) if name == "abs" else result
-    if not context.rules_out(Caution.FAULTS, wrapped):
+    if not context.rules_out(Surprise.FAULTS, wrapped):
         with context.code.when(wrapped, rare=True):
             context.leave_if(context.hears(Fault.OVERFLOW))
     return numpy_scalar(dtype, [result])

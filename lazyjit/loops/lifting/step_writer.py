@@ -158,7 +158,14 @@ class StepWriter:
     def _is_global(self, name: str) -> bool:
         """Whether the name is, for now, the builtin. An inner loop tests that when it starts."""
         is_builtin = self._peek(ast.Name(name)) is getattr(builtins, name)
-        if not is_builtin or name in self._scope.names or self._is_free(name):
+        code = self._scope.code  # the outermost iterable's variables are not among the loop's
+        is_local = name in (
+            *self._scope.names,
+            *code.co_varnames,
+            *code.co_cellvars,
+            *code.co_freevars,
+        )
+        if not is_builtin or is_local:
             return False
         self._builtins[name] = None
         return True

@@ -1,0 +1,1 @@
+"""The rules that write machine code for each step. `operations.py` has their table."""
