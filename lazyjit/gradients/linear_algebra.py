@@ -11,7 +11,9 @@ import numpy as np
 
 from lazyjit.frontend.building import emit
 from lazyjit.gradients.routines import Outcome, Shares, pullback
-from lazyjit.gradients.terms import Gaps, NoDerivative, Term
+from lazyjit.gradients.terms import Gaps, NoDerivative, Term, resized
+
+_LARGEST_INVERTED = 128  # rows of a triangle that is inverted as a general matrix
 
 
 def transposed(a: Term) -> Term:
@@ -105,15 +107,25 @@ def _slogdet(outcome: Outcome, a: Term) -> Shares:
     return _inverse_times(outcome, a, factor, factor)
 
 
-def of_cholesky(factor: Term, g: Term, *, lower: bool, solve: Any = solved) -> Term:
-    """The cotangent of the triangle that was factored. `solve` is given a lower triangle."""
+def _inverse_triangle(a: Term) -> Term:
+    """The inverse of a lower triangle, mostly by products: NumPy has no triangular solver."""
+    length = a.shape[-1]
+    if length <= _LARGEST_INVERTED:
+        return np.linalg.inv(a.copy("C"))
+    half = length // 2
+    first, second = _inverse_triangle(a[..., :half, :half]), _inverse_triangle(a[..., half:, half:])
+    below = np.concatenate([second @ (-a[..., half:, :half] @ first), second], -1)
+    return np.concatenate([resized(first, a.ndim - 1, length), below], -2)
+
+
+def of_cholesky(factor: Term, g: Term, *, lower: bool) -> Term:
+    """The cotangent of the triangle that was factored."""
     if not lower:
-        return transposed(of_cholesky(transposed(factor), transposed(g), lower=True, solve=solve))
-    turned = transposed(factor)
-    middle = np.tril(turned @ np.tril(g))
+        return transposed(of_cholesky(transposed(factor), transposed(g), lower=True))
+    inverse = _inverse_triangle(factor)
+    middle = np.tril(transposed(factor) @ np.tril(g))
     middle = np.where(is_diagonal(g.shape[-1]), 0.5 * middle, middle)
-    whole = transposed(solve(turned.conj(), transposed(solve(turned, middle))))
-    return in_triangle(whole, lower=True)
+    return in_triangle(transposed(inverse) @ middle @ inverse.conj(), lower=True)
 
 
 @pullback("numpy.linalg.cholesky")

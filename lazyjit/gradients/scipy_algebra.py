@@ -58,7 +58,7 @@ def _cho_solve(b: Term, c_and_lower: Any) -> Term:
 
 
 def _of_factor(y: Term, g: Term, lower: bool) -> Term:
-    return linear_algebra.of_cholesky(_triangle(y, lower), g, lower=lower, solve=_by_triangle)
+    return linear_algebra.of_cholesky(_triangle(y, lower), g, lower=lower)
 
 
 @pullback("scipy.linalg.cholesky")

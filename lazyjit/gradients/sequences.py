@@ -10,33 +10,39 @@ import numpy as np
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.building.operands import as_lazy
 from lazyjit.gradients.routines import Outcome, Shares, equivalent, pullback
-from lazyjit.gradients.terms import NoDerivative, Term, resized
+from lazyjit.gradients.terms import NoDerivative, Term, resized, term
+from lazyjit.ir import marks
 
 OTHER_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
 
 @equivalent("numpy.sort")
 def _sort(a: Term, axis: int, **_: object) -> Term:
-    return np.take_along_axis(a, np.argsort(a, axis, stable=True), axis)
+    return np.take_along_axis(a, np.argsort(a, axis), axis)
 
 
 @pullback("numpy.partition")
 def _partition(outcome: Outcome, a: Term, kth: object, axis: int) -> Shares:
     y, g = outcome.only()
-    by_rank = np.take_along_axis(g, np.argsort(y, axis, stable=True), axis)
+    by_rank = np.take_along_axis(g, np.argsort(y, axis), axis)
     return [(a, np.take_along_axis(by_rank, np.argsort(np.argsort(a, axis), axis), axis))]
 
 
 def _at_shares(a: Term, shares: Any, axes: tuple[int, ...]) -> Term:
-    """Linear quantiles along some axes, which stay."""
+    """Linear quantiles along some axes, which stay. Equal elements share a rank."""
     kept = [k for k in range(a.ndim) if k not in axes]
     shape = [1 if k in axes else n for k, n in enumerate(a.shape)]
-    rows = _sort(a.transpose(*kept, *axes).reshape(prod(shape), -1), 1)
-    last, found = rows.shape[1] - 1, []
+    rows = a.transpose(*kept, *axes).reshape(prod(shape), -1)
+    rows = term(marks.computed_once(emit.node_of(rows)))
+    ordered, last, found = np.sort(rows), rows.shape[1] - 1, []
+
+    def at_rank(rank: int) -> Term:
+        return rows.mean(1, where=rows == ordered[:, rank, np.newaxis])
+
     for place in (last * float(share) for share in np.ravel(shares)):
-        low, part = rows[:, int(place)], place % 1
-        between = low + part * (rows[:, int(place) + 1] - low) if part else low
-        found.append(between + np.where(np.isnan(rows[:, last]), np.nan, 0) * low)
+        low, part = at_rank(int(place)), place % 1
+        between = low + part * (at_rank(int(place) + 1) - low) if part else low
+        found.append(between + np.where(np.isnan(ordered[:, last]), np.nan, 0) * low)
     return np.stack(found).reshape(*np.shape(shares), *shape)
 
 

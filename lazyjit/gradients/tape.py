@@ -191,7 +191,8 @@ class Tape:
         for storage, source in results:
             if storage.data is None or not (storage.node is storage.data or _is_hidden(storage)):
                 continue  # the graph failed
-            self.activity.results[storage.data.serial] = source
+            if source.is_active or not storage.exposed:  # or others may change it unseen
+                self.activity.results[storage.data.serial] = source
             if source.is_active and storage.exposed:
                 self._exposed[storage] = None
         self._hiding = [s for s, source in results if source.is_active and s not in self._wanted]
@@ -203,6 +204,9 @@ class Tape:
                 storage.node = marks.labelled(storage.node, STORED)
                 if not storage.exposed:
                     storage.base = storage.data = None
+        for data in (storage.data for storage in self._wanted if self._is_flush):
+            if data and data not in self.activity:  # once lent, it cannot be computed again
+                self.activity.results.pop(data.serial, None)
         self._hiding, self._wanted, self._is_flush = [], [], False
         self.activity.forget()
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.building import emit
-from lazyjit.gradients.terms import Cotangent, Gaps, Term, filled, node_of, term
+from lazyjit.gradients.terms import Cotangent, Gaps, Term, along, filled, node_of, term
 from lazyjit.ir import builder, marks, reducers
 from lazyjit.ir.nodes import IndexMap, Node, Shape
 from lazyjit.ir.scalar import DType
@@ -113,20 +113,37 @@ class Total:
             )
 
     def _add_windows(self, cotangent: Cotangent, region: Region) -> None:
-        node, (offsets, steps) = cotangent.node, region.map
+        node, steps = cotangent.node, region.map.steps
         long = [k for k, n in enumerate(node.shape) if n > 1]
         shared = [ks for row in steps if len(ks := [k for k in long if row[k]]) > 1] or [long]
         shortest = [min(ks, key=node.shape.__getitem__) for ks in shared]
         if prod(node.shape[k] for k in shortest) > _MOST_UNROLLED:
-            self.add_at(node, coordinates(*region))
+            short, line = shortest[0], max(shared[0], key=node.shape.__getitem__)
+            slides = all(row[short] == row[line] for row in steps)
+            if slides and node.shape[line] > 2 * node.shape[short]:
+                self._add_slid(cotangent, region.map, short, line)
+            else:
+                self.add_at(node, coordinates(*region))
             return
-        axis, same = shortest[0], builder.identity(node.shape)
-        shape = (*node.shape[:axis], 1, *node.shape[axis + 1 :])
+        axis = shortest[0]
         for place in range(node.shape[axis]):
-            corner = tuple(place * (k == axis) for k in range(len(shape)))
-            part = builder.view(node, region_of(IndexMap(corner, same.steps), shape).map, shape)
-            moved = tuple(x + place * row[axis] for x, row in zip(offsets, steps, strict=True))
-            self.add_viewed(cotangent._replace(node=part), IndexMap(moved, steps))
+            part = emit.node_of(term(node)[along(axis, place, place + 1)])
+            self.add_viewed(cotangent._replace(node=part), _advanced(region.map, axis, place))
+
+    def _add_slid(self, cotangent: Cotangent, index: IndexMap, short: int, line: int) -> None:
+        """For windows that slide along a line, sum the diagonals. Only the ends are scattered."""
+        node, shape = cotangent.node, cotangent.node.shape
+        reach, length = shape[short] - 1, shape[line]
+        rows = list(builder.identity(shape).steps)
+        rows[line] = tuple(step - (k == short) for k, step in enumerate(rows[line]))
+        skew = IndexMap(tuple(reach * (k == line) for k in range(len(shape))), tuple(rows))
+        inner = (*shape[:line], length - reach, *shape[line + 1 :])
+        sums = term(builder.view(node, skew, inner)).sum(short, keepdims=True)
+        self.add_viewed(cotangent._replace(node=emit.node_of(sums)), _advanced(index, line, reach))
+        place: Term = emit.iota(reach + 1, short, len(shape)) + emit.iota(reach, line, len(shape))
+        for start, is_left in ((0, place < reach), (length - reach, place >= reach)):
+            end: Term = np.where(is_left, term(node)[along(line, start, start + reach)], 0)
+            self.add_at(emit.node_of(end), coordinates(_advanced(index, line, start), end.shape))
 
     def reaches(self, start: int, stop: int) -> bool:
         """Whether anything was added to these elements of a vector."""
@@ -160,6 +177,12 @@ class Total:
     def _is_shift(self, region: Region) -> bool:
         is_most = 2 * prod(region.shape) > prod(self.shape)
         return is_most and region.map.steps == builder.identity(self.shape).steps
+
+
+def _advanced(index: IndexMap, axis: int, distance: int) -> IndexMap:
+    """The map of a view's part that starts so far along one of its axes."""
+    offsets = (start + distance * row[axis] for start, row in zip(*index, strict=True))
+    return IndexMap(tuple(offsets), index.steps)
 
 
 def _padded(node: Node, corner: Sequence[int], shape: Shape) -> Node:

@@ -46,6 +46,20 @@ def test_a_long_loop_has_second_derivatives():
     assert_slope(along_a_direction(lambda floats: diffusion(floats, 26), point), point)
 
 
+@pytest.mark.usefixtures("short_stretches")
+def test_an_array_that_numpy_has_changed_is_not_computed_again():
+    def loss(floats):
+        x = floats["u"]
+        for turn in range(12):
+            weights, x = np.arange(9.0) + turn, np.sin(x)
+            if x[0] < 2:
+                np.negative.at(weights, [0, 4])
+            x = x + np.sin(x + weights) / 4
+        return x.sum()
+
+    assert_slope(loss, start(9), tolerance=1e-5)
+
+
 def test_equal_stretches_share_their_graphs_and_the_call_replays():
     planned = []
     for steps in (120, 360):

@@ -141,6 +141,7 @@ CALLS = {
         Z + f"np.linalg.{name}(h), np.linalg.{name}(u)" for name in ("inv", "det", "slogdet")
     ],
     "numpy.linalg.cholesky": [Z + "np.linalg.cholesky(h), np.linalg.cholesky(h, upper=True)",
+                              "np.linalg.cholesky(np.eye(140) * 9 + line[:140, None] * line[:140])",
                               "np.linalg.cholesky(u), np.linalg.cholesky(s, upper=True)"],
     "numpy.linalg.eigh": [
         "e, q = np.linalg.eigh(u); e, q * q, np.linalg.eigh(a, 'U')[0]",
@@ -235,6 +236,7 @@ def test_sparse_products(form):
         "np.maximum.at(a, i, b); np.multiply.at(v, i, s[0]); np.logaddexp.at(w, i, v); a, v, w",
         "a[i] = b; v[i] = s[0]; t[i, i] = v; a, v, t",
         "np.lib.stride_tricks.sliding_window_view(big * big, (6, 7))[::2].max((2, 3))",
+        "np.lib.stride_tricks.sliding_window_view(big * big, (7, 5)).max((2, 3))",
         "np.lib.stride_tricks.sliding_window_view(np.sin(big), (3, 2))[:, ::3] ** 2",
         "np.concatenate([v[m], w]), np.diff(v[m]) ** 2, a[:, m] ** 2, np.delete(w, i) ** 2",
         "v[m] = w[: m.sum()] ** 2; np.place(b[0], m, w); np.put(a, i, w[:5]); v, a, b",
