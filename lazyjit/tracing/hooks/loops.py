@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from lazyjit import backends, events, settings
+from lazyjit.backends.device_memory import DeviceMemory
 from lazyjit.frontend import LAZY_TYPES, LazyArray
 from lazyjit.frontend.concrete.packages import is_users
 from lazyjit.frontend.elementwise.exactness import APPROXIMATED_FOR_REALS, inexact_operations
@@ -42,6 +43,14 @@ def _length(items: Any) -> int | None:
 
 def _cells(closure: FunctionType) -> dict[str, CellType]:
     return dict(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
+
+
+def _stays_on_device(session: Session, memory: DeviceMemory) -> bool:
+    """Whether every array in use is the caller's device array, or would be given back as one."""
+    exposed = [storage.base for storage in session.recorder.bindings.exposed.values()]
+    made = (post_order([x.node]) for x in session.recorder.live() if x.node.shape)
+    is_derived = (any(memory.is_borrowed(node.value) for node in nodes) for nodes in made)
+    return bool(exposed) and all(map(memory.is_borrowed, exposed)) and all(is_derived)
 
 
 class TracedLoop:
@@ -214,11 +223,11 @@ class TracedLoop:
         lengths, key = repeater().lengths, (self._site.place, meter.last[:2])
         if key not in lengths and not self._undecided:
             self._undecided = partial(lengths.settle, key)
-        is_open = attempt.engine is Engine.OPEN and attempt.resumption is None
+        is_open = attempt.replayable and not attempt.has_shown and attempt.resumption is None
         if self._undecided and (meter.has_proved_long or not is_open):
             settle, self._undecided = self._undecided, None
             if settle(is_open) and is_open:
-                attempt.restart(Engine.OPEN)
+                attempt.restart(attempt.engine)
         return situation._replace(is_known_long=lengths.get(key, False))
 
     def _is_exact(self) -> bool:
@@ -229,8 +238,11 @@ class TracedLoop:
         return has_run_exactly and not inexact_operations(post_order(x.node for x in pending))
 
     def _why_not_repeated(self) -> str:
-        if backends.load(settings.current().backend).memory is not None:
-            return "its arrays stay on the device"
+        if self._shown.way is Way.IN_STRETCHES:
+            return self._shown.reason
+        memory = backends.load(settings.current().backend).memory
+        if memory and not _stays_on_device(self._session, memory):
+            return "replays would copy NumPy's arrays to the device and back"
         return self._site.body.refusal if REPEATER.get() else "no traced function is running"
 
     def _end_a_stretch(self, is_watched: bool) -> None:

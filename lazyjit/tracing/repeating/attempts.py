@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from lazyjit.events import Site
-from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS
+from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, LazyArray, Selection
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.elementwise.exactness import APPROXIMATED, EXACT, inexact_operations
 from lazyjit.ir.graph import post_order
@@ -57,6 +57,7 @@ class Path:
         self.efforts: dict[int, Effort] = {}  # by point
         self.obstacle: int | None = None  # the point that cannot be replayed
         self.why = ""
+        self.reshapes = False  # whether it gives a variable an array of another shape
         self.inexact: frozenset[str] = frozenset()
         self.is_exact, self.may_group = True, False
 
@@ -213,12 +214,17 @@ def _hooked_call(
     return _lazyjit_globals["_take"](_lazyjit_hooks, piece, args)
 
 
+def _differ_in_shape(old: Any, new: Any) -> bool:
+    is_array = type(old) is LazyArray and type(new) is LazyArray
+    return (is_array and old.shape != new.shape) or type(new) is Selection
+
+
 def _take(hooks: Hooks, piece: FunctionType, args: tuple[Any, ...]) -> tuple[Path, Any]:
     session, caller = hooks.session, hooks.caller
     attempt = session.attempt
     assert isinstance(attempt, TurnAttempt)
-    assigned = piece.__code__.co_varnames
-    for name, value in zip(assigned, args, strict=False):
+    given = dict(zip(piece.__code__.co_varnames, args, strict=False))
+    for name, value in given.items():
         if type(value) is Symbol and name in getattr(piece, "moving", ()):
             attempt.indices.presume_moving(value.variable)  # type: ignore[attr-defined]
     try:
@@ -227,6 +233,7 @@ def _take(hooks: Hooks, piece: FunctionType, args: tuple[Any, ...]) -> tuple[Pat
     except BaseException as error:
         attempt.fail(session, error)
         raise
+    attempt.path.reshapes = any(_differ_in_shape(given.get(k), v) for k, v in changes.items())
     path = attempt.finish(session, way)
     session.as_constant(path, "the turn's path")
     return path, changes

@@ -111,6 +111,8 @@ class _ExactTurns(Turns):
         is_hopeless = path.obstacle is None or len(self.cuts) >= _MOST_IDLE_CUTS
         if is_hopeless and not (is_for_arrays or self._record.has_arrays):
             self.why = "its turns have too little to fuse"
+        elif path.reshapes:
+            self.why = "its arrays change shape from turn to turn"
         elif path.operations > _MOST_OPERATIONS:
             self.why = "its turns are too long to trace"
         self._record.has_arrays |= is_for_arrays

@@ -28,9 +28,9 @@ _LONG_TURN = 200  # operations; one such turn is sample enough
 _PLANNED_OPERATION = 8  # the cost of planning one, against that of tracing it
 _MOST_SPARSE = 16  # times smaller than operations that pay for their tracing
 _LEAST_GAIN = 8  # a loop's cost in NumPy, against that of tracing the call around it
-# Exact turns can be repeated from plain Python, with no trace around them. That suits all but those
-# whose operations cost NumPy this many times what tracing them would.
-_LEAST_EXACT_GAIN = 8
+# A trace is as nothing beside operations of this many times the size that pays for one. Exact turns
+# of any smaller ones are better repeated from plain Python, with no trace around them.
+_VAST = 8
 _CALL_OPERATIONS = 30  # what tracing any call costs
 
 _VECTORISE = "write the loop as operations on whole arrays"
@@ -111,14 +111,19 @@ class LoopMeter:
             self._kinds.add(kind)
 
     @property
+    def _density(self) -> int:
+        return self.last.elements // max(self.last.operations, 1)
+
+    @property
     def is_worth_remembering(self) -> bool:
-        """Whether it would be repeated if it were known to be long, and not otherwise."""
-        density = self.last.elements // max(self.last.operations, 1)
-        return self._is_steady and density < budget.traced_operation() and is_dense(density)
+        """Whether it would gain by being known to be long."""
+        is_vast = self._density >= _VAST * budget.traced_operation()
+        return self._is_steady and is_dense(self._density) and not is_vast
 
     @property
     def has_proved_long(self) -> bool:
-        return self.spent.operations > MOST_UNROLLED or self.spent.graphs > _MOST_GRAPHS
+        most = MOST_TRIED if self._density >= budget.traced_operation() else MOST_UNROLLED
+        return self.spent.operations > most or self.spent.graphs > _MOST_GRAPHS
 
     def choice(self, situation: Situation) -> Choice:
         left, spent, last = situation.left, self.spent, self.last
@@ -143,7 +148,7 @@ class LoopMeter:
             return Choice(Way.PYTHON, "a loop's turns differ in shape, and are too many to unroll")
         overhead = traced * (situation.operations + _CALL_OPERATIONS)
         is_worthwhile = is_dense(density) and coming.cost_in_numpy >= _LEAST_GAIN * overhead
-        if density >= _LEAST_EXACT_GAIN * traced or not situation.may_bail_out:
+        if density >= _VAST * traced or not situation.may_bail_out:
             return Choice(Way.REPEATED)
         if (is_worthwhile or density >= traced) and not situation.is_exact():
             return Choice(Way.REPEATED)
@@ -175,7 +180,7 @@ class LoopMeter:
         most_elements = MOST_OUT_OF_TOUCH // (4 if situation.left is None else 1)
         if situation.is_watched and elements > most_elements:
             return True
-        most = MOST_UNROLLED if self._is_steady else _MOST_UNEVEN
+        most = MOST_UNROLLED if self._is_steady or situation.left is None else _MOST_UNEVEN
         if situation.obstacle:
             most = budget.MOST_UNREPLAYED
         is_traced_anyway = situation.obstacle or situation.left is None
