@@ -57,7 +57,10 @@ class _Gate(Adapter):
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         kind = type(function)
         if kind is MethodType:
-            is_theirs = _has_labelled((function.__self__,), 0)
+            owner = function.__self__
+            is_theirs = (
+                _is_defined_by_them(owner) if type(owner) is type else _has_labelled((owner,), 0)
+            )
         elif kind is FunctionType or issubclass(kind, type):
             is_theirs = _is_defined_by_them(function) or _has_labelled(args, 1)
         else:

@@ -32,17 +32,20 @@ from lazyjit.tracing.state.escape import Escape
 _FEWEST_WORTH_TRACING = 1 << 19
 # These change nothing unless they are asked to, and run no code of the user's unless given some.
 _NAMES = frozenset(
-    """T abs add agg aggregate all any argmax argmin assign assign_attrs assign_coords astype
-    between bfill clip coarsen concat copy corr count cov cummax cummin cumprod cumsum cut describe
-    diff differentiate div dot drop drop_duplicates drop_vars dropna dt ewm expand_dims expanding
-    ffill fillna first groupby groupby_bins head idxmax idxmin iloc integrate interp interpolate
-    isel isin isna isnull join kurt last loc mask max mean median melt merge min mul nlargest notna
-    notnull nsmallest nunique pad pct_change pivot pivot_table prod qcut quantile rank reindex
-    rename replace resample reset_index roll rolling round sel sem set_index shift size skew
-    sort_index sort_values sortby squeeze stack std sub sum tail to_dataset to_frame transform
-    transpose unstack value_counts var weighted where""".split()
+    """abs add agg aggregate all any argmax argmin assign assign_attrs assign_coords astype
+    between bfill clip coarsen concat copy corr count cov cummax cummin cumprod cumsum cut
+    describe diff differentiate div dot drop drop_duplicates drop_vars dropna dt ewm
+    expand_dims expanding ffill fillna first groupby groupby_bins head idxmax idxmin iloc
+    integrate interp interpolate isel isin isna isnull join kurt last loc mask max mean
+    median melt merge min mul nlargest notna notnull nsmallest nunique pad pct_change pivot
+    pivot_table prod qcut quantile rank reindex rename replace resample reset_index roll
+    rolling round sel sem set_index shift size skew sort_index sort_values sortby squeeze
+    stack std sub sum T tail to_dataset to_frame total_seconds transform transpose unstack
+    value_counts var weighted where""".split()
 )
-_OPERATIONS = frozenset({np.ufunc, operator.getitem, *ARITHMETIC, *LOGICAL, *COMPARISONS, *UNARY})
+_OPERATIONS = frozenset(
+    {np.ufunc, operator.getitem, operator.matmul, *ARITHMETIC, *LOGICAL, *COMPARISONS, *UNARY}
+)
 _BY_NAME = ("agg", "aggregate", "transform", "pivot_table")  # a string can name any method
 _KEEPING_ROWS = ("getitem", "getattr", "transform")  # of a group-by object or an indexer
 _TABLES = ("Series", "DataFrame", "DataArray", "Dataset")
@@ -53,11 +56,7 @@ class Unknown(Contents):
 
     def __init__(self, recipe: Recipe, size: int) -> None:
         self.kind, self.recipe, self.size = type(recipe.made), recipe, size
-        self.refers_to_others = not self.is_table and self.kind not in SCALAR_TYPES
-
-    @property
-    def is_table(self) -> bool:
-        return self.kind.__name__ in _TABLES
+        self.refers_to_others = self.kind.__name__ not in _TABLES and self.kind not in SCALAR_TYPES
 
     def shares(self, entry: Entry) -> bool:
         return True
@@ -77,11 +76,10 @@ def _require_pure(call: Call, name: str, owner: Contents | None) -> None:
         names = (x for x in given if type(x) is str and x not in _NAMES)
         if any(hasattr(owner.kind, x) for x in names) or type in map(type, given):
             raise Declined("it is given a function")
-    is_large = any(
-        type(x) is Unknown and x.is_table and x.size >= _FEWEST_WORTH_TRACING for x in given
-    )
-    if is_large and name not in _NAMES:
-        raise Declined("its operand is large enough for later work on it to be traced")
+    operands = [x for x in given if isinstance(x, Contents) and not x.refers_to_others]
+    is_large = any(x.length >= _FEWEST_WORTH_TRACING for x in operands)
+    if is_large and Unknown in map(type, operands) and name not in _NAMES:
+        raise Declined("it is large enough for later work on it to be traced")
 
 
 def _timed(site: Site, function: Function, /, *args: Any, **kwargs: Any) -> Any:

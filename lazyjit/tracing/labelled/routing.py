@@ -16,6 +16,7 @@ from lazyjit.frontend import LAZY_TYPES, recorded_shape
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.remedies import Remedy
+from lazyjit.replay.ir import Equal, Literal, Local
 from lazyjit.replay.objects import MISSING, lookup, name_of
 from lazyjit.tracing.hooks import containers
 from lazyjit.tracing.hooks.builtin_calls import fits
@@ -106,6 +107,8 @@ class Router(Adapter):
     def _routed(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         space = self._space
         if type(function) is MethodType:
+            if type(function.__self__) is type and function in RULES:  # a class method
+                return self._made(None, function, function, args, kwargs)
             owner, name = space.contents_of(function.__self__), name_of(function.__func__)
             if owner is None or lookup(owner.kind, name) is not function.__func__:
                 return MISSING
@@ -133,8 +136,9 @@ class Router(Adapter):
         self, owner: Contents | None, key: Any, function: Any, args: Arguments, kwargs: Keywords
     ) -> Any:
         """Make a call by its rule, or failing that, at the start or the end of the replay."""
-        if self._session.origin(function):
-            self._session.require_identity(function)
+        if type(origin := self._session.origin(function)) is Local:
+            # A class method is a new object each time that it is read.
+            self._session.attempt.require(Equal(origin, Literal(function)))
         try:
             found = RULES.get((type(owner), key) if owner else key)
             return self._by_rule(found, function, args, kwargs)
@@ -191,6 +195,8 @@ class Router(Adapter):
             found = RULES.get((type(contents), hasattr)) if defined is MISSING else None
         else:
             found = ATTRIBUTES.get((type(contents), None if defined is MISSING else name))
+            if contents.fetched and early.test_for(contents, name):
+                found = None
         if found is None and function is getattr and self._session.attempt.replayable:
             if early.test_for(contents, name) and early.has_real_operands(call):
                 return early.evaluated(call)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache, partial
 from math import prod
@@ -78,6 +79,8 @@ class Workspace:
         session, kind = self.session, type(value)
         if (contents := self.contents_of(value)) is not None:
             return contents
+        if kind is OrderedDict and value not in session.outside:
+            value, kind = dict(value), dict
         if kind in (dict, list, tuple) and depth < _DEEPEST_ARGUMENT:
             if containers.is_bulk(session, value):
                 raise Declined("an argument is a long list")

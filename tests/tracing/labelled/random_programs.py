@@ -119,7 +119,12 @@ _PANDAS = [
     "V = T.rename<columns=dict<a='z'>>", "V = T.assign<z=lambda d: d.a * 2>", "V = vector[M]",
     "V = mixed.(m|k)", "V = mixed.k == 'p'", "V = L.rolling<2>.(mean|sum)<>", "V = L.dropna<>",
     "V = T.groupby<mixed.k>['a'].transform<'mean'>", "V = L.iloc[(1:|0|count)]", "T *= 2",
-    "L.iloc[0] = 1",
+    "L.iloc[0] = 1", "V = L.iloc[(-1|:-2|::2)]", "V = A.(add|rdiv)<A, fill_value=N>",
+    "V = pd.(isna|notna)<L>", "V = A.apply<np.(log|abs)>", "V = T (*|-) [1, 0.5, count]",
+    "V = T @ (weights|vector[:3])", "V = pd.DataFrame.from_dict<dict<a=A, b=vector>>",
+    "V = (A|2) * np.sin<L.index>", "V = L.index.day + A", "T['z'] = L.index.day / 2",
+    "V = A.corr<A>",
+
     "V = A.groupby<mixed.k>.(mean|size)<>", "V = A.sort_values<>", "V = A.(idxmax|describe)<>",
     "L.fillna<0, inplace=True>", "V = A.quantile<0.5>", "V = T.fillna<T.mean<>>",
     "V = L.index.(dayofyear|values)", "V = A.to_numpy<(float|'f4'|None), copy=(True|False)>",
@@ -139,7 +144,11 @@ _XARRAY = [
     "V = L.sizes['y']", "V = A.dims", "T['z'] = 'y', vector", "A.values[...] = N",
     "V = L.isel<(t=0|t=count - 1|y=slice<1, 3>|x=[0])>", "V = A[0]", "V = A.sel<t=A.t.values[1]>",
     "V = A.weighted<abs<data.h>.fillna<1>>.(mean|sum)<'y'>", "V = A.diff<'y'>", "V = L.t.dt.month",
-    "A.encoding['zlib'] = False", "A[0] = 1", "V = A.rolling<y=2>.mean<>",
+    "A.encoding['zlib'] = False", "A[0] = 1", "V = A.roll<y=(1|count)>",
+    "V = xr.apply_ufunc<np.hypot, L, O>",
+    "V = A.isel<(y=-1|y=slice<None, None, 2>|t=0, y=slice<1, 4>)>",
+    "V = A.sum<axis=(0|-1)>",
+    "V = A.rolling<y=2>.mean<>",
 ]  # fmt: skip
 LIBRARIES = {"pandas": (pandas_inputs, _PANDAS), "xarray": (xarray_inputs, _XARRAY)}
 _NUMBERS = ["0", "2", "-1.5", "0.1", "np.nan", "np.float64(0.5)", "np.int64(3)", "True"]

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import warnings
 import weakref
+from collections import OrderedDict
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,13 @@ def windows_and_ranks(df, k):
     return smooth, scaled.rank(), scaled.ffill(), scaled - scaled.median(), scaled.quantile(0.25)
 
 
+def positions_and_weights(df, k):
+    growth = (1 + df.c * k).cumprod()
+    daily = df.b * np.sin(2 * np.pi * df.index.hour / 24)
+    mixed = df[["b", "c"]] * [k, 2], df[["b", "c"]] @ np.array([k, 1.0])
+    return growth.iloc[2::3] / growth.iloc[-1], daily, *mixed, df.a.add(df.b, fill_value=0)
+
+
 def masked_reductions(df, k):
     return (df.a * k)[df.b > 0].sum(), df.loc[df.c < 0, "b"].max(), df[df.n > 0].c.mean()
 
@@ -112,7 +120,8 @@ def builds_from_arrays(df, k):
     frame = pd.DataFrame({"x": x, "twice": series * 2, "one": 1.0})
     x[0] = 99
     matrix = pd.DataFrame(np.column_stack([x, df.c]), columns=["p", "q"])
-    return series, frame, matrix, pd.concat([series, df.a], axis=1), x
+    named = pd.DataFrame.from_dict(OrderedDict(x=series, y=df.c))
+    return series, frame, matrix, named, pd.concat([series, df.a], axis=1), x
 
 
 def asks_what_it_is(df, k):
@@ -131,7 +140,7 @@ FUSED = [
     arithmetic, ufuncs_warn_and_operators_do_not, choices, reductions, whole_frames,
     series_in_time, windows_and_ranks, masked_reductions, assigns_to_its_argument,
     assigns_to_a_copy, chains_methods, keeps_earlier_values, builds_from_arrays, asks_what_it_is,
-    reads_strings_and_times,
+    reads_strings_and_times, positions_and_weights,
 ]  # fmt: skip
 
 
@@ -227,6 +236,16 @@ def test_an_error_of_the_library_comes_before_a_later_write():
     with pytest.raises(ValueError, match="duplicate"):
         traced(unique.set_axis(np.arange(N) // 2), unique, calls)
     assert calls[0] == 1
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_masked_rows_have_the_frequency_that_pandas_gives_them(step):
+    def rows(df, mask):
+        doubled = df[["a", "b"]] * 2
+        return doubled[mask] + 1, doubled.a[mask] + 1, doubled.loc[mask, "b"] + 1
+
+    df, mask = table(np.random.default_rng(0), N)[0], np.arange(N) % step == 0
+    assert_same(lazyjit.trace(rows, backend="numpy")(df, mask), rows(df, mask))
 
 
 def test_a_replay_notices_each_change_of_labels():

@@ -56,7 +56,8 @@ def whole_datasets(ds, k):
 
 def selects(ds, k):
     change = ds.t.isel(time=-1) - ds.t.isel(time=0)
-    return change * k, ds.u[0] + 1, ds.t.diff("time") * 2, ds.time.dt.hour * ds.u
+    steps = (ds.u * k).diff("time").isel(lon=0, lat=slice(1, None)).roll(lat=1)
+    return steps, change * k, ds.u[0] + 1, ds.t.diff("time") * 2, ds.time.dt.hour * ds.u
 
 
 def assigns_to_its_argument(ds, k):

@@ -5,8 +5,17 @@ from lazyjit.tracing.labelled.for_pandas import (
     construction,
     early_calls,
     elementwise,
+    positions,
     reductions,
     steps,
 )
 
-__all__ = ["access", "construction", "early_calls", "elementwise", "reductions", "steps"]
+__all__ = [
+    "access",
+    "construction",
+    "early_calls",
+    "elementwise",
+    "positions",
+    "reductions",
+    "steps",
+]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend import Lazy
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.tracing.labelled.contents import Entry, Thawed, deferred
 from lazyjit.tracing.labelled.for_pandas.elementwise import held
 from lazyjit.tracing.labelled.for_pandas.objects import TABLES, Axis, Frame, Rows, Series, Table
@@ -83,20 +84,25 @@ def _mask(call: Call, table: Table, key: Any) -> Lazy:
     return mask
 
 
-def _selected_index(index: Any, mask: Any, is_frame: bool) -> Any:
-    return (pd.DataFrame(index=index) if is_frame else pd.Series(mask, index))[mask].index
+def _located(table: Any, mask: Any) -> Any:
+    return table.loc[mask]
 
 
-def _masked(call: Call, table: Table, key: Any) -> Table:
+def _selected_index(select: Function, index: Any, mask: Any, is_frame: bool) -> Any:
+    """Whether it keeps a frequency, or stays a range, depends on how it is selected."""
+    return select(pd.DataFrame(index=index) if is_frame else pd.Series(mask, index), mask).index
+
+
+def _masked(call: Call, table: Table, key: Any, select: Function = operator.getitem) -> Table:
     """The rows under a mask. Their number stays unknown for as long as it can."""
     mask = _mask(call, table, key)
-    index = deferred(_selected_index, table.rows.recipe, mask, type(table) is Frame)
+    index = deferred(_selected_index, select, table.rows.recipe, mask, type(table) is Frame)
     rows = Rows(index, None, table.rows.size, (table.rows, mask))
 
     def selected(entry: Entry) -> Entry:
         return Entry(lambda: entry.values[mask], is_computed=False)
 
-    recipe = deferred(operator.getitem, table, mask)
+    recipe = deferred(select, table, mask)
     if isinstance(table, Series):
         series = table.remade(recipe)
         series.rows, series.entry = rows, selected(table.entry)
@@ -147,11 +153,13 @@ def _locate(call: Call, loc: Loc, key: Any, /) -> Composite:
         table = _item(call, table, columns)
         if _is_everything(key):
             return call.space.new(table)
-    return call.space.new(_masked(call, table, key))
+    return call.space.new(_masked(call, table, key, _located))
 
 
 def _assign_column(call: Call, holder: Any, frame: Frame, key: Any, value: Any) -> None:
     space, rows = call.space, frame.rows
+    if type(value) is Axis:
+        value = value.numbers(space)[0]
     is_vector = is_array(value) and value.shape == (rows.length,)
     if is_vector and numeric(value.dtype) is not OPAQUE:
         value = Series.computed(space, SeriesSchema(value.dtype), value.copy(), rows)

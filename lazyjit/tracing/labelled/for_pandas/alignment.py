@@ -6,10 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lazyjit.ir.nodes import Shape
-from lazyjit.tracing.labelled.for_pandas.objects import Frame, Series, Table
+from lazyjit.tracing.labelled.for_pandas.objects import Axis, Frame, Series, Table
 from lazyjit.tracing.labelled.for_pandas.schemas import PANDAS, FrameSchema, SeriesSchema
-from lazyjit.tracing.labelled.rules import Call, checked, constant, is_array, require_plain
+from lazyjit.tracing.labelled.rules import (
+    Call,
+    checked,
+    constant,
+    is_array,
+    numpy_call,
+    require_plain,
+    scalar_type,
+)
 from lazyjit.tracing.labelled.schemas import MODEL_LENGTH, OPAQUE, Declined, Schema
 
 Compute = Callable[..., Any]  # takes the result's dtype, and then the operands
@@ -25,12 +35,22 @@ def axis_number(axis: Any) -> int:
 
 def mapped(call: Call, compute: Compute, operands: Sequence[Any], axis: int | None = None) -> Table:
     """Compute a result with the operands' labels. A series lies along `axis` of a frame."""
-    for operand in operands:
-        if type(operand) not in (Series, Frame):
+    has_frame, models = Frame in map(type, operands), {}
+    series, operands = [x for x in operands if type(x) is Series], list(operands)
+    for place, operand in enumerate(operands):
+        if type(operand) is Axis and series and not has_frame:
+            operands[place], models[id(operand)] = operand.numbers(call.space)
+        elif (
+            type(operand) is list
+            and has_frame
+            and axis
+            and {int, float} >= set(map(scalar_type, operand))
+        ):
+            operands[place] = numpy_call(np.array, operand)
+        elif type(operand) not in (Series, Frame):
             require_plain(operand)
-    if Frame in map(type, operands):
+    if has_frame:
         return _on_frames(call, compute, operands, axis)
-    series = [operand for operand in operands if type(operand) is Series]
     rows = series[0].rows
     for operand in operands:
         if type(operand) is Series:
@@ -39,7 +59,9 @@ def mapped(call: Call, compute: Compute, operands: Sequence[Any], axis: int | No
             raise Declined("an array has another shape")
     # A name that is only passed on can be another in the next call.
     namer = series[0].namer if all(one.namer is series[0].namer for one in series) else None
-    schema = call.outcome(PANDAS, SeriesSchema, pins_names=namer is None)
+    schema = call.outcome(
+        PANDAS, SeriesSchema, models=models, pins_names=namer is None or bool(models)
+    )
     if namer and schema.name != series[0].schema.name:
         series[0].pin_name()
         namer = None

@@ -9,7 +9,7 @@ import numpy as np
 from lazyjit.replay.objects import ATOMS
 from lazyjit.tracing.hooks import containers
 from lazyjit.tracing.labelled.for_pandas.access import with_columns
-from lazyjit.tracing.labelled.for_pandas.alignment import axis_number
+from lazyjit.tracing.labelled.for_pandas.alignment import axis_number, mapped
 from lazyjit.tracing.labelled.for_pandas.objects import TABLES, Axis, Frame, Rows, Series, Table
 from lazyjit.tracing.labelled.for_pandas.schemas import (
     PANDAS,
@@ -95,6 +95,13 @@ def _frame(call: Call, data: Any = None, index: Any = None, columns: Any = None)
     if columns is not None or not (data is None or type(data) is dict):
         raise Declined("the data are not a dict or a matrix")
     return _of_columns(call, index, list((data or {}).values()))
+
+
+@rule((), pd.DataFrame.from_dict)
+def _from_dict(call: Call, data: Any) -> Composite:
+    if type(data) is not dict:
+        raise Declined("the data are not a dict")
+    return _of_columns(call, None, list(data.values()))
 
 
 def _of_columns(call: Call, index: Any, pieces: list[Any]) -> Composite:
@@ -189,6 +196,18 @@ def _assign(call: Call, frame: Any, /, **columns: Any) -> Any:
             space.session, new, name, space.invoke(value, new) if is_function else value
         )
     return new
+
+
+@rule((Series,), "apply", untaken=True)
+def _apply(call: Call, table: Any, func: Any) -> Any:
+    """pandas gives a ufunc all the values at once, and silences its warnings."""
+    contents = call.space.contents_of(table)
+    if type(func) is not np.ufunc or (func.nin, func.nout) != (1, 1) or func.signature:
+        raise Declined("it is given a function")
+    call.space.session.require_identity(func)
+    applying = Call(call.space, func, table, (contents,))
+    with np.errstate(all="ignore"):
+        return call.space.new(mapped(applying, lambda _, x: numpy_call(func, x), (contents,)))
 
 
 @rule(TABLES, "pipe", untaken=True)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import operator
 
+import numpy as np
+
 from lazyjit.tracing.labelled.early import HELPERS, early
 from lazyjit.tracing.labelled.for_pandas.objects import TABLES, Axis, Frame, Series
 from lazyjit.tracing.labelled.for_pandas.schemas import pd
-from lazyjit.tracing.labelled.rules import COMPARISONS, Call
+from lazyjit.tracing.labelled.rules import ARITHMETIC, COMPARISONS, Call
 from lazyjit.tracing.labelled.schemas import OPAQUE
 from lazyjit.tracing.state.symbols import Symbol
 
@@ -35,6 +37,11 @@ def _has_other_dtype(call: Call) -> bool:
     return any(type(x) is Series and x.schema.dtype is OPAQUE for x in call.args)
 
 
+def _is_of_indexes(call: Call) -> bool:
+    is_unary_or_binary = len(call.args) == getattr(call.function, "nin", 2) and not call.kwargs
+    return is_unary_or_binary and not any(type(x) in TABLES for x in call.args)
+
+
 def _is_lookup(call: Call) -> bool:
     return len(call.args) == 2 and type(call.args[1]) is dict and not call.kwargs
 
@@ -47,6 +54,8 @@ early((Axis, _DATES, _DURATIONS), *_FIELDS, "total_seconds")
 early((Axis,), "values", "to_numpy")
 early((Series,), *COMPARISONS, operator.sub, "isin", "isna", "notna", test=_has_other_dtype)
 early((Series,), "map", test=_is_lookup)
-early((Frame,), "select_dtypes")
+early((Series,), "corr", "cov", "shift", "diff")
+early((Frame,), "select_dtypes", "median", "quantile", "mean", "std", "sum", "min", "max")
+early((Axis,), np.ufunc, *ARITHMETIC, *COMPARISONS, test=_is_of_indexes)
 early(_GROUPS, operator.getitem, "cumsum", "shift", "diff", "pct_change", "rank")
 early(_GROUPS, "transform", test=_is_named_transform)

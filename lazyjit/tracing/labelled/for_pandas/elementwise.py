@@ -15,7 +15,8 @@ from lazyjit.tracing.hooks import operators
 from lazyjit.tracing.labelled import skipping
 from lazyjit.tracing.labelled.contents import substituted
 from lazyjit.tracing.labelled.for_pandas.alignment import Compute, axis_number, mapped
-from lazyjit.tracing.labelled.for_pandas.objects import TABLES, Frame, Series, Table
+from lazyjit.tracing.labelled.for_pandas.objects import TABLES, Axis, Frame, Series, Table
+from lazyjit.tracing.labelled.for_pandas.schemas import pd
 from lazyjit.tracing.labelled.rules import (
     ARITHMETIC,
     COMPARISONS,
@@ -51,6 +52,8 @@ _EXACT_IN_A_FLOAT = 2**53
 
 
 def _new(call: Call, compute: Compute, *operands: Any, axis: int | None = None) -> Composite:
+    if not any(type(operand) in TABLES for operand in operands):
+        raise Declined("no operand is a series or a frame")
     return call.space.new(mapped(call, compute, operands, axis))
 
 
@@ -96,7 +99,7 @@ def _operate(call: Call, function: Function, dtype: DType, *operands: Any) -> An
         return function(left, right)
 
 
-@rule(TABLES, *_BINARY, *UNARY)
+@rule((*TABLES, Axis), *_BINARY, *UNARY)
 def _operator(call: Call, *operands: Any) -> Composite:
     return _new(call, partial(_operate, call, call.function), *operands, axis=1)
 
@@ -112,7 +115,7 @@ def _in_place(call: Call, left: Any, right: Any, /) -> Any:
     return call.subject
 
 
-@rule(TABLES, np.ufunc)
+@rule((*TABLES, Axis), np.ufunc)
 def _ufunc(call: Call, *operands: Any) -> Composite:
     ufunc: Any = call.function
     if ufunc.signature or ufunc.nout > 1 or len(operands) != ufunc.nin:
@@ -122,13 +125,27 @@ def _ufunc(call: Call, *operands: Any) -> Composite:
     return _new(call, lambda _, *arrays: numpy_call(ufunc, *arrays), *operands)
 
 
-def _flexible(name: str, call: Call, table: Table, other: Any, *, axis: Any = None) -> Composite:
+def _flexible(
+    name: str, call: Call, table: Table, other: Any, *, axis: Any = None, fill_value: Any = None
+) -> Composite:
     function = _METHODS.get(name) or _REFLECTED[name]
     if type(table) is Series and type(other) is Frame:
         raise Declined("the operand has more dimensions")
     operands = (table, other) if name in _METHODS else (other, table)
     along = 1 if axis is None else axis_number(axis)
-    return _new(call, partial(_operate, call, function), *operands, axis=along)
+    if fill_value is not None and type(other) is not type(table):
+        raise Declined("it has no compiled form with these arguments")
+
+    def computed(dtype: DType, left: Any, right: Any) -> Any:
+        if fill_value is not None:  # it takes the place of a NaN on one side only
+            alone = np.isnan(left) ^ np.isnan(right)
+            left, right = (
+                _replaced(alone & np.isnan(x), fill_value, x) if x.dtype.kind == "f" else x
+                for x in (left, right)
+            )
+        return _operate(call, function, dtype, left, right)
+
+    return _new(call, computed, *operands, axis=along)
 
 
 for _name in (*_METHODS, *_REFLECTED):
@@ -140,11 +157,13 @@ def _abs(call: Call, table: Table) -> Composite:
     return _new(call, lambda _, values: abs(values), table)
 
 
+@rule((), pd.isna)
 @rule(TABLES, "isna", "isnull")
 def _isna(call: Call, table: Table, /) -> Composite:
     return _new(call, lambda _, values: skipping.is_missing(values), table)
 
 
+@rule((), pd.notna)
 @rule(TABLES, "notna", "notnull")
 def _notna(call: Call, table: Table, /) -> Composite:
     return _new(call, lambda _, values: ~skipping.is_missing(values), table)
@@ -206,7 +225,8 @@ def _where(call: Call, table: Table, cond: Any, other: Any = np.nan) -> Composit
         is_inverted = call.function.__name__ == "where" and is_array(cond) and cond.dtype == bool
         return _replaced(~cond if is_inverted else cond, other, values)
 
-    return _new(call, chosen, table, cond, other)
+    by_rows = type(cond) is Series and not (type(other) is Series or is_array(other))
+    return _new(call, chosen, table, cond, other, axis=0 if by_rows else None)
 
 
 @rule(TABLES, "fillna")

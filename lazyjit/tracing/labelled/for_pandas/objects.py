@@ -24,7 +24,7 @@ from lazyjit.tracing.labelled.for_pandas.schemas import (
     pd,
 )
 from lazyjit.tracing.labelled.rules import cast
-from lazyjit.tracing.labelled.schemas import NO_ATTRS, OPAQUE, Declined, Frozen
+from lazyjit.tracing.labelled.schemas import NO_ATTRS, OPAQUE, Declined, Frozen, numeric
 from lazyjit.tracing.labelled.workspace import OPENERS, Workspace
 from lazyjit.tracing.state.composites import Recipe
 
@@ -87,6 +87,14 @@ class Axis(Contents):
     @property
     def schema(self) -> IndexSchema:
         return IndexSchema()
+
+    def numbers(self, space: Workspace) -> tuple[Lazy, IndexSchema]:
+        """Its labels as an operand, and its schema as one."""
+        if self.fetched is None or self.kind is not pd.Index:
+            raise Declined("an operand is an index")
+        values = space.entry(_values_of, self.fetched).values
+        name = space.fact("has another name", schemas.name_of, self.fetched)
+        return values, IndexSchema(None, (numeric(values.dtype), name))
 
 
 class Table(Convertible):

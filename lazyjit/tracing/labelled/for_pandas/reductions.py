@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +14,7 @@ from lazyjit.tracing.labelled import skipping
 from lazyjit.tracing.labelled.for_pandas.alignment import axis_number, mapped
 from lazyjit.tracing.labelled.for_pandas.objects import TABLES, Frame, Series, Table
 from lazyjit.tracing.labelled.for_pandas.schemas import PANDAS, SeriesSchema
-from lazyjit.tracing.labelled.rules import Call, cast, checked, constant, rule
+from lazyjit.tracing.labelled.rules import Call, cast, checked, constant, is_array, rule
 from lazyjit.tracing.labelled.schemas import OPAQUE, Declined, Sample
 
 _DOUBLE = np.dtype(np.float64)
@@ -140,6 +142,20 @@ for _rule, _names in (
 def _of_numpy(call: Call, table: Table, axis: Any = None, *, ddof: Any = 0) -> Any:
     """NumPy calls the method, with its own defaults."""
     return _reduce(_OF_NUMPY[call.function], call, table, axis, True, ddof=ddof)
+
+
+@rule((Frame,), "dot", operator.matmul)
+def _dot(call: Call, frame: Frame, other: Any, /) -> Any:
+    models, shapes = {}, {id(other): (len(frame.dtypes),)}
+    if type(other) is Series:
+        frame.column_rows.require(call.space, other.rows)
+        models[id(other)] = replace(other.schema, columns=frame.schema.columns)
+    weights = other.values if type(other) is Series else other
+    if not is_array(weights) or weights.shape != shapes[id(other)]:
+        raise Declined("the operand is not a vector with a weight for each column")
+    schema = call.outcome(PANDAS, SeriesSchema, shapes=shapes, models=models)
+    values = checked(np.dot(frame.matrix(), weights), schema.dtype, [])
+    return call.space.new(Series.computed(call.space, schema, values, frame.rows))
 
 
 def _scan(name: str, call: Call, table: Table, axis: Any = 0, *, skipna: Any = True) -> Any:

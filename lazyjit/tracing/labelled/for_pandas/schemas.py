@@ -86,8 +86,11 @@ class FrameSchema(Schema):
 @dataclass(frozen=True, slots=True)
 class IndexSchema(Schema):
     columns: Columns | None = None
+    numbers: tuple[DType, Frozen] | None = None  # its dtype and name, when it is an operand
 
     def model(self) -> Any:
+        if self.numbers:
+            return pd.Index(Sample(self.numbers[0]).model(), name=thaw(self.numbers[1]))
         return self.columns.made() if self.columns else pd.RangeIndex(MODEL_LENGTH)
 
 

@@ -5,8 +5,17 @@ from lazyjit.tracing.labelled.for_xarray import (
     construction,
     early_calls,
     elementwise,
+    positions,
     reductions,
     weighting,
 )
 
-__all__ = ["access", "construction", "early_calls", "elementwise", "reductions", "weighting"]
+__all__ = [
+    "access",
+    "construction",
+    "early_calls",
+    "elementwise",
+    "positions",
+    "reductions",
+    "weighting",
+]

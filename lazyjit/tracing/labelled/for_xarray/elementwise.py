@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,22 @@ def _ufunc(call: Call, *operands: Any) -> Composite:
     if ufunc.signature or ufunc.nout > 1 or len(operands) != ufunc.nin:
         raise Declined("it has no compiled form")
     return _new(call, lambda _, *arrays: numpy_call(ufunc, *arrays), *operands)
+
+
+@rule((), xr.apply_ufunc, untaken=True)
+def _apply_ufunc(call: Call, func: Any, /, *args: Any) -> Composite:
+    if type(func) is not np.ufunc or func.signature or (func.nin, func.nout) != (len(args), 1):
+        raise Declined("it is given a function")
+    call.space.session.require_identity(func)
+    operands = call.space.taken(args)
+    _require_values(*operands)
+    applying = Call(call.space, _applying(func), None, operands)
+    return _new(applying, lambda _, *arrays: numpy_call(func, *arrays), *operands)
+
+
+@lru_cache(256)
+def _applying(ufunc: np.ufunc) -> Any:
+    return partial(xr.apply_ufunc, ufunc)
 
 
 def _chosen(dtype: DType, condition: Any, first: Any, second: Any) -> Any:

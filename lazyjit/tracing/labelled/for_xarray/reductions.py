@@ -107,6 +107,7 @@ def _reduce(
     min_count: Any = None,
     ddof: Any = 0,
     keep_attrs: Any = None,
+    axis: Any = None,
 ) -> Composite:
     least, ddof = constant(min_count) or 0, constant(ddof)
     if type(skipna) not in (bool, type(None)) or type(least) is not int or type(ddof) is not int:
@@ -144,6 +145,18 @@ def _scan(call: Call, array: Array, dim: Any, *, skipna: Any = None) -> Composit
         return skipping.scan(values, dims.index(dim), ufunc, identity, skipna is not False)
 
     return _along(call, array, scanned)
+
+
+@rule((Array,), "roll")
+def _roll(call: Call, array: Array, **shifts: Any) -> Composite:
+    shifts = {dim: constant(places) for dim, places in shifts.items()}
+    if array.is_coordinate or not shifts or not all(type(x) is int for x in shifts.values()):
+        raise Declined("it has no compiled form with these arguments")
+
+    def rolled(values: Any, dims: Dims, _: Dims) -> Any:
+        return np.roll(values, tuple(shifts.values()), tuple(map(dims.index, shifts)))
+
+    return _along(call, array, rolled)
 
 
 @rule((Array,), "shift")
