@@ -83,7 +83,7 @@ def _polar(rng: Rng, scale: float) -> Args:
 
 def drift(particles: Array, step: float) -> Any:
     for position, speed in (("x", "u"), ("y", "v")):
-        particles[speed] -= step * np.sin(particles[position])
+        particles[speed] -= step * particles[position] / (1 + particles[position] ** 2)
         particles[position] += step * particles[speed]
     return (particles["u"] ** 2 + particles["v"] ** 2).sum()
 

@@ -37,6 +37,7 @@ from lazyjit.frontend.protocols.functions import (
     on_times,
     shares_storage,
     sparse_product,
+    sparse_summary,
     subscript,
 )
 from lazyjit.frontend.protocols.methods import LazyFlags  # importing it completes the lazy classes
@@ -85,6 +86,7 @@ __all__ = [
     "scalar_on",
     "shares_storage",
     "sparse_product",
+    "sparse_summary",
     "specialised",
     "subscript",
     "sync",

@@ -13,14 +13,17 @@ from lazyjit.ir.nodes import Primitive, Shape
 TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
 
 
-def product(form: str, shape: Shape, values: np.ndarray, *rest: np.ndarray) -> Any:
-    """SciPy's own product, once the indices are known to be sound: its loops trust them."""
-    *indices, dense = rest
-    parts = (values, tuple(indices)) if form == "coo" else (values, *indices)
+def matrix_of(form: str, shape: Shape, values: np.ndarray, *indices: np.ndarray) -> Any:
+    """SciPy's own matrix, once the indices are known to be sound: its loops trust them."""
+    parts = (values, indices) if form == "coo" else (values, *indices)
     matrix = getattr(import_module("scipy.sparse"), f"{form}_array")(parts, shape=shape)
     if form in ("csr", "csc", "bsr"):
         matrix.check_format()
-    return matrix @ dense
+    return matrix
+
+
+def product(form: str, shape: Shape, *arrays: np.ndarray) -> Any:
+    return matrix_of(form, shape, *arrays[:-1]) @ arrays[-1]
 
 
 def _multiply(out: np.ndarray, *rest: Any) -> None:

@@ -49,6 +49,13 @@ def test_the_bits_do_not_depend_on_the_threads():
     np.testing.assert_allclose(np.frombuffer(results[0][0]), given["a"] @ given["v"], atol=1e-13)
 
 
+@pytest.mark.parametrize("kind", ["csr_array", "csc_array", "csr_matrix"])
+def test_what_describes_a_matrix_is_no_break(kind):
+    source = "a.diagonal() * v, np.ones(a.shape[0], a.dtype) * a.ndim, a.format, a.T.shape"
+    source += ", a.sum(0) + v, 1 / (1 + a.sum(axis=-1))" * kind.endswith("array")
+    compare(source, partial(operands, kind=kind), exact=False)
+
+
 def test_other_operations_are_the_matrixs_own():
     source = "(a * v).toarray(), (a @ a.T).toarray(), a.T.toarray(), a.T.shape, a.sum(0), u[:0]"
     compare(source, operands, exact=False, steps=False)

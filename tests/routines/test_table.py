@@ -273,3 +273,20 @@ def test_a_step_can_be_pickled():
     x = lazyjit.lazy(np.linspace(1, 2, 5))
     op = lazyjit.frontend.pending_node(scipy.special.jv(1, x)).op
     assert pickle.loads(pickle.dumps(op)) == op
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.unique(t.astype(int) % 2, return_counts=True)[1] * 2",
+        "np.linalg.lstsq(t, t[:, 0] + 1)[0] * 2",
+        "np.argwhere(t * 0 == 0).sum(0)",
+        "linalg.lstsq(t, t[:, 0] + 1)[0] * ndimage.zoom(t, 2, order=0).sum()",
+        "linalg.lapack.dpotrf(linalg.blas.dsyrk(2.0, t * 2, trans=1))[0] + 1",
+    ],
+)
+def test_a_routine_whose_shape_is_not_foreseen_replays(source):
+    def tall(rng):
+        return {"t": rng.normal(size=(9000, 4))}
+
+    assert compare(source, tall, exact=False, steps=False)["Replay"] == 1

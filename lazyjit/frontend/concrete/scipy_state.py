@@ -16,11 +16,20 @@ def is_scipys(function: Any) -> bool:
     kind = type(function)
     if kind is FunctionType:
         return str(function.__globals__.get("__name__")).startswith("scipy.")
+    if kind.__name__ == "fortran":
+        return lapack_name(function) is not None
     is_wrapper = (kind.__module__, kind.__name__) in (
         ("uarray", "_Function"),
         ("functools", "_lru_cache_wrapper"),
     )
     return is_wrapper and str(getattr(function, "__module__", "")).startswith("scipy.")
+
+
+def lapack_name(function: Any) -> str | None:
+    """The name of one of SciPy's wrappers of BLAS and LAPACK."""
+    name = str(getattr(function, "__name__", "")).removeprefix("function ")
+    modules = (sys.modules.get(f"scipy.linalg._f{library}") for library in ("blas", "lapack"))
+    return name if any(getattr(module, name, None) is function for module in modules) else None
 
 
 def is_special(ufunc: np.ufunc) -> bool:

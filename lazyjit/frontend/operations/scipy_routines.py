@@ -13,6 +13,7 @@ from lazyjit.frontend.building import emit, probes, routine_steps
 from lazyjit.frontend.building.arguments import integer, integers
 from lazyjit.frontend.building.operands import as_lazy, as_target
 from lazyjit.frontend.building.probes import ExpectedArray
+from lazyjit.frontend.concrete import scipy_state
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.operations import exponential_sums, image_filters
@@ -132,6 +133,8 @@ def define(module: str, names: str, rule: Callable[[Given], Any] | None, numbers
 
 def find(function: Any) -> Routine | None:
     """The entry of a function that is known to be SciPy's own."""
+    if name := scipy_state.lapack_name(function):
+        return Routine("scipy.linalg.lapack", name, None)
     for entry in ROUTINES.get(function.__name__, ()):
         namespace = getattr(sys.modules.get(entry.module), "__dict__", {})
         if namespace.get(entry.name) is function:

@@ -1,17 +1,19 @@
-"""Products of SciPy's sparse matrices with dense arrays."""
+"""Products of SciPy's sparse matrices with dense arrays, and their diagonals and sums."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lazyjit.frontend.arrays.proxies import Lazy
-from lazyjit.frontend.building import emit
+from lazyjit.frontend.building import emit, routine_steps
+from lazyjit.frontend.building.probes import ExpectedArray
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.routing.table import perform
 from lazyjit.ir import builder
 from lazyjit.ir.nodes import Call, Shape
-from lazyjit.ir.sparse import SPARSE_PRODUCT, TRANSPOSED, product
+from lazyjit.ir.sparse import SPARSE_PRODUCT, TRANSPOSED, matrix_of, product
 
 
 def _record(form: str, shape: Shape, values: Lazy, *rest: Lazy) -> Lazy:
@@ -42,3 +44,33 @@ def multiply(
         return None
     rule, function = partial(_record, form, shape), partial(product, form, shape)
     return perform(SPARSE_PRODUCT.name, rule, function, (values, *indices, dense))
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """A method of a sparse matrix that gives a dense vector."""
+
+    form: str
+    shape: Shape
+    name: str
+    axis: int | None
+
+    def __call__(self, *arrays: np.ndarray) -> Any:
+        matrix = matrix_of(self.form, self.shape, *arrays)
+        return matrix.diagonal() if self.name == "diagonal" else matrix.sum(self.axis)
+
+
+def summarise(form: str, shape: Shape, arrays: tuple[Lazy, ...], name: str, axis: Any) -> Any:
+    """Record `diagonal()` or `sum(axis)`, of a CSR or CSC matrix of floats. Else None."""
+    dtype = arrays[0].dtype
+    is_usual = dtype.char in "fdFD" and all(x.dtype.kind == "i" for x in arrays[1:])
+    if not is_usual or min(shape) < 2 or not arrays[0].size or form not in ("csr", "csc"):
+        return None
+    call = _Summary(form, shape, name, axis)
+    length = min(shape) if name == "diagonal" else shape[1 - axis % 2]
+    expected = ExpectedArray(dtype, (length,), (0,))
+
+    def rule(*operands: Lazy) -> Lazy:
+        return routine_steps.record(name, call, operands, [expected], may_fail=False)[0]
+
+    return perform(name, rule, call, arrays)

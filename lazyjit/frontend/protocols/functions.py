@@ -155,6 +155,15 @@ def sparse_product(
     return sparse_products.multiply(form, shape, values, indices, dense, is_swapped)
 
 
+def sparse_summary(
+    form: str, shape: tuple[int, int], arrays: tuple[Lazy, ...], name: str, axis: int | None
+) -> Any:
+    """Record a sparse matrix's diagonal or sums. None if the matrix itself has to compute them."""
+    from lazyjit.frontend.operations import sparse_products
+
+    return sparse_products.summarise(form, shape, arrays, name, axis)
+
+
 def on_times(function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
     """Record a call that involves `Times`. None if NumPy must be given the real ones."""
     from lazyjit.frontend.operations import times  # kept out of `import lazyjit`

@@ -20,10 +20,10 @@ def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> 
     """The result, or MISSING if the function is no such routine or must be called another way."""
     if not scipy_state.is_scipys(function):
         return MISSING
-    if function.__module__.startswith("scipy.sparse._") and not kwargs:
+    if str(getattr(function, "__module__", "")).startswith("scipy.sparse._"):
         from lazyjit.tracing.hooks import sparse  # kept out of `import lazyjit`
 
-        return sparse.call_method(session, function.__name__, args)
+        return sparse.call_method(session, function.__name__, args, kwargs)
     if (found := frontend.find_routine(function)) is None:
         return MISSING
     if type(function).__module__ == "uarray":

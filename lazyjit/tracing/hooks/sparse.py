@@ -19,6 +19,7 @@ _INDICES = {
     "coo": ("coords",),
     "dia": ("offsets",),
 }
+_DESCRIPTIONS = frozenset({"diagonal", "dtype", "format", "get_shape", "ndim", "shape", "sum"})
 # The operators that SciPy's methods stand for, and whether each has its operands swapped.
 _METHODS: dict[str, tuple[Function, bool]] = {
     "dot": (operator.matmul, False),
@@ -84,11 +85,31 @@ def _transposed(session: Session, matrix: Any) -> Any:
     return result
 
 
-def call_method(session: Session, name: str, args: tuple[Any, ...]) -> Any:
-    """The result of one of a sparse matrix's own methods, which is given no keywords."""
-    if name in ("T", "transpose") and len(args) == 1:
+def _described(session: Session, matrix: Any, name: str, options: list[Any]) -> Any:
+    """One of a matrix's properties, its diagonal, or the sums along an axis."""
+    form, interface = _kind_of(matrix) or ("", "")
+    if not form or (parts := _parts(session, matrix, form)) is MISSING:
+        return MISSING
+    shape, values, indices = parts
+    facts = {"shape": shape, "get_shape": shape, "ndim": 2, "dtype": values.dtype, "format": form}
+    if name in facts:
+        return MISSING if options else facts[name]
+    axis = containers.as_data(session, options[0]) if len(options) == 1 else None
+    # A matrix's sums are an `np.matrix`.
+    is_sum = (name, interface) == ("sum", "array") and type(axis) is int and -2 <= axis < 2
+    if not is_sum and (name != "diagonal" or options):
+        return MISSING
+    result = frontend.sparse_summary(form, shape, (values, *indices), name, axis)
+    return MISSING if result is None else result
+
+
+def call_method(session: Session, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The result of one of a sparse matrix's own methods or properties, or else MISSING."""
+    if args and name in _DESCRIPTIONS and kwargs.keys() <= {"axis"}:
+        return _described(session, args[0], name, [*args[1:], *kwargs.values()])
+    if name in ("T", "transpose") and len(args) == 1 and not kwargs:
         return _transposed(session, args[0])
-    if name not in _METHODS or len(args) != 2:
+    if name not in _METHODS or len(args) != 2 or kwargs:
         return MISSING
     function, is_swapped = _METHODS[name]
     return apply(session, function, *(args[::-1] if is_swapped else args))

@@ -72,6 +72,10 @@ def _method(name: str, holder: Any, /, *args: Any, **kwargs: Any) -> Any:
 _VIEW = partial(_method, "view")
 
 
+def _is_ordinary(array: np.ndarray) -> bool:
+    return is_supported(array.dtype) and not any(x % array.itemsize for x in array.strides)
+
+
 def _is_basic(key: Any) -> bool:
     items = key if type(key) is tuple else (key,)
     return all(type(x) in (int, slice) or x is None or x is ... for x in items)
@@ -124,7 +128,7 @@ class EncodedAdapter(Adapter):
         value = settled(value)
         if type(found := self._contents(value)) is Times:
             return found
-        if type(value) is np.ndarray and self._is_input(value) and frontend.adopt(value) is value:
+        if type(value) is np.ndarray and self._is_input(value) and not _is_ordinary(value):
             return self._views.decoded(value)
         if depth and type(value) in (list, tuple):
             items = [self._operand(x, 0) for x in containers.opened(self._session, value)]
@@ -135,7 +139,7 @@ class EncodedAdapter(Adapter):
         value = settled(value)
         if type(value) in (list, tuple):
             return bool(value) and type(value[0]) is not type(value) and self._is_encoded(value[0])
-        if type(value) is np.ndarray and is_supported(value.dtype):
+        if type(value) is np.ndarray and _is_ordinary(value):
             return False
         return (type(value) is Composite and value in self._live) or self._is_input(value)
 
