@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import lazyjit
 from lazyjit.tracing import dispatch
 from tests.tracing.helpers import assert_same, attempt, data
+from tests.writes import pages_stored
 
 # Positions on an axis of 20, from either end.
 MOVES = [3, 5, 0, -7, 11, 3, np.int64(2), np.int64(9), -20]
@@ -175,6 +176,20 @@ def test_slices_that_are_clipped_alike_share_a_replay():
 
 def test_a_mask_from_a_slice_that_has_run_off_the_end_picks_nothing():
     compare(lambda x, i: x[0][x[1, i : i + 20] > 3].sum(), [(0,), (20,), (1,)], backend="numpy")
+
+
+def test_a_row_that_is_assigned_to_itself_is_not_stored():
+    def f(x, i, j):
+        x[i] = x[j]
+
+    traced = lazyjit.trace(f)
+    for i, j in [(0, 1), (1, 2), (2, 2), (3, -1), (2, 1)]:
+        (got,), (want,) = (
+            pages_stored(lambda x: g(x, i, j), [data((4, 3))])[1]  # noqa: B023
+            for g in (traced, f)
+        )
+        assert_same(got, want)
+    assert compare(f, list(itertools.product(range(1, 5), repeat=2)), backend="numpy") <= 6
 
 
 def test_a_returned_view_is_a_view_of_the_moved_place():

@@ -2,6 +2,7 @@
 
 from functools import partial
 from math import prod
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -39,6 +40,7 @@ from lazyjit.remedies import Remedy
 LARGEST_SWEPT_BYTES = 16 << 20
 WIDEST_SWEPT_ROW = 4096
 _WHOLE = (None, None, None)
+_ARRANGEMENT = attrgetter("dtype", "shape", "strides", "part")
 _BOUND_TYPES = frozenset({int, type(None)})
 
 
@@ -321,8 +323,21 @@ def _assign_where(source: Lazy, mask: Lazy, moved: bool, value: Any) -> None:
 
 
 def is_same_view(view: Lazy, value: Any) -> bool:
-    is_array = type(value) is LazyArray
-    return is_array and (value._storage, value._layout) == (view._storage, view._layout)
+    """Whether the value is those very elements, in which case NumPy stores nothing."""
+    if type(value) is not LazyArray or value._storage is not view._storage:
+        return False
+    target, source = view._layout, value._layout
+    if target is source or not (target.slides or source.slides):
+        return target is source
+    if _ARRANGEMENT(target) != _ARRANGEMENT(source):
+        return False
+    listener, gap = current.recorder.listener, source.offset - target.offset
+    terms = [
+        (listener.symbols.get(position, int(position.value)), sign * step)
+        for layout, sign in ((target, 1), (source, -1))
+        for position, _, step in layout.slides
+    ]
+    return listener.indices.is_within(terms, range(gap, gap + 1))
 
 
 def _scatter(

@@ -69,7 +69,7 @@ def _other_reads(
         source, positions = (operands[0], operands[1:]) if kind is nodes.Gather else (node, ())
         index = builder.identity(source.shape)
         if isinstance(source.op, nodes.View):
-            source, (index,) = source.operands[0], source.op
+            index, source = source.op[0], source.operands[0]
         if _may_be(source, origin):
             if source.shape != shape or any(type(x.op) is not nodes.Param for x in positions):
                 return None
