@@ -1,4 +1,4 @@
-"""Fit a Gaussian mixture with SciPy's optimiser, through a traced likelihood and gradient."""
+"""Fit a Gaussian mixture with SciPy's optimiser, from the gradient of a plain NumPy likelihood."""
 
 import argparse
 import time
@@ -9,22 +9,12 @@ from scipy.optimize import minimize
 import lazyjit
 
 
-@lazyjit.trace
-def loss_and_gradient(theta, x):
+def loss(theta, x):
     logits, means, log_sigmas = theta.reshape(3, -1)
-    weights = np.exp(logits) / np.exp(logits).sum()
     z = (x[:, None] - means) * np.exp(-log_sigmas)
-    log_joint = np.log(weights) - log_sigmas - 0.5 * z**2
+    log_joint = logits - np.logaddexp.reduce(logits) - log_sigmas - 0.5 * z**2
     peak = log_joint.max(axis=1, keepdims=True)
-    joint = np.exp(log_joint - peak)
-    evidence = joint.sum(axis=1, keepdims=True)
-    share = joint / evidence
-    gradient = [
-        weights - share.mean(axis=0),
-        -(share * z).mean(axis=0) * np.exp(-log_sigmas),
-        (share * (1 - z**2)).mean(axis=0),
-    ]
-    return -np.mean(np.log(evidence) + peak), np.concatenate(gradient)
+    return -np.mean(np.log(np.exp(log_joint - peak).sum(axis=1, keepdims=True)) + peak)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -37,7 +27,7 @@ x = rng.normal(np.array([-4.0, 0.0, 3.0])[component], np.array([0.5, 1.0, 0.7])[
 
 start = time.perf_counter()
 guess = np.concatenate([np.zeros(3), np.quantile(x, [0.1, 0.5, 0.9]), np.zeros(3)])
-fit = minimize(loss_and_gradient, guess, args=(x,), jac=True, method="L-BFGS-B")
+fit = minimize(lazyjit.value_and_grad(loss), guess, args=(x,), jac=True, method="L-BFGS-B")
 print(f"{fit.nfev} evaluations in {time.perf_counter() - start:.1f} s")
 logits, means, log_sigmas = fit.x.reshape(3, -1)
 print("weights", np.round(np.exp(logits) / np.exp(logits).sum(), 1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -58,7 +58,10 @@ class _Variable(NamedTuple):
 class _Container(NamedTuple):
     given: Any
     copy: Any
-    parts: dict[Any, _Container | _Variable]
+    parts: dict[Any, _Tree]
+
+
+_Tree = _Container | _Variable
 
 
 def _rebuilt(kind: type, items: dict[Any, Any]) -> Any:
@@ -67,7 +70,7 @@ def _rebuilt(kind: type, items: dict[Any, Any]) -> Any:
     return items if kind is dict else list(items.values())
 
 
-def _variables(tree: _Container | _Variable) -> Iterator[_Variable]:
+def _variables(tree: _Tree) -> Iterator[_Variable]:
     if isinstance(tree, _Variable):
         yield tree
     else:
@@ -96,21 +99,22 @@ class Objective:
     ) -> Any:
         """Record a call of the function and then its backward pass, on the current recorder."""
         places = self._places(len(args))
-        with Tape(current.recorder, substitutes.substitute) as tape:
-            trees = {k: _taken(tape, calling, args[k], f"argument {k}", 0) for k in places}
-            given = [trees[k].copy if k in trees else value for k, value in enumerate(args)]
-            value = calling.call(function, given, kwargs)
-            result = _scalar(tape, calling.number(value))
-            variables = [x for tree in trees.values() for x in _variables(tree)]
-            written = {x.source for x in variables if _is_written(tape, x)}
-            tape.is_recording = False
-            sources = [variable.source for variable in variables]
-            found = unwinding.cotangents(tape, result, sources) if result else [None] * len(sources)
-            slopes = dict(zip(sources, found, strict=True))
-            gradients = {k: _gradient(tree, slopes) for k, tree in trees.items()}
-        del found, slopes, result  # no bare node may outlive a sync
-        for tree in trees.values():
-            _write_back(calling, tree, written)
+        trees: dict[int, _Tree] = {}
+        written: set[Source] = set()
+        try:
+            with Tape(current.recorder, substitutes.substitute) as tape:
+                trees = {k: _taken(tape, calling, args[k], f"argument {k}", 0) for k in places}
+                variables = [x for tree in trees.values() for x in _variables(tree)]
+                given = [trees[k].copy if k in trees else value for k, value in enumerate(args)]
+                try:
+                    value = calling.call(function, given, kwargs)
+                finally:
+                    written = {x.source for x in variables if _is_written(tape, x)}
+                gradients = _gradients(tape, calling.number(value), trees)
+        except Exception:  # as in NumPy, the writes before an error stay
+            _write_back(calling, trees.values(), written)
+            raise
+        _write_back(calling, trees.values(), written)
         gradient = [gradients[k] for k in places]
         answer = tuple(gradient) if type(self.argnums) is tuple else gradient[0]
         return (value, answer) if self.gives_value else answer
@@ -195,7 +199,7 @@ def _is_written(tape: Tape, variable: _Variable) -> bool:
     return type(variable.copy) is LazyArray and (is_changed or storage.exposed)
 
 
-def _gradient(tree: _Container | _Variable, slopes: Mapping[Source, Node | None]) -> Any:
+def _gradient(tree: _Tree, slopes: Mapping[Source, Node | None]) -> Any:
     if isinstance(tree, _Container):
         return _rebuilt(type(tree.given), {k: _gradient(x, slopes) for k, x in tree.parts.items()})
     layout = tree.copy._storage.layout
@@ -203,14 +207,26 @@ def _gradient(tree: _Container | _Variable, slopes: Mapping[Source, Node | None]
     return emit.decayed(slope) if type(tree.copy) is LazyScalar else slope
 
 
-def _write_back(calling: Calling, tree: _Container | _Variable, written: set[Source]) -> None:
+def _gradients(tape: Tape, value: Any, trees: Mapping[int, _Tree]) -> dict[int, Any]:
+    result = _scalar(tape, value)
+    tape.is_recording = False
+    sources = [variable.source for tree in trees.values() for variable in _variables(tree)]
+    found = unwinding.cotangents(tape, result, sources) if result else [None] * len(sources)
+    slopes = dict(zip(sources, found, strict=True))
+    return {place: _gradient(tree, slopes) for place, tree in trees.items()}
+
+
+def _write_back(calling: Calling, trees: Iterable[_Tree], written: set[Source]) -> None:
     """Do to the arguments what the objective did to their copies."""
-    if isinstance(tree, _Variable):
-        if tree.source in written and tree.copy._layout.writeable:
+    for tree in trees:
+        if isinstance(tree, _Container):
+            _write_back(calling, tree.parts.values(), written)
+            _refill(calling, tree)
+        elif tree.source in written and tree.copy._layout.writeable:
             calling.number(tree.given)[...] = tree.copy
-        return
-    for part in tree.parts.values():
-        _write_back(calling, part, written)
+
+
+def _refill(calling: Calling, tree: _Container) -> None:
     if (kind := type(tree.given)) not in (list, dict):
         return
     originals = {id(part.copy): part.given for part in tree.parts.values()}

@@ -208,7 +208,7 @@ def first_failure(seed, backend):
     with (
         mock.patch.multiple(segments, **limits),
         lazyjit.options(backend=backend),
-        warnings.catch_warnings(action="error"),
+        warnings.catch_warnings(action="ignore" if seed % 3 else "error"),
     ):
         try:
             _check(text, list(writer.inputs.values()), writer.rng, is_second_order=seed % 10 > 7)

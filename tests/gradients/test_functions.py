@@ -35,6 +35,46 @@ def test_repeated_calls_replay_however_small(backend):
     assert counters["EagerCall"] == 0
 
 
+def test_gradient_functions_that_are_made_afresh_share_their_replays():
+    with lazyjit.metrics.scope() as counters:
+        for turn in range(30):
+            scale = X + turn
+            close(grad(lambda x: cubes(x * scale))(X), 3 * scale**3 * X**2)  # noqa: B023
+    assert counters["Trace"] < 10
+
+
+@pytest.mark.parametrize("length", [4, 100_000])
+def test_a_gradient_works_in_a_call_that_cannot_be_replayed(length):
+    @lazyjit.trace
+    def descend(x):
+        for _ in range(3):
+            x = eval("lambda y: y")(np.exp(x) - 1)
+            x = x - grad(lambda y: np.exp(y).sum())(x) + 1
+        return x
+
+    want = start = np.full(length, 0.5)
+    for _ in range(3):
+        want = np.exp(want) - np.exp(np.exp(want) - 1)
+    for _ in range(2):
+        np.testing.assert_allclose(descend(start), want, rtol=1e-9)
+
+
+def test_writes_before_an_error_stay():
+    def loss(x):
+        x[0] = 7
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        grad(loss)(x := X.copy())
+    assert x[0] == 7
+
+
+def test_a_gradient_is_the_step_of_a_unit():
+    slope = grad(lambda weights, batch: ((weights - batch) ** 2).sum())
+    unit = lazyjit.units.AutoUnit(lambda state, batch: state - slope(state, batch) / 4, np.zeros(4))
+    close(unit.fit([X] * 5), X * (1 - 0.5**5))
+
+
 class Layer(NamedTuple):
     weights: np.ndarray
     bias: float

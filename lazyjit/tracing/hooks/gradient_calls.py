@@ -90,7 +90,10 @@ def _differentiate(
     from lazyjit.gradients import Calling  # kept out of a warm start
 
     session.require_identity(function)
-    inner = attributes.load(session, function, "__wrapped__")
+    if function.is_shared:
+        inner, *args = args
+    else:
+        inner = attributes.load(session, function, "__wrapped__")
     calling = Calling(partial(_inline, calls), partial(containers.opened, session), _as_lazy)
     budget, ufuncs = session.budget, session.attempt.ufuncs
     # NumPy can compute nothing of a gradient, so it may take over neither a loop nor a ufunc.

@@ -16,15 +16,19 @@ MAKERS: list[Function] = []  # `grad` and its kin, once they have been imported
 class Differentiated:
     """A function's gradient. Under hooks, `gradient_calls` makes its calls instead."""
 
-    __slots__ = ("__dict__", "objective")
+    __slots__ = ("__dict__", "is_shared", "objective")
     __wrapped__: Function
 
-    def __init__(self, function: Function, objective: Objective) -> None:
+    def __init__(
+        self, function: Function, objective: Objective, *, is_shared: bool = False
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.objective = objective
+        self.is_shared = is_shared  # then the first argument stands for the function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.objective.without_hooks(self.__wrapped__, args, kwargs)
+        function, *given = args if self.is_shared else (self.__wrapped__, *args)
+        return self.objective.without_hooks(function, given, kwargs)
 
     def __reduce__(self) -> Any:
         return Differentiated, (self.__wrapped__, self.objective)
