@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -149,10 +149,11 @@ def _outside_kernels(
     heard: list[Event], timeline: list[Span]
 ) -> tuple[list[Finding], list[Finding]]:
     """The fallbacks and the foreign calls, with their times."""
-    seconds: dict[tuple[Site | None, Site | None], float] = defaultdict(float)
+    nanoseconds: Counter[tuple[Site | None, Site | None]] = Counter()
     for span in filter(is_outside_kernels, timeline):
         where = _found(span.site, "")
-        seconds[where.site, where.inside] += span.own / 1e9
+        nanoseconds[where.site, where.inside] += span.own
+    seconds = {where: time / 1e9 for where, time in nanoseconds.items()}
     fallbacks = [
         replace(finding, seconds=seconds.pop((finding.site, finding.inside), 0))
         for finding in _merged(_fallbacks(heard))

@@ -21,10 +21,17 @@ def assert_same_dask_array(got, want):
 
 
 FRAME = pd.DataFrame(DATA, pd.date_range("2020", periods=300), [f"c{i}" for i in range(40)])
+
+
+def assert_same_but_for_the_order_of_sums(got, want):
+    xr.testing.assert_allclose(got, want, rtol=0, atol=1e-12)
+    xr.testing.assert_identical(got.copy(data=want.data), want)
+
+
 TABLES = {
     "DataFrame": (FRAME, pd.testing.assert_frame_equal),
     "Series": (FRAME.iloc[0], pd.testing.assert_series_equal),
-    "DataArray": (xr.DataArray(FRAME, dims=["day", "name"]), xr.testing.assert_identical),
+    "DataArray": (xr.DataArray(FRAME, dims=["day", "name"]), assert_same_but_for_the_order_of_sums),
     "Dask array": (da.from_array(DATA, chunks=100), assert_same_dask_array),
 }
 

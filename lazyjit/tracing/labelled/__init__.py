@@ -7,7 +7,7 @@ dimensions and attributes are whatever the library gives for the same call on ti
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -17,7 +17,7 @@ from lazyjit.tracing.state.composites import Adapter, Composite
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import STAND_INS
 
-_PACKAGES = ("pandas", "xarray")
+_PACKAGES = {"pandas", "xarray"}
 _ITEMS_SEEN = 16
 _COMMON = ATOMS | CONTAINERS | STAND_INS
 
@@ -27,20 +27,28 @@ def adapter_for(session: Session, invoke: Function) -> Adapter:
     return _Gate(session, invoke) if "pandas" in sys.modules else Adapter()
 
 
-def _is_defined_by_them(definition: Any) -> bool:
-    module = definition.__module__
-    return type(module) is str and module.partition(".")[0] in _PACKAGES
-
-
-def _has_labelled(values: Any, depth: int) -> bool:
+def _definitions(values: Any, depth: int) -> Iterator[Any]:
+    """The classes of those values that might be labelled."""
     for value in values:
         kind = type(value)
-        if kind is Composite or (kind not in _COMMON and _is_defined_by_them(kind)):
-            return True
+        if kind is Composite or kind not in _COMMON:
+            yield value.kind if kind is Composite else kind
         # As in np.select([a > 0], [b]). A long list of anything else must stay cheap.
-        if depth and kind in (list, tuple) and _has_labelled(value[:_ITEMS_SEEN], depth - 1):
-            return True
-    return False
+        elif depth and (kind is list or kind is tuple):
+            yield from _definitions(value[:_ITEMS_SEEN], depth - 1)
+
+
+def _packages(function: Any, args: Sequence[Any]) -> set[str]:
+    """Which of the two libraries a call involves."""
+    kind = type(function)
+    if kind is MethodType:
+        owner = function.__self__
+        found = [owner] if type(owner) is type else list(_definitions((owner,), 0))
+    else:
+        found = list(_definitions(args, 1))
+        found += [function] * (kind is FunctionType or issubclass(kind, type))
+    modules = (definition.__module__ for definition in found)
+    return {x.partition(".")[0] for x in modules if type(x) is str} & _PACKAGES
 
 
 class _Gate(Adapter):
@@ -55,22 +63,17 @@ class _Gate(Adapter):
         return self._adapter is not None and self._adapter.is_busy
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        kind = type(function)
-        if kind is MethodType:
-            owner = function.__self__
-            is_theirs = (
-                _is_defined_by_them(owner) if type(owner) is type else _has_labelled((owner,), 0)
-            )
-        elif kind is FunctionType or issubclass(kind, type):
-            is_theirs = _is_defined_by_them(function) or _has_labelled(args, 1)
-        else:
-            is_theirs = _has_labelled(args, 1)
-        if not is_theirs or self._session.is_over:
+        packages = _packages(function, args)
+        # Some composites, such as `attrs`, stand for objects of other classes.
+        owners = (function.__self__,) if type(function) is MethodType else args
+        has_composite = self._adapter is not None and Composite in map(type, owners)
+        if self._session.is_over or not (packages or has_composite):
             return MISSING
-        if self._adapter is None:
-            from lazyjit.tracing.labelled.routing import Router
+        from lazyjit.tracing.labelled import routing
 
-            self._adapter = Router(self._session, self._invoke)
+        for package in packages:
+            routing.load_rules(package)
+        self._adapter = self._adapter or routing.Router(self._session, self._invoke)
         return self._adapter.apply(function, args, kwargs)
 
     def settle(self, reason: str) -> None:

@@ -41,7 +41,7 @@ from lazyjit.tracing.state.session import Session
 
 # The first release whose values the rules give, and the first that may differ. pandas 3 brought
 # copy-on-write. Labels and dtypes are asked of whichever release is installed.
-_RELEASES = {"pandas": ((3, 0), (4, 0)), "xarray": ((2025, 1), (2028, 1))}
+_RELEASES = {"pandas": ((3, 0), (4, 0)), "xarray": ((2025, 12), (2028, 1))}
 _METHODS = (FunctionType, MethodDescriptorType)
 # These take their rule from whichever operand is labelled.
 _SYMMETRIC = frozenset({np.ufunc, *ARITHMETIC, *LOGICAL, *COMPARISONS})
@@ -54,7 +54,7 @@ def is_known_release(package: str, version: str) -> bool:
 
 
 @cache
-def _load_rules(package: str) -> None:
+def load_rules(package: str) -> None:
     """Register the rules for a library that has been imported, if they suit its release."""
     if is_known_release(package, str(sys.modules[package].__version__)):
         import_module(f"{__package__}.for_{package}")
@@ -88,9 +88,6 @@ class Router(Adapter):
         self._space.clear()
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        for package in _RELEASES:
-            if package in sys.modules:
-                _load_rules(package)
         session = self._session
         holders = (store.holder for store in session.stores.values())
         if not session.attempt.replayable and dict in map(type, holders):

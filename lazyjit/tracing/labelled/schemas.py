@@ -117,10 +117,12 @@ def consult(
 
     def call() -> Any:
         args, kwargs = thaw(arguments)
+        # With no variable holding it, pandas would take an edit for chained assignment.
+        subject = args[0] if args else object()
         result = function(*args, **kwargs)
-        if not is_edit and args and result is args[0]:
+        if not is_edit and result is subject:
             raise Declined("it gives the object itself")
-        return args[0] if is_edit else result
+        return subject if is_edit else result
 
     try:
         with np.errstate(all="ignore"):

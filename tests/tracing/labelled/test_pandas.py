@@ -344,3 +344,13 @@ def test_a_release_without_copy_on_write_is_left_to_the_library():
         assert not lazyjit.metrics.counter_value("Sync") and "xarray" not in sys.modules
         assert "lazyjit.tracing.labelled.routing" in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_series_makes_nothing_import_another_library():
+    script = """if 1:
+        import pandas as pd, xarray, lazyjit, sys
+        before = set(sys.modules)
+        assert lazyjit.trace(abs, backend="numpy")(pd.Series([-1.0])).tolist() == [1.0]
+        assert lazyjit.metrics.counter_value("Sync") == 1
+        assert not {"dask", "scipy"} & (set(sys.modules) - before)"""
+    subprocess.run([sys.executable, "-c", script], check=True)

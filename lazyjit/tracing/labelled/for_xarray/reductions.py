@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from lazyjit.tracing import probing
 from lazyjit.tracing.labelled import skipping
 from lazyjit.tracing.labelled.for_xarray.alignment import finished, require_coordinates_kept
 from lazyjit.tracing.labelled.for_xarray.objects import (
@@ -24,6 +25,7 @@ from lazyjit.tracing.labelled.for_xarray.schemas import (
     DatasetSchema,
     Dims,
     VariableSchema,
+    xr,
 )
 from lazyjit.tracing.labelled.rules import Call, constant, rule
 from lazyjit.tracing.labelled.schemas import OPAQUE, Declined
@@ -65,8 +67,15 @@ def _along(call: Call, labelled: Labelled, compute: Callable[[Any, Dims, Dims], 
     )
 
 
+@cache
+def _warns_of_no_freedom() -> bool:
+    """Whether this release of xarray passes on the warning of `np.nanvar`."""
+    return probing.probe(xr.DataArray([np.nan]).var, (), {})[1]
+
+
 def _variance(values: Any, axes: Axes, ddof: int) -> Any:
-    """As `np.nanvar`, less the warning that xarray silences."""
+    if _warns_of_no_freedom():
+        return np.nanvar(values, axes, ddof=ddof)
     present, count = skipping.filled(values, 0), skipping.count(values, axes, keepdims=True)
     mean = skipping.quotient(present.sum(axes, keepdims=True), count, values.dtype)
     deviations = np.where(skipping.is_missing(values), 0, present - mean)
