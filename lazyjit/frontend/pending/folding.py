@@ -19,11 +19,11 @@ from lazyjit.ir.nodes import Node
 
 # NumPy computes a table of weights or offsets of this size in less time than a sync takes.
 MOST_FOLDED_ELEMENTS = 4096
-MOST_FOLDED_NODES = 64
+MOST_FOLDED_NODES = 256
 
 
 def _is_constant(root: Node, recorder: Recorder) -> bool:
-    stack = [root]
+    stack, seen = [root], {root}
     for _ in range(MOST_FOLDED_NODES):
         if not stack:
             return True
@@ -32,9 +32,14 @@ def _is_constant(root: Node, recorder: Recorder) -> bool:
             return False
         if node in recorder.listener.symbols or prod(node.shape) > MOST_FOLDED_ELEMENTS:
             return False
-        if type(node.op) is nodes.Call or marks.label_of(node) is not None:
+        # Of library calls, only those on integers, such as a sort of axes, are sure to be quiet.
+        is_call = type(node.op) is nodes.Call
+        if is_call and any(x.dtype.kind not in "biu" for x in (node, *node.operands)):
             return False
-        stack += node.operands
+        if marks.label_of(node) is not None:
+            return False
+        stack += set(node.operands) - seen
+        seen.update(node.operands)
     return False
 
 
