@@ -79,6 +79,20 @@ def test_a_list_comprehension_is_repeated_too():
     assert counted["RepeatedTurn"] > 300 and operations < 300
 
 
+def test_an_inner_loop_is_counted_once_and_then_repeated_from_its_first_turn():
+    def f(u):
+        means = []
+        for _ in range(12):
+            for _ in range(400):
+                u = np.tanh(u) * 0.5 + 0.25
+            means.append(u.max())
+        return means
+
+    got, operations, counted = counts(lazyjit.trace(f, backend="numpy"), field(2000))
+    assert_same(got, f(field(2000)))
+    assert counted["RepeatedTurn"] == 12 * 400 - 2 and operations < 200
+
+
 def test_every_call_gives_the_bits_of_the_first():
     traced = lazyjit.trace(relax)
     results = [traced(field(), steps)[1][:200].tobytes() for steps in (200, 300, 200, 200)]

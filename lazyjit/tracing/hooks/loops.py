@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from math import prod
 from types import CellType, FunctionType, TracebackType
 from typing import Any, Self
 
@@ -45,6 +46,13 @@ def _cells(closure: FunctionType) -> dict[str, CellType]:
     return dict(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
 
 
+def _shapes(closure: FunctionType) -> Iterator[tuple[int, ...]]:
+    for cell in closure.__closure__ or ():
+        with suppress(ValueError):
+            if type(value := cell.cell_contents) in (LazyArray, np.ndarray):
+                yield value.shape
+
+
 def _stays_on_device(session: Session, memory: DeviceMemory) -> bool:
     """Whether every array in use is the caller's device array, or would be given back as one."""
     exposed = [storage.base for storage in session.recorder.bindings.exposed.values()]
@@ -70,9 +78,12 @@ class TracedLoop:
         self._may_leave, self._may_return = exits
         self._meter = LoopMeter(self._work())
         self._length: int | None = None
+        self._follows_library = session.attempt.has_entered_library
+        self._holds_repeats = False  # whether this turn has repeated an inner loop
         self._list: list[Any] | None = None  # a comprehension's
         self._has_begun = self._is_suspended = False
         self._undecided: Callable[[bool], bool] | None = None  # settles whether it is long
+        self._kind: Hashable = None  # executions of one kind in a call go the same way
         self._stretch = self._meter.before
         self._shown = Choice(Way.UNROLLED)
 
@@ -185,9 +196,16 @@ class TracedLoop:
     def _takes_the_rest(self, ended: Ended, loop: RestOfLoop) -> bool:
         """Count the turn that has ended, and act on the counts. True if the loop is over."""
         session, meter = self._session, self._meter
-        if session.is_over or not self._has_begun or session.recorder.tapes:
-            self._has_begun = True
+        if session.is_over or session.recorder.tapes:
             return False
+        if self._holds_repeats:  # that turn has paid for itself, so counting begins again
+            self._length = self._length and self._length - meter.turns - 1
+            self._meter, self._holds_repeats = LoopMeter(self._work()), False
+            return False
+        if not self._has_begun:
+            self._has_begun, self._kind = True, (self._site, self._length, *_shapes(self._closure))
+            cost = session.budget.repeated.get(self._kind)
+            return cost is not None and self._repeat(ended, loop, cost)
         meter.count(self._work())
         left = None if self._length is None else self._length - meter.turns
         obstacle = session.attempt.obstacle
@@ -196,8 +214,10 @@ class TracedLoop:
             is_watched=self._may_leave or bool(session.stores),
             obstacle=obstacle.reason if obstacle else "",
             operations=session.recorder.operations,
+            entries=prod(outer._turns_left for outer in session.budget.loops[:-1]),
             may_bail_out=session.budget.may_bail_out,
             is_exact=self._is_exact,
+            has_library=self._follows_library and not obstacle,
         )
         choice = meter.choice(self._with_memory(situation))
         if choice.way is Way.REPEATED and (why := self._why_not_repeated()):
@@ -205,12 +225,18 @@ class TracedLoop:
         if choice.way is not Way.UNROLLED:
             self._shown = choice
         if choice.way is Way.REPEATED:
-            return self._repeat(ended, loop)
+            return self._repeat(ended, loop, meter.last.cost_in_numpy)
         if choice.way is Way.PYTHON:
             self._leave_to_python(choice, left or 0)
         elif choice.way is Way.IN_STRETCHES:
             self._end_a_stretch(situation.is_watched)
         return False
+
+    @property
+    def _turns_left(self) -> int:
+        """Those that are certain, with the one under way."""
+        is_known = self._length and not self._may_leave
+        return max((self._length or 0) - self._meter.turns, 1) if is_known else 1
 
     def _with_memory(self, situation: Situation) -> Situation:
         """Recall whether a loop of unknown length was long when it first ran with such turns.
@@ -218,7 +244,8 @@ class TracedLoop:
         One that first proves long starts its call again, so that all calls treat it alike.
         """
         meter, attempt, repeater = self._meter, self._session.attempt, REPEATER.get()
-        if situation.left is not None or not (repeater and meter.is_worth_remembering):
+        is_settled = situation.left is not None or situation.has_library
+        if is_settled or not (repeater and meter.is_worth_remembering):
             return situation
         lengths, key = repeater().lengths, (self._site.place, meter.last[:2])
         if key not in lengths and not self._undecided:
@@ -264,22 +291,26 @@ class TracedLoop:
                 if type(cells[name].cell_contents) in LAZY_TYPES:
                     cells[name].cell_contents = None
 
-    def _repeat(self, ended: Ended, loop: RestOfLoop) -> bool:
+    def _repeat(self, ended: Ended, loop: RestOfLoop, turn_cost: int) -> bool:
+        self._shown = Choice(Way.REPEATED)
         session, repeater = self._session, REPEATER.get()
         assert repeater is not None
         if not session.attempt.keep_kernels():
-            self._bail_out(Choice(Way.PYTHON, "calls like it have been left to NumPy"))
+            self._shown = Choice(Way.PYTHON, "calls like it have been left to NumPy")
+            self._bail_out(self._shown)
             return False
         self._suspend(_REPEATED)
-        may_stop, cost = session.budget.may_bail_out, self._meter.last.cost_in_numpy
+        ufuncs, may_stop = session.attempt.ufuncs, session.budget.may_bail_out
         try:
-            why = repeater().repeat(ended, loop, session.attempt.ufuncs, cost, may_stop)
+            turns, why = repeater().repeat(ended, loop, ufuncs, turn_cost, may_stop)
         finally:
             self._wake()
         if why:
             self._bail_out(Choice(Way.PYTHON, why))
             return False
-        session.budget.has_repeated = True
+        session.budget.note_repeats(self._kind, turns, turn_cost)
+        for outer in session.budget.loops:
+            outer._holds_repeats = True
         ended[1:] = map(session.arrive, ended[1:])
         return True
 

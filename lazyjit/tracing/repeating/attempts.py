@@ -9,9 +9,15 @@ from typing import Any, NamedTuple
 from lazyjit.events import Site
 from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, LazyArray, Selection
 from lazyjit.frontend.concrete.nesting import leaves
-from lazyjit.frontend.elementwise.exactness import APPROXIMATED, EXACT, inexact_operations
+from lazyjit.frontend.elementwise.exactness import (
+    APPROXIMATED,
+    APPROXIMATED_FOR_REALS,
+    EXACT,
+    inexact_operations,
+)
 from lazyjit.ir.graph import post_order
 from lazyjit.replay import ir
+from lazyjit.replay.builder import Obstacle
 from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.rewrite.outlining import NEXT, Outlined
 from lazyjit.tracing.state.attempt import Attempt, Engine
@@ -121,6 +127,10 @@ class TurnAttempt(Attempt):
         if self.replayable:
             self.path.obstacle, self.path.why = self.point, reason
         super().forbid(reason, remedy, site)
+
+    def leave_to_numpy(self, why: Obstacle) -> None:
+        if not self._terms.is_exact:  # other turns may use any of the kernels' formulas
+            self.ufuncs.ours |= APPROXIMATED_FOR_REALS - self.ufuncs.numpys
 
     def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         why = super().declines(name, args, kwargs)

@@ -167,13 +167,15 @@ class Repeater:
 
     def repeat(
         self, ended: Ended, loop: RestOfLoop, ufuncs: UfuncChoices, turn_cost: int, may_stop: bool
-    ) -> str:
-        """Take a traced loop's other turns. Says why plain Python must go on, if it must."""
+    ) -> tuple[int, str]:
+        """Take a traced loop's other turns. Says how many, and why Python must go on if it must."""
         find = self._finder(loop, Terms(False, frozenset(ufuncs.numpys)))
-        return _run(_KernelTurns(loop, find, ufuncs, turn_cost if may_stop else None), ended)
+        turns = _KernelTurns(loop, find, ufuncs, turn_cost if may_stop else None)
+        why = _run(turns, ended)
+        return turns.taken, why
 
     def race(self, ended: Ended, loop: RestOfLoop, ours: frozenset[str], plain_ns: int) -> str:
-        """The same for a plain loop, whose turns take so long."""
+        """Take a plain loop's, which take so long each. Says why Python must go on, if it must."""
         options = settings.current()
         is_fit = options.backend not in UNFIT_BACKENDS and not (options.strict or options.verify)
         if not is_fit or backends.load(options.backend).memory is not None:

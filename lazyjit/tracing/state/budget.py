@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 from lazyjit.frontend import Recorder
@@ -31,7 +32,7 @@ MOST_IDLE_TURNS = 20_000
 MOST_NUMBERS = 5000
 # Tracing and planning this many takes about a second.
 MOST_OPERATIONS = 5000
-_GRAPHS_BETWEEN_SWEEPS = 64
+_GRAPHS_BETWEEN_SWEEPS = _MOST_KINDS = 64
 
 _VECTORISE = "write the loop as operations on whole arrays"
 
@@ -77,8 +78,14 @@ class Budget:
         self.turns = 0
         self.scalars = 0  # operations on single elements
         self.loops: list[Any] = []  # those under way, the outermost first
-        self.has_repeated = False  # a loop's turns, which the counts leave out
+        self.repeated: dict[Hashable, int] = {}  # the cost of a turn, by the kind of its loop
         self._judged = self._paid = 0, 0  # cost and work at the last verdict, and when it last paid
+
+    def note_repeats(self, kind: Hashable, turns: int, turn_cost: int) -> None:
+        """Count the work of a loop's repeated turns, which no hook has seen."""
+        if len(self.repeated) < _MOST_KINDS:
+            self.repeated[kind] = turn_cost
+        self._log.elements_read += turns * turn_cost
 
     def _elements(self) -> int:
         """Those that the work has touched."""
@@ -103,7 +110,7 @@ class Budget:
         """Whether NumPy is quicker than tracing like this and planning so many nodes."""
         cost = self._cost() + (self._log.runs + 1) * _OPERATIONS_PER_SYNC
         cost += planned * _OPERATIONS_PER_PLANNED_NODE
-        return not self.has_repeated and self._elements() < traced_operation() * cost
+        return self._elements() < traced_operation() * cost
 
     def turn(self) -> Obstacle | None:
         """Count a turn of a loop, or a call of a helper, and say if it is time to bail out."""

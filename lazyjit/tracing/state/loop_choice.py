@@ -14,6 +14,8 @@ from lazyjit.tracing.state import budget
 # Unrolling so many operations delays the first call by a few tenths of a second.
 MOST_UNROLLED = 1000
 _MOST_UNEVEN = 2500  # turns that differ cannot be repeated, so they get longer
+# Tracing a library's checks and wrappers takes so long that a replay of it all is worth more.
+_MOST_AMONG_LIBRARIES = 6000
 MOST_TRIED = 100  # if each call may have to trace them, and the arrays are large
 # Kernels get through this many elements in about 0.1 s.
 MOST_OUT_OF_TOUCH = 200_000_000
@@ -31,7 +33,7 @@ _LEAST_GAIN = 8  # a loop's cost in NumPy, against that of tracing the call arou
 # A trace is as nothing beside operations of this many times the size that pays for one. Exact turns
 # of any smaller ones are better repeated from plain Python, with no trace around them.
 _VAST = 8
-_CALL_OPERATIONS = 30  # what tracing any call costs
+_CALL_OPERATIONS, _ENTRY_OPERATIONS = 24, 6  # the cost of any trace, and of a start of repeats
 
 _VECTORISE = "write the loop as operations on whole arrays"
 
@@ -71,9 +73,11 @@ class Situation(NamedTuple):
     is_watched: bool  # whether its turns test or set anything that other code can see
     obstacle: str  # to a replay of the call
     operations: int  # of the whole call
+    entries: int  # how often the loops around it will run it, at least
     may_bail_out: bool
     is_exact: Callable[[], bool]  # whether all the work so far has NumPy's bits
     is_known_long: bool = False
+    has_library: bool = False  # whether a replay would skip a library's Python too
 
 
 def is_dense(elements: int) -> bool:
@@ -146,7 +150,8 @@ class LoopMeter:
             if not situation.may_bail_out:
                 return _UNROLL
             return Choice(Way.PYTHON, "a loop's turns differ in shape, and are too many to unroll")
-        overhead = traced * (situation.operations + _CALL_OPERATIONS)
+        shared = (situation.operations + _CALL_OPERATIONS) // situation.entries
+        overhead = traced * (shared + _ENTRY_OPERATIONS)
         is_worthwhile = is_dense(density) and coming.cost_in_numpy >= _LEAST_GAIN * overhead
         if density >= _VAST * traced or not situation.may_bail_out:
             return Choice(Way.REPEATED)
@@ -186,4 +191,6 @@ class LoopMeter:
         is_traced_anyway = situation.obstacle or situation.left is None
         if is_traced_anyway and self._is_steady and density >= budget.traced_operation():
             most = MOST_TRIED
+        if situation.has_library:
+            most = _MOST_AMONG_LIBRARIES
         return self.spent.operations + coming.operations > most
