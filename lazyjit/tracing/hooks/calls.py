@@ -120,7 +120,9 @@ def _initialised(instance: Any, result: Any) -> Any:
 
 
 def _load_standard_library() -> None:
-    from lazyjit.tracing.hooks import standard_library  # noqa: F401 - kept out of a warm start
+    from lazyjit.tracing.hooks import standard_library  # kept out of a warm start
+
+    standard_library.note_imports()
 
 
 class Caller:

@@ -12,6 +12,7 @@ import re
 import sys
 import textwrap
 import warnings
+from datetime import datetime, timezone
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -110,6 +111,27 @@ def _catch_warnings(session: Session, invoke: Invoke, /, **options: Any) -> Any:
     manager = warnings.catch_warnings(**named)
     session.outside.made[id(manager)] = warnings.catch_warnings
     return manager
+
+
+def _stamp(function: Function, session: Session, invoke: Invoke, /, *args: Any) -> Any:
+    """A time or an identifier, with which a library marks its work. Each replay makes a new one."""
+    attempt = session.attempt
+    if not (attempt.replayable and sites.is_in_library() and set(map(type, args)) <= {timezone}):
+        return MISSING
+    make = functools.partial(function, *args)
+    step = Computed(Literal(function), tuple(map(session.locate, args)))
+    variable, stamp = attempt.call_simple(step, make, make, is_seen=False)
+    session.origins[id(stamp)] = variable, stamp
+    return stamp
+
+
+def note_imports() -> None:
+    """Add the stand-ins for the modules that are not worth importing unless the program has."""
+    if (uuid := sys.modules.get("uuid")) and uuid.uuid4 not in CALLS:
+        CALLS[uuid.uuid4] = functools.partial(_stamp, uuid.uuid4)
+
+
+CALLS[datetime.now] = functools.partial(_stamp, datetime.now)
 
 
 def _signature_parts(function: Any) -> list[Any] | None:

@@ -67,6 +67,7 @@ def set_on_object(session: Session, invoke: Invoke, holder: Any, name: str, valu
         invoke(method, fields.definition(session, kind, name), holder, value)
     elif kind is FunctionType and name in WRAPPER_ASSIGNMENTS and holder not in session.outside:
         is_real = value in session.outside and type(value) not in STAND_INS
+        is_real |= type(value) is dict and STAND_INS.isdisjoint(map(type, value.values()))
         setattr(holder, name, value if is_real else containers.concrete(session, value))
     else:
         return False

@@ -7,7 +7,6 @@ functions are not rewritten: whoever else calls one runs plain Python.
 from __future__ import annotations
 
 import ast
-import copy
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -33,8 +32,8 @@ Pattern = tuple[Any, ...]  # of a tuple target: for each item None, `...` if sta
 
 
 def with_fields(node: SomeNode, **fields: Any) -> SomeNode:
-    new = copy.copy(node)
-    vars(new).update(fields)
+    new = type(node).__new__(type(node))
+    vars(new).update(vars(node), **fields)
     return new
 
 
@@ -49,12 +48,13 @@ def hook(at: ast.AST, name: str, *args: Any) -> ast.Call:
     for part in name.split("."):
         function = ast.Attribute(function, part, ast.Load())
     call = ast.Call(function, nodes, [])
-    ast.copy_location(call, at)
+    place = vars(at)
+    vars(call).update({name: place[name] for name in call._attributes if name in place})
     if isinstance(at, ast.stmt | ast.ExceptHandler):  # on its first line, not on its last
         call.end_lineno, call.end_col_offset = at.lineno, at.col_offset
     # Python reports a method call on the line where the method's name ends.
-    ast.copy_location(call.func, call)
-    call.func.end_lineno, call.func.end_col_offset = call.lineno, call.col_offset
+    function.lineno = function.end_lineno = call.lineno
+    function.col_offset = function.end_col_offset = call.col_offset
     return call
 
 

@@ -8,8 +8,17 @@ from enum import Enum, auto
 from itertools import takewhile
 
 from lazyjit.tracing.rewrite.source import Definition
+from lazyjit.tracing.rewrite.trees import children, walk
 
 _STRAIGHT = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
+# The parts of these nodes that belong to the scope around them.
+_IN_OUTER_SCOPE: dict[type, tuple[str, ...]] = {
+    ast.FunctionDef: ("decorator_list", "args"),
+    ast.AsyncFunctionDef: ("decorator_list", "args"),
+    ast.Lambda: ("args",),
+    ast.ClassDef: ("decorator_list", "bases", "keywords"),
+    ast.comprehension: ("iter", "ifs"),
+}
 
 
 class NameKind(Enum):
@@ -23,21 +32,9 @@ def in_scope(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes at and under the roots, less inner scopes and comprehensions' targets."""
     stack = list(roots)
     while stack:
-        node = stack.pop()
-        yield node
-        children: Iterable[ast.AST]
-        match node:
-            case ast.FunctionDef() | ast.AsyncFunctionDef():
-                children = [*node.decorator_list, node.args]
-            case ast.Lambda():
-                children = [node.args]
-            case ast.ClassDef():
-                children = [*node.decorator_list, *node.bases, *node.keywords]
-            case ast.comprehension():
-                children = [node.iter, *node.ifs]
-            case _:
-                children = ast.iter_child_nodes(node)
-        stack.extend(children)
+        yield (node := stack.pop())
+        if type(node) is not ast.Name:
+            stack += children(node, _IN_OUTER_SCOPE.get(type(node)))
 
 
 def bound(*roots: ast.AST) -> list[str]:
@@ -45,8 +42,11 @@ def bound(*roots: ast.AST) -> list[str]:
     names = set()
     for node in in_scope(roots):
         match node:
-            case ast.Name(id=name, ctx=ast.Store() | ast.Del()):
-                names.add(name)
+            case ast.Name():
+                if type(node.ctx) is not ast.Load:
+                    names.add(node.id)
+            case ast.expr():
+                pass
             case ast.alias():
                 names.add(node.asname or node.name.partition(".")[0])
             case ast.MatchMapping(rest=str(name)):
@@ -68,7 +68,7 @@ def set_afresh(body: list[ast.stmt]) -> list[str]:
     fresh: list[str] = []
     used: set[str] = set()
     for statement in takewhile(lambda node: isinstance(node, _STRAIGHT), body):
-        names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+        names = [node for node in walk(statement) if isinstance(node, ast.Name)]
         used.update(node.id for node in names if isinstance(node.ctx, ast.Load))
         if isinstance(statement, ast.Assign):
             plain = (x for x in statement.targets if _only_names(x))
@@ -82,10 +82,10 @@ def captured(root: ast.AST) -> set[str]:
     """The names that lambdas and generator expressions under the root mention."""
     scopes = (
         node
-        for node in ast.walk(root)
+        for node in walk(root)
         if isinstance(node, ast.Lambda | ast.GeneratorExp) and node is not root
     )
-    return {node.id for scope in scopes for node in ast.walk(scope) if isinstance(node, ast.Name)}
+    return {node.id for scope in scopes for node in walk(scope) if isinstance(node, ast.Name)}
 
 
 def body_of(definition: Definition) -> list[ast.AST]:
@@ -123,5 +123,5 @@ class FunctionScope:
 
     def mentioned(self, node: ast.AST) -> list[str]:
         """The variables, other than globals, that code at or under the node may use."""
-        names = {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
+        names = {child.id for child in walk(node) if isinstance(child, ast.Name)}
         return sorted(name for name in names if self.home(name) is not NameKind.GLOBAL)

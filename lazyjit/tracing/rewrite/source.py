@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 
 from lazyjit.tracing.probing import filtered
-from lazyjit.tracing.rewrite import texts
+from lazyjit.tracing.rewrite import texts, trees
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 # A function's pickled tree, with the names that it defines: cloudpickle may drop its file's.
@@ -77,7 +77,7 @@ class Definition:
             if not is_class:
                 scope.args.args = free
             body = [scope]
-        module = ast.fix_missing_locations(ast.Module([*self.imports, *body], []))
+        trees.fill_locations(module := ast.Module([*self.imports, *body], []))
         flags = self.code.co_flags & _FUTURE_FLAGS
         # Python has warned of a source's flaws once already.
         copied = partial(compile, module, self.code.co_filename, "exec", flags, dont_inherit=True)
@@ -118,7 +118,7 @@ def _parse(text: str, rewrite: Callable[[ast.Module, bytes], None] | None) -> _F
 
 def _indexed(root: ast.AST, imports: tuple[ast.stmt, ...]) -> _File:
     functions: dict[str, list[FunctionNode]] = defaultdict(list)
-    for node in ast.walk(root):
+    for node in trees.walk(root):
         if isinstance(node, ast.FunctionDef | ast.Lambda):
             functions[getattr(node, "name", "<lambda>")].append(node)
     return _File(functions, imports)
@@ -169,8 +169,8 @@ def find(function: FunctionType) -> Definition | None:
     """The verified source of a function, if it can be had."""
     code = function.__code__
     with _recording:
-        trees = [tree for names, tree in _received if code.co_name in names]
-    for tree in trees:
+        received = [tree for names, tree in _received if code.co_name in names]
+    for tree in received:
         if definition := _search(code, _indexed(*pickle.loads(tree))):
             return definition
     for text in texts.candidates(function):
