@@ -143,6 +143,17 @@ def test_what_cannot_be_foreseen_is_left_to_scipy(source):
         compare(source, arrays, exact=False, steps=False)
 
 
+def test_a_routine_gets_a_copy_where_the_program_makes_one():
+    """Some crash on a reversed view, which a plan could pass in place of its copy."""
+    with lazyjit.options(backend="cpu"):
+        compare(
+            "linalg.inv(s[::-1, ::-1].copy()), linalg.qr(t, mode='raw')[1]",
+            arrays,
+            exact=False,
+            steps=False,
+        )
+
+
 def test_a_flag_to_overwrite_that_has_no_effect_is_no_obstacle():
     compare("fft.rfft(a * 2, overwrite_x=True), linalg.inv(a, overwrite_a=False)", arrays)
 

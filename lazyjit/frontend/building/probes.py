@@ -42,6 +42,7 @@ class _Slot(NamedTuple):
 
     number: int
     scalar: type | None  # the type that it has there, unless it is an array
+    order: Any  # in which the user's array is contiguous, as a plan's view of it may not be
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,11 @@ class RoutineCall:
         def filled(value: Any) -> Any:
             if type(value) is _Slot:
                 array = operands[value.number]
-                return value.scalar(array[()]) if value.scalar else array
+                return (
+                    value.scalar(array[()])
+                    if value.scalar
+                    else np.asarray(array, None, value.order)
+                )
             return type(value)(map(filled, value)) if type(value) in (list, tuple) else value
 
         named = {name: filled(value) for name, value in self.kwargs.items()}
@@ -80,7 +85,9 @@ def opened(
             scalar = type(value.value)
         if scalar or isinstance(value, Lazy) or type(value) in ARRAY_TYPES:
             operands.append(as_lazy(value))
-            return _Slot(len(operands) - 1, scalar)
+            layout = operands[-1]._layout
+            order = "C" if layout.c_contiguous else "F" if layout.f_contiguous else None
+            return _Slot(len(operands) - 1, scalar, order)
         value, constants = specialised(value), constants + 1
         if type(value) not in _OPTION_TYPES and not isinstance(value, np.dtype):
             raise Unsupported(f"an argument is a {type(value).__name__}")
@@ -152,13 +159,14 @@ def _outcome(call: RoutineCall, operands: Sequence[Layout], lengths: Mapping[int
         raise Unusual("its result cannot be foreseen for these arguments")
     (result,) = returned
     items = result if isinstance(result, tuple) else (result,)
+    expected = tuple(map(_expected, items))
     is_shared = any(np.may_share_memory(item, array) for item in items for array in arrays)
     if is_shared or not all(map(np.array_equal, arrays, before)):
         raise Unsupported("it overwrites or returns its operand")
     holder = type(result) if isinstance(result, tuple) else None
     if holder not in (None, tuple) and not hasattr(holder, "_make"):
         raise Unsupported(f"it returns a {type(result).__name__}")
-    return Forecast(tuple(map(_expected, items)), holder)
+    return Forecast(expected, holder)
 
 
 def _expected(result: Any) -> ExpectedArray | bool:

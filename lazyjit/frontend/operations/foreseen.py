@@ -110,6 +110,6 @@ def pure(given: Given, *, may_fail: bool = True) -> Any:
     for name in ("out", "subset_by_value"):
         if given.get(name) is not None:
             raise Unsupported(f"the argument {name!r} is not supported")
-    if given.get("full") or given.get("overwrite_input"):
-        raise Unsupported("full= and overwrite_input= are not supported")
+    if any(map(given.get, ("cov", "full", "overwrite_input"))):
+        raise Unsupported("cov=, full= and overwrite_input= are not supported")
     return step(given, may_fail=may_fail)

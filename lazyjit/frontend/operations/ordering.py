@@ -82,7 +82,11 @@ def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = N
 def _sort_in_place(
     a: Tracked, axis: AxisArg = -1, kind: object = None, *, stable: bool | None = None
 ) -> None:
-    emit.write(a, _sort(a, integer(axis), kind, stable=stable))
+    ordered = _sort(a, integer(axis), kind, stable=stable)
+    if a.shape[integer(axis)] > 1:
+        emit.write(a, ordered)
+    else:  # NumPy stores nothing
+        emit.prepare_write(a)
 
 
 @operation(np.argsort, "argsort")

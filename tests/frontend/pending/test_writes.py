@@ -194,3 +194,7 @@ def test_explicit_lazy_mode_stores_no_more(define, line):
     given = arguments((6, 21), "f8" if line in LINES else "c16")
     assert stray_stores(plain, explicit, given) == 0
     np.testing.assert_equal(pages_stored(explicit, given)[0], pages_stored(plain, given)[0])
+
+
+def test_sorting_an_axis_of_one_element_stores_nothing(define):
+    check(define("a[:, :1].sort(1); a[0] += 1"), list(arguments((6, 5), "f8")), "cpu")
