@@ -7,6 +7,7 @@ import numpy as np
 
 # Of an array's largest magnitude, by bits of precision: whole programs amplify rounding.
 TOLERANCE = {16: 1e-2, 32: 1e-3, 64: 1e-9}
+_TABLES = ("DataFrame", "Dataset")
 
 
 def differences(got: Any, want: Any, where: str = "result") -> Iterator[str]:
@@ -30,7 +31,7 @@ def differences(got: Any, want: Any, where: str = "result") -> Iterator[str]:
 
 def _unlabelled(value: Any) -> Any:
     """The labels and the values of a pandas or an xarray object, in plain containers."""
-    if value.__class__.__name__ in ("DataFrame", "Dataset"):
+    if type(value).__name__ in _TABLES:
         return value.attrs, {name: value[name] for name in value}
     if hasattr(value, "dims"):
         coords = {name: coordinate.values for name, coordinate in value.coords.items()}
@@ -58,6 +59,8 @@ def _array_differences(got: np.ndarray, want: np.ndarray, where: str) -> Iterato
 
 def leaves(value: Any) -> list[np.ndarray]:
     """The arrays and numbers in nested containers."""
+    if type(value).__name__ in _TABLES:
+        value = {name: value[name] for name in value}
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value)]
     if isinstance(value, list | tuple):

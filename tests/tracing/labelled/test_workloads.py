@@ -1,7 +1,7 @@
 import pytest
 
 import lazyjit
-from bench.agreement import differences
+from bench.agreement import differences, leaves
 from bench.workloads.labelled import WORKLOADS
 
 
@@ -11,6 +11,7 @@ def test_a_labelled_benchmark_matches_the_library(workload):
     for seed in (0, 1):
         args = workload.arguments(scale=0.001, seed=seed)
         assert list(differences(traced(*args), workload.fn(*args))) == []
+    assert not list(differences(leaves(workload.fn(*args)), leaves(workload.fn(*args))))
 
 
 def test_a_result_under_other_labels_is_noticed():
