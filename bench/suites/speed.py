@@ -50,6 +50,13 @@ def labelled_workloads(settings: Settings) -> Report:
     return _compare(labelled.WORKLOADS, settings, ["lazyjit"], [])
 
 
+def routine_workloads(settings: Settings) -> Report:
+    """Programs around SciPy's routines and sparse matrices, and on records and datetimes."""
+    from bench.workloads import routines
+
+    return _compare(routines.WORKLOADS, settings, ["lazyjit"], [])
+
+
 def damped_wave(t: Array, decay: float) -> Array:
     return np.exp(-decay * t) * np.cos(3 * t) + 0.5 * t
 

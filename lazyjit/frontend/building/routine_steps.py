@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from math import prod
@@ -72,7 +72,7 @@ def _run(out: np.ndarray, *rest: Any) -> None:
     *operands, call, fill, results, blocks = rest
     targets = _parts(out, results)
 
-    def work(starts: Sequence[int]) -> None:
+    def work(starts: Iterator[int]) -> None:
         for start in starts:
             key = (..., slice(start, start + blocks.length), *[slice(None)] * (-blocks.axis - 1))
             cut = [x[key] if _varies(x, blocks.axis) else x for x in operands]

@@ -132,7 +132,8 @@ def asarray(a: Any, dtype: Any = None, order: OrderArg = None, *, copy: bool | N
 def _asarray_chkfinite(a: Any, dtype: Any = None, order: OrderArg = None) -> Lazy:
     array = asarray(a, dtype, order)
     if array.dtype.kind in "fc":
-        checks.require(np.isfinite(array), ValueError, "array must not contain infs or NaNs")
+        is_finite: LazyResult = np.isfinite(array)
+        checks.require(is_finite, ValueError, "array must not contain infs or NaNs")
     return array
 
 

@@ -251,4 +251,5 @@ def fused(given: Given, dtype: DType) -> Lazy | None:
         # What a NaN or an infinity does to the others depends on SciPy's algorithm, so it runs.
         is_tame = (abs(x) < float(np.finfo(x.dtype).max) / _MOST_TAPS).all()
     own = step(given, may_fail=False, unless=is_tame)
-    return emit.copied(np.where(is_tame, result, own), order=tuple(range(x.ndim)))
+    chosen: LazyResult = np.where(is_tame, result, own)
+    return emit.copied(chosen, order=tuple(range(x.ndim)))

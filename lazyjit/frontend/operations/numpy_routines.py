@@ -16,6 +16,7 @@ def _register(function: Function, *, may_fail: bool) -> None:
         return foreseen.pure(foreseen.Given(function, args, kwargs), may_fail=may_fail)
 
 
+_function: Any
 for _function in (
     *(np.linalg.cond, np.linalg.matrix_rank, np.linalg.svdvals),
     *(np.nanpercentile, np.nanquantile, np.polyfit),

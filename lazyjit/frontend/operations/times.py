@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend import elementwise
-from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult
+from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, Selection
 from lazyjit.frontend.arrays.symbolic import current_value, satisfies
 from lazyjit.frontend.building import emit, watches
 from lazyjit.frontend.building.operands import as_lazy
@@ -204,13 +204,14 @@ def _searchsorted(_: Function, __: DType, a: Any, v: Any, side: Any = "left") ->
     if type(a) is not Times or type(v) is not Times:
         raise Unsupported("the table and the keys must both be times")
     common = np.promote_types(a.dtype, v.dtype)
-    return np.searchsorted(*(np.subtract(_ticks(x, common), 1) for x in (a, v)), side)
+    table, keys = (np.subtract(_ticks(x, common), 1) for x in (a, v))
+    return np.searchsorted(table, keys, side)
 
 
 @_rule(np.diff)
 def _diff(_: Function, __: DType, a: Times, *, axis: Any = -1) -> LazyResult:
-    ticks = np.moveaxis(as_lazy(a.ticks), axis, -1)
-    steps = _sum(np.subtract, ticks[..., 1:], ticks[..., :-1])
+    ticks = np.moveaxis(a.ticks, axis, -1)
+    steps: Any = _sum(np.subtract, ticks[..., 1:], ticks[..., :-1])
     return emit.copied(np.moveaxis(steps, -1, axis))
 
 
@@ -237,7 +238,7 @@ def _model(value: Any) -> Any:
     if type(value) is Times or isinstance(value, Lazy):
         ticks = value.ticks if type(value) is Times else value
         array = np.ones((2,) * getattr(ticks, "ndim", 0), value.dtype)
-        return array if type(ticks) in (LazyArray, selections.Selection) else array[()]
+        return array if type(ticks) in (LazyArray, Selection) else array[()]
     return current_value(value)
 
 
