@@ -56,8 +56,24 @@ def _spectral_norm(x: Any, ord: Any) -> Any:
     return reduction(values)
 
 
+def _least_squares(a: Any, b: Any, rcond: Any = None) -> Any:
+    """The shape of its residuals depends on the rank, so a replay guards on that."""
+    a, b = as_lazy(a), as_lazy(b)
+    (rows, columns), dtype = a.shape, np.result_type(a.dtype, b.dtype)
+    if rcond is not None or dtype.char not in "dD" or b.ndim not in (1, 2) or len(b) != rows:
+        raise Unsupported("only the usual form is spelled out")
+    a, cut = emit.cast(a, dtype), np.finfo(float).eps * max(rows, columns)
+    values, solution = np.linalg.svd(a, compute_uv=False), np.linalg.pinv(a, cut) @ b
+    rank = np.int32(int((values > cut * values[0]).sum()))
+    residuals = (abs(b - a @ solution) ** 2).sum(0).reshape(-1)
+    return solution, residuals if rank == columns < rows else residuals[:0], rank, values
+
+
 # Functions that NumPy runs better, written in operations that have rules.
-_SPELLED_OUT: dict[Function, Function] = {np.linalg.norm: _spectral_norm}
+_SPELLED_OUT: dict[Function, Function] = {
+    np.linalg.norm: _spectral_norm,
+    np.linalg.lstsq: _least_squares,
+}
 
 
 def substitute(

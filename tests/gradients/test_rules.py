@@ -71,10 +71,7 @@ def test_an_unknown_partial_derivative_is_an_error():
 
 
 # What these snippets do has no derivative, is too coarse for differences, or has a jump here.
-NOT_SMOOTH = (
-    *("f4", "histogram", ".view(", "linalg.svd", "maximum.reduceat", "where=m", "n[4]"),
-    *("np.r_", "z.real *="),
-)
+NOT_SMOOTH = ("f4", "histogram", ".view(", "linalg.svd", "maximum.reduceat", "where=m", "n[4]")
 
 
 @pytest.mark.parametrize("source", snippets.COMPILED + snippets.FUSED_WHEN_LARGE)
@@ -241,6 +238,7 @@ def test_sparse_products(form):
         "np.concatenate([v[m], w]), np.diff(v[m]) ** 2, a[:, m] ** 2, np.delete(w, i) ** 2",
         "v[m] = w[: m.sum()] ** 2; np.place(b[0], m, w); np.put(a, i, w[:5]); v, a, b",
         "np.insert(v, [1, 3], w[:2]) ** 2, np.repeat(v, i) ** 2, np.pad(v, 9, 'reflect') ** 2",
+        "np.linalg.lstsq(t, w[:7]), np.linalg.lstsq(t.T, u[0]), np.linalg.lstsq(t, t * t)",
         "w[np.flatnonzero(v > 0)] ** 2, w[np.nonzero(v)[0][1:]], np.exp(1j * v[0])",
     ],
 )
