@@ -63,6 +63,22 @@ def _outline(value: Any, given: Sequence[Any], found: list[np.ndarray]) -> tuple
     raise Undescribable(f"it gives a {kind.__name__}")
 
 
+def _built(
+    outline: tuple[Any, Any],
+    supply: Iterator[np.ndarray],
+    given: Sequence[np.ndarray],
+    scalar: Callable[[np.ndarray], Any],
+) -> Any:
+    kind, detail = outline
+    if kind is None:
+        return given[detail]
+    if type(detail) is _Array:
+        return next(supply) if kind is np.ndarray else scalar(next(supply))
+    if kind in _BY_VALUE:
+        return detail
+    return getattr(kind, "_make", kind)([_built(item, supply, given, scalar) for item in detail])
+
+
 def _shared(found: Sequence[np.ndarray], given: Sequence[np.ndarray]) -> Any:
     if all(array.base is None for array in found) and support.are_distinct(*found):
         return ()
@@ -101,15 +117,4 @@ class ResultForm:
         scalar: Callable[[np.ndarray], Any],
     ) -> Any:
         """A result of this form. `scalar` makes each NumPy scalar from its array."""
-
-        def build(outline: tuple[Any, Any], supply: Iterator[np.ndarray]) -> Any:
-            kind, detail = outline
-            if kind is None:
-                return given[detail]
-            if type(detail) is _Array:
-                return next(supply) if kind is np.ndarray else scalar(next(supply))
-            if kind in _BY_VALUE:
-                return detail
-            return getattr(kind, "_make", kind)([build(item, supply) for item in detail])
-
-        return build(self._outline, iter(arrays))
+        return _built(self._outline, iter(arrays), given, scalar)
