@@ -6,14 +6,13 @@ result was computed, nor whether the processor has flags.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntFlag, auto
 from functools import cache, cached_property, reduce
 from math import inf
 from operator import and_, or_
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -95,18 +94,21 @@ class Found(NamedTuple):
     name: str | Incident | None = None  # of the ufunc within a library call, or what else it met
 
 
-class _Log(list[tuple[Fault, str]]):
+class logged(list[tuple[Fault, Any]]):
+    """A block that collects each fault that NumPy meets, with the name in its warning."""
+
+    def __enter__(self) -> Self:
+        self._state = np.errstate(all="log", under="ignore", call=self)
+        self._state.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._state.__exit__(None, None, None)
+        del self._state  # which refers back to this
+
     def write(self, line: str) -> None:
         words, _, name = line.strip().removeprefix("Warning: ").partition(" encountered in ")
         self.extend((kind, name) for kind, own in WORDS.items() if own == words)
-
-
-@contextmanager
-def logged() -> Iterator[list[tuple[Fault, str]]]:
-    """Collect each fault that NumPy meets, with the name that its warning would have."""
-    log = _Log()
-    with np.errstate(all="log", under="ignore", call=log):
-        yield log
 
 
 def raised_by(function: Callable[..., object], *operands: np.ndarray | np.generic) -> int:

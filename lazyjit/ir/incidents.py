@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -15,56 +15,51 @@ import numpy as np
 from lazyjit.events import Site
 from lazyjit.ir.faults import Fault, Incident
 
-_NOTHING: Callable[[object], bool] = frozenset().__contains__
+# Gives the warning filters in force, which from Python 3.14 may be a context's own.
+filters: Callable[[], list[Any]] = getattr(
+    warnings, "_get_filters", partial(vars(warnings).__getitem__, "filters")
+)
 
 
-class _ThreadPattern(threading.local):
-    """A pattern of a warnings filter, which matches only in a thread that has set `match`."""
+class _Thread(threading.local):
+    """The parts so far of the warning that Python is about to give, while one is held back."""
 
-    match: Callable[[Any], bool] = _NOTHING
+    parts: dict[str, Any] | None = None
 
 
-class _ThreadCategory(type):
+_thread = _Thread()
+
+
+def _hear(part: str, value: object) -> bool:
+    """Answer the filter. It is asked of a warning's text, category and module, in some order."""
+    if (parts := _thread.parts) is None:
+        return False
+    parts[part] = value
+    if len(parts) == len(_PARTS):
+        text, category, module = map(parts.pop, _PARTS)
+        _log(Incident(category(text), _inside_routine(module)))
+    return True
+
+
+class _Pattern:
+    def __init__(self, part: str) -> None:
+        self.match = partial(_hear, part)
+
+
+class _Category(type):
     def __subclasscheck__(cls, subclass: type) -> bool:
-        return _category.match(subclass)
+        return _hear("category", subclass)
 
 
-class _AnyWarning(Warning, metaclass=_ThreadCategory):
-    """The category of that filter."""
-
-
-# Python shows a filter each warning's text, category and module, though not always in that order.
-_text, _category, _module = _ThreadPattern(), _ThreadPattern(), _ThreadPattern()
-_FILTER = "ignore", _text, _AnyWarning, _module, 0
-
-
-class _Ear:
-    """Pieces together the warnings of one call, from what the filter is asked."""
-
-    def __init__(self, log: list[Any]) -> None:
-        self._log = log
-        self._parts: dict[str, Any] = {}
-
-    def _hear(self, **part: Any) -> bool:
-        self._parts |= part
-        if len(self._parts) == 3:
-            text, category, site = map(self._parts.pop, ("text", "category", "site"))
-            self._log.append((Fault.INCIDENT, Incident(category(text), site)))
-        return True
-
-    def text(self, text: str) -> bool:
-        return self._hear(text=text)
-
-    def category(self, category: type) -> bool:
-        return self._hear(category=category)
-
-    def module(self, name: str) -> bool:
-        return self._hear(site=_inside_routine(name))
+_PARTS = "text", "category", "module"
+_FILTER = "ignore", _Pattern("text"), _Category("Any", (Warning,), {}), _Pattern("module"), 0
 
 
 def _inside_routine(module: str) -> Site | None:
     """The routine's own line that a warning names, unless it names the routine's caller."""
-    frame: FrameType | None = sys._getframe(2)
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals is globals():
+        frame = frame.f_back
     while frame and not str(own := frame.f_globals.get("__name__")).startswith("lazyjit."):
         if own == module:
             return Site("call", frame.f_code.co_filename, frame.f_lineno)
@@ -72,23 +67,26 @@ def _inside_routine(module: str) -> Site | None:
     return None
 
 
-def held_back(call: Callable[[], object]) -> bool:
-    """Make a call under `faults.logged`, and log its incidents too. Gives whether it returned."""
+def _log(incident: Incident) -> None:
     log: Any = np.geterrcall()
-    ear = _Ear(log)
-    filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    _text.match, _category.match, _module.match = ear.text, ear.category, ear.module
-    filters.insert(0, _FILTER)
+    log.append((Fault.INCIDENT, incident))
+
+
+def held_back(function: Callable[..., object], /, *args: Any) -> bool:
+    """Make a call under `faults.logged`, and log its incidents too. Gives whether it returned."""
+    current = filters()
+    _thread.parts = {}
+    current.insert(0, _FILTER)
     try:
-        call()
+        function(*args)
     except MemoryError:
         raise
     except Exception as error:
         error.__traceback__ = error.__context__ = None  # their frames hold the plan's memory
-        log.append((Fault.INCIDENT, Incident(error, is_raised=True)))
+        _log(Incident(error, is_raised=True))
         return False
     finally:
-        _text.match = _category.match = _module.match = _NOTHING
-        with suppress(ValueError):
-            filters.remove(_FILTER)
+        _thread.parts = None
+        if _FILTER in current:
+            current.remove(_FILTER)
     return True

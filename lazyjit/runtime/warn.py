@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from re import Pattern
-from typing import Any
 
 from lazyjit.events import Site
 from lazyjit.ir.faults import WORDS, Fault, Found, Incident
 from lazyjit.ir.graph import Graph
+from lazyjit.ir.incidents import filters as filters
 from lazyjit.ir.nodes import watch_of
 from lazyjit.lines import caller_at
 from lazyjit.runtime.records import Sites
@@ -20,12 +19,6 @@ from lazyjit.runtime.records import Sites
 Said = dict[tuple[int, str], Site]
 
 _UNKNOWN = Site("an operation", __file__, 0)
-
-
-# Gives the warning filters in force, which from Python 3.14 may be a context's own.
-filters: Callable[[], list[Any]] = getattr(
-    warnings, "_get_filters", partial(vars(warnings).__getitem__, "filters")
-)
 
 
 def possible_actions() -> set[str]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -54,19 +54,28 @@ class RoutineCall:
     kwargs: dict[str, Any] = field(compare=False)
     spelling: bytes = field(repr=False)  # unlike `==`, it tells 1 from 1.0, and finds NaN equal
 
-    def __call__(self, *operands: np.ndarray, **more: Any) -> Any:
-        def filled(value: Any) -> Any:
-            if type(value) is _Slot:
-                array = operands[value.number]
-                return (
-                    value.scalar(array[()])
-                    if value.scalar
-                    else np.asarray(array, None, value.order)
-                )
-            return type(value)(map(filled, value)) if type(value) in (list, tuple) else value
+    @cached_property
+    def _open_places(self) -> tuple[list[int], list[str]]:
+        """Those of the arguments that are slots, or may hold some."""
+        places = [k for k, x in enumerate(self.args) if isinstance(x, list | tuple)]
+        return places, [name for name, x in self.kwargs.items() if isinstance(x, list | tuple)]
 
-        named = {name: filled(value) for name, value in self.kwargs.items()}
-        return self.function(*filled(self.args), **named | more)
+    def __call__(self, *operands: np.ndarray, **more: Any) -> Any:
+        args, named, (places, names) = list(self.args), self.kwargs | more, self._open_places
+        for place in places:
+            args[place] = _filled(args[place], operands)
+        for name in names:
+            named[name] = _filled(named[name], operands)
+        return self.function(*args, **named)
+
+
+def _filled(value: Any, operands: Sequence[np.ndarray]) -> Any:
+    if type(value) is _Slot:
+        number, scalar, order = value
+        return scalar(operands[number][()]) if scalar else np.asarray(operands[number], None, order)
+    if type(value) in (list, tuple):
+        return type(value)([_filled(item, operands) for item in value])
+    return value
 
 
 def opened(
@@ -153,7 +162,7 @@ def _outcome(call: RoutineCall, operands: Sequence[Layout], lengths: Mapping[int
         arrays = [_stand_in(layout, lengths, heavy) for layout in operands]
         before = [array.copy() for array in arrays]
         with faults.logged():
-            if held_back(partial(attempt, arrays)):
+            if held_back(attempt, arrays):
                 break
     else:
         raise Unusual("its result cannot be foreseen for these arguments")

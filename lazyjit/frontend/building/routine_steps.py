@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple
@@ -38,14 +38,18 @@ class Blocks(NamedTuple):
 
 def copy_results(call: Function, targets: Sequence[Any], operands: Sequence[np.ndarray]) -> None:
     result = call(*operands)
-    items = result if isinstance(result, tuple) else (result,)
-    for target, item in zip(targets, (x for x in items if type(x) is not bool), strict=True):
-        if np.shape(item) != target.shape or not np.can_cast(item.dtype, target.dtype):
+    items = [x for x in result if type(x) is not bool] if isinstance(result, tuple) else (result,)
+    for target, item in zip(targets, items, strict=True):
+        fits = item.dtype == target.dtype or np.can_cast(item.dtype, target.dtype)
+        if item.shape != target.shape or not fits:
             raise RuntimeError(
                 f"a routine gave {item.dtype}{list(item.shape)}, "
                 f"where lazyjit foresaw {target.dtype}{list(target.shape)}"
             )
         target[...] = item
+
+
+_inverse = lru_cache(layouts.CACHED_LAYOUTS)(layouts.inverse)
 
 
 def _extent(result: ExpectedArray) -> tuple[int, ...]:
@@ -59,7 +63,7 @@ def _starts(results: Sequence[ExpectedArray]) -> list[int]:
 def _parts(packed: Any, results: Sequence[ExpectedArray]) -> list[Any]:
     """The views of a step's array, real or lazy, that hold its results end to end."""
     if len(results) == 1:
-        return [packed.transpose(layouts.inverse(results[0].order))]
+        return [packed.transpose(_inverse(results[0].order))]
     return [
         packed[start : start + prod(x.shape)]
         .reshape(_extent(x))
@@ -71,22 +75,29 @@ def _parts(packed: Any, results: Sequence[ExpectedArray]) -> list[Any]:
 def _run(out: np.ndarray, *rest: Any) -> None:
     *operands, call, fill, results, blocks = rest
     targets = _parts(out, results)
-
-    def work(starts: Iterator[int]) -> None:
-        for start in starts:
-            key = (..., slice(start, start + blocks.length), *[slice(None)] * (-blocks.axis - 1))
-            cut = [x[key] if _varies(x, blocks.axis) else x for x in operands]
-            fill(call, [target[key] for target in targets], cut)
-
     if blocks is None:
-        outcomes = [held_back(partial(fill, call, targets, operands))]
+        has_returned = held_back(fill, call, targets, operands)
     else:
         starts = range(0, targets[0].shape[blocks.axis], blocks.length)
-        count = min(threads.count(), len(starts))
-        pending = iter(starts)  # shared, so that a thread that is held up takes fewer
-        outcomes = in_threads([partial(held_back, partial(work, pending))] * count)
-    if not all(outcomes):
+        # The threads share one iterator, so that one that is held up takes fewer blocks.
+        job = partial(held_back, _fill_blocks, fill, call, targets, operands, blocks, iter(starts))
+        has_returned = all(in_threads([job] * min(threads.count(), len(starts))))
+    if not has_returned:
         out[...] = 0  # later steps still run, and may take it for indices
+
+
+def _fill_blocks(
+    fill: Fill,
+    call: Function,
+    targets: Sequence[np.ndarray],
+    operands: Sequence[np.ndarray],
+    blocks: Blocks,
+    starts: Iterator[int],
+) -> None:
+    for start in starts:
+        key: Any = (..., slice(start, start + blocks.length), *[slice(None)] * (-blocks.axis - 1))
+        cut = [x[key] if _varies(x, blocks.axis) else x for x in operands]
+        fill(call, [target[key] for target in targets], cut)
 
 
 def _varies(operand: np.ndarray, axis: int) -> bool:
