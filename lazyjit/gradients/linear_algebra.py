@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.building import emit
-from lazyjit.gradients.routines import Outcome, Shares, pullback
+from lazyjit.gradients.routines import Outcome, Shares, equivalent, pullback
 from lazyjit.gradients.terms import Gaps, NoDerivative, Term, resized
 
 _LARGEST_INVERTED = 128  # rows of a triangle that is inverted as a general matrix
@@ -165,10 +165,34 @@ def _eigh(outcome: Outcome, a: Term, UPLO: str = "L") -> Shares:
 
 
 @pullback("numpy.linalg.eigvalsh")
-def eigenvalues(outcome: Outcome, a: Term, UPLO: str = "L") -> Shares:
+def eigenvalues(outcome: Outcome, a: Term, UPLO: Any = "L") -> Shares:
     g = outcome.only(a.shape[:-1])[1]
-    share = of_eigh(*np.linalg.eigh(a.copy("C"), UPLO), g, None, lower=UPLO in "Ll")
+    values, vectors = np.linalg.eigh(a.copy("C"), UPLO)
+    share = of_eigh(values, vectors, g, None, lower=UPLO in "Ll")
     return [(a, unless_unread(outcome, g, share, 1))]
+
+
+def _of_singular_values(a: Term, g: Term) -> Shares:
+    u, _, vh = np.linalg.svd(a.copy("C"), False)
+    return [(a, ((u * g.real[..., np.newaxis, :]) @ vh).conj())]
+
+
+@equivalent("numpy.linalg.svdvals")
+def _svdvals(x: Term) -> Term:
+    return np.linalg.svd(x.copy("C"), compute_uv=False)
+
+
+@equivalent("numpy.linalg.cond")
+def _cond(x: Term) -> Term:
+    values = _svdvals(x)
+    return values[..., 0] / values[..., -1]
+
+
+@equivalent("numpy.polyfit")
+def _polyfit(x: Term, y: Term, deg: int) -> Term:
+    powers = np.stack([x**k for k in range(deg, -1, -1)], 1)
+    sizes = np.sqrt((powers * powers).sum(0))  # NumPy scales the columns too
+    return (np.linalg.pinv(powers / sizes) / sizes[:, np.newaxis]) @ y
 
 
 @pullback("numpy.linalg.svd")
@@ -176,12 +200,11 @@ def svd(outcome: Outcome, a: Term, full_matrices: bool = True, compute_uv: bool 
     *stack, m, n = a.shape
     k = min(m, n)
     if not compute_uv:
-        of_s, (u, _, vh) = outcome.only((*stack, k))[1], np.linalg.svd(a.copy("C"), False)
-        return [(a, ((u * of_s.real[..., np.newaxis, :]) @ vh).conj())]
+        return _of_singular_values(a, outcome.only((*stack, k))[1])
     cores = ((m, m), (k,), (n, n)) if full_matrices else ((m, k), (k,), (k, n))
     (u, of_u), (s, of_s), (vh, of_vh) = outcome.results(*((*stack, *core) for core in cores))
     if of_u is None and of_vh is None:
-        return [(a, ((u[..., :k] * of_s.real[..., np.newaxis, :]) @ vh[..., :k, :]).conj())]  # type: ignore[union-attr]
+        return _of_singular_values(a, of_s)
     if a.dtype.kind == "c":
         raise NoDerivative("complex singular vectors have no derivative")
     if (of_u is not None and u.shape[-1] > k) or (of_vh is not None and vh.shape[-2] > k):

@@ -69,7 +69,8 @@ class Outcome(NamedTuple):
     def results(self, *shapes: Shape) -> list[Result]:
         """The results, which have these shapes. The call's own record of them is preferred."""
         orders = [layouts.c_order(len(shape)) for shape in shapes]
-        match self.op.settings:
+        settings: tuple[Any, ...] = self.op.settings
+        match settings:
             case (Invocation(), _, axes, _):
                 return [Result(self.value.transpose(axes), self.cotangent.transpose(axes))]
             case (_, _, expected, _):
@@ -125,7 +126,7 @@ def _stated(call: RoutineCall) -> dict[str, Any]:
 def _filled(value: Any, operands: Sequence[Term]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_filled(item, operands) for item in value)
-    return operands[value.number] if isinstance(value, tuple) else value  # an operand's slot
+    return operands[value[0]] if isinstance(value, tuple) else value  # an operand's slot
 
 
 def bound(op: Call, operands: Sequence[Term]) -> tuple[Entry, tuple[Any, ...], dict[str, Any]]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.building import emit
 from lazyjit.frontend.building.operands import as_lazy
@@ -13,7 +15,12 @@ from lazyjit.gradients.routines import Outcome, Shares, equivalent, pullback
 from lazyjit.gradients.terms import NoDerivative, Term, resized, term
 from lazyjit.ir import marks
 
-OTHER_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
+OTHER_NORM: dict[Any, Any] = {
+    None: "forward",
+    "backward": "forward",
+    "forward": "backward",
+    "ortho": "ortho",
+}
 
 
 @equivalent("numpy.sort")
@@ -28,22 +35,40 @@ def _partition(outcome: Outcome, a: Term, kth: object, axis: int) -> Shares:
     return [(a, np.take_along_axis(by_rank, np.argsort(np.argsort(a, axis), axis), axis))]
 
 
-def _at_shares(a: Term, shares: Any, axes: tuple[int, ...]) -> Term:
+def _at_shares(a: Term, shares: Any, axes: tuple[int, ...], *, skips_nan: bool = False) -> Term:
     """Linear quantiles along some axes, which stay. Equal elements share a rank."""
     kept = [k for k in range(a.ndim) if k not in axes]
     shape = [1 if k in axes else n for k, n in enumerate(a.shape)]
     rows = a.transpose(*kept, *axes).reshape(prod(shape), -1)
     rows = term(marks.computed_once(emit.node_of(rows)))
-    ordered, last, found = np.sort(rows), rows.shape[1] - 1, []
+    ordered, count = np.sort(rows), (~np.isnan(rows)).sum(1)
 
-    def at_rank(rank: int) -> Term:
-        return rows.mean(1, where=rows == ordered[:, rank, np.newaxis])
+    def at_rank(rank: Term) -> Term:
+        value = np.take_along_axis(ordered, np.clip(rank, 0, count - 1)[:, np.newaxis], 1)
+        return rows.mean(1, where=rows == value)
 
-    for place in (last * float(share) for share in np.ravel(shares)):
-        low, part = at_rank(int(place)), place % 1
-        between = low + part * (at_rank(int(place) + 1) - low) if part else low
-        found.append(between + np.where(np.isnan(ordered[:, last]), np.nan, 0) * low)
+    found = []
+    for place in ((count - 1) * float(share) for share in np.ravel(shares)):
+        rank = place.astype(np.int64)
+        low, part = at_rank(rank), place - rank
+        between = np.where(part > 0, low + part * (at_rank(rank + 1) - low), low)
+        found.append(between if skips_nan else between * np.where(count < rows.shape[1], np.nan, 1))
     return np.stack(found).reshape(*np.shape(shares), *shape)
+
+
+def _skipping_nan(
+    whole: int, a: Term, q: Any, axis: Any = None, *, keepdims: bool = False, method: str = "linear"
+) -> Term:
+    if method != "linear" or isinstance(q, np.ndarray | np.generic):
+        raise NoDerivative("only the linear method, at constant quantiles, has a rule")
+    axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+    found = _at_shares(a, np.true_divide(q, whole), axes, skips_nan=True)
+    return found if keepdims else found.squeeze(tuple(k - a.ndim for k in axes))
+
+
+equivalent("numpy.nanquantile")(partial(_skipping_nan, 1))
+equivalent("numpy.nanpercentile")(partial(_skipping_nan, 100))
+equivalent("numpy.nanmedian")(partial(_skipping_nan, 1, q=0.5))
 
 
 @equivalent("lazyjit._median")
@@ -80,7 +105,7 @@ def _register_transform(name: str) -> None:
         g = outcome.only()[1]
         if name == "rfft":
             halved = g.conj() / _twice_inside(g.shape[axis], n, axis, g)
-            back = np.fft.irfft(halved, n, axis, OTHER_NORM[norm])
+            back: Term = np.fft.irfft(halved, n, axis, OTHER_NORM[norm])
         elif name == "irfft":
             back = np.fft.rfft(g, n, axis, OTHER_NORM[norm]).conj()
             back = back * _twice_inside(back.shape[axis], n, axis, g)

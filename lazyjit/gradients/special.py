@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from math import pi, sqrt
 from typing import Any
 
@@ -11,7 +12,7 @@ from lazyjit.frontend.elementwise import RULES
 from lazyjit.frontend.elementwise.derivatives import LN_10, Derivative
 from lazyjit.frontend.elementwise.derivatives import scipy_special as special
 from lazyjit.gradients import formulas
-from lazyjit.gradients.routines import Outcome, Shares, pullback
+from lazyjit.gradients.routines import Outcome, Shares, equivalent, pullback
 from lazyjit.gradients.terms import NoDerivative, Term
 
 
@@ -135,3 +136,10 @@ def _ufunc(outcome: Outcome, ufunc: np.ufunc, *operands: Term) -> Shares:
         if slope is not None:
             found = formulas.applied(slope, g, outcome.gaps)
             yield operand, found and found[0]
+
+
+@equivalent("numpy.i0")
+def _i0(x: Term) -> Term:
+    if "scipy.special" not in sys.modules:
+        raise NoDerivative("its derivative is in scipy.special, which has not been imported")
+    return special.i0(x)

@@ -51,9 +51,9 @@ _ARITHMETIC = {
 
 
 def _spectral_norm(x: Any, ord: Any) -> Any:
-    reduction = {2: np.max, -2: np.min, "nuc": np.sum}[ord]
+    reduction = {2: "max", -2: "min", "nuc": "sum"}[ord]
     (_, _), values = x.shape, np.linalg.svd(x, compute_uv=False)
-    return reduction(values)
+    return getattr(values, reduction)()
 
 
 def _least_squares(a: Any, b: Any, rcond: Any = None) -> Any:

@@ -71,7 +71,7 @@ class Sweep:
         for node in reversed(self._in_order(list(self._totals))):
             if total := self._totals.pop(node, None):
                 name, *place = node.site or Site("copy", "", 0)
-                builder.recording.site = node.site and Site(f"grad of {name}", *place)  # type: ignore[arg-type]
+                builder.recording.site = node.site and Site(f"grad of {name}", *place)
                 try:
                     self._visit(node, total)
                 except (NoDerivative, Unsupported) as error:
@@ -159,7 +159,7 @@ class Sweep:
             inside = builder.view(g, *region)
             if not write.is_total:
                 same = builder.identity(value.shape)
-                inside = builder.update(zeros, inside, same, *masks or (None,), write.part)
+                inside = builder.update(zeros, inside, same, next(iter(masks), None), write.part)
             gaps = cotangent.gaps if write.is_total else Gaps.UNSELECTED
             self.total_of(value).add(Cotangent(inside, gaps))
         if self._needs(base) and write.is_total:
@@ -212,7 +212,7 @@ def _pulled_back(
     for operand, source in zip(operands, sources, strict=True):
         if source.is_active and id(operand) not in found:
             raise NoDerivative("its derivative in that argument is not known")
-        share = found[id(operand)] if source.is_active else None
+        share: Term = found[id(operand)] if source.is_active else None
         for condition in scratch.conditions if share is not None else ():
             share = np.where(term(condition), share, np.nan)  # a routine that fails leaves zeros
         shares.append(

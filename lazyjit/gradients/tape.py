@@ -128,7 +128,8 @@ class Tape:
         return self._substitute(run, name, function, args, kwargs)
 
     def ends_a_stretch(self) -> bool:
-        frame, calls = sys._getframe(), []
+        frame = sys._getframe()
+        calls: list[tuple[int, int]] = []
         while frame.f_back and len(calls) < _FRAMES_OF_A_LOOP:
             frame = frame.f_back
             calls.append((id(frame.f_code), frame.f_lasti))

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import CellType, FunctionType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from lazyjit.gradients import Objective
 from lazyjit.tracing import closures
@@ -25,15 +25,15 @@ def grad(f: Callable[P, Any], argnums: int | Sequence[int] = 0) -> Traced[P, Any
     `argnums` is the position of the argument to differentiate in, or several for a tuple of
     gradients. Each is a float, an array of floats, or tuples, lists and dicts of them.
     """
-    return _differentiated(f, argnums, gives_value=False)
+    return cast("Traced[P, Any]", _differentiated(f, argnums, gives_value=False))
 
 
 def value_and_grad(f: Callable[P, R], argnums: int | Sequence[int] = 0) -> Traced[P, tuple[R, Any]]:
     """The function that gives the value of `f` and its gradient, in one call. See `grad`."""
-    return _differentiated(f, argnums, gives_value=True)
+    return cast("Traced[P, tuple[R, Any]]", _differentiated(f, argnums, gives_value=True))
 
 
-def _differentiated(function: Any, argnums: Any, *, gives_value: bool) -> Traced[..., Any]:
+def _differentiated(function: Any, argnums: Any, *, gives_value: bool) -> Any:
     if not callable(function):
         raise TypeError(f"a gradient needs a function, not {function!r}")
     try:

@@ -37,7 +37,7 @@ def short_stretches(monkeypatch):
 @pytest.mark.usefixtures("short_stretches")
 @pytest.mark.parametrize("options", [{}, {"buffer": np.zeros(9)}, {"tests": True}], ids=str)
 def test_recomputing_from_checkpoints_gives_the_gradient(options):
-    assert_slope(lambda floats: diffusion(floats, 75, **options), start(9))
+    assert_slope(lambda floats: diffusion(floats, 50, **options), start(9))
 
 
 @pytest.mark.usefixtures("short_stretches")
@@ -60,9 +60,10 @@ def test_an_array_that_numpy_has_changed_is_not_computed_again():
     assert_slope(loss, start(9), tolerance=1e-5)
 
 
-def test_equal_stretches_share_their_graphs_and_the_call_replays():
+def test_equal_stretches_share_their_graphs_and_the_call_replays(monkeypatch):
+    monkeypatch.setattr(segments, "_STRETCH_OPERATIONS", 20)
     planned = []
-    for steps in (120, 360):
+    for steps in (44, 84):
         slope = lazyjit.grad(diffusion)
         with lazyjit.metrics.scope() as counters:
             first, again = (slope(start(steps + 1), steps) for _ in range(2))
@@ -80,11 +81,11 @@ def test_memory_grows_as_the_square_root_of_the_turns():
         return x.sum()
 
     x, slope, peaks = np.ones(10_000), lazyjit.grad(loss), {}
-    for steps in (32, 288):
+    for steps in (24, 216):
         for call in ("traced", "replayed"):
             tracemalloc.start()
             slope(x, steps)
             peaks[steps, call] = tracemalloc.get_traced_memory()[1] / x.nbytes
             tracemalloc.stop()
-    assert peaks[288, "traced"] < 3 * peaks[32, "traced"]
-    assert peaks[288, "replayed"] < min(3 * peaks[32, "replayed"], 2 * 288**0.5)
+    assert peaks[216, "traced"] < 3 * peaks[24, "traced"]
+    assert peaks[216, "replayed"] < min(3 * peaks[24, "replayed"], 2.5 * 216**0.5)

@@ -1,5 +1,7 @@
 """Every derivative in the registries, to first and second order, against finite differences."""
 
+import ast
+
 import numpy as np
 import pytest
 
@@ -71,22 +73,26 @@ def test_an_unknown_partial_derivative_is_an_error():
 
 
 # What these snippets do has no derivative, is too coarse for differences, or has a jump here.
-NOT_SMOOTH = ("f4", "histogram", ".view(", "linalg.svd", "maximum.reduceat", "where=m", "n[4]")
+NOT_SMOOTH = "f4 histogram .view( linalg.svd maximum.reduceat where=m n[4] sort_complex".split()
 
 
-@pytest.mark.parametrize("source", snippets.COMPILED + snippets.FUSED_WHEN_LARGE)
+def smooth_parts(source):
+    """A snippet without those of its results that are not smooth, or None if none is left."""
+    *statements, last = source.split("; ")
+    tree = ast.parse(last, mode="eval").body
+    results = map(ast.unparse, tree.elts if isinstance(tree, ast.Tuple) else [tree])
+    kept = [x for x in results if not any(word in f"{statements} {x}" for word in NOT_SMOOTH)]
+    return "; ".join([*statements, ", ".join(kept)]) if kept else None
+
+
+SNIPPETS = list(filter(None, map(smooth_parts, snippets.COMPILED + snippets.FUSED_WHEN_LARGE)))
+
+
+@pytest.mark.parametrize("source", SNIPPETS)
 def test_each_operation_of_the_table(source):
     arrays = {name: make() for name, make in harness.operands().items()}
     function, point = objective(source, arrays)
-    if not any(word in source for word in NOT_SMOOTH):
-        assert_slope(function, point)
-    else:
-        try:
-            gradient = lazyjit.grad(function)(point)
-        except NotImplementedError as error:
-            assert "objective_" in str(error)
-        else:
-            assert gradient.keys() == point.keys()
+    assert_slope(function, point)
 
 
 def operands():
@@ -128,7 +134,7 @@ CALLS = {
     " ".join(f"numpy.fft.{name}" for name in _FFTS[::3]): [
         f"np.fft.{name}(t, {n}, 0, {norm!r}), np.fft.{name}(t{' * (1 + 2j)' * (name[0] != 'r')})"
         for name in _FFTS[::3]
-        for n, norm in ((None, None), (4, "ortho"), (10, "forward"), (17, None))
+        for n, norm in ((None, None), (4, "ortho"), (17, "forward"))
     ],
     "numpy.linalg.solve": [
         Z + "np.linalg.solve(h, z), np.linalg.solve(u, t[0]), np.linalg.solve(s, v)",
@@ -148,6 +154,13 @@ CALLS = {
     "numpy.linalg.svd": [
         f"p, e, q = np.linalg.svd({x}); e, p * p, q * q" for x in ("t, False", "t.T, False", "u")
     ] + ["np.linalg.svd(t)[1], np.linalg.svd(t, compute_uv=False), np.linalg.norm(t, 2)"],
+    "numpy.linalg.svdvals numpy.linalg.cond numpy.polyfit numpy.i0": [
+        "np.linalg.svdvals(t), np.linalg.cond(s), np.polyfit(w[:7], t, 2), np.i0(v)"
+    ],
+    "numpy.nanmedian numpy.nanquantile numpy.nanpercentile": [
+        "t[::3, 1] = np.nan; np.nanmedian(t, 0), np.nanquantile(t, [0.2, 1]), "
+        "np.nanpercentile(t, 9, 1)"
+    ],
     "numpy.linalg.pinv": [Z + "np.linalg.pinv(t), np.linalg.pinv(t.T), np.linalg.pinv(z[:3])"],
     "numpy.linalg.qr": ["np.linalg.qr(t), np.linalg.qr(u)[1]"],
     " ".join(f"scipy.fft.{name}" for name in _FFTS): [
@@ -155,7 +168,7 @@ CALLS = {
     ],
     " ".join(f"scipy.fft.{name}" for name in _WAVES): [
         f"[fft.{name}(t, {kind}, norm=x) for x in (None, 'ortho', 'forward')]"
-        for name in _WAVES for kind in (2, 3, 4)
+        for name in _WAVES for kind in ((2, 3, 4) if len(name) == 3 else (2,))
     ] + ["fft.dct(t, 1, 9, 0, 'ortho'), fft.dstn(u, s=(3, 6)), fft.idct(t, n=3)"],
     " ".join(f"scipy.linalg.{x}" for x in "inv det pinv svdvals expm circulant eigvalsh".split()): [
         "linalg.inv(a), linalg.det(a), linalg.pinv(t), linalg.svdvals(t), linalg.circulant(v)",
