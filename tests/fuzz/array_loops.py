@@ -163,7 +163,7 @@ def repeating(way, after=2):
 
     settings = [
         (LoopMeter, "choice", choice),
-        (pieces, "OPERATION_PRICE", 0),
+        (pieces, "BLOCK_PRICE_NS", 0),
         (pieces, "MOST_TURNS", 4),
         (sites, "HOT_TURNS", 10**9),
         (repeats, "HOT_NS", 0 if way == "exact" else 10**18),

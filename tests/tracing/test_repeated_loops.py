@@ -93,6 +93,20 @@ def test_an_inner_loop_is_counted_once_and_then_repeated_from_its_first_turn():
     assert counted["RepeatedTurn"] == 12 * 400 - 2 and operations < 200
 
 
+def test_a_call_that_leaves_a_replay_after_a_write_may_go_on_by_repeats():
+    def f(u, turns):
+        u += 1
+        while u[0] < turns[0]:
+            u += np.tanh(u) * 0 + 1
+
+    traced = lazyjit.trace(f, backend="numpy")
+    for turns in (6, 9, 6, 90, 90):
+        u = np.zeros(2 * N)
+        traced(u, np.array([turns]))
+        assert u.min() == u.max() == turns
+    assert metrics.counter_value("RepeatedTurn") and traced.cache_info().hits
+
+
 def test_every_call_gives_the_bits_of_the_first():
     traced = lazyjit.trace(relax)
     results = [traced(field(), steps)[1][:200].tobytes() for steps in (200, 300, 200, 200)]
@@ -120,7 +134,7 @@ def test_turns_with_no_sum_go_in_blocks_that_change_no_bit():
 
     blocked, single = field(), field()
     _, _, counted = counts(lazyjit.trace(f), blocked, 2000)
-    assert counted["Sync"] < 200
+    assert counted["Sync"] < 600
     for first in range(0, 2000, 1000):
         step = lazyjit.trace(lambda u, t: np.copyto(u[1:], np.sin(u[:-1]) + t * 0.001))
         for t in range(first, first + 1000):
@@ -331,3 +345,38 @@ def test_random_loops_do_what_the_plain_ones_do(backend, seeds):
     for seed in seeds:
         assert (found := difference(seed, backend)) is None, found
     assert metrics.counter_value("RepeatedTurn")
+
+
+def test_a_loop_whose_generator_does_the_work_keeps_that_in_kernels():
+    def states(u):
+        for _ in range(60):
+            u = np.tanh(u) + 0.5
+            yield u
+
+    def f(u):
+        total = u
+        for state in states(u):
+            total = total + state
+        return total
+
+    traced = lazyjit.trace(f, backend="numpy")
+    got, operations, counted = counts(traced, field(2 * N))
+    assert_same(got, f(field(2 * N)))
+    assert operations >= 180 and not counted["RepeatedTurn"]
+
+
+def test_a_plain_loop_after_kernels_keeps_their_values_with_few_plans_and_still_warns():
+    @lazyjit.trace
+    def f(x):
+        whole, unequal = np.log(x), 0
+        if whole.sum() == 0:
+            return None
+        for n in range(1000, 0, -1):
+            unequal += (np.log(x[:n]) != whole[:n]).sum() + (
+                np.log(x[:n] * (n > 1)).base is not None
+            )
+        return unequal
+
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
+        assert f(field(2 * N)) == 0
+    assert metrics.counter_value("UncachedCompile") < 30

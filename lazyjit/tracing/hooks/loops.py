@@ -27,6 +27,7 @@ from lazyjit.tracing.state.loop_choice import Choice, LoopMeter, Situation, Way,
 from lazyjit.tracing.state.session import Session
 
 STRETCH = 1000  # operations of a graph, in a long loop that cannot be repeated
+_LEAST_BODY_SHARE = 4  # times the work of the iterator, which repeats would leave to NumPy
 _SIZED = frozenset({range, list, tuple, dict, str})
 _REPEATED = "its loop is repeated, and the code around that is traced"
 
@@ -78,6 +79,7 @@ class TracedLoop:
         self._may_leave, self._may_return = exits
         self._meter = LoopMeter(self._work())
         self._length: int | None = None
+        self._item_elements = 0  # of the work that gave the latest item
         self._follows_library = session.attempt.has_entered_library
         self._holds_repeats = False  # whether this turn has repeated an inner loop
         self._list: list[Any] | None = None  # a comprehension's
@@ -139,7 +141,7 @@ class TracedLoop:
         def unrolled() -> Iterator[Any]:
             indices = items if type(items) is range else None
             loop = RestOfLoop(site, self._closure, source, indices, self._list)
-            rest = site.resume(ended, source, loop.closure, real_leaves) if leaves else source
+            rest = site.resume(ended, source, self._closure, real_leaves) if leaves else source
             while not session.is_over:
                 if self._takes_the_rest(ended, loop):
                     return
@@ -147,15 +149,17 @@ class TracedLoop:
                     rest = source  # the site has lost count
                 if session.is_over:
                     break
+                before = session.attempt.graphs.elements_read
                 try:
                     item = [next(rest)]
                 except StopIteration:
                     return
+                self._item_elements = session.attempt.graphs.elements_read - before
                 yield item.pop()  # a reference from here would keep an array pending
             self._share(*self._sharing)
             is_new = self._shown.way is not Way.REPEATED and self._list is None
             yield from (
-                site.timed(ended, rest, items, loop.closure, self._ours()) if is_new else rest
+                site.timed(ended, rest, items, self._closure, self._ours()) if is_new else rest
             )
 
         return unrolled()
@@ -175,9 +179,9 @@ class TracedLoop:
         self, hold: Callable[[Any], object], iterate: Callable[..., Any], *iterated: Any
     ) -> Iterator[Self]:
         """Surround a comprehension, which `add`s an item for each of `listed`; `hold` its list."""
-        self._list, self._length, ended = [], _length(iterated[0]), []
+        self._list, self._length = [], _length(iterated[0])
         with self:
-            self.listed = self.items(ended, iterate(*iterated), ())
+            self.listed = self.items([], iterate(*iterated), ())
             del iterated
             try:
                 yield self
@@ -207,6 +211,8 @@ class TracedLoop:
             cost = session.budget.repeated.get(self._kind)
             return cost is not None and self._repeat(ended, loop, cost)
         meter.count(self._work())
+        if session.attempt.is_resuming:  # a replay has unrolled the loop this far
+            return False
         left = None if self._length is None else self._length - meter.turns
         obstacle = session.attempt.obstacle
         situation = Situation(
@@ -217,6 +223,7 @@ class TracedLoop:
             entries=prod(outer._turns_left for outer in session.budget.loops[:-1]),
             may_bail_out=session.budget.may_bail_out,
             is_exact=self._is_exact,
+            has_shown=session.attempt.has_shown,
             has_library=self._follows_library and not obstacle,
         )
         choice = meter.choice(self._with_memory(situation))
@@ -267,6 +274,8 @@ class TracedLoop:
     def _why_not_repeated(self) -> str:
         if self._shown.way is Way.IN_STRETCHES:
             return self._shown.reason
+        if self._item_elements * _LEAST_BODY_SHARE > self._meter.last.elements:
+            return "its iterator does much of the work"
         memory = backends.load(settings.current().backend).memory
         if memory and not _stays_on_device(self._session, memory):
             return "replays would copy NumPy's arrays to the device and back"

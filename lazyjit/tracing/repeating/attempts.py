@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from lazyjit.replay.builder import Obstacle
 from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.rewrite.outlining import NEXT, Outlined
 from lazyjit.tracing.state.attempt import Attempt, Engine
+from lazyjit.tracing.state.indices import IndexHistory, RunTimeIndices
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import Symbol
 from lazyjit.tracing.state.ufunc_choices import ufunc_of
@@ -40,10 +41,11 @@ _ELEMENTARY_COST = 4  # against an addition
 
 
 class Terms(NamedTuple):
-    """Which ufuncs have a fixed implementation in a loop's call."""
+    """What all the traces of a loop's turns must agree on."""
 
     is_exact: bool  # then the named ones are the kernels', and all else gives NumPy's bits
     ufuncs: frozenset[str]  # otherwise the named ones are NumPy's
+    indices: IndexHistory  # it outlasts the replays, so that equal calls give equal bits
 
 
 class Effort(NamedTuple):
@@ -81,7 +83,7 @@ class Path:
 
 
 def _gives_numpys_bits(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    found = [getattr(x, "value", x) if type(x) is Symbol else x for x in leaves((args, kwargs))]
+    found: list[Any] = [x.value if type(x) is Symbol else x for x in leaves((args, kwargs))]
     kinds = {
         x.dtype.kind if type(x) in LAZY_TYPES or hasattr(type(x), "dtype") else type(x).__name__[0]
         for x in found
@@ -108,6 +110,13 @@ class TurnAttempt(Attempt):
             self.ufuncs.ours |= terms.ufuncs
         else:
             self.ufuncs.numpys |= terms.ufuncs
+
+    def presume_moving(self, values: Iterable[Any]) -> None:
+        """Keep as run-time values the indices that come from these, which change on each turn."""
+        self.indices = indices = RunTimeIndices(self._terms.indices)
+        for value in values:
+            if type(value) is Symbol:
+                indices.presume_moving(value.variable)
 
     def reach(self, point: int | None) -> None:
         """Note that one point of the turn has ended, and another begins."""
@@ -141,7 +150,7 @@ class TurnAttempt(Attempt):
 
     def aligned(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A ufunc that is NumPy's needs no wrapper, so a replay can call it."""
-        ufunc, (is_exact, named) = ufunc_of(function), self._terms
+        ufunc, (is_exact, named, _) = ufunc_of(function), self._terms
         is_numpys = ufunc is not None and (ufunc.__name__ in named) != is_exact
         return function if is_numpys else super().aligned(function)
 
@@ -234,9 +243,7 @@ def _take(hooks: Hooks, piece: FunctionType, args: tuple[Any, ...]) -> tuple[Pat
     attempt = session.attempt
     assert isinstance(attempt, TurnAttempt)
     given = dict(zip(piece.__code__.co_varnames, args, strict=False))
-    for name, value in given.items():
-        if type(value) is Symbol and name in getattr(piece, "moving", ()):
-            attempt.indices.presume_moving(value.variable)  # type: ignore[attr-defined]
+    attempt.presume_moving(given[name] for name in vars(piece)["moving"] & given.keys())
     try:
         callee, body = caller.enter(piece, args, {})
         way, changes = caller.result(callee, body())

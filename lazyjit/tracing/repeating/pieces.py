@@ -28,8 +28,10 @@ from lazyjit.tracing.traced_call import History, Outcome, TracedCall
 MOST_TURNS = 16  # of a block: more spare little of Python's time, and reuse no more of a cache
 _MOST_OPERATIONS = 256
 _MOST_TRIES = 6
-# In nanoseconds: what a block saves on each turn and on each element, and costs for each operation.
-_TURN_SAVING, _ELEMENT_SAVING, OPERATION_PRICE = 2000, 0.1, 40_000
+_MOST_WITH_FORMULAS = 4  # elementary functions take long to compile, and hide Python's time
+# A block is made once single turns are reckoned to take this long, over all calls.
+BLOCK_PRICE_NS = 25_000_000
+_TURN_NS, _ADDITION_NS = 4000, 0.2
 
 _NO_HISTORY = History(is_full=False, keeps_replay=True, unreplayed=0, planned=0, bail_outs_seen=0)
 _NO_KEYWORDS: dict[str, Any] = {}
@@ -74,12 +76,13 @@ class TracedPiece:
         """Note that so many turns are taken singly, and give the turns of a block that is due."""
         if self._tries >= _MOST_TRIES:
             return 0
-        self.credit += turns * (_TURN_SAVING + path.elements * _ELEMENT_SAVING)
+        self.credit += turns * (_TURN_NS + path.weight * _ADDITION_NS)
         operations = max(path.operations, 1)
         in_touch = loop_choice.MOST_OUT_OF_TOUCH // (2 * max(path.weight, 1))
         most = min(MOST_TURNS, _MOST_OPERATIONS // operations, in_touch)
+        most = min(most, _MOST_WITH_FORMULAS) if path.inexact else most
         size = most // 4 if len(self.blocks) % 2 else most
-        is_due = self.credit >= OPERATION_PRICE * operations * most << self._tries
+        is_due = self.credit >= BLOCK_PRICE_NS << self._tries
         return size if is_due and size > 1 else 0
 
     def add_block(self, args: tuple[Any, ...]) -> Any:

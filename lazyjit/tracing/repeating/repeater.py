@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable
 from functools import partial
 from time import perf_counter_ns
@@ -21,6 +22,7 @@ from lazyjit.tracing.rewrite.expressions import HOOKS
 from lazyjit.tracing.rewrite.outlining import BROKE, NEXT, RESULT, RETURNED, Cuts, Piece
 from lazyjit.tracing.rewrite.repeats import Departure, RepeatSite, RestOfLoop
 from lazyjit.tracing.state import budget
+from lazyjit.tracing.state.indices import IndexHistory
 from lazyjit.tracing.state.loop_choice import Lengths
 from lazyjit.tracing.state.ufunc_choices import UfuncChoices
 
@@ -150,15 +152,18 @@ class Repeater:
 
     def __init__(self, new_dispatcher: Callable[..., Any]) -> None:
         self._new_dispatcher, self.lengths = new_dispatcher, Lengths()
+        self._indices, self._lock = IndexHistory(), threading.Lock()
         self._pieces: LRUCache[Hashable, tuple[Piece, TracedPiece]] = LRUCache(MOST_PIECES)
         self._records: LRUCache[RepeatSite, _Record] = LRUCache(MOST_PIECES)
 
     def _find(self, terms: Terms, module: object, piece: Piece, shapes: Hashable) -> TracedPiece:
         key = id(piece), terms, shapes, settings.current()
-        _, traced = self._pieces.get(key, (None, None))
+        with self._lock:
+            _, traced = self._pieces.get(key, (None, None))
         if traced is None or traced.dispatcher.cache_info().currsize > _MOST_OLD_REPLAYS:
             traced = TracedPiece(self._new_dispatcher, terms, module)
-            self._pieces[key] = piece, traced
+            with self._lock:
+                self._pieces[key] = piece, traced
         traced.forget_stale_blocks()
         return traced
 
@@ -169,7 +174,7 @@ class Repeater:
         self, ended: Ended, loop: RestOfLoop, ufuncs: UfuncChoices, turn_cost: int, may_stop: bool
     ) -> tuple[int, str]:
         """Take a traced loop's other turns. Says how many, and why Python must go on if it must."""
-        find = self._finder(loop, Terms(False, frozenset(ufuncs.numpys)))
+        find = self._finder(loop, Terms(False, frozenset(ufuncs.numpys), self._indices))
         turns = _KernelTurns(loop, find, ufuncs, turn_cost if may_stop else None)
         why = _run(turns, ended)
         return turns.taken, why
@@ -182,9 +187,13 @@ class Repeater:
             return "its options rule that out"
         if loop.site.body.refusal:
             return loop.site.body.refusal
-        record = self._records.setdefault(loop.site, _Record())
+        with self._lock:
+            record = self._records.setdefault(loop.site, _Record())
         return _run(
-            _ExactTurns(loop, self._finder(loop, Terms(True, ours)), record, plain_ns), ended
+            _ExactTurns(
+                loop, self._finder(loop, Terms(True, ours, self._indices)), record, plain_ns
+            ),
+            ended,
         )
 
 
@@ -226,6 +235,6 @@ def _report(turns: Turns) -> None:
         site.report("left to Python", turns.why)
         return
     site.report("repeated", "with NumPy's bits" * isinstance(turns, _ExactTurns))
-    for point, why in turns.reasons.items():
+    for point, why in turns.reasons.copy().items():
         place = site.place._replace(line=site.body.line(point))
         events.emit(events.LoopRan(place, "handed back", why))

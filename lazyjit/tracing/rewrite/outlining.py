@@ -16,10 +16,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
-
-from cachetools import LRUCache
 
 from lazyjit.tracing.rewrite import source
 from lazyjit.tracing.rewrite.expressions import variable, with_fields
@@ -164,7 +163,7 @@ class LoopBody:
         self._add_points(loop.body, [])
         self._numbers = {point: number for number, point in enumerate(self._points)}
         self.points = frozenset(self._numbers.values())
-        self._pieces: LRUCache[tuple[int, Cuts, Names], Piece] = LRUCache(_KEPT_PIECES)
+        self._outlined = lru_cache(_KEPT_PIECES)(self._outline)
 
     def _mangled(self, names: Iterable[str]) -> Names:
         return frozenset(map(self._names.mangled, self._variables.intersection(names)))
@@ -200,10 +199,7 @@ class LoopBody:
 
     def piece(self, start: int, cuts: Cuts, shared: Names) -> Piece:
         """The function that begins at a point, with these variables as its free ones."""
-        key = start, cuts, shared
-        if (piece := self._pieces.get(key)) is None:
-            piece = self._pieces[key] = self._outline(*key)
-        return piece
+        return self._outlined(start, cuts, shared)
 
     def _live_at(self, point: int) -> Names:
         return self._live.before[self._points[point]] if point else self._live.between_turns

@@ -41,7 +41,7 @@ class RestOfLoop(NamedTuple):
     """The turns that a loop has yet to take, on real values."""
 
     site: RepeatSite
-    closure: FunctionType  # over its variables
+    closure: Any  # a function over its variables
     items: Iterator[Any] | None = None  # None for a `while`
     indices: range | None = None  # what the items are the end of, if that is a range
     collected: list[Any] | None = None  # a traced comprehension's result so far

@@ -21,6 +21,7 @@ MOST_TRIED = 100  # if each call may have to trace them, and the arrays are larg
 MOST_OUT_OF_TOUCH = 200_000_000
 # Array code of this many elements pays for tracing each call around a loop that Python runs.
 HEAVY_ELEMENTS = 4_000_000
+_UNFORESEEN = 4  # times fewer, if a loop is only seen to be long once it has been unrolled so far
 SURELY_LONG = 200  # turns
 _MOST_LENGTHS = 1024
 _MOST_GRAPHS = 50  # of a loop that is unrolled to learn its length
@@ -76,6 +77,7 @@ class Situation(NamedTuple):
     entries: int  # how often the loops around it will run it, at least
     may_bail_out: bool
     is_exact: Callable[[], bool]  # whether all the work so far has NumPy's bits
+    has_shown: bool  # whether the call has had an effect, and so cannot start again
     is_known_long: bool = False
     has_library: bool = False  # whether a replay would skip a library's Python too
 
@@ -126,8 +128,8 @@ class LoopMeter:
 
     @property
     def has_proved_long(self) -> bool:
-        most = MOST_TRIED if self._density >= budget.traced_operation() else MOST_UNROLLED
-        return self.spent.operations > most or self.spent.graphs > _MOST_GRAPHS
+        is_large = self.spent.elements > MOST_OUT_OF_TOUCH // _UNFORESEEN
+        return is_large or self.spent.operations > MOST_UNROLLED or self.spent.graphs > _MOST_GRAPHS
 
     def choice(self, situation: Situation) -> Choice:
         left, spent, last = situation.left, self.spent, self.last
@@ -181,14 +183,13 @@ class LoopMeter:
 
     def _is_long(self, situation: Situation, coming: Work, density: int) -> bool:
         elements = self.spent.elements + coming.elements
-        # A loop of unknown length is only seen to be long once it has been unrolled so far.
-        most_elements = MOST_OUT_OF_TOUCH // (4 if situation.left is None else 1)
+        most_elements = MOST_OUT_OF_TOUCH // (_UNFORESEEN if situation.left is None else 1)
         if situation.is_watched and elements > most_elements:
             return True
         most = MOST_UNROLLED if self._is_steady or situation.left is None else _MOST_UNEVEN
         if situation.obstacle:
             most = budget.MOST_UNREPLAYED
-        is_traced_anyway = situation.obstacle or situation.left is None
+        is_traced_anyway = situation.obstacle or (situation.left is None and situation.has_shown)
         if is_traced_anyway and self._is_steady and density >= budget.traced_operation():
             most = MOST_TRIED
         if situation.has_library:

@@ -79,7 +79,10 @@ class Application(NamedTuple):
         """The array that the kernels give."""
         formula, operands = _formula(*self)
         with np.errstate(all="ignore"):
-            cast = [np.asarray(x).astype(d) for x, d in zip(operands, formula.inputs, strict=True)]
+            cast = [
+                np.asarray(x).astype(d, copy=False)
+                for x, d in zip(operands, formula.inputs, strict=True)
+            ]
         shape = np.broadcast(*cast).shape
         if not shape:
             return _program(formula, None, backend)(*(array[()] for array in cast))[0]
@@ -208,6 +211,16 @@ def _on_doubles(ufunc: np.ufunc, backend: str) -> Function:
     return compute
 
 
+def _on_plain_array(ufunc: np.ufunc, array: np.ndarray, backend: str) -> np.ndarray | None:
+    """The formula's result for a float array in C order, unless NumPy might warn of it."""
+    is_plain = array.dtype.char in "fd" and array.dtype.isnative and array.flags.c_contiguous
+    loop = is_plain and ufunc.nin == 1 and _loop(ufunc, _giving(ufunc, None), array.dtype)
+    if not (loop and array.ndim and array.size) or np.geterr()["under"] != "ignore":
+        return None
+    result: np.ndarray = Application(ufunc, loop, [array]).compute(backend)
+    return result.copy() if np.isfinite(result).all() else None
+
+
 @lru_cache(_KEPT_PROGRAMS)
 def _on_scalars(
     function: Function, ufunc: np.ufunc, loop: UfuncLoop, backend: str, are_doubles: bool
@@ -332,6 +345,9 @@ class UfuncChoices:
             if is_operator and types <= PYTHON_NUMBERS:
                 return function(*args, **kwargs)
             is_usual = types <= _DOUBLES and len(args) == ufunc.nin and not kwargs
+            if types == {np.ndarray} and function is ufunc and len(args) == 1 and not kwargs:
+                result = _on_plain_array(ufunc, args[0], self._backend)
+                return slowly(*args) if result is None else result
             return (is_usual and compute(*args)) or slowly(*args, **kwargs)
 
         return call
