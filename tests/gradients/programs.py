@@ -118,6 +118,8 @@ class Writer:
         forms += [f"np.concatenate([{a}, np.cos({a})], {axis})", f"np.pad({a}, 1)"] * int(is_small)
         forms += [f"np.diff({a}, axis={axis})"] * (length > 1)
         forms += [f"np.diagonal({a})", f"np.tril({a})"] * (len(shape) > 1)
+        line = f"np.tile({a}.ravel(), {-(-120 // np.prod(shape))})[:120]"
+        forms += [f"np.sin(np.lib.stride_tricks.sliding_window_view({line}, 35)).mean(0)[::4]"]
         mask = f"np.arange({shape[0]}) % 3 != 1"
         return [*forms, f"{a}[{mask}].sum(0, keepdims=True) / 2", f"{a}[{mask}][::-1]"]
 
@@ -148,6 +150,14 @@ class Writer:
         if kind < 0.3:
             value = self.view() if kind < 0.1 else f"np.array({self.expression(2)})"
             return [f"v{len(self.values)} = {value}"]
+        if kind < 0.34:  # the caller's array goes from having a gradient to having none
+            look = BREAKS[0].format("work")
+            return [
+                f"work += {self.fitted('x', self.values['work'].shape)}",
+                look,
+                "work[...] = 1",
+                look,
+            ]
         if kind < 0.42:
             return [self.random.choice(BREAKS).format(self.view())]
         if kind < 0.52:

@@ -91,6 +91,7 @@ def test_a_lost_dependence_is_an_error_on_its_line(line, source):
         "t = np.cumsum(data); y = x * t; z = int(y[0]); t += 1; z += int(t[0]); return y @ x * z",
         "work[1:] = x[1:] ** 2; z = int(x[2]); work[2:] *= x[:4]; return work[2] * int(x[3])",
         "work[:] = x; z = int(x[2]); return work[3] * z",
+        "work[:] = x; z = int(work[2]); work[:] = 3; z += int(work[2]); return work @ x * z",
         "box['kept'] = x * x; return box['kept'].sum()",
         "print(x, f'{x[0]:.2f}', '%s' % (x[1],), repr(x), [x[0]]); return x @ x",
         "box['kept'] = x; print(f'{x[0]:.2f}', x); return box['kept'] @ x",
