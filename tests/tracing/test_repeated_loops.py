@@ -5,6 +5,7 @@ import signal
 import threading
 import tracemalloc
 import weakref
+from itertools import count
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import lazyjit
 from lazyjit import events, metrics
 from lazyjit.runtime.records import Executed
+from lazyjit.tracing.repeating import repeater
 from lazyjit.tracing.rewrite import repeats
 from lazyjit.tracing.state import loop_choice
 from tests.fuzz.array_loops import difference, repeating
@@ -192,11 +194,27 @@ def test_a_plain_loop_that_grows_hot_is_repeated_with_numpys_bits(monkeypatch):
         return u
 
     monkeypatch.setattr(repeats, "HOT_NS", 0)
+    monkeypatch.setattr(repeater, "LOST_LAPS", 10**9)
+    monkeypatch.setattr(repeater, "_LOST_EXECUTIONS", 10**9)
     traced, args = lazyjit.trace(f), (field(50), {"slow": 0.1})
     for _ in range(2):
         got, _, counted = counts(traced, *args)
         assert got.tobytes() == f(*args).tobytes() and counted["RepeatedTurn"]
     assert "repeated: with NumPy's bits" in loops_of(traced, *args)
+
+
+def test_a_plain_loop_with_a_new_shape_at_each_call_is_not_traced_for_ever(monkeypatch):
+    def f(u):
+        for _ in iter(range(150)):
+            u = (u + np.roll(u, 1) + np.roll(u, -1)) * 0.25 + u * u * 0.125
+        return u
+
+    monkeypatch.setattr(repeats, "HOT_NS", 0)
+    monkeypatch.setattr(repeater, "LOST_LAPS", 10**9)
+    monkeypatch.setattr(repeater, "perf_counter_ns", count(step=10**10).__next__)
+    traced = lazyjit.trace(f)
+    found = [counts(traced, field(size))[2]["RepeatedTurn"] for size in range(50, 62)]
+    assert found[1] and not any(found[-5:])
 
 
 def test_a_hot_loop_with_no_work_on_arrays_compiles_no_kernel(monkeypatch):

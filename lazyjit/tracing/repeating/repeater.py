@@ -11,7 +11,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from lazyjit import backends, events, settings
+from lazyjit import backends, events, metrics, settings
 from lazyjit.frontend.elementwise.exactness import APPROXIMATED_FOR_REALS
 from lazyjit.loops.sites import Ended
 from lazyjit.tracing.repeating.attempts import Path, Terms
@@ -32,15 +32,16 @@ _FREE_TRACES = 12
 _OPERATIONS_IN_A_TRACE = 16  # what any trace costs
 _TURNS_FOR_A_TRACE = 64
 _LAP_NS, LOST_LAPS = 2_000_000, 8  # of a race against plain turns
-_MOST_OPERATIONS = (
-    300  # of a piece that begins in plain Python; any more are those of an inner loop
-)
+_MOST_OPERATIONS = 300  # of a piece that begins in plain Python; more are an inner loop's
+_LOST_EXECUTIONS = 3
 _LEAST_SPEED_UP = 1.1
 _MOST_IDLE_CUTS = 4
 
 UNFIT_BACKENDS: tuple[str, ...] = (backends.REFERENCE,)  # for a race against NumPy
 
 _CHANGING = "a loop's turns keep needing new traces"
+
+_TRACES = metrics.counter("Trace")
 
 Finder = Callable[[Piece, Hashable], TracedPiece]
 
@@ -88,6 +89,7 @@ class _Record:
         self.reasons: dict[int, str] = {}
         self.has_arrays = False
         self.lost = 0.0  # laps in a row
+        self.lost_to_traces = 0  # executions in a row that had to trace, and gained little
 
 
 class _ExactTurns(Turns):
@@ -132,7 +134,7 @@ class _ExactTurns(Turns):
         return hooks.aligned(function) if hooks else looping.with_loops(function)  # type: ignore[no-any-return]
 
     def take_all(self) -> int:
-        record, way = self._record, NEXT
+        record, way, began, traced = self._record, NEXT, perf_counter_ns(), _TRACES.value
         while way == NEXT and not self.why:
             start, taken, traces = perf_counter_ns(), self.taken, self.traces
             way = self.take(_LAP_NS // self._plain_ns + 1)
@@ -143,6 +145,10 @@ class _ExactTurns(Turns):
                 record.lost += 1 if traces == self.traces else 1 / 2
             if record.lost >= LOST_LAPS:
                 record.lost, self.why = 0, "its replays are no quicker than NumPy"
+        # With new shapes at each execution, the later laps win but never make up for the first.
+        # The plain turns were timed cold, so only a wide margin counts.
+        is_slow = 2 * (perf_counter_ns() - began) > self._plain_ns * self.taken
+        record.lost_to_traces = (record.lost_to_traces + 1) * (is_slow and traced != _TRACES.value)
         record.cuts = frozenset() if self.why else self.cuts
         return way
 
@@ -189,6 +195,9 @@ class Repeater:
             return loop.site.body.refusal
         with self._lock:
             record = self._records.setdefault(loop.site, _Record())
+        if record.lost_to_traces >= _LOST_EXECUTIONS:
+            record.lost_to_traces -= 1  # it gets one more try, much later
+            return _CHANGING
         return _run(
             _ExactTurns(
                 loop, self._finder(loop, Terms(True, ours, self._indices)), record, plain_ns
