@@ -1,6 +1,7 @@
 """SciPy's routines as steps of a plan: their results, effects, errors, warnings and settings."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -301,3 +302,12 @@ def test_a_routine_whose_shape_is_not_foreseen_replays(source):
         return {"t": rng.normal(size=(9000, 4))}
 
     assert compare(source, tall, exact=False, steps=False)["Replay"] == 1
+
+
+@pytest.mark.parametrize(
+    "call", ["fft.dct(a * 2)", "linalg.inv(a * 2)", "ndimage.sobel(a * 2)", "special.k1(a * 2)"]
+)
+def test_an_operand_that_the_program_drops_is_not_kept(call):
+    traced = lazyjit.trace(function_of(f"{call} + 1", "a"))
+    traced(GOOD)
+    assert re.search(r"RunGraph\(\[\w+\],", traced._dispatcher.dump())

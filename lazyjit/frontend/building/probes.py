@@ -33,7 +33,7 @@ _LONGEST_KEPT = {0: 64, 1: 64, 2: 40, 3: 16}
 _LONGEST_KEPT_BEYOND = 6
 _HEAVY = 100
 _MOST_ELEMENTS = 1 << 20
-_MOST_CONSTANTS = 4096  # numbers in a call's lists, which become part of its graph
+_MOST_CONSTANT_BYTES = 1 << 14  # of a call's options and lists, which caches keep
 _OPTION_TYPES = SCALAR_TYPES | {str, type(None), type}
 
 
@@ -78,37 +78,38 @@ def _filled(value: Any, operands: Sequence[np.ndarray]) -> Any:
     return value
 
 
+def _slotted(value: Any, operands: list[Lazy]) -> Any:
+    """An argument with slots in place of its operands, which are added to the list."""
+    if type(value) in (list, tuple):
+        return type(value)([_slotted(item, operands) for item in value])
+    scalar = value.dtype.type if type(value) is LazyScalar else None
+    if isinstance(value, Symbolic) and isinstance(value.value, float):
+        scalar = type(value.value)
+    if scalar or isinstance(value, Lazy) or type(value) in ARRAY_TYPES:
+        operands.append(operand := as_lazy(value))
+        layout = operand._layout
+        order = "C" if layout.c_contiguous else "F" if layout.f_contiguous else None
+        return _Slot(len(operands) - 1, scalar, order)
+    value = specialised(value)
+    if type(value) not in _OPTION_TYPES and not isinstance(value, np.dtype):
+        raise Unsupported(f"an argument is a {type(value).__name__}")
+    return value
+
+
 def opened(
     function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[RoutineCall, list[Lazy]]:
     """A call with slots in place of its arrays and symbolic floats, and those operands."""
     operands: list[Lazy] = []
-    constants = 0
-
-    def slotted(value: Any) -> Any:
-        nonlocal constants
-        if type(value) in (list, tuple):
-            return type(value)(map(slotted, value))
-        scalar = value.dtype.type if type(value) is LazyScalar else None
-        if isinstance(value, Symbolic) and isinstance(value.value, float):
-            scalar = type(value.value)
-        if scalar or isinstance(value, Lazy) or type(value) in ARRAY_TYPES:
-            operands.append(as_lazy(value))
-            layout = operands[-1]._layout
-            order = "C" if layout.c_contiguous else "F" if layout.f_contiguous else None
-            return _Slot(len(operands) - 1, scalar, order)
-        value, constants = specialised(value), constants + 1
-        if type(value) not in _OPTION_TYPES and not isinstance(value, np.dtype):
-            raise Unsupported(f"an argument is a {type(value).__name__}")
-        if constants > _MOST_CONSTANTS:
-            raise Unsupported("it is given a long list, where an array would do")
-        return value
-
-    given, named = slotted(tuple(args)), {name: slotted(value) for name, value in kwargs.items()}
+    given = _slotted(tuple(args), operands)
+    named = {name: _slotted(value, operands) for name, value in kwargs.items()}
     try:
-        return RoutineCall(function, given, named, pickle.dumps((given, named))), operands
-    except pickle.PicklingError:
+        spelling = pickle.dumps((given, named))
+    except (pickle.PicklingError, AttributeError):
         raise Unusual("an argument is a local class") from None
+    if len(spelling) > _MOST_CONSTANT_BYTES:
+        raise Unsupported("it is given a long list, where an array would do")
+    return RoutineCall(function, given, named, spelling), operands
 
 
 class ExpectedArray(NamedTuple):

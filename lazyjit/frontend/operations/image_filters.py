@@ -36,7 +36,7 @@ _MOST_AXES = 3
 _MOST_WRITTEN_OUT, _LONGEST_WRITTEN_OUT = 9, 5
 _MOST_TAPS = 256
 # SciPy's running sums and extremes take the same time for any size.
-_LONGEST_BOX = 25
+_LONGEST_MEAN, _LONGEST_EXTREME = 9, 25
 _MOST_RANKED = 27  # as many as `np.median` fuses
 _LEAST_SIGMA = 1e-15  # SciPy skips an axis with no more
 
@@ -101,13 +101,13 @@ class _Filtering(NamedTuple):
                 x = self.smoothed(x, *pair, axis)
         return emit.cast(x, self.dtype)
 
-    def boxes(self, x: Lazy) -> list[Shape]:
+    def boxes(self, x: Lazy, longest: int) -> list[Shape]:
         """The window of each pass of a filter that is given a size."""
         if self.given.function.__name__.endswith("1d"):
             sizes = _along(x, self.axis(x), integer(self.given.get("size")))
         else:
             sizes = tuple(map(integer, self.each("size", x.ndim)))
-        if max(sizes) > _LONGEST_BOX or min(sizes) < 1:
+        if max(sizes) > longest or min(sizes) < 1:
             raise Unsupported("the window is too large to fuse")
         return [_along(x, axis, n) for axis, n in enumerate(sizes) if n > 1]
 
@@ -181,14 +181,14 @@ def _edges(across: list[int], how: _Filtering, x: Lazy) -> LazyResult:
 
 
 def _uniform(how: _Filtering, x: LazyResult) -> LazyResult:
-    for box in how.boxes(x):
+    for box in how.boxes(x, _LONGEST_MEAN):
         total = _folded(np.add, partial(emit.cast, dtype=_DOUBLE), how.windows(x, box))
         x = emit.cast(total / prod(box), how.dtype)
     return x
 
 
 def _extreme(ufunc: np.ufunc, how: _Filtering, x: LazyResult) -> LazyResult:
-    for box in how.boxes(x):
+    for box in how.boxes(x, _LONGEST_EXTREME):
         x = emit.cast(
             _folded(ufunc, partial(emit.cast, dtype=x.dtype), how.windows(x, box)), how.dtype
         )
