@@ -208,7 +208,7 @@ class Rehearsal(Emitter):
         names: dict[int, tuple[int]] = {}
 
         def name(x: Any) -> Any:
-            if type(x) is not Scalar:
+            if not isinstance(x, Scalar):
                 return x
             if id(x) not in names:
                 form = x.op, x.dtype, x.detail, *map(name, x.operands)

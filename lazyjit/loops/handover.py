@@ -10,19 +10,21 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from lazyjit.loops import frame, objects, routes, stepping
-from lazyjit.loops.flow import TURNS
+from lazyjit.loops.flow import TURNS, Ending
 from lazyjit.loops.frame import Compartment, Holder
 from lazyjit.loops.heap import Heap
 from lazyjit.loops.inference import Inference
 from lazyjit.loops.kinds import INT, UNTOUCHED, Fixed, Kinds
 from lazyjit.loops.lessons import SampleKey, Surprise
 from lazyjit.loops.routes import Cells
+from lazyjit.loops.signals import despite_interrupts
 from lazyjit.loops.spelling import MISSING
 from lazyjit.loops.translate import Translator
 
 # Machine code pauses after this many steps: usually a few milliseconds, and at worst about 0.1 s.
 STEPS_BETWEEN_PAUSES = 1 << 23
 _WORD, _PAIR = struct.Struct("=q"), struct.Struct("=2q")
+_NO_LAST_TURN = 2**63 - 1
 _SURPRISES: dict[int, Surprise | None] = {0: None, **{each: each for each in Surprise}}
 
 FrameMemory = ctypes.Array[ctypes.c_char]
@@ -72,7 +74,7 @@ class Handover:
             ]
 
         places = inference.survey.outside.places()
-        self._flow, self._layout, self.function = flow, layout, function
+        self._flow, self._layout, self._function = flow, layout, function
         self._inputs = fields({r: k for r, k in places.items() if type(k[0]) is not Fixed})
         self._entries = {
             top: fields({x: k for x, k in inference.types[top].items() if x in flow.live[top]})
@@ -80,8 +82,8 @@ class Handover:
             if top in inference.types
         }
         self._exits = [(way, fields(state)) for way, state in translator.states.items()]
-        self.turns_offset = layout.compartment(TURNS, INT).offset
-        self.rooms = translator.rooms
+        self._turns_offset = layout.compartment(TURNS, INT).offset
+        self.rooms, self.has_kept = translator.rooms, bool(flow.kept)
         self._template = bytes(layout.template)
         self._memory = ctypes.c_char * len(self._template)
 
@@ -108,40 +110,58 @@ class Handover:
         rooms = (
             (heap.rooms.address, heap.rooms.pitch, heap.rooms.capacity) if heap.rooms else (0,) * 3
         )
-        head = top, STEPS_BETWEEN_PAUSES, 0, heard, id(heap.objects), *rooms, -1
+        head = top, STEPS_BETWEEN_PAUSES, 0, heard, id(heap.objects), *rooms, _NO_LAST_TURN
         frame.HEAD.pack_into(memory, 0, *head)
         return memory
 
+    def narrowed(self, memory: FrameMemory, heap: Heap, turns: range, fuel: int) -> FrameMemory:
+        """A copy of a frame, for some turns of the outermost loop."""
+        own = self._memory.from_buffer_copy(memory)
+        rooms = heap.rooms.address if heap.rooms else 0
+        words = {
+            self._turns_offset: turns.start,
+            frame.LAST: turns.stop,
+            frame.FUEL: fuel,
+            frame.ROOMS: rooms,
+        }
+        for offset, number in words.items():
+            _WORD.pack_into(own, offset, number)
+        return own
+
+    def has_reached(self, before: bytes, after: bytes, turn: int) -> bool:
+        """Whether a run has taken all the turns before this one, and no step of any other."""
+        stop = self.stop_of(before, after)
+        if stop.step == 0 and after != before:
+            return bool(_WORD.unpack_from(after, self._turns_offset)[0] == turn)
+        return getattr(self._flow.steps[stop.step], "ending", None) is Ending.EXHAUSTED
+
+    def call(self, memory: FrameMemory) -> None:
+        self._function(ctypes.addressof(memory))
+
     def run(self, memory: FrameMemory, cells: Cells, heap: Heap) -> Stop:
-        drawers = (heap.found[route].__self__ for route in self._layout.generators)
-        locks = {id(lock): lock for lock in (each._bit_generator.lock for each in drawers)}
-        held = [locks[key] for key in sorted(locks)]
-        before, run = memory.raw, partial(self.function, ctypes.addressof(memory))
-        actions = [*(lock.acquire for lock in held), run, *(lock.release for lock in held)]
+        held = self._locks(heap) if self._layout.generators else []
+        before, run = memory.raw, partial(self._function, ctypes.addressof(memory))
+        actions = [*(x.acquire for x in held), run, *(x.release for x in held)] if held else [run]
         done: list[Any] = []
-        failure: BaseException | None = None
+
+        def settle() -> Stop:
+            while len(done) <= len(held) and done and done.pop():
+                held[len(done)].release()
+            return self.restore(before, memory.raw, cells, heap)
+
         try:
             done.extend(map(operator.call, actions))  # no handler runs between these
+            return settle()
         except BaseException as error:
-            failure = error
-        while True:  # an exception from a handler must not leave the variables half written
-            try:
-                while len(done) <= len(held) and done and done.pop():
-                    held[len(done)].release()
-                stop = self.restore(before, memory.raw, cells, heap)
-                break
-            except BaseException as error:
-                if failure is not None and type(error) is not KeyboardInterrupt:
-                    raise
-                failure = error
-        if failure is None:
-            return stop
-        try:
+            stop = despite_interrupts(settle, None)
             if stop.surprise is Surprise.ERROR:
-                stepping.raise_at(self._flow.steps[stop.culprit].place, failure)
-            raise failure
-        finally:
-            failure = None  # whose traceback holds this frame
+                stepping.raise_at(self._flow.steps[stop.culprit].place, error)
+            raise
+
+    def _locks(self, heap: Heap) -> list[Any]:
+        """Of the generators that it draws from, in an order that every thread would choose."""
+        drawers = (heap.found[route].__self__ for route in self._layout.generators)
+        return sorted({each._bit_generator.lock for each in drawers}, key=id)
 
     def stop_of(self, before: bytes, after: bytes) -> Stop:
         top, fuel = _PAIR.unpack_from(before)

@@ -62,6 +62,13 @@ class Heap:
         self.objects.append(value)
         return len(self.objects) - 1
 
+    def fork(self) -> Heap:
+        """One for another thread, with rooms of its own."""
+        heap = Heap()
+        heap.objects, heap.found = list(self.objects), self.found
+        heap.rooms = self.rooms and Rooms(self.rooms.count, self.rooms.capacity)
+        return heap
+
     def array(self, owner: int, dtype: DType) -> tuple[np.ndarray, int]:
         """An owner's array, and how far that is from where machine code had its elements."""
         if not SLOTS <= owner < 2 * SLOTS:

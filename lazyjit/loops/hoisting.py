@@ -17,8 +17,8 @@ import numpy as np
 
 from lazyjit.ir.maths.floats import at_most, unsigned
 from lazyjit.ir.scalar import Scalar
-from lazyjit.loops.emitter import Emitter, word
-from lazyjit.loops.flow import Known, Perform, Term, Turn, target_of
+from lazyjit.loops.emitter import NEVER, Emitter, word
+from lazyjit.loops.flow import Known, Perform, Term, Turn, Unless, target_of
 from lazyjit.loops.frame import Holder
 from lazyjit.loops.heap import Route
 from lazyjit.loops.inference import Inference
@@ -155,6 +155,9 @@ class Hoisted:
     turns: str
     sequences: list[Invariant]  # the shortest of which ends the loop
     sums: dict[int, Linear]
+    ending: int = 0  # the step that follows the last turn
+    counted: set[int] = field(default_factory=set)  # the steps that ask for another item
+    is_light: bool = False  # whether each turn takes a bounded time
     tests: dict[tuple[Form, Invariant], None] = field(default_factory=dict)
     proved: set[tuple[int, int]] = field(default_factory=set)  # steps and axes
 
@@ -165,14 +168,14 @@ def _is_from_the_end(form: Form) -> bool:
 
 def hoist(inference: Inference, top: int) -> Hoisted | None:
     steps = inference.flow.steps
-    if Surprise.WRAPS in inference.premises.lessons.expected or not is_counted(inference, top):
+    if not is_counted(inference, top):
         return None
     forms = LoopForms(inference, top)
     if any(isinstance(steps[number], Turn) for number in forms.numbers):
         return None
     hoisted, furthest = Hoisted(forms.turns, [], forms.sums), 0
     for number in forms.numbers:
-        step, before = steps[number], steps[number - 1]
+        step = steps[number]
         if isinstance(step, Perform) and step.operation == "has_item":
             items = forms.of(step.operands[0])
             if not isinstance(items, Invariant) or not (
@@ -180,23 +183,30 @@ def hoist(inference: Inference, top: int) -> Hoisted | None:
             ):
                 return None
             hoisted.sequences.append(items)
-        elif getattr(before, "operation", "") != "has_item":
+            hoisted.counted.add(number)
+        elif isinstance(step, Unless) and number - 1 in hoisted.counted:
+            hoisted.ending = step.goal
+        else:
             # A step that some turns skip may be guarded, as in `if i > 0: a[i - 1]`.
             if furthest <= number:
                 tests = forms.indices(number).values()
                 hoisted.tests |= {test: None for test in tests if not _is_from_the_end(test[0])}
             ways = inference.ways(number)
             furthest = max([furthest, *(way if way > number else len(steps) for way in ways)])
+    effects = (each for number in forms.numbers for each in inference.all_effects(number))
+    hoisted.is_light = not any(each.is_heavy for each in effects)
+    if Surprise.WRAPS in inference.premises.lessons.expected:
+        hoisted.tests, hoisted.sums = {}, {}
     for number in forms.numbers:
         found = forms.indices(number).items()
         hoisted.proved |= {(number, axis) for axis, test in found if test in hoisted.tests}
-    return hoisted if hoisted.tests or hoisted.sums else None
+    return hoisted
 
 
 def write_test(
     code: Emitter, hoisted: Hoisted, value_of: Callable[[Holder, ValueKind], TypedValue]
-) -> Scalar:
-    """Whether some check would fail in the turns that are left."""
+) -> tuple[Scalar, Scalar]:
+    """The loop's number of turns, and whether some check would fail in those that are left."""
 
     def length(items: Invariant) -> Scalar:
         value = value_of(items.holder, items.kind)
@@ -205,7 +215,8 @@ def write_test(
         return indexing.range_length(value)
 
     first = value_of(hoisted.turns, INT).scalar
-    (last,) = code.fix(reduce(at_most, map(length, hoisted.sequences)) - 1)
+    (end,) = code.fix(reduce(at_most, map(length, hoisted.sequences)))
+    (last,) = code.fix(end - 1)
     failures: list[Scalar] = []
 
     @cache
@@ -232,4 +243,4 @@ def write_test(
         for index, axis in hoisted.tests:
             if _varies(index) or not is_last:
                 failures.append(unsigned(at(index, is_last)) >= unsigned(length(axis)))  # type: ignore[arg-type]
-    return reduce(or_, failures) & (first <= last)
+    return end, reduce(or_, failures, NEVER) & (first < end)

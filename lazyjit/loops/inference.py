@@ -100,10 +100,11 @@ class Inference:
         elif kinds := tuple(
             dict.fromkeys(kind for each in self.all_effects(number) for kind in each.results)
         ):
+            after = types | {step.target: kinds} if step.target else types
             if number in self.premises.changing:  # an expression must not be deferred past it
-                waiting = (self.flow.live[number + 1] - {step.target}) & types.keys()
-                self._has_fused_wrongly |= any(is_passing(k) for x in waiting for k in types[x])
-            yield number + 1, types | {step.target: kinds} if step.target else types
+                waiting = self.flow.live[number + 1] & after.keys()
+                self._has_fused_wrongly |= any(is_passing(k) for x in waiting for k in after[x])
+            yield number + 1, after
 
     def _join(self, number: int, arriving: Mapping[str, Kinds]) -> bool:
         flow, is_new = self.flow, number not in self.types

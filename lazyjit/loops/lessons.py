@@ -18,6 +18,7 @@ MOST_REVISIONS = 8
 MOST_DETOURS = 4096
 # Of a room, in bytes. NumPy's own overhead is nothing beside the work on a larger array.
 FIRST_CAPACITY, MOST_CAPACITY = 1 << 16, 1 << 20
+_SHORT_RUN = 1 << 17  # steps, which take about as long as a few stops and starts
 _MOST_SAMPLES = 4  # types of one step's result
 
 SampleKey = tuple[int, Hashable]  # a step's number, and the outlines of its variables
@@ -73,9 +74,10 @@ class Experience:
     def __init__(self) -> None:
         self.lessons = Lessons(FIRST_EXPECTED, frozenset(), {})
         self.capacity = FIRST_CAPACITY
+        self.turn_steps = 0  # of an outermost turn, if the latest run met no surprise
         self._expected, self._delegated = set(FIRST_EXPECTED), set[int]()
         self._samples: dict[SampleKey, Kinds] = {}
-        self._surprises = self._revisions = self._detours = 0
+        self._surprises = self._streak = self._revisions = self._detours = 0
 
     def note_result(self, key: SampleKey, result: Any) -> None:
         kinds = distinct((*self._samples.get(key, ()), kind_of(result)))
@@ -86,14 +88,19 @@ class Experience:
         kinds = (kind_of(_owner_or_self(operand)) for operand in operands)
         self.note_result(sample_key(number, kinds), result)
 
-    def note(self, surprise: Surprise, steps: range, *, is_inside: bool) -> None:
+    def note(self, surprise: Surprise, steps: range, spent: int, *, is_inside: bool) -> None:
         """`steps` lead up to the surprise. One `is_inside` an inner loop costs a detour."""
         if surprise is Surprise.LONG_ROW:
             self.capacity = min(4 * self.capacity, MOST_CAPACITY)
             return
         if surprise is Surprise.LAYOUT:
-            self._delegated.update(steps)
-        elif surprise is not Surprise.UNSAMPLED:
+            # Delegating is slow, and does not pay for an odd turn such as the last.
+            self._streak = self._streak + 1 if spent < _SHORT_RUN else 0
+            if self._streak >= PATIENCE:
+                self._delegated.update(steps)
+                self._surprises = PATIENCE
+            return
+        if surprise is not Surprise.UNSAMPLED:
             self._expected.add(surprise)
         self._surprises += PATIENCE if is_inside and surprise in self._expected else 1
 

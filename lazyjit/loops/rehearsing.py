@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lazyjit.ir.procedure import WORD
 from lazyjit.ir.scalar import Scalar
-from lazyjit.loops.context import Unsampled
+from lazyjit.loops.context import CALL_COST, Unsampled
 from lazyjit.loops.emitter import Rehearsal, Word
 from lazyjit.loops.flow import Refused
 from lazyjit.loops.frame import FrameLayout, Holder
@@ -27,6 +27,7 @@ class Effects(NamedTuple):
     refusal: str | None = None
     is_unsampled: bool = False  # it could be delegated, were the type of its result known
     is_delegated: bool = False
+    is_heavy: bool = False  # its time depends on its operands
     is_fresh: bool = False  # its result is an array of the loop's own
     route: Route | None = None  # if it only loads from there
     transcript: Callable[[], Hashable] = object
@@ -38,7 +39,7 @@ class _Rehearsed(StepContext):
     def __init__(self, premises: Premises, layout: FrameLayout) -> None:
         super().__init__(premises, Rehearsal(), layout)
         self.results: list[TypedValue] = []
-        self.changes = self.depends_on_layout = False
+        self.changes = self.depends_on_layout = self._is_heavy = False
         self._loaded: dict[int, tuple[TypedValue, Route]] = {}
         self._slots: list[Scalar] = []
 
@@ -49,6 +50,7 @@ class _Rehearsed(StepContext):
             kinds,
             self.changes,
             is_delegated=is_delegated,
+            is_heavy=self._is_heavy or is_delegated,
             is_fresh=bool(self.results) and all(map(self._is_in_a_room, self.results)),
             route=loaded[1] if loaded else None,
             transcript=object if is_delegated else self.code.transcript,
@@ -97,6 +99,7 @@ class _Rehearsed(StepContext):
 
     def spend(self, steps: Word) -> None:
         self.code.note("spend", steps)
+        self._is_heavy |= not isinstance(steps, int) or steps > 4 * CALL_COST
 
     def hold_lock(self) -> None: ...
 

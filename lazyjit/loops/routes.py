@@ -78,7 +78,7 @@ def identity(value: Any) -> Any:
         return type(owner), value.__name__
     if kind is MethodType:
         return MethodType, identity(value.__func__)
-    if kind is FunctionType and not str(value.__module__).startswith("numpy."):
+    if kind is FunctionType and not str(value.__globals__.get("__name__")).startswith("numpy."):
         return FunctionType, id(value.__code__), value.__code__, len(value.__defaults__ or ())
     if kind is BuiltinFunctionType:
         return value if owner is None or type(owner) is ModuleType else MISSING

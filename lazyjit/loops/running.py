@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
+import copy
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,7 +18,8 @@ import numpy as np
 from lazyjit import backends, events, metrics, settings
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.ir.faults import Fault
-from lazyjit.loops import objects, spelling
+from lazyjit.loops import objects, sharing, spelling
+from lazyjit.loops.collecting import Collector
 from lazyjit.loops.flow import (
     FUNCTION,
     RESULT,
@@ -28,7 +31,7 @@ from lazyjit.loops.flow import (
     Turn,
     target_of,
 )
-from lazyjit.loops.handover import Stop
+from lazyjit.loops.handover import FrameMemory, Stop
 from lazyjit.loops.heap import Heap, Rooms
 from lazyjit.loops.inference import Types
 from lazyjit.loops.lessons import Experience, Surprise
@@ -44,12 +47,14 @@ MOST_VERSIONS = 12  # of one loop; each takes up to a few tenths of a second to 
 ENTRY_COST = 3000
 _MOST_DEBT = 32 * ENTRY_COST  # after losing this much, the loop goes back to plain Python
 SAMPLED_TURNS = 32  # that Python takes first, if the types of some results have to be seen
+_UNKNOWN_LENGTH = 1 << 20
 _KINDS = {"divide": Fault.DIVIDE, "over": Fault.OVERFLOW, "invalid": Fault.INVALID}
 _TOO_OFTEN = "machine code ran too few steps at a time to pay"
 
 _COMPILES, _RUNS, _HANDBACKS, _REFUSALS, _FAILURES = map(
     metrics.counter, ("LoopCompile", "LoopRun", "LoopHandback", "LoopRefusal", "CompileFailure")
 )
+_SHARED_RUNS = metrics.counter("LoopShare")
 _LAUNCHES = metrics.counter("KernelLaunch")
 _COMPILE_TIME = metrics.metric("CompileTime", "ns")
 
@@ -98,6 +103,11 @@ class HotLoop:
         cells.update(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
         cells.update({leaf_name(k): CellType(leaf) for k, leaf in enumerate(leaves)})
         cells[FUNCTION], cells[TURNS] = CellType(closure), CellType(turns)
+        for name in self.source.variables if self.source.own else ():
+            if type(collector := objects.contents(cells[name])) is Collector:
+                collector.reserve(
+                    len(leaves[0]) if spelling.is_indexed(leaves[0]) else _UNKNOWN_LENGTH
+                )
         try:
             return _Run(self, cells, ours, loader).outcome()
         except NameError as error:
@@ -185,7 +195,26 @@ class _Run:
             _RUNS.value += 1
             _LAUNCHES.value += 1
         self._version, self._has_run = version, True
-        return with_handlers_deferred(partial(handover.run, memory, cells, heap))
+        run = partial(handover.run, memory, cells, heap)
+        if version.independence and not top:
+            return self._share(version, memory, heap, run)
+        return with_handlers_deferred(run)
+
+    def _share(
+        self, version: Version, memory: FrameMemory, heap: Heap, alone: Callable[[], Stop]
+    ) -> Stop:
+        """Use threads, once a run has shown that the turns are long and seldom leave."""
+        turns, steps = self._cells[TURNS], self._experience.turn_steps
+        assert version.independence
+        first, end = turns.cell_contents, version.independence.turns(heap.found)
+        shared = sharing.shared_run(version, memory, self._cells, heap, steps) if steps else None
+        stop = with_handlers_deferred(shared or alone)
+        _SHARED_RUNS.value += bool(shared)
+        ending = getattr(version.flow.steps[stop.step], "ending", None)
+        is_steady = ending is Ending.EXHAUSTED or stop.surprise is Surprise.PAUSE
+        taken = (end if ending else turns.cell_contents) - first
+        self._experience.turn_steps = stop.spent // max(taken, 1) * is_steady
+        return stop
 
     def _new_version(self, top: int) -> Version:
         loop, latest = self._loop, self._version
@@ -255,7 +284,7 @@ class _Run:
             self._experience.note_result(stop.sample, objects.contents(result))
         if stop.surprise:
             steps, is_inside = range(stop.step, stop.culprit + 1), flow.loop_of(stop.step) > 0
-            self._experience.note(stop.surprise, steps, is_inside=is_inside)
+            self._experience.note(stop.surprise, steps, stop.spent, is_inside=is_inside)
         if stop.surprise in (Surprise.UNSAMPLED, Surprise.LAYOUT):
             self._unsampled = 1
         if events.listeners:
@@ -298,3 +327,11 @@ class _Run:
 def prepared(operations: Sequence[str], leaves: Sequence[Any]) -> list[Any]:
     """The outermost loop's leaves, as its steps expect them."""
     return [getattr(spelling, name)(leaf) for name, leaf in zip(operations, leaves, strict=True)]
+
+
+def streamed(source: LoopSource) -> LoopSource:
+    """The same loop with one leaf, which gives its items as they are."""
+    node = copy.copy(source.node)
+    assert isinstance(node, ast.For)
+    node.iter = ast.copy_location(ast.Name(leaf_name(0), ast.Load()), node.iter)
+    return source._replace(node=node)

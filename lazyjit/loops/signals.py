@@ -21,6 +21,24 @@ Handler = Callable[[int, FrameType | None], object]
 _SIGNALS = range(1, _signal.NSIG)
 
 
+def despite_interrupts(settle: Callable[[], T], failure: BaseException | None) -> T:
+    """Make a call that may be repeated until it gets through, and then raise what has come up."""
+    while True:
+        try:
+            result = settle()
+            break
+        except BaseException as error:
+            if failure is not None and type(error) is not KeyboardInterrupt:
+                raise
+            failure = error
+    if failure is None:
+        return result
+    try:
+        raise failure
+    finally:
+        failure = None  # whose traceback holds this frame
+
+
 def with_handlers_deferred(call: Callable[[], T]) -> T:
     """Make a call, and only then run the handlers of the signals that came during it."""
     caught = compress(_SIGNALS, map(callable, map(_signal.getsignal, _SIGNALS)))

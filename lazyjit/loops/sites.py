@@ -10,14 +10,17 @@ else:
 from __future__ import annotations
 
 import builtins
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from functools import partial
+from itertools import chain, combinations, islice, permutations, product
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lazyjit import events
+from lazyjit.loops.collecting import Collector
 from lazyjit.loops.source import LoopSource, Outline
 
 if TYPE_CHECKING:
@@ -32,7 +35,17 @@ _GUESSED_TURNS = 32  # of each inner loop
 # Python gets through this many nodes of syntax in the time that machine code takes to start.
 FEWEST_NODES = 10_000
 _SIZED = frozenset({range, np.ndarray, list, tuple})
+# Machine code takes the items of these from their iterators, which run none of the user's code.
+_CONTAINERS = frozenset(
+    {str, bytes, dict, set, frozenset, deque, defaultdict, Counter, OrderedDict}
+    | {type({}.keys()), type({}.values()), type({}.items())}
+)
+_COMBINATORS = frozenset({product, combinations, permutations})
+_STREAMED = _CONTAINERS | _COMBINATORS
+_FIRST_STRETCH = 2048  # turns over items whose number is unknown
 _LONGEST_RANGE = 2**61
+# Row loops spend their time in NumPy's overhead, which a count of syntax understates.
+_NS_IN_A_TURN, _LONGEST_TURN_NS = 4000, 200_000
 _BROKE, _RETURNED, _RAISED = range(3)
 _NO_UFUNCS: frozenset[str] = frozenset()
 
@@ -51,6 +64,15 @@ LEDGER = Payoff()
 VISIT_COST = 30  # of asking a site, or of looking for a helper's copy
 
 
+def _after_a_stretch(
+    items: Iterator[Any], rest: Callable[[], Iterable[Any]]
+) -> Iterator[Iterable[Any]]:
+    is_over: list[bool] = []
+    yield islice(chain(items, iter(partial(is_over.append, True), None)), _FIRST_STRETCH)
+    if not is_over:
+        yield rest()
+
+
 class LoopSite:
     """One `for` or `while` of a function's rewritten code."""
 
@@ -62,20 +84,22 @@ class LoopSite:
         self._fewest = FEWEST_NODES // (outline.size * _GUESSED_TURNS**outline.depth)
         self.enclosing: list[LoopSite] = []
         self._heat, self._rest = 0, 1
-        self._hot: HotLoop | None = None
+        self._hot: dict[bool, HotLoop] = {}  # by whether it takes its items from an iterator
         self._why = ""  # it was last left to Python
 
     def report(self, how: events.LoopMode, reason: str = "") -> None:
         events.emit(events.LoopRan(self.place, how, reason))
 
     def _length(self, leaves: Sequence[Any]) -> int | None:
-        """The number of turns, if the items can be had by their positions."""
+        """The number of turns, or some of them, if machine code can take the items."""
         length = _LONGEST_RANGE
         for operation, leaf in zip(self._outline.leaves, leaves, strict=True):
             kind = type(leaf)
             if operation == "first_count":
                 if kind is not int:
                     return None
+            elif kind in _STREAMED:
+                length = min(length, len(leaf) if kind in _CONTAINERS else HOT_TURNS + 1)
             elif (
                 kind not in _SIZED
                 or (kind is list and operation == "backwards")
@@ -100,7 +124,7 @@ class LoopSite:
         else:
             LEDGER.spent += VISIT_COST
         if events.listeners:
-            why = "it iterates over something other than a range, an array, a list or a tuple"
+            why = "it iterates over something other than a range, an array or a container"
             self.report(
                 "left to Python", why if length is None else self._why or "it has few turns"
             )
@@ -113,14 +137,19 @@ class LoopSite:
         leaves: Sequence[Any],
         taken: int,
         ours: frozenset[str],
+        stream: Iterator[Any] | None = None,
     ) -> int | None:
         """Gives None if the loop is over, and otherwise how many items it has now taken."""
-        from lazyjit.loops import flow, running  # only programs with a hot loop import these
+        from lazyjit.loops import flow, running, spelling  # only a hot loop needs these
 
-        self._hot = self._hot or running.HotLoop(self._source())
-        outcome = self._hot.run(
-            closure, running.prepared(self._outline.leaves, leaves), taken, ours
-        )
+        if (hot := self._hot.get(is_stream := stream is not None)) is None:
+            source = running.streamed(self._source()) if is_stream else self._source()
+            hot = self._hot[is_stream] = running.HotLoop(source)
+        if stream is None:
+            leaves = running.prepared(self._outline.leaves, leaves)
+        else:
+            leaves = [spelling.InertStream(stream)]
+        outcome = hot.run(closure, leaves, taken, ours)
         LEDGER.gained += max(outcome.gain, 0)
         LEDGER.spent += max(-outcome.gain, 0)
         self._heat = HOT_TURNS
@@ -156,10 +185,42 @@ class LoopSite:
                 return items
         elif type(items) is np.ndarray and not items.ndim:
             return items
+        if not _STREAMED.isdisjoint(kinds := tuple(map(type, leaves))):
+            rest = partial(self._streamed, ended, items, leaves, closure, ours)
+            if _COMBINATORS.isdisjoint(kinds):
+                return rest()
+            return chain.from_iterable(_after_a_stretch(iter(items), rest))
         if not self._is_due(leaves, closure):
             return items
         taken = self._run(ended, closure, leaves, 0, ours)
         return () if taken is None else islice(items, taken, None) if taken else items
+
+    def _streamed(
+        self,
+        ended: Ended,
+        items: Iterable[Any],
+        leaves: Sequence[Any],
+        closure: FunctionType,
+        ours: frozenset[str],
+    ) -> Iterable[Any]:
+        if not self._is_due(leaves, closure):
+            return items
+        items = iter(items)
+        try:
+            return () if self._run(ended, closure, (), 0, ours, items) is None else items
+        except StopIteration as error:  # the user's, which a generator cannot pass on
+            ended += _RAISED, error
+            return ()
+
+    def warm(self, plain_ns: int, turns: int) -> None:
+        """Count the time that plain Python has taken over some turns."""
+        if plain_ns < turns * _LONGEST_TURN_NS and not self._why:
+            self._heat += plain_ns // _NS_IN_A_TURN
+
+    @staticmethod
+    def collector(callee: object) -> Collector:
+        """For a comprehension that is this function's only argument."""
+        return Collector(callee)
 
     def resume(
         self,
@@ -177,7 +238,7 @@ class LoopSite:
                 return
             taken += 1
             yield item.pop()  # a reference from here would keep an array pending
-        if self._is_due(real[0], closure, taken):
+        if _STREAMED.isdisjoint(map(type, real[0])) and self._is_due(real[0], closure, taken):
             try:
                 now = self._run(ended, closure, real[0], taken, real[1])
             except StopIteration as error:  # the user's, which a generator cannot pass on

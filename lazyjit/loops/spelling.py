@@ -173,7 +173,11 @@ def free_variable(function: FunctionType, position: int) -> Any:
         return function.__closure__[position].cell_contents
     except ValueError:
         name = function.__code__.co_freevars[position]
-    raise NameError(
+    raise unbound_free(name)
+
+
+def unbound_free(name: str) -> NameError:
+    return NameError(
         f"cannot access free variable {name!r} where it is not associated with a value in "
         "enclosing scope",
         name=name,

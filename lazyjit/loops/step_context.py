@@ -100,6 +100,8 @@ class StepContext(Context):
     def _is_used_at_once(self) -> bool:
         """Whether nothing can happen between this step and the only one that reads its result."""
         flow, target = self.flow, self.step.target
+        if self.number in self.premises.changing:  # in another variant
+            return False
         for number in range(self.number + 1, len(flow.steps)):
             step = flow.steps[number]
             if not isinstance(step, Perform) or len(flow.predecessors[number]) > 1:

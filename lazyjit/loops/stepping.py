@@ -99,7 +99,7 @@ class Stepper:
             if (
                 is_joined
                 or isinstance(after, Turn | Finish)
-                or after.place.function != first.function
+                or (after.place.function, after.place.name) != (first.function, first.name)
             ):
                 break
             number = following
@@ -154,5 +154,7 @@ def as_unbound_local(error: NameError, code: CodeType) -> NameError:
     name = str(error.name)
     if name.startswith("_lazyjit_"):
         name = name.removeprefix("_lazyjit_").rpartition("_")[0]
+    if steps.co_name in ("<genexpr>", "<listcomp>"):  # to which it is a free variable too
+        return spelling.unbound_free(name).with_traceback(error.__traceback__)
     words = f"cannot access local variable {name!r} where it is not associated with a value"
     return UnboundLocalError(words).with_traceback(error.__traceback__)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lazyjit.ir.maths.floats import unsigned
+from lazyjit.ir.maths.floats import at_most, unsigned
 from lazyjit.ir.procedure import WORD, Procedure
 from lazyjit.ir.scalar import Scalar, primitive
 from lazyjit.loops import frame, hoisting
@@ -23,10 +23,12 @@ from lazyjit.loops.kinds import INT, NUMBERS, UNBOUND, ArrayKind, Opaque, ValueK
 from lazyjit.loops.lessons import SampleKey, Surprise
 from lazyjit.loops.registers import Registers, State
 from lazyjit.loops.rules import boxes
+from lazyjit.loops.rules.conversions import flag
 from lazyjit.loops.spelling import IN_PLACE
 from lazyjit.loops.step_context import Decided, StepContext, is_passing
 from lazyjit.loops.values import TypedValue
 
+_STRETCH = 2048  # turns
 _SCREENED = NUMBERS[np.float32], NUMBERS[np.float64]
 
 
@@ -71,6 +73,8 @@ class Translator(StepContext):
         self._exits: dict[Exit, int] = defaultdict(self.code.label)
         self._surprises: list[tuple[int, int, int]] = []  # labels, their exits', and their words
         self._hoisted: hoisting.Hoisted | None = None  # of the latest loop
+        # By top, a loop's number of turns, and how many of those have been counted as work.
+        self._stretches: dict[int, tuple[Scalar, Scalar]] = {}
         self._taken: list[Scalar] = []  # the slots of the present variant
         self._has_changed = self.holds_lock = False
         self.checkpoints = self._find_checkpoints()
@@ -219,43 +223,92 @@ class Translator(StepContext):
                 code.start(following)
 
     def _branch(self, number: int, step: Unless) -> None:
-        code, labels = self.code, self._labels
+        code, otherwise = self.code, self.code.label()
         *others, last = self._types[number][step.test]
         for kind in (*others, last):
             if kind is not last:
                 code.fork(~self._registers.has(step.test, kind), following := code.label())
             if not isinstance(kind, Decided):
-                code.fork(~self.value_of(step.test, kind).scalar, labels[step.goal])
-            code.goto(labels[number + 1 if getattr(kind, "truth", True) else step.goal])
+                code.fork(~self.value_of(step.test, kind).scalar, otherwise)
+            code.goto(self._labels[number + 1] if getattr(kind, "truth", True) else otherwise)
             if kind is not last:
                 code.start(following)
+        code.start(otherwise)
+        if step.goal in self._inference.ways(number):
+            self._jump(number, step.goal)
+        else:
+            code.finish(0)
 
-    def _top(self, number: int) -> None:
-        self._hoisted = hoisting.hoist(self._inference, number)
-        if self._hoisted:
-            may_fail = hoisting.write_test(self.code, self._hoisted, self.value_of)
-            self.leave_if(may_fail, Surprise.WRAPS)
-        self.code.start(self._later_turns[number])
+    def _pause_if_due(self, number: int) -> None:
         # A nest pauses early between its outermost turns, so that it seldom has to within one.
         is_nest = not number and any(isinstance(step, Turn) for step in self.flow.steps[1:])
         self.leave_if(self._fuel < (self._word(frame.FUEL) >> 1 if is_nest else 0), Surprise.PAUSE)
-        self.spend(turn_cost(self.flow, number))
         if self._has_last_turn and not number:
             self.leave_if(
-                self.value_of(TURNS, INT).scalar == self._word(frame.LAST), Surprise.PAUSE
+                self.value_of(TURNS, INT).scalar >= self._word(frame.LAST), Surprise.PAUSE
             )
-        self.code.goto(self._labels[number + 1])
+
+    def _top(self, number: int) -> None:
+        code, hoisted = self.code, hoisting.hoist(self._inference, number)
+        self._hoisted = hoisted
+        if hoisted:
+            turns = self.value_of(hoisted.turns, INT).scalar
+            if hoisted.is_light:
+                self._stretches[number] = turns, code.variable(turns)
+            end, may_fail = hoisting.write_test(code, hoisted, self.value_of)
+            self.leave_if(may_fail, Surprise.WRAPS)
+            if hoisted.is_light:
+                self._in_stretches(number, end, hoisted.ending)
+                return
+        code.start(self._later_turns[number])
+        self._pause_if_due(number)
+        self.spend(turn_cost(self.flow, number))
+        code.goto(self._labels[number + 1])
+
+    def _in_stretches(self, top: int, end: Scalar, ending: int) -> None:
+        """Run a loop of light turns with one test for each, and count them afterwards."""
+        code, (turns, counted) = self.code, self._stretches[top]
+        code.start(again := code.label())
+        code.fork(turns >= end, self._labels[ending])
+        self._pause_if_due(top)
+        limit = at_most(end, turns + _STRETCH)
+        is_shared = self._has_last_turn and not top
+        (limit,) = code.fix(at_most(limit, self._word(frame.LAST)) if is_shared else limit)
+        code.goto(self._labels[top + 1])
+        code.start(self._later_turns[top])
+        code.fork(turns < limit, self._labels[top + 1])
+        self._count_stretch(top)
+        code.assign([counted], [turns])
+        code.goto(again)
+
+    def _count_stretch(self, top: int) -> None:
+        if top in self._stretches:
+            turns, counted = self._stretches[top]
+            self.spend((turns - counted) * turn_cost(self.flow, top))
+
+    def _jump(self, number: int, goal: int) -> None:
+        top = self.flow.loop_of(number)
+        if goal >= getattr(self.flow.steps[top], "end", 0):
+            self._count_stretch(top)
+        self.code.goto((self._later_turns if goal <= number else self._labels)[goal])
+
+    def _is_counted(self, number: int) -> bool:
+        hoisted = self._hoisted
+        return hoisted is not None and hoisted.is_light and number in hoisted.counted
 
     def _write(self, number: int) -> None:
         self.number = number
         self.code.start(self._labels[number])
         match step := self.flow.steps[number]:
+            case Perform(target=str(target)) if self._is_counted(number):
+                self._registers.assign(target, flag(True))
+                self.code.goto(self._labels[number + 1])
             case Perform():
                 self._apply(number)
             case Unless():
                 self._branch(number, step)
             case Jump(goal=goal):
-                self.code.goto((self._later_turns if goal <= number else self._labels)[goal])
+                self._jump(number, goal)
             case Turn():
                 self._top(number)
             case _:
@@ -273,9 +326,10 @@ class Translator(StepContext):
         for way in self._exits:
             passed = {str(target_of(self.flow.steps[way.step - 1])): (Opaque(object),)}
             self.states[way] = {**self._state(way.step), **(passed if way.sample else {})}  # type: ignore[dict-item]
-            by_loop[self.flow.loop_of(way.step)].append(way)
+            is_over = isinstance(self.flow.steps[way.step], Finish)
+            by_loop[-1 if is_over else self.flow.loop_of(way.step - bool(way.sample))].append(way)
         numbers = {way: number for number, way in enumerate(self.states)}
-        for ways in by_loop.values():
+        for top, ways in by_loop.items():
             states, tail = [self.states[way] for way in ways], code.label()
             common = {x: k for x, k in states[0].items() if all(s.get(x) == k for s in states)}
             for way, state in zip(ways, states, strict=True):
@@ -285,6 +339,7 @@ class Translator(StepContext):
                 code.goto(tail)
             code.start(tail)
             self._save(common)
+            self._count_stretch(top)
             code.write(code.frame, frame.FUEL, self._fuel)
             code.finish(0)
 

@@ -78,6 +78,8 @@ class Version:
         self.independence = independence_of(inference)
         translator = Translator(inference, has_last_turn=self.independence is not None)
         procedure = translator.procedure()
+        if procedure.holds_lock:
+            self.independence = None
         if validation.enabled:
             validate_procedure(procedure)
         for number, start in translator.checkpoints.items():

@@ -6,12 +6,13 @@ import traceback
 import warnings
 from collections import deque
 from contextlib import ExitStack, contextmanager
+from itertools import combinations
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 
-from lazyjit.loops import handover, lessons, running, sites
+from lazyjit.loops import handover, lessons, running, sharing, sites
 from lazyjit.replay.builder import Obstacle
 from lazyjit.tracing.rewrite.looping import with_loops
 from lazyjit.tracing.state.budget import Budget
@@ -24,6 +25,10 @@ def always_hot(steps_between_pauses=handover.STEPS_BETWEEN_PAUSES, entry_cost=0,
         (sites, "HOT_TURNS", 0),
         (sites, "FEWEST_NODES", 0),
         (running, "ENTRY_COST", entry_cost),
+        (sites, "_FIRST_STRETCH", 1),
+        (sharing, "FEWEST_STEPS", 0),
+        (sharing, "STEPS_FOR_A_BYTE", 0),
+        (sharing.threads, "count", lambda: 2),
         (running, "SAMPLED_TURNS", 1),
         *((lessons, *x) for x in ({"PATIENCE": 1, "MOST_DETOURS": 0} | habits).items()),
         (handover, "STEPS_BETWEEN_PAUSES", steps_between_pauses),
@@ -58,7 +63,9 @@ def defined(text):
 def described(value, seen=None):
     """Plain data that is equal only for equal types, bits and sharing. All NaNs are alike."""
     seen = {} if seen is None else seen
-    if isinstance(value, np.ndarray | list | dict | set):
+    if isinstance(value, np.ndarray) and not value.flags.owndata:
+        seen.setdefault("views", []).append(value)
+    elif isinstance(value, np.ndarray | list | dict | set):
         if id(value) in seen:
             return "same as", seen[id(value)][0]
         seen[id(value)] = len(seen), value
@@ -94,13 +101,19 @@ def observed(function, args, modes=None):
             result = error
     said = [(w.category.__name__, str(w.message), w.lineno) for w in caught]
     seen = {}
-    return {"result": described(result, seen), "arguments": described(args, seen), "warnings": said}
+    found = {"result": described(result, seen), "arguments": described(args, seen)}
+    pairs = list(combinations(enumerate(seen.get("views", [])), 2))
+    found["overlapping views"] = [(i, j) for (i, a), (j, b) in pairs if np.may_share_memory(a, b)]
+    found["identical views"] = {(i, j) for (i, a), (j, b) in pairs if a is b}
+    return found | {"warnings": said}
 
 
 def difference(function, make_args, modes=None, compiled=None):
     """How the two runs differ, or None."""
     expected = observed(function, make_args(), modes)
     found = observed(compiled or with_loops(function), make_args(), modes)
+    # Two views of the same elements may become one object, as the docs say, but not the reverse.
+    found["identical views"] &= expected["identical views"]
     for aspect, value in expected.items():
         if found[aspect] != value:
             return f"{aspect}: {_first_mismatch(value, found[aspect])}"

@@ -170,6 +170,18 @@ state: model.level = $f ; twin.seen += 1 ; COUNT += 1 ; box.array[$x] = $f
 state: box.array, a = a, box.array ; box.array = $r
 helpers: bump(b, $x) ; inner($f)
 """,
+    # A statement of a loop whose turns may be independent
+    "T": """
+core: m[i, $x] = $g ; m[i] = a * $g ; long[i] = $g ; m[$x, i] += $g ; t = $g ;; long[i + 1] = t
+core: r = m[i] ;; r[$x] = $g ; long[i] = long[i - 1] + $g ; m[i] -= m[$x] ; b[i] = $g
+core: w = a + $g ;; m[i, 1:] = w[1:] ; m[i, $x] = m[$x, i] ; long[5 - i] += k[i] * 100
+core: m[i - 1, 2] = $g ; k[i] = 7 // i
+core: long[i * (i - 3)] = $g ; b[i] = report(i, 1) if i == 3 else 1 ; m.T[i][$x] = long[i - 2] = $g
+""",
+    # A float that no turn changes
+    "g": """
+core: a[$x] ; ($g + $g) ; ($g * i) ; (1 / $g) ; a[i:].sum() ; math.sqrt($g + 4) ; max($g, k[i])
+""",
     # A statement that only Python can run
     "R": """
 core: out.append(f'{s} {p}') ; a[0] = report(t, model.seen) ; t = report(s, a) ; report(r, out)
@@ -181,6 +193,7 @@ types: del late
 core: for @ in range(n): ; for @ in range(n): ; for @ in range(1, 5): ; for @ in range($x, -1, -1):
 core: for @, x in enumerate(a): ; for @, (x, u) in enumerate(zip(b, m[0]), start=-1): ; while
 core: for @ in reversed(range(n)): ; for @, q in zip(range(1, 6, 2), (1, -1, 5)): ; while
+objects: for @, p in enumerate(queue): ; for @, p in zip(range(n), tally.values()):
 indices: for @ in k: ; for @ in range(-1, n): ; for @ in range(n + 1):
 rows: for @, w in enumerate(m):
 lists: for @, p in STEPS: ; for @, x in zip(range(5), values):
@@ -194,6 +207,7 @@ LEAVES = {
     "i": ["p", "q", "@", "n", "1", "3", "-2", "k[1]"],
     "f": ["s", "t", "u", "s", "t", "0.5", "-1.25", "2", "a[@]", "b[@]", "x"],
     "r": ["r", "w", "a", "b", "m[1]"],
+    "g": ["a[i]", "x", "1.5", "i"],
     "l": ["long"],
     "m": ["m"],
     "b": ["a > 0"],

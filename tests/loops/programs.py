@@ -20,6 +20,12 @@ _PARAMETERS = (
     "a, b, k, m, long, n, big, model, twin, box, rng, old, stack, values, graph, kept, "
     "table, tally, seen, queue, heap, groups, out, s, flag"
 )
+_COMPREHENSIONS = [
+    "out += [($f, $i) for h in range(n) if $c for x in (1, t)]",
+    "out.append(np.array([$f for h in range(n) if $c]))",
+    "out.append(np.array([$i if h != 4 else $f for h in range(n)]))",
+    "out.append(np.array([$i if h % 2 else k[h] for h in range(n) for z in range(h)]))",
+]
 _CALLS = 8
 
 
@@ -29,6 +35,7 @@ class _Writer:
     def __init__(self, rng):
         self.rng, self.lines, self.indices = rng, [], []
         self.features = rng.sample(FEATURES, rng.choice([1, 2, 2, 3]))
+        self.is_independent = rng.random() < 0.14
         self.statements = rng.randint(2, 4)  # that are yet to be written
 
     def template(self, letter):
@@ -105,6 +112,21 @@ class _Writer:
             self.line(level, "else:")
             self.simple(level + 1)
 
+    def independent_loop(self, level):
+        """One that threads may share, or that falls just short of that."""
+        rng, self.indices = self.rng, ["i"]
+        headers = ["range(n)", "range(n)", "range(5, -1, -1)", "range(-2, 4)", "range(1, 6, 2)"]
+        self.line(
+            level, rng.choice([f"for i in {x}:" for x in headers] + ["for i, u in enumerate(a):"])
+        )
+        for _ in range(rng.choice([1, 1, 2])):
+            opening = rng.choice([None, None, None, "for j in range(i):", "if a[i] > 0:"])
+            if opening:
+                self.line(level + 1, opening)
+            self.line(level + 1 + bool(opening), self.filled(self.template("T"), 2))
+        if rng.random() < 0.2:
+            self.line(level + 1, "if a[i] > 2: break")
+
     def program(self):
         rng = self.rng
         first = rng.choice(["0", "0.0", "a[1]"])
@@ -124,15 +146,16 @@ class _Writer:
         kept = ", ".join(name for name in names if rng.random() < 0.8)
         if is_guarded := rng.random() < 0.5:
             self.line(1, "try:")
-        self.loop(1 + is_guarded, 1)
+        if self.is_independent:
+            self.independent_loop(1 + is_guarded)
+        else:
+            self.loop(1 + is_guarded, 1)
         if is_guarded:
             self.line(1, "except (ArithmeticError, LookupError, ValueError, TypeError) as error:")
             self.line(2, "out.append(error)")
-        if rng.random() < 0.06:
+        if rng.random() < 0.1:
             self.indices = ["h"]
-            self.line(
-                1, self.filled("out += [($f, $i) for h in range(n) if $c for x in (1, t)]", 2)
-            )
+            self.line(1, self.filled(rng.choice(_COMPREHENSIONS), 2))
         self.line(1, f"return [{kept}{', i' * bool(kept and rng.random() < 0.5)}]")
         return f"{PRELUDE}def f({_PARAMETERS}):\n" + "\n".join(self.lines) + "\n"
 

@@ -14,7 +14,7 @@ from lazyjit.loops.flow import (
     Term,
     Turn,
 )
-from lazyjit.loops.lifting.step_writer import COMPREHENSIONS, SCOPES, StepWriter
+from lazyjit.loops.lifting.step_writer import COMPREHENSIONS, SCOPES, StepWriter, frame_name
 from lazyjit.loops.source import adapter_of, leaves
 
 # From Python 3.12, `sum` corrects the rounding of Python's own floats.
@@ -95,7 +95,8 @@ class ExpressionLifter(StepWriter, ABC):
         sequences = self._sequences(node.generators[0].iter)
         targets = (x for clause in node.generators for x in ast.walk(clause.target))
         own = {x.id: self._temporary(x.id) for x in targets if isinstance(x, ast.Name)}
-        scope.names = outer | own
+        frame, scope.names = scope.inner, outer | own
+        scope.inner = frame_name(type(node)) or frame
         opened: list[tuple[int, list[int], list[int]]] = []
         for clause in node.generators:
             sequences = self._sequences(clause.iter) if opened else sequences
@@ -108,7 +109,7 @@ class ExpressionLifter(StepWriter, ABC):
             self._land(skips)
             self._close(top)
             self._land(ends)
-        scope.names = outer
+        scope.names, scope.inner = outer, frame
 
     # Expressions
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import copy
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -55,6 +56,13 @@ class Scope:
     returns: list[int] = field(default_factory=list)
     loops: list[tuple[int, list[int]]] = field(default_factory=list)  # the top, and the breaks
     is_helper: bool = False
+    inner: str = ""  # the name of the frame that Python gives the comprehension being lifted
+
+
+def frame_name(comprehension: type) -> str:
+    if comprehension is ast.GeneratorExp:
+        return "<genexpr>"
+    return "<listcomp>" * (sys.version_info < (3, 12))
 
 
 def _jumps_out(node: ast.AST, is_in_loop: bool = False) -> bool:
@@ -83,12 +91,15 @@ class StepWriter:
             zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         )
         self._scope = Scope(source.code, function, FUNCTION, names, values)
+        self._scope.inner = frame_name(ast.ListComp) if source.own else ""
         self._builtins: dict[str, None] = {}
 
     @property
     def _place(self) -> StepPlace:
         code = self._scope.code
-        return StepPlace(code.co_name, code.co_filename, self._line, self._scope.holder)
+        return StepPlace(
+            self._scope.inner or code.co_name, code.co_filename, self._line, self._scope.holder
+        )
 
     def _add(self, step: FlowStep) -> int:
         if len(self._steps) == MOST_STEPS:

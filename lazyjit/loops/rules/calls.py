@@ -92,6 +92,8 @@ _ROW_METHODS = row_makers.METHODS | row_products.METHODS | row_reductions.METHOD
 def _methods_of(value: TypedValue) -> dict[str, StepRule]:
     if isinstance(value.kind, List):
         return lists.METHODS
+    if lists.is_collector(value):
+        return lists.COLLECTOR_METHODS
     if is_row(value):
         return _ROW_METHODS
     return scalars.METHODS if isinstance(value.kind, NumberKind) else {}

@@ -30,7 +30,8 @@ def number(value: TypedValue) -> NumberKind:
 
 
 def numpy_scalar(dtype: DType, parts: Sequence[Scalar]) -> TypedValue:
-    return TypedValue(NUMBERS[dtype.type], tuple(parts))
+    kind = NUMBERS.get(dtype.type) or NUMBERS[np.dtype(dtype.str).type]  # `longlong` is an int64
+    return TypedValue(kind, tuple(parts))
 
 
 def flag(condition: Scalar | bool) -> TypedValue:

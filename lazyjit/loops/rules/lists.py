@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
 
 from lazyjit.ir.procedure import WORD
-from lazyjit.ir.scalar import Scalar
+from lazyjit.ir.scalar import Scalar, const
+from lazyjit.loops.collecting import NUMBER_TYPES, Collector
 from lazyjit.loops.context import Context
 from lazyjit.loops.emitter import ALWAYS
 from lazyjit.loops.flow import Refused
-from lazyjit.loops.kinds import ArrayKind, List, Record, ValueKind, can_be_item, distinct, within
+from lazyjit.loops.heap import Route
+from lazyjit.loops.kinds import (
+    ArrayKind,
+    Fixed,
+    List,
+    NumberKind,
+    Record,
+    ValueKind,
+    can_be_item,
+    distinct,
+    within,
+)
 from lazyjit.loops.lessons import Surprise
 from lazyjit.loops.rules import boxes, indexing
 from lazyjit.loops.rules.boxes import C_INT, HEADER, api
@@ -131,9 +146,31 @@ def made(context: Context, value: TypedValue) -> TypedValue:
     return TypedValue(kind, (boxes.new_list(context, record(list, items)),))
 
 
+def is_collector(value: TypedValue) -> bool:
+    return isinstance(value.kind, Fixed) and value.kind.type is Collector
+
+
+def _collect(context: Context, collector: TypedValue, new: TypedValue) -> TypedValue:
+    assert isinstance(collector.kind, Fixed)
+    code, route = context.code, partial(Route, collector.kind.route, "attribute")
+    items, words, tags, count = (
+        context.load(route(x)) for x in ("items", "words", "tags", "count")
+    )
+    if isinstance(new.kind, NumberKind) and new.kind.type in NUMBER_TYPES:
+        numbers, position = indexing.strided(words), count.scalar
+        with code.when((length(context, items) == 0) & (position < numbers.shape[0])):
+            code.write(numbers.address, 8 * position, new.scalar)
+            tag = const(NUMBER_TYPES.index(new.kind.type), np.uint8)
+            code.write(indexing.strided(tags).address, position, tag)
+            context.store(route("count"), indexing.integer(position + 1))
+            context.give(NOTHING)
+    return _append(context, items, new)
+
+
 def appended(context: Context, value: TypedValue, new: TypedValue) -> TypedValue:
     _append(context, value, new)
     return value
 
 
 METHODS: dict[str, StepRule] = {"append": _append, "pop": _pop}
+COLLECTOR_METHODS: dict[str, StepRule] = {"append": _collect}

@@ -165,7 +165,7 @@ def _unpack(context: Context, value: TypedValue, *, detail: int) -> TypedValue:
 def _attribute(context: Context, value: TypedValue, *, detail: str) -> TypedValue:
     value = lasting(context, value) if is_a(value, list) else value
     kind, found = value.kind, None
-    if delegation.has_method(context, value, detail):
+    if lists.is_collector(value) or delegation.has_method(context, value, detail):
         return TypedValue(Method(kind, detail), value.parts)
     if isinstance(kind, Fixed):
         return context.load(Route(kind.route, "attribute", detail))

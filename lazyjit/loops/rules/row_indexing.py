@@ -78,7 +78,8 @@ def _indexed(context: Context, array: Strided, key: TypedValue) -> tuple[Strided
 def gather(context: Context, value: TypedValue, key: TypedValue) -> TypedValue:
     view, vectors = _indexed(context, strided(settled(context, value)), key)
     shape = *broadcast(context, vectors), *view.shape[len(vectors) :]
-    context.leave_if(reduce(or_, (length == 0 for length in view.shape)), Surprise.LAYOUT)
+    is_empty = reduce(or_, (length == 0 for length in view.shape))
+    context.leave_if(is_empty & (shape[0] != 0), Surprise.LAYOUT)
     return deferred(None, [view.value, *vectors], shape)
 
 

@@ -159,6 +159,8 @@ def _roll(
         rooms.copy(
             context, _stretch(source, along, start, count), _stretch(result, along, goal, count)
         )
+    if axis.kind == NONE:  # NumPy then reshapes its result
+        return result.viewed(result.address, result.shape, result.strides, is_dense=True)
     return result.value
 
 

@@ -253,6 +253,11 @@ class LoopRewriter:
             return list(map(self._comprehensions, node))
         if isinstance(node, ast.ListComp):
             return self._listed(node)
+        match node:
+            case ast.Call(
+                ast.Attribute(ast.Name(name), "array") as callee, [ast.ListComp() as items], []
+            ) if self._is_global(name):
+                return with_fields(node, args=[self._listed(items, callee)])
         if not isinstance(node, ast.AST) or isinstance(node, _UNLISTED):
             return node
         return with_fields(node, **{k: self._comprehensions(v) for k, v in ast.iter_fields(node)})
@@ -276,7 +281,8 @@ class LoopRewriter:
         self._targets[body], self._own[body] = tuple(targets), (*targets, done)
         return body  # type: ignore[no-any-return]
 
-    def _listed(self, node: ast.ListComp) -> ast.expr:
+    def _listed(self, node: ast.ListComp, callee: ast.expr | None = None) -> ast.expr:
+        """For the only argument of a `callee` that may be `np.array`, numbers stay unboxed."""
         done, rest = next(self._temporaries), next(self._temporaries)
         if (body := self._as_loop(node, done)) is None:
             return node
@@ -284,15 +290,15 @@ class LoopRewriter:
         self._mentioned[body] = [x for x in self._variables(body) if x not in self._targets[body]]
         first, *others = node.generators
         remaining = with_fields(node, generators=[with_fields(first, iter=variable(rest)), *others])
+        made = _method(self.site(body), "collector", callee) if callee else ast.List([], ast.Load())
         parts = [
-            _store(done, ast.List([], ast.Load())),
+            _store(done, made),
             _store(rest, self._start(body, ast.List([], ast.Load()), list)),
             _appending(remaining, ast.Attribute(variable(done), "append", ast.Load())),
             *(_store(name, ast.Constant(None)) for name in (rest, done)),
         ]
-        return _placed(
-            ast.Subscript(ast.Tuple(parts, ast.Load()), ast.Constant(0), ast.Load()), node
-        )
+        listed = ast.Subscript(ast.Tuple(parts, ast.Load()), ast.Constant(0), ast.Load())
+        return _placed(_method(listed, "result") if callee else listed, node)
 
     def traced_list(self, node: ast.ListComp, hooked: ast.ListComp) -> ast.expr:
         """The hooked form of a comprehension, with its first clause as a loop that may repeat."""

@@ -141,6 +141,7 @@ class RepeatSite(LoopSite):
         if turn_ns < SHORTEST_TURN_NS or repeater is None:
             self._visits_at_rest = _VISITS_AT_REST
             return False
+        self.warm(spent, turns)
         self._plain_ns += spent
         LEDGER.gained += spent // _NS_IN_A_STEP
         is_hot = self._plain_ns >= HOT_NS * self._reluctance
