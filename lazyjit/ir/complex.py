@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TypeVar
 
 from lazyjit.ir.scalar import Scalar, primitive, where
+from lazyjit.structs import struct
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@struct(slots=True, eq=False)
 class Complex:  # noqa: PLW1641 - `==` builds a scalar, so there is no hash
     real: Scalar
     imag: Scalar

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from math import inf, nan
 
 import numpy as np
 
 from lazyjit.ir.maths import floats
 from lazyjit.ir.scalar import Scalar, const, either, where
+from lazyjit.structs import struct
 
 _MANTISSA = 10
 _BIAS = 15
@@ -20,7 +21,7 @@ _SMALLEST = 2.0**-24
 _OVERFLOW = 2.0**16
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@struct(slots=True, eq=False, repr=False)
 class Half(Scalar):
     """A float32 that remembers the float16 `bits` it came from, so that copies are free."""
 

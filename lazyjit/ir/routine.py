@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import NamedTuple
 
 from lazyjit.ir.pressure import evaluation_order
 from lazyjit.ir.scalar import DType, Scalar
+from lazyjit.structs import struct
 
 # Rough time of a primitive, in additions. The others cost one.
 _COSTS = {"input": 0, "const": 0, "bitcast": 0, "div": 8, "rem": 8, "sqrt": 10, "lookup": 6,
@@ -39,7 +40,7 @@ class Code(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
+@struct()
 class Routine:
     """A function between machine types. Its name says everything that shapes its code."""
 

@@ -8,11 +8,12 @@ and integers wrap. `PRIMITIVES` is all that a backend has to implement.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from lazyjit.structs import struct
 
 DType = np.dtype[Any]
 Numeric = complex | np.generic  # a Python number or a NumPy scalar
@@ -79,7 +80,7 @@ def _binary(op: str, *, swap: bool = False, test: bool = False) -> Callable[...,
     return method
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@struct(slots=True, eq=False, repr=False)
 class Scalar:  # noqa: PLW1641 - `==` builds a scalar, so there is no hash
     """One primitive applied to other scalars."""
 

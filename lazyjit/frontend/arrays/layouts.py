@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from math import prod
 from operator import methodcaller
@@ -23,6 +23,7 @@ from lazyjit.ir.interning import interning
 from lazyjit.ir.nodes import IndexMap, Node, Shape
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import dense_strides
+from lazyjit.structs import struct
 
 Axes = tuple[int, ...]
 Reader = Callable[[Node], Node]
@@ -42,7 +43,7 @@ class Slide(NamedTuple):
     step: int
 
 
-@dataclass(frozen=True, eq=False)
+@struct(eq=False)
 class Layout:
     """A strided view of a storage. Layouts come from `make`, and hash by identity for speed."""
 

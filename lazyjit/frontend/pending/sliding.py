@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray
 from lazyjit.frontend.pending.recording import current
 from lazyjit.ir.nodes import Node
+from lazyjit.structs import struct
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class SlidingViewer:
     """What takes a sliding view of a real array."""
 

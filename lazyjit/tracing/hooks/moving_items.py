@@ -6,7 +6,6 @@ A replay then fetches whichever item the key picks, and guards it like any other
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from lazyjit.frontend import LazyScalar, current_value
 from lazyjit.replay import ir
 from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
 from lazyjit.replay.objects import ATOMS, MISSING
+from lazyjit.structs import struct
 from lazyjit.tracing.state.indices import operand
 from lazyjit.tracing.state.session import PendingStore, Session
 from lazyjit.tracing.state.symbols import Symbol, read, symbol_of
@@ -24,7 +24,7 @@ _LONGEST_SLICE = 1024  # each item is guarded
 _SOMEWHERE = object()  # the key of a container's one waiting store at a symbol
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@struct(slots=True, eq=False)
 class _Assignment:
     """What makes the step of a store at a symbol."""
 
