@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from hashlib import blake2b
+from operator import attrgetter
 from pathlib import Path
 
 from lazyjit.ir.loops import Address, Kernel
@@ -32,9 +33,23 @@ def _digest(*parts: bytes) -> bytes:
 @cache
 def generator_digest(backend: str) -> str:
     """Changes with the source that turns kernels and routines into a backend's machine code."""
-    patterns = ("ir/*.py", "backends/*.py", f"backends/{backend}/**/*.py")
-    files = [file for pattern in patterns for file in sorted(_PACKAGE.glob(pattern))]
-    return _digest(*(file.read_bytes() for file in files)).hex()
+    files = [*sources("ir", deep=False), *sources("backends", deep=False)]
+    return _digest(*map(_contents, [*files, *sources(f"backends/{backend}")])).hex()
+
+
+def sources(folder: str, *, deep: bool = True) -> Iterator[os.DirEntry[str]]:
+    """The modules in a folder of the package, in order. `Path.glob` would take milliseconds."""
+    with suppress(OSError):  # a frozen program has none
+        for entry in sorted(os.scandir(os.path.join(_PACKAGE, folder)), key=attrgetter("name")):
+            if entry.name.endswith(".py"):
+                yield entry
+            elif deep and entry.name != "__pycache__" and entry.is_dir():
+                yield from sources(f"{folder}/{entry.name}")
+
+
+def _contents(source: os.DirEntry[str]) -> bytes:
+    with open(source, "rb", buffering=0) as file:
+        return file.readall()
 
 
 def code_digest(codes: Iterable[Code]) -> str:

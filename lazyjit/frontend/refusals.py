@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from traceback import format_exception
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -43,9 +42,15 @@ class RuleFailure(NamedTuple):
     accusation: str  # under audit, the traceback of an exception that calls the arguments invalid
 
 
+def _traceback_of(error: BaseException) -> str:
+    from traceback import format_exception  # only an audit pays for the import
+
+    return "".join(format_exception(error))
+
+
 def describe(error: Exception) -> RuleFailure:
     accuses = not isinstance(error, Unsupported)
-    accusation = "".join(format_exception(error)) if accuses and auditing else ""
+    accusation = _traceback_of(error) if accuses and auditing else ""
     return RuleFailure(str(error), accuses or isinstance(error, Unusual), accusation)
 
 

@@ -12,7 +12,7 @@ from math import prod
 from operator import attrgetter
 from time import perf_counter_ns
 
-from lazyjit import backends, events, metrics
+from lazyjit import backends, collector, events, metrics
 from lazyjit.backends.interface import Backend, CompileError, Program
 from lazyjit.events import Site
 from lazyjit.ir.graph import Graph
@@ -84,7 +84,7 @@ def _schedule(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None)
 
 def prepare(name: str, graph: Graph, troubled: frozenset[Chain] | None = frozenset()) -> Program:
     """A program that no counter or cache here knows of."""
-    with COMPILING:
+    with COMPILING, collector.paused():
         schedule, is_troubled = partial(_schedule, troubled=troubled), troubled != frozenset()
         return doubts.prepare(_able_backend(name), graph, schedule, is_troubled=is_troubled)
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import io
-import os
 import pickle
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from hashlib import blake2b
 from itertools import count
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -33,16 +31,11 @@ _writes = count()
 
 
 @cache
-def _source_stamp() -> list[tuple[str, int, int]]:
+def _source_stamp() -> str:
     """Changes with the source, by the test that Python uses for its bytecode."""
-    package, found = Path(__file__).parent.parent, []
-    for top in _SHAPERS:
-        for folder, inner, names in os.walk(package / top):
-            inner[:] = sorted(set(inner) - {"__pycache__"})
-            for name in sorted(names):
-                status = os.stat(os.path.join(folder, name))
-                found.append((name, status.st_size, status.st_mtime_ns))
-    return found
+    files = [file for folder in _SHAPERS for file in diskcache.sources(folder)]
+    found = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return blake2b(repr(found).encode()).hexdigest()
 
 
 class _KeyWriter(pickle.Pickler):

@@ -24,7 +24,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lazyjit import backends
+from lazyjit import backends, collector
 from lazyjit.events import Site
 from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, current, recorded_shape
 from lazyjit.frontend.concrete import sites
@@ -39,7 +39,7 @@ from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.ir import Literal, Local
 from lazyjit.runtime import Compiled
 from lazyjit.tracing import probing
-from lazyjit.tracing.state import budget, collector
+from lazyjit.tracing.state import budget
 from lazyjit.tracing.state.detaching import Detacher, is_detachable
 from lazyjit.tracing.state.performer import Performer
 from lazyjit.tracing.state.rehearsal import Rehearsal
