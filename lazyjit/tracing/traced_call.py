@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyjit import backends, events
+from lazyjit import backends, collector, events
 from lazyjit.frontend import current
 from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
 from lazyjit.remedies import Remedy
@@ -28,7 +28,6 @@ from lazyjit.tracing.hooks.calls import Caller
 from lazyjit.tracing.hooks.encoded import EncodedGate
 from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.hooks.library import Arguments, Keywords
-from lazyjit.tracing.state import collector
 from lazyjit.tracing.state.attempt import Attempt, Engine, Restart
 from lazyjit.tracing.state.detaching import Detacher, unwrapped
 from lazyjit.tracing.state.differentiated import Differentiated

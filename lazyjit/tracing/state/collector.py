@@ -1,3 +1,0 @@
-"""The old home of `lazyjit.collector`."""
-
-from lazyjit.collector import resume as resume
