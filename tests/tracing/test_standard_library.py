@@ -183,6 +183,53 @@ def test_a_filter_that_makes_errors_holds_inside_its_block(jit):
     return heard(f, data() - 1)
 
 
+@replays
+def test_error_modes_that_are_set_and_put_back(jit):
+    @jit
+    def f(x):
+        before = np.seterr(divide="ignore")
+        quiet = 1 / x
+        np.seterr(**before)
+        return quiet, np.log(x)
+
+    return heard(f, data() - 1), np.geterr()
+
+
+@like_plain(backends=("numpy",))
+def test_error_modes_that_are_left_set(jit):
+    f, found = jit(lambda x: (np.seterr(over="ignore")["over"], x * 2)), []
+    for x in (data(5), data(5), data(5), data(), data(), data()):
+        with np.errstate(over="warn"):
+            found += f(x), np.geterr()
+    return found
+
+
+@replays
+def test_attributes_that_are_set_and_deleted_and_things_that_are_counted(jit):
+    holder = World().plain
+
+    @jit
+    def f(x, k):
+        holder.spare = k
+        y = x * holder.spare
+        same = holder.spare is k
+        del holder.spare
+        counts = collections.Counter(["a", "b", "a"])
+        return y, same, counts["a"], counts["c"], x.flags["C"], np.require(x, requirements="C")
+
+    return [f(data(), k) for k in (1.0, 2.0, 3.0, 4.0)], vars(holder)
+
+
+@replays
+def test_the_number_in_an_array_of_no_axes_may_change(jit):
+    @jit
+    def f(x):
+        total = np.asarray((x * x + x * 2).sum())
+        return float(total), int(total), total[None].item(), np.resize(total, ())
+
+    return [f(data(seed=seed)) for seed in range(4)]
+
+
 class World:
     """State of every kind that hooks guard, with reads of it and changes to it."""
 
@@ -241,6 +288,7 @@ READS = {
     "cache": lambda w: w.cached(),
     "dispatch": lambda w: w.generic(w.plain),
     "protocol": lambda w: isinstance(w.plain, Shaped) + isinstance(w.plain, w.abstract),
+    "dir": lambda w: len(dir(w.plain)),
     "equality": lambda w: w.plain == 1,
     "environment": lambda w: len(os.environ.get("LAZYJIT_TEST_TEXT", "")),
 }

@@ -40,6 +40,17 @@ _OPEN_FUNCTIONS = {
         *("BoundArguments.", "Parameter.", "Signature."),
         *("isbuiltin", "isclass", "isfunction", "isgenerator", "ismethod", "ismodule"),
     ),
+    "joblib._parallel_backends": (
+        "AutoBatchingMixin.__init__",
+        "LokyBackend.effective_n_jobs",
+        "ParallelBackendBase.__init__",
+    ),
+    "joblib.parallel": (
+        "_get_active_backend",
+        "_get_config_param",
+        "effective_n_jobs",
+        "get_active_backend",
+    ),
     "os": ("_Environ.__getitem__", "_createenviron.", "getenv"),
     "numpy._array_api_info": ("",),
     "numpy._core._asarray": ("require",),

@@ -223,7 +223,7 @@ def _resize(a: Array, new_shape: object) -> Lazy:
     if type(new_shape) is LazyArray and not new_shape.ndim:
         raise Unusual("the shape is a 0-d array")
     shape = integers(new_shape)
-    if not a.size or min(shape, default=0) < 1:
+    if not a.size or min(shape, default=1) < 1:
         raise Unsupported("neither array may be empty")
     return _tile(a.ravel(), -(-prod(shape) // a.size))[: prod(shape)].reshape(shape)
 

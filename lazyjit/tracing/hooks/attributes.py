@@ -50,6 +50,7 @@ _FIELD = type(vars(ArrayMethod)["name"])  # of a named tuple
 _OBJECTS_CLASS = vars(object)["__class__"]
 _OF_THE_TYPE = ("dtype", "ndim", "shape", "size")  # a scalar's value does not decide these
 _OPAQUE = (Composite, ArrayMethod, HookedIterator)  # their attributes are not the real ones'
+_FLAGS = {"contiguous": "c_contiguous", "fortran": "f_contiguous"}
 _LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
 # What a function that the trace made shares with code outside it.
 _SHARED_BY_FUNCTIONS = ("__builtins__", "__closure__", "__code__", "__globals__")
@@ -80,14 +81,14 @@ def attribute(session: Session, invoke: Invoke, holder: Any, name: str) -> Any:
         value = _of_lazy(holder, name) if value is MISSING else value
     elif session.is_over:
         value = MISSING
-    elif kind is ModuleType:
+    elif kind is ModuleType or (issubclass(kind, ModuleType) and _is_variable(holder, name)):
         value = _of_module(session, invoke, holder, name)
     elif (value := session.adapter.apply(getattr, (holder, name), {})) is not MISSING:
         return value
     elif kind in _OPAQUE or (issubclass(kind, Enclosure) and kind is not Resumable):
         pass
     elif kind is LazyFlags:
-        value = getattr(holder, name)
+        value = getattr(holder, _FLAGS.get(name, name))
     elif kind is Symbol and name in _OF_THE_TYPE:
         value = foreseen(getattr, holder.value, name)
     elif kind is Symbol or kind is Conversion:
@@ -144,6 +145,13 @@ def _of_lazy(array: Lazy, name: str) -> Any:
 def _unshared(value: Any) -> Any:
     """Copy a tuple: inputs are known by id, and NumPy's own `shape` tuple could be one."""
     return (*value,) if type(value) is tuple else value
+
+
+def _is_variable(module: ModuleType, name: str) -> bool:
+    """Whether a module of a class of its own gives one of its global variables under a name."""
+    kind = type(module)
+    is_plain = lookup(kind, "__getattribute__") is vars(ModuleType)["__getattribute__"]
+    return is_plain and lookup(kind, name) is MISSING and name in vars(module)
 
 
 def _of_module(session: Session, invoke: Invoke, module: ModuleType, name: str) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 
 from lazyjit import events, frontend, settings
 from lazyjit.events import Site
-from lazyjit.frontend import LAZY_TYPES
+from lazyjit.frontend import LAZY_TYPES, LazyArray
 from lazyjit.frontend.concrete import packages, sites
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.lines import caller_at
@@ -64,7 +64,7 @@ from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, TracedBa
 # A hooked call uses the C stack, which is shorter than Python's. Deeper ones are foreign.
 _MOST_FRAMES = 160
 _BOUND = (FunctionType, TracedBase, fields.CachedFunction, *attributes.C_METHODS)
-_FILTERING = (warnings.simplefilter, warnings.filterwarnings)
+_SETTINGS = (np.seterr, warnings.simplefilter, warnings.filterwarnings)
 _DISPATCHING = singledispatch(lambda value: value).__code__
 _UNDER_ERRSTATE = np.errstate()(lambda: None).__code__
 _COPY_MODES = dict(zip(np._CopyMode, (True, False, None), strict=True))
@@ -103,6 +103,18 @@ def _may_resize(function: Any) -> bool:
     if type(function) is FunctionType:
         return "resize" in function.__code__.co_names
     return type(function) is BuiltinFunctionType and function.__name__ == "resize"
+
+
+def _on_scalars(function: Any, args: Arguments) -> tuple[Any, Arguments]:
+    """The same call, but of scalars, if it only reads the number in an array."""
+    if type(function) is ArrayMethod:
+        array, name = function
+        is_read = name == "item" and not args and type(array) is LazyArray and array.size == 1
+        return ArrayMethod(array.reshape(())[()], name) if is_read else function, args
+    if LazyArray in map(type, args) and (function is float or function is int):
+        is_number = [type(x) is LazyArray and not x.ndim and x.dtype.kind != "c" for x in args]
+        args = tuple(x[()] if y else x for x, y in zip(args, is_number, strict=True))
+    return function, args
 
 
 def _stack_depth() -> int:
@@ -185,6 +197,8 @@ class Caller:
         session = self._session
         if prepared := _done(gradient_calls.call(self, session, function, args, kwargs)):
             return prepared
+        if not session.is_over:
+            function, args = _on_scalars(function, args)
         if prepared := _done(session.adapter.apply(function, args, kwargs)):
             return prepared
         if prepared := _done(host_calls.call(session, function, args, kwargs)):
@@ -372,8 +386,8 @@ class Caller:
         is_method = type(function) in attributes.C_METHODS and args
         if is_method and (prepared := _done(self._method(function, args, kwargs))):
             return prepared
-        if function in _FILTERING:
-            return _done(self._add_filter(function, args, kwargs))
+        if function in _SETTINGS:
+            return _done(self._change_setting(function, args, kwargs))
         if not is_known:
             _load_standard_library()
             if prepared := _done(self._stand_in(CALLS, function, args, kwargs)):
@@ -412,10 +426,14 @@ class Caller:
         result, warns = probe(method, *given)
         return result if not warns and all_atoms(leaves(result)) else MISSING
 
-    def _add_filter(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """Add a warnings filter, if it goes again when a block of this call's own ends."""
+    def _change_setting(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Set NumPy's error modes, or add a warnings filter in a block of this call's own."""
         given = library.as_plain_arguments(self._session, args, kwargs, arrays=False)
-        if given is None or (block := self.contexts.filter_block) is None:
+        if given is None:
+            return MISSING
+        if function is np.seterr:
+            return MISSING if args else self.contexts.set_error_modes(given[1])
+        if (block := self.contexts.filter_block) is None:
             return MISSING
         return self.contexts.change_filters(partial(function, *given[0], **given[1]), block)
 

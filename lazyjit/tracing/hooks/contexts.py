@@ -11,10 +11,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import watch_of
+from lazyjit.replay.ir import Computed, HostCall, Literal
+from lazyjit.replay.objects import MISSING
 from lazyjit.runtime import warn
-from lazyjit.tracing.state.session import Session
+from lazyjit.tracing.state.session import PendingStore, Session
 
 _REMEDY = "set the filter outside the traced function"
 
@@ -44,6 +48,7 @@ class OpenContexts:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._open: list[tuple[Any, FilterBlock | None]] = []
+        self._modes: dict[str, Any] | None = None  # from before `np.seterr`, until that is undone
 
     def enter(self, manager: Any, *, has_filters: bool) -> None:
         block = FilterBlock(self._session) if has_filters else None
@@ -78,6 +83,31 @@ class OpenContexts:
         """Leave every block of an abandoned attempt, those of suspended generators included."""
         while self._open:
             self._exit(*self._open.pop())
+        if self._modes is not None:
+            np.seterr(**self._modes)
+            self._modes = None
+
+    def set_error_modes(self, modes: dict[str, Any]) -> Any:
+        """`np.seterr`: a block that ends when the modes are put back, and a store until then."""
+        session, place = self._session, (id(np.seterr), None)
+        if not session.attempt.replayable or any(block is None for _, block in self._open):
+            return MISSING
+        session.recorder.raise_pending_errors()
+        before = np.seterr(**modes)
+        if self._modes is None:
+            self._modes = before
+            session.recorder.errors.enter_scope(is_errstate=True)
+        if (now := np.geterr()) == self._modes:
+            session.stores.pop(place, None)
+            self._end_modes(None)
+        else:
+            step = HostCall(Computed(Literal(partial(np.seterr, **now))))
+            session.store(place, PendingStore(np.seterr, self._end_modes, lambda _: step, None))
+        return before
+
+    def _end_modes(self, _: object) -> None:
+        self._modes = None
+        self._session.recorder.errors.leave_scope(is_errstate=True)
 
     def _exit(self, manager: Any, block: FilterBlock | None) -> None:
         manager.__exit__(None, None, None)

@@ -172,5 +172,18 @@ def store(session: Session, holder: Any, name: str, value: Any) -> None:
         session.grown.add(place[0])
 
 
+def take_back(session: Session, holder: Any, name: str) -> bool:
+    """Delete an attribute of an outside object, if it is only a store that is still waiting."""
+    place = _home(holder, name)
+    waiting = session.stores.get(place)
+    if waiting is None or waiting.holder is not holder or place[0] == id(holder):
+        return False
+    if name in namespace_of(holder):
+        return False
+    require_lacking(session, holder, name)
+    del session.stores[place]
+    return True
+
+
 def _raw_store(origin: Ref, name: str, value: ir.Expression) -> ir.ReplayStep:
     return ir.HostCall(Computed(Literal(object.__setattr__), (origin, Literal(name), value)))

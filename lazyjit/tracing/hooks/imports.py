@@ -29,14 +29,21 @@ def importing(session: Session, module: str, *names: str) -> None:
         session.hand_over([], f"it imports {module}")
     elif namespace is None:
         # A library's import is part of loading it. If that fails, it does until somebody succeeds.
-        if not session.origin(sys.modules):
-            session.as_constant(sys.modules, "sys.modules")
-        containers.has_key(session, sys.modules, module)
+        containers.has_key(session, loaded_modules(session), module)
+
+
+def loaded_modules(session: Session) -> dict[str, Any]:
+    """`sys.modules`, taken in."""
+    if not session.origin(sys.modules):
+        session.as_constant(sys.modules, "sys.modules")
+    return sys.modules
 
 
 def imported(session: Session, invoke: Invoke, module: str, name: str) -> Any:
     """The value that `from module import name` has just bound."""
-    holder: ModuleType = sys.modules[module := _absolute(module)]
-    if name not in vars(holder) and f"{module}.{name}" in sys.modules:  # in a circular import
+    holder: Any = sys.modules[module := _absolute(module)]
+    if not isinstance(holder, ModuleType):  # an object that has taken its module's place
+        holder = containers.element(session, loaded_modules(session), module)
+    elif name not in vars(holder) and f"{module}.{name}" in sys.modules:  # in a circular import
         return sys.modules[f"{module}.{name}"]
     return attributes.attribute(session, invoke, holder, name)

@@ -167,7 +167,7 @@ def compare(session: Session, name: str, left: Any, right: Any) -> Any:
 
 
 def _identical(session: Session, left: Any, right: Any) -> bool:
-    if left is None or right is None:
+    if left is None or right is None or left is right:
         return left is right
     left, right = settled(left), settled(right)
     kinds = {type(left), type(right)}

@@ -12,7 +12,7 @@ from enum import Enum
 from types import FunctionType, GenericAlias, MappingProxyType
 from typing import Any
 
-from lazyjit.frontend import LAZY_TYPES
+from lazyjit.frontend import LAZY_TYPES, LazyFlags
 from lazyjit.frontend.concrete.packages import is_entered
 from lazyjit.replay.ir import Computed, Equal, Literal, Ref
 from lazyjit.replay.objects import ATOMS, CONTAINERS, MISSING, lookup
@@ -29,6 +29,11 @@ from lazyjit.tracing.state.symbols import STAND_INS
 from lazyjit.tracing.state.wrappers import HookedIterator, is_tuple
 
 VALUES = ATOMS | STAND_INS
+_FLAGS = {
+    **dict.fromkeys(("C", "C_CONTIGUOUS", "CONTIGUOUS"), "c_contiguous"),
+    **dict.fromkeys(("F", "F_CONTIGUOUS", "FORTRAN"), "f_contiguous"),
+    **dict.fromkeys(("W", "WRITEABLE"), "writeable"),
+}
 SEQUENCES = (list, tuple)
 _KNOWN_ITERABLES = VALUES | {dict, list, tuple, HookedIterator}
 
@@ -73,6 +78,8 @@ def item(session: Session, invoke: Invoke, holder: Any, key: Any) -> Any:
             as_foreseen(error)
     if method := entered(session, holder, "__getitem__"):
         return invoke(method, holder, key)
+    if kind is LazyFlags and type(key) is str and key in _FLAGS:
+        return getattr(holder, _FLAGS[key])
     if kind is MappingProxyType:
         kind = type(holder := mappings.behind(session, holder))
     if is_mapping(kind) and (index := as_data(session, key)) is not MISSING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import importlib
@@ -29,7 +30,9 @@ from lazyjit.tracing.hooks import (
     containers,
     context_variables,  # noqa: F401 - it adds stand-ins too
     fields,
+    imports,
     mappings,
+    overloading,
     special_methods,
 )
 from lazyjit.tracing.hooks.attributes import Invoke
@@ -89,18 +92,39 @@ def _get_parts(session: Session, invoke: Invoke, getter: Any, holder: Any, /) ->
     return tuple(found) if len(found) > 1 else found[0]
 
 
+@register(CALLS, vars(collections)["_count_elements"])
+def _count(session: Session, invoke: Invoke, counter: Any, items: Any, /) -> Any:
+    if containers.is_bulk(session, items) or type(counter) is not collections.Counter:
+        return MISSING
+    for item in special_methods.iterate(session, invoke, items):
+        total = overloading.binary(session, invoke, "Add", invoke(dict.get, counter, item, 0), 1)
+        special_methods.set_item(session, invoke, counter, item, total)
+    return None
+
+
+@register(CALLS, dir)
+def _dir(session: Session, invoke: Invoke, value: Any, /) -> Any:
+    kind = type(value)
+    if not fields.is_pythons(kind) or lookup(kind, "__dir__") is not object.__dir__:
+        return MISSING
+    if not fields.is_ordinary(kind) or not kind.__dictoffset__:
+        return MISSING
+    session.attempt.require(ir.Equal(Computed(Literal(dir), (Literal(kind),)), Literal(dir(kind))))
+    own = containers.keys(session, attributes.attribute(session, invoke, value, "__dict__"))
+    return sorted({*dir(kind), *own})
+
+
 @register(CALLS, importlib.import_module)
 def _import_module(session: Session, invoke: Invoke, name: Any) -> Any:
     if type(name) is not str or (name not in sys.modules and not sites.is_in_library()):
         return MISSING
-    if not session.origin(sys.modules):
-        session.as_constant(sys.modules, "sys.modules")
+    modules = imports.loaded_modules(session)
     try:
         importlib.import_module(name)
     except ImportError as error:
-        containers.has_key(session, sys.modules, name)
+        containers.has_key(session, modules, name)
         as_foreseen(error)
-    return containers.element(session, sys.modules, name)
+    return containers.element(session, modules, name)
 
 
 @register(CALLS, warnings.catch_warnings)

@@ -82,6 +82,8 @@ def delete_attribute(session: Session, invoke: Invoke, holder: Any, name: str) -
     may_be_own = is_plain and not session.is_over and not issubclass(kind, Enclosure)
     if may_be_own and fields.is_own(session, holder):
         foreseen(delattr, holder, name)
+    elif may_be_own and fields.take_back(session, holder, name):
+        pass
     elif method := entered(session, holder, "__delattr__"):
         invoke(method, holder, name)
     else:
