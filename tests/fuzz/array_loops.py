@@ -139,6 +139,7 @@ class _Writer(random.Random):
             "def inner(x):\n    return x * 0.5 - scale\n"
             f"if n < 0:\n    late = 0\n{loop}return out, {', '.join(kept)}\n"
         )
+        body = "foreign(log, n)\n" * (self.random() < 0.3) + body
         head = "def f(u, v, table, order, rates, state, rng, log, n):\n"
         outer = "def g(*args):\n    result = f(*args)\n    return result, args[0] + 1\n"
         return PRELUDE + head + _indented(body) + outer
@@ -154,7 +155,7 @@ def _arguments(seed, turns):
 
 
 @contextmanager
-def repeating(way, after=2):
+def repeating(way, after=2, is_small=False):
     """Have every loop go on in one of the `WAYS` after a few turns, and make blocks at once."""
 
     def choice(meter, situation):
@@ -172,7 +173,9 @@ def repeating(way, after=2):
         (repeater, "LOST_LAPS", 10**9),
         (repeater, "UNFIT_BACKENDS", ()),
         (loop_choice, "HEAVY_ELEMENTS", 0 if way == "python" else 10**18),
-        (budget, "PAYING_ELEMENTS", budget.PAYING_ELEMENTS * (way == "exact")),
+        (budget, "PAYING_ELEMENTS", budget.PAYING_ELEMENTS * (is_small or way == "exact")),
+        (loop_choice, "SURELY_LONG", 4),
+        (loop_choice, "is_promising", lambda turn, *_: turn.operations % 2),
     ]
     with ExitStack() as stack:
         for setting in settings:
@@ -195,7 +198,7 @@ def difference(seed, backend):
     text, way, name = writer.program(), writer.choice(WAYS[:2] * 3 + WAYS[2:]), writer.choice("ffg")
     function = defined(text)[name]
     traced = lazyjit.trace(function, backend=backend)
-    with repeating(way, writer.randint(1, 3)):
+    with repeating(way, writer.randint(1, 3), writer.random() < 0.4):
         for turns in (30, 30, writer.choice((3, 17, 39))):
             want, got = (_seen(f, _arguments(seed, turns)) for f in (function, traced))
             for aspect, value in want.items():

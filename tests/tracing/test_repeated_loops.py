@@ -109,6 +109,18 @@ def test_a_call_that_leaves_a_replay_after_a_write_may_go_on_by_repeats():
     assert metrics.counter_value("RepeatedTurn") and traced.cache_info().hits
 
 
+def test_a_loop_after_foreign_code_fuses_its_ufuncs_from_the_first_turn():
+    def f(u, log):
+        log.sort()
+        for _ in range(2000):
+            u = np.sin(u) * 0.5 + np.exp(-u * u) * 0.25 - u / (1 + u.sum()) + np.roll(u, 1) * 0.125
+        return u
+
+    got, operations, counted = counts(lazyjit.trace(f), field(100), [])
+    np.testing.assert_allclose(got, f(field(100), []), rtol=1e-12)
+    assert counted["RepeatedTurn"] == 1998 and operations < 100 and not counted["numpy::sin"]
+
+
 def test_every_call_gives_the_bits_of_the_first():
     traced = lazyjit.trace(relax)
     results = [traced(field(), steps)[1][:200].tobytes() for steps in (200, 300, 200, 200)]
@@ -196,7 +208,7 @@ def test_a_plain_loop_that_grows_hot_is_repeated_with_numpys_bits(monkeypatch):
     monkeypatch.setattr(repeats, "HOT_NS", 0)
     monkeypatch.setattr(repeater, "LOST_LAPS", 10**9)
     monkeypatch.setattr(repeater, "_LOST_EXECUTIONS", 10**9)
-    traced, args = lazyjit.trace(f), (field(50), {"slow": 0.1})
+    traced, args = lazyjit.trace(f), (field(20), {"slow": 0.1})
     for _ in range(2):
         got, _, counted = counts(traced, *args)
         assert got.tobytes() == f(*args).tobytes() and counted["RepeatedTurn"]

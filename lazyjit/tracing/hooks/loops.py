@@ -6,20 +6,22 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from math import prod
-from types import CellType, FunctionType, TracebackType
+from types import FunctionType, TracebackType
 from typing import Any, Self
 
 import numpy as np
 
 from lazyjit import backends, events, settings
 from lazyjit.backends.device_memory import DeviceMemory
-from lazyjit.frontend import LAZY_TYPES, LazyArray
+from lazyjit.frontend import LazyArray
 from lazyjit.frontend.concrete.packages import is_users
 from lazyjit.frontend.elementwise.exactness import APPROXIMATED_FOR_REALS, inexact_operations
 from lazyjit.ir.graph import post_order
+from lazyjit.ir.nodes import Call
 from lazyjit.loops.sites import LEDGER, Ended
 from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.objects import lookup
+from lazyjit.tracing.hooks.loop_variables import LoopVariables
 from lazyjit.tracing.rewrite.repeats import REPEATER, RepeatSite, RestOfLoop
 from lazyjit.tracing.state import loop_choice
 from lazyjit.tracing.state.attempt import Engine
@@ -43,17 +45,6 @@ def _length(items: Any) -> int | None:
     return None
 
 
-def _cells(closure: FunctionType) -> dict[str, CellType]:
-    return dict(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
-
-
-def _shapes(closure: FunctionType) -> Iterator[tuple[int, ...]]:
-    for cell in closure.__closure__ or ():
-        with suppress(ValueError):
-            if type(value := cell.cell_contents) in (LazyArray, np.ndarray):
-                yield value.shape
-
-
 def _stays_on_device(session: Session, memory: DeviceMemory) -> bool:
     """Whether every array in use is the caller's device array, or would be given back as one."""
     exposed = [storage.base for storage in session.recorder.bindings.exposed.values()]
@@ -74,16 +65,15 @@ class TracedLoop:
         sharing: tuple[Any, ...],
     ) -> None:
         """`exits` says whether the loop may end early, and whether it may return."""
-        self._session, self._share, self._site, self._sharing = session, share, site, sharing
-        self._closure: FunctionType = sharing[0]
+        self._session, self._site = session, site
+        self._variables = LoopVariables(session, site, share, sharing)
         self._may_leave, self._may_return = exits
         self._meter = LoopMeter(self._work())
         self._length: int | None = None
         self._item_elements = 0  # of the work that gave the latest item
         self._follows_library = session.attempt.has_entered_library
         self._holds_repeats = False  # whether this turn has repeated an inner loop
-        self._list: list[Any] | None = None  # a comprehension's
-        self._has_begun = self._is_suspended = False
+        self._has_begun = False
         self._undecided: Callable[[bool], bool] | None = None  # settles whether it is long
         self._kind: Hashable = None  # executions of one kind in a call go the same way
         self._stretch = self._meter.before
@@ -93,7 +83,7 @@ class TracedLoop:
         session = self._session
         attempt = session.attempt
         counts = session.recorder.operations, attempt.graphs.elements_read, session.budget.scalars
-        return Work(*counts, len(attempt.prologue), attempt.graphs.runs)
+        return Work(*counts, len(attempt.prologue), attempt.graphs.runs + attempt.body.host_calls)
 
     def __enter__(self) -> Self:
         session = self._session
@@ -111,14 +101,18 @@ class TracedLoop:
         if session.attempt.next_engine:
             return
         is_unrolled = self._shown.way in (Way.UNROLLED, Way.IN_STRETCHES)
-        if events.listeners and is_unrolled and not (self._was_over or self._is_suspended):
+        if (
+            events.listeners
+            and is_unrolled
+            and not (self._was_over or self._variables.is_suspended)
+        ):
             self._site.report("unrolled", self._shown.reason)
-        if self._is_suspended:
-            self._wake()
+        if self._variables.is_suspended:
+            self._variables.wake()
 
     def goes_on(self, ended: Ended) -> bool:
         """Begin a turn of a `while` loop, unless they have all been taken here."""
-        return not self._takes_the_rest(ended, RestOfLoop(self._site, self._closure))
+        return not self._takes_the_rest(ended, RestOfLoop(self._site, self._variables.closure))
 
     def items(
         self, ended: Ended, items: Iterable[Any], leaves: Sequence[Any], *_: None
@@ -129,19 +123,23 @@ class TracedLoop:
             counted = zip(site.leaf_operations, leaves, strict=True)
             lengths = [_length(leaf) for operation, leaf in counted if operation != "first_count"]
             self._length = None if None in lengths else min(lengths)  # type: ignore[type-var]
-        if session.attempt.engine is Engine.NUMPY and not session.is_over:
-            self._choose_kernels_early()
 
         def real_leaves() -> tuple[Sequence[Any], frozenset[str]] | None:
             if not session.is_over:
                 return None
-            self._share(*self._sharing)
+            self._variables.make_real()
             return session.hand_over(leaves, "a loop"), self._ours()
 
         def unrolled() -> Iterator[Any]:
             indices = items if type(items) is range else None
-            loop = RestOfLoop(site, self._closure, source, indices, self._list)
-            rest = site.resume(ended, source, self._closure, real_leaves) if leaves else source
+            loop = RestOfLoop(
+                site, self._variables.closure, source, indices, self._variables.collected
+            )
+            rest = (
+                site.resume(ended, source, self._variables.closure, real_leaves)
+                if leaves
+                else source
+            )
             while not session.is_over:
                 if self._takes_the_rest(ended, loop):
                     return
@@ -155,31 +153,38 @@ class TracedLoop:
                 except StopIteration:
                     return
                 self._item_elements = session.attempt.graphs.elements_read - before
+                if not self._meter.turns and session.attempt.engine is Engine.NUMPY:
+                    self._look_ahead(loop, item[0])
                 yield item.pop()  # a reference from here would keep an array pending
-            self._share(*self._sharing)
-            is_new = self._shown.way is not Way.REPEATED and self._list is None
+            self._variables.make_real()
+            is_new = self._shown.way is not Way.REPEATED and self._variables.collected is None
             yield from (
-                site.timed(ended, rest, items, self._closure, self._ours()) if is_new else rest
+                site.timed(ended, rest, items, self._variables.closure, self._ours())
+                if is_new
+                else rest
             )
 
         return unrolled()
 
-    def _choose_kernels_early(self) -> None:
+    def _look_ahead(self, loop: RestOfLoop, item: Any) -> None:
         """Spare a long loop over arrays its first turns in NumPy, whose ufuncs it would keep."""
-        if self._may_leave or (self._length or 0) < loop_choice.SURELY_LONG:
+        session, repeater, left = self._session, REPEATER.get(), self._turns_left
+        if left < loop_choice.SURELY_LONG or session.is_over or self._why_not_repeated():
             return
-        cells = _cells(self._closure)
-        for name in self._site.body.assigned & self._site.body.live & cells.keys():
-            with suppress(ValueError):
-                value = cells[name].cell_contents
-                if type(value) in (LazyArray, np.ndarray) and loop_choice.is_dense(value.size):
-                    self._session.attempt.keep_kernels()
+        assert repeater is not None
+        self._variables.suspend(_REPEATED)
+        try:
+            turn, library_calls = repeater().foresee(loop, *session.hand_over([item], _REPEATED))
+        finally:
+            self._variables.wake()
+        if loop_choice.is_promising(turn, library_calls, left):
+            session.attempt.keep_kernels()
 
     def listing(
         self, hold: Callable[[Any], object], iterate: Callable[..., Any], *iterated: Any
     ) -> Iterator[Self]:
         """Surround a comprehension, which `add`s an item for each of `listed`; `hold` its list."""
-        self._list, self._length = [], _length(iterated[0])
+        self._variables.collected, self._length = [], _length(iterated[0])
         with self:
             self.listed = self.items([], iterate(*iterated), ())
             del iterated
@@ -187,12 +192,14 @@ class TracedLoop:
                 yield self
             finally:
                 del self.listed
-        hold(self._list)
+        hold(self._variables.collected)
 
     def add(self, item: Any) -> None:
-        assert self._list is not None
-        is_real = self._list in self._session.outside
-        self._list.append(self._session.hand_over([item], "a loop")[0] if is_real else item)
+        assert self._variables.collected is not None
+        is_real = self._variables.collected in self._session.outside
+        self._variables.collected.append(
+            self._session.hand_over([item], "a loop")[0] if is_real else item
+        )
 
     def _ours(self) -> frozenset[str]:
         return frozenset(self._session.attempt.ufuncs.ours)
@@ -207,7 +214,10 @@ class TracedLoop:
             self._meter, self._holds_repeats = LoopMeter(self._work()), False
             return False
         if not self._has_begun:
-            self._has_begun, self._kind = True, (self._site, self._length, *_shapes(self._closure))
+            self._has_begun, self._kind = (
+                True,
+                (self._site, self._length, *self._variables.shapes()),
+            )
             cost = session.budget.repeated.get(self._kind)
             return cost is not None and self._repeat(ended, loop, cost)
         meter.count(self._work())
@@ -223,10 +233,13 @@ class TracedLoop:
             entries=prod(outer._turns_left for outer in session.budget.loops[:-1]),
             may_bail_out=session.budget.may_bail_out,
             is_exact=self._is_exact,
+            library_calls=self._library_calls,
             has_shown=session.attempt.has_shown,
             has_library=self._follows_library and not obstacle,
         )
         choice = meter.choice(self._with_memory(situation))
+        if choice.way is Way.PYTHON and meter.is_over_arrays and self._is_bound(left or 0):
+            choice = Choice(Way.REPEATED)
         if choice.way is Way.REPEATED and (why := self._why_not_repeated()):
             choice = meter.without_repeats(situation, why)
         if choice.way is not Way.UNROLLED:
@@ -271,6 +284,12 @@ class TracedLoop:
         has_run_exactly = attempt.ufuncs.is_exact or not attempt.graphs.runs
         return has_run_exactly and not inexact_operations(post_order(x.node for x in pending))
 
+    def _library_calls(self) -> int:
+        if self._session.attempt.engine is Engine.NUMPY:  # any of its operations may stay NumPy's
+            return self._meter.last.operations
+        pending = post_order(x.node for x in self._session.recorder.live())
+        return sum(type(node.op) is Call for node in pending) // self._meter.turns
+
     def _why_not_repeated(self) -> str:
         if self._shown.way is Way.IN_STRETCHES:
             return self._shown.reason
@@ -286,19 +305,12 @@ class TracedLoop:
         session, done = self._session, self._work().since(self._stretch)
         is_late = is_watched and 2 * done.elements > loop_choice.MOST_OUT_OF_TOUCH
         if is_late or done.operations >= STRETCH:
-            self._drop_dead_arrays()
+            self._variables.drop_dead_arrays()
             if is_late:
                 session.hand_over([], "a long loop lets other code see and change its state")
             else:
                 session.recorder.materialise_all()
             self._stretch = self._work()
-
-    def _drop_dead_arrays(self) -> None:
-        body, cells = self._site.body, _cells(self._closure)
-        for name in body.assigned - body.live - body.shared:
-            with suppress(KeyError, ValueError):
-                if type(cells[name].cell_contents) in LAZY_TYPES:
-                    cells[name].cell_contents = None
 
     def _repeat(self, ended: Ended, loop: RestOfLoop, turn_cost: int) -> bool:
         self._shown = Choice(Way.REPEATED)
@@ -308,12 +320,12 @@ class TracedLoop:
             self._shown = Choice(Way.PYTHON, "calls like it have been left to NumPy")
             self._bail_out(self._shown)
             return False
-        self._suspend(_REPEATED)
+        self._variables.suspend(_REPEATED)
         ufuncs, may_stop = session.attempt.ufuncs, session.budget.may_bail_out
         try:
             turns, why = repeater().repeat(ended, loop, ufuncs, turn_cost, may_stop)
         finally:
-            self._wake()
+            self._variables.wake()
         if why:
             self._bail_out(Choice(Way.PYTHON, why))
             return False
@@ -323,17 +335,24 @@ class TracedLoop:
         ended[1:] = map(session.arrive, ended[1:])
         return True
 
+    def _is_bound(self, left: int) -> bool:
+        """Whether Python would have to use the kernels' formulas, which it calls slowly."""
+        has_kernels = self._session.attempt.engine is Engine.KERNELS or self._is_amid_much(left)
+        return has_kernels and not self._is_exact()
+
+    def _is_amid_much(self, left: int) -> bool:
+        """Whether the call has heavy work besides this nest of loops, or seems to."""
+        outermost: TracedLoop = self._session.budget.loops[0]
+        meter, inputs = self._meter, sum(array.size for array in self._session.attempt.inputs)
+        touched = max(meter.last.elements, meter.last.operations) * (meter.turns + left)
+        untouched = inputs if outermost is self and left and inputs > 4 * touched else 0
+        return outermost._meter.before.elements + 4 * untouched >= loop_choice.HEAVY_ELEMENTS
+
     def _leave_to_python(self, choice: Choice, left: int) -> None:
         """Give up the rest of the call, or only this nest of loops if heavy work is around it."""
-        session = self._session
-        outermost: TracedLoop = session.budget.loops[0]
-        meter, attempt = self._meter, session.attempt
-        touched = max(meter.last.elements, meter.last.operations) * (meter.turns + left)
-        inputs = sum(array.size for array in attempt.inputs)
-        untouched = inputs if outermost is self and left and inputs > 4 * touched else 0
-        is_heavy = outermost._meter.before.elements + 4 * untouched >= loop_choice.HEAVY_ELEMENTS
-        if is_heavy and not outermost._may_return and attempt.keep_kernels():
-            outermost._suspend(choice.reason)
+        outermost, attempt = self._session.budget.loops[0], self._session.attempt
+        if self._is_amid_much(left) and not outermost._may_return and attempt.keep_kernels():
+            outermost._variables.suspend(choice.reason, is_between_turns=outermost is self)
             # Kernels may run after the loop, so it has to use their formulas.
             attempt.ufuncs.ours |= APPROXIMATED_FOR_REALS - attempt.ufuncs.numpys
         else:
@@ -341,23 +360,3 @@ class TracedLoop:
 
     def _bail_out(self, choice: Choice) -> None:
         self._session.bail_out(Obstacle(self._site.place, choice.reason, choice.remedy))
-
-    def _suspend(self, reason: str) -> None:
-        """Make everything real, and every hook plain Python, as for a call of foreign code."""
-        session = self._session
-        session.attempt.has_entered_library = False  # its turns have replays, libraries and all
-        session.attempt.forbid(reason, "", self._site.place)
-        if self is session.budget.loops[-1]:
-            self._drop_dead_arrays()
-        self._share(*self._sharing)
-        session.hand_over([self._list], reason)
-        session.is_over = session.recorder.has_bailed_out = self._is_suspended = True
-
-    def _wake(self) -> None:
-        session, cells = self._session, _cells(self._closure)
-        self._share(*self._sharing)
-        session.is_over = session.recorder.has_bailed_out = self._is_suspended = False
-        session.returned(None)
-        for name in self._sharing[1]:  # no hook hears of a read of these
-            with suppress(ValueError):
-                cells[name].cell_contents = session.arrive(cells[name].cell_contents)

@@ -16,6 +16,7 @@ from lazyjit.frontend.elementwise.exactness import (
     inexact_operations,
 )
 from lazyjit.ir.graph import post_order
+from lazyjit.ir.nodes import Call
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
 from lazyjit.tracing.hooks.facade import Hooks
@@ -61,6 +62,7 @@ class Path:
     def __init__(self, way: int) -> None:
         self.way = way  # the point to which it has led, or a way out of the turn
         self.operations = self.elements = self.scalars = 0
+        self.library_calls = 0
         self.breaks = 0  # graphs and calls before its end
         self.efforts: dict[int, Effort] = {}  # by point
         self.obstacle: int | None = None  # the point that cannot be replayed
@@ -201,7 +203,8 @@ class Probe(TurnAttempt):
         self.engine, self.is_dry = Engine.OPEN, True  # so that nothing is unwound
 
     def finish(self, session: Session, way: int) -> Path:
-        self.measure(session)
+        pending = post_order(x.node for x in session.recorder.live())
+        self.measure(session).library_calls = sum(type(node.op) is Call for node in pending)
         self.restart(Engine.PLAIN)
 
 

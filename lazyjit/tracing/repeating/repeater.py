@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import closing
 from functools import partial
 from time import perf_counter_ns
 from types import FunctionType
@@ -23,7 +24,7 @@ from lazyjit.tracing.rewrite.outlining import BROKE, NEXT, RESULT, RETURNED, Cut
 from lazyjit.tracing.rewrite.repeats import Departure, RepeatSite, RestOfLoop
 from lazyjit.tracing.state import budget
 from lazyjit.tracing.state.indices import IndexHistory
-from lazyjit.tracing.state.loop_choice import Lengths
+from lazyjit.tracing.state.loop_choice import Lengths, Work
 from lazyjit.tracing.state.ufunc_choices import UfuncChoices
 
 MOST_PIECES = 64  # of one function, for all its loops and their shapes
@@ -159,6 +160,7 @@ class Repeater:
     def __init__(self, new_dispatcher: Callable[..., Any]) -> None:
         self._new_dispatcher, self.lengths = new_dispatcher, Lengths()
         self._indices, self._lock = IndexHistory(), threading.Lock()
+        self._foreseen = IndexHistory()  # apart, so that looking ahead changes no later trace
         self._pieces: LRUCache[Hashable, tuple[Piece, TracedPiece]] = LRUCache(MOST_PIECES)
         self._records: LRUCache[RepeatSite, _Record] = LRUCache(MOST_PIECES)
 
@@ -184,6 +186,14 @@ class Repeater:
         turns = _KernelTurns(loop, find, ufuncs, turn_cost if may_stop else None)
         why = _run(turns, ended)
         return turns.taken, why
+
+    def foresee(self, loop: RestOfLoop, item: Any) -> tuple[Work, int]:
+        """The work and the library calls of a turn with this item, which is not taken."""
+        find = self._finder(loop, Terms(False, frozenset(), self._foreseen))
+        with closing(Turns(loop, find, frozenset())) as turns:
+            path = turns.foresee(item)
+        work = Work(path.operations, path.elements, path.scalars, graphs=path.breaks)
+        return work, path.library_calls
 
     def race(self, ended: Ended, loop: RestOfLoop, ours: frozenset[str], plain_ns: int) -> str:
         """Take a plain loop's, which take so long each. Says why Python must go on, if it must."""

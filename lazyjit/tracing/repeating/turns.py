@@ -130,6 +130,12 @@ class Turns:
                 self._stages[point] = stage
         return stage
 
+    def foresee(self, item: Any) -> Path:
+        """What a turn with this item would do, up to any obstacle."""
+        function, pick, traced = self._stage(HEADER)
+        assert traced is not None
+        return traced.probe((function, 1, None, *pick(self.values | {ITEM: item})))
+
     def take(self, most: int) -> int:
         """Take about so many turns, and say where the last has led."""
         values, signals, stages, seen = self.values, self.signals, self._stages, self._seen

@@ -29,7 +29,9 @@ _GUESSED_OPERATIONS = 20 * MOST_UNROLLED  # of a loop that is only known to be l
 _MOST_SAMPLED = 4  # turns that all differ
 _LONG_TURN = 200  # operations; one such turn is sample enough
 _PLANNED_OPERATION = 8  # the cost of planning one, against that of tracing it
-_MOST_SPARSE = 16  # times smaller than operations that pay for their tracing
+_LEAST_ROW = 32  # times fewer elements than take NumPy as long as starting an operation does
+# A replayed graph, and a library call in one, take as long as NumPy needs to start this many.
+_GRAPH_OPERATIONS, _LIBRARY_OPERATIONS, _LEAST_SPEED_UP = 3, 15, 3
 _LEAST_GAIN = 8  # a loop's cost in NumPy, against that of tracing the call around it
 # A trace is as nothing beside operations of this many times the size that pays for one. Exact turns
 # of any smaller ones are better repeated from plain Python, with no trace around them.
@@ -59,7 +61,7 @@ class Work(NamedTuple):
     elements: int = 0
     scalars: int = 0  # operations on single elements
     numbers: int = 0  # steps of the replay's prologue
-    graphs: int = 0
+    graphs: int = 0  # and calls between them
 
     def since(self, before: Work) -> Work:
         return Work(*(now - then for now, then in zip(self, before, strict=True)))
@@ -77,14 +79,31 @@ class Situation(NamedTuple):
     entries: int  # how often the loops around it will run it, at least
     may_bail_out: bool
     is_exact: Callable[[], bool]  # whether all the work so far has NumPy's bits
+    library_calls: Callable[[], int]  # in a turn
     has_shown: bool  # whether the call has had an effect, and so cannot start again
     is_known_long: bool = False
     has_library: bool = False  # whether a replay would skip a library's Python too
 
 
-def is_dense(elements: int) -> bool:
-    """Whether operations of this size are better off in kernels than in a compiled loop."""
-    return _MOST_SPARSE * elements >= budget.traced_operation()
+def suits_kernels(turn: Work, library_calls: Callable[[], int] = int) -> bool:
+    """Whether such turns are better off repeated than in a compiled loop, which may refuse them."""
+    density, operation = turn.elements // max(turn.operations, 1), budget.PAYING_ELEMENTS // 4
+    if density >= operation or density * _LEAST_ROW < operation:
+        return density >= operation
+    in_numpy = turn.cost_in_numpy - turn.scalars * operation
+    replay = _GRAPH_OPERATIONS * (turn.graphs + 1) + _LIBRARY_OPERATIONS * library_calls()
+    return in_numpy >= _LEAST_SPEED_UP * replay * operation
+
+
+def is_promising(turn: Work, library_calls: int, turns: int) -> bool:
+    """Whether a loop of so many turns like this one will be repeated."""
+    operations = _CALL_OPERATIONS + _ENTRY_OPERATIONS + 3 * turn.operations
+    is_long = turns * turn.cost_in_numpy >= 2 * _LEAST_GAIN * budget.traced_operation() * operations
+    return (
+        is_long
+        and 2 * turn.scalars < turn.operations
+        and suits_kernels(turn, lambda: library_calls)
+    )
 
 
 class Lengths(dict[Hashable, bool]):
@@ -121,10 +140,17 @@ class LoopMeter:
         return self.last.elements // max(self.last.operations, 1)
 
     @property
+    def is_over_arrays(self) -> bool:
+        """Whether its turns are alike, with enough to fuse that a replay cannot lose."""
+        last = self.last
+        fused = last.operations - last.scalars
+        return self._is_steady and fused > max(last.scalars, _GRAPH_OPERATIONS * (last.graphs + 1))
+
+    @property
     def is_worth_remembering(self) -> bool:
         """Whether it would gain by being known to be long."""
         is_vast = self._density >= _VAST * budget.traced_operation()
-        return self._is_steady and is_dense(self._density) and not is_vast
+        return self._is_steady and suits_kernels(self.last) and not is_vast
 
     @property
     def has_proved_long(self) -> bool:
@@ -154,7 +180,8 @@ class LoopMeter:
             return Choice(Way.PYTHON, "a loop's turns differ in shape, and are too many to unroll")
         shared = (situation.operations + _CALL_OPERATIONS) // situation.entries
         overhead = traced * (shared + _ENTRY_OPERATIONS)
-        is_worthwhile = is_dense(density) and coming.cost_in_numpy >= _LEAST_GAIN * overhead
+        is_worthwhile = coming.cost_in_numpy >= _LEAST_GAIN * overhead
+        is_worthwhile = is_worthwhile and suits_kernels(last, situation.library_calls)
         if density >= _VAST * traced or not situation.may_bail_out:
             return Choice(Way.REPEATED)
         if (is_worthwhile or density >= traced) and not situation.is_exact():
