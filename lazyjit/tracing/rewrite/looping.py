@@ -8,7 +8,7 @@ import dis
 import math
 from collections import deque
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -27,25 +27,19 @@ from lazyjit.tracing.rewrite.statements import hooked
 _KEPT_FUNCTIONS = 2048
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _BACKWARD = frozenset(code for name, code in dis.opmap.items() if "BACKWARD" in name)
-_LIBRARIES = (
-    np,
-    np.ndarray,
-    np.linalg,
-    np.random.Generator,
-    np.random.RandomState,
-    math,
-    list,
-    dict,
-    set,
-    str,
-    deque,
-)
 
 # A function whose copy has lost this many steps runs as it was written, for more and more calls.
 _MOST_LOSS, _MOST_CREDIT = 20_000, 10_000_000
 _FIRST_REST, _LONGEST_REST = 32, 1024
 # A helper does so after so many calls in which no machine code has run.
 _HELPER_PATIENCE, _HELPER_REST = 256, 16_384
+
+
+@cache
+def _libraries() -> tuple[object, ...]:
+    """Those whose functions and methods have no loop. Naming `np.random` imports it."""
+    generators = np.random.Generator, np.random.RandomState
+    return np, np.ndarray, np.linalg, *generators, math, list, dict, set, str, deque
 
 
 class _Copy:
@@ -113,7 +107,7 @@ class _Copier:
                             found
                         )
                 is_own = getattr(holder, "id", None) == "self"
-                return is_own or not any(name in vars(library) for library in _LIBRARIES)
+                return is_own or not any(name in vars(library) for library in _libraries())
         return False
 
     def __call__(self, nodes: list[Any]) -> list[Any]:
