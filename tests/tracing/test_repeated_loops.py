@@ -5,13 +5,15 @@ import signal
 import threading
 import tracemalloc
 import weakref
-from itertools import count
+from itertools import count, product
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import lazyjit
 from lazyjit import events, metrics
+from lazyjit.loops import sites
 from lazyjit.runtime.records import Executed
 from lazyjit.tracing.repeating import repeater
 from lazyjit.tracing.rewrite import repeats
@@ -227,6 +229,17 @@ def test_a_plain_loop_with_a_new_shape_at_each_call_is_not_traced_for_ever(monke
     traced = lazyjit.trace(f)
     found = [counts(traced, field(size))[2]["RepeatedTurn"] for size in range(50, 62)]
     assert found[1] and not any(found[-5:])
+
+
+def test_repeats_and_machine_code_never_hold_one_loops_variables_at_once():
+    def f(u):
+        for i, j in product(range(60), range(60)):
+            u = (u + u[::-1]) * 0.25 + u * u * 0.125 - (u - i) * (j * 1e-4)
+        return u
+
+    with repeating("exact"), patch.object(sites, "HOT_TURNS", 0):
+        got = lazyjit.trace(f)(field(4))
+    assert got.tobytes() == f(field(4)).tobytes()
 
 
 def test_a_hot_loop_with_no_work_on_arrays_compiles_no_kernel(monkeypatch):
