@@ -3,13 +3,19 @@
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from tqdm import tqdm
 
-from bench.workloads.spec import Workload
-
 Row = dict[str, Any]
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+W = TypeVar("W", bound=Named)
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Settings:
     earlier: Sequence[Row] = ()
     failures: list[str] = field(default_factory=list)
 
-    def rows(self, workloads: Sequence[Workload], measure: Callable[[Workload], Row]) -> list[Row]:
+    def rows(self, workloads: Sequence[W], measure: Callable[[W], Row]) -> list[Row]:
         """Measure those that the keywords select. The others keep their earlier rows."""
         found = {row["name"]: row for row in self.earlier}
         chosen = [w for w in workloads if any(word in w.name for word in self.keywords or [""])]

@@ -3,7 +3,18 @@
 from collections.abc import Callable
 
 from bench.report import Report, Settings
-from bench.suites import batches, calls, faults, indices, linked, memory, speed, start, textbook
+from bench.suites import (
+    batches,
+    calls,
+    faults,
+    indices,
+    linked,
+    memory,
+    speed,
+    start,
+    sweep,
+    textbook,
+)
 
 SUITES: dict[str, Callable[[Settings], Report]] = {
     "everyday": speed.everyday_workloads,
@@ -21,5 +32,7 @@ SUITES: dict[str, Callable[[Settings], Report]] = {
     "memory": memory.peaks,
     "turns": memory.growth,
     "start": start.second_process,
+    "operations": sweep.operations,
+    "random": sweep.random_programs,
     "units": batches.unit_against_loop,
 }
