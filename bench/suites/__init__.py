@@ -23,6 +23,7 @@ SUITES: dict[str, Callable[[Settings], Report]] = {
     "sizes": speed.sizes,
     "small": speed.small_workloads,
     "loops": speed.loop_workloads,
+    "labelled": speed.labelled_workloads,
     "textbook": textbook.textbook_loops,
     "uncompiled": textbook.uncompiled_loops,
     "scalars": calls.changing_scalars,

@@ -6,7 +6,7 @@ block. A kernel's text, its `repr`, determines its code.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
@@ -210,6 +210,28 @@ def reads(statement: Statement | Fold) -> tuple[int, ...]:
         case Recheck():
             return statement.values + tuple(x for inner in statement.body for x in reads(inner))
     return ()
+
+
+def defines(statement: Statement) -> tuple[int, ...]:
+    """The values that a statement makes, apart from those of a loop's folds."""
+    if isinstance(statement, Apply | Carry):
+        return statement.outs
+    if isinstance(statement, Constant | Argument | Position | Load | Recall):
+        return (statement.out,)
+    return ()
+
+
+def needed(
+    block: Sequence[Statement], values: Iterable[int], *, with_effects: bool = False
+) -> list[Statement]:
+    """The statements of a block without loops that some values need, and its effects if asked."""
+    wanted, found = set(values), []
+    for statement in reversed(block):
+        outs = defines(statement)
+        if wanted.intersection(outs) or (with_effects and not outs):
+            wanted.update(reads(statement))
+            found.append(statement)
+    return found[::-1]
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class Lanes:
     axis: int | None = None
     width: int = 1
     count: Value | None = None
+    offsets: Value | None = None  # of each from the axis's position, unless they follow it in turn
+    wanted: Value | None = None  # those that folds and flags heed, if not all that exist
 
     @staticmethod
     def up_to(count: Value, width: int) -> Lanes:

@@ -436,6 +436,18 @@ class FunctionBuilder:
             self.line(f"br label {body}")
             self._label(end)
 
+    @contextmanager
+    def leavable_loop(
+        self, start: Value, stop: Value, step: int = 1
+    ) -> Iterator[tuple[Value, Callable[[Value], None]]]:
+        """As `loop`, and also gives a function that leaves it if a condition holds."""
+        following = self.variable(start)
+        with self.forever() as leave_if:
+            index = following.get()
+            leave_if(index >= stop)
+            following.set(index + step)
+            yield index, leave_if
+
     def leave(self, result: Value | int | None = None) -> None:
         self.line("ret void" if result is None else f"ret {self.value(result)}")
         self._label(self._name())

@@ -22,7 +22,7 @@ class FlagRenderer:
 
     def flag(self, flag: Flag, operands: Sequence[Value]) -> None:
         for number, truth in enumerate(self._arithmetic.apply(flag.routine, operands)):
-            self._set_if(self._anywhere(truth), flag.address, number)
+            self._set_if(self._frame.anywhere(truth), flag.address, number)
 
     def flag_combined(self, flag: Flag, operands: Sequence[Value]) -> None:
         """Flag a combining store, behind a cheap test, since its elements mostly go one by one."""
@@ -60,8 +60,8 @@ class FlagRenderer:
         halves = []
         for number in numbers:
             value, dtype = frame.values[number], frame.dtypes[number]
-            if value.lanes > 1 and frame.lanes.count:
-                value = code.select(frame.lanes.exist(value.element), value, 0)
+            if value.lanes > 1 and (heeded := frame.heeded(value.element)):
+                value = code.select(heeded, value, 0)
             if dtype.kind != "f":
                 halves.append((value, dtype))
                 continue
@@ -74,13 +74,6 @@ class FlagRenderer:
     def _is_not_finite(self, value: Value, dtype: DType) -> Value:
         (truth,) = self._arithmetic.apply(not_finite_part(dtype), [value])
         return self._arithmetic.any(truth)
-
-    def _anywhere(self, truth: Value) -> Value:
-        arithmetic, lanes = self._arithmetic, self._frame.lanes
-        if truth.lanes > 1 and lanes.count:
-            truth, exist = arithmetic.masks(truth, lanes.exist(arithmetic.usual_mask))
-            truth &= exist
-        return arithmetic.any(truth)
 
     def _set_if(self, condition: Value, address: Address, number: int = 0) -> None:
         """Only the first time, so the branch is predictable and threads do not fight over it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from math import inf
 
 from lazyjit.backends.cpu.builder import WORD, Value
@@ -98,6 +99,12 @@ class Totals:
         kind = CompensatedSum if fold.is_float_sum else Accumulator
         return kind(fold, lanes, self._frame.arithmetic)
 
+    def only(self, folds: Sequence[Fold]) -> Totals:
+        """Some of the totals, for a run that would add nothing to the others."""
+        some = copy(self)
+        some._totals = [total for total in self._totals if total.fold in folds]
+        return some
+
     def run(
         self, start: Value, stop: Value, step: int, lanes: int, body: Callable[[Value], None]
     ) -> None:
@@ -110,8 +117,7 @@ class Totals:
         def loop(first: Value, last: Value, partials: Sequence[Accumulator]) -> None:
             with code.loop(first, last, step) as position:
                 body(position)
-                is_tail = step > 1 and frame.lanes.count and partials
-                exist = frame.lanes.exist(frame.arithmetic.usual_mask) if is_tail else None
+                exist = frame.heeded(frame.arithmetic.usual_mask) if step > 1 and partials else None
                 for accumulator in partials:
                     accumulator.add(frame.operands(accumulator.fold.operands), exist)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from lazyjit.backends.cpu.access import Lanes
 from lazyjit.backends.cpu.builder import Value
 from lazyjit.backends.cpu.primitives import Arithmetic, element_of
-from lazyjit.ir.loops import Amount, Kernel, Loop, Size, Terms
+from lazyjit.ir.loops import Address, Amount, Kernel, Loop, Size, Terms
 from lazyjit.ir.scalar import DType
 
 
@@ -37,6 +38,7 @@ class Frame:
         self.dtypes: dict[int, DType] = {}
         self.positions: dict[int, Value] = {}  # of lane 0, by axis
         self.lanes = Lanes()
+        self.false = self.code.constant(False, "i1")
         arithmetic.existing = lambda: self.lanes.count and self.lanes.exist(arithmetic.usual_mask)
         self.loops: list[tuple[Loop, Value]] = []  # the open ones, with their first positions
 
@@ -56,6 +58,30 @@ class Frame:
         value = self.arithmetic.to_memory(self.values[number], self.dtypes[number])
         return self.arithmetic.widen(value, self.lanes.width)
 
+    def heeded(self, element: str) -> Value | None:
+        """The lanes whose values count, unless all do. `element` is as for `Lanes.exist`."""
+        return self.lanes.wanted or (self.lanes.count and self.lanes.exist(element))
+
+    def leave_out(self, truth: Value) -> None:
+        """Have folds and flags ignore the lanes in which a bool is true."""
+        others = self._among_heeded(self.arithmetic.negated(truth))
+        self.lanes = replace(self.lanes, wanted=self.arithmetic.condition(others))
+
+    def _among_heeded(self, truth: Value) -> Value:
+        if truth.lanes > 1 and (heeded := self.heeded(self.arithmetic.usual_mask)):
+            truth, heeded = self.arithmetic.masks(truth, heeded)
+            truth &= heeded
+        return truth
+
+    def anywhere(self, truth: Value) -> Value:
+        """Whether a bool is true in some lane that counts."""
+        return self.arithmetic.any(self._among_heeded(truth))
+
+    def bits(self, truth: Value) -> Value:
+        """A bool as an integer with a bit for each lane, which is clear if it does not count."""
+        truth = self._among_heeded(self.arithmetic.widen(truth, self.lanes.width))
+        return self.code.convert("bitcast", self.arithmetic.condition(truth), f"i{truth.lanes}", 1)
+
     def amount(self, amount: Amount) -> Value | int:
         return self.sizes[amount] if isinstance(amount, Size) else amount
 
@@ -69,8 +95,17 @@ class Frame:
         products = [self.positions[axis] * self.amount(amount) for axis, amount in terms]
         return sorted(products, key=lambda product: product.scope.depth)
 
+    def place(self, address: Address, element: str) -> Value:
+        """Where the first lane's row starts, before an address's offset and lookups."""
+        place = self.pointers[address.pointer]
+        for product in self.products(address.terms):
+            place = place.at(product, element)
+        return place
+
     def across_lanes(self, stride: Value | int) -> Value:
-        numbers = range(self.lanes.width)
+        numbers, offsets = range(self.lanes.width), self.lanes.offsets
+        if offsets:
+            return offsets * self.code.splat(self.code.value(stride), offsets.lanes)
         if isinstance(stride, int):
             return self.code.sequence(lane * stride for lane in numbers)
         return self.code.sequence(numbers) * self.code.splat(stride, self.lanes.width)

@@ -54,9 +54,7 @@ class AccessRenderer:
     def _locate(self, address: Address, element: str) -> Rows:
         frame = self._frame
         code, lanes = frame.code, frame.lanes
-        first = frame.pointers[address.pointer]
-        for product in frame.products(address.terms):
-            first = first.at(product, element)
+        first = frame.place(address, element)
         distances = []
         for number, amount in address.lookups:
             index, step = frame.values[number], frame.amount(amount)
@@ -67,7 +65,7 @@ class AccessRenderer:
             else:
                 distances.append(index * frame.arithmetic.widen(step, lanes.width))
         rows = Rows(first, frame.stride(address.terms), element, lanes, frame.arithmetic.target)
-        if not distances:
+        if not distances and not (lanes.offsets and rows.stride != 0):
             return rows
         if rows.stride != 0:
             distances.append(frame.across_lanes(rows.stride))
@@ -104,7 +102,8 @@ class AccessRenderer:
                 _, columns = masked.setdefault((_row(address), store.mask), (rows, {}))
                 columns.update(zip(offsets, parts, strict=True))
             elif mask:
-                scattered.append((store, first, [frame.across_lanes(rows.stride), *parts, *mask]))
+                places = distances or frame.across_lanes(rows.stride)
+                scattered.append((store, first, [places, *parts, *mask]))
             elif distances or (address.lookups and rows.stride == 0):
                 scattered.append((store, first, [distances or frame.across_lanes(0), *parts]))
             elif store.combine:

@@ -134,11 +134,8 @@ class Prefetcher:
         return self._kernel.pointers[address.pointer].itemsize
 
     def _place(self, address: Address, ahead: Value) -> Value:
-        frame, element = self._frame, f"i{8 * self._itemsize(address)}"
-        place = frame.pointers[address.pointer]
-        for product in (*frame.products(address.terms), ahead):
-            place = place.at(product, element)
-        return place
+        element = f"i{8 * self._itemsize(address)}"
+        return self._frame.place(address, element).at(ahead, element)
 
     def _lines(self, place: Value, address: Address, extra: int = 0) -> Iterator[str]:
         """A request for each cache line that the lanes would cover, were the first at `place`."""

@@ -92,7 +92,7 @@ class Arithmetic:
         self._masks[truth.text] = f"i{8 * BYTES[a.element]}"
         return truth
 
-    def _resize(self, value: Value, element: str, extend: str = "sext") -> Value:
+    def resized(self, value: Value, element: str, extend: str = "sext") -> Value:
         narrows = int(element[1:]) < int(value.element[1:])
         return self.code.convert("trunc" if narrows else extend, value, element)
 
@@ -106,7 +106,10 @@ class Arithmetic:
         if truths[0].lanes == 1 or self.target.has_mask_registers:
             return [self.condition(truth) for truth in truths]
         narrowest = min(map(self._natural_mask, truths), key=BYTES.__getitem__)
-        return [self._resize(truth, narrowest) for truth in truths]
+        return [self.resized(truth, narrowest) for truth in truths]
+
+    def negated(self, truth: Value) -> Value:
+        return self.code.binary("xor", self.masks(truth)[0], -1)
 
     def settled(self, parts: Sequence[Value], dtypes: Sequence[DType], lanes: int) -> list[Value]:
         """Values in a form that depends only on their dtypes and lanes, as variables need."""
@@ -116,7 +119,7 @@ class Arithmetic:
                 return value
             if lanes == 1 or self.target.has_mask_registers:
                 return self.condition(value)
-            return self._resize(value, self.usual_mask)
+            return self.resized(value, self.usual_mask)
 
         return [settle(self.widen(x, lanes), dtype) for x, dtype in zip(parts, dtypes, strict=True)]
 
@@ -252,7 +255,7 @@ class Arithmetic:
         if instruction.op in ("and", "or", "xor"):
             return code.binary(instruction.op, *self.masks(*operands))
         if instruction.op == "not":
-            return code.binary("xor", self.masks(*operands)[0], -1)
+            return self.negated(*operands)
         if instruction.op == "select":
             chosen, yes, no = self.masks(*operands)
             return (chosen & yes) | (code.binary("xor", chosen, -1) & no)
@@ -270,7 +273,7 @@ class Arithmetic:
         if source.kind != "f":
             extend = "sext" if source.kind == "i" else "zext"
             if dtype.kind != "f":
-                return self._resize(value, element, extend)
+                return self.resized(value, element, extend)
             if source == np.int64 and dtype == np.float64 and not self._converts_words(value):
                 return self._word_to_double(value)
             return code.convert("sitofp" if source.kind == "i" else "uitofp", value, element)
@@ -278,11 +281,11 @@ class Arithmetic:
             return code.convert("fpext" if dtype == np.float64 else "fptrunc", value, element)
         # Narrow results wrap, as they do in NumPy on the usual processors.
         if np.can_cast(dtype, np.int32):
-            return self._resize(self._truncated("fptosi", value, "i32"), element)
+            return self.resized(self._truncated("fptosi", value, "i32"), element)
         op = "fptoui" if dtype == np.uint64 else "fptosi"
         if self._converts_words(value):
-            return self._resize(self._truncated(op, value, WORD), element)
-        return self._resize(code.once((op, value.text), lambda: self._to_word(op, value)), element)
+            return self.resized(self._truncated(op, value, WORD), element)
+        return self.resized(code.once((op, value.text), lambda: self._to_word(op, value)), element)
 
     def _truncated(self, op: str, value: Value, element: str) -> Value:
         whole = self.code.convert(op, value, element)
@@ -294,7 +297,7 @@ class Arithmetic:
         narrow = self._truncated("fptosi", value, "i32")
         result = code.variable(code.convert("sext", narrow, WORD))
         fits = self.test("fcmp olt", code.intrinsic("fabs", value), 2**31)
-        with code.when(self.any(code.binary("xor", self.masks(fits)[0], -1)), rare=True):
+        with code.when(self.any(self.negated(fits)), rare=True):
             result.set(self._truncated(op, value, WORD))
         return result.get()
 

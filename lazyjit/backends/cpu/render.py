@@ -12,9 +12,9 @@ from math import prod
 
 import numpy as np
 
-from lazyjit.backends.cpu import width
-from lazyjit.backends.cpu.access import Lanes
+from lazyjit.backends.cpu import finding, sparsity, width
 from lazyjit.backends.cpu.builder import WORD, Module, Value
+from lazyjit.backends.cpu.compaction import MaskedLoop
 from lazyjit.backends.cpu.flags import FlagRenderer
 from lazyjit.backends.cpu.folds import ScanState, Totals
 from lazyjit.backends.cpu.frame import Frame
@@ -22,9 +22,10 @@ from lazyjit.backends.cpu.machine import LONGEST_KEPT_ROW
 from lazyjit.backends.cpu.memory import AccessRenderer
 from lazyjit.backends.cpu.prefetch import Prefetcher
 from lazyjit.backends.cpu.primitives import Arithmetic, element_of
+from lazyjit.backends.cpu.spans import Span, cover
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir import loops
-from lazyjit.ir.loops import Kernel, Loop, Statement
+from lazyjit.ir.loops import Fold, Kernel, Loop, Statement
 
 
 def render(kernel: Kernel, target: Target) -> str:
@@ -58,7 +59,7 @@ class _KernelRenderer:
             case [extent] if self.strip > 1:
                 points = self.strip if axis else frame.unit_points
                 start, stop = begin * points, code.minimum(end * points, extent)
-                self.vector_loop(axis, start, stop, self.width, levels[-1], Totals((), 1, frame))
+                self.vector_loop(Span(axis, start, stop), self.width, levels[-1], ())
             case [_]:
                 with code.loop(begin, end) as frame.positions[axis]:
                     self.block(levels[-1])
@@ -77,10 +78,11 @@ class _KernelRenderer:
             start = outer * length
             stop = code.minimum(start + length, stop)
         frame.loops.append((loop, start))
-        if loop.vector:
+        if finding.finds(loop):
+            finding.Finder(loop, frame, self.block).render(Span(loop.axis, start, stop))
+        elif loop.vector:
             chosen = width.choose([loop], loop.axis, self.target)
-            totals = Totals(loop.folds, chosen.tail, frame)
-            self.vector_loop(loop.axis, start, stop, chosen, loop.body, totals)
+            self.vector_loop(Span(loop.axis, start, stop), chosen, loop.body, loop.folds)
         else:
 
             def body(position: Value) -> None:
@@ -89,35 +91,18 @@ class _KernelRenderer:
 
             totals = Totals(loop.folds, frame.lanes.width, frame)
             totals.run(start, stop, 1, frame.lanes.width, body)
+            totals.finish()
         frame.loops.pop()
-        totals.finish()
 
     def vector_loop(
-        self,
-        axis: int,
-        start: Value,
-        stop: Value,
-        chosen: width.Width,
-        body: Sequence[Statement],
-        totals: Totals,
+        self, span: Span, chosen: width.Width, body: Sequence[Statement], folds: Sequence[Fold]
     ) -> None:
-        code, frame = self.code, self.frame
-
-        def whole(position: Value) -> None:
-            frame.positions[axis], frame.lanes = position, Lanes(axis, chosen.main)
-            self.block(body)
-
-        def tail(position: Value) -> None:
-            count = code.minimum(stop - position, chosen.tail)
-            frame.positions[axis], frame.lanes = position, Lanes(axis, chosen.tail, count)
-            self.block(body)
-
-        middle = start
-        if chosen.main > chosen.tail:  # otherwise the body is so large that masks cost little
-            middle = start + (code.maximum(stop - start, 0) & -chosen.main)
-            totals.run(start, middle, chosen.main, chosen.main, whole)
-        totals.run(middle, stop, chosen.tail, chosen.tail, tail)
-        frame.lanes = Lanes()
+        totals = Totals(folds, chosen.tail, self.frame)
+        if split := sparsity.find(body, folds, self.kernel):
+            MaskedLoop(split, body, chosen, totals, self.frame, self.block).render(span)
+        else:
+            cover(span, chosen, self.frame, totals, lambda: self.block(body))
+        totals.finish()
 
     def block(self, statements: Sequence[Statement]) -> None:
         if requests := self.prefetcher.requests(statements):

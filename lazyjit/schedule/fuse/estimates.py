@@ -7,8 +7,9 @@ from math import prod
 from typing import NamedTuple
 
 from lazyjit.ir.nodes import Concat, Gather, Map, Node, Reduce, Scan, View
+from lazyjit.ir.scalar import BOOL
 from lazyjit.schedule import limits
-from lazyjit.schedule.analysis.dag import IN_MEMORY, Dag, size, viewed
+from lazyjit.schedule.analysis.dag import IN_MEMORY, Dag, bytes_of, size, viewed
 
 # Such a value, as `2 * bias`, is not worth a kernel of its own however often it is read.
 _TRIVIAL_COST = limits.LOAD_COST + 2
@@ -31,6 +32,13 @@ class Estimate(NamedTuple):
 
 def is_expanded(node: Node, estimate: Estimate) -> bool:
     return size(node) >= _EXPANSION * estimate.footprint
+
+
+def is_narrow_mask(node: Node) -> bool:
+    """Whether it is a comparison of a large array, which takes several times its memory."""
+    sources = (viewed(operand) for operand in node.operands)
+    is_large = size(node) >= _SMALLEST_EXPANDED and isinstance(node.op, Map)
+    return is_large and node.dtype == BOOL and any(bytes_of(x) >= 4 * size(node) for x in sources)
 
 
 def is_worth_storing(node: Node, estimate: Estimate, evaluations: float) -> bool:

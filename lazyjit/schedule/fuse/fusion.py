@@ -29,12 +29,13 @@ from lazyjit.schedule.analysis.dag import (
 )
 from lazyjit.schedule.analysis.regions import are_apart, replace_all, written
 from lazyjit.schedule.fuse import roots
-from lazyjit.schedule.fuse.estimates import estimate, is_expanded, is_worth_storing
+from lazyjit.schedule.fuse.estimates import estimate, is_expanded, is_narrow_mask, is_worth_storing
 from lazyjit.schedule.fuse.group import TOO_LARGE, Group, Root, Use
 from lazyjit.schedule.fuse.nest import Nest
 
 # How far back a stored node looks for a kernel to share.
 _NEIGHBOURS = 6
+_MANY_KERNELS = 3
 
 Shares = dict[Index, float]
 
@@ -128,6 +129,8 @@ class _Fuser:
             if len(uses) > 1:
                 return f"{len(uses)} kernels read it, and it costs too much to compute in each"
             return f"each element is read about {evaluations / size(node):.0f} times"
+        if len(uses) >= _MANY_KERNELS and is_narrow_mask(node):
+            return f"it is a mask, which {len(uses)} kernels can read in place of its operands"
         if min(group.number for group in uses) < self.deadline(node):
             return "an array that it reads is written before it is used"
         return None

@@ -33,6 +33,7 @@ from lazyjit.ir.nodes import (
 from lazyjit.ir.peepholes import combined
 from lazyjit.ir.plan import Machine
 from lazyjit.ir.scalar import DType
+from lazyjit.ir.short_circuit import short_circuits
 from lazyjit.ir.strides import dense_strides
 from lazyjit.schedule import limits
 from lazyjit.schedule.analysis.affine import (
@@ -42,7 +43,7 @@ from lazyjit.schedule.analysis.affine import (
     unit_steps,
     with_item,
 )
-from lazyjit.schedule.analysis.blocks import in_blocks
+from lazyjit.schedule.analysis.blocks import in_blocks, is_columnwise
 from lazyjit.schedule.analysis.dag import (
     FREE,
     IN_MEMORY,
@@ -275,10 +276,21 @@ class _Rewriter:
             return self.shared(View(index), part.operands, part.shape, part.dtype)
         return part
 
+    def is_one_search(self, op: Reduce, terms: Node) -> bool:
+        """Whether it looks along bools in memory. In blocks, each would need its own find."""
+        if not (self.machine.exits_early and short_circuits(op.reducer.routine)):
+            return False
+        source = viewed(terms).op
+        if not isinstance(source, Data) or is_columnwise(terms.shape, op.axes):
+            return False
+        is_flat = terms.op is source and source.strides == dense_strides(terms.shape)
+        return len(op.axes) == 1 or is_flat or not op.reducer.finds_position
+
     def reduction(self, op: Reduce, operands: tuple[Node, ...], shape: Shape) -> Node:
         source, dtypes = operands[0].shape, op.reducer.dtypes
         op = op._replace(axes=tuple(sorted(op.axes)))
-        if not op.reducer.is_ordered and (blocks := in_blocks(source, op.axes, self.machine)):
+        is_serial = op.reducer.is_ordered or self.is_one_search(op, operands[0])
+        if not is_serial and (blocks := in_blocks(source, op.axes, self.machine)):
             first, block = blocks
             inner = tuple(axis for axis in op.axes if axis >= first)
             kept = tuple(1 if k in inner else extent for k, extent in enumerate(source))
