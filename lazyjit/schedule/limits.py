@@ -32,6 +32,9 @@ FEWEST_BLOCK_ELEMENTS = 256
 FEWEST_BLOCK_ROWS = 32
 MOST_PARTIAL_RESULTS = 1 << 17
 
+# From this many elements, sums along an array's two axes share a kernel only by blocks of rows.
+SMALLEST_CROSSED_TABLE = 1 << 14
+
 # A strip of columns this tall stays in cache from one pass over it to the next.
 TALLEST_STRIP = 2048
 

@@ -15,8 +15,8 @@ from lazyjit.backends.cpu.builder import WORD, Value
 from lazyjit.backends.cpu.folds import Totals
 from lazyjit.backends.cpu.frame import Frame
 from lazyjit.backends.cpu.primitives import element_of
-from lazyjit.backends.cpu.sparsity import Split
 from lazyjit.backends.cpu.spans import Span, cover
+from lazyjit.backends.cpu.sparsity import Split
 from lazyjit.ir.loops import Load, Statement
 
 CHUNK = 1024  # positions, in whole words of a bitmap

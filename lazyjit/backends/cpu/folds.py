@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from math import inf
 
-from lazyjit.backends.cpu.builder import WORD, Value
+from lazyjit.backends.cpu.builder import WORD, StackVariable, Value
 from lazyjit.backends.cpu.frame import Frame
 from lazyjit.backends.cpu.primitives import Arithmetic, each_lane, spill
 from lazyjit.ir.loops import Carry, Fold
 
 # A float sum adds this many terms in a row, as the leaves of NumPy's pairwise sum do.
-_STEPS_BETWEEN_FLUSHES = 16
+STEPS_BETWEEN_FLUSHES = 16
 
 
 class Accumulator:
@@ -23,6 +23,7 @@ class Accumulator:
         self.lanes = lanes
         self._arithmetic = arithmetic
         self._state = [arithmetic.code.variable(part) for part in self._identity()]
+        self.variables = list(self._state)
 
     def _settled(self, parts: Sequence[Value]) -> list[Value]:
         return self._arithmetic.settled(parts, self.fold.combine.outputs, self.lanes)
@@ -60,6 +61,7 @@ class CompensatedSum(Accumulator):
         super().__init__(fold, lanes, arithmetic)
         code = arithmetic.code
         self._excess = [code.variable(code.constant(0, x.element, lanes)) for x in self._state]
+        self.variables += self._excess
 
     def add(self, operands: Sequence[Value], exist: Value | None = None) -> None:
         code = self._arithmetic.code
@@ -99,6 +101,10 @@ class Totals:
         kind = CompensatedSum if fold.is_float_sum else Accumulator
         return kind(fold, lanes, self._frame.arithmetic)
 
+    def variables(self) -> list[StackVariable]:
+        """All that is carried from one run to the next."""
+        return [variable for total in self._totals for variable in total.variables]
+
     def only(self, folds: Sequence[Fold]) -> Totals:
         """Some of the totals, for a run that would add nothing to the others."""
         some = copy(self)
@@ -133,7 +139,7 @@ class Totals:
             if x not in sums
         }
         if sums:
-            length = _STEPS_BETWEEN_FLUSHES * step
+            length = STEPS_BETWEEN_FLUSHES * step
             with code.loop(start, stop, length) as first:
                 leaves = {total: partial(total) for total in sums}
                 loop(first, code.minimum(first + length, stop), list((others | leaves).values()))

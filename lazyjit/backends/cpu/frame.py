@@ -39,6 +39,7 @@ class Frame:
         self.positions: dict[int, Value] = {}  # of lane 0, by axis
         self.lanes = Lanes()
         self.false = self.code.constant(False, "i1")
+        self.is_banded = self.false  # whether the innermost loop runs over a few rows at a time
         arithmetic.existing = lambda: self.lanes.count and self.lanes.exist(arithmetic.usual_mask)
         self.loops: list[tuple[Loop, Value]] = []  # the open ones, with their first positions
 
@@ -81,6 +82,15 @@ class Frame:
         """A bool as an integer with a bit for each lane, which is clear if it does not count."""
         truth = self._among_heeded(self.arithmetic.widen(truth, self.lanes.width))
         return self.code.convert("bitcast", self.arithmetic.condition(truth), f"i{truth.lanes}", 1)
+
+    def bounds(self, loop: Loop) -> tuple[Value, Value]:
+        """A loop's first position, and the one after its last."""
+        start, stop = self.code.constant(0), self.sizes[loop.extent]
+        if loop.block:
+            outer, length = self.positions[loop.block[0]], self.sizes[loop.block[1]]
+            start = outer * length
+            stop = self.code.minimum(start + length, stop)
+        return start, stop
 
     def amount(self, amount: Amount) -> Value | int:
         return self.sizes[amount] if isinstance(amount, Size) else amount

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
+from importlib import import_module
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from lazyjit.backends.cpu import loader, product, sparse, target
+from lazyjit.backends.cpu import loader, product, search, sparse, target
 from lazyjit.backends.cpu.loader import LoadedKernel
 from lazyjit.ir.plan import Launch, LibraryCall, Step
 
@@ -15,9 +16,17 @@ _ADDITIONS_PER_NS = 24
 _BYTES_PER_NS = 32
 _CALL_NS = 20
 
+# The library calls that have kernels: a name, what plans a launch, and the module that renders it.
+_ROUTINES = (
+    ("sparse_matmul", sparse.plan, "sparse.render"),
+    ("search", search.plan, "search.render"),
+    ("matmul of stacks", product.plan_stacks, "product.stacks"),
+    ("matmul", product.plan, "product.render"),
+)
+
 
 class LoadedStep(NamedTuple):
-    """A step that the driver can run: a `launch`, or else a matrix product."""
+    """A step that the driver can run: a `launch`, or else the kernel of a library call."""
 
     kernel: LoadedKernel
     units: int
@@ -39,31 +48,20 @@ def _of_launch(launch: Launch) -> LoadedStep:
     return LoadedStep(loaded, units, duration, launch.sizes, launch.pointers, launch)
 
 
-def _sparse_source(loop: sparse.SparseLoop) -> str:
-    from lazyjit.backends.cpu.sparse.render import render  # a warm start never needs it
-
-    return render(loop, target.host())
+def _source(renderer: str, form: tuple[Any, ...]) -> str:
+    module = import_module(f"lazyjit.backends.cpu.{renderer}")  # a warm start never needs it
+    return str(module.render(form, target.host()))
 
 
 def _of_call(step: LibraryCall) -> LoadedStep | LibraryCall:
-    host = target.host()
-    pointers = tuple((window.slot, window.offset) for window in (step.out, *step.operands))
-    if launch := sparse.plan(step, host):
-        name = " ".join(map(str, ("sparse_matmul", *launch.loop)))
-        loaded = loader.load_named(name, partial(_sparse_source, launch.loop))
-        return LoadedStep(loaded, launch.units, _duration(launch.work, 0), launch.sizes, pointers)
-    if (found := product.plan(step, host)) is None:
-        return step
-    tile, units, sizes, work = found
-    name = f"matmul {tile.dtype} {tile.rows}x{tile.registers}"
-
-    def source() -> str:
-        from lazyjit.backends.cpu.product.render import render  # a warm start never needs it
-
-        return render(tile, host)
-
-    loaded = loader.load_named(name, source)
-    return LoadedStep(loaded, units, _duration(work, 0), sizes, pointers)
+    for name, plan, renderer in _ROUTINES:
+        if launch := plan(step, target.host()):
+            form, units, sizes, work = launch
+            name = " ".join(map(str, (name, *form)))
+            loaded = loader.load_named(name, partial(_source, renderer, form))
+            pointers = tuple((window.slot, window.offset) for window in (step.out, *step.operands))
+            return LoadedStep(loaded, units, _duration(work, 0), sizes, pointers)
+    return step
 
 
 def load(step: Step) -> LoadedStep | LibraryCall:

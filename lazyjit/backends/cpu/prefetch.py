@@ -29,7 +29,7 @@ class RowStream(NamedTuple):
     step: Size
 
 
-def _streams(body: Sequence[Statement], lanes: int, axis: int) -> list[RowStream]:
+def row_streams(body: Sequence[Statement], lanes: int, axis: int) -> list[RowStream]:
     streams = {}
     for statement in body:
         if isinstance(statement, Load | Store) and not statement.address.lookups:
@@ -61,7 +61,7 @@ class Prefetcher:
             if not alike[1:]:
                 continue
             self._shares |= {id(loop): [] for loop in alike}
-            for stream in _streams(body, axis, len(kernel.grid) - 1):
+            for stream in row_streams(body, axis, len(kernel.grid) - 1):
                 idlest = max(alike, key=lambda x: _cost(x) / (1 + len(self._shares[id(x)])))
                 self._shares[id(idlest)].append(stream)
 
@@ -80,8 +80,8 @@ class Prefetcher:
     def _below_strip(self, loop: Loop) -> Iterator[str]:
         frame, code = self._frame, self._frame.code
         assert frame.lanes.axis is not None
-        for stream in _streams(loop.body, frame.lanes.axis, loop.axis):
-            is_short = frame.sizes[loop.extent] <= _SHORT_STRIP
+        for stream in row_streams(loop.body, frame.lanes.axis, loop.axis):
+            is_short = (frame.sizes[loop.extent] <= _SHORT_STRIP) | frame.is_banded
             beside = code.constant(2 * frame.lanes.width) * frame.stride(stream.address.terms)
             below = frame.sizes[stream.step] * _ROWS_AHEAD_OF_A_STRIP
             place = self._place(stream.address, code.select(is_short, beside, below))

@@ -12,7 +12,7 @@ from math import prod
 
 import numpy as np
 
-from lazyjit.backends.cpu import finding, sparsity, width
+from lazyjit.backends.cpu import bands, finding, sparsity, width
 from lazyjit.backends.cpu.builder import WORD, Module, Value
 from lazyjit.backends.cpu.compaction import MaskedLoop
 from lazyjit.backends.cpu.flags import FlagRenderer
@@ -71,12 +71,8 @@ class _KernelRenderer:
                     self.level(axis + 1, *inside)
 
     def loop(self, loop: Loop) -> None:
-        code, frame = self.code, self.frame
-        start, stop = code.constant(0), frame.sizes[loop.extent]
-        if loop.block:
-            outer, length = frame.positions[loop.block[0]], frame.sizes[loop.block[1]]
-            start = outer * length
-            stop = code.minimum(start + length, stop)
+        frame = self.frame
+        start, stop = frame.bounds(loop)
         frame.loops.append((loop, start))
         if finding.finds(loop):
             finding.Finder(loop, frame, self.block).render(Span(loop.axis, start, stop))
@@ -100,6 +96,8 @@ class _KernelRenderer:
         totals = Totals(folds, chosen.tail, self.frame)
         if split := sparsity.find(body, folds, self.kernel):
             MaskedLoop(split, body, chosen, totals, self.frame, self.block).render(span)
+        elif not folds and (place := bands.loop_of(body, span.axis, self.kernel)) is not None:
+            bands.BandedLoop(body, place, self.frame, self.block).render(span, chosen, self.kernel)
         else:
             cover(span, chosen, self.frame, totals, lambda: self.block(body))
         totals.finish()

@@ -34,6 +34,8 @@ MOST_FUSED_DEPTH = 8
 MOST_FUSED_AREA = 64
 # A lone product of this few terms takes less time than a library call does.
 MOST_FUSED_TERMS = 1 << 14
+# Stacks of matrices up to this size have a kernel of their own, which keeps one in registers.
+LARGEST_STACKED = 16
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 AS_DOT = watches.as_for(np.dot)
 
@@ -51,6 +53,8 @@ def _summed(a: LazyResult, axes: Axes) -> Lazy:
 
 def _fuses(m: int, n: int, depth: int, *, is_batched: bool) -> bool:
     least, middle, most = sorted((m, n, depth))
+    if is_batched and least > MOST_FUSED_EXTENT and most <= LARGEST_STACKED:
+        return False
     return (
         least <= MOST_FUSED_EXTENT
         or (depth <= MOST_FUSED_DEPTH and middle >= MOST_FUSED_AREA)

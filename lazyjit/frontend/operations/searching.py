@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, Viewer
-from lazyjit.frontend.building import checks, emit, library_calls, watches
+from lazyjit.frontend.building import checks, emit, library_calls, standbys, watches
 from lazyjit.frontend.building.arguments import is_several
 from lazyjit.frontend.building.library_calls import Invocation, invocation
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand
@@ -18,9 +18,12 @@ from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unusual
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
-from lazyjit.ir import builder, nodes
+from lazyjit.ir import builder, casts, nodes, table_search
+from lazyjit.ir.strides import is_dense
+from lazyjit.ir.table_search import TABLE_SEARCH
 
 LONGEST_COMPARED = 16  # entries of a table that a key meets one by one, and not by halving
+LONGEST_FUSED = 64  # halving more takes longer than storing the places does
 # Checking that a table is sorted reads all of it, which for more costs more than the searches do.
 MOST_ENTRIES_PER_KEY = 16
 _MOST_CHOICES = 63  # NumPy iterates over 64 arrays at most, of which the index is one
@@ -61,17 +64,41 @@ def looked_up(table: Lazy, index: LazyResult) -> Lazy:
     return emit.fresh(builder.gather(emit.node_of(table), [emit.node_of(index, order)]), order)
 
 
-def place_of(keys: Lazy, table: Lazy, side: str) -> LazyResult:
-    """`np.searchsorted`, for real numbers. As there, NaN is greater than all others."""
+def _alike(keys: Lazy, table: Lazy) -> tuple[Lazy, Lazy]:
     dtype = np.result_type(keys.dtype, table.dtype)
-    keys, table = emit.cast(keys, dtype), emit.cast(table, dtype)
+    return emit.cast(keys, dtype), emit.cast(table, dtype)
 
-    def precedes(entry: Lazy) -> Lazy:
-        if dtype.kind != "f":
-            return entry < keys if side == "left" else entry <= keys
-        return ~(entry >= keys) & (entry == entry) if side == "left" else (entry <= keys) | is_nan
 
-    is_nan, remaining = np.isnan(keys), len(table)
+def _located(keys: Lazy, table: Lazy, side: str) -> LazyResult:
+    """As `place_of`, but a long table is searched by a step, which gains from keys in order."""
+    keys, table = _alike(keys, table)
+    is_fused = len(table) <= LONGEST_FUSED or keys.dtype == np.float16
+    if is_fused or current.recorder.runner.reach_devices():
+        return place_of(keys, table, side)
+    order = keys._layout.order
+    operands = _dense(emit.node_of(table)), _dense(emit.node_of(keys, order))
+    dtype = np.promote_types(np.int32, np.min_scalar_type(-len(table) - 1))
+    found = builder.node(nodes.Call(TABLE_SEARCH, (side,)), operands, operands[1].shape, dtype)
+    return np.clip(emit.cast(emit.fresh(found, order), builder.INDEX), 0, len(table))
+
+
+def _dense(node: nodes.Node) -> nodes.Node:
+    """A node whose memory is in C order: itself, or else a copy."""
+    if isinstance(node.op, nodes.Data) and is_dense(node.shape, node.op.strides):
+        return node
+    is_view = isinstance(node.op, nodes.Data | nodes.View)
+    if isinstance(node.op, nodes.View) and node.op.index.steps == ((1,),):
+        source = node.operands[0].op
+        is_view = isinstance(source, nodes.Data) and source.strides != (1,)
+    copy = casts.cast(node.dtype, node.dtype)
+    return builder.mapped(copy, (node,), node.shape) if is_view else node
+
+
+def place_of(keys: Lazy, table: Lazy, side: str) -> LazyResult:
+    """`np.searchsorted`, for real numbers, as operations that fuse."""
+    keys, table = _alike(keys, table)
+    precedes = partial(table_search.precedes, key=keys, side=side, is_float=keys.dtype.kind == "f")
+    remaining = len(table)
     place: LazyResult = emit.filled(0, keys.shape, builder.INDEX, keys._layout.order)
     if remaining <= LONGEST_COMPARED:
         return sum(map(precedes, table), place)
@@ -102,14 +129,6 @@ def _rises(table: Any) -> Any:
     return pairs.all() if isinstance(pairs, Lazy) else np.count_nonzero(pairs) == len(pairs)
 
 
-def _run_unless(out: np.ndarray, skips: np.ndarray, *rest: Any) -> None:
-    *operands, call = rest
-    if skips:
-        out[0] = 0  # the rest is never read, and its pages are never touched
-    else:
-        out[:] = np.ravel(call(*operands))
-
-
 def _search(
     fused: Function, call: Invocation, table: Lazy, keys: LazyResult, *rest: Lazy
 ) -> LazyResult:
@@ -126,12 +145,7 @@ def _search(
     if rises is not None:
         return library_calls.step(call, operands, keys.shape)
     rises, found = _rises(table), fused(*operands)
-    search = nodes.Call(nodes.Primitive("unsorted search", _run_unless), (call,))
-    inputs = tuple(map(emit.node_of, [rises, *operands]))
-    exact = builder.node(search, inputs, (keys.size,), found.dtype)
-    places: Any = np.where(rises, 0, emit.iota(keys.size).reshape(keys.shape))
-    chosen: Any = np.where(rises, found, looked_up(emit.fresh(exact), places))
-    return _as_result(chosen)
+    return _as_result(standbys.or_else(rises, found, call, operands))
 
 
 def _is_output_of_sort(table: Lazy) -> bool:
@@ -146,8 +160,8 @@ def _searchsorted(a: Array, v: Array, side: object = "left") -> LazyResult:
     if side not in ("left", "right") or not _suits_search(v, a):
         return library_calls.step(call, [a, v], v.shape)
     if _is_output_of_sort(a):
-        return _as_result(place_of(v, a, side))
-    return _search(lambda table, keys: place_of(keys, table, side), call, a, v)
+        return _as_result(_located(v, a, side))
+    return _search(lambda table, keys: _located(keys, table, side), call, a, v)
 
 
 def _direction(bins: np.ndarray) -> np.ndarray:
@@ -167,7 +181,7 @@ def _digitize(x: Array, bins: Array, right: object = False) -> LazyResult:
         )
     side = "left" if right else "right"
     if guarded_query(bins, _rises):
-        return _as_result(place_of(x, bins, side))
+        return _as_result(_located(x, bins, side))
     rises = library_calls.fallible(invocation(_direction), [bins], error, ()) > 0
     rising: LazyResult = np.where(rises, bins, bins[::-1])
     place = _searchsorted(rising, x, side)
@@ -199,7 +213,7 @@ def _interp_table_first(xp: np.ndarray, x: np.ndarray, *rest: Any) -> Any:
 
 def _interpolated(xp: Lazy, x: Lazy, fp: Lazy, left: Lazy, right: Lazy) -> LazyResult:
     x, xp, fp = (emit.cast(array, _DOUBLE) for array in (x, xp, fp))
-    segment = place_of(x, xp[1:-1], "right")
+    segment = _located(x, xp[1:-1], "right")
     x0, x1, f0, f1 = (looked_up(part, segment) for part in (xp, xp[1:], fp, fp[1:]))
     slope = (f1 - f0) / (x1 - x0)
     # An infinite end gives NaN from one side, and then NumPy tries the other.

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from math import prod
+from operator import attrgetter
 from typing import NamedTuple
 
 from lazyjit.ir.nodes import Concat, Gather, Map, Node, Reduce, Scan, View
 from lazyjit.ir.scalar import BOOL
 from lazyjit.schedule import limits
+from lazyjit.schedule.analysis.blocks import is_columnwise
 from lazyjit.schedule.analysis.dag import IN_MEMORY, Dag, bytes_of, size, viewed
 
 # Such a value, as `2 * bias`, is not worth a kernel of its own however often it is read.
@@ -28,6 +30,8 @@ class Estimate(NamedTuple):
     footprint: int  # elements of the largest array that it reads
     pieces: Node | None = None  # the latest long concatenation that it would inline
     merges_pieces: bool = False  # two such concatenations meet in it
+    table: Node | None = None  # that largest array
+    runs_down: bool = False  # it reduces that array's columns
 
 
 def is_expanded(node: Node, estimate: Estimate) -> bool:
@@ -56,8 +60,15 @@ def estimate(dag: Dag) -> dict[Node, Estimate]:
     own: dict[Node, Estimate] = {}
     seen: dict[Node, Estimate] = {}  # by its readers: a load, if it is likely to be stored
     for node in dag.nodes:
-        loaded = Estimate(limits.LOAD_COST if size(node) > 1 else 0, size(node))
+        loaded = Estimate(limits.LOAD_COST if size(node) > 1 else 0, size(node), table=node)
         own[node] = seen[node] = loaded if isinstance(node.op, IN_MEMORY) else _own(node, seen)
+        if own[node] is not loaded and node.operands:
+            largest = max((seen[x] for x in node.operands), key=attrgetter("footprint"))
+            op, source = node.op, node.operands[0].shape
+            runs_down = largest.runs_down or (
+                isinstance(op, Reduce) and is_columnwise(source, op.axes)
+            )
+            own[node] = seen[node] = own[node]._replace(table=largest.table, runs_down=runs_down)
         if node in dag.stored or is_worth_storing(node, own[node], reads[node]):
             seen[node] = loaded
     return own

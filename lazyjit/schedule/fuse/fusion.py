@@ -245,6 +245,8 @@ class _Fuser:
             read = list(uses.get(group, ()))
             if read:
                 index = roots.as_read(group, node, read)
+            elif self.crosses(node, group):
+                index = roots.crosswise(group, node) if self.suits_blocks(node) else None
             else:
                 index = roots.beside(group, node, self.machine)
             if index is not None and self.fits(node, group, index, read):
@@ -255,6 +257,20 @@ class _Fuser:
                 return group, index
             group.nest = Nest(before)
         return None
+
+    def crosses(self, node: Node, group: Group) -> bool:
+        """Whether one of them reduces the rows of an array, and the other its columns."""
+        own, others = self.estimates[node], [self.estimates[x] for x, _ in group.roots]
+        is_summary = own.footprint >= max(limits.SMALLEST_CROSSED_TABLE, limits.TINY * size(node))
+        return is_summary and all(
+            x.table is own.table
+            and x.runs_down != own.runs_down
+            and limits.TINY * size(root) <= own.footprint
+            for x, (root, _) in zip(others, group.roots, strict=True)
+        )
+
+    def suits_blocks(self, node: Node) -> bool:
+        return self.machine.loops_in_lanes and not isinstance(node.op, IN_MEMORY)
 
     def can_lead(self, group: Group) -> bool:
         """Whether the group may run before all the others: it needs none, and writes nothing."""

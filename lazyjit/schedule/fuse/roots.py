@@ -149,14 +149,40 @@ def _beside_blocks(group: Group, node: Node) -> Index | None:
             alike = same_blocks and same_loops == [(k, node.shape[k]) for k in looped]
             if alike and other.op.axes[0] == op.axes[0] and all(index[k].terms for k in looped):
                 return _completed(nest, node.shape, {k: index[k].terms[0][0] for k in looped})
+    return _in_new_blocks(group, node) if looped == [op.axes[0]] else None
+
+
+def _in_new_blocks(group: Group, node: Node) -> Index | None:
+    """Put the group's outer loop in the node's blocks, which are its first looped dimension."""
+    nest, op = group.nest, node.op
+    assert isinstance(op, Reduce)
     outer = nest.children(TOP)
-    if looped != [op.axes[0]] or len(outer) != 1 or group.piecewise or group.serial_columns:
+    if len(outer) != 1 or group.piecewise or group.serial_columns:
         return None
     axis = nest[outer[0]]
-    if axis.extent != length or axis.whole or nest.boxes > 1:
+    if axis.extent != node.operands[0].shape[op.axes[0]] or axis.whole or nest.boxes > 1:
         return None
     if not all(outer[0] in axes_of(root.index) for root in group.roots):
         return None
     blocks = nest.add(Axis(node.shape[op.axes[0]], whole=True))
     nest.change(outer[0], parent=blocks, block=(blocks, op.block), whole=True)
-    return _completed(nest, node.shape, {op.axes[0]: blocks})
+    return _extended(nest, node, {op.axes[0]: blocks}, blocks)
+
+
+def crosswise(group: Group, node: Node) -> Index | None:
+    """An index at which sums along rows and sums down columns share each block of rows.
+
+    The node is either of the two, and the group has the other. So `a @ x` and `y @ a` fetch `a`
+    once.
+    """
+    nest, looped = group.nest, _looped_dimensions(node)
+    if (blocked := _blocked_dimension(node)) is not None:
+        return _in_new_blocks(group, node) if looped[0] == blocked else None
+    if len(looped) != 1 or isinstance(node.op, Scan) or group.piecewise:
+        return None
+    extent = node.shape[looped[0]]
+    for axis in nest.axes if group.serial_columns else ():
+        if axis.block and axis.extent == extent and nest[axis.block[0]].parent == TOP:
+            rows = nest.accumulating(axis.block[0], extent, axis.block)
+            return _completed(nest, node.shape, {looped[0]: rows})
+    return None

@@ -8,7 +8,7 @@ matrix times a *panel* of the right one: a few registers' worth of columns, copi
 from __future__ import annotations
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir.plan import LibraryCall
@@ -25,6 +25,8 @@ LARGEST_RIGHT_BYTES = 2**20
 # With fewer rows, copying a large right matrix takes longer than multiplying by it.
 FEWEST_ROWS = 32
 _SMALL_RIGHT_BYTES = 2**14
+LARGEST_STACKED = 24  # extent of a right matrix that is kept in registers, or else on the stack
+_ROWS_PER_UNIT = 512  # of such a stack
 
 
 class Tile(NamedTuple):
@@ -35,10 +37,19 @@ class Tile(NamedTuple):
     registers: int  # in a row
 
 
+class SmallRight(NamedTuple):
+    """The right matrices of a stack. It determines the kernel's code."""
+
+    dtype: DType
+    depth: int
+    columns: int
+    has_dense_rows: bool
+
+
 class Product(NamedTuple):
     """A launch of the kernel. Its pointers are the result, the left matrix and the right one."""
 
-    tile: Tile
+    form: tuple[Any, ...]  # all that determines its code
     units: int
     sizes: tuple[int, ...]
     work: int
@@ -50,23 +61,54 @@ def _pieces(length: int, longest: int) -> tuple[int, int]:
     return count, -(-length // count)
 
 
-def plan(step: LibraryCall, target: Target) -> Product | None:
-    """How to run a library call as a kernel, if it is a product that suits one."""
-    out, dtype, primitive = step.out, step.out.dtype, step.call.primitive
-    if not primitive.is_matmul or dtype.char not in "fd" or len(out.shape) > 2 + BATCH_AXES:
+def _is_plain(step: LibraryCall) -> bool:
+    """Whether a library call is a product of floats, of a form that kernels can take."""
+    out, dtype = step.out, step.out.dtype
+    if not step.call.primitive.is_matmul or dtype.char not in "fd":
+        return False
+    return len(out.shape) <= 2 + BATCH_AXES and all(
+        (x.dtype, x.shape[:-2]) == (dtype, out.shape[:-2]) and x.slot != out.slot and all(x.shape)
+        for x in step.operands
+    )
+
+
+def plan_stacks(step: LibraryCall, target: Target) -> Product | None:
+    """How to run a library call as a kernel, if it multiplies stacks of small matrices."""
+    if not _is_plain(step):
         return None
+    out, (left, right), size = step.out, step.operands, step.out.dtype.itemsize
+    (*batch, m, n), depth = out.shape, left.shape[-1]
+    if (
+        not batch
+        or max(n, depth) > LARGEST_STACKED
+        or m > _ROWS_PER_UNIT
+        or out.strides[-1] != size
+    ):
+        return None
+    missing, block = BATCH_AXES - len(batch), _ROWS_PER_UNIT // m
+    blocks = -(-batch[-1] // block)
+    sizes = [m, block, blocks, *[1] * missing, *batch]
+    for window in (out, left, right):
+        sizes += [*[0] * missing, *window.strides]
+    form = SmallRight(out.dtype, depth, n, right.strides[-1] == size)
+    return Product(form, prod(batch[:-1]) * blocks, tuple(sizes), prod(out.shape) * depth * 2)
+
+
+def plan(step: LibraryCall, target: Target) -> Product | None:
+    """How to run a library call as a kernel, if it is a product that suits tiles."""
+    if not _is_plain(step):
+        return None
+    out, dtype, (left, right) = step.out, step.out.dtype, step.operands
     if not (target.is_x86 and target.has_fma and target.can_mask(dtype.itemsize)):
         return None
-    left, right = step.operands
     (*batch, m, n), depth = out.shape, left.shape[-1]
-    is_plain = all(x.dtype == dtype and x.shape[:-2] == out.shape[:-2] for x in step.operands)
     down, across = right.strides[-2:]
     is_turned = down == dtype.itemsize and across >= 0 and depth >= TURNED_ROWS
     is_dense = out.strides[-1] == left.strides[-1] == dtype.itemsize
-    if not (is_plain and is_dense and (across == dtype.itemsize or is_turned) and m * n * depth):
+    if not (is_dense and (across == dtype.itemsize or is_turned)):
         return None
     largest = LARGEST_RIGHT_BYTES if m >= FEWEST_ROWS else _SMALL_RIGHT_BYTES
-    if depth * n * dtype.itemsize > largest or out.slot in (left.slot, right.slot) or 0 in batch:
+    if depth * n * dtype.itemsize > largest:
         return None
 
     most_registers = 4 if target.has_mask_registers else 2

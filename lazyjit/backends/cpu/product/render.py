@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -122,13 +124,26 @@ class _ProductRenderer:
         self, places: list[Value], sums: list[list[Value]], columns: Value, *, adds: Value
     ) -> None:
         code = self.code
-        registers = [
-            (self.register(place, number, columns), code.variable(value))
-            for place, values in zip(places, sums, strict=True)
-            for number, value in enumerate(values)
-        ]
-        with code.when(adds):
-            for register, total in registers:
-                total.set(code.binary("fadd", total.get(), register.load(0, [0])[0]))
-        for register, total in registers:
-            register.store({0: total.get()})
+        totals = [[code.variable(value) for value in values] for values in sums]
+
+        def store(register: Callable[[Value, int], Rows]) -> None:
+            pairs = [
+                (register(place, number), total)
+                for place, row in zip(places, totals, strict=True)
+                for number, total in enumerate(row)
+            ]
+            with code.when(adds):
+                for rows, total in pairs:
+                    total.set(code.binary("fadd", total.get(), rows.load(0, [0])[0]))
+            for rows, total in pairs:
+                rows.store({0: total.get()})
+
+        def whole(place: Value, number: int) -> Rows:
+            first = place.at(number * self.lanes, self.element)
+            return Rows(first, 1, self.element, Lanes(None, self.lanes), self.target)
+
+        # A store under a mask takes many times as long on some processors.
+        with code.when(columns >= self.width):
+            store(whole)
+        with code.when(columns < self.width):
+            store(partial(self.register, columns=columns))
