@@ -51,6 +51,32 @@ PATHS = {
             "frontend.pending.ledger.FEWEST_BYTES": 1,
         },
     ),
+    "masks taken as sparse": (
+        0.4,
+        {
+            "backends.cpu.sparsity.LEAST_SAVING": 0,
+            "backends.cpu.sparsity._REPAYMENT": 0,
+            "backends.cpu.sparsity._LISTING_COST": -(2**20),
+            "backends.cpu.compaction.CHUNK": 128,
+        },
+    ),
+    "columns in bands": (
+        0.4,
+        {
+            "backends.cpu.bands.PANEL": 32,
+            "backends.cpu.bands.SHORTEST_ROW_BYTES": 0,
+            "backends.cpu.bands.FEWEST_BYTES": 0,
+            "backends.cpu.finding.TURNS_IN_A_CHUNK": 1,
+            "schedule.limits.SMALLEST_CROSSED_TABLE": 1,
+        },
+    ),
+    "long tables": (
+        0.3,
+        {
+            "frontend.operations.searching.LONGEST_FUSED": 1,
+            "frontend.operations.polynomials.MOST_UNROLLED": 2,
+        },
+    ),
     "tiled launches": (
         0.25,
         {

@@ -32,8 +32,9 @@ from lazyjit.ir.loops import (
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL, DType, where
 
-# Costs are in additions of one element. A mask must save this much, and twice its own cost.
+# Costs are in additions of one element. A mask must save this much, and so many times its cost.
 LEAST_SAVING = 24
+_REPAYMENT = 2
 _LOAD_COST = 2
 _LANE_MOVE_COST = 16  # of one element by itself
 _LISTING_COST = 24  # of a selected position
@@ -71,7 +72,7 @@ def find(body: Sequence[Statement], folds: Sequence[Fold], kernel: Kernel) -> Sp
             masks.update(dict.fromkeys(statement.operands, masks[statement.outs[0]]))
     likely = (mask for mask, _ in (+masks).most_common(_MOST_CANDIDATES))
     splits = filter(None, (_Splitter(body, folds, kernel, mask).split() for mask in likely))
-    paying = (x for x in splits if x.saving >= max(LEAST_SAVING, 2 * _cost(x.masking)))
+    paying = (x for x in splits if x.saving >= max(LEAST_SAVING, _REPAYMENT * _cost(x.masking)))
     return max(paying, key=lambda split: split.saving, default=None)
 
 

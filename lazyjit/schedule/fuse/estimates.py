@@ -71,6 +71,8 @@ def estimate(dag: Dag) -> dict[Node, Estimate]:
             own[node] = seen[node] = own[node]._replace(table=largest.table, runs_down=runs_down)
         if node in dag.stored or is_worth_storing(node, own[node], reads[node]):
             seen[node] = loaded
+        if isinstance(node.op, Reduce) and node.op.block:  # its reader only finishes its work
+            seen[node] = loaded._replace(table=own[node].table, runs_down=own[node].runs_down)
     return own
 
 

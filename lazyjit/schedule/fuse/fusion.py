@@ -260,13 +260,17 @@ class _Fuser:
 
     def crosses(self, node: Node, group: Group) -> bool:
         """Whether one of them reduces the rows of an array, and the other its columns."""
-        own, others = self.estimates[node], [self.estimates[x] for x, _ in group.roots]
-        is_summary = own.footprint >= max(limits.SMALLEST_CROSSED_TABLE, limits.TINY * size(node))
-        return is_summary and all(
-            x.table is own.table
-            and x.runs_down != own.runs_down
-            and limits.TINY * size(root) <= own.footprint
-            for x, (root, _) in zip(others, group.roots, strict=True)
+        own = self.estimates[node]
+        elements = size(own.table) if own.table else 0
+
+        def reduces_it(other: Node) -> bool:
+            return (
+                self.estimates[other].table is own.table and limits.TINY * size(other) <= elements
+            )
+
+        return (elements >= limits.SMALLEST_CROSSED_TABLE and reduces_it(node)) and all(
+            reduces_it(root) and self.estimates[root].runs_down != own.runs_down
+            for root, _ in group.roots
         )
 
     def suits_blocks(self, node: Node) -> bool:

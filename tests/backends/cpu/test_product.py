@@ -72,3 +72,19 @@ def test_the_result_does_not_depend_on_the_threads():
 )
 def test_other_products_are_left_to_blas(a, b):
     assert product.plan(call(a @ b, a, b), target.host()) is None
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_stacks_of_small_matrices_touch_only_their_own_elements(dtype):
+    rng = np.random.default_rng(0)
+    for m, depth, n, batch in [(5, 7, 3, [300]), (8, 8, 8, [2, 3, 70]), (2, 5, 23, [3, 2])]:
+        out, a, b = (
+            guarded(rng.integers(-9, 9, (*batch, *shape)).astype(dtype), at_end=True)
+            for shape in ((m, n), (depth, m), (depth, n))
+        )
+        for right in (b, b.mT.copy().mT):
+            step = call(out, a.mT, right)
+            assert product.plan_stacks(step, target.host())
+            out[...] = 0
+            CpuProgram(Plan(3, (), (), (step,), (), ())).run([out, a.mT, right], [])
+            assert_array_equal(out, a.mT @ b)
