@@ -35,6 +35,8 @@ MORE_SNIPPETS = [
     "k[0, 0] + k[0, 1]",
     "np.searchsorted(np.tile(v * 2, 9), np.tile(big, 4))",
     "v.view('i8')",
+    "np.searchsorted(np.sort(big, None), big)",
+    "np.polyval(big[0], a)",
 ]
 
 
