@@ -7,15 +7,15 @@ block. A kernel's text, its `repr`, determines its code.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
 
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType
+from lazyjit.structs import struct
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Size:
     """The launch's `sizes[number]`: an extent, a stride or an offset."""
 
@@ -26,7 +26,7 @@ Amount = int | Size
 Terms = tuple[tuple[int, Amount], ...]  # the sum of each axis's position times its amount
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Address:
     """A place, counted in elements of the accessed type from the launch's `pointers[pointer]`."""
 
@@ -36,14 +36,14 @@ class Address:
     lookups: tuple[tuple[int, Amount], ...] = ()  # adds each int64 value times its amount
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Constant:
     out: int
     dtype: DType
     bits: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Argument:
     """The launch's `scalars[number]`."""
 
@@ -52,7 +52,7 @@ class Argument:
     number: int
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Position:
     """An int64 made from the loop positions."""
 
@@ -61,7 +61,7 @@ class Position:
     offset: Amount
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Load:
     """Read memory. Any non-zero byte is a true bool."""
 
@@ -70,14 +70,14 @@ class Load:
     address: Address
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Apply:
     outs: tuple[int, ...]
     routine: Routine
     operands: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Flag:
     """Set the consecutive bytes from an address to 1, each if its result of the routine is true."""
 
@@ -86,7 +86,7 @@ class Flag:
     address: Address
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Screen:
     """Set a byte to 1, by the kernel's end, if the value is not finite. A uint16 holds a float16.
 
@@ -97,7 +97,7 @@ class Screen:
     address: Address
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Recheck:
     """Run loads, routines and flags wherever a `Screen` of one of the values would set its byte."""
 
@@ -105,7 +105,7 @@ class Recheck:
     body: tuple[Statement, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Store:
     """Write an element's parts to consecutive places, or combine them with what is there.
 
@@ -120,7 +120,7 @@ class Store:
     mask: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Keep:
     """Save a value at the enclosing loop's position, for a later loop over the same axis."""
 
@@ -128,7 +128,7 @@ class Keep:
     value: int
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Recall:
     """The value that `Keep` saved at this position."""
 
@@ -137,7 +137,7 @@ class Recall:
     row: int
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Carry:
     """A scan along the enclosing loop: its first `operands` as they are, then each combined in."""
 
@@ -147,7 +147,7 @@ class Carry:
     is_aside: bool = False  # only flags need it, so it must not sway the order of any sum
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Fold:
     """Combine values of a loop's body, in any fixed order, into values that follow the loop.
 
@@ -163,7 +163,7 @@ class Fold:
     is_aside: bool = False  # as for `Carry`
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Loop:
     """Run the body for each position of an axis, of which there may be none.
 
@@ -234,7 +234,7 @@ def needed(
     return found[::-1]
 
 
-@dataclass(frozen=True)
+@struct()
 class Kernel:
     """A body to run at each point of a grid, whose axes are numbered from 0.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,10 @@ from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Call, Data, Shape
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import Reach, reach_of
+from lazyjit.structs import struct
 
 
-@dataclass(frozen=True)
+@struct()
 class Machine:
     """What the scheduler needs to know of a backend."""
 
@@ -28,7 +28,7 @@ class Machine:
     clear: Call | None = None  # zeroes an array and leaves its pages unused
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Buffer:
     """Memory that a run allocates before `first_step`, and may free after `last_step`.
 
@@ -42,7 +42,7 @@ class Buffer:
     last_step: int | None
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Window:
     """A strided array, in bytes from the first element of a slot."""
 
@@ -71,7 +71,7 @@ class Chain(NamedTuple):
     number: int
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class Launch:
     kernel: Kernel
     pointers: tuple[tuple[int, int], ...]  # a slot, and bytes from its first element
@@ -84,7 +84,7 @@ class Launch:
     checks: tuple[FaultCheck, ...] = ()  # still to be added to the kernel; a finished plan has none
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class LibraryCall:
     call: Call
     out: Window
@@ -104,7 +104,7 @@ class LibraryCall:
 Step = Launch | LibraryCall
 
 
-@dataclass(frozen=True, slots=True)
+@struct(slots=True)
 class FusionRefusal:
     """Why the entry at a position of the graph was stored instead of fused into its readers."""
 
@@ -112,7 +112,7 @@ class FusionRefusal:
     reason: str
 
 
-@dataclass(frozen=True)
+@struct()
 class Plan:
     """Slots number the graph's `inputs` data arrays, then the `buffers`, and then the `flags`.
 
