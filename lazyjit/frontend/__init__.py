@@ -15,6 +15,7 @@ from lazyjit.frontend.arrays.proxies import (
 )
 from lazyjit.frontend.arrays.symbolic import IndexChoices, Symbolic, current_value, specialised
 from lazyjit.frontend.explicit import lazy, pending_node, sync
+from lazyjit.frontend.operations.catalogue import VIEW_OPERATIONS
 from lazyjit.frontend.pending.boundary import (
     adopt,
     adopt_new,
@@ -28,7 +29,6 @@ from lazyjit.frontend.pending.folding import computed, folded
 from lazyjit.frontend.pending.listener import Executor, Listener
 from lazyjit.frontend.pending.recording import Recorder, current
 from lazyjit.frontend.protocols.functions import (
-    VIEW_OPERATIONS,
     call,
     find_routine,
     handles,

@@ -7,7 +7,6 @@ result was computed, nor whether the processor has flags.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import Enum, IntFlag, auto
 from functools import cache, cached_property, reduce
 from math import inf
@@ -22,6 +21,7 @@ from lazyjit.ir.formula import Arrays, Element, Formula, Reducer, routine_of
 from lazyjit.ir.interning import Interned, interning
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL, DType, Scalar, where
+from lazyjit.structs import struct
 
 
 class Fault(IntFlag):
@@ -46,7 +46,7 @@ class Sign(Enum):
     NONE = auto()
 
 
-@dataclass(frozen=True, eq=False)
+@struct(eq=False)
 class Detector(Interned):
     """A test for each of some `kinds` of fault.
 

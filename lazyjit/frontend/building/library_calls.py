@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import lru_cache, partial
 from itertools import accumulate
@@ -109,6 +108,8 @@ def in_threads(jobs: Sequence[Callable[[], T]]) -> list[T]:
     """Run jobs that release the GIL side by side, the first on this thread."""
     if len(jobs) == 1:
         return [jobs[0]()]
+    from concurrent.futures import ThreadPoolExecutor  # it imports `logging`
+
     with ThreadPoolExecutor(len(jobs) - 1) as pool:
         # Each in this thread's error state, which is what collects the faults.
         others = [pool.submit(copy_context().run, job) for job in jobs[1:]]

@@ -5,8 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from contextlib import ContextDecorator
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from re import Pattern
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from lazyjit.ir import builder, faults
 from lazyjit.ir.faults import Detector, Fault, Watch
 from lazyjit.remedies import Remedy
 from lazyjit.runtime import warn
+from lazyjit.structs import struct
 
 EMPTY_NANMEAN = "Mean of empty slice"
 EMPTY_MEAN = EMPTY_NANMEAN + "." * (np.lib.NumpyVersion(np.__version__) < "2.4.0")
@@ -84,7 +84,7 @@ def context() -> tuple[FaultPolicy, str | None]:
     return now, "" if now.is_ignored and not recorder.listener.hooked else _now.names[-1]
 
 
-@dataclass(frozen=True)
+@struct()
 class reported_as(ContextDecorator):
     """A context that renames faults, for steps that are one C function in NumPy.
 
@@ -104,6 +104,7 @@ class reported_as(ContextDecorator):
 SILENT = reported_as("")
 
 
+@cache
 def as_for(product: Callable[[Any, Any], Any]) -> reported_as:
     """The name under which the installed NumPy reports a product's faults. Some are silent."""
     huge = np.full(2, np.finfo(float).max)

@@ -1,24 +1,38 @@
-"""The rules of the table of operations. Importing a module registers its rules."""
+"""The rules of the table of operations. Importing a module registers its rules.
 
-from lazyjit.frontend.operations import (  # noqa: F401
-    composites,
-    counting,
-    creation,
-    factorings,
-    indexing,
-    masked,
-    numpy_routines,
-    ordering,
-    placing,
-    polynomials,
-    products,
-    queries,
-    rearrangement,
-    reductions,
-    searching,
-    signals,
-    splits,
-    statistics,
-    ufuncs,
-    views,
-)
+A module is imported when one of its operations is first looked up, by way of the catalogue.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from lazyjit.frontend.operations.catalogue import NAMES
+from lazyjit.frontend.routing.table import OPERATIONS, Operation, OperationKey
+
+_MODULES: dict[str, list[str]] = {}  # by name, which functions of different modules may share
+for _module, _names in NAMES.items():
+    for _name in _names.split():
+        _MODULES.setdefault(_name, []).append(f"{__name__}.{_module}")
+
+# Unlike `OPERATIONS`, this has no rule of a module that another thread is still importing.
+_found: dict[OperationKey, Operation] = {}
+
+
+def find(key: OperationKey) -> Operation | None:
+    """The table's entry for a function or for the name of a method, if it has one."""
+    if found := _found.get(key):
+        return found
+    modules = _MODULES.get(key if isinstance(key, str) else key.__name__, ())
+    for module in modules:
+        import_module(module)
+    if modules and key in OPERATIONS:
+        return _found.setdefault(key, OPERATIONS[key])
+    return None
+
+
+def whole_table() -> dict[OperationKey, Operation]:
+    """Every entry, for the tests and the docs."""
+    for module in NAMES:
+        import_module(f"{__name__}.{module}")
+    return OPERATIONS

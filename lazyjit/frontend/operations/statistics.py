@@ -14,7 +14,7 @@ from lazyjit.frontend.building import checks, emit, watches
 from lazyjit.frontend.building.arguments import AxisArg, axis_index, integer, integers, is_several
 from lazyjit.frontend.building.operands import Array, as_lazy, as_operand, promoted
 from lazyjit.frontend.concrete.ndarrays import Function, supported
-from lazyjit.frontend.operations import products, ufuncs, views
+from lazyjit.frontend.operations import ufuncs, views
 from lazyjit.frontend.operations.reductions import Domain, domain_of, fold
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import selections, table
@@ -192,7 +192,7 @@ def _norm(x: Array, ord: object = None, axis: AxisArg = None, keepdims: bool = F
     if not (is_plain and has_norm) or type(axis) is list:
         raise Unsupported("these arguments are not supported")
     if ord is None or (len(axes), ord) in ((1, 2), (2, "fro")):
-        with products.AS_DOT if axis is None else nullcontext():
+        with watches.as_for(np.dot) if axis is None else nullcontext():
             total = _sum_of_squares(x, axes, keepdims)
         norm = np.sqrt(total)
         return views.as_view(norm) if keepdims and (axis is None or len(axes) > 1) else norm

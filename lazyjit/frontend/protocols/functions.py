@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from types import BuiltinMethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,39 +15,55 @@ from lazyjit.frontend import refusals
 from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyArray, Selection
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function, is_supported
 from lazyjit.frontend.concrete.nesting import leaves, map_leaves
-from lazyjit.frontend.operations import composites, creation, indexing, reductions, ufuncs
+from lazyjit.frontend.operations import find, ufuncs
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
-from lazyjit.frontend.routing.table import OPERATIONS, converting, perform, with_out
+from lazyjit.frontend.routing.table import converting, perform, with_out
 from lazyjit.linking.recognition import is_vectorized
 
 if TYPE_CHECKING:
     from lazyjit.frontend.operations.linked import LinkedCall
 
 _DISPATCHER = type(np.sum)
-_UFUNC_METHODS: dict[str, Function] = {
-    "reduce": with_out(converting(reductions.reduce)),
-    "accumulate": with_out(converting(reductions.accumulate)),
-    "reduceat": reductions.reduceat,
-    "outer": ufuncs.outer,
-    "at": indexing.at,
-}
 _PLAIN = SCALAR_TYPES | {str, range, type, type(None), type(...)}
 _ELEMENTARY = (np.angle, np.sinc)  # their rules give a number the bits that an element gets
-SUBSCRIPT_RULES: dict[str, Function] = {
-    **dict.fromkeys(("mgrid", "ogrid"), creation.grid),
-    **dict.fromkeys(("r_", "c_"), composites.joined_by_subscript),
-}
-_SUBSCRIPTED = {id(getattr(np, name)): (name, rule) for name, rule in SUBSCRIPT_RULES.items()}
+SUBSCRIPTED = {id(getattr(np, name)): name for name in ("mgrid", "ogrid", "r_", "c_")}
 
-# The names of the operations that only rearrange elements, or ask about them.
-VIEW_OPERATIONS = {x.name for x in OPERATIONS.values() if x.is_view}
-
-# Functions of a few numbers, whose results are constants of the call.
+# Functions of a few numbers, whose results are constants of the call, by their modules.
 TABULATORS = {
-    np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser, np.fft.fftfreq,
-    np.fft.rfftfreq, np.geomspace, np.tril_indices, np.triu_indices, np.broadcast_shapes,
-}  # fmt: skip
+    "numpy": (
+        *("bartlett", "blackman", "hamming", "hanning", "kaiser", "geomspace"),
+        *("tril_indices", "triu_indices", "broadcast_shapes"),
+    ),
+    "numpy.fft": ("fftfreq", "rfftfreq"),
+}
+
+
+def _is_tabulator(function: Any) -> bool:
+    name = function.__name__
+    return any(
+        name in names and getattr(sys.modules.get(module), name, None) is function
+        for module, names in TABULATORS.items()
+    )
+
+
+@cache
+def _ufunc_methods() -> dict[str, Function]:
+    from lazyjit.frontend.operations import indexing, reductions
+
+    return {
+        "reduce": with_out(converting(reductions.reduce)),
+        "accumulate": with_out(converting(reductions.accumulate)),
+        "reduceat": reductions.reduceat,
+        "outer": ufuncs.outer,
+        "at": indexing.at,
+    }
+
+
+def subscript_rule(name: str) -> Function:
+    from lazyjit.frontend.operations import composites, creation
+
+    return creation.grid if name in ("mgrid", "ogrid") else composites.joined_by_subscript
 
 
 def _ufunc_of(function: object) -> np.ufunc | None:
@@ -54,17 +71,17 @@ def _ufunc_of(function: object) -> np.ufunc | None:
     return owner if type(owner) is np.ufunc else None
 
 
-def handles(function: object) -> bool:
+def handles(function: Any) -> bool:
     """Whether `call` takes this function."""
     if type(function) is _DISPATCHER or _ufunc_of(function):
         return True
     is_numpys = type(function) in (BuiltinMethodType, type(handles))
-    return is_numpys and (function in OPERATIONS or function in TABULATORS)
+    return is_numpys and (find(function) is not None or _is_tabulator(function))
 
 
 def lookup(function: Function) -> tuple[str, Function | None]:
     """A function's name, and its rule if it has one."""
-    if found := OPERATIONS.get(function):
+    if found := find(function):
         return found.name, found.rule
     if is_vectorized(function):
         return function.__name__, partial(_linked_rule, function)
@@ -75,7 +92,7 @@ def lookup(function: Function) -> tuple[str, Function | None]:
         return ufunc.__name__, partial(ufuncs.call, ufunc)
     # The other rules may try the ufunc out, which another library's ufunc might notice.
     is_safe = getattr(np, ufunc.__name__, None) is ufunc or function.__name__ == "outer"
-    rule = _UFUNC_METHODS.get(function.__name__) if is_safe else None
+    rule = _ufunc_methods().get(function.__name__) if is_safe else None
     return f"{ufunc.__name__}.{function.__name__}", partial(rule, ufunc) if rule else None
 
 
@@ -100,10 +117,10 @@ def call(function: Function, args: Sequence[object], kwargs: Mapping[str, object
     name, rule = lookup(function)
     has_array = args and type(args[0]) in LAZY_TYPES
     if not has_array and function not in _ELEMENTARY and _are_plain((*args, *kwargs.values())):
-        found = OPERATIONS.get(function)
+        found = find(function)
         if found and (found.is_view or found.creates):
             rule = partial(_else_constant, found.rule, function)
-        elif found or function in TABULATORS or _ufunc_of(function):
+        elif found or _ufunc_of(function) or _is_tabulator(function):
             return _tabulated(function, args, kwargs)
     return perform(name, rule, function, args, kwargs)
 
@@ -211,12 +228,12 @@ def _as_constant(value: object) -> object:
 
 def handles_subscript(source: object) -> bool:
     """Whether `subscript` takes this object."""
-    return id(source) in _SUBSCRIPTED
+    return id(source) in SUBSCRIPTED
 
 
 def subscript(source: object, key: object) -> Any:
     """Record `source[key]`, for `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_`."""
-    name, rule = _SUBSCRIPTED[id(source)]
+    rule = subscript_rule(name := SUBSCRIPTED[id(source)])
     if _are_plain(key):
         rule = partial(_else_constant, rule, operator.getitem)
     return perform(name, rule, operator.getitem, (source, key))

@@ -17,7 +17,7 @@ from lazyjit.frontend.building.operands import as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import map_leaves
 from lazyjit.frontend.concrete.sites import site_of
-from lazyjit.frontend.operations import ufuncs
+from lazyjit.frontend.operations import find, ufuncs
 from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.protocols import functions
@@ -25,7 +25,7 @@ from lazyjit.frontend.protocols.operator_warnings import as_power_operator, on_s
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.memmaps import is_memmap
-from lazyjit.frontend.routing.table import perform, rule_of
+from lazyjit.frontend.routing.table import perform
 from lazyjit.ir.builder import recording
 from lazyjit.lines import caller_at
 from lazyjit.remedies import Remedy
@@ -53,6 +53,17 @@ _READERS = {"__bool__": "a branch", "__index__": "a length, a count or an index"
 _RESHAPING = ("resize", "setflags", "__setstate__")
 
 
+def _rule_of(name: str) -> Function | None:
+    found = find(name)
+    return found.rule if found else None
+
+
+def _matmul(a: object, b: object) -> Any:
+    found = find(np.matmul)
+    assert found is not None
+    return found.rule(a, b)
+
+
 def _array_power(base: object, exponent: object) -> LazyResult:
     if not isinstance(base, LazyArray):
         return ufuncs.apply(np.power, base, exponent)
@@ -73,7 +84,7 @@ def _scalar_operator(ufunc: np.ufunc, rule: Function, left: Any, right: Any) -> 
 
 
 def _install_binary(name: str, ufunc: np.ufunc, function: Function, reflected: bool) -> None:
-    special = {np.matmul: rule_of(np.matmul), np.power: _array_power}
+    special: dict[np.ufunc, Function] = {np.matmul: _matmul, np.power: _array_power}
     array_rule = special.get(ufunc) or partial(ufuncs.apply, ufunc)
     label = ufunc.__name__
 
@@ -142,10 +153,10 @@ def _reading(name: str, function: Function) -> Function:
 
 
 def _method(name: str) -> Function:
-    rule, function, label = rule_of(name), _calling(name), name.strip("_")
+    function, label = _calling(name), name.strip("_")
 
     def method(*args: Any, **kwargs: object) -> Any:
-        result = perform(label, rule, function, args, kwargs)
+        result = perform(label, _rule_of(name), function, args, kwargs)
         if name in _RESHAPING:
             boundary.refresh(args[0])
         return result
@@ -155,7 +166,10 @@ def _method(name: str) -> Function:
 
 
 def _attribute(name: str) -> property:
-    rule, getter = rule_of(name), operator.attrgetter(name)
+    getter = operator.attrgetter(name)
+
+    def get(array: Lazy) -> Any:
+        return perform(name, _rule_of(name), getter, (array,))
 
     def setter(real: np.ndarray, value: object) -> None:
         _as_user(name)(setattr, real, name, value)
@@ -169,7 +183,7 @@ def _attribute(name: str) -> property:
         boundary.refresh(array)
 
     own = vars(Lazy).get(name)
-    return property(own.fget if own else lambda a: perform(name, rule, getter, (a,)), assign)
+    return property(own.fget if own else get, assign)
 
 
 class LazyFlags:

@@ -40,12 +40,8 @@ class Operation(NamedTuple):
     creates: bool
 
 
-OPERATIONS: dict[OperationKey, Operation] = {}  # by NumPy's function, or by the name of a method
-
-
-def rule_of(key: OperationKey) -> Function | None:
-    found = OPERATIONS.get(key)
-    return found.rule if found else None
+# By NumPy's function or by the name of a method, for the modules of rules that are imported so far.
+OPERATIONS: dict[OperationKey, Operation] = {}
 
 
 def operation(
@@ -67,8 +63,8 @@ def operation(
     def register(rule: Rule) -> Rule:
         converted = converting(rule)
         entry = templated(converted) if template else converted
-        for key in filter(None, keys):
-            name = key if isinstance(key, str) else key.__name__
+        for key in filter(None, keys):  # a test's mock, which has no name, may be in its place
+            name = key if isinstance(key, str) else getattr(key, "__name__", "")
             whole = with_out(entry, of_ufunc=isinstance(key, np.ufunc)) if out else entry
             OPERATIONS[key] = Operation(name, rowwise.extended(key, whole), rule, is_view, creates)
         return converted  # type: ignore[return-value]

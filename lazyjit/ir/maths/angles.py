@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import pi
 
 from lazyjit.ir.maths import coefficients
 from lazyjit.ir.maths.floats import fma, integer_shift, muladd
 from lazyjit.ir.maths.series import row
 from lazyjit.ir.scalar import Scalar
+from lazyjit.structs import struct
 
 # Beyond these, three parts of pi / 2 leave too few bits of r.
 LARGEST_ANGLE = {"float32": 2.0**17, "float64": 2.0**40}
 
 
-@dataclass(frozen=True, eq=False)
+@struct(eq=False)
 class Angle:
     """n steps, plus r - excess. The low bits of the float `count` are those of n."""
 

@@ -5,7 +5,6 @@ In float64, NumPy's functions keep the leading terms exact, so that only the las
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import ceil
 
 from lazyjit.ir.maths import coefficients, floats, tabular
@@ -24,11 +23,12 @@ from lazyjit.ir.maths.floats import (
 )
 from lazyjit.ir.maths.series import Pair, horner, polynomial, row, split_horner
 from lazyjit.ir.scalar import Scalar, const, either, patch, where
+from lazyjit.structs import struct
 
 _COARSE_SHIFT = 1.5 * 2.0**27  # rounds to a multiple of 2**-25, whose square a float64 sum can hold
 
 
-@dataclass(frozen=True, eq=False)
+@struct(eq=False)
 class _Reduced:
     """The argument n log(2) + r, where `count` is the float `_shift` + n."""
 
@@ -45,7 +45,7 @@ class _Reduced:
         return _scale(self.exp_r(), self.count)
 
 
-@dataclass(frozen=True, eq=False)
+@struct(eq=False)
 class _Precise:
     """A float64 `_Reduced` whose r is `coarse` + `fine`. The first has an exact square."""
 

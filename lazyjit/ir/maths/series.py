@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from lazyjit.ir.maths.coefficients import Coefficients
 from lazyjit.ir.maths.floats import muladd, residual
 from lazyjit.ir.scalar import Operand, Scalar, const, either, where
+from lazyjit.structs import struct
 
 # From this many terms on, one more multiplication buys two chains that the CPU can overlap.
 _SPLIT_TERMS = 9
@@ -39,7 +39,7 @@ def split_horner(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     return horner(x, [*coefficients[:2], even, odd])
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@struct(slots=True, eq=False)
 class Pair:
     """A number of twice the precision: the sum of `high` and a far smaller `low`."""
 

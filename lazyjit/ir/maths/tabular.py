@@ -6,7 +6,6 @@ needs about half as many terms and no division.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import inf
 
 import numpy as np
@@ -17,6 +16,7 @@ from lazyjit.ir.maths.coefficients import Coefficients
 from lazyjit.ir.maths.floats import LN2, LOG2_E, fma, integer_shift, is_single, isnan, limits
 from lazyjit.ir.maths.series import Pair, horner, polynomial, row
 from lazyjit.ir.scalar import Scalar, primitive, where
+from lazyjit.structs import struct
 
 ENTRIES = 16
 
@@ -69,7 +69,7 @@ def exp2(x: Scalar) -> Scalar:
     return (_exp if is_single(x) else _precise_exp)(x + shift, n, (x - n) * LN2)
 
 
-@dataclass(frozen=True, eq=False)
+@struct(eq=False)
 class _Split:
     """x = 2**k m with 1 <= m < 2. `count` picks the point c nearest to m, out of 1, 16/15, ..., 2.
 

@@ -1,5 +1,6 @@
 """Library steps: shared among threads, and order statistics by selecting one rank at a time."""
 
+from concurrent import futures
 from functools import partial
 
 import numpy as np
@@ -32,8 +33,8 @@ def samples(dtype, layout, shape=(3, 4, 41)):
 @pytest.mark.parametrize("layout", ["C", "reversed"])
 def test_threads_that_share_a_step_give_numpys_bits(monkeypatch, source, layout):
     pools = []
-    pool = library_calls.ThreadPoolExecutor
-    monkeypatch.setattr(library_calls, "ThreadPoolExecutor", lambda n: pools.append(n) or pool(n))
+    pool = futures.ThreadPoolExecutor
+    monkeypatch.setattr(futures, "ThreadPoolExecutor", lambda n: pools.append(n) or pool(n))
     monkeypatch.setattr(library_calls, "FEWEST_PER_THREAD", 1)
     with lazyjit.options(threads=3):
         check(source, {"x": partial(samples, "f8", layout)}, exact="fft" not in source)

@@ -12,8 +12,8 @@ from lazyjit import frontend
 from lazyjit.frontend.building import library_calls
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.elementwise import RULES
-from lazyjit.frontend.protocols.functions import SUBSCRIPT_RULES
-from lazyjit.frontend.routing.table import OPERATIONS
+from lazyjit.frontend.operations import whole_table
+from lazyjit.frontend.protocols.functions import SUBSCRIPTED
 from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Call
@@ -43,7 +43,7 @@ def test_every_entry_of_the_table_has_a_snippet():
             path = ast.unparse(node)
             is_numpys = path.startswith("np.") and path.replace(".", "").isidentifier()
             named |= {eval(path), path} if is_numpys and callable(eval(path)) else {node.attr}
-    missing = (set(OPERATIONS) | set(SUBSCRIPT_RULES)) - named
+    missing = (set(whole_table()) | set(SUBSCRIPTED.values())) - named
     assert missing == {"__getitem__", "__setitem__"}
 
 
@@ -109,6 +109,7 @@ def test_an_open_grids_other_axes_have_no_stride():
 
 
 @pytest.mark.skipif(not hasattr(np, "matvec"), reason="the page lists what NumPy 2.2 added")
-def test_the_page_of_operations_is_current():
+def test_the_page_of_operations_and_the_catalogue_are_current():
     script = runpy.run_path(str(ROOT / "scripts/operations_doc"))
     assert script["TARGET"].read_text("utf-8") == script["render"](), "run scripts/operations_doc"
+    assert script["CATALOGUE"].read_text("utf-8") == script["catalogue"](), "run that script"
