@@ -84,9 +84,9 @@ class RepeatSite(LoopSite):
         if type(rest) is range:
             if not rest[FEWEST_TURNS:]:
                 return rest
-        elif (type(rest) in _SIZED and length_hint(rest) < FEWEST_TURNS) or (
-            type(rest) is chain and rest is not items
-        ):
+        elif type(rest) in _SIZED and length_hint(rest) < FEWEST_TURNS:
+            return rest
+        if type(rest) is chain and rest is not items:  # machine code may yet take the variables
             return rest
         return self.timed(ended, rest, items, closure, ours)
 
