@@ -143,6 +143,10 @@ class Context(ABC):
         """The address of the list that keeps objects alive until Python has taken over."""
 
     @abstractmethod
+    def watch_table(self) -> Scalar:
+        """The address of what `watching.watch_table` gives."""
+
+    @abstractmethod
     def slot(self) -> Scalar:
         """The number of a slot to which no variable refers, and which this step has not taken."""
 

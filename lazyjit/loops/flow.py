@@ -128,6 +128,7 @@ class Flow:
     steps: tuple[FlowStep, ...]
     shared: frozenset[str]  # the variables of the user's function; the others are the flow's own
     seen_later: frozenset[str]  # those of them that other code may read
+    exposed: frozenset[str]  # those that a closure may read or assign while the loop runs
     builtins: tuple[str, ...]  # the names of those that its steps spell out
 
     def successors(self, number: int) -> tuple[int, ...]:

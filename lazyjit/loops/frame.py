@@ -50,6 +50,7 @@ class FrameLayout:
         self.template = bytearray(HEAD.size)
         # The offsets of the words that each run fills in.
         self.generators: dict[Route, int] = {}  # two, for a `Drawer`
+        self.watch_table = 0
         self.addresses: dict[Route, int] = {}
         # Each takes the globals of the route's function. Equal code may be of two files.
         self.functions: dict[tuple[Route, str, CodeType], int] = {}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from lazyjit.loops import frame, objects, routes, stepping
 from lazyjit.loops.flow import TURNS, Ending
 from lazyjit.loops.frame import Compartment, Holder
-from lazyjit.loops.heap import Heap
+from lazyjit.loops.heap import Heap, address_of
 from lazyjit.loops.inference import Inference
 from lazyjit.loops.kinds import INT, UNTOUCHED, Fixed, Kinds
 from lazyjit.loops.lessons import SampleKey, Surprise
@@ -20,6 +20,7 @@ from lazyjit.loops.routes import Cells
 from lazyjit.loops.signals import despite_interrupts
 from lazyjit.loops.spelling import MISSING
 from lazyjit.loops.translate import Translator
+from lazyjit.loops.watching import watch_table
 
 # Machine code pauses after this many steps: usually a few milliseconds, and at worst about 0.1 s.
 STEPS_BETWEEN_PAUSES = 1 << 23
@@ -82,6 +83,8 @@ class Handover:
             if top in inference.types
         }
         self._exits = [(way, fields(state)) for way, state in translator.states.items()]
+        self._outside = inference.survey.outside
+        self.hides_state = inference.hides_state()
         self._turns_offset = layout.compartment(TURNS, INT).offset
         self.rooms, self.has_kept = translator.rooms, bool(flow.kept)
         self._template = bytes(layout.template)
@@ -103,6 +106,9 @@ class Handover:
         for (route, _, code), offset in self._layout.functions.items():
             heap.add(function := stepping.function_of_step(code, found[route]))
             _WORD.pack_into(memory, offset, id(function))
+        if self._layout.watch_table:
+            table = watch_table(self._outside, self._flow.exposed, cells, heap)
+            _WORD.pack_into(memory, self._layout.watch_table, address_of(table))
         for route, offset in self._layout.generators.items():
             owner = found[route].__self__
             bits = owner._bit_generator.ctypes.bit_generator.value

@@ -31,10 +31,10 @@ _PACKAGES = {
 _BUILTINS = set("abs all any bin chr divmod hex len max min ord pow round sorted sum".split())
 # These change what machine code takes as given: the error state, a generator, an array's layout.
 _UNSETTLING = {"seterr", "seterrcall", "set_bit_generator", "resize", "setflags", "setfield"}
-# Their time does not grow with a container, and they give no warning.
+# Their time does not grow with a container.
 _QUICK = {
     *("add", "discard", "get", "setdefault", "append", "appendleft", "pop", "popleft"),
-    *("heappush", "heappop", "heappushpop", "heapreplace", "ord", "chr"),
+    *("heappush", "heappop", "heappushpop", "heapreplace", "ord", "chr", "random"),
 }
 
 
@@ -79,13 +79,15 @@ def is_inert(value: Any) -> bool:
     return kind in TYPES or (isinstance(value, np.dtype) and not value.hasobject)
 
 
-def is_quick(function: Any) -> bool:
-    """Whether an inert function is one of Python's containers' own, and takes little time."""
+def is_silent(function: Any) -> bool:
+    """Whether an inert function gives no warning, and so needs no frame on the user's line."""
     if type(function) not in (BuiltinFunctionType, MethodDescriptorType):
         return False
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     if type(owner) is ModuleType:
-        is_pythons = owner.__name__ in ("_heapq", "builtins")
-    else:
-        is_pythons = (owner if type(owner) is type else type(owner)) in SIZED
-    return is_pythons and function.__name__ in _QUICK
+        return owner.__name__ in ("_heapq", "builtins") and function.__name__ in _QUICK
+    return (owner if type(owner) is type else type(owner)) in SIZED | {random.Random}
+
+
+def is_quick(function: Any) -> bool:
+    return is_silent(function) and function.__name__ in _QUICK

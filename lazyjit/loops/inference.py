@@ -149,6 +149,10 @@ class Inference:
             return f"it has {step.what}"
         return next((each.refusal for each in self.all_effects(number) if each.refusal), None)
 
+    def hides_state(self) -> bool:
+        """Whether other code could see that a value is stale, while machine code holds it."""
+        return bool(self.survey.outside.stored or self.flow.exposed & self.flow.assigned)
+
     def is_unsampled(self, number: int) -> bool:
         return any(each.is_unsampled for each in self.all_effects(number))
 

@@ -15,10 +15,10 @@ from lazyjit.loops.spelling import MISSING
 
 Cells = Mapping[str, CellType]
 Reached = Mapping[Route, Any]  # what is at the end of each route that has been followed
-_DRAWERS = (np.random.Generator, np.random.RandomState)
+DRAWERS = (np.random.Generator, np.random.RandomState)
 
 
-def _cell(route: Route, cells: Cells, found: Reached) -> CellType:
+def cell_of(route: Route, cells: Cells, found: Reached) -> CellType:
     cell: CellType = (
         found[route.holder].__closure__[route.key] if route.holder else cells[route.key]
     )
@@ -29,7 +29,7 @@ def follow(route: Route, cells: Cells, found: Reached) -> Any:
     """The value, or `MISSING` if there is none or only the user's code could say."""
     holder, how, key = route
     if holder is None or how == "cell":
-        return objects.contents(_cell(route, cells, found))
+        return objects.contents(cell_of(route, cells, found))
     if how == "global":
         return objects.global_of(found[holder], key)
     return objects.attribute(found[holder], key)
@@ -39,7 +39,7 @@ def location(route: Route, cells: Cells, found: Reached) -> Hashable:
     """Equal for two routes to one variable."""
     holder, how, key = route
     if holder is None or how == "cell":
-        return id(_cell(route, cells, found))
+        return id(cell_of(route, cells, found))
     owner = found[holder]
     if how == "global":
         return id(owner.__globals__), key
@@ -49,7 +49,7 @@ def location(route: Route, cells: Cells, found: Reached) -> Hashable:
 
 def is_variable(route: Route, cells: Cells, found: Reached, names: Iterable[str]) -> bool:
     """Whether a helper's cell is that of one of these variables of the loop."""
-    cell = _cell(route, cells, found)
+    cell = cell_of(route, cells, found)
     return any(cells[name] is cell for name in names)
 
 
@@ -60,7 +60,7 @@ def can_store(route: Route, found: Reached) -> bool:
 def store(route: Route, value: Any, cells: Cells, found: Reached) -> None:
     holder, how, key = route
     if holder is None or how == "cell":
-        objects.fill(_cell(route, cells, found), value)
+        objects.fill(cell_of(route, cells, found), value)
     elif how == "global":
         found[holder].__globals__[key] = value
     else:
@@ -74,7 +74,7 @@ def identity(value: Any) -> Any:
     """
     kind = type(value)
     owner = getattr(value, "__self__", None) if kind in (MethodType, BuiltinFunctionType) else None
-    if type(owner) in _DRAWERS:
+    if type(owner) in DRAWERS:
         return type(owner), value.__name__
     if kind is MethodType:
         return MethodType, identity(value.__func__)

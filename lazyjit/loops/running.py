@@ -196,9 +196,10 @@ class _Run:
             _LAUNCHES.value += 1
         self._version, self._has_run = version, True
         run = partial(handover.run, memory, cells, heap)
-        if version.independence and not top:
-            return self._share(version, memory, heap, run)
-        return with_handlers_deferred(run)
+        run = partial(with_handlers_deferred, run) if handover.hides_state else run
+        return (
+            self._share(version, memory, heap, run) if version.independence and not top else run()
+        )
 
     def _share(
         self, version: Version, memory: FrameMemory, heap: Heap, alone: Callable[[], Stop]
@@ -208,7 +209,7 @@ class _Run:
         assert version.independence
         first, end = turns.cell_contents, version.independence.turns(heap.found)
         shared = sharing.shared_run(version, memory, self._cells, heap, steps) if steps else None
-        stop = with_handlers_deferred(shared or alone)
+        stop = with_handlers_deferred(shared) if shared else alone()
         _SHARED_RUNS.value += bool(shared)
         ending = getattr(version.flow.steps[stop.step], "ending", None)
         is_steady = ending is Ending.EXHAUSTED or stop.surprise is Surprise.PAUSE

@@ -33,6 +33,7 @@ _STEPS_IN_A_ROUND = 1 << 24  # for each thread
 _MOST_COPIED = 1 << 23  # bytes, in a round
 _PIECES = 3  # for each thread, so that uneven turns even out
 _FUEL = 1 << 26
+in_order = iter  # in which threads take the pieces; any would do
 
 
 @cache
@@ -56,7 +57,7 @@ class _Piece:
 class _Round:
     def __init__(self, handover: Handover, pieces: list[_Piece]) -> None:
         self._handover, self._pieces = handover, pieces
-        self._waiting = iter(pieces)
+        self._waiting = in_order(pieces)
         self._horizon = pieces[-1].end  # no piece that ends after it is to start
         self._is_closed = False
 

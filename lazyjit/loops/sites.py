@@ -40,9 +40,8 @@ _CONTAINERS = frozenset(
     {str, bytes, dict, set, frozenset, deque, defaultdict, Counter, OrderedDict}
     | {type({}.keys()), type({}.values()), type({}.items())}
 )
-_COMBINATORS = frozenset({product, combinations, permutations})
-_STREAMED = _CONTAINERS | _COMBINATORS
-_FIRST_STRETCH = 2048  # turns over items whose number is unknown
+_INERT = _SIZED | _CONTAINERS | {int, product, combinations, permutations}
+_VISITS_UNWATCHED = 64  # after an iterator has ended too soon to be worth counting its items
 _LONGEST_RANGE = 2**61
 # Row loops spend their time in NumPy's overhead, which a count of syntax understates.
 _NS_IN_A_TURN, _LONGEST_TURN_NS = 4000, 200_000
@@ -64,15 +63,6 @@ LEDGER = Payoff()
 VISIT_COST = 30  # of asking a site, or of looking for a helper's copy
 
 
-def _after_a_stretch(
-    items: Iterator[Any], rest: Callable[[], Iterable[Any]]
-) -> Iterator[Iterable[Any]]:
-    is_over: list[bool] = []
-    yield islice(chain(items, iter(partial(is_over.append, True), None)), _FIRST_STRETCH)
-    if not is_over:
-        yield rest()
-
-
 class LoopSite:
     """One `for` or `while` of a function's rewritten code."""
 
@@ -83,7 +73,7 @@ class LoopSite:
         self._weight = _GUESSED_TURNS**outline.depth * max(outline.size // _NODES_IN_A_TURN, 1)
         self._fewest = FEWEST_NODES // (outline.size * _GUESSED_TURNS**outline.depth)
         self.enclosing: list[LoopSite] = []
-        self._heat, self._rest = 0, 1
+        self._heat, self._rest, self._unwatched = 0, 1, 0
         self._hot: dict[bool, HotLoop] = {}  # by whether it takes its items from an iterator
         self._why = ""  # it was last left to Python
 
@@ -91,15 +81,13 @@ class LoopSite:
         events.emit(events.LoopRan(self.place, how, reason))
 
     def _length(self, leaves: Sequence[Any]) -> int | None:
-        """The number of turns, or some of them, if machine code can take the items."""
+        """The number of turns, if the items can be had by their positions."""
         length = _LONGEST_RANGE
         for operation, leaf in zip(self._outline.leaves, leaves, strict=True):
             kind = type(leaf)
             if operation == "first_count":
                 if kind is not int:
                     return None
-            elif kind in _STREAMED:
-                length = min(length, len(leaf) if kind in _CONTAINERS else HOT_TURNS + 1)
             elif (
                 kind not in _SIZED
                 or (kind is list and operation == "backwards")
@@ -110,24 +98,20 @@ class LoopSite:
                 length = min(length, len(leaf))
         return length
 
-    def _is_due(self, leaves: Sequence[Any], closure: FunctionType, taken: int = 0) -> bool:
-        length = self._length(leaves)
-        if length is not None and length - taken > self._fewest:
-            self._heat += (length - taken) * self._weight
+    def _has_usual_adapters(self, closure: FunctionType) -> bool:
+        found = closure.__globals__.get
+        return all(found(x, usual := getattr(builtins, x)) is usual for x in self._outline.adapters)
+
+    def _is_due(self, turns: int) -> bool:
+        if turns > self._fewest:
+            self._heat += turns * self._weight
             LEDGER.spent += VISIT_COST * bool(self._why)
-            namespace = closure.__globals__
-            if self._heat >= HOT_TURNS and not any(
-                namespace.get(name, usual := getattr(builtins, name)) is not usual
-                for name in self._outline.adapters
-            ):
+            if self._heat >= HOT_TURNS:
                 return True
         else:
             LEDGER.spent += VISIT_COST
         if events.listeners:
-            why = "it iterates over something other than a range, an array or a container"
-            self.report(
-                "left to Python", why if length is None else self._why or "it has few turns"
-            )
+            self.report("left to Python", self._why or "it has few turns")
         return False
 
     def _run(
@@ -138,6 +122,7 @@ class LoopSite:
         taken: int,
         ours: frozenset[str],
         stream: Iterator[Any] | None = None,
+        is_inert: bool = False,
     ) -> int | None:
         """Gives None if the loop is over, and otherwise how many items it has now taken."""
         from lazyjit.loops import flow, running, spelling  # only a hot loop needs these
@@ -148,7 +133,7 @@ class LoopSite:
         if stream is None:
             leaves = running.prepared(self._outline.leaves, leaves)
         else:
-            leaves = [spelling.InertStream(stream)]
+            leaves = [(spelling.InertStream if is_inert else spelling.Stream)(stream)]
         outcome = hot.run(closure, leaves, taken, ours)
         LEDGER.gained += max(outcome.gain, 0)
         LEDGER.spent += max(-outcome.gain, 0)
@@ -185,12 +170,9 @@ class LoopSite:
                 return items
         elif type(items) is np.ndarray and not items.ndim:
             return items
-        if not _STREAMED.isdisjoint(kinds := tuple(map(type, leaves))):
-            rest = partial(self._streamed, ended, items, leaves, closure, ours)
-            if _COMBINATORS.isdisjoint(kinds):
-                return rest()
-            return chain.from_iterable(_after_a_stretch(iter(items), rest))
-        if not self._is_due(leaves, closure):
+        if (length := self._length(leaves)) is None:
+            return self._streamed(ended, items, leaves, closure, ours)
+        if not (self._is_due(length) and self._has_usual_adapters(closure)):
             return items
         taken = self._run(ended, closure, leaves, 0, ours)
         return () if taken is None else islice(items, taken, None) if taken else items
@@ -203,14 +185,32 @@ class LoopSite:
         closure: FunctionType,
         ours: frozenset[str],
     ) -> Iterable[Any]:
-        if not self._is_due(leaves, closure):
+        """For items that only an iterator can give. They are counted, unless a length is known."""
+        lengths = [len(leaf) for leaf in leaves if type(leaf) in _CONTAINERS]
+        self._unwatched -= 1
+        if not (self._is_due(min(lengths)) if lengths else self._unwatched <= 0):
             return items
-        items = iter(items)
+        is_inert = _INERT.issuperset(map(type, leaves)) and self._has_usual_adapters(closure)
+        rest = partial(self._run, ended, closure, (), 0, ours, is_inert=is_inert)
+        return chain.from_iterable(self._stretches_of(ended, iter(items), rest, bool(lengths)))
+
+    def _stretches_of(
+        self, ended: Ended, items: Iterator[Any], run: Callable[..., int | None], is_due: bool
+    ) -> Iterator[Iterable[Any]]:
+        is_over: list[bool] = []
+        watched = chain(items, iter(partial(is_over.append, True), None))
+        turns, self._unwatched = self._fewest + 1, 0 if is_due else _VISITS_UNWATCHED
+        while not is_due:
+            yield islice(watched, turns)
+            if is_over:
+                self._is_due(0)
+                return
+            is_due, turns, self._unwatched = self._is_due(turns), 2 * turns, 0
         try:
-            return () if self._run(ended, closure, (), 0, ours, items) is None else items
+            if run(stream=items) is not None:
+                yield items
         except StopIteration as error:  # the user's, which a generator cannot pass on
             ended += _RAISED, error
-            return ()
 
     def warm(self, plain_ns: int, turns: int) -> None:
         """Count the time that plain Python has taken over some turns."""
@@ -238,7 +238,10 @@ class LoopSite:
                 return
             taken += 1
             yield item.pop()  # a reference from here would keep an array pending
-        if _STREAMED.isdisjoint(map(type, real[0])) and self._is_due(real[0], closure, taken):
+        if (length := self._length(real[0])) is None:  # hooks may stand between it and the leaves
+            rest = partial(self._run, ended, closure, (), 0, real[1])
+            items = chain.from_iterable(self._stretches_of(ended, items, rest, False))
+        elif self._is_due(length - taken) and self._has_usual_adapters(closure):
             try:
                 now = self._run(ended, closure, real[0], taken, real[1])
             except StopIteration as error:  # the user's, which a generator cannot pass on

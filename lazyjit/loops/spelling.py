@@ -107,7 +107,7 @@ class Stream:
 
 
 class InertStream(Stream):
-    """One whose items machine code may ask for."""
+    """One whose iterator runs none of the user's code."""
 
     __slots__ = ()
 
@@ -135,7 +135,8 @@ def backwards(value: Any) -> Any:
 def has_item(items: Any, position: int) -> bool:
     if not isinstance(items, Stream):
         return bool(position < len(items))
-    items.latest = next(items.items, MISSING)
+    if items.latest is MISSING:  # machine code may have taken it
+        items.latest = next(items.items, MISSING)
     return items.latest is not MISSING
 
 

@@ -182,6 +182,10 @@ class StepContext(Context):
     def heap(self) -> Scalar:
         return self._word(frame.HEAP)
 
+    def watch_table(self) -> Scalar:
+        self.layout.watch_table = self.layout.offset("the watch table")
+        return self._word(self.layout.watch_table)
+
     def room(self, slot: Scalar) -> Scalar:
         return self._word(frame.ROOMS) + slot * self._word(frame.PITCH)
 

@@ -135,8 +135,9 @@ def function_of_step(code: CodeType, holder: FunctionType) -> FunctionType:
 
 
 def raise_at(place: StepPlace, error: BaseException) -> None:
-    """Raise it with the user's line as the last of its traceback."""
-    FunctionType(_on_line(place, "error", "raise error"), {})(error.with_traceback(None))
+    """Raise it again, with the user's line in place of the frame that caught it."""
+    inner = error.__traceback__ and error.__traceback__.tb_next
+    FunctionType(_on_line(place, "error", "raise error"), {})(error.with_traceback(inner))
 
 
 def as_unbound_local(error: NameError, code: CodeType) -> NameError:

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from lazyjit.loops import handover, lessons, running, sharing, sites
+from lazyjit.loops import handover, lessons, running, sharing, sites, versions
 from lazyjit.replay.builder import Obstacle
 from lazyjit.tracing.rewrite.looping import with_loops
 from lazyjit.tracing.state.budget import Budget
@@ -25,10 +25,12 @@ def always_hot(steps_between_pauses=handover.STEPS_BETWEEN_PAUSES, entry_cost=0,
         (sites, "HOT_TURNS", 0),
         (sites, "FEWEST_NODES", 0),
         (running, "ENTRY_COST", entry_cost),
-        (sites, "_FIRST_STRETCH", 1),
+        (sites, "_VISITS_UNWATCHED", 0),
         (sharing, "FEWEST_STEPS", 0),
         (sharing, "STEPS_FOR_A_BYTE", 0),
         (sharing.threads, "count", lambda: 2),
+        (versions, "DELEGATION_COST", 0),
+        (sharing, "in_order", reversed),  # so that a piece which stops has later ones to undo
         (running, "SAMPLED_TURNS", 1),
         *((lessons, *x) for x in ({"PATIENCE": 1, "MOST_DETOURS": 0} | habits).items()),
         (handover, "STEPS_BETWEEN_PAUSES", steps_between_pauses),

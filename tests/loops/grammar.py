@@ -23,6 +23,14 @@ def bump(array, at):
             return k
     return at
 
+def ticks(n, model, a):
+    global GAIN
+    for k in range(n):
+        if k == 3:
+            GAIN, model.level, a[2] = float(n), model.level + 1, 1
+        with np.errstate(all="ignore" if k == 4 else None):
+            yield k
+
 class Model:
     def __init__(self, level):
         self.level, self.seen = level, 0
@@ -81,6 +89,7 @@ draws: rng.random() ; rng.normal($f, 2) ; old.randn() ; rng.uniform(-1, $f) ; ol
 draws: old.exponential(2) ; rng.exponential() ; old.rand() ; rng.gamma(2, 0.5) ; rng.beta(2, 3)
 draws: rng.laplace(0, $f) ; rng.lognormal() ; old.gamma(2) ; rng.standard_cauchy()
 state: model.level ; twin.level ; box.array[$x] ; GAIN
+iterators: model.level ; GAIN ; (1 / (a[$x] * 0))
 helpers: blend($f) ; blend($f, y=$f) ; model.feed($f) ; inner($f)
 """,
     # A slice
@@ -196,6 +205,7 @@ core: for @ in reversed(range(n)): ; for @, q in zip(range(1, 6, 2), (1, -1, 5))
 objects: for @, p in enumerate(queue): ; for @, p in zip(range(n), tally.values()):
 indices: for @ in k: ; for @ in range(-1, n): ; for @ in range(n + 1):
 rows: for @, w in enumerate(m):
+iterators: for @ in ticks(n, model, a): ; for @, p in enumerate(iter(k)):
 lists: for @, p in STEPS: ; for @, x in zip(range(5), values):
 objects: for @, x in table.items(): ; for @, p in itertools.product(range(2), (1, 3)):
 objects: for @, letter in enumerate(WORD): ; for @, p in enumerate(sorted(tally)[:5]):

@@ -131,7 +131,8 @@ class _Writer:
         rng = self.rng
         first = rng.choice(["0", "0.0", "a[1]"])
         for line in (
-            "global COUNT",
+            "global COUNT, GAIN",
+            "GAIN = 1.5",
             "COUNT, mode, nothing, report = 0, 'on' if flag else 'off', None, box.report",
             f"p, q, t, u, x, r, w, v = 0, 1, {first}, 1.5, 0.25, a * 1, b, long[:9]",
             "report(0, 0)",  # with this, a trace has had an effect and cannot start again
@@ -284,5 +285,5 @@ def first_difference(seed):
 
 
 def _numbered(text):
-    lines = list(enumerate(text.splitlines(), 1))[PRELUDE.count("\n") + 6 :]
+    lines = list(enumerate(text.splitlines(), 1))[PRELUDE.count("\n") + 7 :]
     return "\n".join(f"{number:3} {line}" for number, line in lines)

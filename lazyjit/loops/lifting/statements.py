@@ -52,6 +52,7 @@ class StatementLifter(ExpressionLifter):
             tuple(self._steps),
             self._source.variables,
             self._source.seen_later,
+            self._source.variables.intersection([*scope.code.co_cellvars, *scope.code.co_freevars]),
             tuple(self._builtins),
         )
 

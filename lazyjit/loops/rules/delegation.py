@@ -7,7 +7,7 @@ what it would in Python. The type of its result is the one that Python has been 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import mul
 from types import FunctionType
@@ -40,9 +40,7 @@ from lazyjit.loops.spelling import (
     BINARY,
     COMPARISONS,
     IN_PLACE,
-    MISSING,
     UNARY,
-    InertStream,
     is_aligned_power,
 )
 from lazyjit.loops.values import NOTHING, TypedValue, is_a, items_of, literal, pieces_of, record
@@ -53,7 +51,7 @@ _OPERATIONS = {
     *("dict", "set", "sequence", "backwards", "item_at"),
 }
 # On Python's containers, these need no frame: they give no warning, and take little time.
-_QUICK = {
+_LOOKUPS = {
     "item": operator.getitem,
     "set_item": operator.setitem,
     "delete_item": operator.delitem,
@@ -62,7 +60,6 @@ _QUICK = {
 }
 # In steps. A pause must come in time however long the call takes, so sizes count too.
 _SLOW_COST, _ELEMENT_COST, _ITEM_COST = 2048, 2, 32
-_STREAM_ITEMS, _STREAM_LATEST = boxes.HEADER, boxes.HEADER + 8  # its slots, in their names' order
 
 
 def container_type(context: Context, value: TypedValue) -> type | None:
@@ -136,7 +133,7 @@ def contains(context: Context, value: TypedValue, container: TypedValue) -> Scal
     return found > 0
 
 
-def _receive(context: Context, address: Scalar, kinds: Kinds, *, is_slow: bool) -> TypedValue:
+def receive(context: Context, address: Scalar, kinds: Kinds, *, is_slow: bool) -> TypedValue:
     """End the step with an object to which it has a new reference."""
     code = context.code
     if not kinds:
@@ -156,7 +153,7 @@ def _receive(context: Context, address: Scalar, kinds: Kinds, *, is_slow: bool) 
     return NOTHING
 
 
-def _samples(context: Context) -> Kinds:
+def sampled_kinds(context: Context) -> Kinds:
     seen = context.samples()
     kinds = (
         kind if boxes.can_unbox(kind) else Opaque(getattr(kind, "type", object)) for kind in seen
@@ -164,19 +161,23 @@ def _samples(context: Context) -> Kinds:
     return tuple(sorted(dict.fromkeys(kinds), key=lambda kind: isinstance(kind, Opaque)))
 
 
-def _quick_callee(context: Context, step: Perform, values: list[TypedValue]) -> TypedValue | None:
+def _asked(context: Context, callee: TypedValue, question: Callable[[Any], bool]) -> bool:
+    if isinstance(callee.kind, Fixed):
+        return bool(context.fact(callee.kind, question))
+    return question(callee.known)
+
+
+def _silent_callee(context: Context, step: Perform, values: list[TypedValue]) -> TypedValue | None:
     """What to call with no frame of Python's in between, if the step can do without one."""
     if step.detail or any(hasattr(x.kind, "ndim") for value in values for x in pieces_of(value)):
         return None
-    if step.operation != "call":
-        owner, keys = values and container_type(context, values[0]), values[1:2]
-        is_lookup = step.operation.endswith("item") and not is_a(keys[0], slice)
-        is_quick = step.operation in _QUICK and (owner is str or (owner and is_lookup))
-        return literal(_QUICK[step.operation]) if is_quick else None
-    callee = values[0]
-    if isinstance(callee.kind, Fixed):
-        return values.pop(0) if context.fact(callee.kind, inert.is_quick) else None
-    return values.pop(0) if inert.is_quick(callee.known) else None
+    if step.operation == "call":
+        return values.pop(0) if _asked(context, values[0], inert.is_silent) else None
+    if step.operation not in _LOOKUPS:
+        return None
+    owner = container_type(context, values[0])
+    is_lookup = step.operation.endswith("item") and not is_a(values[1], slice)
+    return literal(_LOOKUPS[step.operation]) if owner is str or (owner and is_lookup) else None
 
 
 def apply(context: Context, step: Perform, operands: Sequence[TypedValue]) -> TypedValue:
@@ -191,11 +192,16 @@ def apply(context: Context, step: Perform, operands: Sequence[TypedValue]) -> Ty
         values[:1] = literal(_method(context, owner, values[0].kind.name)), owner
     for value in values:
         _require_inert(context, value)
-    kinds, values = _samples(context), [_settled(context, value) for value in values]
+    kinds, values = sampled_kinds(context), [_settled(context, value) for value in values]
     spelled = step._replace(operands=(step.operands * 2)[: len(values)])
-    quick = _quick_callee(context, step, values)
-    callee = boxes.boxed(context, quick) if quick else context.step_function(spelled)
-    if not quick:
+    direct = _silent_callee(context, step, values)
+    is_quick = direct and (step.operation != "call" or _asked(context, direct, inert.is_quick))
+    if direct is None:
+        callee = context.step_function(spelled)
+    else:
+        is_fixed = isinstance(direct.kind, Fixed)
+        callee = boxes.borrowed(context, direct) if is_fixed else context.constant(id(direct.known))
+    if not is_quick:
         context.spend(_SLOW_COST)
         for value in values:
             _spend_on(context, value)
@@ -205,54 +211,8 @@ def apply(context: Context, step: Perform, operands: Sequence[TypedValue]) -> Ty
     for position, argument in enumerate(arguments):
         code.write(table, 8 * position, argument)
     result = api(context, WORD, "PyObject_Vectorcall", callee, table, len(arguments), 0)
-    for address in (*arguments, *[callee] * bool(quick)):
+    for address in arguments:
         boxes.release(context, address)
-    context.leave_if(result == 0, Surprise.ERROR if quick else None)
+    context.leave_if(result == 0, Surprise.ERROR if direct else None)
     context.effect()
-    return _receive(context, result, kinds, is_slow=not quick)
-
-
-# A `for` loop over anything else that is inert
-
-
-def is_stream(value: TypedValue) -> bool:
-    return isinstance(value.kind, Fixed | Opaque) and value.kind.type is InertStream
-
-
-def stream(context: Context, container: TypedValue) -> TypedValue:
-    """As `spelling.sequence` makes it."""
-    code = context.code
-    items = api(context, WORD, "PyObject_GetIter", boxes.borrowed(context, container))
-    context.leave_if(items == 0, Surprise.ERROR)
-    made = api(context, WORD, "PyType_GenericAlloc", context.constant(id(InertStream)), 0)
-    context.leave_if(made == 0)
-    code.write(made, _STREAM_ITEMS, items)
-    code.write(made, _STREAM_LATEST, boxes.retained(context, context.constant(id(MISSING))))
-    return TypedValue(Opaque(InertStream), (boxes.keep(context, made),))
-
-
-def _exchanged(context: Context, items: TypedValue, latest: Scalar) -> Scalar:
-    address = boxes.borrowed(context, items)
-    old = context.code.read(WORD, address, _STREAM_LATEST)
-    context.code.write(address, _STREAM_LATEST, latest)
-    return old
-
-
-def stream_has_item(context: Context, items: TypedValue) -> Scalar:
-    code = context.code
-    boxes.keep_lists(context, context.held())
-    iterator = code.read(WORD, boxes.borrowed(context, items), _STREAM_ITEMS)
-    item = api(context, WORD, "PyIter_Next", iterator)
-    with code.when(item == 0):
-        context.leave_if(api(context, WORD, "PyErr_Occurred") != 0, Surprise.ERROR)
-    context.effect()
-    with code.when(item != 0):
-        boxes.release(context, _exchanged(context, items, item))
-    return item != 0
-
-
-def stream_item(context: Context, items: TypedValue) -> TypedValue:
-    kinds = _samples(context)
-    context.effect()
-    item = _exchanged(context, items, boxes.retained(context, context.constant(id(MISSING))))
-    return _receive(context, item, kinds, is_slow=False)
+    return receive(context, result, kinds, is_slow=not is_quick)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -27,7 +27,7 @@ from lazyjit.loops.kinds import (
     NumberKind,
     Opaque,
 )
-from lazyjit.loops.rules import calls, delegation, indexing, lists, row_indexing, scalars
+from lazyjit.loops.rules import calls, delegation, indexing, lists, row_indexing, scalars, streams
 from lazyjit.loops.rules.conversions import as_index, converted, flag
 from lazyjit.loops.rules.numpy_numbers import write_element
 from lazyjit.loops.rules.row_evaluation import settled
@@ -53,13 +53,20 @@ def _fixed(value: TypedValue, what: str) -> Fixed:
     return value.kind
 
 
-def _text(context: Context, value: TypedValue) -> Any:
-    """A string's value, or `MISSING` for anything else."""
-    if getattr(value.kind, "type", None) is not str:
-        return MISSING
-    if isinstance(value.kind, ConstantKind):
-        return value.kind.value
-    return context.identity(_fixed(value, "the text"))
+@lru_cache(256)
+def _comparer(text: str) -> Callable[[Any], Any]:
+    return text.__eq__
+
+
+def _is_same_text(context: Context, a: TypedValue, b: TypedValue) -> bool | None:
+    """For a literal string and one that stays as it is, such as an option's."""
+    for fixed, other in ((a, b), (b, a)):
+        if isinstance(other.kind, ConstantKind) and other.kind.type is str:
+            if isinstance(fixed.kind, Fixed) and fixed.kind.type is str:
+                return bool(context.fact(fixed.kind, _comparer(other.kind.value)))
+            if isinstance(fixed.kind, ConstantKind):
+                return bool(fixed.kind.value == other.kind.value)
+    return None
 
 
 def _truth(context: Context, value: TypedValue) -> TypedValue:
@@ -88,9 +95,8 @@ def _is(_: Context, a: TypedValue, b: TypedValue) -> TypedValue:
 
 
 def _equality(name: str, context: Context, a: TypedValue, b: TypedValue) -> TypedValue:
-    texts = [_text(context, value) for value in (a, b)]
-    if MISSING not in texts:
-        return flag((texts[0] == texts[1]) == (name == "Eq"))
+    if (is_same := _is_same_text(context, a, b)) is not None:
+        return flag(is_same == (name == "Eq"))
     if not (is_a(a, tuple) and is_a(b, tuple)):
         return calls.arithmetic(context, name, a, b)
     same = const(len(a.kind.members) == len(b.kind.members), BOOL)
@@ -232,7 +238,7 @@ def _sequence(context: Context, value: TypedValue) -> TypedValue:
     is_stream = delegation.container_type(context, value) not in (None, tuple)
     if not is_stream or isinstance(value.kind, ConstantKind):
         raise Refused(f"it iterates over {value.kind}")
-    return delegation.stream(context, value)
+    return streams.stream(context, value)
 
 
 def _backwards(context: Context, value: TypedValue) -> TypedValue:
@@ -248,8 +254,8 @@ def _backwards(context: Context, value: TypedValue) -> TypedValue:
 def _has_item(context: Context, items: TypedValue, turns: TypedValue) -> TypedValue:
     if is_a(items, range):
         return flag(indexing.range_has(items, turns.scalar))
-    if delegation.is_stream(items):
-        return flag(delegation.stream_has_item(context, items))
+    if streams.is_stream(items):
+        return flag(streams.stream_has_item(context, items))
     return flag(turns.scalar < calls.length(context, items).scalar)
 
 
@@ -260,8 +266,8 @@ def _item_at(context: Context, items: TypedValue, turns: TypedValue) -> TypedVal
         return indexing.row(context, items, turns.scalar)
     if isinstance(items.kind, List):
         return lists.item_at(context, items, turns.scalar)
-    if delegation.is_stream(items):
-        return delegation.stream_item(context, items)
+    if streams.is_stream(items):
+        return streams.stream_item(context, items)
     return _item(context, items, turns)
 
 
