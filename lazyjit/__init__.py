@@ -1,6 +1,5 @@
 """A JIT for NumPy: put `@lazyjit.trace` on a function and change nothing else."""
 
-import gc as _gc
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
@@ -8,6 +7,7 @@ import numpy as _numpy  # noqa: F401  (threadpoolctl finds our threads by NumPy'
 
 from lazyjit import metrics
 from lazyjit.backends import threads as _threads  # noqa: F401  (registers with threadpoolctl)
+from lazyjit.collector import paused as _collector_paused
 from lazyjit.settings import describe_options, get_option, options, set_option
 
 __version__ = "0.1.0"
@@ -58,13 +58,8 @@ else:
     def __getattr__(name):
         if name not in _DEFERRED:
             raise AttributeError(f"module 'lazyjit' has no attribute {name!r}")
-        was_collecting = _gc.isenabled()
-        _gc.disable()  # importing makes many objects and no garbage
-        try:
+        with _collector_paused():  # importing makes many objects and no garbage
             module = _import_module(f"lazyjit.{_DEFERRED[name]}")
-        finally:
-            if was_collecting:
-                _gc.enable()
         globals()[name] = module if name == _DEFERRED[name] else getattr(module, name)
         return globals()[name]
 

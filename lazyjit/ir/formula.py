@@ -8,7 +8,7 @@ result is rounded back.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ from lazyjit.ir.complex import Complex
 from lazyjit.ir.interning import Interned
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType, Scalar
+from lazyjit.structs import struct
 
 Element = Scalar | Complex
 Elements = Element | tuple[Element, ...]
@@ -66,7 +67,7 @@ def routine_of(
     return Routine(f"{name}[{signature}]", parts_of(inputs), parts_of(outputs), expand)
 
 
-@dataclass(frozen=True, eq=False)
+@struct(eq=False)
 class Formula(Interned):
     """An elementwise function. Its name and dtypes key the kernel caches, so must fix `body`."""
 
@@ -88,7 +89,7 @@ class Formula(Interned):
         return routine_of(self.name, self.inputs, (self.output,), self.body)
 
 
-@dataclass(frozen=True, eq=False)
+@struct(eq=False)
 class Reducer(Interned):
     """An associative and commutative operation on a state of one or more values.
 

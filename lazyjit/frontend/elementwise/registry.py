@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
@@ -14,12 +13,13 @@ from lazyjit.ir.casts import DTYPES, canonical
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.interning import interning
 from lazyjit.ir.scalar import DType
+from lazyjit.structs import struct
 
 SPECIAL = "scipy.special"
 UfuncLoop = tuple[DType, ...]
 
 
-@dataclass(frozen=True)
+@struct()
 class UfuncRule:
     """How a ufunc is computed when its first operand has one of some dtypes."""
 
