@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import perf_counter_ns
 
 import llvmlite
-import llvmlite.binding as llvm
 from cachetools import LRUCache
 
 from lazyjit import events, metrics, settings
 from lazyjit.backends import diskcache
-from lazyjit.backends.cpu import target
+from lazyjit.backends.cpu import elf, target
 from lazyjit.ir.loops import Kernel
 
 KERNELS_IN_MEMORY = 2048  # besides those that a cached plan still uses
@@ -27,11 +26,33 @@ def _by_numba(source: str, host: target.Target) -> bytes:
     return compiler.object_code(source, host)
 
 
+class _LlvmImage:
+    """Object code of any platform, as LLVM loads it."""
+
+    def __init__(self, code: bytes, imports: Mapping[str, int], host: target.Target) -> None:
+        import llvmlite.binding as llvm
+
+        for symbol, address in imports.items():
+            llvm.add_symbol(symbol, address)
+        machine = target.machine(host.triple, host.cpu, host.features)
+        # llvmlite's memory manager keeps code within reach of its constants.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        return int(self._engine.get_global_value_address(symbol))
+
+
 class Library:
-    """Object code, loaded. Its memory is freed with this object."""
+    """Object code, loaded, with addresses for its `imports`. Its memory is freed with it."""
 
     def __init__(
-        self, name: str, source: Callable[[], str], compiler: Compiler = _by_numba
+        self,
+        name: str,
+        source: Callable[[], str],
+        compiler: Compiler = _by_numba,
+        imports: Mapping[str, int] | None = None,
     ) -> None:
         host = target.host()
         folder = settings.current().cache_dir
@@ -42,17 +63,17 @@ class Library:
             code = compiler(source(), host)
             if folder:
                 diskcache.write(folder, key, code)
-        machine = target.machine(host.triple, host.cpu, host.features)
-        # llvmlite's memory manager keeps code within reach of its constants.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+        self._image: elf.Image | _LlvmImage
+        try:
+            self._image = elf.Image(code, imports or {}, host.triple)
+        except elf.Unloadable:
+            self._image = _LlvmImage(code, imports or {}, host)
 
     def address(self, symbol: str) -> int:
-        return int(self._engine.get_global_value_address(symbol))
+        return self._image.address(symbol)
 
     def keep_forever(self) -> None:
-        self._engine.detach()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._image))
 
 
 def source_of(kernel: Kernel) -> str:

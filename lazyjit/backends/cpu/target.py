@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import llvmlite.binding as llvm
-
+from lazyjit.backends.cpu.survey import survey
 from lazyjit.ir.routine import Code, Routine
+
+if TYPE_CHECKING:
+    from llvmlite.binding import TargetMachine
 
 # What a processor's name implies, for when NUMBA_CPU_FEATURES is empty: an instruction that only
 # appears if the feature is there.
@@ -60,7 +62,9 @@ def addressing(triple: str) -> dict[str, str]:
     return {"reloc": "static", "codemodel": "jitdefault"}
 
 
-def machine(triple: str, cpu: str, features: str, **options: str) -> llvm.TargetMachine:
+def machine(triple: str, cpu: str, features: str, **options: str) -> TargetMachine:
+    import llvmlite.binding as llvm
+
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, **options)
@@ -71,6 +75,8 @@ def describe(triple: str, cpu: str, features: str) -> Target:
         return Target(triple, cpu, features, register_bytes=16, has_fma=True)
     present = {name: f"+{name}" in features.split(",") for name in _EVIDENCE}
     if not all(f"{name}," in f"{features}," for name in _EVIDENCE):
+        import llvmlite.binding as llvm
+
         assembly = machine(triple, cpu, features).emit_assembly(llvm.parse_assembly(_PROBE))
         present = {name: instruction in assembly for name, instruction in _EVIDENCE.items()}
     register_bytes = 64 if present["avx512bw"] else 32 if present["avx2"] else 16
@@ -80,8 +86,9 @@ def describe(triple: str, cpu: str, features: str) -> Target:
 @cache
 def host() -> Target:
     """This processor, unless Numba's variables name another. Reads them as Numba does."""
-    cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    found = survey()
+    cpu = os.environ.get("NUMBA_CPU_NAME") or found.cpu
     features = os.environ.get("NUMBA_CPU_FEATURES")
     if features is None:
-        features = "" if cpu.lower() == "generic" else llvm.get_host_cpu_features().flatten()
-    return describe(llvm.get_process_triple(), cpu, features)
+        features = "" if cpu.lower() == "generic" else found.features
+    return describe(found.triple, cpu, features)
