@@ -237,9 +237,9 @@ def test_repeats_and_machine_code_never_hold_one_loops_variables_at_once():
             u = (u + u[::-1]) * 0.25 + u * u * 0.125 - (u - i) * (j * 1e-4)
         return u
 
-    with repeating("exact"), patch.object(sites, "HOT_TURNS", 0):
+    with repeating("exact"), patch.object(sites, "HOT_TURNS", 5000):
         got = lazyjit.trace(f)(field(4))
-    assert got.tobytes() == f(field(4)).tobytes()
+    assert got.tobytes() == f(field(4)).tobytes() and metrics.counter_value("LoopRun")
 
 
 def test_a_hot_loop_with_no_work_on_arrays_compiles_no_kernel(monkeypatch):
