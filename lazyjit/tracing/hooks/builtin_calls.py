@@ -27,7 +27,6 @@ from lazyjit.tracing.hooks.containers import as_data, concrete
 from lazyjit.tracing.hooks.handlers import foreseen
 from lazyjit.tracing.hooks.special_methods import entered, iterate, truth
 from lazyjit.tracing.hooks.stand_ins import CALLS, register
-from lazyjit.tracing.hooks.stand_ins import fits as fits
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import (
     SCALARS,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import inspect
 import sys
-import warnings
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial, singledispatch
@@ -19,14 +18,12 @@ from lazyjit import events, frontend, settings
 from lazyjit.events import Site
 from lazyjit.frontend import LAZY_TYPES, LazyArray
 from lazyjit.frontend.concrete import packages, sites
-from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.lines import caller_at
 from lazyjit.linking.recognition import is_numbas
 from lazyjit.remedies import Remedy
 from lazyjit.replay.objects import (
     ATOMS,
     MISSING,
-    all_atoms,
     is_constant,
     lookup,
     name_of,
@@ -34,42 +31,30 @@ from lazyjit.replay.objects import (
 from lazyjit.tracing.hooks import (
     attributes,
     blocks,
-    builtin_calls,
-    container_calls,  # noqa: F401 - it adds stand-ins
     containers,
     fields,
     gradient_calls,
-    handlers,
     host_calls,
     inlining,
     instances,
-    introspection,  # noqa: F401 - it adds stand-ins
-    iterator_calls,
     iterators,
     library,
-    mappings,
     messages,
     numba_calls,
     routines,
 )
-from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.hooks.contexts import OpenContexts
 from lazyjit.tracing.hooks.inlining import Inliner
 from lazyjit.tracing.hooks.library import Arguments, Keywords
-from lazyjit.tracing.hooks.stand_ins import CALLS, STREAMS, fits
-from lazyjit.tracing.probing import probe
+from lazyjit.tracing.hooks.natives import Natives
 from lazyjit.tracing.state.attempt import Engine
 from lazyjit.tracing.state.wrappers import ArrayMethod, HookedIterator, TracedBase
 
 # A hooked call uses the C stack, which is shorter than Python's. Deeper ones are foreign.
 _MOST_FRAMES = 160
 _BOUND = (FunctionType, TracedBase, fields.CachedFunction, *attributes.C_METHODS)
-_SETTINGS = (np.seterr, warnings.simplefilter, warnings.filterwarnings)
-_DISPATCHING = singledispatch(lambda value: value).__code__
+_DISPATCHING = singledispatch(lambda value: value).__code__  # type: ignore[attr-defined]
 _UNDER_ERRSTATE = np.errstate()(lambda: None).__code__
-_COPY_MODES = dict(zip(np._CopyMode, (True, False, None), strict=True))
-# These are a hundred times quicker on a long run of numbers than their stand-ins.
-_ITERATING = {all, any, list, max, min, sorted, sum, tuple}
 
 
 class Callee(Enum):
@@ -131,12 +116,6 @@ def _initialised(instance: Any, result: Any) -> Any:
     return instance
 
 
-def _load_standard_library() -> None:
-    from lazyjit.tracing.hooks import standard_library  # kept out of a warm start
-
-    standard_library.note_imports()
-
-
 class Caller:
     """The hooks for calls. One prepares a call, the user's frame makes it, and one ends it."""
 
@@ -144,6 +123,7 @@ class Caller:
         self._inliner, self._session = inliner, inliner.session
         self.prepared: Callable[[], Any] = tuple  # the call that the user's frame is about to make
         self.contexts = OpenContexts(self._session)
+        self._natives = Natives(self._session, self.contexts)
         self._deepest = _stack_depth() + _MOST_FRAMES
         self._timed: tuple[Site, int] | None = None  # a foreign call under way, and its start
 
@@ -171,9 +151,7 @@ class Caller:
         self.prepared = tuple
         if type(callee) is Initialiser:
             return _initialised(callee.instance, self._session.returned(value))
-        if (
-            callee is Callee.FOREIGN and self._timed
-        ):  # timed from here, since a frame in between would be seen
+        if callee is Callee.FOREIGN and self._timed:  # from here, as a frame in between is seen
             (site, start), self._timed = self._timed, None
             events.emit(events.ForeignCall(site, start, perf_counter_ns()))
         return self._session.returned(value) if callee is Callee.FOREIGN else value
@@ -347,12 +325,6 @@ class Caller:
         fields.load(session, method, "__name__")
         return self._by_identity(unbound, (owner, *args), kwargs, streams)
 
-    def _stand_in(self, table: Any, function: Any, args: Arguments, kwargs: Keywords) -> Any:
-        stand_in = table.get(function)
-        if stand_in is None or not fits(stand_in, len(args) + 2, tuple(kwargs)):
-            return MISSING
-        return stand_in(self._session, self.invoke, *args, **kwargs)
-
     def _by_identity(
         self,
         function: Any,
@@ -362,80 +334,18 @@ class Caller:
         is_entered: bool = False,
     ) -> Prepared | None:
         """Prepare to call a builtin, a class, or a function of NumPy or of the standard library."""
-        session = self._session
         if function is super:
             return Callee.NOTHING, partial(super, *args, **kwargs)
-        may_iterate = library.is_math(function) or function in _ITERATING
-        if may_iterate and args and type(args[0]) in LAZY_TYPES and args[0].ndim == len(args) == 1:
-            found = MISSING if kwargs else builtin_calls.of_elements(session, function, args[0])
-            if found is not MISSING:
-                return _done(found)
-        if may_iterate and any(containers.is_bulk(session, value) for value in args):
-            return None
-        if streams and (items := self._stand_in(STREAMS, function, args, kwargs)) is not MISSING:
-            return _done(HookedIterator(iter(items)))
-        is_known = function in CALLS
-        if prepared := _done(self._stand_in(CALLS, function, args, kwargs)):
+        if prepared := _done(self._natives.call(self.invoke, function, args, kwargs, streams)):
             return prepared
-        if function in STREAMS:
-            return _done(iterator_calls.keep(session, self.invoke, function, args, kwargs))
-        if type(kwargs.get("copy")) is np._CopyMode:
-            kwargs = kwargs | {"copy": _COPY_MODES[kwargs["copy"]]}
-        if handler := library.handler(function, args, kwargs):
-            return _done(self._handled(handler, function, args, kwargs))
-        is_method = type(function) in attributes.C_METHODS and args
-        if is_method and (prepared := _done(self._method(function, args, kwargs))):
-            return prepared
-        if function in _SETTINGS:
-            return _done(self._change_setting(function, args, kwargs))
-        if not is_known:
-            _load_standard_library()
-            if prepared := _done(self._stand_in(CALLS, function, args, kwargs)):
-                return prepared
         if isinstance(function, type):
             return self._construct(function, args, kwargs)
         is_numpys = str(getattr(function, "__module__", "")).startswith("numpy")
-        if is_numpys and not is_entered and not LAZY_TYPES.isdisjoint(map(type, args)):
+        is_counted = is_numpys and not is_entered and not library.handler(function, args, kwargs)
+        if is_counted and not LAZY_TYPES.isdisjoint(map(type, args)):
             name = name_of(args[0] if name_of(function) == "__call__" else function)
             frontend.note_fallback(name, Remedy.NO_RULE.of("it has no compiled form"))
         return None
-
-    def _handled(self, handler: Any, function: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """The result of one of `library`'s handlers, whose errors on plain data are foreseen."""
-        session = self._session
-        try:
-            return handler(session, function, args, kwargs)
-        except (TypeError, ValueError, OverflowError) as error:
-            is_caught = session.attempt.replayable and session.recorder.is_in_handler
-            if not is_caught or as_data(session, [*args, *kwargs.values()]) is MISSING:
-                raise
-            handlers.as_foreseen(error)
-
-    def _method(self, method: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """The result of a method that is written in C, or MISSING."""
-        session, (owner, *rest), name = self._session, args, method.__name__
-        if type(owner) in LAZY_TYPES:
-            is_own = lookup(owner.__class__, name) is method and not name.startswith("__")
-            bound = ArrayMethod(owner, name)
-            return library.call_method(session, bound, tuple(rest), kwargs) if is_own else MISSING
-        if not isinstance(owner, np.generic | np.dtype) or type(owner) not in ATOMS:
-            return mappings.call_method(session, method, owner, rest, kwargs)
-        given = library.as_plain_arguments(session, args, kwargs, arrays=False)
-        if given is None or name in ("dump", "tofile"):
-            return MISSING
-        result, warns = probe(method, *given)
-        return result if not warns and all_atoms(leaves(result)) else MISSING
-
-    def _change_setting(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """Set NumPy's error modes, or add a warnings filter in a block of this call's own."""
-        given = library.as_plain_arguments(self._session, args, kwargs, arrays=False)
-        if given is None:
-            return MISSING
-        if function is np.seterr:
-            return MISSING if args else self.contexts.set_error_modes(given[1])
-        if (block := self.contexts.filter_block) is None:
-            return MISSING
-        return self.contexts.change_filters(partial(function, *given[0], **given[1]), block)
 
     def _construct(self, kind: type, args: Arguments, kwargs: Keywords) -> Prepared | None:
         session = self._session

@@ -48,7 +48,7 @@ class OpenContexts:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._open: list[tuple[Any, FilterBlock | None]] = []
-        self._modes: dict[str, Any] | None = None  # from before `np.seterr`, until that is undone
+        self._modes: Any = None  # from before `np.seterr`, until that is undone
 
     def enter(self, manager: Any, *, has_filters: bool) -> None:
         block = FilterBlock(self._session) if has_filters else None

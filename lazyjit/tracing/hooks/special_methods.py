@@ -175,7 +175,8 @@ def special_items(session: Session, invoke: Invoke, value: Any) -> Iterator[Any]
     if kind in SETS and value in session.outside:
         return containers.dict_keys(session, value)
     if kind in SETS or _is_own_deque(session, value):
-        return iter(value)
+        items: Iterator[Any] = iter(value)
+        return items
     if method := entered(session, value, "__iter__"):
         iterator = invoke(method, value)
         if type(iterator) is not Resumable and not hasattr(type(iterator), "__next__"):

@@ -220,7 +220,7 @@ def _argspec(session: Session, invoke: Invoke, function: Any, /) -> Any:
         session.as_constant(part, "a signature")
         return type(part)(containers.opened(session, part))
 
-    return found._make(map(own, found))
+    return inspect.FullArgSpec(*map(own, found))
 
 
 @register(CALLS, inspect.getattr_static)

@@ -19,8 +19,8 @@ from lazyjit.remedies import Remedy
 from lazyjit.replay.ir import Equal, Literal, Local
 from lazyjit.replay.objects import MISSING, lookup, name_of
 from lazyjit.tracing.hooks import containers
-from lazyjit.tracing.hooks.builtin_calls import fits
 from lazyjit.tracing.hooks.library import Arguments, Keywords
+from lazyjit.tracing.hooks.stand_ins import fits
 from lazyjit.tracing.labelled import conversions, early, late
 from lazyjit.tracing.labelled.contents import Contents
 from lazyjit.tracing.labelled.rules import (

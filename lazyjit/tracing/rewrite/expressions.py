@@ -17,9 +17,8 @@ GLOBALS = "_lazyjit_globals"
 
 # Calls that use up their first argument, and calls that iterate over all of theirs as they are
 # iterated themselves. An iterator in such a place cannot outlive the trace, so it may stay hooked.
-_DRAINS = set(
-    "all any dict extend frozenset join list max min next prod set sorted sum tuple".split()
-)
+_DRAINS = {"all", "any", "dict", "extend", "list", "max", "min", "prod", "sorted", "sum", "tuple"}
+_BARE_DRAINS = {"frozenset", "next", "set"}  # methods of these names are too often something else
 _ADAPTERS = set(
     "chain combinations enumerate filter from_iterable map pairwise product zip".split()
 )
@@ -82,6 +81,15 @@ def _is_folded(node: ast.expr) -> bool:
 
 def _last_name(node: ast.expr) -> str | None:
     return getattr(node, "id", None) or getattr(node, "attr", None)
+
+
+def _drains(callee: ast.expr) -> bool:
+    match callee:
+        case ast.Attribute(ast.Constant(str()), "join"):
+            return True
+        case ast.Name(name) if name in _BARE_DRAINS:
+            return True
+    return _last_name(callee) in _DRAINS
 
 
 class Expressions:
@@ -192,7 +200,7 @@ class Expressions:
         iterated = 0
         if kind == "caller.stream" and name in _ADAPTERS:
             iterated = len(node.args)
-        elif name in _DRAINS and (len(node.args) == 1 or name in ("next", "sum")):
+        elif _drains(node.func) and (len(node.args) == 1 or name in ("next", "sum")):
             iterated = 1
         args = [self._source(arg) for arg in node.args[:iterated]]
         is_message = kind == "caller.call" and name in _SPEAKERS

@@ -12,13 +12,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
+from lazyjit.structs import struct
 from lazyjit.tracing.probing import filtered
 from lazyjit.tracing.rewrite import texts, trees
 
@@ -42,7 +42,7 @@ _received: LRUCache[Parcel, None] = LRUCache(_KEPT_FUNCTIONS)
 _recording = threading.Lock()
 
 
-@dataclass(frozen=True)
+@struct()
 class Definition:
     """A function's tree, with the context in which it compiles to `code`."""
 

@@ -10,14 +10,14 @@ _LEAF_FIELDS = frozenset("attr ctx id kind op ops type_comment".split())
 
 
 @cache
-def _subtree_fields(kind: type[ast.AST]) -> tuple[str, ...]:
-    return () if kind is ast.Constant else tuple(f for f in kind._fields if f not in _LEAF_FIELDS)
+def _subtree_fields(fields: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(field for field in fields if field not in _LEAF_FIELDS)
 
 
 def children(node: ast.AST, fields: Iterable[str] | None = None) -> list[ast.AST]:
     """A node's subtrees, less operators and contexts. It is several times quicker than `ast`'s."""
     found: list[ast.AST] = []
-    for field in fields or _subtree_fields(type(node)):
+    for field in fields or _subtree_fields(node._fields):
         value = getattr(node, field, None)
         if type(value) is list:
             found += [item for item in value if isinstance(item, ast.AST)]

@@ -96,7 +96,7 @@ def relay(resume: Function, *, is_primed: bool = False) -> Generator[Any, Any, A
 def resumed(iterator: Any, method: str, value: Any) -> Callable[[], Any]:
     """The call that sends a value to an iterator, or throws an error into it."""
     if method == "send":
-        return iterator.__next__ if value is None else partial(iterator.send, value)  # type: ignore[no-any-return]
+        return iterator.__next__ if value is None else partial(iterator.send, value)
     return partial(iterator.throw if hasattr(iterator, "throw") else _raise, value)
 
 
