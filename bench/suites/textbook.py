@@ -29,7 +29,7 @@ def textbook_loops(settings: Settings) -> Report:
 
 
 def uncompiled_loops(settings: Settings) -> Report:
-    """Loops that are too short to compile, or cannot be, which must lose next to nothing."""
+    """Loops that are short, or mostly work on Python's objects, and must lose next to nothing."""
     rows = settings.rows(textbook_plain.WORKLOADS, partial(_plain_row, settings.scale))
     lines = [
         [row["name"], duration(row["numpy"]), ratio(row["numpy"] / row["lazyjit"])] for row in rows

@@ -1,4 +1,4 @@
-"""Loops that stay in Python: they use other containers, or they are short."""
+"""Loops with little for a compiler to gain: they work on Python's objects, or they are short."""
 
 import heapq
 from typing import Any

@@ -28,8 +28,6 @@ _WORD, _PAIR = struct.Struct("=q"), struct.Struct("=2q")
 _NO_LAST_TURN = 2**63 - 1
 _SURPRISES: dict[int, Surprise | None] = {0: None, **{each: each for each in Surprise}}
 
-FrameMemory = ctypes.Array[ctypes.c_char]
-
 
 class _Field(NamedTuple):
     """Where the frame has a holder's value."""
@@ -47,7 +45,11 @@ class Stop(NamedTuple):
     sample: SampleKey | None
 
 
-def _pack(field: _Field, value: Any, memory: FrameMemory, heap: Heap) -> bool:
+def _address(memory: bytearray) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+def _pack(field: _Field, value: Any, memory: bytearray, heap: Heap) -> bool:
     for tag, (kind, offset, layout) in field.compartments.items():
         if (parts := kind.pack(value, heap)) is not None:
             layout.pack_into(memory, offset, *parts)
@@ -88,13 +90,12 @@ class Handover:
         self._turns_offset = layout.compartment(TURNS, INT).offset
         self.rooms, self.has_kept = translator.rooms, bool(flow.kept)
         self._template = bytes(layout.template)
-        self._memory = ctypes.c_char * len(self._template)
 
-    def packed(self, top: int, cells: Cells, heap: Heap, heard: int) -> FrameMemory | None:
+    def packed(self, top: int, cells: Cells, heap: Heap, heard: int) -> bytearray | None:
         """The frame for a run from the top of a turn, or None if a type differs."""
         if top not in self._entries:
             return None
-        memory, found = self._memory.from_buffer_copy(self._template), heap.found
+        memory, found = bytearray(self._template), heap.found
         for field in self._inputs:
             if not _pack(field, found[field.holder], memory, heap):  # type: ignore[index]
                 return None
@@ -120,9 +121,9 @@ class Handover:
         frame.HEAD.pack_into(memory, 0, *head)
         return memory
 
-    def narrowed(self, memory: FrameMemory, heap: Heap, turns: range, fuel: int) -> FrameMemory:
+    def narrowed(self, memory: bytearray, heap: Heap, turns: range, fuel: int) -> bytearray:
         """A copy of a frame, for some turns of the outermost loop."""
-        own = self._memory.from_buffer_copy(memory)
+        own = bytearray(memory)
         rooms = heap.rooms.address if heap.rooms else 0
         words = {
             self._turns_offset: turns.start,
@@ -141,19 +142,19 @@ class Handover:
             return bool(_WORD.unpack_from(after, self._turns_offset)[0] == turn)
         return getattr(self._flow.steps[stop.step], "ending", None) is Ending.EXHAUSTED
 
-    def call(self, memory: FrameMemory) -> None:
-        self._function(ctypes.addressof(memory))
+    def call(self, memory: bytearray) -> None:
+        self._function(_address(memory))
 
-    def run(self, memory: FrameMemory, cells: Cells, heap: Heap) -> Stop:
+    def run(self, memory: bytearray, cells: Cells, heap: Heap) -> Stop:
         held = self._locks(heap) if self._layout.generators else []
-        before, run = memory.raw, partial(self._function, ctypes.addressof(memory))
+        before, run = bytes(memory), partial(self._function, _address(memory))
         actions = [*(x.acquire for x in held), run, *(x.release for x in held)] if held else [run]
         done: list[Any] = []
 
         def settle() -> Stop:
             while len(done) <= len(held) and done and done.pop():
                 held[len(done)].release()
-            return self.restore(before, memory.raw, cells, heap)
+            return self.restore(before, bytes(memory), cells, heap)
 
         try:
             done.extend(map(operator.call, actions))  # no handler runs between these

@@ -25,6 +25,7 @@ ROOM_SIZE, ROOM_AXES, ROOM_SHAPE = 0, 8, 16
 DATA_OFFSET = object.__basicsize__  # of an array's address, in NumPy's ABI
 # With this, rooms do not start a whole number of pages apart, and compete for lines of the cache.
 _STAGGER = 320
+_word_at = ctypes.c_int64.from_address
 
 
 class Route(NamedTuple):
@@ -81,7 +82,7 @@ class Heap:
 
 
 def address_of(array: np.ndarray) -> int:
-    return ctypes.c_int64.from_address(id(array) + DATA_OFFSET).value
+    return _word_at(id(array) + DATA_OFFSET).value
 
 
 def view_of(root: np.ndarray, address: int, shape: Sequence[int], strides: Sequence[int]) -> Any:

@@ -19,7 +19,7 @@ from lazyjit.loops.heap import Heap, Route, address_of, view_of
 from lazyjit.loops.spelling import MISSING
 
 LONGEST_TUPLE = 32
-RANGE_LIMIT = 2**62  # below this, stepping through a range cannot overflow
+RANGE_LIMIT = 2**61  # below this, no sum of a range's ends and its step can overflow
 ALIGNED, WRITEABLE, WARNS_ON_WRITE = 0x100, 0x400, 1 << 31
 _SAMPLED_ITEMS = 8  # at each end of a list
 
@@ -98,7 +98,7 @@ class NumberKind(ValueKind):
             return None
         if kind is np.float16:
             return (value.view(np.uint16),)
-        return (value,) if len(self.parts) == 1 else (value.real, value.imag)
+        return (value.real, value.imag) if self.dtype.kind == "c" else (value,)
 
     def unpack(self, parts: Iterator[Any], heap: Heap) -> Any:
         if self.type is np.float16:
@@ -171,9 +171,12 @@ def _fields(value: Any) -> Sequence[Any] | None:
         return value if len(value) <= LONGEST_TUPLE else None
     if kind is slice:
         return value.start, value.stop, value.step
-    if kind is range and max(map(abs, ends := (value.start, value.stop, value.step))) < RANGE_LIMIT:
-        return ends[:2] if value.step == 1 else ends
-    return None
+    if kind is not range:
+        return None
+    start, stop, step = value.start, value.stop, value.step
+    if abs(start) | abs(stop) | abs(step) >= RANGE_LIMIT:
+        return None
+    return (start, stop) if step == 1 else (start, stop, step)
 
 
 @dataclass(frozen=True)
@@ -193,8 +196,8 @@ class Record(ValueKind):
 
     def pack(self, value: Any, heap: Heap) -> Sequence[Any] | None:
         fields = _fields(value) if type(value) is self.type else None
-        if fields is not None and self.type is range and len(self.items) == 3:
-            fields = value.start, value.stop, value.step
+        if fields is not None and self.type is range:
+            return (*fields, 1)[: len(self.items)] if len(fields) <= len(self.items) else None
         if fields is None or len(fields) != len(self.items):
             return None
         parts: list[Any] = []

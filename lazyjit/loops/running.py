@@ -31,7 +31,7 @@ from lazyjit.loops.flow import (
     Turn,
     target_of,
 )
-from lazyjit.loops.handover import FrameMemory, Stop
+from lazyjit.loops.handover import Stop
 from lazyjit.loops.heap import Heap, Rooms
 from lazyjit.loops.inference import Types
 from lazyjit.loops.lessons import Experience, Surprise
@@ -202,7 +202,7 @@ class _Run:
         )
 
     def _share(
-        self, version: Version, memory: FrameMemory, heap: Heap, alone: Callable[[], Stop]
+        self, version: Version, memory: bytearray, heap: Heap, alone: Callable[[], Stop]
     ) -> Stop:
         """Use threads, once a run has shown that the turns are long and seldom leave."""
         turns, steps = self._cells[TURNS], self._experience.turn_steps

@@ -18,7 +18,7 @@ import numpy as np
 
 from lazyjit.backends import threads
 from lazyjit.loops.flow import TURNS
-from lazyjit.loops.handover import FrameMemory, Handover, Stop
+from lazyjit.loops.handover import Handover, Stop
 from lazyjit.loops.heap import Heap
 from lazyjit.loops.routes import Cells
 from lazyjit.loops.signals import despite_interrupts
@@ -48,8 +48,8 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Piece:
-    def __init__(self, memory: FrameMemory, heap: Heap, slabs: list[np.ndarray], end: int) -> None:
-        self.memory, self.before, self.heap, self.end = memory, memory.raw, heap, end
+    def __init__(self, memory: bytearray, heap: Heap, slabs: list[np.ndarray], end: int) -> None:
+        self.memory, self.before, self.heap, self.end = memory, bytes(memory), heap, end
         self.slabs, self.copies = slabs, list[np.ndarray]()
         self.lock = threading.RLock()
 
@@ -62,7 +62,7 @@ class _Round:
         self._is_closed = False
 
     def _is_whole(self, piece: _Piece) -> bool:
-        return self._handover.has_reached(piece.before, piece.memory.raw, piece.end)
+        return self._handover.has_reached(piece.before, bytes(piece.memory), piece.end)
 
     def _run(self, piece: _Piece) -> None:
         with piece.lock:
@@ -88,7 +88,7 @@ class _Round:
         for piece in self._pieces[last + 1 :]:
             for slab, copy in zip(piece.slabs, piece.copies, strict=False):
                 slab[...] = copy
-        done = [(x.before, x.memory.raw, x.heap) for x in self._pieces[: last + 1]]
+        done = [(x.before, bytes(x.memory), x.heap) for x in self._pieces[: last + 1]]
         ran = [each for each in done if each[0] != each[1]] or done
         for before, after, heap in ran if handover.has_kept else ran[-1:]:
             stop = handover.restore(before, after, cells, heap)
@@ -109,7 +109,7 @@ class _Round:
 
 
 def shared_run(
-    version: Version, memory: FrameMemory, cells: Cells, heap: Heap, turn_steps: int
+    version: Version, memory: bytearray, cells: Cells, heap: Heap, turn_steps: int
 ) -> Callable[[], Stop] | None:
     """What runs the next turns on several threads, if that is safe and pays."""
     independence, handover, first = (

@@ -7,7 +7,7 @@ from lazyjit import metrics
 from tests.loops.comparing import always_hot, defined, difference
 
 PRELUDE = """\
-import collections, dataclasses, math
+import collections, dataclasses, heapq, itertools, math
 import numpy as np
 
 Point = collections.namedtuple("Point", "x y")
@@ -30,6 +30,13 @@ class Watched:
 def halved(x): return x / 2
 def doubled(x): return x * 2
 def stop(): raise StopIteration
+def rescaling(box):
+    for i in range(40):
+        box.total = float(i // 9)
+        yield i
+
+class Box:
+    total = 0.0
 
 def f(x, m, out):
 """
@@ -58,10 +65,114 @@ functions of rows
     for i in range(1, len(x)):
         out.append((np.exp(x[:i]).max(), np.tanh(x[::i] * 2)[0], np.sin(x[i::-1])[0]))
 
-a row that is too long
-    y = np.tile(x, 60)
-    for i in range(8000, 8400, 50):
-        out.append((y[:i] * 2).sum())
+rows outgrow their rooms
+    y = np.tile(x, 2000)
+    for i in np.array([8000, 8200, 9000, 40_000, 131_072, 131_073, 270_000, 9]):
+        z = y[:i] * 2
+        out.append((z.sum(), y[:i:2].sum(), (z + 1).max(), y[: i // 9 * 9].reshape(-1, 9).sum()))
+
+a long strided store
+    y = np.ones(3_000_000, bool)
+    for p in range(2, 9):
+        y[p * p :: p] = False
+    return y.sum()
+
+sums along an axis
+    y = np.tile(m, (3, 500))
+    for i in np.array([1, 2, 7, 9, 60]):
+        z = y[:i, : i * 150] * 0.3
+        out.append((z.sum(axis=0), z.sum(axis=1), y[:i].mean(axis=1), y[:, :i].sum(axis=0)))
+
+small matrices
+    p = np.eye(3)
+    for i in range(20):
+        p = np.linalg.inv(m[:3, i : i + 3] @ p @ m[:3, i : i + 3].T * (i < 9) + p * (i < 15))
+        out.append(np.linalg.solve(p, x[i : i + 3]))
+
+an array shrinks to nothing
+    order = np.argsort(x)
+    while order.size:
+        best, rest = order[0], order[1:]
+        out.append(best)
+        order = rest[np.abs(x[rest] - x[best]) + m[rest % 20, 1] > 0.2]
+    return order
+
+a result changes its type
+    table = {i: i if i < 50 else (i, "a") if i < 90 else np.ones(2) for i in range(150)}
+    for i in range(len(x)):
+        x[i] += 1
+        out.append(table[i])
+
+a container raises on its line
+    heap, counts = [], collections.Counter()
+    for i in range(len(x)):
+        counts[int(x[i])] += 1
+        heapq.heappush(heap, (x[i] > 0, i if i < 99 else None))
+        heapq.heappush(heap, (x[i] > 0, 0))
+
+a dict changes size as it is read
+    table = dict.fromkeys(range(50), 0.5)
+    for k, v in table.items():
+        x[k] += v
+        if k == 30:
+            table[99] = 1
+
+a dict's factory reads a variable: plain
+    table = collections.defaultdict(lambda: i)
+    for i in range(len(x)):
+        x[i] += table[i]
+
+a list is dropped by the dict that held it
+    table = {i: [float(i)] * 3 for i in range(60)}
+    for i in range(60):
+        row = table[i]
+        del table[i]
+        table[-i - 1] = [0.5, 0.5, 0.5]
+        x[i] += row[1]
+
+NumPy warns from a delegated step
+    for i in range(9, -1, -1):
+        x[i] += np.var(x[:i], ddof=1) + np.median(x[:i])
+
+a letter is compared with a literal
+    for letter in "the quick brown fox jumps":
+        for v in x:
+            if letter == "o":
+                out.append(v)
+
+an iterator changes what the loop reads
+    box = Box()
+    for i in rescaling(box):
+        x[i] *= box.total
+
+an iterator reads what the loop assigns: plain
+    total = 0.0
+    for v in (total + k for k in range(50)):
+        total = v / 2
+    return total
+
+pairs from an iterator
+    for i, j in itertools.combinations(range(20), 2):
+        m[i, j] += m[j, i] * i
+
+a generator ends early or is empty
+    for i in range(20, -1, -1):
+        out.append((any(v > 1 for v in x[:i]), all(v > -1 for v in x[:i]), max(-v for v in x[:i])))
+
+a generator reads a variable with no value
+    if x[0] > 9:
+        late = 1
+    for i in range(9):
+        x[i] = i > 5 and any(v > late for v in x)
+
+an array of a comprehension
+    wholes = np.array([i if v > 0 else np.int64(2) for i, v in enumerate(x)])
+    return wholes, np.array([v if v > 0 else 1 for v in x]), np.array([m[i] * 2 for i in range(20)])
+
+a hoisted check fails in the last turn
+    for i in range(20):
+        for j in range(i):
+            m[i, j + 2] += x[7 * j + i]
 
 views outlive the loop
     for i in range(15):
@@ -200,7 +311,9 @@ BODIES = dict(case.split("\n", 1) for case in CASES.strip().split("\n\n"))
 def test_a_loop_behaves_as_in_python(name):
     body = BODIES[name]
     function = defined(f"{PRELUDE}{body}\n")["f"]
-    for dtype in (np.float64, np.float32)[: 1 + ("sum" in body or "np.exp" in body)]:
+    for dtype in (np.float64, np.float32)[
+        : 1 + (("sum" in body and "tile" not in body) or "np.exp" in body)
+    ]:
 
         def make_args(dtype=dtype):
             rng = np.random.default_rng(0)

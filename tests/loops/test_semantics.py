@@ -8,7 +8,7 @@ from tests.loops import programs, tables
 from tests.loops.comparing import always_hot
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_program_behaves_as_in_python(seed):
     assert programs.first_difference(seed) is None
 

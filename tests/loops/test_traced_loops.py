@@ -1,5 +1,6 @@
 """Loops in traced functions, at the sizes from which they are compiled."""
 
+import io
 import math
 import signal
 import subprocess
@@ -150,7 +151,7 @@ def test_a_ufunc_keeps_the_value_that_kernels_gave_it():
         return unequal
 
     assert f(np.tile(data(), 4) * 3) == 0
-    assert metrics.counter_value("KernelLaunch") and metrics.counter_value("LoopRun")
+    assert metrics.counter_value("KernelLaunch") > metrics.counter_value("LoopRun") > 0
 
 
 def test_a_loop_calls_the_users_numba_function():
@@ -170,6 +171,66 @@ def test_a_loop_calls_the_users_numba_function():
 
     agrees_compiled(f, lambda: (data(),))
     agrees_compiled(f, lambda: (np.append(data(), 1.0),))
+
+
+def shade(image, x):
+    for i in range(image.shape[0]):
+        for j in range(image.shape[1]):
+            total = 0.0
+            for value in x[:40]:
+                total += math.sqrt(x[i] + value * j)
+            image[i, j] = total
+    return total
+
+
+@pytest.mark.parametrize("bad_row", [None, 0, 77, 199])
+def test_threads_share_independent_turns_and_leave_what_one_thread_would(bad_row):
+    def make_args(bad_row=bad_row):
+        x = data()[:240]
+        x[[] if bad_row is None else 40 + bad_row] = -100
+        return np.zeros((240, 64)), x
+
+    traced = lazyjit.trace(shade, threads=3)
+    traced(*make_args(None))
+    metrics.clear_all()
+    assert difference(shade, make_args, compiled=traced) is None
+    assert metrics.counter_value("LoopShare")
+
+
+def test_turns_that_write_what_others_read_stay_on_one_thread():
+    def make_args():
+        image = np.ones((240, 240))
+        return image, image[0]
+
+    traced = lazyjit.trace(shade, threads=3)
+    for _ in range(2):
+        assert difference(shade, make_args, compiled=traced) is None
+    assert metrics.counter_value("LoopRun") and not metrics.counter_value("LoopShare")
+
+
+def test_a_progress_bar_counts_the_turns_of_a_compiled_loop():
+    from tqdm import tqdm
+
+    def f(x):
+        total, bar = 0.0, tqdm(range(len(x)), file=io.StringIO())
+        for i in bar:
+            total += x[i] * x[i - 1]
+        return total, bar.n
+
+    traced = lazyjit.trace(f)
+    assert traced(data()) == traced(data()) == f(data())
+    assert metrics.counter_value("LoopRun")
+
+
+def test_a_loop_that_would_only_call_python_is_left_to_it():
+    @lazyjit.trace
+    def f(words, counts):
+        for word in words:
+            counts[word.lower()] = word.upper()
+        return len(counts)
+
+    assert f(["Ab", "aB", "c"] * N, {}) == f(["Ab", "c"] * N, {}) == 2
+    assert not metrics.counter_value("LoopCompile")
 
 
 def spin(job, x):

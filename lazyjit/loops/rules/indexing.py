@@ -213,7 +213,7 @@ def make_range(context: Context, first: TypedValue, *others: TypedValue) -> Type
     if len(ends) > 3:
         raise Refused("it calls range() with too many arguments")
     for end in ends:
-        leave_unless_within(context, end, 1 - RANGE_LIMIT // 2, RANGE_LIMIT // 2 - 1)
+        leave_unless_within(context, end, 1 - RANGE_LIMIT, RANGE_LIMIT - 1)
     if ends[2:]:
         context.leave_if(ends[2] == 0)
     return record(range, list(map(integer, ends if others else [word(0), *ends])))

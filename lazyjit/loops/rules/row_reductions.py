@@ -193,6 +193,18 @@ def _best(context: Context, ufunc: np.ufunc, array: Strided) -> tuple[Scalar, Sc
     return best, at
 
 
+def _first_position(context: Context, array: Strided, best: Scalar) -> Scalar:
+    """Of a vector's extreme, which is a NaN if it has any."""
+    code = context.code
+    at, found = code.variable(0), code.label()
+    with code.repeat(array.shape[0]) as index:
+        (x,) = rooms.read_at(context, array, [index])
+        code.assign([at], [index])
+        code.fork((x == best) | (x != x), found)
+    code.start(found)
+    return at
+
+
 def _best_of_columns(
     context: Context, ufunc: np.ufunc, array: Strided, *, wants_position: bool
 ) -> Strided:
@@ -233,10 +245,8 @@ def _extreme(
             found = _best(context, ufunc, _line(array, 1, index))[wants_position]
             rooms.write_at(context, result, [index], (found,))
         return result.value
-    if wants_position or dtype.kind != "f":
-        return numpy_scalar(dtype, [_best(context, ufunc, array)[wants_position]])
-    first = read_element(context, dtype, array.address)
-    return numpy_scalar(dtype, _reduced(context, ufunc, array, first, 1))
+    (best,) = _reduced(context, ufunc, array, read_element(context, own, array.address), 1)
+    return numpy_scalar(dtype, [_first_position(context, array, best) if wants_position else best])
 
 
 def _builtin_sum(context: Context, value: TypedValue) -> TypedValue:
