@@ -162,6 +162,8 @@ class Total:
             for region in shifts:
                 padded = _padded(placed.pop(region).node, region.map.offsets, self.shape)
                 whole = _joined(whole, Cotangent(padded, Gaps.UNSELECTED))
+            if whole and self._cleared:  # a time step, whose next stencil reads this many times
+                whole = whole._replace(node=marks.computed_once(whole.node))
         total, gaps = whole or (filled(0, self.shape, self.dtype), Gaps.UNSELECTED)
         written: list[Region] = []
         for region, (node, _) in placed.items():
