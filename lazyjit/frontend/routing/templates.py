@@ -104,12 +104,17 @@ def _stand_in(described: Any, storages: list[Storage]) -> Any:
 
 @lru_cache(CACHED_LAYOUTS)
 def _template(
-    rule: Function, names: tuple[str, ...], context: Hashable, *described: Hashable
+    rule: Function,
+    names: tuple[str, ...],
+    context: tuple[watches.FaultPolicy, str | None],
+    is_hooked: bool,
+    *described: Hashable,
 ) -> Template | None:
-    """Record a rule on stand-ins. The context is only a key: it decides how nodes are watched."""
+    """Record a rule on stand-ins, and watch its nodes as the caller's recorder would."""
     storages: list[Storage] = []
     with _TemplateRecorder() as recorder:
         recorder.is_in_rule = True  # so that nothing inside falls back
+        recorder.listener.hooked, recorder.errors.silenced = is_hooked, context[0].silenced
         arguments = [_stand_in(item, storages) for item in described]
         given, count = [storage.node for storage in storages], len(arguments) - len(names)
         try:
@@ -141,7 +146,8 @@ def templated(rule: Function) -> Function:
         except Unsupported:
             template = None
         else:
-            template = _template(rule, tuple(kwargs), context, *described)
+            is_hooked = current.recorder.listener.hooked
+            template = _template(rule, tuple(kwargs), context, is_hooked, *described)
         return rule(*args, **kwargs) if template is None else template.apply(operands)
 
     return recording
