@@ -6,6 +6,7 @@ import logging
 import sys
 import time
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -230,3 +231,56 @@ def test_a_clock_is_read_afresh_in_each_replay():
     _, start, seconds = f(data())
     assert before <= start <= start + seconds <= time.perf_counter()
     assert f.cache_info().hits == 1
+
+
+@pytest.fixture
+def log():
+    logger = logging.getLogger(f"{__name__}.own")
+    logger.handlers, logger.propagate = [logging.StreamHandler(io.StringIO())], False
+    factory = logging.getLogRecordFactory()
+    yield logger
+    logging.setLogRecordFactory(factory)
+
+
+def test_logging_sees_an_earlier_assignment_to_its_logger(log):
+    @lazyjit.trace(backend="numpy")
+    def f(x):
+        log.disabled = True
+        log.error("unseen")
+        log.disabled = False
+        log.error("seen")
+        return x * 2 + 1
+
+    repeat(f, data())
+    assert log.handlers[0].stream.getvalue() == "seen\n" * 4
+
+
+@pytest.mark.parametrize("way", ["filter", "factory", "stream", "showwarning"])
+def test_the_programs_own_code_behind_a_message_sees_earlier_stores(log, way):
+    state, seen = SimpleNamespace(step=0), []
+
+    def note(*args, **kwargs):
+        seen.append(state.step)
+        return logging.LogRecord(*args, **kwargs) if way == "factory" else True
+
+    class Stream:
+        write = staticmethod(note)
+
+    @lazyjit.trace(backend="numpy")
+    def f(x):
+        state.step += 1
+        log.error("step")
+        warnings.warn("step", stacklevel=1)
+        return x * 2 + 1
+
+    with warnings.catch_warnings(action="always" if way == "showwarning" else "ignore"):
+        if way == "filter":
+            log.handlers[0].addFilter(note)
+        elif way == "factory":
+            logging.setLogRecordFactory(note)
+        elif way == "stream":
+            log.handlers[0].stream = Stream()
+        else:
+            warnings.showwarning = note
+        repeat(f, data())
+    assert seen == [1, 2, 3, 4]

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
-from types import FrameType, FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from lazyjit import frontend, lines
@@ -100,6 +100,17 @@ def _is_foreign_class(kind: type) -> bool:
     return (file := getattr(module, "__file__", None)) is not None and is_installed(file)
 
 
+def _is_foreign(part: object) -> bool:
+    """Whether calling it, or its methods, runs none of the user's code."""
+    if type(part) is FunctionType:
+        return is_installed(part.__code__.co_filename)
+    if type(part) is MethodType:
+        return _is_foreign(part.__func__)
+    return type(part) is not partial and _is_foreign_class(
+        part if isinstance(part, type) else type(part)
+    )
+
+
 def _stdout_type() -> type:
     return type(sys.stdout)
 
@@ -128,7 +139,11 @@ def _warn(session: Session, args: Arguments, kwargs: Keywords) -> Any:
     is_usual = len(named) == len(args) + len(kwargs) - (len(args) > 2 or "stacklevel" in kwargs)
     if not (is_usual and named.keys() <= set(names) and type(level) is int):
         return MISSING
-    if (said := _say(session, warnings.warn, "warnings.warn", (), named, level=level)) is MISSING:
+    said = MISSING
+    if _shows_warnings_as_usual():
+        session.attempt.require_setting(_shows_warnings_as_usual, "shows warnings in its own way")
+        said = _say(session, warnings.warn, "warnings.warn", (), named, level=level)
+    if said is MISSING:
         # As foreign code, it would count the tracer's frames among its levels.
         reason = Remedy.PRINT.of("warnings.warn() cannot be traced")
         values = session.hand_over([spelled(session, value) for value in named.values()], reason)
@@ -137,13 +152,30 @@ def _warn(session: Session, args: Arguments, kwargs: Keywords) -> Any:
     return said
 
 
+def _shows_warnings_as_usual() -> bool:
+    show = warnings.showwarning
+    is_logged = getattr(show, "__module__", None) == "logging"  # by handlers of any kind
+    return not is_logged and _is_foreign(show) and _is_foreign(warnings.formatwarning)
+
+
 def _has_foreign_handlers(logger: Any) -> bool:
+    parts = [sys.modules["logging"].getLogRecordFactory()]
     while logger:
-        parts = (*logger.handlers, *(handler.formatter for handler in logger.handlers))
-        if logger.filters or not all(_is_foreign_class(type(part)) for part in parts):
-            return False
+        parts += logger.filters
+        for handler in logger.handlers:
+            parts += handler, handler.formatter, vars(handler).get("stream"), *handler.filters
         logger = logger.parent
-    return True
+    return all(map(_is_foreign, parts))
+
+
+def _is_set_up_anew(session: Session) -> bool:
+    """Whether a waiting store, such as `logger.disabled = True`, may change what is said."""
+    holders = (store.holder for store in session.stores.values())
+    return any(
+        type(holder) is ModuleType
+        or any(base.__module__ in ("logging", "_io") for base in type(holder).__mro__)
+        for holder in holders
+    )
 
 
 def _log(
@@ -164,6 +196,8 @@ def _log(
         logger = attributes.load(session, function, "__self__")
         attributes.load(session, function, "__func__")
     is_plain = type(logger) in (logging.Logger, logging.RootLogger)
+    if _is_set_up_anew(session):
+        return MISSING
     if not is_plain or not (name in _LEVELS or (name in ("log", "isEnabledFor") and args)):
         return MISSING
     if type(level := _LEVELS.get(name) or as_data(session, args[0])) is not int:
@@ -237,6 +271,7 @@ def _say(
     if (
         any(x is MISSING for x in values)
         or not attempt.replayable
+        or _is_set_up_anew(session)
         or session.recorder.runner.devices
     ):
         return MISSING
