@@ -121,6 +121,7 @@ class ScriptBuilder(Listener):
         self.written: set[Ref] = set()  # among the inputs
         self.may_warn = False  # whether a graph can give warnings
         self.has_effects = False
+        self.reads_data_early = False  # whether the prologue has a library read unknown arrays
         self.is_in_handler: Callable[[], bool] = bool  # whether an error now would meet one
         self.is_in_errstate: Callable[[], bool] = bool
         self._held: dict[Local, Any] = {}  # the input arrays, for as long as there may be a replay
@@ -182,6 +183,8 @@ class ScriptBuilder(Listener):
             self.forbid("it branches on data after much work on the device", _BRANCH_LESS)
         elif relied_on and relied_on & (self.written | self._touched):
             self.forbid("it branches on data after writing to a table that it has searched")
+        elif self.reads_data_early and not body.late.issuperset(self.written | self._touched):
+            self.forbid("it branches on data after writing to what a library may have read")
 
     def find(self, source: ir.Source) -> Local | None:
         return self._variables.get((type(source), source))
@@ -325,6 +328,13 @@ class ScriptBuilder(Listener):
         self._relied_on.add(self._base(variable))
         complaint = "has contents that are computed another way"
         self.require(ir.Holds(Computed(Literal(test), (variable,)), complaint, variable))
+        return True
+
+    def read_early(self) -> bool:
+        """Let the prologue read any array's contents, unless it would miss a write that way."""
+        if self.replayable and (self.written or self._touched):
+            return False
+        self.reads_data_early = True
         return True
 
     def unrepeatable(self, reason: str, site: Site | None) -> None:

@@ -28,16 +28,19 @@ def _has_effects(session: Session) -> bool:
     return bool(session.attempt.written or session.stores or session.attempt.body.has_acted)
 
 
-def _require_harmless_warnings(session: Session) -> None:
-    """Guard against warnings as errors, wherever it would show that a replay gives them late."""
-    attempt = session.attempt
+def _require_like_filters(session: Session) -> None:
+    """Guard on whether warnings are errors, which decides where a trace syncs.
+
+    That matters to a trace that resumes the replay, and wherever a late error would show.
+    """
+    attempt, are_errors = session.attempt, "error" in warn.possible_actions()
     is_exposed = _has_effects(session) or session.recorder.errors.has_handlers
-    if attempt.may_warn and is_exposed and "error" not in warn.possible_actions():
+    if attempt.body.has_exits or (attempt.may_warn and is_exposed and not are_errors):
         same = Infix("==", (Computed(Literal(warn.filters)), Literal(list(warn.filters()))))
-        harmless = Infix("not in", (Literal("error"), Computed(Literal(warn.possible_actions))))
-        attempt.require(
-            ir.Holds(Infix("or", (same, harmless)), "is called while warnings are errors")
-        )
+        actions = Computed(Literal(warn.possible_actions))
+        alike = Infix("in" if are_errors else "not in", (Literal("error"), actions))
+        complaint = f"is called while warnings are {'no longer ' * are_errors}errors"
+        attempt.require(ir.Holds(Infix("or", (same, alike)), complaint))
 
 
 def _require_distinct_holders(session: Session) -> None:
@@ -112,8 +115,6 @@ class _Results:
         if kind is Composite:
             return self.value(value.recipe)
         if kind is Recipe:
-            if value.may_fail and _has_effects(self._session):
-                raise _Unbuildable("a result of pandas or xarray, in a call that has effects")
             return value.origin or Computed(Literal(value.function), self._items(value.parts))
         if kind is slice:
             return Computed(Literal(slice), self._items((value.start, value.stop, value.step)))
@@ -134,8 +135,14 @@ class _Results:
 
 def last_steps(session: Session, escape: Escape | None, result: Any) -> list[ir.ReplayStep]:
     """The steps that store and return. With no `escape`, it only looks for an obstacle to them."""
+    if session.fallible and _has_effects(session):
+        reason = "it has an effect after a call that is left to pandas or xarray"
+        session.attempt.forbid(reason, "move one of the two out of the traced function")
+        return []
     results = _Results(session, escape)
     try:
+        for recipe in session.fallible:  # only now can a replay learn that it raises
+            results.steps.append(ir.HostCall(Computed(Literal(id), (results.value(recipe),))))
         returned = ir.Return(results.value(result))
         stores = [store.step(results.value(store.value)) for store in session.stores.values()]
     except (_Unbuildable, RecursionError) as error:
@@ -153,7 +160,7 @@ def finished_script(session: Session, escape: Escape, result: Any) -> ir.Script 
     ending = last_steps(session, escape, result) if attempt.replayable else []
     if attempt.replayable:
         _require_distinct_namespaces(session)
-        _require_harmless_warnings(session)
+        _require_like_filters(session)
         attempt.require_overlaps()
     if not attempt.replayable:
         return None

@@ -325,3 +325,38 @@ def test_a_small_path_with_no_replay_is_not_traced_again():
     for x in (np.zeros(3), *[np.full(3, 9.0)] * 5, np.zeros(3)):
         np.testing.assert_allclose(f(x), np.exp(x) * 2 + 1)
     assert (len(seen), f.cache_info()[:2]) == (5, (1, 2))
+
+
+@pytest.mark.parametrize(("first", "then"), [("error", "default"), ("ignore", "default")])
+def test_a_new_path_is_taken_under_other_warning_filters(first, then):
+    @lazyjit.trace(backend="numpy")
+    def f(x, out):
+        inverse = 1 / x
+        out += 1
+        return inverse + 1 if x.sum() > 0 else inverse - 1
+
+    out = np.zeros(N)
+    for action, sign in ((first, 1), (then, -1), (first, -1), (then, 1)):
+        with warnings.catch_warnings(action=action):
+            assert_same(f(signed(sign), out), 1 / signed(sign) + sign)
+    assert_same(out, np.full(N, 4.0))
+
+
+def test_a_sum_that_was_traced_while_warnings_were_ignored_warns_later():
+    total = lazyjit.trace(lambda x: x.sum(), backend="numpy")
+    with warnings.catch_warnings(action="ignore"):
+        total(data())
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        assert total(data() * 1e305) == np.inf
+
+
+def test_a_sum_heeds_the_functions_own_filter_in_a_replay():
+    @lazyjit.trace(backend="numpy")
+    def total(x):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "overflow")
+            return x.sum()
+
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        assert [total(data() * 1e305) for _ in range(2)] == [np.inf] * 2
+    assert (heard, total.cache_info().hits) == ([], 1)

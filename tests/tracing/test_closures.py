@@ -1,5 +1,6 @@
 """A closure that is made and decorated afresh on each call."""
 
+import gc
 import weakref
 
 import numpy as np
@@ -81,3 +82,17 @@ def test_a_decorated_closure_that_is_returned_holds_real_values(jit):
         return lazyjit.trace(lambda z: (y, y + z))
 
     return [make(data(seed=seed))(1.0) for seed in range(3)]
+
+
+def test_the_shared_replay_keeps_no_traced_helper_alive():
+    def make(table):
+        inner = lazyjit.trace(lambda x, shift=table: x + shift)
+        return lazyjit.trace(lambda x: inner(x) * table, backend="numpy")
+
+    tables = []
+    for _ in range(closures.MOST_APART + 2):
+        tables.append(weakref.ref(table := data()))
+        assert_same(make(table)(table), 2 * table * table)
+    del table
+    gc.collect()
+    assert [reference() for reference in tables] == [None] * len(tables)

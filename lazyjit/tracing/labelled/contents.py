@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from lazyjit.frontend import LAZY_TYPES, Lazy
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.replay.ir import Ref
+from lazyjit.tracing import probing
 from lazyjit.tracing.labelled.schemas import Declined, Frozen, Part, Schema, thaw
 from lazyjit.tracing.state.composites import Recipe
 from lazyjit.tracing.state.symbols import Symbol
@@ -143,8 +144,12 @@ def deferred(function: Function, /, *args: Any, **kwargs: Any) -> Recipe:
 
 @lru_cache(_MOST_CALLERS)
 def caller_with_parts(function: Function, template: Frozen) -> Function:
-    """A function of a call's parts. Equal calls get the same one, by which a replay is resumed."""
-    return partial(_call_with_parts, function, thaw(template))
+    """A function of a call's parts. Equal calls get the same one, by which a replay is resumed.
+
+    It raises in place of a warning, which a replay could give only out of turn.
+    """
+    call = partial(_call_with_parts, function, thaw(template))
+    return lambda *parts: probing.filtered("error", partial(call, *parts))
 
 
 def _call_with_parts(function: Function, template: Any, *parts: Any) -> Any:

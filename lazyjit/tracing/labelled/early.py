@@ -10,7 +10,6 @@ import numpy as np
 from lazyjit.frontend import LAZY_TYPES
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES
 from lazyjit.frontend.concrete.nesting import leaves
-from lazyjit.tracing import probing
 from lazyjit.tracing.labelled.contents import Contents, Fetched, caller_with_parts, substituted
 from lazyjit.tracing.labelled.rules import Call
 from lazyjit.tracing.labelled.schemas import OPAQUE, Declined, Part, freeze, numeric
@@ -66,7 +65,7 @@ def evaluated(call: Call) -> Any:
     )
     space.require_unwritten()
     try:
-        result = probing.filtered("error", lambda: space.evaluate(function, *operands))
+        result = space.evaluate(function, *operands)
     except Exception as error:
         raise Declined(f"it gives {type(error).__name__}") from None
     return _held(call, result, size)

@@ -119,7 +119,8 @@ def evaluated(call: Call, name: str, owner: Contents | None) -> Composite:
     is_theirs = kind.__module__.partition(".")[0] in ("pandas", "xarray")
     if not (is_theirs or kind in SCALAR_TYPES) or any(made is part for part in parts):
         raise Declined(f"it gives a {kind.__name__}")
-    recipe.made, recipe.may_fail = made, True
+    recipe.made = made
+    session.fallible.append(recipe)
     # The size follows the inputs', which are guarded, so that equal calls take the same way.
     sizes = [x.length for x in leaves((call.args, call.kwargs)) if isinstance(x, Contents)]
     aggregates = owner is not None and owner.refers_to_others and name not in _KEEPING_ROWS

@@ -8,7 +8,7 @@ from typing import Any
 
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.replay.objects import ATOMS
-from lazyjit.tracing.labelled.contents import Contents, substituted
+from lazyjit.tracing.labelled.contents import Contents, Edit, Thawed, substituted
 from lazyjit.tracing.labelled.rules import Call, constant, rule
 from lazyjit.tracing.labelled.schemas import Declined, Frozen, freeze, thaw
 from lazyjit.tracing.labelled.workspace import Link, Workspace
@@ -107,4 +107,13 @@ def _update(call: Call, attrs: Attrs, _mapping: Any = None, /, **more: Any) -> N
         **thaw(frozen_attrs({} if _mapping is None else _mapping)),
         **thaw(frozen_attrs(more)),
     }
-    attrs.owner.set_attrs(attrs.holder, freeze(attrs.mapping() | changes))
+    attrs.owner.set_attrs(attrs.holder, freeze(attrs.mapping() | changes), freeze(changes))
+
+
+def attrs_edit(attrs: Frozen, changes: Frozen | None) -> Edit:
+    """The edit that gives an object a new dict of attributes, or makes changes in its own."""
+    return (_update_attrs, (Thawed(changes),)) if changes else (setattr, ("attrs", Thawed(attrs)))
+
+
+def _update_attrs(labelled: Any, attrs: dict[Any, Any]) -> None:
+    labelled.attrs.update(attrs)

@@ -42,6 +42,7 @@ from lazyjit.tracing.state.session import Session
 # The first release whose values the rules give, and the first that may differ. pandas 3 brought
 # copy-on-write. Labels and dtypes are asked of whichever release is installed.
 _RELEASES = {"pandas": ((3, 0), (4, 0)), "xarray": ((2025, 12), (2028, 1))}
+_RULE_COST = 4  # of tracing one, with the breaks around it, against one of NumPy's operations
 _METHODS = (FunctionType, MethodDescriptorType)
 # These take their rule from whichever operand is labelled.
 _SYMMETRIC = frozenset({np.ufunc, *ARITHMETIC, *LOGICAL, *COMPARISONS})
@@ -170,11 +171,15 @@ class Router(Adapter):
         return found(call, *call.args, **call.kwargs)
 
     def _require_worthwhile(self, arguments: Any) -> None:
-        """While NumPy computes a call's operations, the library is quicker than our rules."""
-        if self._session.attempt.engine is Engine.NUMPY:
-            largest = max(map(_size, leaves(arguments)), default=0)
-            if largest < budget.large_operation(is_wary=True):
-                raise Declined("it is small, and the call cannot be replayed")
+        """Unless its operands are vast, a rule is quicker than the library only in a replay."""
+        attempt = self._session.attempt
+        largest = max(map(_size, leaves(arguments)), default=0)
+        if largest >= _RULE_COST * budget.large_operation(is_wary=True):
+            return
+        if attempt.engine is Engine.NUMPY:
+            raise Declined("it is small, and the call cannot be replayed")
+        if attempt.detacher is not None and not self._session.recorder.tapes:
+            attempt.has_entered_library |= attempt.replayable
 
     def _attribute(self, function: Function, holder: Any, name: str) -> Any:
         if name == "__class__" and (type(holder) is Composite or type(holder) in OPENERS):

@@ -42,6 +42,7 @@ class Workspace:
     def __init__(self, session: Session, invoke: Function) -> None:
         self.session, self.invoke = session, invoke
         self.links: WeakKeyDictionary[Composite, Link | None] = WeakKeyDictionary()  # oldest first
+        self.has_shared_attrs = False  # whether two objects have been given one dict
         self._opened: dict[int, tuple[Any, Contents]] = {}
         self._fetched: dict[Hashable, tuple[Any, Any]] = {}  # with the object whose id is the key
 
@@ -159,9 +160,7 @@ class Workspace:
 
     def require_unwritten(self) -> None:
         """Decline to let the library read data early, as a replay would, if some was written."""
-        attempt = self.session.attempt
-        is_reordered = attempt.replayable and (attempt.written or attempt._touched)
-        if is_reordered or self.session.recorder.writes.written:
+        if self.session.recorder.writes.written or not self.session.attempt.read_early():
             raise Declined("the function has written to an array, which it might read")
 
     def require_editable(self) -> None:
@@ -204,6 +203,7 @@ class Workspace:
         self.clear()
 
     def clear(self) -> None:
+        self.has_shared_attrs = False
         for table in (self.links, self._opened, self._fetched):
             table.clear()
 

@@ -18,7 +18,7 @@ class Recipe:
     or other recipes. A replay makes the same call, unless it can fetch the object from `origin`.
     """
 
-    __slots__ = ("function", "made", "may_fail", "origin", "parts")
+    __slots__ = ("function", "made", "origin", "parts")
 
     def __init__(
         self,
@@ -28,7 +28,6 @@ class Recipe:
         origin: Ref | None = None,
     ) -> None:
         self.function, self.parts, self.made, self.origin = function, parts, made, origin
-        self.may_fail = False  # then a replay, which makes it last, must have no other effect
 
 
 @final

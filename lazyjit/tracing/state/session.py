@@ -20,11 +20,11 @@ from lazyjit.lines import caller_at
 from lazyjit.replay import ir
 from lazyjit.replay.builder import MOST_STEPS, UNKNOWN, Obstacle
 from lazyjit.replay.diagnose import UserNames
-from lazyjit.replay.ir import Computed, Literal, Local, Ref
+from lazyjit.replay.ir import Computed, Infix, Literal, Local, Ref
 from lazyjit.replay.objects import ATOMS, BOOLS, MISSING, all_atoms, is_constant
 from lazyjit.tracing.state.attempt import Attempt, Restart
 from lazyjit.tracing.state.budget import Budget
-from lazyjit.tracing.state.composites import Adapter
+from lazyjit.tracing.state.composites import Adapter, Recipe
 from lazyjit.tracing.state.escape import Escape, Outside
 from lazyjit.tracing.state.symbols import STAND_INS, Conversion, Symbol
 from lazyjit.tracing.state.wrappers import BoundBase
@@ -50,6 +50,15 @@ class PendingStore(NamedTuple):
     shown: Any = MISSING  # what the holder has meanwhile, if Python has assigned it already
 
 
+def _is_made_afresh(value: object) -> bool:
+    """Whether it is a function that another has defined, or a wrapper of one."""
+    if is_constant(value) or not (type(value).__dictoffset__ and type(value).__weakrefoffset__):
+        return False
+    if type(value) is FunctionType:
+        return "<locals>" in value.__code__.co_qualname
+    return "<locals>" in str(object.__getattribute__(value, "__dict__").get("__qualname__"))
+
+
 class Session:
     """What hooks share in one attempt: the recorder, the inputs, and the pending stores."""
 
@@ -63,6 +72,8 @@ class Session:
         self.outside = Outside()
         self.adapter = Adapter()
         self.stores: dict[Place, PendingStore] = {}
+        # Calls that may raise, and that a replay makes last. So it must have no other effect.
+        self.fallible: list[Recipe] = []
         self.grown: set[int] = set()  # containers to which a waiting store adds an item
         self.inlined: dict[tuple[int, bool], FunctionType] = {}  # outside functions' hooked copies
         self.is_over = False  # after a bail-out or returning, every hook is plain Python
@@ -97,7 +108,12 @@ class Session:
     def require_identity(self, value: object) -> None:
         """Make the replay depend on meeting this very object."""
         origin = self.locate(value) if value in self.outside else self.origin(value)
-        if type(origin) is Local:
+        if type(origin) is not Local:
+            return
+        if _is_made_afresh(value):  # it may hold the user's arrays
+            is_same = Infix("is", (origin, Computed(Literal(ref(value)))))
+            self.attempt.require(ir.Holds(is_same, "is another function now", origin))
+        else:
             self.attempt.require(ir.Identical(origin, Literal(value)))
 
     def arrive(self, value: Any) -> Any:
@@ -251,7 +267,7 @@ class Session:
 
     def compute(self, values: Sequence[Any], reason: str, *, final: bool = False) -> Escape:
         stored = (store.value for store in self.stores.values())
-        escape = Escape(self.outside, self.hand_over, [*values, *stored])
+        escape = Escape(self.outside, self.hand_over, [*values, *stored, *self.fallible])
         escape.resolve(frontend.hand_over(escape.lazies, reason, final=final))
         return escape
 
@@ -261,6 +277,7 @@ class Session:
         escape.patch()
         for table in (self.stores, self.grown, self.inlined, self._loaded, self._adopted):
             table.clear()
+        self.fallible.clear()
         while self._arrays:  # NumPy refuses to resize an array that anything else holds
             self.origins.pop(self._arrays.pop(), None)
         if self._has_shown:
@@ -327,6 +344,7 @@ class Session:
         for table in (self.stores, self.inlined, self.origins, self._loaded, self._adopted):
             table.clear()
         self._lent.clear()
+        self.fallible.clear()
         self.outside.objects.clear()
         self.adapter.close()
         self.attempt.close()

@@ -37,9 +37,6 @@ def _assert_same_variables(got, want, rtol):
 
 def assert_same(got, want, rtol=0):
     """`rtol` is for results that are computed from single-precision ones."""
-    if type(want) is float and want != want:  # the mean of no values, which is NumPy's NaN here
-        assert isinstance(got, float | np.floating) and got != got
-        return
     assert type(got) is type(want), (got, want)
     if type(want) is dict:
         assert list(got) == list(want)
@@ -84,6 +81,11 @@ def scribble(values):
     """Change each labelled value in place, which shows on any other that shares its memory."""
     with warnings.catch_warnings(action="ignore"):
         for mark, value in enumerate(values):
+            if isinstance(value, pd.Series | pd.DataFrame | xr.DataArray | xr.Dataset):
+                variables = value.data_vars.values() if isinstance(value, xr.Dataset) else ()
+                # xarray shares an empty dict only if somebody has looked at it.
+                for attrs in filter(None, (x.attrs for x in (value, *variables))):
+                    attrs["mark"] = mark
             if isinstance(value, pd.Series) and len(value) and value.dtype.kind == "f":
                 value.iloc[0] = mark
             elif (

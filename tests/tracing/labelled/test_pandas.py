@@ -143,13 +143,17 @@ FUSED = [
     reads_strings_and_times, positions_and_weights,
 ]  # fmt: skip
 
+# A mean of no values is Python's NaN, and `clip` between NaNs gives the object itself.
+TESTS_FOR_NAN = {choices: 1, reductions: 1, masked_reductions: 1}
+
 
 @pytest.mark.parametrize("program", FUSED)
 def test_it_replays_as_one_graph_with_the_librarys_results(program):
     traced = lazyjit.trace(program, backend="numpy")
     compare_calls(program, traced, table)
     report = traced.explain(*table(np.random.default_rng(0)))
-    assert (report.mode, report.syncs, report.fallbacks) == ("replayed", [], [])
+    assert (report.mode, report.fallbacks) == ("replayed", [])
+    assert len({sync.site.line for sync in report.syncs}) == TESTS_FOR_NAN.get(program, 0)
     assert traced.cache_info().misses == 1
 
 
@@ -209,7 +213,7 @@ def iterates(df, k):
 )
 def test_what_is_left_to_the_library_is_right(program):
     traced = lazyjit.trace(program, backend="numpy")
-    compare_calls(program, traced, lambda rng: table(rng, N), calls=2)
+    compare_calls(program, traced, lambda rng: table(rng, 4 * N), calls=2)
     assert lazyjit.metrics.counter_value("Sync") > 0
 
 
@@ -354,3 +358,38 @@ def test_a_series_makes_nothing_import_another_library():
         assert lazyjit.metrics.counter_value("Sync") == 1
         assert not {"dask", "scipy"} & (set(sys.modules) - before)"""
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_no_values_give_pythons_nan_and_no_bounds_the_object_itself():
+    def summary(values, low):
+        doubled = values * 2
+        return doubled.mean(), doubled[doubled > 9].max(), doubled.clip(low, np.nan) is doubled
+
+    traced = lazyjit.trace(summary, backend="numpy")
+    for value, low in ((5.0, 0.0), (5.0, np.nan), (1.0, 0.0), (np.nan, 0.0), (5.0, 0.0)):
+        values = pd.Series([value, value])
+        assert_same(traced(values, low), summary(values, low))
+    assert traced.cache_info().hits
+
+
+def test_a_call_of_the_library_raises_although_its_result_is_not_used():
+    @lazyjit.trace(backend="numpy")
+    def validated(df):
+        df.pivot(index="row", columns="column", values="value")
+        return df.value * 2 + 1
+
+    frames = [pd.DataFrame({"row": [0, row], "column": 0, "value": 1.0}) for row in (1, 1, 0)]
+    assert [list(validated(df)) for df in frames[:2]] == [[3, 3]] * 2
+    assert validated.cache_info().hits == 1
+    with pytest.raises(ValueError, match="duplicate"):
+        validated(frames[2])
+
+
+def test_a_middling_call_that_cannot_replay_is_left_to_the_library():
+    def spread(df, k):
+        scores = np.exp(df.b * k) / df.n.sum()
+        return scores, df.groupby("kind").b.apply(lambda values: values.max())
+
+    traced = lazyjit.trace(spread, backend="numpy")
+    compare_calls(spread, traced, lambda rng: table(rng, N))
+    assert (traced.cache_info().misses, lazyjit.metrics.counter_value("Sync")) == (1, 0)

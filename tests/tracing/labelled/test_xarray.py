@@ -135,7 +135,7 @@ def changes_its_arguments_attributes(ds, k):
 @pytest.mark.parametrize("program", [aligns, shares_a_variable, changes_its_arguments_attributes])
 def test_what_is_left_to_the_library_is_right(program):
     traced = lazyjit.trace(program, backend="numpy")
-    compare_calls(program, traced, lambda rng: weather(rng, N // 6), calls=2)
+    compare_calls(program, traced, lambda rng: weather(rng, 4 * N // 6), calls=2)
     assert lazyjit.metrics.counter_value("Sync") > 0
 
 
@@ -178,7 +178,64 @@ def test_chunked_arrays_stay_chunked_and_uncomputed():
     assert_same(got[0].compute(), broadcasts_by_name(ds, k)[0])
 
 
-def test_a_datasets_reduction_has_attributes_of_its_own():
-    ds, _ = weather(np.random.default_rng(0))
-    lazyjit.trace(lambda ds: ds.mean("lon"), backend="numpy")(ds).attrs["title"] = "changed"
-    assert ds.attrs == {"title": "test"}
+def reduces(ds, k):
+    scaled = ds * k
+    mean, total = ds.mean("lon"), scaled.sum("lon")
+    ds["twice"] = ds.t * 2
+    return mean, scaled, total, mean.copy(), ds.max("lon")
+
+
+def edits_shared_attributes(ds, k):
+    mean = ds.mean("lon")
+    mean.attrs["title"] = "mean"
+    return mean, ds.attrs["title"]
+
+
+def negates(ds, k):
+    return -ds, abs(ds), ds.round()
+
+
+def takes_variables_after_an_edit(ds, k):
+    ds["scaled"] = ds.t * k
+    return ds[["t", "scaled"]], ds.t
+
+
+@pytest.mark.parametrize(
+    "program", [reduces, edits_shared_attributes, negates, takes_variables_after_an_edit]
+)
+def test_results_share_the_attributes_that_the_librarys_do(program):
+    compare_calls(program, lazyjit.trace(program, backend="numpy"), weather)
+
+
+def test_an_item_of_attrs_is_assigned_in_the_dict_that_others_hold():
+    @lazyjit.trace(backend="numpy")
+    def marked(ds):
+        ds.attrs["seen"] = True
+        return ds.t * 2 + 1
+
+    for _ in range(2):
+        ds, _ = weather(np.random.default_rng(0))
+        held = ds.attrs
+        marked(ds)
+        assert held == {"title": "test", "seen": True}
+    assert marked.cache_info().hits == 1
+
+
+def median_before(field):
+    before = field.median("time")
+    field += 100
+    return before * 2 if field.values[0, 0] > 100 else before * 3
+
+
+def padded_before(field):
+    before = field.pad(time=1)
+    field += 100
+    return field * 2 if field.values[0, 0] > 100 else before
+
+
+@pytest.mark.parametrize("program", [median_before, padded_before])
+def test_the_library_reads_values_before_a_later_write_on_every_path(program):
+    traced = lazyjit.trace(program, backend="numpy")
+    for sign in (1, 1, -1, -1):
+        got, want = (xr.DataArray(np.full((50, 1000), sign), dims=("time", "x")) for _ in "ab")
+        assert_same(traced(got), program(want))

@@ -239,8 +239,23 @@ def _fillna(call: Call, table: Table, value: Any) -> Composite:
     return _new(call, filled, table, value, axis=1 if type(value) is Series else None)
 
 
+def _is_nan(number: Any) -> bool:
+    return bool(number != number)
+
+
+def _is_no_bound(bound: Any) -> bool:
+    if type(bound) in TABLES:
+        bound = bound.values if type(bound) is Series else bound.matrix()
+    if type(bound) in LAZY_TYPES:
+        return bound.dtype.kind == "f" and bool(np.isnan(bound).all())
+    return bound is None or (is_scalar(bound) and _satisfies(bound, _is_nan))
+
+
 @rule(TABLES, "clip")
 def _clip(call: Call, table: Table, lower: Any = None, upper: Any = None) -> Composite:
+    bounds = sorted((lower, upper), key=lambda x: type(x) in LAZY_TYPES or type(x) in TABLES)
+    if all(map(_is_no_bound, bounds)):
+        raise Declined("it gives the object itself")
     if is_scalar(lower) and is_scalar(upper):  # pandas puts two numbers in order
         is_reversed = operators.binary(call.space.session, "Gt", lower, upper)
         if type(is_reversed) is LazyScalar:

@@ -23,6 +23,7 @@ from lazyjit.tracing.labelled.for_pandas.schemas import (
     SeriesSchema,
     pd,
 )
+from lazyjit.tracing.labelled.members import attrs_edit
 from lazyjit.tracing.labelled.rules import cast
 from lazyjit.tracing.labelled.schemas import NO_ATTRS, OPAQUE, Declined, Frozen, numeric
 from lazyjit.tracing.labelled.workspace import OPENERS, Workspace
@@ -114,12 +115,11 @@ class Table(Convertible):
         attrs: Frozen = self.schema.attrs  # type: ignore[attr-defined]
         return attrs
 
-    def set_attrs(self, holder: Any, attrs: Frozen) -> None:
+    def set_attrs(self, holder: Any, attrs: Frozen, changes: Frozen | None = None) -> None:
         schema = replace(self.schema, attrs=attrs)  # type: ignore[type-var]
-        edit = setattr, ("attrs", Thawed(attrs))
-        new = self.edited("attrs", edit)
+        new = self.edited(key := object(), edit := attrs_edit(attrs, changes))
         new._schema = schema
-        self.space.edit(holder, new, "attrs", edit)
+        self.space.edit(holder, new, key, edit)
 
 
 class Series(Table):

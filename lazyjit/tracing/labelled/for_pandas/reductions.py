@@ -92,7 +92,10 @@ def _reduce(
     if isinstance(table, Series) or along is None:
         dtype = call.outcome(PANDAS, Sample, pins_names=False).dtype
         values = table.values if isinstance(table, Series) else _matrix(table)
-        return checked(reduce(values, None), dtype, [])
+        result = checked(reduce(values, None), dtype, [])
+        if _may_be_pythons_nan(name, table, values, skipna) and np.isnan(result):
+            raise Declined("it may have no values to reduce")
+        return result
     assert isinstance(table, Frame)
     schema = call.outcome(PANDAS, SeriesSchema)
     if schema.dtype is OPAQUE:
@@ -106,6 +109,13 @@ def _reduce(
     return call.space.new(
         Series.computed(call.space, schema, checked(result, schema.dtype, []), rows)
     )
+
+
+def _may_be_pythons_nan(name: str, table: Table, values: Any, skipna: bool) -> bool:
+    """Whether the data can leave it no values, for which pandas gives a `float`."""
+    if table.rows.selection:
+        return name in ("mean", "std", "var", "min", "max")
+    return name == "mean" and skipna and values.dtype.kind == "f"
 
 
 def _matrix(table: Table) -> Any:

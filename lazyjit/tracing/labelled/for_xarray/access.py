@@ -206,11 +206,10 @@ def assign_variable(call: Call, dataset: Dataset, key: Any, value: Any, /) -> No
     require_coordinates_kept(schema, objects)
     if key not in dict(schema.variables):
         raise Declined("it assigns to a coordinate")
-    edit = operator.setitem, call.args[1:]
-    new = dataset.edited(place := object(), edit)
+    new = dataset.edited(object(), (operator.setitem, call.args[1:]))
     new.place(schema, labels.coordinates, labels.sizes)
     new.entries = {**dataset.entries, key: entry}
-    space.edit(call.subject, new, place, edit)
+    new.install(call.subject)
     holder = settled(call.subject)
     gains_coordinates = labels.coordinates.keys() != dataset.coordinates.keys()
     for composite, link in list(space.links.items()):

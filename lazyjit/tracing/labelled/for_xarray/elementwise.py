@@ -17,7 +17,7 @@ from lazyjit.tracing.labelled.for_xarray.alignment import (
     operands_for,
     require_broadcastable,
 )
-from lazyjit.tracing.labelled.for_xarray.objects import LABELLED, Array, Labelled
+from lazyjit.tracing.labelled.for_xarray.objects import LABELLED, Array, Dataset, Labelled
 from lazyjit.tracing.labelled.for_xarray.schemas import xr
 from lazyjit.tracing.labelled.rules import (
     ARITHMETIC,
@@ -34,12 +34,20 @@ from lazyjit.tracing.labelled.rules import (
     rule,
     scalar_type,
 )
-from lazyjit.tracing.labelled.schemas import Declined
+from lazyjit.tracing.labelled.schemas import NO_ATTRS, Declined
 from lazyjit.tracing.state.composites import Composite
 
 
 def _new(call: Call, compute: Compute, *operands: Any) -> Composite:
     return call.space.new(mapped(call, compute, operands))
+
+
+def _require_no_shared_attrs(labelled: Any) -> None:
+    """A dataset's unary operation has the same dicts of attributes as it and its variables."""
+    if type(labelled) is Dataset:
+        schema = labelled.schema
+        if {schema.attrs, *(variable.attrs for _, variable in schema.variables)} != {NO_ATTRS}:
+            raise Declined("its result shares its attributes")
 
 
 def _require_values(*operands: Any) -> None:
@@ -51,6 +59,8 @@ def _require_values(*operands: Any) -> None:
 def _operator(call: Call, *operands: Any) -> Composite:
     _require_values(*operands)
     left = operands[0]
+    if call.function in UNARY:
+        _require_no_shared_attrs(left)
     # NumPy's own operator calls the ufunc, whose warnings xarray does not silence.
     warns = is_array(left) or (is_scalar(left) and issubclass(scalar_type(left), np.generic))
 
@@ -148,6 +158,7 @@ def _round(call: Call, labelled: Labelled, decimals: Any = 0) -> Composite:
         with np.errstate(all="ignore"):
             return np.round(values, constant(decimals))
 
+    _require_no_shared_attrs(labelled)
     return _new(call, rounded, labelled)
 
 

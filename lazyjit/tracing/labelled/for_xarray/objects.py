@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from lazyjit.frontend import Lazy
-from lazyjit.tracing.labelled.contents import Contents, Entry, Fetched, Thawed, deferred
+from lazyjit.tracing.labelled.contents import Contents, Edit, Entry, Fetched, Thawed, deferred
 from lazyjit.tracing.labelled.conversions import Convertible
 from lazyjit.tracing.labelled.for_xarray import schemas
 from lazyjit.tracing.labelled.for_xarray.schemas import (
@@ -18,6 +19,7 @@ from lazyjit.tracing.labelled.for_xarray.schemas import (
     VariableSchema,
     xr,
 )
+from lazyjit.tracing.labelled.members import attrs_edit
 from lazyjit.tracing.labelled.schemas import OPAQUE, Declined, Frozen
 from lazyjit.tracing.labelled.workspace import OPENERS, Workspace
 from lazyjit.tracing.state.composites import Composite, Recipe, settled
@@ -143,7 +145,7 @@ class Array(Labelled, Convertible):
     def shares(self, entry: Entry) -> bool:
         return entry is self.entry
 
-    def set_attrs(self, holder: Any, attrs: Frozen) -> None:
+    def set_attrs(self, holder: Any, attrs: Frozen, changes: Frozen | None = None) -> None:
         """Several objects can share a variable's attributes. Only a dataset's is followed here."""
         space = self.space
         link = space.links.get(holder) if type(settled(holder)) is Composite else None
@@ -158,10 +160,10 @@ class Array(Labelled, Convertible):
             dataset = space.contents_of(link.holder)
             assert isinstance(dataset, Dataset)
             edit = _set_attrs_of, (link.key, Thawed(attrs))
-            changed = dataset.edited(key := object(), edit)
+            changed = dataset.edited(object(), edit)
             variables = {**dict(dataset.schema.variables), link.key: variable}
             changed._schema = replace(dataset.schema, variables=tuple(variables.items()))
-            space.edit(link.holder, changed, key, edit)
+            changed.install(link.holder)
         new = self.edited("attrs", (setattr, ("attrs", Thawed(attrs))))
         new._schema = replace(self.schema, variable=variable)
         space.replace(holder, new)
@@ -169,6 +171,12 @@ class Array(Labelled, Convertible):
 
 def _set_attrs_of(dataset: Any, name: str, attrs: Any) -> None:
     dataset.variables[name].attrs = attrs
+
+
+def _take_variables(dataset: Any, edited: Any) -> None:
+    """End an edit as `Dataset.update` does."""
+    parts = edited._variables, edited._coord_names, edited._dims, edited.attrs, edited._indexes
+    dataset._replace(*parts, inplace=True)
 
 
 def values_of(variable: VariableSchema, entry: Entry) -> Lazy:
@@ -180,12 +188,14 @@ def values_of(variable: VariableSchema, entry: Entry) -> Lazy:
 class Dataset(Labelled):
     kind = xr.Dataset
     _entries: Mapping[str, Entry]
+    _attrs_dict: Recipe | None = None  # of its `attrs`, where that needs none of its variables
 
     @classmethod
     def opened(cls, space: Workspace, real: Fetched) -> Dataset:
         """A real dataset. A function that only takes variables of it needs no guard on the rest."""
         new = cls(space, real.recipe)
         new.fetched, new.size = real, prod(real.value.sizes.values())
+        new._attrs_dict = deferred(getattr, real.recipe, "attrs")
         return new
 
     @classmethod
@@ -196,6 +206,7 @@ class Dataset(Labelled):
         values: Mapping[str, Lazy],
         coordinates: Mapping[str, Coordinate],
         sizes: Mapping[str, int],
+        shared_attrs: Recipe | None = None,
     ) -> Dataset:
         if schema.has_encoding or any(variable.has_encoding for _, variable in schema.variables):
             raise Declined("it keeps an encoding")
@@ -203,9 +214,8 @@ class Dataset(Labelled):
         new.place(schema, coordinates, sizes)
         new._entries = {name: Entry(array) for name, array in values.items()}
         variables = {name: (x.dims, values[name], Thawed(x.attrs)) for name, x in schema.variables}
-        new.recipe = deferred(
-            _new_dataset, variables, new._coordinate_holders(), Thawed(schema.attrs)
-        )
+        new._attrs_dict = shared_attrs or deferred(dict, Thawed(schema.attrs))
+        new.recipe = deferred(_new_dataset, variables, new._coordinate_holders(), new._attrs_dict)
         return new
 
     def _read(self) -> None:
@@ -236,12 +246,37 @@ class Dataset(Labelled):
     def shares(self, entry: Entry) -> bool:
         return self._schema is not None and any(entry is own for own in self._entries.values())
 
-    def set_attrs(self, holder: Any, attrs: Frozen) -> None:
+    def set_attrs(self, holder: Any, attrs: Frozen, changes: Frozen | None = None) -> None:
+        if self.space.has_shared_attrs:
+            raise Declined("other objects may share its attributes")
         schema = replace(self.schema, attrs=attrs)
-        edit = setattr, ("attrs", Thawed(attrs))
-        new = self.edited("attrs", edit)
+        new = self.edited(key := object(), edit := attrs_edit(attrs, changes))
         new._schema = schema
-        self.space.edit(holder, new, "attrs", edit)
+        self.space.edit(holder, new, key, edit)
+
+    def share_attrs(self, holder: Any) -> Recipe:
+        """The recipe for its own dict of attributes, which another dataset is to have too."""
+        if self._attrs_dict is None:
+            last_edit = [None, *(function for function, _ in self._edits.values())][-1]
+            if type(settled(holder)) is not Composite and last_edit is not operator.setitem:
+                raise Declined("its attributes are about to change")
+            self._attrs_dict = deferred(getattr, self, "attrs")
+        self.space.has_shared_attrs = True
+        return self._attrs_dict
+
+    def edited(self, key: Hashable, edit: Edit) -> Self:
+        new = super().edited(key, edit)
+        new._attrs_dict = None
+        return new
+
+    def install(self, holder: Any) -> None:
+        """Give a holder these edited contents. A real one gets the variables that its views do."""
+        self.space.edit(holder, self, "variables", (_take_variables, (self,)))
+
+    def duplicated(self) -> Self:
+        new = super().duplicated()
+        new._attrs_dict = None
+        return new
 
 
 def _real_coordinates(holders: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -265,7 +300,9 @@ def _new_array(values: Any, dims: Dims, holders: Any, name: Any, attrs: Any) -> 
 
 
 def _new_dataset(variables: Any, holders: Any, attrs: Any) -> Any:
-    return xr.Dataset(variables, xr.Coordinates(*_real_coordinates(holders)), attrs)
+    dataset = xr.Dataset(variables, xr.Coordinates(*_real_coordinates(holders)))
+    dataset._attrs = attrs  # the public way would copy the dict
+    return dataset
 
 
 OPENERS.update({xr.DataArray: Array.opened, xr.Dataset: Dataset.opened})

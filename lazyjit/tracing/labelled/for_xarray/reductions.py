@@ -28,7 +28,7 @@ from lazyjit.tracing.labelled.for_xarray.schemas import (
     xr,
 )
 from lazyjit.tracing.labelled.rules import Call, constant, rule
-from lazyjit.tracing.labelled.schemas import OPAQUE, Declined
+from lazyjit.tracing.labelled.schemas import NO_ATTRS, OPAQUE, Declined
 from lazyjit.tracing.state.composites import Composite
 
 Axes = tuple[int, ...]
@@ -62,9 +62,18 @@ def _along(call: Call, labelled: Labelled, compute: Callable[[Any, Dims, Dims], 
         name: computed(values_of(own[name], labelled.entries[name]), own[name], variable)
         for name, variable in schema.variables
     }
+    is_shared = schema.attrs != NO_ATTRS and _shares_attrs()
+    attrs = labelled.share_attrs(call.subject) if is_shared else None
     return call.space.new(
-        Dataset.computed(call.space, schema, variables, labelled.coordinates, sizes)
+        Dataset.computed(call.space, schema, variables, labelled.coordinates, sizes, attrs)
     )
+
+
+@cache
+def _shares_attrs() -> bool:
+    """Whether this release of xarray gives a dataset's reduction the very same `attrs`."""
+    dataset = xr.Dataset(attrs={"mark": 1})
+    return dataset.sum(keep_attrs=True).attrs is dataset.attrs
 
 
 @cache
