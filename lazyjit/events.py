@@ -3,7 +3,6 @@
 An emitter asks first, so that nothing is built when nobody listens:
 `if events.wanted(): events.emit(...)`. Events that are too frequent to log ask only
 `if events.listeners`. Times are `perf_counter_ns`. No event holds an array.
-Events go without `eq` and `repr`, which every process would spend milliseconds generating.
 """
 
 from __future__ import annotations
@@ -13,12 +12,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter_ns
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from lazyjit import settings
+from lazyjit.structs import TupleStruct, struct
 
 
-class Site(NamedTuple):
+class Site(TupleStruct):
     """A line of the user's code, and the NumPy operation or the function that it runs."""
 
     operation: str
@@ -46,7 +46,7 @@ class Event:
         return None
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class Called(Event):
     """A call of a traced function ended. The site is its name and its `def`."""
 
@@ -67,7 +67,7 @@ class Recorded(Event):
     time: int = field(default_factory=perf_counter_ns)
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class Fallback(Event):
     """An operation ran in NumPy. The times leave out the sync of its operands."""
 
@@ -80,7 +80,7 @@ class Fallback(Event):
         return f"fallback: {self.site[0]} at {place(self.site)}: {self.reason}"
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class ForeignCall(Event):
     """Code that is not traced ran, on real arrays."""
 
@@ -89,7 +89,7 @@ class ForeignCall(Event):
     end: int
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class Synced(Event):
     """Pending work is about to run, because the site needs it."""
 
@@ -105,7 +105,7 @@ class Abandoned(Event):
     """A trace that has had no effect is given up, and the call starts again."""
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class Retraced(Event):
     """No stored replay fits this call. The reason says what changed, from what, to what."""
 
@@ -115,7 +115,7 @@ class Retraced(Event):
         return f"traced again: {self.reason}"
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class Setback(Event):
     """Something at the site keeps a call from being as fast as it might be."""
 
@@ -141,7 +141,7 @@ class GaveUp(Setback):
 LoopMode = Literal["compiled", "repeated", "unrolled", "left to Python", "handed back"]
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class LoopRan(Event):
     """How a `for` or `while` ran, or that machine code handed one of its steps back to Python."""
 
@@ -153,7 +153,7 @@ class LoopRan(Event):
         return f"loop at {place(self.site)}: {self.mode}{f': {self.reason}' * bool(self.reason)}"
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class KernelBuilt(Event):
     """A kernel that was not in memory got its machine code."""
 
@@ -167,7 +167,7 @@ class KernelBuilt(Event):
         return f"kernel {self.digest[:8]} {how} in {(self.end - self.start) / 1e6:.1f} ms"
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class StepRan(Event):
     """The running plan's `steps[number]` was handed over at `launched`, and has finished."""
 

@@ -11,16 +11,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import platformdirs
+
+from lazyjit.structs import TupleStruct
 
 ENVIRONMENT_PREFIX = "LAZYJIT_"
 _MOST_THREADS = 1024  # above any machine's cores, and below what exhausts a process
 _KEPT_LAYERS = 256  # combinations of options; a program uses a handful
 
 
-class Options(NamedTuple):
+class Options(TupleStruct):
     """The value of every option. Equal snapshots in use together are the same object."""
 
     backend: str
@@ -33,14 +35,14 @@ class Options(NamedTuple):
     log: bool
 
 
-class Kind(NamedTuple):
+class Kind(TupleStruct):
     """The values that an option takes. `parse` raises TypeError or ValueError for any other."""
 
     allowed: str
     parse: Callable[[Any], Any]
 
 
-class Option(NamedTuple):
+class Option(TupleStruct):
     kind: Kind
     default: Any
     description: str

@@ -1,12 +1,13 @@
-"""A struct behaves as the frozen dataclass that it stands for."""
+"""Structs behave as the frozen dataclasses and named tuples that they stand for."""
 
 import copy
 import pickle
+from collections import namedtuple
 from dataclasses import FrozenInstanceError, dataclass, field, replace
 
 import pytest
 
-from lazyjit.structs import struct
+from lazyjit.structs import TupleStruct, struct
 
 
 @struct(slots=True)
@@ -54,3 +55,48 @@ def test_it_is_frozen_but_can_be_copied_pickled_and_replaced(record):
 def test_wrong_arguments_are_refused(args):
     with pytest.raises(TypeError, match=r"Point\.__init__"):
         Point(*args)
+
+
+class Span(TupleStruct):
+    """Documented."""
+
+    start: int
+    stop: int = 10
+
+    @property
+    def length(self):
+        return self.stop - self.start
+
+
+class NamedSpan(Span):
+    name: str
+
+
+class Nothing(TupleStruct):
+    pass
+
+
+def test_a_tuple_struct_behaves_as_a_named_tuple_does():
+    twin = namedtuple("Span", "start stop", defaults=[10])
+    ours, theirs = Span(1), twin(1)
+    for use in (repr, hash, list, lambda x: (x._asdict(), x._replace(stop=3), x._make([4, 5]))):
+        assert use(ours) == use(theirs)
+    for name in ("_fields", "_field_defaults", "__match_args__"):
+        assert getattr(Span, name) == getattr(twin, name)
+    assert (Span(stop=3, start=2).length, Span.__doc__, Nothing()) == (1, "Documented.", ())
+
+
+def test_a_subclass_keeps_its_type_and_its_attributes_through_a_pickle():
+    span = NamedSpan(1, 2)
+    span.name = "first"
+    loaded = pickle.loads(pickle.dumps(span))
+    assert (type(loaded), loaded, loaded.name, type(Span(1))) == (NamedSpan, (1, 2), "first", Span)
+
+
+def test_a_tuple_struct_refuses_wrong_fields():
+    for wrong in (Span, lambda: Span(1, 2, 3), lambda: Span(1)._replace(step=2)):
+        with pytest.raises(TypeError):
+            wrong()
+    for name in ("start", "step"):
+        with pytest.raises(AttributeError):
+            setattr(Span(1), name, 2)

@@ -6,15 +6,16 @@ yet, and *borrowed* if it belongs to one of the caller's own device arrays.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
+from lazyjit.structs import TupleStruct
 
 
-class ArrayFlags(NamedTuple):
+class ArrayFlags(TupleStruct):
     """As an `ndarray`'s."""
 
     aligned: bool

@@ -11,10 +11,10 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from hashlib import blake2b
 from operator import attrgetter
 from pathlib import Path
 
+from lazyjit.ir.hashing import blake2b
 from lazyjit.ir.loops import Address, Kernel
 from lazyjit.ir.routine import Code, Routine
 

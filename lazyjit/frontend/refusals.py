@@ -9,7 +9,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
+
+from lazyjit.structs import TupleStruct
 
 
 class Unsupported(Exception):
@@ -34,7 +36,7 @@ class RuleBug(AssertionError):
     """A rule raised an error for arguments that NumPy accepts."""
 
 
-class RuleFailure(NamedTuple):
+class RuleFailure(TupleStruct):
     """The facts of a rule's exception, kept in its place: its frames hold lazy values."""
 
     reason: str

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
 
 from lazyjit.ir.loops import Amount, Kernel, Load, Loop, Size, Store, walk
 from lazyjit.ir.plan import Launch
+from lazyjit.structs import TupleStruct
 
 
-class Access(NamedTuple):
+class Access(TupleStruct):
     """At position `i`, bytes of a slot from `low + i * step` up to `high + i * step`."""
 
     slot: int

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from lazyjit.ir.nodes import Data, Node, Op, Param, Shape
 from lazyjit.ir.scalar import DType, Numeric
+from lazyjit.structs import TupleStruct
 
 
-class Output(NamedTuple):
+class Output(TupleStruct):
     """A value to compute, and where it goes.
 
     With a `target`, a data node of the same shape and dtype, it overwrites that array, which must
@@ -24,7 +25,7 @@ class Output(NamedTuple):
     axes: tuple[int, ...] | None = None
 
 
-class Entry(NamedTuple):
+class Entry(TupleStruct):
     """A node without its value, whose operands are the positions of earlier entries."""
 
     kind: type  # operations are tuples, so two kinds could otherwise compare equal
@@ -34,7 +35,7 @@ class Entry(NamedTuple):
     dtype: DType
 
 
-class Result(NamedTuple):
+class Result(TupleStruct):
     """An `Output`, by positions."""
 
     position: int
@@ -42,14 +43,14 @@ class Result(NamedTuple):
     axes: tuple[int, ...] | None
 
 
-class Graph(NamedTuple):
+class Graph(TupleStruct):
     """Equal graphs share a plan. Data and parameters are numbered in order of position."""
 
     entries: tuple[Entry, ...]
     results: tuple[Result, ...]
 
 
-class Capture(NamedTuple):
+class Capture(TupleStruct):
     """A graph, with the nodes at its positions and the values to run it on."""
 
     graph: Graph

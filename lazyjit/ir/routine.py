@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import field
 from functools import cached_property
-from typing import NamedTuple
 
 from lazyjit.ir.pressure import evaluation_order
 from lazyjit.ir.scalar import DType, Scalar
-from lazyjit.structs import struct
+from lazyjit.structs import TupleStruct, struct
 
 # Rough time of a primitive, in additions. The others cost one.
 _COSTS = {"input": 0, "const": 0, "bitcast": 0, "div": 8, "rem": 8, "sqrt": 10, "lookup": 6,
           "libm": 100, "extern": 100, "loop": 1000, "final": 0}  # fmt: skip
 
 
-class Instruction(NamedTuple):
+class Instruction(TupleStruct):
     """A primitive whose operands are the positions of earlier instructions."""
 
     op: str
@@ -25,7 +24,7 @@ class Instruction(NamedTuple):
     detail: Hashable
 
 
-class Code(NamedTuple):
+class Code(TupleStruct):
     instructions: tuple[Instruction, ...]
     results: tuple[int, ...]
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+
+from lazyjit.structs import TupleStruct
 
 
-class Reach(NamedTuple):
+class Reach(TupleStruct):
     """Where an array's memory starts and stops, from its first element."""
 
     low: int

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from lazyjit.metrics import registry
 from lazyjit.metrics.registry import METRICS, Metric, Unit
+from lazyjit.structs import TupleStruct
 
 FALLBACK_PREFIX = "numpy::"
 _PERCENTILES = (1, 5, 10, 20, 50, 80, 90, 95, 99)
@@ -17,7 +17,7 @@ _SHORT_METRICS = ("CompileTime", "ExecuteTime", "TransferToDeviceTime", "Transfe
 _TIME_UNITS = (("d", 86400e6), ("h", 3600e6), ("m", 60e6), ("s", 1e6), ("ms", 1e3))
 
 
-class MetricData(NamedTuple):
+class MetricData(TupleStruct):
     total_samples: int
     accumulator: float
     samples: list[tuple[float, float]]  # the latest, as (seconds since the epoch, value)
@@ -38,7 +38,7 @@ def executed_fallback_ops() -> list[str]:
     return [name for name in registry.counter_names() if name.startswith(FALLBACK_PREFIX)]
 
 
-class _Reading(NamedTuple):
+class _Reading(TupleStruct):
     counters: dict[str, int]
     metrics: dict[str, tuple[int, float]]
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from lazyjit.events import Event, Site, place
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.plan import Plan
+from lazyjit.structs import TupleStruct, struct
 
 Sites = Sequence[Site | None]  # one for each entry of a graph
 
@@ -21,13 +20,13 @@ def named(site: Site | None) -> str:
     return f"{site.operation} at {place(site)}" if site else "an operation"
 
 
-class Change(NamedTuple):
+class Change(TupleStruct):
     site: Site | None
     what: str
     remedy: str = ""
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class Planned(Event):
     """A graph missed the cache. `change` says why, if the same lines were compiled before."""
 
@@ -44,7 +43,7 @@ class Planned(Event):
         )
 
 
-@dataclass(eq=False, repr=False)
+@struct(eq=False, repr=False)
 class Executed(Event):
     """A graph ran. The `StepRan` events of its plan came just before."""
 

@@ -6,7 +6,6 @@ import io
 import pickle
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from hashlib import blake2b
 from itertools import count
 from typing import Any, cast
 
@@ -18,6 +17,7 @@ from lazyjit.ir import validation
 from lazyjit.ir.faults import Detector
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.graph import Graph
+from lazyjit.ir.hashing import blake2b
 from lazyjit.ir.nodes import Call
 from lazyjit.ir.plan import Chain, Machine, Plan
 from lazyjit.ir.routine import Code, Routine

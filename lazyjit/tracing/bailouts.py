@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
@@ -18,6 +18,7 @@ from lazyjit.replay.entries import Replay
 from lazyjit.replay.ir import Infix, Literal
 from lazyjit.replay.objects import EAGER, MISS
 from lazyjit.settings import Options
+from lazyjit.structs import TupleStruct
 from lazyjit.tracing.facts import Fact, FactKey, InputSummary
 from lazyjit.tracing.state.indices import IndexHistory
 
@@ -67,7 +68,7 @@ def _guards(
     return prologue
 
 
-class CallArguments(NamedTuple):
+class CallArguments(TupleStruct):
     options: Options
     args: tuple[Any, ...]
     kwargs: dict[str, Any]

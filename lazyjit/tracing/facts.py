@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple
 
 from lazyjit.replay import ir
 from lazyjit.replay.builder import ScriptBuilder
@@ -12,6 +11,7 @@ from lazyjit.replay.dump import spelled
 from lazyjit.replay.ir import Computed, Infix, Literal, Local
 from lazyjit.replay.objects import ATOMS, BOOLS, is_constant
 from lazyjit.replay.passes import slice_for
+from lazyjit.structs import TupleStruct
 
 _SMALL_INTEGER = 1024
 _MOST_SIZES, _MOST_FLAGS = 6, 4  # each costs every such call a tenth of a microsecond
@@ -39,7 +39,7 @@ class Aspect(IntEnum):
         )[self]
 
 
-class Fact(NamedTuple):
+class Fact(TupleStruct):
     """The value of one aspect of a variable."""
 
     variable: Local

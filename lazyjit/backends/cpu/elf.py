@@ -10,7 +10,9 @@ import mmap
 import struct
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
+
+from lazyjit.structs import TupleStruct
 
 _IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 _RELOCATABLE_X86_64 = 1, 62
@@ -28,7 +30,7 @@ class Unloadable(Exception):
     """The object has a part or needs a symbol that only LLVM may know."""
 
 
-class _Section(NamedTuple):
+class _Section(TupleStruct):
     kind: int
     flags: int
     offset: int

@@ -8,18 +8,18 @@ from __future__ import annotations
 import os
 import sys
 from functools import cache
-from typing import NamedTuple
 
 import llvmlite
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from lazyjit import settings
 from lazyjit.backends import diskcache
+from lazyjit.structs import TupleStruct
 
 _DESCRIBING = (b"vendor_id", b"cpu family", b"model", b"stepping", b"flags")  # in /proc/cpuinfo
 
 
-class Survey(NamedTuple):
+class Survey(TupleStruct):
     release: str
     triple: str
     cpu: str

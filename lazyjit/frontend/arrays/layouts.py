@@ -8,7 +8,7 @@ from functools import cache, cached_property, lru_cache, partial
 from math import prod
 from operator import methodcaller
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -23,7 +23,7 @@ from lazyjit.ir.interning import interning
 from lazyjit.ir.nodes import IndexMap, Node, Shape
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import dense_strides
-from lazyjit.structs import struct
+from lazyjit.structs import TupleStruct, struct
 
 Axes = tuple[int, ...]
 Reader = Callable[[Node], Node]
@@ -35,7 +35,7 @@ ADDRESSABLE_BYTES = 1 << 48  # more than a process can address
 _NOTHING = np.empty((), np.dtype([]))
 
 
-class Slide(NamedTuple):
+class Slide(TupleStruct):
     """A run-time part of a view's offset: `step` times a parameter that is in `range(places)`."""
 
     position: Node

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import starmap
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import BOOL, DType
+from lazyjit.structs import TupleStruct
 
 OperandKind: TypeAlias = Layout | type  # all that an operand's dtype, shape and layout depend on
 
@@ -158,7 +159,7 @@ def _or_else(mask: Node, node: Node, filler: object) -> Node:
 _Conversion = tuple[DType | None, Reader | None, Formula | None]
 
 
-class MapSpec(NamedTuple):
+class MapSpec(TupleStruct):
     """How to map a formula over operands of some kinds: the conversions and the new layout."""
 
     formula: Formula

@@ -10,12 +10,14 @@ import ctypes
 import mmap
 import os
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
+
+from lazyjit.structs import TupleStruct
 
 AddressRange = tuple[int, int]
 
@@ -28,7 +30,7 @@ _FEW_MAPPINGS = 8  # comparing them in pairs is then quicker than finding every 
 _HOLDERS = (np.ndarray, mmap.mmap, ctypes.Array, type(as_strided(np.empty(1)).base))
 
 
-class _MappedFile(NamedTuple):
+class _MappedFile(TupleStruct):
     start: int  # the mapping's address, which resizing it may change
     shift: int | None  # turns an address in it into a file's number, if the file is known
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 from operator import attrgetter, itemgetter, methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
@@ -31,6 +31,7 @@ from lazyjit.frontend.routing.memmaps import is_memmap
 from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.formula import part_types
 from lazyjit.ir.scalar import DType
+from lazyjit.structs import TupleStruct
 
 operation = partial(table.operation, is_view=True)
 
@@ -40,7 +41,7 @@ _ALIAS = methodcaller("view")
 _REINTERPRETABLE = frozenset(d for d in DTYPES if d.kind in "iuf" and d != np.float16)
 
 
-class ViewCall(NamedTuple):
+class ViewCall(TupleStruct):
     """A NumPy function that gives a view, bound to all its arguments but the array."""
 
     function: Callable[..., Any]

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
 
 from lazyjit.frontend.pending.listener import Listener
 from lazyjit.ir import builder, nodes
 from lazyjit.ir.nodes import IndexMap, Node, Shape
 from lazyjit.ir.strides import reach_of
+from lazyjit.structs import TupleStruct
 
 # Copying fewer elements than this costs too little to be worth a guard, and a second replay.
 FEWEST_GUARDED = 2048
@@ -20,7 +20,7 @@ _MOST_VISITED = 256  # nodes, which keeps the time for a graph linear
 _COMPLETE_BEFORE = (nodes.Reduce, nodes.Scan, nodes.Call, nodes.Scatter)
 
 
-class _Access(NamedTuple):
+class _Access(TupleStruct):
     """Elements of an array: `index` takes the positions, and then an index of `shape`."""
 
     index: IndexMap  # type: ignore[assignment]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 from weakref import ref
 
 from cachetools import LRUCache
@@ -16,6 +15,7 @@ from lazyjit.frontend.pending.errors import DeferredErrors
 from lazyjit.ir import nodes
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Node
+from lazyjit.structs import TupleStruct
 
 # A live value that costs no more additions than this is cheaper to compute again than to store.
 CHEAP_COST = 16
@@ -42,7 +42,7 @@ def _is_cheap(storage: Storage, horizon: int, flush: bool) -> bool:
     return cost <= CHEAP_COST and not (reads and (flush or extends))
 
 
-class _StoreGuess(NamedTuple):
+class _StoreGuess(TupleStruct):
     storage: ref[Storage]
     site: Site | None
     serial: int  # of the node by which a later graph would read it
