@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from lazyjit.frontend.concrete.ndarrays import WRITEABLE, is_same_dtype
 from lazyjit.replay import ir
 from lazyjit.replay.codegen import ReplayWriter
 from lazyjit.replay.objects import ATOMS, all_atoms, name_of
+from lazyjit.structs import TupleStruct
 
 _LONGEST_LABEL = 80
 
 
-class GuardFailure(NamedTuple):
+class GuardFailure(TupleStruct):
     passed: float  # how many steps the call got through
     reason: str
 

@@ -7,11 +7,12 @@ inside a `Literal`, apart from names.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, final
+from typing import Any, final
 
 from lazyjit.ir.nodes import Shape
 from lazyjit.metrics.registry import Counter
 from lazyjit.runtime import Compiled
+from lazyjit.structs import TupleStruct
 
 
 @final
@@ -46,18 +47,18 @@ ARGS, KWARGS, OPTIONS, CARRIED = PARAMETERS = Local(), Local(), Local(), Local()
 # Sources say where a value comes from. They have no effects, but may raise.
 
 
-class CallArgument(NamedTuple):
+class CallArgument(TupleStruct):
     key: int | str  # a position or a keyword
     name: str
 
 
-class Global(NamedTuple):
+class Global(TupleStruct):
     namespace: Literal
     name: str
     is_builtin: bool  # the namespace lacked it, but may come to shadow it
 
 
-class Cell(NamedTuple):
+class Cell(TupleStruct):
     """One of a function's closure cells."""
 
     function: Ref
@@ -65,29 +66,29 @@ class Cell(NamedTuple):
     name: str
 
 
-class Attribute(NamedTuple):
+class Attribute(TupleStruct):
     holder: Expression
     name: str
 
 
-class Item(NamedTuple):
+class Item(TupleStruct):
     container: Expression
     key: Expression
 
 
-class Computed(NamedTuple):
+class Computed(TupleStruct):
     function: Expression
     operands: tuple[Expression, ...] = ()
 
 
-class Infix(NamedTuple):
+class Infix(TupleStruct):
     """One of Python's operators, between all the operands or before the only one."""
 
     sign: str
     operands: tuple[Expression, ...]
 
 
-class Build(NamedTuple):
+class Build(TupleStruct):
     """A new tuple, list or dict. A dict's keys and values alternate."""
 
     kind: type
@@ -101,50 +102,50 @@ Expression = Ref | Source
 # Guards test what the trace assumed. One that fails or raises makes the call a miss.
 
 
-class Signature(NamedTuple):
+class Signature(TupleStruct):
     positional: int
     keywords: tuple[str, ...]
 
 
-class ErrorState(NamedTuple):
+class ErrorState(TupleStruct):
     state: Literal  # NumPy's own object, which it replaces at each change
     modes: Literal  # what `np.geterr` gave
 
 
-class TypeIs(NamedTuple):
+class TypeIs(TupleStruct):
     subject: Ref
     kind: Literal
 
 
-class FlagIs(NamedTuple):
+class FlagIs(TupleStruct):
     """For True, False and None, which choose a path as a type does."""
 
     subject: Ref
     expected: Literal
 
 
-class Identical(NamedTuple):
+class Identical(TupleStruct):
     subject: Ref
     expected: Ref
 
 
-class Distinct(NamedTuple):
+class Distinct(TupleStruct):
     subject: Ref
     other: Expression
 
 
-class Equal(NamedTuple):
+class Equal(TupleStruct):
     subject: Expression
     expected: Literal
     remark: str = ""
 
 
-class LengthIs(NamedTuple):
+class LengthIs(TupleStruct):
     subject: Ref
     length: int
 
 
-class Defines(NamedTuple):
+class Defines(TupleStruct):
     """A class itself has an attribute of this type, or with None, has none of that name."""
 
     subject: Literal
@@ -152,7 +153,7 @@ class Defines(NamedTuple):
     kind: Literal | None
 
 
-class ArrayLayout(NamedTuple):
+class ArrayLayout(TupleStruct):
     subject: Local
     dtype: Literal
     shape: Shape
@@ -160,7 +161,7 @@ class ArrayLayout(NamedTuple):
     access: int | None  # an ndarray's flags under `support.ACCESS`; None on a device
 
 
-class Overlaps(NamedTuple):
+class Overlaps(TupleStruct):
     """The written arrays share memory with the others just as `support.overlaps` once found."""
 
     arrays: tuple[Local, ...]
@@ -168,7 +169,7 @@ class Overlaps(NamedTuple):
     expected: tuple[tuple[int, int, int], ...]
 
 
-class Holds(NamedTuple):
+class Holds(TupleStruct):
     """Any other condition. The rest is for saying why it failed."""
 
     condition: Expression
@@ -183,14 +184,14 @@ Guard = (
 )  # fmt: skip
 
 
-class Let(NamedTuple):
+class Let(TupleStruct):
     target: Local
     source: Expression
     shown_as: Expression | None = None  # how the user wrote it, where that differs
     may_warn: bool = False  # NumPy computes it. A warning is then a miss, for a trace to give.
 
 
-class RunGraph(NamedTuple):
+class RunGraph(TupleStruct):
     targets: tuple[Local | None, ...]  # None for a result that is written in place
     graph: Compiled
     arrays: tuple[Ref, ...]
@@ -199,21 +200,21 @@ class RunGraph(NamedTuple):
     is_direct: bool = False  # whether to launch it with no timing or counting
 
 
-class Exit(NamedTuple):
+class Exit(TupleStruct):
     """A way out of the body, with the values that the program still holds at that point."""
 
     live: tuple[Local, ...]
     junction: Literal
 
 
-class Fork(NamedTuple):
+class Fork(TupleStruct):
     """Guards on computed values, and arithmetic on them. If one fails or raises, it exits."""
 
     steps: tuple[Let | Guard, ...]
     exit: Exit | None  # with none, the call is a miss
 
 
-class HostCall(NamedTuple):
+class HostCall(TupleStruct):
     """A Python call that is made for its effect, once and in order."""
 
     call: Computed
@@ -221,27 +222,27 @@ class HostCall(NamedTuple):
     exit: Exit | None = None  # taken if it raises, so that a trace can raise on the user's line
 
 
-class Assign(NamedTuple):
+class Assign(TupleStruct):
     place: Attribute | Item
     value: Expression
 
 
-class Count(NamedTuple):
+class Count(TupleStruct):
     counter: Counter
     amount: int = 1
 
 
-class Release(NamedTuple):
+class Release(TupleStruct):
     """Drop arrays that no later step reads."""
 
     variables: tuple[Local, ...]
 
 
-class Return(NamedTuple):
+class Return(TupleStruct):
     value: Expression
 
 
-class TailCall(NamedTuple):
+class TailCall(TupleStruct):
     """Return what a function gives for the call's own arguments."""
 
     function: Literal
@@ -252,7 +253,7 @@ ReplayStep = (
 )  # fmt: skip
 
 
-class Script(NamedTuple):
+class Script(TupleStruct):
     """A prologue, which may miss and so has no effect, and a body, whose guards are in forks."""
 
     prologue: list[ReplayStep]

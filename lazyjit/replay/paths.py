@@ -8,7 +8,7 @@ junction goes on from them, so no work is done twice.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from lazyjit.events import Site
 from lazyjit.metrics.registry import Counter
@@ -16,9 +16,10 @@ from lazyjit.replay import ir, passes
 from lazyjit.replay.ir import CARRIED, Computed, Literal, Local
 from lazyjit.replay.objects import MISS
 from lazyjit.runtime import Compiled
+from lazyjit.structs import TupleStruct
 
 
-class Event(NamedTuple):
+class Event(TupleStruct):
     """One piece of a body's work. Two traces of one path have the same events, in order."""
 
     kind: Compiled | str
@@ -86,7 +87,7 @@ class Junction:
 Loads = tuple[Sequence[Local], Sequence[Any]]  # a prologue's variables, and their values
 
 
-class Detour(NamedTuple):
+class Detour(TupleStruct):
     """A call that has left a replay, for a path that has not been traced."""
 
     junction: Junction

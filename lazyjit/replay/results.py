@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from lazyjit.frontend.concrete.ndarrays import WRITEABLE, is_supported
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 from lazyjit.replay import support
+from lazyjit.structs import TupleStruct
 
 _MOST_ITEMS = 64
 _BY_VALUE = (bool, int, str, type(None))
@@ -20,7 +21,7 @@ class Undescribable(Exception):
     """A result holds something other than arrays, numbers and plain sequences."""
 
 
-class _Array(NamedTuple):
+class _Array(TupleStruct):
     dtype: DType
     char: str  # C's long and long long are equal dtypes
     shape: Shape

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from time import perf_counter_ns
 from types import CodeType, FunctionType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from lazyjit import events, metrics, runtime, settings
 from lazyjit.events import Site, listeners
@@ -28,6 +28,7 @@ from lazyjit.replay.objects import DETACHED, EAGER, MISS
 from lazyjit.replay.paths import Detour, Junction
 from lazyjit.runtime.cache import Cached
 from lazyjit.settings import Options, current
+from lazyjit.structs import TupleStruct
 from lazyjit.tracing.bailouts import BailOuts, CallArguments
 from lazyjit.tracing.hooks.library import Arguments, Keywords
 from lazyjit.tracing.rewrite import looping, source
@@ -63,7 +64,7 @@ _TRACE_TIME = metrics.metric("TraceTime", "ns")
 _OTHER_TIMES = [metrics.metric(name, "ns") for name in ("CompileTime", "ExecuteTime")]
 
 
-class CacheInfo(NamedTuple):
+class CacheInfo(TupleStruct):
     """Calls that were replayed, and that were traced; the replays allowed, and kept."""
 
     hits: int

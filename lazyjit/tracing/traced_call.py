@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from lazyjit.replay.ir import Literal
 from lazyjit.replay.objects import DETACHED, EAGER, name_of
 from lazyjit.replay.paths import Detour, continuation
 from lazyjit.runtime.cache import Cached
+from lazyjit.structs import TupleStruct
 from lazyjit.tracing import ending, labelled
 from lazyjit.tracing.bailouts import GROWTH, BailOuts, CallArguments, Promise
 from lazyjit.tracing.facts import InputSummary
@@ -57,7 +58,7 @@ _DIVERGED = (
 )
 
 
-class Outcome(NamedTuple):
+class Outcome(TupleStruct):
     """What a traced call gave, and what it says about the next one."""
 
     result: Any  # EAGER if the plain function is still to be called
@@ -68,7 +69,7 @@ class Outcome(NamedTuple):
     is_inexact: bool = False  # whether kernels gave bits that NumPy might not
 
 
-class History(NamedTuple):
+class History(TupleStruct):
     """Counts from the function's earlier calls that bear on this one."""
 
     is_full: bool  # whether it has as many replays as it may
