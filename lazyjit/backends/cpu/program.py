@@ -23,7 +23,7 @@ from lazyjit.ir.plan import Launch, LibraryCall, Plan
 from lazyjit.ir.scalar import Numeric
 
 # Times are estimates in nanoseconds, for one core.
-BRIEF_NS = 5_000  # less is not worth releasing the GIL for
+BRIEF_NS = 10_000  # less is not worth the calls that release the GIL and share it out
 SHARE_NS = 3_000  # the least work that pays for a thread that is awake
 WAKE_NS = 100_000  # the least work in a segment that pays for waking threads
 SEGMENT_NS = 50_000_000  # Python gets a chance to handle Ctrl-C this often

@@ -52,3 +52,16 @@ def test_the_graph_of_a_series_does_not_grow_with_its_degree(source):
 def test_a_long_series_warns_as_numpys_does(source, point):
     want, got = messages(source, {"c": lambda: np.ones(60), "x": lambda: np.array([0.1, point])})
     assert got == want
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.gcd(k, k[0]), np.lcm(k.T, k.T[::-1].astype('i4')), np.gcd(k, 12)",
+        "np.unpackbits(k.astype('u1')), np.unpackbits(k.astype('u1'), 1, bitorder='little')",
+        "np.median(k), np.median(k * 0.5, 0), np.quantile(k * 0.5, [0.1, 0.75], 1)",
+    ],
+)
+def test_large_operands_that_take_another_way_give_numpys_results(source):
+    counters, _ = check(source, {"k": RNG.integers(-999, 999, (150, 140)).copy})
+    assert not fallbacks(counters)
