@@ -91,6 +91,7 @@ class LibraryCall:
     operands: tuple[Window, ...]
     origins: tuple[int, ...]
     watched: tuple[int, ...] = ()  # positions of the entries whose faults are this call's
+    screens: int = 0  # so many launches follow, only to flag a result that is not finite
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[Found]:
         """Call it on its windows. Gives its faults, unless nobody or a detector looks for them."""

@@ -77,6 +77,19 @@ PATHS = {
             "frontend.operations.polynomials.MOST_UNROLLED": 2,
         },
     ),
+    "products in pipelines": (
+        0.3,
+        {
+            "frontend.operations.products.MOST_FUSED_EXTENT": 1,
+            "frontend.operations.products.MOST_FUSED_AREA": 1,
+            "frontend.operations.products.MOST_FUSED_DEPTH": 1,
+            "frontend.operations.products.MOST_FUSED_TERMS": 1,
+            "backends.cpu.program.BRIEF_NS": 0,
+            "backends.cpu.product.ROW_MULTIPLE": 1,
+            "backends.cpu.pipelines.FEWEST_BYTES": 1,
+            "backends.cpu.pipelines.FEWEST_ROWS": 1,
+        },
+    ),
     "tiled launches": (
         0.25,
         {

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
+from itertools import islice
 from math import prod
 from typing import Any, NamedTuple
 
 from lazyjit.backends.cpu import loader, product, search, sparse, target
 from lazyjit.backends.cpu.loader import LoadedKernel
-from lazyjit.ir.plan import Launch, LibraryCall, Step
+from lazyjit.ir.plan import Chain, Launch, LibraryCall, Plan
 
 # For estimates of time on one core.
 _ADDITIONS_PER_NS = 24
@@ -26,7 +28,7 @@ _ROUTINES = (
 
 
 class LoadedStep(NamedTuple):
-    """A step that the driver can run: a `launch`, or else the kernel of a library call."""
+    """A step that the driver can run: a `launch`, a `pipeline`, or a library call's kernel."""
 
     kernel: LoadedKernel
     units: int
@@ -34,6 +36,16 @@ class LoadedStep(NamedTuple):
     sizes: tuple[int, ...]
     pointers: tuple[tuple[int, int], ...]
     launch: Launch | None = None
+    pipeline: Pipeline | None = None
+
+
+class Pipeline(NamedTuple):
+    """Steps that each block of rows goes through in turn."""
+
+    steps: list[LoadedStep]
+    rows: int
+    block: int
+    private: dict[int, int]  # the bytes in a row of each slot that nothing else reads
 
 
 def _duration(work: int, traffic: int) -> int:
@@ -64,6 +76,22 @@ def _of_call(step: LibraryCall) -> LoadedStep | LibraryCall:
     return step
 
 
-def load(step: Step) -> LoadedStep | LibraryCall:
-    """A step with its kernel loaded, unless Python has to run it."""
-    return _of_launch(step) if isinstance(step, Launch) else _of_call(step)
+def load(plan: Plan) -> Iterator[LoadedStep | LibraryCall]:
+    """Each step with its kernel loaded, unless Python has to run it.
+
+    A product's kernel screens its own result, which leaves the launches for that with no units.
+    """
+    steps, flags = iter(plan.steps), plan.inputs + len(plan.buffers)
+    for step in steps:
+        loaded = _of_launch(step) if isinstance(step, Launch) else _of_call(step)
+        is_screened = (
+            isinstance(step, LibraryCall) and step.screens and step.call.primitive.is_matmul
+        )
+        if isinstance(step, Launch) or isinstance(loaded, LibraryCall) or not is_screened:
+            yield loaded
+            continue
+        screens = [x for x in islice(steps, step.screens) if isinstance(x, Launch)]
+        flag = next(pointer for x in screens for pointer in x.pointers if pointer[0] == flags)
+        assert isinstance(plan.flags[flag[1]], Chain)
+        yield loaded._replace(pointers=(*loaded.pointers, flag))
+        yield from [LoadedStep(loaded.kernel, 0, 0, (), loaded.pointers)] * step.screens

@@ -13,7 +13,7 @@ import numpy as np
 
 from lazyjit import events, metrics
 from lazyjit.backends import arena, threads, windows
-from lazyjit.backends.cpu import loaded_steps, tiling
+from lazyjit.backends.cpu import loaded_steps, pipelines, tiling
 from lazyjit.backends.cpu.loaded_steps import LoadedStep
 from lazyjit.backends.cpu.native import allocator, driver, pool, runtime
 from lazyjit.backends.cpu.native.driver import ArraySpec, CellKind, Job
@@ -52,6 +52,8 @@ def _library_stage(step: LibraryCall, places: Mapping[int, tuple[CellKind, int, 
 
 
 def _written(step: LoadedStep) -> list[int]:
+    if step.pipeline:
+        return [slot for member in step.pipeline.steps for slot in _written(member)]
     if step.launch is None:
         return [step.pointers[0][0]]
     return [access.slot for access in accesses_of(step.launch) if access.writes]
@@ -93,7 +95,7 @@ class CpuProgram(Program):
         runtime()  # it may refuse this NumPy, and only now can the caller still fall back
         self.plan = plan
         self.launches = sum(isinstance(step, Launch) for step in plan.steps)
-        self._steps = list(map(loaded_steps.load, plan.steps))
+        self._steps = list(loaded_steps.load(plan))
         self._place_buffers()
         # Parameters that the driver cannot read are split into numbers that follow the others.
         split = [n for n, dtype in enumerate(plan.parameters) if dtype.char in "eFD"]
@@ -183,7 +185,7 @@ class CpuProgram(Program):
         runs: list[list[Piece] | LibraryCall] = []
         time = cells = 0
         is_open = False
-        for step in self._steps:
+        for step in pipelines.joined(self._steps, self.plan, self._rooms, threads.available()):
             if isinstance(step, LibraryCall):
                 runs.append(step)
                 is_open = False
@@ -228,6 +230,9 @@ class CpuProgram(Program):
             source, number, start = self._places[slot]
             arguments += cells.setdefault((source, number), len(cells)), start + offset
         team = min(time // SHARE_NS, len(units))
+        if pipeline := step.pipeline:
+            jobs = [self._job(member, range(member.units), cells) for member in pipeline.steps]
+            arguments = pipelines.arguments(pipeline, jobs, len(cells))
         if launch := step.launch:
             for (number, part), dtype in zip(launch.scalars, launch.kernel.scalars, strict=True):
                 place = self.plan.inputs + self._split.get(number, number) + part

@@ -64,6 +64,9 @@ def inspect_products(
         screens = {x.kernel.digest for x in inner.steps if isinstance(x, Launch)}
         if troubled is None or any(chain.kernel in screens for chain in troubled):
             inner = _inspection(forms, step.call.watch, place, machine)
+            yield step
+        else:
+            yield replace(step, screens=len(inner.steps))
         first = len(placement.memories) - inner.inputs
         places = [(window.slot, window.offset) for window in windows[: inner.inputs]]
         places += [(first + k, 0) for k in range(inner.inputs, len(inner.memories))]
@@ -76,9 +79,10 @@ def inspect_products(
 
     steps, placement.steps = placement.steps, []
     for step in steps:
-        placement.steps.append(step)
-        if isinstance(step, LibraryCall) and step.call.watch and step.call.watch.detector:
-            placement.steps += inspection(step)
+        is_watched = isinstance(step, LibraryCall) and step.call.watch and step.call.watch.detector
+        placement.steps += (
+            inspection(step) if isinstance(step, LibraryCall) and is_watched else [step]
+        )
 
 
 @lru_cache(256)

@@ -15,6 +15,7 @@ from lazyjit.ir.plan import LibraryCall
 from lazyjit.ir.scalar import DType
 
 BATCH_AXES = 3
+ROW_MULTIPLE = 24  # of every tile's height
 DEEPEST_PANEL = 256  # each is summed by itself, as in BLAS, so errors grow no faster than there
 TURNED_ROWS = 4  # of a panel, copied together from a transposed matrix
 _TALLEST_BLOCK = 768  # repays the copy of a panel, and stays in cache for the next panel
@@ -35,6 +36,7 @@ class Tile(NamedTuple):
     dtype: DType
     rows: int
     registers: int  # in a row
+    screens: bool  # whether it flags a result that is not finite
 
 
 class SmallRight(NamedTuple):
@@ -44,10 +46,11 @@ class SmallRight(NamedTuple):
     depth: int
     columns: int
     has_dense_rows: bool
+    screens: bool  # as for a tile
 
 
 class Product(NamedTuple):
-    """A launch of the kernel. Its pointers are the result, the left matrix and the right one."""
+    """A launch of the kernel. Its pointers are the result, the two matrices, and any flag."""
 
     form: tuple[Any, ...]  # all that determines its code
     units: int
@@ -72,6 +75,13 @@ def _is_plain(step: LibraryCall) -> bool:
     )
 
 
+def in_blocks(sizes: tuple[int, ...], rows: int) -> tuple[list[int], int]:
+    """The sizes of one product in tiles, with blocks of so many rows, and the units in a block."""
+    m, n, depth, _, layers, *rest = sizes
+    rest[BATCH_AXES] = -(-m // rows)
+    return [m, n, depth, rows, layers, *rest], rest[BATCH_AXES + 1]
+
+
 def plan_stacks(step: LibraryCall, target: Target) -> Product | None:
     """How to run a library call as a kernel, if it multiplies stacks of small matrices."""
     if not _is_plain(step):
@@ -90,7 +100,7 @@ def plan_stacks(step: LibraryCall, target: Target) -> Product | None:
     sizes = [m, block, blocks, *[1] * missing, *batch]
     for window in (out, left, right):
         sizes += [*[0] * missing, *window.strides]
-    form = SmallRight(out.dtype, depth, n, right.strides[-1] == size)
+    form = SmallRight(out.dtype, depth, n, right.strides[-1] == size, step.screens > 0)
     return Product(form, prod(batch[:-1]) * blocks, tuple(sizes), prod(out.shape) * depth * 2)
 
 
@@ -114,7 +124,7 @@ def plan(step: LibraryCall, target: Target) -> Product | None:
     most_registers = 4 if target.has_mask_registers else 2
     lanes = target.register_bytes // dtype.itemsize
     panels, registers = _pieces(-(-n // lanes), most_registers)
-    tile = Tile(dtype, 6 if registers == most_registers else 8, registers)
+    tile = Tile(dtype, 6 if registers == most_registers else 8, registers, step.screens > 0)
     shared_out = max(m * panels * prod(batch) // _ENOUGH_UNITS, _SHORTEST_SPLIT_BLOCK)
     blocks, tiles = _pieces(-(-m // tile.rows), min(shared_out, _TALLEST_BLOCK) // tile.rows)
     missing = BATCH_AXES - len(batch)

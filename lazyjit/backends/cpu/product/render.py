@@ -11,6 +11,7 @@ from lazyjit.backends.cpu.access import Lanes, Rows
 from lazyjit.backends.cpu.builder import WORD, Module, Value
 from lazyjit.backends.cpu.primitives import element_of
 from lazyjit.backends.cpu.product import BATCH_AXES, DEEPEST_PANEL, TURNED_ROWS, Tile
+from lazyjit.backends.cpu.product.screen import ResultScreen
 from lazyjit.backends.cpu.target import Target
 
 
@@ -40,6 +41,8 @@ class _ProductRenderer:
         )
         self.width = tile.registers * self.lanes
         self.panel = self.code.stack(self.element, DEEPEST_PANEL * self.width)
+        zeros = self.code.constant(0, self.element, self.lanes)
+        self.screen = ResultScreen(zeros, is_wanted=tile.screens)
 
     def render(self) -> None:
         code = self.code
@@ -74,6 +77,7 @@ class _ProductRenderer:
                             code.line(code.prefetch(place.at(byte, "i8")))
                     sums = self.multiply([left.at(k, start) for k in rows], left, length)
                     self.write(places, sums, n - column, adds=layer > 0)
+        self.screen.finish(cells, words)
         code.leave()
 
     def register(self, place: Value, number: int, columns: Value) -> Rows:
@@ -147,3 +151,4 @@ class _ProductRenderer:
             store(whole)
         with code.when(columns < self.width):
             store(partial(self.register, columns=columns))
+        self.screen.add([total.get() for row in totals for total in row])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from itertools import count
 
-from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
+from lazyjit.backends.cpu.builder import WORD, Module, Value
 from lazyjit.backends.cpu.primitives import element_of
 from lazyjit.backends.cpu.product import BATCH_AXES, SmallRight
+from lazyjit.backends.cpu.product.screen import ResultScreen
 from lazyjit.backends.cpu.target import Target
 
 
@@ -18,6 +19,8 @@ def render(form: SmallRight, target: Target) -> str:
     m, block, blocks, _, middle, length = (next(words) for _ in range(3 + BATCH_AXES))
     strides = [[next(words) for _ in range(BATCH_AXES + 2)] for _ in range(3)]
     pointers = [cells.at(next(words)).load("ptr").at(next(words), "i8") for _ in strides]
+    lanes = min(target.register_bytes // form.dtype.itemsize, 1 << form.columns.bit_length() - 1)
+    screen = ResultScreen(code.constant(0, element_of(form.dtype), lanes), is_wanted=form.screens)
     with code.loop(begin, end) as unit:
         stack = unit // blocks
         outer, first = stack // middle, (unit - stack * blocks) * block
@@ -27,20 +30,20 @@ def render(form: SmallRight, target: Target) -> str:
                 (pointer.at(sum(map(Value.__mul__, batch, steps)), "i8"), *steps[-2:])
                 for pointer, steps in zip(pointers, strides, strict=True)
             ]
-            _multiply(code, form, target, m, *matrices)
+            _multiply(form, lanes, screen, m, *matrices)
+    screen.finish(cells, words)
     code.leave()
     module.define_strip(1)
     return str(module)
 
 
 def _multiply(
-    code: FunctionBuilder, form: SmallRight, target: Target, m: Value, *matrices: tuple[Value, ...]
+    form: SmallRight, lanes: int, screen: ResultScreen, m: Value, *matrices: tuple[Value, ...]
 ) -> None:
     """Each matrix is its first element's address, and its strides down and across."""
     (out, out_down, _), (left, left_down, left_across), (right, down, across) = matrices
-    element, n = element_of(form.dtype), form.columns
+    code, element, n = m.code, element_of(form.dtype), form.columns
     # The last register of a row overlaps the one before it, and so needs no mask.
-    lanes = min(target.register_bytes // form.dtype.itemsize, 1 << n.bit_length() - 1)
     starts = [min(start, n - lanes) for start in range(0, n, lanes)]
 
     def register(row: Value, start: int) -> Value:
@@ -59,3 +62,4 @@ def _multiply(
             totals = [code.intrinsic("fmuladd", scale, *pair) for pair in pairs]
         for start, total in zip(starts, totals, strict=True):
             out.at(i * out_down, "i8").at(start, element).store(total)
+        screen.add(totals)
