@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from hashlib import blake2b
 
+from lazyjit.ir.hashing import blake2b
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import DType
 from lazyjit.structs import struct

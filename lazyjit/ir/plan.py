@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Call, Data, Shape
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import Reach, reach_of
-from lazyjit.structs import struct
+from lazyjit.structs import TupleStruct, struct
 
 
 @struct()
@@ -56,7 +55,7 @@ class Window:
 SCATTERED = -1  # stands for the value that a store makes by combining
 
 
-class FaultCheck(NamedTuple):
+class FaultCheck(TupleStruct):
     """A detector to apply to a value of a kernel, and the graph entries that it reports for."""
 
     value: int
@@ -64,7 +63,7 @@ class FaultCheck(NamedTuple):
     positions: tuple[int, ...]
 
 
-class Chain(NamedTuple):
+class Chain(TupleStruct):
     """The identity of some operations that one test screens for faults, within a kernel."""
 
     kernel: str

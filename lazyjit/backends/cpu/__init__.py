@@ -1,6 +1,6 @@
 """The CPU backend: explicit-vector LLVM IR, compiled by Numba and run by a pool of threads.
 
-Most of its modules import llvmlite, so they wait until a graph needs them.
+Its modules wait until a graph needs them, and llvmlite until something has to be compiled.
 """
 
 from __future__ import annotations

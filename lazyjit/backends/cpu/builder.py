@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
 
+from lazyjit.backends.cpu.machine import WORD as WORD
+
 T = TypeVar("T")
 
-WORD = "i64"
 BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
 FLOATS = ("float", "double")
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}

@@ -3,6 +3,7 @@
 from lazyjit.backends import pages
 from lazyjit.ir.plan import Machine
 
+WORD = "i64"  # the LLVM type of addresses, lengths and the words of tables
 LONGEST_KEPT_ROW = 4096  # a few such rows stay in the first-level cache
 
 # Neither number may depend on the thread count, for they decide the order of a sum.

@@ -11,15 +11,15 @@ from __future__ import annotations
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from lazyjit.backends.cpu import loader, product
-from lazyjit.backends.cpu.builder import WORD, Module
 from lazyjit.backends.cpu.loaded_steps import LoadedStep, Pipeline
+from lazyjit.backends.cpu.machine import WORD
 from lazyjit.backends.cpu.native.driver import Job
 from lazyjit.backends.cpu.tiling import Room
 from lazyjit.ir.footprints import accesses_of
 from lazyjit.ir.plan import Launch, LibraryCall, Plan
+from lazyjit.structs import TupleStruct
 
 BLOCK_BYTES = 2**20  # of all the rows in a block
 FEWEST_BYTES = 2**21  # less stays in cache from step to step anyway
@@ -28,7 +28,7 @@ FEWEST_BLOCKS = 8
 _MOST_STEPS = 32
 
 
-class _Use(NamedTuple):
+class _Use(TupleStruct):
     slot: int
     writes: bool
     pitch: int  # the bytes in a row, if each row keeps to its own; otherwise 0
@@ -189,6 +189,8 @@ def arguments(pipeline: Pipeline, jobs: Sequence[Job], cells: int) -> list[int]:
 
 def _source() -> str:
     """The kernel, whose units are blocks. It keeps private values in its first block's rows."""
+    from lazyjit.backends.cpu.builder import Module  # a warm start never needs it
+
     module = Module()
     code = module.function("kernel", "void", "ptr", "ptr", WORD, WORD)
     table, given, begin, end = code.parameters

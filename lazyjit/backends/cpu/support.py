@@ -15,6 +15,8 @@ from pathlib import Path
 
 import llvmlite
 
+from lazyjit.backends.cpu.survey import survey
+
 # The first and the last release series. Before llvmlite 0.45, LLVM lacks opaque pointers.
 NUMBA, LLVMLITE, LLVM = ((0, 62), (0, 68)), ((0, 45), (0, 50)), ((20,), (22,))
 _TRIPLES = re.compile(
@@ -55,11 +57,10 @@ def _untested(name: str, release: str, first: tuple[int, ...], last: tuple[int, 
 
 
 def _untested_machine() -> str | None:
-    import llvmlite.binding as llvm
-
+    found = survey()
     # A distribution may build llvmlite against another LLVM than that of its wheels.
-    if reason := _untested("LLVM", ".".join(map(str, llvm.llvm_version_info)), *LLVM):
+    if reason := _untested("LLVM", found.release, *LLVM):
         return reason
-    if not _TRIPLES.fullmatch(triple := llvm.get_process_triple()):
-        return f"it has never run on {triple}"
+    if not _TRIPLES.fullmatch(found.triple):
+        return f"it has never run on {found.triple}"
     return None

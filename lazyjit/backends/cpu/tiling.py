@@ -15,10 +15,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, cycle, groupby, pairwise
-from typing import NamedTuple
 
 from lazyjit.ir.footprints import Access, accesses_of
 from lazyjit.ir.plan import Launch
+from lazyjit.structs import TupleStruct
 
 TILE_BYTES = 640 * 1024  # fits the second-level cache
 SHORTEST_ROW_BYTES = 512  # makes a part worth a call
@@ -32,7 +32,7 @@ _MOST_UNSHARED_WORK = 200_000  # additions; a launch in few tiles runs on few th
 _LONGEST_STALL = 64  # launches without progress that end a phase
 
 
-class Room(NamedTuple):
+class Room(TupleStruct):
     """A slot's byte range in its owner. Temporaries share an owner, and reuse dead ones' ranges."""
 
     owner: object
@@ -40,7 +40,7 @@ class Room(NamedTuple):
     end: int
 
 
-class Part(NamedTuple):
+class Part(TupleStruct):
     """A stretch of the first axis of a launch's grid, or with None all of the launch."""
 
     launch: int
@@ -51,7 +51,7 @@ TilePhase = list[list[Part]]  # for each tile, in order
 _Array = tuple[object, int]  # an owner and a start
 
 
-class _Member(NamedTuple):
+class _Member(TupleStruct):
     """A launch that is cut into `positions` of `grain` points each, or has none and is small."""
 
     number: int

@@ -33,9 +33,10 @@ def _after(
 
 def _is_looped(coefficients: Lazy, x: Any) -> bool:
     """Whether the terms are many, and all but the first few are computed in one machine type."""
-    dtype, is_long = promoted(coefficients, x), len(coefficients) > MOST_UNROLLED
-    suits = coefficients.ndim == 1 and dtype.kind != "b" and dtype != np.float16
-    return is_long and suits and np.size(x) > 0 and not current.recorder.tapes
+    if coefficients.ndim != 1 or len(coefficients) <= MOST_UNROLLED or current.recorder.tapes:
+        return False
+    dtype = promoted(coefficients, x)
+    return dtype.kind != "b" and dtype != np.float16 and np.size(x) > 0
 
 
 def _looped(

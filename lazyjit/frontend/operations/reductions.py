@@ -16,7 +16,7 @@ from lazyjit.frontend.building import checks, emit, library_calls, watches
 from lazyjit.frontend.building.arguments import AxisArg, axis_index, axis_numbers
 from lazyjit.frontend.building.operands import Array, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
-from lazyjit.frontend.operations import indexing, ufuncs, views
+from lazyjit.frontend.operations import ufuncs, views
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections, table
 from lazyjit.ir import builder, detectors, reducers
@@ -134,6 +134,12 @@ def _first_nan(terms: Lazy, domain: Domain, keepdims: bool) -> Lazy:
     return _reduced(reducers.arg(np.maximum, terms.dtype), [terms, places], domain.axes, keepdims)
 
 
+def _as_initial(value: object, dtype: DType) -> Lazy:
+    from lazyjit.frontend.operations.indexing import assignable  # kept out of a warm start
+
+    return assignable(value, dtype, 0)
+
+
 @watches.reported_as("reduce")
 def fold(
     ufunc: np.ufunc,
@@ -163,7 +169,7 @@ def fold(
         neutral = emit.filled(identity, (), working)
         terms = emit.mapped(elementwise.where(working), mask, terms, neutral)
     if reducer.is_ordered and a.size:
-        first = None if initial is MISSING else indexing.assignable(initial, dtype, 0)
+        first = None if initial is MISSING else _as_initial(initial, dtype)
         result = _in_turn(reducer, terms, domain, keepdims, first)
         if first is not None:
             return result
@@ -173,7 +179,7 @@ def fold(
         first = _first_nan(terms, domain, keepdims)
         result = emit.mapped(elementwise.where(working), np.isnan(result), first, result)
     if initial is not MISSING:
-        result = ufunc(indexing.assignable(initial, dtype, 0), result)
+        result = ufunc(_as_initial(initial, dtype), result)
     elif ufunc is np.add and working.kind in "fc":
         with watches.SILENT:
             result = result + emit.filled(0, (), working)  # NumPy's sums start from +0.0

@@ -211,7 +211,7 @@ class _Rewriter:
             case Map(formula) if formula is marks.label(dtype):
                 return operands[0]
             case Map(formula) if formula is marks.once(dtype):
-                return self.strided(operands[0], "a gradient compares it with its own extreme")
+                return self.strided(operands[0], "a gradient keeps it for its backward pass")
             case Map():
                 pass
             case View(index):

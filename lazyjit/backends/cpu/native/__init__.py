@@ -9,11 +9,9 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from lazyjit.backends.cpu import target
-from lazyjit.backends.cpu.builder import Module
 from lazyjit.backends.cpu.loader import Library
 from lazyjit.backends.cpu.native import abi, allocator, driver, pool
 from lazyjit.backends.interface import ABSENT as ABSENT
@@ -22,6 +20,8 @@ from lazyjit.ir.scalar import DType
 
 
 def source(machine: target.Target) -> str:
+    from lazyjit.backends.cpu.builder import Module  # a warm start never needs it
+
     module = Module(optimise=False)  # halves its compile time, and it mostly calls other code
     pool.define(module, machine)
     allocator.define(module, machine)
@@ -36,9 +36,9 @@ class _Table(np.ndarray):
 class Runtime:
     def __init__(self) -> None:
         abi.check()
-        for symbol, address in abi.imports().items():
-            llvm.add_symbol(symbol, address)
-        library = Library(f"runtime {abi.FIELDS}", lambda: source(target.host()))
+        library = Library(
+            f"runtime {abi.FIELDS}", lambda: source(target.host()), imports=abi.imports()
+        )
         self._methods = {name: abi.method(name, library.address(name)) for name in driver.METHODS}
         functions = [library.address(f"pooled_{name}") for name in abi.ALLOCATOR_FUNCTIONS]
         self.pooling = abi.allocating_with(functions)

@@ -8,14 +8,16 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from contextvars import Context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from lazyjit.backends.cpu import support
-from lazyjit.backends.cpu.builder import Value
 from lazyjit.backends.interface import CompileError
+
+if TYPE_CHECKING:
+    from lazyjit.backends.cpu.builder import Value
 
 _HEADER = object.__basicsize__
 # Byte offsets and types of the fields of PyObject and PyArrayObject.

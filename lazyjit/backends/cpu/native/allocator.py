@@ -11,10 +11,14 @@ from __future__ import annotations
 import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
+from lazyjit.backends.cpu.machine import WORD
 from lazyjit.backends.cpu.native.pool import peek, update
 from lazyjit.backends.cpu.target import Target
+
+if TYPE_CHECKING:
+    from lazyjit.backends.cpu.builder import FunctionBuilder, Module, Value
 
 SMALLEST_POOLED = 2**16  # the C library reuses smaller blocks by itself
 MOST_POOLED_BYTES = 2**29

@@ -9,18 +9,22 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from enum import IntEnum
 from itertools import accumulate, chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
+from lazyjit.backends.cpu.machine import WORD
 from lazyjit.backends.cpu.native import abi, pool
 from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.strides import reach_of
+from lazyjit.structs import TupleStruct
+
+if TYPE_CHECKING:
+    from lazyjit.backends.cpu.builder import FunctionBuilder, Module, Value
 
 _STACKED_FLAG_WORDS = 8
 
 
-class ArraySpec(NamedTuple):
+class ArraySpec(TupleStruct):
     """An array to allocate or expect. A table has the dtype's address, so its builtin holds it."""
 
     dtype: DType
@@ -44,7 +48,7 @@ class CellKind(IntEnum):
     FLAGS = 6  # this many words of zeros, which follow the outputs if a kernel has set any
 
 
-class Job(NamedTuple):
+class Job(TupleStruct):
     """Units `begin` to `end` of a launch, which can keep `team` threads busy."""
 
     kernel: int

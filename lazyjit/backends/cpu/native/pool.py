@@ -9,10 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
+from lazyjit.backends.cpu.machine import WORD
 from lazyjit.backends.cpu.target import Target
 from lazyjit.backends.threads import MOST_THREADS
+
+if TYPE_CHECKING:
+    from lazyjit.backends.cpu.builder import FunctionBuilder, Module, Value
 
 # An idle worker spins for about 0.1 ms, so that the next launch finds it awake.
 _SPINS = 4000

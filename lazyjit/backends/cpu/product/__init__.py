@@ -8,11 +8,12 @@ matrix times a *panel* of the right one: a few registers' worth of columns, copi
 from __future__ import annotations
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir.plan import LibraryCall
 from lazyjit.ir.scalar import DType
+from lazyjit.structs import TupleStruct
 
 BATCH_AXES = 3
 ROW_MULTIPLE = 24  # of every tile's height
@@ -30,7 +31,7 @@ LARGEST_STACKED = 24  # extent of a right matrix that is kept in registers, or e
 _ROWS_PER_UNIT = 512  # of such a stack
 
 
-class Tile(NamedTuple):
+class Tile(TupleStruct):
     """The part of the result that is summed in registers. It determines the kernel's code."""
 
     dtype: DType
@@ -39,7 +40,7 @@ class Tile(NamedTuple):
     screens: bool  # whether it flags a result that is not finite
 
 
-class SmallRight(NamedTuple):
+class SmallRight(TupleStruct):
     """The right matrices of a stack. It determines the kernel's code."""
 
     dtype: DType
@@ -49,7 +50,7 @@ class SmallRight(NamedTuple):
     screens: bool  # as for a tile
 
 
-class Product(NamedTuple):
+class Product(TupleStruct):
     """A launch of the kernel. Its pointers are the result, the two matrices, and any flag."""
 
     form: tuple[Any, ...]  # all that determines its code

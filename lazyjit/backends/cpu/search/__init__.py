@@ -7,19 +7,19 @@ Keys that rise or fall are found there in a few comparisons, and others halve th
 from __future__ import annotations
 
 from math import prod
-from typing import NamedTuple
 
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir.plan import LibraryCall
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.table_search import TABLE_SEARCH
+from lazyjit.structs import TupleStruct
 
 LANES = 16  # keys, whose loads from the table wait for memory together
 KEYS_PER_UNIT = 2048
 _WORK_PER_HALVING = 12  # in additions of one element
 
 
-class SearchLoop(NamedTuple):
+class SearchLoop(TupleStruct):
     """All that determines the kernel's code."""
 
     dtype: DType
@@ -27,7 +27,7 @@ class SearchLoop(NamedTuple):
     side: str
 
 
-class SearchLaunch(NamedTuple):
+class SearchLaunch(TupleStruct):
     """A launch of the kernel. Its pointers are the result, the table and the keys."""
 
     loop: SearchLoop
