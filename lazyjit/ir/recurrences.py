@@ -7,7 +7,6 @@ A term is `(coefficient, factor, is_term, *first)`, and a state has the same for
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,6 @@ def clenshaw(coefficient: Any, twice_x: Any, even: Any, odd: Any) -> tuple[Any, 
     return coefficient - odd, even + odd * twice_x
 
 
-@dataclass(frozen=True, eq=False)
 class _Recurrence(Reducer):
     @property
     def is_ordered(self) -> bool:

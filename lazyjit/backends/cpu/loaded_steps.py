@@ -7,11 +7,12 @@ from functools import partial
 from importlib import import_module
 from itertools import islice
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from lazyjit.backends.cpu import loader, product, search, sparse, target
 from lazyjit.backends.cpu.loader import LoadedKernel
 from lazyjit.ir.plan import Chain, Launch, LibraryCall, Plan
+from lazyjit.structs import TupleStruct
 
 # For estimates of time on one core.
 _ADDITIONS_PER_NS = 24
@@ -27,7 +28,7 @@ _ROUTINES = (
 )
 
 
-class LoadedStep(NamedTuple):
+class LoadedStep(TupleStruct):
     """A step that the driver can run: a `launch`, a `pipeline`, or a library call's kernel."""
 
     kernel: LoadedKernel
@@ -39,7 +40,7 @@ class LoadedStep(NamedTuple):
     pipeline: Pipeline | None = None
 
 
-class Pipeline(NamedTuple):
+class Pipeline(TupleStruct):
     """Steps that each block of rows goes through in turn."""
 
     steps: list[LoadedStep]
