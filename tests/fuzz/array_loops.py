@@ -102,7 +102,7 @@ class _Writer(random.Random):
         if not depth or self.random() < 0.2:
             return self.choice(ARRAYS)
         a, b, n = self.array(depth - 1), self.array(depth - 1), self.choice(NUMBERS)
-        forms = f"({a} - {b}) * 0.5", f"({a} * 0.25 + {n})", f"np.maximum({a}, {b})"
+        forms = f"(({a} - {b}) * 0.5)", f"({a} * 0.25 + {n})", f"np.maximum({a}, {b})"
         return self.choice((*forms, f"{a}[::-1]", f"np.where({a} > 2, {n}, {b})"))
 
     def filled(self, forms):

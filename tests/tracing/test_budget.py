@@ -2,12 +2,14 @@
 
 import functools
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import lazyjit
 from lazyjit import events
+from lazyjit.tracing.state.budget import Budget
 from tests.tracing.helpers import N, data, like_plain, repeat, untraceable
 
 TOTAL = 0.0
@@ -151,6 +153,30 @@ def test_a_long_loop_over_small_parts_is_given_up_after_a_few_turns(loop):
     np.testing.assert_array_equal(got, want)
     assert sum(isinstance(event, events.Recorded) for event in heard) < 40
     assert (counted["EagerCall"], counted["Sync"]) == (1, 0)
+
+
+def test_a_nest_of_plain_loops_is_given_up_after_its_first_rows():
+    def f(text):
+        count = 0
+        for a in text:
+            for b in text:
+                count += a == b
+        return count
+
+    with patch.object(Budget, "turn", autospec=True, side_effect=Budget.turn) as turn:
+        assert lazyjit.trace(f, backend="numpy")("ab" * 100) == 20_000
+    assert turn.call_count < 500
+
+
+def test_a_loop_that_shrinks_its_arrays_until_the_data_says_stop_is_given_up_early():
+    def f(x):
+        while x.max() > 0 and len(x) > 2 * N - 100:
+            x = x[1:] * 1
+        return x
+
+    with lazyjit.metrics.scope() as counted:
+        assert len(lazyjit.trace(f, backend="numpy")(data(2 * N))) == 2 * N - 100
+    assert counted["UncachedCompile"] < 10
 
 
 def test_the_size_of_an_input_does_not_keep_a_loop_over_its_elements_under_hooks():

@@ -83,7 +83,8 @@ class TracedLoop:
         session = self._session
         attempt = session.attempt
         counts = session.recorder.operations, attempt.graphs.elements_read, session.budget.scalars
-        return Work(*counts, len(attempt.prologue), attempt.graphs.runs + attempt.body.host_calls)
+        graphs = attempt.graphs.runs + attempt.body.host_calls
+        return Work(*counts, len(attempt.prologue), graphs, session.budget.turns)
 
     def __enter__(self) -> Self:
         session = self._session

@@ -27,7 +27,7 @@ MOST_SCALAR_OPERATIONS = 400
 # So many small operations in a row are not made up for by the large ones before them.
 _MOST_SMALL_IN_A_ROW = 1000
 # A loop of plain Python runs at a twentieth of its speed under hooks.
-MOST_IDLE_TURNS = 20_000
+MOST_IDLE_TURNS = 5000
 # Arithmetic on Python's own numbers becomes steps of the replay, each at 30 µs or so.
 MOST_NUMBERS = 5000
 # Tracing and planning this many takes about a second.

@@ -62,6 +62,7 @@ class Work(NamedTuple):
     scalars: int = 0  # operations on single elements
     numbers: int = 0  # steps of the replay's prologue
     graphs: int = 0  # and calls between them
+    turns: int = 0  # of any loop, and calls of helpers
 
     def since(self, before: Work) -> Work:
         return Work(*(now - then for now, then in zip(self, before, strict=True)))
@@ -167,7 +168,7 @@ class LoopMeter:
         sample, turns = (last, 1) if self._is_steady and last.operations else (spent, self.turns)
         coming = Work(*(count * (left or 0) // turns for count in sample))
         density = sample.elements // max(sample.operations, 1)
-        if situation.may_bail_out and (why := self._is_no_array_loop(coming, density, left or 0)):
+        if situation.may_bail_out and (why := self._is_no_array_loop(coming, density)):
             return Choice(Way.PYTHON, why, _VECTORISE)
         if not (sample.operations and self._is_long(situation, coming, density)):
             return _UNROLL
@@ -198,20 +199,27 @@ class LoopMeter:
             return Choice(Way.IN_STRETCHES, why)
         return Choice(Way.PYTHON, f"a long loop cannot be repeated, because {why}")
 
-    def _is_no_array_loop(self, coming: Work, density: int, left: int) -> str:
+    def _is_no_array_loop(self, coming: Work, density: int) -> str:
         spent = self.spent
         if density >= budget.PAYING_ELEMENTS:
             return ""
         scalars, operations = spent.scalars + coming.scalars, spent.operations + coming.operations
         if scalars > max(budget.MOST_SCALAR_OPERATIONS, operations // 2):
             return "a loop works on one element at a time"
-        is_idle = self.turns + left > budget.MOST_IDLE_TURNS or coming.numbers > budget.MOST_NUMBERS
+        is_idle = (
+            spent.turns + coming.turns > budget.MOST_IDLE_TURNS
+            or coming.numbers > budget.MOST_NUMBERS
+        )
         return "a loop is mostly plain Python" if is_idle and not spent.operations else ""
 
     def _is_long(self, situation: Situation, coming: Work, density: int) -> bool:
         elements = self.spent.elements + coming.elements
         most_elements = MOST_OUT_OF_TOUCH // (_UNFORESEEN if situation.left is None else 1)
         if situation.is_watched and elements > most_elements:
+            return True
+        # Each of its turns needs a plan, and so would those of any call with other data.
+        is_ragged = len(self._kinds) > _MOST_SAMPLED and self.spent.graphs >= self.turns
+        if is_ragged and situation.left is None and not self._is_steady:
             return True
         most = MOST_UNROLLED if self._is_steady or situation.left is None else _MOST_UNEVEN
         if situation.obstacle:
