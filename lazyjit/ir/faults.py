@@ -11,7 +11,7 @@ from enum import Enum, IntFlag, auto
 from functools import cache, cached_property, reduce
 from math import inf
 from operator import and_, or_
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from lazyjit.ir.formula import Arrays, Element, Formula, Reducer, routine_of
 from lazyjit.ir.interning import Interned, interning
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL, DType, Scalar, where
-from lazyjit.structs import struct
+from lazyjit.structs import TupleStruct, struct
 
 
 class Fault(IntFlag):
@@ -69,7 +69,7 @@ class Detector(Interned):
         )
 
 
-class Watch(NamedTuple):
+class Watch(TupleStruct):
     """A node's request to report its faults, with the error state on its line."""
 
     name: str  # in the message: the ufunc's name, or all the words of a notice
@@ -78,7 +78,7 @@ class Watch(NamedTuple):
     raised: int  # those of them that it turns into FloatingPointError
 
 
-class Incident(NamedTuple):
+class Incident(TupleStruct):
     """A warning or an exception of a library call, which is held back until its graph has run."""
 
     what: Exception
@@ -86,7 +86,7 @@ class Incident(NamedTuple):
     is_raised: bool = False
 
 
-class Found(NamedTuple):
+class Found(TupleStruct):
     """A fault of the entry at a position of a graph."""
 
     position: int

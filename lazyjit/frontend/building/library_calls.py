@@ -95,7 +95,7 @@ def in_place(target: np.ndarray, call: Invocation, operand: np.ndarray) -> None:
 def _run(out: np.ndarray, *rest: Any) -> None:
     *operands, call, fill, axes, free = rest
     target, count = out.transpose(axes), 1
-    if free is not None:
+    if free is not None and operands[0].size >= 2 * FEWEST_PER_THREAD:
         count = min(threads.count(), target.shape[free], operands[0].size // FEWEST_PER_THREAD)
     if count < 2:
         fill(target, call, *operands)

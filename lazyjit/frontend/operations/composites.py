@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import pairwise
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,15 +11,19 @@ from lazyjit.frontend.arrays.proxies import Lazy, LazyResult
 from lazyjit.frontend.arrays.symbolic import specialised
 from lazyjit.frontend.building import emit, watches
 from lazyjit.frontend.building.arguments import AxisArg, integer, is_several
+from lazyjit.frontend.building.library_calls import invocation, step
 from lazyjit.frontend.building.operands import Array, ArrayOrScalar, as_lazy, as_operand, promoted
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.operations import products, reductions, views
 from lazyjit.frontend.operations.views import along
+from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import table
 from lazyjit.ir.scalar import BOOL, DType
 
 operation = partial(table.operation, template=True)
+
+_FEWEST_LOOKED_UP = 1024  # bytes, whose bits NumPy takes from a table ten times as fast as we shift
 
 
 @operation(getattr(np, "unstack", None))
@@ -152,14 +156,16 @@ def _bit_places(bitorder: object) -> Lazy:
     return as_lazy(_BIT_PLACES[bitorder], np.dtype(np.uint8))
 
 
-@operation(np.unpackbits)
+@table.operation(np.unpackbits)
 def _unpackbits(a: Array, /, axis: AxisArg = None, *, bitorder: object = "big") -> Lazy:
     """Along the last axis."""
     a, axis = views.flat_unless(a, axis)
     if a.dtype != np.uint8 or axis != a.ndim - 1 or not a._layout.c_contiguous:
         raise Unsupported("only the last axis of C-ordered bytes is supported")
-    bits = a[..., np.newaxis] >> _bit_places(bitorder) & 1
-    return bits.reshape(*a.shape[:-1], 8 * a.shape[-1]).copy()
+    places, shape = _bit_places(bitorder), (*a.shape[:-1], 8 * a.shape[-1])
+    if a.size >= _FEWEST_LOOKED_UP and not current.recorder.runner.reach_devices():
+        return cast(Lazy, step(invocation(np.unpackbits, axis=axis, bitorder=bitorder), [a], shape))
+    return (a[..., np.newaxis] >> places & 1).reshape(shape).copy()
 
 
 @operation(np.unwrap)

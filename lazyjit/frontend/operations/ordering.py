@@ -26,6 +26,8 @@ LONGEST_MEDIAN = 27
 # Selecting takes a third of the time of sorting, if rows are long.
 MOST_SELECTED_RANKS = 6
 SHORTEST_SELECTED = 512
+# Elements for each of the first few quantiles that repay the calls which this way takes.
+FEWEST_RANKED = 8192
 
 
 def _comparators(length: int) -> Iterator[tuple[int, int]]:
@@ -172,6 +174,8 @@ def _order_statistics(a: np.ndarray, axes: Axes, ranks: Sequence[int]) -> dict[i
 
 
 def _median(a: np.ndarray, axes: Axes) -> Any:
+    if a.size < FEWEST_RANKED:
+        return np.median(a, axes, keepdims=True)
     length = prod(layouts.permute(a.shape, axes))
     middle = _order_statistics(a, axes, [(length - 1) // 2, length // 2])
     return np.mean(list(middle.values()), 0)
@@ -179,6 +183,8 @@ def _median(a: np.ndarray, axes: Axes) -> Any:
 
 def _quantile(a: np.ndarray, q: Any, axes: Axes) -> np.ndarray:
     """Quantiles by the linear method. NumPy interpolates, given just the two neighbours of each."""
+    if a.size < FEWEST_RANKED * min(np.size(q), 4):
+        return np.asarray(np.quantile(a, q, axes, keepdims=True))
     last = prod(layouts.permute(a.shape, axes)) - 1
     places = [(int(place), place % 1) for place in last * np.ravel(q)]
     pairs = [(rank, min(rank + 1, last)) for rank, _ in places]

@@ -31,6 +31,7 @@ from lazyjit.frontend.concrete.ndarrays import (
 )
 from lazyjit.frontend.elementwise import UfuncLoop
 from lazyjit.frontend.operations import views
+from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported, Unusual
 from lazyjit.frontend.routing import selections
 from lazyjit.frontend.routing.table import operation
@@ -45,6 +46,7 @@ _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
 COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 _VALUE_DEPENDENT = _DIVISIONS | COMPARISONS | {np.power}
 _MOST_EXACT_DECIMALS = 22  # 1e22 is the last power of ten that a float64 holds
+_FEWEST_CALLED = 256  # elements that repay a step
 _ROUND_COPIES = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS  # since NumPy 2.4
 _CLIP_IS_LENIENT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # of missing and outsize bounds
 # Since NumPy 2.4 they warn of a positional `out`, which is often meant as a third operand.
@@ -93,6 +95,18 @@ def apply(
     return _apply(ufunc, dtype, inputs, kinds, mask)
 
 
+def _quicker_loop(ufunc: np.ufunc, inputs: Sequence[Any]) -> tuple[DType, ...]:
+    """NumPy's loop, if it stops for each element where the formula takes a turn for every bit."""
+    arrays = [x for x in inputs if type(x) is LazyArray]
+    if ufunc not in (np.gcd, np.lcm) or len(arrays) < len(inputs):
+        return ()
+    dtype, is_large = promoted(*arrays), max(x.size for x in arrays) >= _FEWEST_CALLED
+    is_wide = dtype.kind in "iu" and dtype.itemsize > 2
+    return (
+        (dtype,) * 3 if is_wide and is_large and not current.recorder.runner.reach_devices() else ()
+    )
+
+
 def _apply_or_call(
     ufunc: np.ufunc, inputs: Sequence[Any], dtype: DType | None, mask: Lazy | None = None
 ) -> Any:
@@ -100,7 +114,8 @@ def _apply_or_call(
     if scipy_state.is_special(ufunc) and scipy_state.hears_special_errors():
         raise Unsupported(Remedy.ERRSTATE.of("scipy.special.errstate asks about errors"))
     try:
-        return apply(ufunc, *inputs, dtype=dtype, mask=mask)
+        if mask is not None or dtype is not None or not (loop := _quicker_loop(ufunc, inputs)):
+            return apply(ufunc, *inputs, dtype=dtype, mask=mask)
     except _NoFormula as refusal:
         loop = refusal.args[1]
         if mask is not None or not all(map(is_supported, loop)):

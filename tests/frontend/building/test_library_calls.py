@@ -45,6 +45,7 @@ def test_threads_that_share_a_step_give_numpys_bits(monkeypatch, source, layout)
 @pytest.mark.parametrize("shortest", [1, 512])
 def test_order_statistics_have_numpys_bits(monkeypatch, dtype, shortest):
     monkeypatch.setattr(ordering, "SHORTEST_SELECTED", shortest)
+    monkeypatch.setattr(ordering, "FEWEST_RANKED", 1)
     for operand in ("x, {}axis=2", "x[2], {}", "x[..., 1:], {}axis=(1, 2)", "x[1], {}axis=0"):
         calls = [f"np.median({operand.format('')})"]
         for q in (

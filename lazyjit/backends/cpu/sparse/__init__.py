@@ -7,20 +7,21 @@ terms, so threads share only the dense matrix's columns, in *panels* of a few re
 from __future__ import annotations
 
 from math import prod
-from typing import NamedTuple, cast
+from typing import cast
 
 from lazyjit.backends.cpu.target import Target
 from lazyjit.ir.plan import LibraryCall, Window
 from lazyjit.ir.scalar import DType
 from lazyjit.ir.sparse import SPARSE_PRODUCT
 from lazyjit.ir.strides import dense_strides
+from lazyjit.structs import TupleStruct
 
 _MOST_REGISTERS = 4
 _TERMS_PER_UNIT = 4096
 _WORK_PER_TERM = 16  # in additions of one element, which kernels make several at a time
 
 
-class SparseLoop(NamedTuple):
+class SparseLoop(TupleStruct):
     """All that determines the kernel's code."""
 
     form: str
@@ -31,7 +32,7 @@ class SparseLoop(NamedTuple):
     is_strided: bool  # whether that vector has gaps
 
 
-class SparseLaunch(NamedTuple):
+class SparseLaunch(TupleStruct):
     """A launch of the kernel. Its pointers are the result and then the step's operands."""
 
     loop: SparseLoop
