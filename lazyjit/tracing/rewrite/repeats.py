@@ -12,13 +12,14 @@ from itertools import chain, islice
 from operator import length_hint
 from time import perf_counter_ns
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lazyjit import events
 from lazyjit.loops.sites import LEDGER, Ended, LoopSite
 from lazyjit.loops.source import LoopSource, Outline
+from lazyjit.structs import TupleStruct
 
 if TYPE_CHECKING:
     from lazyjit.tracing.rewrite.outlining import LoopBody
@@ -37,7 +38,7 @@ _NO_UFUNCS: frozenset[str] = frozenset()
 REPEATER: ContextVar[Callable[[], Any] | None] = ContextVar("lazyjit repeater", default=None)
 
 
-class RestOfLoop(NamedTuple):
+class RestOfLoop(TupleStruct):
     """The turns that a loop has yet to take, on real values."""
 
     site: RepeatSite
@@ -47,7 +48,7 @@ class RestOfLoop(NamedTuple):
     collected: list[Any] | None = None  # a traced comprehension's result so far
 
 
-class Departure(NamedTuple):
+class Departure(TupleStruct):
     """How repeated turns have left their loop before its end."""
 
     has_returned: bool = False

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from types import BuiltinFunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +34,7 @@ from lazyjit.ir.scalar import DType
 from lazyjit.lines import caller_at
 from lazyjit.replay.objects import PYTHON_NUMBERS
 from lazyjit.replay.support import call_under, strict_state
+from lazyjit.structs import TupleStruct
 
 NamedOperands = Mapping[str, Any]
 
@@ -68,7 +69,7 @@ def ufunc_of(function: object) -> np.ufunc | None:
     return function if type(function) is np.ufunc and function.__name__ in APPROXIMATED else None
 
 
-class Application(NamedTuple):
+class Application(TupleStruct):
     """One call, on real operands, of a ufunc that we have an inexact formula for."""
 
     ufunc: np.ufunc
