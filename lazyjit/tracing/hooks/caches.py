@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from lazyjit.frontend.concrete.packages import is_users
@@ -50,6 +52,20 @@ def _with_keywords(names: tuple[str, ...], function: Any, /, *values: Any) -> An
     return function(*values[:split], **dict(zip(names, values[split:], strict=True)))
 
 
+def _is_cached(is_typed: bool, names: tuple[str, ...], function: Any, /, *values: Any) -> bool:
+    """Whether a call would be a hit. The collector alone is shown the table, and the keys' mark."""
+    parts = gc.get_referents(function)[::-1]
+    table = next((x for x in parts if type(x) is dict and x is not vars(function)), {})
+    split = len(values) - len(names)
+    key = values[:split]
+    if names:
+        mark = next((x for x in parts if type(x) is object), None)
+        key += (mark, *chain.from_iterable(zip(names, values[split:], strict=True)))
+    if is_typed:
+        key += tuple(map(type, values))
+    return (key[0] if len(key) == 1 and type(key[0]) in (int, str) else key) in table
+
+
 def _is_untouched(session: Session) -> bool:
     """Whether the call has done nothing yet, or put nothing off, that other code could notice."""
     attempt, recorder = session.attempt, session.recorder
@@ -73,11 +89,23 @@ def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> 
         return MISSING
     if type(origin) is Local:
         session.require_identity(function)
-    callee, operands = Literal(function, function.__name__), tuple(x for _, x in given)
+    values, operands = [x for x, _ in given], tuple(x for _, x in given)
+    # A replay's guards come before its draws and prints, and before it knows its path.
+    body, is_cached = session.attempt.body, None
+    if not is_librarys and (body.has_acted or body.has_exits):
+        is_cached = partial(_is_cached, function.cache_parameters()["typed"], tuple(kwargs))
+        if session.attempt.is_dry and body.has_acted and not is_cached(function, *values):
+            return MISSING
+    callee = origin if type(origin) is Local else Literal(function, function.__name__)
     shown = source = Computed(callee, operands)
     if kwargs:
         source = Computed(Literal(partial(_with_keywords, tuple(kwargs))), (callee, *operands))
-    value = _with_keywords(tuple(kwargs), function, *(x for x, _ in given))
+    value = _with_keywords(tuple(kwargs), function, *values)
+    if is_cached:
+        if not is_cached(function, *values):
+            session.attempt.forbid(f"{function.__name__}() keeps its cache in an unknown way")
+        is_hit = Computed(Literal(is_cached), (callee, *operands))
+        session.attempt.require(ir.Holds(is_hit, "has no such result in its cache", callee))
     held = session.recall(place := (id(function), source), value)
     return session.load(place, value, source, shown) if held is MISSING else held
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,18 @@ from lazyjit.runtime import warn
 from lazyjit.tracing.state.session import PendingStore, Session
 
 _REMEDY = "set the filter outside the traced function"
+_NEVER_MATCHED = "default", None, Warning, None, -1
+
+
+def _added_by(change: Callable[[], Any]) -> tuple[Any, bool] | None:
+    """The filter that a call adds, even if this caller has it already, and whether it is first."""
+    with warnings.catch_warnings():
+        warn.filters()[:] = [_NEVER_MATCHED]
+        change()
+        first, *others = warn.filters()
+    if not others:
+        return None
+    return (others[0], False) if first is _NEVER_MATCHED else (first, True)
 
 
 @contextmanager
@@ -52,14 +65,15 @@ class OpenContexts:
 
     def enter(self, manager: Any, *, has_filters: bool) -> None:
         block = FilterBlock(self._session) if has_filters else None
+        addition = _added_by(copy(manager).__enter__) if has_filters else None
         self._open.append((manager, block))
         try:
             manager.__enter__()
         except BaseException:
             self._open.pop()
             raise
-        if block:  # it may have added one
-            self.change_filters(tuple, block)
+        if block and addition:
+            self._note_filter(block, *addition)
 
     def leave(self, manager: Any) -> None:
         """Leave a block, once the errors and warnings that belong in it have come."""
@@ -123,19 +137,21 @@ class OpenContexts:
 
     def change_filters(self, change: Callable[[], Any], block: FilterBlock) -> None:
         """Make a call that may add a filter to those of the innermost block."""
+        addition = _added_by(change)
         change()
+        if addition:
+            self._note_filter(block, *addition)
+
+    def _note_filter(self, block: FilterBlock, added: Any, is_first: bool) -> None:
         filters = warn.filters()
         old, block.filters = block.filters, list(filters)
-        if filters != old:
-            is_first = filters[1:] == [entry for entry in old if entry != filters[0]]
-            added = filters[0 if is_first else -1]
-            self._session.attempt.surroundings.append(partial(_filtered, added, is_first))
-            if issubclass(RuntimeWarning, added[2]):
-                filters[:] = old  # what is pending must warn as it would have
-                try:
-                    self._account_for(added, block, is_first)
-                finally:
-                    filters[:] = block.filters
+        self._session.attempt.surroundings.append(partial(_filtered, added, is_first))
+        if issubclass(RuntimeWarning, added[2]):
+            filters[:] = old  # what is pending must warn as it would have
+            try:
+                self._account_for(added, block, is_first)
+            finally:
+                filters[:] = block.filters
 
     def _account_for(self, added: Any, block: FilterBlock, is_first: bool) -> None:
         (action, message, _, module, line), recorder = added, self._session.recorder
