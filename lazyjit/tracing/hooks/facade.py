@@ -25,7 +25,6 @@ from lazyjit.tracing.hooks import (
 )
 from lazyjit.tracing.hooks.calls import Caller
 from lazyjit.tracing.hooks.inlining import Inliner
-from lazyjit.tracing.hooks.loops import TracedLoop
 from lazyjit.tracing.rewrite.repeats import RepeatSite
 from lazyjit.tracing.state.attempt import Restart
 from lazyjit.tracing.state.session import Session
@@ -137,7 +136,9 @@ class Hooks:
             self.share(*sharing)
         return value
 
-    def traced_loop(self, site: RepeatSite, exits: tuple[bool, bool], *sharing: Any) -> TracedLoop:
+    def traced_loop(self, site: RepeatSite, exits: tuple[bool, bool], *sharing: Any) -> Any:
+        from lazyjit.tracing.hooks.loops import TracedLoop  # kept out of a warm start
+
         return TracedLoop(self.session, self.share, site, exits, sharing)
 
     def ours(self) -> frozenset[str]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 from functools import WRAPPER_ASSIGNMENTS
 from types import FunctionType, MemberDescriptorType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lazyjit.frontend import LazyArray, LazyFlags
 from lazyjit.replay.objects import ATOMS, MISSING, lookup, name_of
+from lazyjit.structs import TupleStruct
 from lazyjit.tracing.hooks import attributes, containers, fields, special_methods, variables
 from lazyjit.tracing.hooks.attributes import Invoke
 from lazyjit.tracing.hooks.handlers import foreseen
@@ -90,7 +91,7 @@ def delete_attribute(session: Session, invoke: Invoke, holder: Any, name: str) -
         session.foreign(delattr, f"it deletes {name_of(holder)}.{name}", holder, name)
 
 
-class AttributeTarget(NamedTuple):
+class AttributeTarget(TupleStruct):
     session: Session
     invoke: Invoke
     holder: Any
@@ -105,7 +106,7 @@ class AttributeTarget(NamedTuple):
         delete_attribute(self.session, self.invoke, self.holder, name)
 
 
-class ItemTarget(NamedTuple):
+class ItemTarget(TupleStruct):
     session: Session
     invoke: Invoke
     holder: Any
@@ -120,7 +121,7 @@ class ItemTarget(NamedTuple):
         special_methods.delete_item(self.session, self.invoke, self.holder, key)
 
 
-class GlobalTarget(NamedTuple):
+class GlobalTarget(TupleStruct):
     session: Session
     namespace: dict[str, Any]
 
@@ -128,7 +129,7 @@ class GlobalTarget(NamedTuple):
         variables.set_global(self.session, self.namespace, name, value)
 
 
-class CellTarget(NamedTuple):
+class CellTarget(TupleStruct):
     session: Session
     closure: Any
 

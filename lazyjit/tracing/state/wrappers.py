@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from lazyjit.frontend import Lazy
 from lazyjit.replay.objects import lookup
+from lazyjit.structs import TupleStruct
 
 
-class HookedIterator(NamedTuple):
+class HookedIterator(TupleStruct):
     """An iterator that runs hooks, made for a loop or a call that is about to use it up."""
 
     items: Iterator[Any]
@@ -19,7 +20,7 @@ class HookedIterator(NamedTuple):
     )
 
 
-class ArrayMethod(NamedTuple):
+class ArrayMethod(TupleStruct):
     """A bound method of a lazy value."""
 
     array: Lazy
