@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import io
 import pickle
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from lazyjit.ir.faults import Detector
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.hashing import blake2b
+from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Call
 from lazyjit.ir.plan import Chain, Machine, Plan
 from lazyjit.ir.routine import Code, Routine
@@ -38,20 +40,29 @@ def _source_stamp() -> str:
     return blake2b(repr(found).encode()).hexdigest()
 
 
-class _KeyWriter(pickle.Pickler):
-    """Writes the records that hold closures by their names, which say all that shapes them."""
+def _as_text(*parts: object) -> tuple[Any, ...]:
+    return str, (repr(parts),)
 
-    def persistent_id(self, value: Any) -> Any:
-        kind = type(value)
-        if kind is Detector:
-            return value.routine.name, value.kinds, value.sign
-        return (kind.__name__, value.routine.name) if kind is Formula or kind is Reducer else None
+
+# The records that hold closures are written by their names, which say all that shapes them.
+_KEY_FORMS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
+    Detector: lambda x: _as_text(x.routine.name, x.kinds, x.sign),
+    Formula: lambda x: _as_text("formula", x.routine.name),
+    Reducer: lambda x: _as_text("reducer", x.routine.name),
+}
 
 
 def _key(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None) -> str:
-    writer = _KeyWriter(text := io.BytesIO())
+    distinct: dict[object, int] = {}  # these are slow to pickle, and most of them recur
+    entries = [
+        (distinct.setdefault((kind, op, dtype), len(distinct)), operands, shape)
+        for kind, op, operands, shape, dtype in graph.entries
+    ]
+    setting = np.__version__, _source_stamp(), machine, troubled and sorted(troubled)
+    writer = pickle.Pickler(text := io.BytesIO())
     writer.fast = True  # with no memo, equal values give equal bytes
-    writer.dump((np.__version__, _source_stamp(), machine, troubled and sorted(troubled), graph))
+    writer.dispatch_table = copyreg.dispatch_table | _KEY_FORMS
+    writer.dump((setting, list(distinct), entries, graph.results))
     return f"plan {troubled is None} {blake2b(text.getvalue()).hexdigest()}"
 
 
@@ -87,6 +98,8 @@ class _PlanWriter(pickle.Pickler):
         return self._places.get(id(value))
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is Kernel:
+            _ = value.digest  # which is then stored with it
         if type(value) is not Routine:
             return NotImplemented
         codes = {"code": value.code, "extended_code": value.extended_code}
