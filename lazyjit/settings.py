@@ -116,7 +116,7 @@ TABLE = {
     "cache_dir": Option(
         Kind("a path, or an empty string", _folder),
         platformdirs.user_cache_dir("lazyjit", appauthor=False),
-        "Where machine code is kept between processes. Empty turns the disk cache off.",
+        "Where plans and machine code are kept between processes. Empty turns the disk cache off.",
         shown_default="the platform's cache folder",
     ),
     "cache_size": Option(

@@ -61,8 +61,12 @@ def struct(*, slots: bool = False, eq: bool = True, repr: bool = True) -> Callab
 
 
 def _getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
-    get = attrgetter(*names)
-    return get if len(names) > 1 else lambda record: (get(record),)
+    if len(names) > 1:
+        return attrgetter(*names)
+    if not names:
+        return lambda _: ()
+    get = attrgetter(names[0])
+    return lambda record: (get(record),)
 
 
 def _refuse(record: object, name: str, *value: object) -> None:
@@ -78,7 +82,7 @@ def _initialiser(cls: Any) -> Any:
         (keywords if each.kw_only else positional).append(parameter)
         lines.append(f"_set(self, {name!r}, {name})")
     parameters = [*positional, "*", *keywords] if keywords else positional
-    exec(f"def __init__({', '.join(parameters)}): {'; '.join(lines)}", scope)
+    exec(f"def __init__({', '.join(parameters)}): {'; '.join(lines) or 'pass'}", scope)
     scope["__init__"].__qualname__ = f"{cls.__qualname__}.__init__"
     return scope["__init__"]
 

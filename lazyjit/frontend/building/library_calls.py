@@ -7,7 +7,7 @@ from contextvars import copy_context
 from functools import lru_cache, partial
 from itertools import accumulate
 from math import prod
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from lazyjit.ir import builder
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.nodes import Call, Primitive, Shape
 from lazyjit.ir.scalar import DType
+from lazyjit.structs import TupleStruct
 
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ FEWEST_FUSED = 1024
 FEWEST_PER_THREAD = 1 << 16
 
 
-class Invocation(NamedTuple):
+class Invocation(TupleStruct):
     """A NumPy function with its keyword arguments."""
 
     function: Function

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ContextDecorator
 from functools import cache, lru_cache
 from re import Pattern
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from lazyjit.ir import builder, faults
 from lazyjit.ir.faults import Detector, Fault, Watch
 from lazyjit.remedies import Remedy
 from lazyjit.runtime import warn
-from lazyjit.structs import struct
+from lazyjit.structs import TupleStruct, struct
 
 EMPTY_NANMEAN = "Mean of empty slice"
 EMPTY_MEAN = EMPTY_NANMEAN + "." * (np.lib.NumpyVersion(np.__version__) < "2.4.0")
@@ -28,7 +28,7 @@ NO_FREEDOM = "Degrees of freedom <= 0 for slice"
 _KINDS = {"divide": Fault.DIVIDE, "over": Fault.OVERFLOW, "invalid": Fault.INVALID}
 
 
-class FaultPolicy(NamedTuple):
+class FaultPolicy(TupleStruct):
     """What the error state and the warning filters make of each kind of fault."""
 
     heard: int

@@ -9,6 +9,7 @@ from importlib import import_module
 
 from lazyjit.frontend.operations.catalogue import NAMES
 from lazyjit.frontend.routing.table import OPERATIONS, Operation, OperationKey
+from lazyjit.runtime.cache import COMPILING
 
 _MODULES: dict[str, list[str]] = {}  # by name, which functions of different modules may share
 for _module, _names in NAMES.items():
@@ -17,6 +18,7 @@ for _module, _names in NAMES.items():
 
 # Unlike `OPERATIONS`, this has no rule of a module that another thread is still importing.
 _found: dict[OperationKey, Operation] = {}
+_imported: set[str] = set()
 
 
 def find(key: OperationKey) -> Operation | None:
@@ -25,7 +27,10 @@ def find(key: OperationKey) -> Operation | None:
         return found
     modules = _MODULES.get(key if isinstance(key, str) else key.__name__, ())
     for module in modules:
-        import_module(module)
+        if module not in _imported:
+            with COMPILING:  # a fork waits, or its child would find it locked
+                import_module(module)
+            _imported.add(module)
     if modules and key in OPERATIONS:
         return _found.setdefault(key, OPERATIONS[key])
     return None

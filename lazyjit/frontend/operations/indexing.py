@@ -3,7 +3,7 @@
 from functools import partial
 from math import prod
 from operator import attrgetter
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -34,6 +34,7 @@ from lazyjit.ir.formula import Reducer
 from lazyjit.ir.nodes import Node, Shape
 from lazyjit.ir.scalar import BOOL, DType
 from lazyjit.remedies import Remedy
+from lazyjit.structs import TupleStruct
 
 # A masked write sweeps the whole array. Past both of these sizes in bytes, NumPy makes it instead,
 # and leaves the pages of the other rows untouched.
@@ -108,7 +109,7 @@ def _picks_element(array: Lazy, items: Subscript) -> bool:
     return len(items) == array.ndim and all(type(x) in (int, LazyScalar) for x in items)
 
 
-class _MaskIndex(NamedTuple):
+class _MaskIndex(TupleStruct):
     """A subscript whose only array is a mask: `source[mask]`, with its first axis maybe moved."""
 
     source: Lazy
@@ -133,7 +134,7 @@ def _masked(array: Lazy, items: Subscript) -> _MaskIndex | None:
     return _MaskIndex(source, mask, start > 0)
 
 
-class _ArrayIndex(NamedTuple):
+class _ArrayIndex(TupleStruct):
     """A subscript with integer arrays: `source[indices]`, with its axes rearranged."""
 
     source: Lazy  # a view, with the indexed axes first

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.pending.sliding import sliding_view
 from lazyjit.ir import builder
 from lazyjit.ir.scalar import BOOL
+from lazyjit.structs import TupleStruct
 
 Subscript = tuple[Any, ...]  # of integers, None, `...`, slices written as tuples, and lazy arrays
 
 
-class RunTimeItem(NamedTuple):
+class RunTimeItem(TupleStruct):
     """An integer, a slice or a list of integers, of which some are symbols."""
 
     given: Any

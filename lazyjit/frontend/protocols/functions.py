@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from types import BuiltinMethodType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from lazyjit.frontend.pending import boundary
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.routing.table import converting, perform, with_out
 from lazyjit.linking.recognition import is_vectorized
+from lazyjit.structs import TupleStruct
 
 if TYPE_CHECKING:
     from lazyjit.frontend.operations.linked import LinkedCall
@@ -131,7 +132,7 @@ def _tabulated(function: Function, args: Sequence[object], kwargs: Mapping[str, 
     return result if current.recorder.has_bailed_out else map_leaves(result, _as_constant)
 
 
-class FoundRoutine(NamedTuple):
+class FoundRoutine(TupleStruct):
     """One of SciPy's pure routines."""
 
     call: Callable[[Sequence[object], Mapping[str, object]], Any]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,12 +25,13 @@ from lazyjit.frontend.routing.fallbacks import NO_KEYWORDS, fallback
 from lazyjit.frontend.routing.templates import templated
 from lazyjit.ir.builder import recording
 from lazyjit.remedies import Remedy
+from lazyjit.structs import TupleStruct
 
 OperationKey = Function | str
 Rule = TypeVar("Rule", bound=Function)
 
 
-class Operation(NamedTuple):
+class Operation(TupleStruct):
     """An entry of the table."""
 
     name: str

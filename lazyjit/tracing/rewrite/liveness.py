@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+from lazyjit.structs import TupleStruct
 
 LoopNode = ast.For | ast.While
 Names = frozenset[str]
@@ -13,7 +14,7 @@ Names = frozenset[str]
 _NOTHING: Names = frozenset()
 
 
-class _Jumps(NamedTuple):
+class _Jumps(TupleStruct):
     """What is live where `break`, `continue` and an exception lead."""
 
     broken: Names = _NOTHING

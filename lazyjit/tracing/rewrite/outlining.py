@@ -18,8 +18,9 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
+from lazyjit.structs import TupleStruct
 from lazyjit.tracing.rewrite import source
 from lazyjit.tracing.rewrite.expressions import variable, with_fields
 from lazyjit.tracing.rewrite.liveness import Liveness, LoopNode, Names, read_by
@@ -59,7 +60,7 @@ def find(function: FunctionType) -> source.Definition | None:
     return source.Definition(function.__code__, *form) if form else source.find(function)
 
 
-class Piece(NamedTuple):
+class Piece(TupleStruct):
     code: CodeType
     parameters: tuple[str, ...]  # after the count and the step
     is_plain: bool

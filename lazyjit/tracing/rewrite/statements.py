@@ -8,10 +8,11 @@ import threading
 from collections.abc import Iterable
 from itertools import count
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from cachetools import LRUCache
 
+from lazyjit.structs import TupleStruct
 from lazyjit.tracing.rewrite import outlining, source
 from lazyjit.tracing.rewrite.expressions import (
     GLOBALS,
@@ -43,7 +44,7 @@ _BINDING = (ast.Delete, ast.FunctionDef, ast.AsyncFunctionDef, ast.Import, ast.I
 _FRAME_FUNCTIONS = {"_getframe", "currentframe", "set_trace"}
 
 
-class Unhookable(NamedTuple):
+class Unhookable(TupleStruct):
     """Why a function has no hooked form."""
 
     reason: str

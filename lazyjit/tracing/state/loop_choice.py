@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from enum import Enum, auto
-from typing import NamedTuple
 
+from lazyjit.structs import TupleStruct
 from lazyjit.tracing.state import budget
 
 # Unrolling so many operations delays the first call by a few tenths of a second.
@@ -48,13 +48,13 @@ class Way(Enum):
     PYTHON = auto()  # where it may be compiled, or repeated with NumPy's bits
 
 
-class Choice(NamedTuple):
+class Choice(TupleStruct):
     way: Way
     reason: str = ""
     remedy: str = ""
 
 
-class Work(NamedTuple):
+class Work(TupleStruct):
     """What a trace has recorded."""
 
     operations: int = 0
@@ -72,7 +72,7 @@ class Work(NamedTuple):
         return self.elements + self.operations * budget.PAYING_ELEMENTS // 4
 
 
-class Situation(NamedTuple):
+class Situation(TupleStruct):
     left: int | None  # the turns to come, if that is certain
     is_watched: bool  # whether its turns test or set anything that other code can see
     obstacle: str  # to a replay of the call
