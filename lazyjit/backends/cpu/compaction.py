@@ -8,6 +8,7 @@ shared among threads, so the order of a sum depends on the data alone.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from lazyjit.backends.cpu import width
 from lazyjit.backends.cpu.access import Lanes
@@ -17,10 +18,10 @@ from lazyjit.backends.cpu.frame import Frame
 from lazyjit.backends.cpu.primitives import element_of
 from lazyjit.backends.cpu.spans import Span, cover
 from lazyjit.backends.cpu.sparsity import Split
-from lazyjit.ir.loops import Load, Statement
+from lazyjit.ir.loops import Load, Statement, Store
 
-CHUNK = 1024  # positions, in whole words of a bitmap
-_CHUNKS_TAKEN_AS_DENSE = 8  # after one that is, so that looking costs a dense mask little
+CHUNK = 4096  # positions, in whole words of a bitmap
+_CHUNKS_TAKEN_AS_DENSE = 4  # after one that is, so that looking costs a dense mask little
 _WORD_BITS = 64
 _BYTE_BITS = 8
 
@@ -44,12 +45,19 @@ class MaskedLoop:
             return
         is_selected = self.frame.arithmetic.condition(self.frame.values[self.split.mask])
         with self.code.when(is_selected):
-            self.dense(span)
+            self.dense(span, self.unmasked())
         with self.code.when(is_selected.equals(0) & (span.start < span.stop)):
             self.unselected(span)
 
-    def dense(self, span: Span) -> None:
-        cover(span, self.chosen, self.frame, self.totals, lambda: self.block(self.body))
+    def dense(self, span: Span, body: Sequence[Statement]) -> None:
+        cover(span, self.chosen, self.frame, self.totals, lambda: self.block(body))
+
+    def unmasked(self) -> list[Statement]:
+        """The body, for positions that are all selected."""
+        return [
+            replace(x, mask=None) if isinstance(x, Store) and x.mask == self.split.mask else x
+            for x in self.body
+        ]
 
     def in_chunks(self, span: Span) -> None:
         code, split = self.code, self.split
@@ -66,7 +74,7 @@ class MaskedLoop:
             else:
                 with code.when(is_sparse.equals(0)):
                     stop = code.minimum(start + CHUNK * _CHUNKS_TAKEN_AS_DENSE, span.stop)
-                    self.dense(chunk._replace(stop=stop))
+                    self.dense(chunk._replace(stop=stop), self.body)
                     following.set(stop)
             with code.when(is_sparse):
                 with code.when(count < chunk.stop - start):
@@ -126,7 +134,7 @@ class MaskedLoop:
             offsets, some = numbers.at(done).load(WORD, lanes), code.minimum(count - done, lanes)
             frame.positions[chunk.axis] = chunk.start
             frame.lanes = Lanes(chunk.axis, lanes, some, offsets)
-            self.block(self.body)
+            self.block(self.unmasked())
 
         self.totals.run(code.constant(0), count, lanes, lanes, turn)
         frame.lanes = Lanes()
