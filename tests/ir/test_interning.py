@@ -17,6 +17,7 @@ from lazyjit.backends import pages
 from lazyjit.backends.cuda import host_maps
 from lazyjit.backends.numpy import ReferenceProgram
 from lazyjit.frontend import elementwise
+from lazyjit.frontend.building import partial_values
 from lazyjit.frontend.pending import execution
 from lazyjit.ir import builder, casts, detectors, faults, interning, peepholes, reducers
 from lazyjit.ir.faults import Watch
@@ -64,6 +65,7 @@ def tabulated():
     yield mapped(both, Watch("square", detectors.of_formula(both), 0, 0))
     on_host = Call(Primitive(square.name, host_maps._fill), (square,))
     yield builder.node(on_host, (data(F8),), (3,), F8)
+    yield builder.node(partial_values._UNSET, (), (0,), F8)
     yield builder.node(pages.CLEAR, (), (3,), F8)
 
 

@@ -179,7 +179,8 @@ class _Splitter:
     def saving(self, body: list[Statement], idle: Sequence[Statement], results: list[int]) -> int:
         """A value that no result needs may still have to be looked at for its faults."""
         if self.is_watched:
-            return _cost(idle)
+            spared = {value for statement in idle for value in loops.defines(statement)}
+            return _cost(x for x in self.body if spared.intersection(loops.defines(x)))
         return _cost(self.body) - _cost(filter(self.varies, needed(body, [self.mask, *results])))
 
     def sparing(self, store: Store) -> Iterator[Statement]:

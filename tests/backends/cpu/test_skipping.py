@@ -18,6 +18,7 @@ MASKED = [
     "y[...] = np.where(m, np.exp(np.where(m, y, 0)), y + 1); y",
     "y[m] = np.exp(np.arange(len(x))[m] % 7 * x[m]); x[x > 1] = 2; x, y",
     "np.log(np.stack([x, y], 1)[m]), np.abs(np.exp(x[m] * 1j).sum())",
+    "q = np.exp(x[m]); r = q[:, None]; q.shape; r += 1; q, r, np.sin(x[m])[::-1]",
     "np.log10(x.reshape(-1, 41)[m[::41]] ** 1.1)",
 ]
 
@@ -28,7 +29,7 @@ def with_mask(x, mask):
 
 @pytest.mark.parametrize("source", MASKED)
 def test_masked_work_is_right_at_any_density(source):
-    x = RNG.uniform(0.5, 1.5, 41 * 509)
+    x = RNG.uniform(0.5, 1.5, 41 * 809)
     rising = np.linspace(0, 1, len(x)) ** 4
     for share in (0, 0.002, 0.1, rising, rising[::-1], 1):
         check(source, with_mask(x, RNG.random(len(x)) < share))
