@@ -22,6 +22,8 @@ from lazyjit.ir.loops import Load, Statement, Store
 
 CHUNK = 4096  # positions, in whole words of a bitmap
 _CHUNKS_TAKEN_AS_DENSE = 4  # after one that is, so that looking costs a dense mask little
+# A list that pays up to this density is used at any, so that so large a body is compiled only once.
+_ALWAYS_LISTED = 0.7
 _WORD_BITS = 64
 _BYTE_BITS = 8
 
@@ -69,7 +71,7 @@ class MaskedLoop:
             chunk = Span(span.axis, start, code.minimum(start + CHUNK, span.stop))
             count = self.mark(chunk, bitmap)
             is_sparse = count * split.selected_cost <= (chunk.stop - start) * split.saving
-            if self.chosen.main == self.chosen.tail:  # so large a body is compiled only once
+            if split.saving >= _ALWAYS_LISTED * split.selected_cost:
                 is_sparse = code.constant(True, "i1")
             else:
                 with code.when(is_sparse.equals(0)):

@@ -9,7 +9,7 @@ import numpy as np
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS, Layout
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, LazyScalar, Selection
-from lazyjit.frontend.arrays.symbolic import Symbolic, satisfies, specialised
+from lazyjit.frontend.arrays.symbolic import Symbolic, current_value, satisfies, specialised
 from lazyjit.frontend.building import checks, emit, watches
 from lazyjit.frontend.building.arguments import integer
 from lazyjit.frontend.building.operands import (
@@ -97,14 +97,17 @@ def apply(
 
 def _quicker_loop(ufunc: np.ufunc, inputs: Sequence[Any]) -> tuple[DType, ...]:
     """NumPy's loop, if it stops for each element where the formula takes a turn for every bit."""
-    arrays = [x for x in inputs if type(x) is LazyArray]
-    if ufunc not in (np.gcd, np.lcm) or len(arrays) < len(inputs):
+    if ufunc not in (np.gcd, np.lcm):
         return ()
-    dtype, is_large = promoted(*arrays), max(x.size for x in arrays) >= _FEWEST_CALLED
-    is_wide = dtype.kind in "iu" and dtype.itemsize > 2
-    return (
-        (dtype,) * 3 if is_wide and is_large and not current.recorder.runner.reach_devices() else ()
-    )
+    arrays = [x for x in inputs if type(x) is LazyArray]
+    numbers = [x for x in inputs if emit.kind(x) is int or isinstance(current_value(x), np.integer)]
+    if len(arrays) + len(numbers) < len(inputs) or all(x.size < _FEWEST_CALLED for x in arrays):
+        return ()
+    dtype = promoted(*inputs)
+    if dtype.kind not in "iu" or dtype.itemsize < 4 or current.recorder.runner.reach_devices():
+        return ()
+    require_fitting(dtype, *numbers)
+    return (dtype,) * 3
 
 
 def _apply_or_call(

@@ -57,7 +57,7 @@ def test_a_long_series_warns_as_numpys_does(source, point):
 @pytest.mark.parametrize(
     "source",
     [
-        "np.gcd(k, k[0]), np.lcm(k.T, k.T[::-1].astype('i4')), np.gcd(k, 12)",
+        "np.gcd(k, k[0]), np.lcm(k.T, k.T[::-1].astype('i4')), np.gcd(k, 12), np.lcm(k[0, 0], k)",
         "np.unpackbits(k.astype('u1')), np.unpackbits(k.astype('u1'), 1, bitorder='little')",
         "np.median(k), np.median(k * 0.5, 0), np.quantile(k * 0.5, [0.1, 0.75], 1)",
     ],
