@@ -16,7 +16,7 @@ from weakref import ref
 import numpy as np
 
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, Selection, SelectionLinks
-from lazyjit.frontend.building import emit
+from lazyjit.frontend.building import emit, partial_values
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.sites import site_of
 from lazyjit.frontend.pending import boundary
@@ -115,6 +115,7 @@ def _compressed(whole: Lazy, mask: Lazy) -> LazyResult:
         return fallback("getitem", _UNKNOWN_LENGTH, operator.getitem, (whole, mask))
     site = site_of("getitem")
     refuse_if_strict(site, _UNKNOWN_LENGTH)
+    partial_values.confine(whole, mask)
     is_in_memory = isinstance(storage.node.op, nodes.Data)
     recorder.sync([mask._storage] if is_in_memory else [mask._storage, storage], _UNKNOWN_LENGTH)
     take = partial(_take_rows, (mask.size, *whole.shape[mask.ndim :]))
