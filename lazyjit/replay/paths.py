@@ -97,7 +97,7 @@ class Detour(TupleStruct):
     @property
     def has_acted(self) -> bool:
         """Whether starting the call again would repeat an effect, be it only a warning."""
-        return self.junction.has_acted or bool(self.values[0])
+        return self.junction.has_acted or any(self.values[:1])
 
 
 def continuation(junction: Junction, script: ir.Script, journal: Journal) -> ir.Script | None:

@@ -14,17 +14,16 @@ _IDENTIFYING = (ir.TypeIs, ir.Identical, ir.Equal)
 def validate_script(script: ir.Script) -> None:
     """Raise `InvalidIR` at the first step that breaks a rule."""
     defined, live, identified = set(ir.PARAMETERS), set(ir.PARAMETERS), set[object]()
-    steps = [*script.prologue, *script.body]
+    steps, has_acted = [*script.prologue, *script.body], False
     for number, step in enumerate(steps):
         is_prologue, targets = number < len(script.prologue), ir.defined_by(step)
         holder = _holder(step) if is_prologue else None
-        is_first = number == len(script.prologue)
         flaws = {
             "uses a variable that has no value": not live.issuperset(ir.used_by(step)),
             "defines a variable again": not defined.isdisjoint(targets),
             "has an effect before a guard": is_prologue and ir.has_effect(step),
             "is a guard in the body": not is_prologue and isinstance(step, ir.Guard),
-            "misses after an effect": type(step) is ir.Fork and not (step.exit or is_first),
+            "misses after an effect": type(step) is ir.Fork and not step.exit and has_acted,
             "returns early, or is last and does not": (
                 isinstance(step, ir.Return | ir.TailCall) != (number == len(steps) - 1)
             ),
@@ -35,12 +34,20 @@ def validate_script(script: ir.Script) -> None:
         }
         for flaw in filter(flaws.get, flaws):
             raise InvalidIR(f"step {number} {flaw}:\n{script_text(script)}")
+        has_acted |= _acts(step)
         defined.update(targets)
         live.update(targets)
         if type(step) is ir.Release:
             live.difference_update(step.variables)
         elif isinstance(step, _IDENTIFYING):
             identified.add(step.subject)
+
+
+def _acts(step: ir.ReplayStep) -> bool:
+    """Whether it writes, stores, or makes a call of the program's."""
+    if type(step) is ir.RunGraph:
+        return None in step.targets
+    return type(step) is ir.Assign or (type(step) is ir.HostCall and step.exit is not None)
 
 
 def _holder(step: ir.ReplayStep) -> object:

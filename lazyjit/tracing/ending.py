@@ -141,8 +141,9 @@ def last_steps(session: Session, escape: Escape | None, result: Any) -> list[ir.
         return []
     results = _Results(session, escape)
     try:
-        for recipe in session.fallible:  # only now can a replay learn that it raises
-            results.steps.append(ir.HostCall(Computed(Literal(id), (results.value(recipe),))))
+        for recipe in session.fallible:  # the data may make it raise, or give another class
+            is_alike = ir.TypeIs(results.value(recipe), Literal(type(recipe.made)))
+            results.steps.append(ir.Fork((is_alike,), None))
         returned = ir.Return(results.value(result))
         stores = [store.step(results.value(store.value)) for store in session.stores.values()]
     except (_Unbuildable, RecursionError) as error:

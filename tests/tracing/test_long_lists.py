@@ -5,7 +5,7 @@ import pytest
 
 import lazyjit
 from lazyjit.tracing.hooks.long_lists import FEWEST_ARRAYS
-from tests.tracing.helpers import assert_same, attempt, data
+from tests.tracing.helpers import assert_same, attempt, data, like_plain
 
 LISTS = {
     "floats": lambda seed: data(300, seed).tolist(),
@@ -95,3 +95,14 @@ def test_a_long_list_is_an_index_or_an_assigned_value():
         ours, theirs = (data((50, 2), dtype=np.int8) for _ in range(2))
         assert_same([attempt(traced, ours, *given), ours], [attempt(f, theirs, *given), theirs])
         assert seed > 2 or traced.cache_info().misses == 1
+
+
+@like_plain(backends=("numpy",))
+def test_a_list_may_come_to_hold_other_things_after_a_write(jit):
+    @jit
+    def f(values, out):
+        out += 1
+        return len(np.asarray(values) + np.asarray(values)), out.max()
+
+    out = np.zeros(40_000)
+    return [f([item] * 50, out) for item in (1.0, 2.0, "a", np.ones(2), 3.0)]

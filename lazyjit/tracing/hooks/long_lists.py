@@ -17,7 +17,7 @@ from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function, is_supported
 from lazyjit.lines import caller_at
 from lazyjit.replay import ir
-from lazyjit.replay.ir import Computed, Literal
+from lazyjit.replay.ir import Computed, Infix, Literal
 from lazyjit.replay.objects import MISSING
 from lazyjit.tracing.state.session import Session
 
@@ -45,6 +45,10 @@ def is_long(session: Session, items: Any) -> bool:
     """Whether it is an outside sequence that starts like a long one of numbers or of arrays."""
     if type(items) not in _SEQUENCES or session.is_over or items not in session.outside:
         return False
+    return _starts_long(items)
+
+
+def _starts_long(items: Sequence[Any]) -> bool:
     count, first = 1, items
     for _ in range(_MOST_AXES):
         if type(first) not in _SEQUENCES or not first:
@@ -111,7 +115,12 @@ def joined(
         return MISSING
     origin = session.locate(items)
     attempt.require(ir.LengthIs(origin, len(items)))
-    if total is not None:
+    attempt.require(ir.Holds(Computed(Literal(_starts_long), (origin,)), "has other items", origin))
+    if total is None:
+        first = Computed(Literal(type), (ir.Item(origin, Literal(0)),))
+        is_numbers = Infix("!=", (first, Literal(np.ndarray)))
+        attempt.require(ir.Holds(is_numbers, "holds arrays now", origin))
+    else:
         source = Computed(Literal(_total_length), (origin,))
         attempt.require_value(attempt.find(source) or attempt.define(source), total)
         if session.recorder.writes.written:

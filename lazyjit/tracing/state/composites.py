@@ -34,10 +34,12 @@ class Recipe:
 class Composite:
     """What hooked code holds in place of such an object. Only its adapter reads `contents`."""
 
-    __slots__ = ("__weakref__", "contents", "kind", "recipe")
+    __slots__ = ("__weakref__", "contents", "kind", "part_of", "recipe")
 
     def __init__(self, kind: type, recipe: Recipe, contents: Any) -> None:
         self.kind, self.recipe, self.contents = kind, recipe, contents
+        # Another, and its key there. If both leave the trace, this is taken from that one.
+        self.part_of: tuple[Composite, Any] | None = None
 
     def __bool__(self) -> bool:  # having this tells the hooks that it is not simply true
         raise TypeError("a stand-in has no truth value")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from operator import getitem
 from sys import getrefcount
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 from typing import Any
@@ -92,7 +93,7 @@ class Escape:
         self._reals: dict[int, Any] = {}
         self._holders: list[Any] = []
         self.lazies: list[Lazy] = []
-        seen = set()
+        seen, parts = set(), []
         stack = list(values)[::-1]
         while stack:
             value = stack.pop()
@@ -104,12 +105,17 @@ class Escape:
                 self.lazies.append(value)
             elif kind in _WRAPPED:
                 stack.append(getattr(value, _WRAPPED[kind]))
+                if kind is Composite and value.part_of and value.contents is not None:
+                    parts.append((value, *value.part_of))
             elif kind is Recipe:
                 self._holders.append(value)
                 stack += reversed(value.parts)  # even if it is made, for a replay makes it again
             elif value not in outside:
                 self._holders.append(value)
                 stack += reversed(list(_parts(value)))
+        for part, whole, key in parts:
+            if id(whole) in seen:
+                part.recipe = Recipe(getitem, (whole.recipe, key))
 
     def resolve(self, reals: Iterable[Any]) -> None:
         self._reals = dict(zip(map(id, self.lazies), reals, strict=True))

@@ -393,3 +393,17 @@ def test_a_middling_call_that_cannot_replay_is_left_to_the_library():
     traced = lazyjit.trace(spread, backend="numpy")
     compare_calls(spread, traced, lambda rng: table(rng, N))
     assert (traced.cache_info().misses, lazyjit.metrics.counter_value("Sync")) == (1, 0)
+
+
+def test_a_replay_notices_that_the_library_gives_another_class():
+    def looked_up(df):
+        doubled = df.value * 2 + 1
+        found = df.set_index("key").value.loc[1]
+        is_high = doubled.values.sum() > 20
+        return (found.sum() if isinstance(found, pd.Series) else -found), doubled, bool(is_high)
+
+    traced = lazyjit.trace(looked_up, backend="numpy")
+    for last, top in [(1, 3.0), (1, 30.0), (2, 30.0), (2, 3.0), (1, 3.0), (1, 30.0)]:
+        df = pd.DataFrame({"key": [0, 1, last], "value": [1, 2, top]})
+        assert_same(traced(df), looked_up(df))
+    assert traced.cache_info().hits

@@ -200,8 +200,17 @@ def takes_variables_after_an_edit(ds, k):
     return ds[["t", "scaled"]], ds.t
 
 
+def returns_a_dataset_and_its_variable(ds, k):
+    scaled = ds * k
+    return scaled, scaled.t
+
+
 @pytest.mark.parametrize(
-    "program", [reduces, edits_shared_attributes, negates, takes_variables_after_an_edit]
+    "program",
+    [
+        *(reduces, edits_shared_attributes, negates, takes_variables_after_an_edit),
+        returns_a_dataset_and_its_variable,
+    ],
 )
 def test_results_share_the_attributes_that_the_librarys_do(program):
     compare_calls(program, lazyjit.trace(program, backend="numpy"), weather)

@@ -114,7 +114,9 @@ def _variable(call: Call, holder: Any, labelled: Labelled, name: str) -> Composi
             array.place(schema, *labels)
         array.entry = entry
     array.recipe = recipe
-    return space.new(array, Link(settled(holder), operator.getitem, name))
+    variable = space.new(array, Link(whole := settled(holder), operator.getitem, name))
+    variable.part_of = (whole, name) if type(whole) is Composite else None
+    return variable
 
 
 def with_variables(call: Call, dataset: Dataset) -> Composite:
@@ -214,6 +216,8 @@ def assign_variable(call: Call, dataset: Dataset, key: Any, value: Any, /) -> No
     gains_coordinates = labels.coordinates.keys() != dataset.coordinates.keys()
     for composite, link in list(space.links.items()):
         is_variable = link and link.holder is holder and link.function is operator.getitem
+        if is_variable:
+            composite.part_of = None  # the dataset has new variables now, on the same data
         if link and is_variable and (link.key == key or gains_coordinates):
             space.links[composite] = None  # taking it again would give something else
 
