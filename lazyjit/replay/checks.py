@@ -83,7 +83,7 @@ def fuse_checks(
     out, failed = Local(), Computed(Literal(on_failure))
     targets = [target for run in runs for target in ir.defined_by(run)]
     is_clean = Infix("==", (Computed(Literal(len), (out,)), Literal(len(targets))))
-    opening = (
+    opening: tuple[ir.Let | ir.Holds, ...] = (
         *views,
         ir.Let(out, Computed(Literal(compiled.direct), operands)),
         *(ir.Let(x, Computed(Literal(getitem), (out, Literal(n)))) for n, x in enumerate(targets)),

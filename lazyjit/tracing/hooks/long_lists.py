@@ -48,7 +48,7 @@ def is_long(session: Session, items: Any) -> bool:
     return _starts_long(items)
 
 
-def _starts_long(items: Sequence[Any]) -> bool:
+def _starts_long(items: Any) -> bool:
     count, first = 1, items
     for _ in range(_MOST_AXES):
         if type(first) not in _SEQUENCES or not first:

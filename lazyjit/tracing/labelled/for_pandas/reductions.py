@@ -92,10 +92,10 @@ def _reduce(
     if isinstance(table, Series) or along is None:
         dtype = call.outcome(PANDAS, Sample, pins_names=False).dtype
         values = table.values if isinstance(table, Series) else _matrix(table)
-        result = checked(reduce(values, None), dtype, [])
-        if _may_be_pythons_nan(name, table, values, skipna) and np.isnan(result):
+        scalar: Any = checked(reduce(values, None), dtype, [])
+        if _may_be_pythons_nan(name, table, values, skipna) and np.isnan(scalar):
             raise Declined("it may have no values to reduce")
-        return result
+        return scalar
     assert isinstance(table, Frame)
     schema = call.outcome(PANDAS, SeriesSchema)
     if schema.dtype is OPAQUE:
