@@ -53,6 +53,7 @@ _MOST_PATHS, _MOST_AT_A_JUNCTION = 256, 32
 # With so many, a small call that takes a new one is left to NumPy.
 _MOST_SMALL_PATHS = 64
 _MANY_PATHS = Obstacle(None, "its arrays are small, and it has many paths", Remedy.BRANCH.value)
+_RAISES = Obstacle(None, "its arrays are small, and it has raised on this path")
 # With so many, and fewer hits than paths, a large call's paths are not worth their replays.
 _PATHS_ON_TRIAL = 16
 
@@ -309,6 +310,8 @@ class Dispatcher:
         self._has_strays |= outcome.is_inexact and not outcome.replay
         if junction and not (has_acted or self._has_strays):
             junction.bail_out = outcome.bail_out_reason
+            if outcome.result is EAGER and junction.journal.family.is_small:
+                junction.bail_out = junction.bail_out or _RAISES._replace(site=junction.site)
         if outcome.result is EAGER:
             return outcome
         (_EAGER_CALLS if outcome.bail_out_reason else _TRACES).value += 1

@@ -34,6 +34,7 @@ from lazyjit.tracing.state.detaching import Detacher, unwrapped
 from lazyjit.tracing.state.differentiated import Differentiated
 from lazyjit.tracing.state.indices import RunTimeIndices
 from lazyjit.tracing.state.resumption import Resumption
+from lazyjit.tracing.state.scouting import obstacle_on_other_paths
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.wrappers import TracedBase
 
@@ -292,6 +293,8 @@ class TracedCall:
             if self._is_small:
                 ending.last_steps(session, None, result)
                 _judge_small(session)
+                if why := obstacle_on_other_paths(attempt, self._scout):
+                    attempt.forbid(f"on another path, {why.reason}", why.remedy, why.site)
         attempt.choose_kernels()
         escape = session.compute([result], "the function returns", final=True)
         if attempt.is_resuming:
@@ -309,6 +312,16 @@ class TracedCall:
         why = None if replay else self._judge_unreplayed(session)
         is_inexact = not attempt.ufuncs.is_exact or self._has_gained
         return Outcome(real, graphs, replay, attempt.obstacle, why, is_inexact)
+
+    def _scout(self, new_attempt: Callable[..., Attempt]) -> Obstacle | None:
+        given = self._function, self._call, self._history, BailOuts(), self._enter
+        call = TracedCall(
+            *given,
+            is_shared=self._is_shared,
+            new_attempt=new_attempt,
+            is_detached=self._is_detached,
+        )
+        return call.outcome().obstacle
 
     @property
     def _has_gained(self) -> bool:

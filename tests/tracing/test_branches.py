@@ -1,5 +1,6 @@
 """Replays that branch on data, and calls that leave one after it has had an effect."""
 
+import collections
 import gc
 import math
 import warnings
@@ -11,7 +12,7 @@ import pytest
 
 import lazyjit
 from lazyjit.tracing import dispatch
-from tests.tracing.helpers import N, assert_same, attempt, data, like_plain
+from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, untraceable
 
 
 def signed(sign, size=N, seed=0):
@@ -360,3 +361,41 @@ def test_a_sum_heeds_the_functions_own_filter_in_a_replay():
     with warnings.catch_warnings(record=True, action="always") as heard:
         assert [total(data() * 1e305) for _ in range(2)] == [np.inf] * 2
     assert (heard, total.cache_info().hits) == ([], 1)
+
+
+def by_an_array(x, rng):
+    return x.sum() < 0
+
+
+def by_a_draw(x, rng):
+    return rng.random() < 0.5
+
+
+@pytest.mark.parametrize("is_kept", [by_an_array, by_a_draw])
+def test_a_small_call_is_left_to_numpy_if_a_path_after_its_draw_cannot_replay(is_kept):
+    def step(x, rng, chain):
+        proposal = (x + rng.integers(-9, 10, 4)) * 2 - 1
+        if is_kept(proposal, rng):
+            chain.appendleft(untraceable() * 0 + proposal)
+        return proposal * 3 + 1
+
+    def run(function):
+        rng, chain = np.random.default_rng(0), collections.deque()
+        return [function(np.full(4, start), rng, chain) for start in (99, *[0] * 12)], chain
+
+    traced = lazyjit.trace(step, backend="numpy")
+    assert_same(run(traced), run(step))
+    assert traced.cache_info()[:2] == (0, 1)
+
+
+def test_a_small_call_is_traced_once_on_a_path_that_raises():
+    @lazyjit.trace(backend="numpy")
+    def f(x):
+        if (x * 2 + 1).min() < 0:
+            raise ValueError("negative")
+        return x * 3 + 1
+
+    results = [attempt(f, np.full(2, sign)) for sign in (1, -1, -1, 1, -1)]
+    good, bad = np.full(2, 4), "raised ValueError"
+    assert_same(results, [good, bad, bad, good, bad])
+    assert f.cache_info()[:2] == (1, 2)

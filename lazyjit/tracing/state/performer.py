@@ -65,6 +65,7 @@ class Performer(ScriptBuilder, Executor):
         super().__init__()
         self.rehearsal = Rehearsal()
         self.is_dry = False  # whether it has skipped an effect, and so has no true values
+        self.late_branches = 0  # on data, after an effect
         self.resumption = resumption
         # Whether the caller could tell that it has run. Until then the call can start again.
         self.has_shown = bool(resumption and resumption.serves)
@@ -146,6 +147,11 @@ class Performer(ScriptBuilder, Executor):
                 value = quietly(partial(function, self.rehearsal.current(source), *numbers))
         return self._derived(value, function, source, *parameters)
 
+    def branch(self, truth: bool) -> bool:
+        """The way to go at a branch on a computed value."""
+        self.late_branches += self.body.has_acted
+        return truth
+
     def tested(self, array: np.ndarray, *, by_truth: bool) -> np.ndarray:
         if not self.replayable:
             return array
@@ -154,6 +160,8 @@ class Performer(ScriptBuilder, Executor):
             self._logged("test")[0].recorded if is_logged else self.rehearsal.current(array)
         ).copy("K")
         if by_truth:
+            if self.branch(truth := bool(contents)) != truth:
+                contents[...] = not truth
             self.test(ir.Holds(variable if contents else Infix("not", (variable,))))
         else:
             found = Computed(Literal(np.ndarray.tobytes), (variable,))

@@ -132,6 +132,7 @@ def apply_to_scalars(
         may_warn = is_numpys and not formula and kind not in BOOLS
         variable = attempt.define(source, written if formula else None, may_warn=may_warn)
         if kind in BOOLS:
+            result = kind(attempt.branch(bool(result))) if variable in attempt.body.late else result
             attempt.require(ir.Identical(variable, Literal(result)))
         elif sign in ("", "**"):  # the other operators' types follow their operands'
             attempt.add(ir.TypeIs(variable, Literal(kind)))
