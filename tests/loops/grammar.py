@@ -153,12 +153,16 @@ core: P = $i ; P += $i ; S = $f ; S += $f ; S *= 0.5 ; a[$x] = $f ; b[$x] += $f 
 core: k[$x] = $i % 100 ; m[$x][$x] -= $f ; s, t = t, $f ; a[$x], b[$x] = b[$x], $f
 core: p, q = divmod($i, 5) ; a[$x] += b[$x] * $f
 overflow: k[$x] += $i ; P = $i ; P = P * 3 + $i ; out.append($i) ; k[$x] = $i
+overflow: out.append(big + @) ; out.append(@ * big) ; out.append(-big - 2 * @)
+faults: out.append(a[@] * math.inf - b[@] * math.inf) ; R = 2 / (a * 9e307 * 9) ; R = $r
 faults: k[$x] = $f ; assert $c or $c, 'no' ; S = $f ; a[$x] = $f
+types: x = float(a[@]) if @ % 2 else a[@] * np.float64(1) ;; S = 1 / (x - x)
 types: S = $i ; late = $f ; P = k[$x] ; a, b = b, a ; S = a[$x] if $c else 0 ; S = min(S, $f)
-indices: S += a[$x] ; b[$x] = 1 ; m[$x, $x] += 1
+indices: out.append(a[k + @]) ; S += a[$x] ; b[$x] = 1 ; m[$x, $x] += 1
 rows: R = $r ; R = R * 0.5 + $r ; r, w = w, $r ; m[$x] = $r ; out.append(R) ; out.append($r)
 rows: a[$s] = $f ; m[:, $x] += $r ; a[1:] = b[:-1] ; b[:$x] *= $f ; R[$x] = $f ; R -= $r
 rows: m[$x, :2] = $f, $f ; a[::2] = b[:3] ; s, t = $r[:2] ; long[:] = $l ; long[$s] = $f
+rows: r, w = w, (r * 0.5 + $r)[::-1] ; R = $r * 2 ;; out.append(R) ;; R[$x] = $f
 rows: R = R[::-1] ; long[1:] += long[:-1] ; out.append($l)
 matrices: m[1:, 1:] = m[:-1, :-1] * 0.5 ; m[:2] = $r ; m = $m ; m[:] = $m ; out.append($m) ; R = $r
 picks: v = $p ; a[$b] = $f ; a[k % 6] = $r ; b[k % 3] += $f ; m[m > $f] = 0 ; out.append($p)
@@ -174,9 +178,11 @@ objects: P = queue.popleft() if len(queue) > 1 else 0 ; heapq.heappush(heap, ($f
 objects: del table[$x]
 objects: s, q = heapq.heappushpop(heap, ($f, 0)) ; seen = {$i, 1} ; table = {0: $f, 1: 1, 2: $i}
 objects: groups[$x].append($f) ; out.append(WORD[:$x]) ; table[$x] = R
-draws: rng.shuffle(R) ; S = $f ; P = $i
+draws: out.append(old.randn()) ; rng.shuffle(R) ; S = $f ; P = $i
 state: model.level = $f ; twin.seen += 1 ; COUNT += 1 ; box.array[$x] = $f
+state: model.seen += 1 ;; out.append(twin.seen)
 state: box.array, a = a, box.array ; box.array = $r
+iterators: out.append((GAIN, model.level))
 helpers: bump(b, $x) ; inner($f)
 """,
     # A statement of a loop whose turns may be independent
