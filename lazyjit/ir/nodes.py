@@ -7,67 +7,68 @@ order, so the frontend gives a node its axes in memory order.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from lazyjit.events import Site
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula, Reducer
 from lazyjit.ir.scalar import DType
+from lazyjit.structs import TupleStruct
 
 Shape = tuple[int, ...]
 
 
-class IndexMap(NamedTuple):
+class IndexMap(TupleStruct):
     """An affine map: source index `a` is `offsets[a] + sum(steps[a][k] * index[k])`."""
 
     offsets: tuple[int, ...]
     steps: tuple[tuple[int, ...], ...]
 
 
-class Data(NamedTuple):
+class Data(TupleStruct):
     """A native-endian array in memory: the node's `value`. Strides count elements."""
 
     strides: tuple[int, ...]
 
 
-class Param(NamedTuple):
+class Param(TupleStruct):
     """A scalar passed at run time: the node's `value`, a number that its dtype holds."""
 
 
-class Const(NamedTuple):
+class Const(TupleStruct):
     """A scalar compiled into the kernel."""
 
     bits: bytes
 
 
-class Iota(NamedTuple):
+class Iota(TupleStruct):
     """The int64 position along a single axis."""
 
 
-class Map(NamedTuple):
+class Map(TupleStruct):
     """A formula applied to operands that have the node's shape, or none."""
 
     formula: Formula
     watch: Watch | None = None
 
 
-class View(NamedTuple):
+class View(TupleStruct):
     """The operand, read through an index map."""
 
     index: IndexMap  # type: ignore[assignment]
 
 
-class Reshape(NamedTuple):
+class Reshape(TupleStruct):
     """The operand's elements, in C order, under another shape."""
 
 
-class Concat(NamedTuple):
+class Concat(TupleStruct):
     """Non-empty operands, joined along an axis."""
 
     axis: int
 
 
-class Reduce(NamedTuple):
+class Reduce(TupleStruct):
     """Value `which` of the state that results from combining the operands over `axes`.
 
     The axes stay, with extent 1. The scheduler alone sets `block`, to reduce the first of them
@@ -81,7 +82,7 @@ class Reduce(NamedTuple):
     watch: Watch | None = None
 
 
-class Scan(NamedTuple):
+class Scan(TupleStruct):
     """The running results of a single-valued reducer along an axis."""
 
     reducer: Reducer
@@ -89,14 +90,14 @@ class Scan(NamedTuple):
     watch: Watch | None = None
 
 
-class Gather(NamedTuple):
+class Gather(TupleStruct):
     """Operands `(source, *indices)`: `source[indices]`, with one index for each leading axis.
 
     The indices are int64, in range and of one shape. The source's other axes follow theirs.
     """
 
 
-class Update(NamedTuple):
+class Update(TupleStruct):
     """Operands `(base, value)`: the base, with the value at the places that `region` maps it to.
 
     If it `is_masked`, a third operand of the value's shape says which of them are written. With a
@@ -113,7 +114,7 @@ class Update(NamedTuple):
         return not self.is_masked and self.part is None
 
 
-class Scatter(NamedTuple):
+class Scatter(TupleStruct):
     """Operands `(base, value, *indices)`: the base, with the value at the places of a `Gather`.
 
     Elements are assigned, or combined by `reducer`, in C order. With a `region`, they are places
@@ -129,7 +130,7 @@ class Scatter(NamedTuple):
     is_direct: bool = False
 
 
-class Primitive(NamedTuple):
+class Primitive(TupleStruct):
     """A pure library routine: `function(out, *operands, *settings)` fills the C-ordered `out`.
 
     The function is a module's own and no closure, so that a graph can be pickled.
@@ -142,7 +143,7 @@ class Primitive(NamedTuple):
     gives_positions: bool = False  # its result's elements are positions along one of its axes
 
 
-class Call(NamedTuple):
+class Call(TupleStruct):
     """A primitive applied to the operands, which are in memory."""
 
     primitive: Primitive
@@ -164,7 +165,7 @@ def watch_of(op: Op) -> Watch | None:
     return op.watch if isinstance(op, _WATCHABLE) else None
 
 
-class Node(NamedTuple):
+class Node(TupleStruct):
     """An operation on other nodes. Nodes compare by identity; `Graph` compares by structure."""
 
     op: Op

@@ -10,10 +10,10 @@ import numpy as np
 
 from lazyjit.ir.casts import DTYPES
 from lazyjit.ir.complex import Number, choose
+from lazyjit.ir.deferred_maths import logarithm
 from lazyjit.ir.formula import Arrays, Element, Reducer
 from lazyjit.ir.interning import interning
 from lazyjit.ir.maths import order
-from lazyjit.ir.maths.logarithm import logaddexp, logaddexp2
 from lazyjit.ir.scalar import DType, Scalar, where
 
 _INDEX = np.dtype(np.int64)
@@ -49,8 +49,8 @@ def _operation(ufunc: np.ufunc, dtype: DType) -> tuple[Callable[..., Element], c
         (np.bitwise_and, "i", operator.and_, -1),
         (np.bitwise_or, "biu", operator.or_, 0),
         (np.bitwise_xor, "biu", operator.xor, 0),
-        (np.logaddexp, "f", logaddexp, -inf),
-        (np.logaddexp2, "f", logaddexp2, -inf),
+        (np.logaddexp, "f", logarithm.logaddexp, -inf),
+        (np.logaddexp2, "f", logarithm.logaddexp2, -inf),
     ]
     return next((row[2:] for row in rows if row[0] is ufunc and dtype.kind in row[1]), None)
 

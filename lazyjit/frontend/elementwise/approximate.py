@@ -1,14 +1,22 @@
 """The ufuncs that are computed to within a bound: elementary, complex and special functions."""
 
 import operator
+from math import e, log10
 
 import numpy as np
 
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.elementwise import derivatives
 from lazyjit.frontend.elementwise.derivatives import LN_2, LN_10, TWO_OVER_ROOT_PI, scipy_special
 from lazyjit.frontend.elementwise.registry import define
-from lazyjit.ir.maths import analytic, exponential, logarithm, power, special, trigonometric
-from lazyjit.ir.maths.analytic import rotated, scaled
+from lazyjit.ir.deferred_maths import (
+    analytic,
+    exponential,
+    logarithm,
+    power,
+    special,
+    trigonometric,
+)
 from lazyjit.ir.maths.floats import LOG2_E
 
 ELEMENTARY_ULPS = 4
@@ -18,6 +26,10 @@ SPECIAL_ULPS = 10
 _UNVALIDATED = ELEMENTARY_ULPS, ELEMENTARY_ULPS  # for functions that NumPy has no vectors for
 
 
+def _rotated(function: Function) -> Function:
+    return lambda z: analytic.rotated(function)(z)  # noqa: PLW0108 - or it would import now
+
+
 # The bounds in float32 and in float64 are those that NumPy's validation vectors set for NumPy
 # itself. Float64 exp and log are tighter, since programs compare them with constants from outside.
 for ufunc, (single, double), of_real, of_complex, derivative in (
@@ -25,9 +37,9 @@ for ufunc, (single, double), of_real, of_complex, derivative in (
     (np.exp2, (2, 1), exponential.exp2, analytic.exp2, lambda x, y: LN_2 * y),
     (np.expm1, (3, 1), exponential.expm1, analytic.expm1, lambda x, y: np.exp(x)),
     (np.log, (4, 0.55), logarithm.log, analytic.log, lambda x, y: 1 / x),
-    (np.log2, (3, 1), logarithm.log2, lambda z: scaled(analytic.log(z), LOG2_E),
+    (np.log2, (3, 1), logarithm.log2, lambda z: analytic.scaled(analytic.log(z), LOG2_E),
      lambda x, y: 1 / LN_2 / x),
-    (np.log10, (4, 1), logarithm.log10, lambda z: scaled(analytic.log(z), logarithm.LOG10_E),
+    (np.log10, (4, 1), logarithm.log10, lambda z: analytic.scaled(analytic.log(z), log10(e)),
      lambda x, y: 1 / LN_10 / x),
     (np.log1p, (2, 1), logarithm.log1p, analytic.log1p, lambda x, y: 1 / (1 + x)),
     (np.logaddexp, _UNVALIDATED, logarithm.logaddexp, None, derivatives.log_sum(np.exp)),
@@ -36,19 +48,19 @@ for ufunc, (single, double), of_real, of_complex, derivative in (
     (np.float_power, _UNVALIDATED, power.power, None, derivatives.power),
     (np.cbrt, (2, 2), power.cbrt, None, derivatives.cbrt),
     (np.hypot, _UNVALIDATED, power.hypot, None, derivatives.hypot),
-    (np.sin, (2, 1), trigonometric.sin, rotated(analytic.sinh), lambda x, y: np.cos(x)),
+    (np.sin, (2, 1), trigonometric.sin, _rotated(analytic.sinh), lambda x, y: np.cos(x)),
     (np.cos, (2, 1), trigonometric.cos, analytic.cosine, lambda x, y: -np.sin(x)),
-    (np.tan, (4, 1), trigonometric.tan, rotated(analytic.tanh), lambda x, y: 1 + y * y),
+    (np.tan, (4, 1), trigonometric.tan, _rotated(analytic.tanh), lambda x, y: 1 + y * y),
     (np.arcsin, (4, 1), trigonometric.arcsin, analytic.arcsin, derivatives.arcsin),
     (np.arccos, (3, 1), trigonometric.arccos, analytic.arccos,
      lambda x, y: -derivatives.arcsin(x, y)),
-    (np.arctan, (3, 1), trigonometric.arctan, rotated(analytic.arctanh),
+    (np.arctan, (3, 1), trigonometric.arctan, _rotated(analytic.arctanh),
      lambda x, y: 1 / (1 + x * x)),
     (np.arctan2, _UNVALIDATED, trigonometric.arctan2, None, derivatives.arctan2),
     (np.sinh, (2, 1), exponential.sinh, analytic.sinh, lambda x, y: np.cosh(x)),
     (np.cosh, (3, 1), exponential.cosh, analytic.cosh, lambda x, y: np.sinh(x)),
     (np.tanh, (2, 2), exponential.tanh, analytic.tanh, lambda x, y: (1 - y) * (1 + y)),
-    (np.arcsinh, (2, 1), logarithm.arcsinh, rotated(analytic.arcsin), derivatives.arcsinh),
+    (np.arcsinh, (2, 1), logarithm.arcsinh, _rotated(analytic.arcsin), derivatives.arcsinh),
     (np.arccosh, (2, 1), logarithm.arccosh, analytic.arccosh, derivatives.arccosh),
     (np.arctanh, (2, 1), logarithm.arctanh, analytic.arctanh, lambda x, y: 1 / ((1 - x) * (1 + x))),
 ):  # fmt: skip

@@ -16,7 +16,7 @@ MAKERS: list[Function] = []  # `grad` and its kin, once they have been imported
 class Differentiated:
     """A function's gradient. Under hooks, `gradient_calls` makes its calls instead."""
 
-    __slots__ = ("__dict__", "is_shared", "objective")
+    __slots__ = ("__dict__", "__weakref__", "is_shared", "objective")
     __wrapped__: Function
 
     def __init__(
