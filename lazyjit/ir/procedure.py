@@ -8,23 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL, DType
 from lazyjit.ir.validation import require
+from lazyjit.structs import TupleStruct
 
 WORD: DType = np.dtype(np.int64)
 
 
-class Register(NamedTuple):
+class Register(TupleStruct):
     number: int
     dtype: DType
 
 
-class Immediate(NamedTuple):
+class Immediate(TupleStruct):
     bits: bytes
     dtype: DType
 
@@ -33,7 +33,7 @@ ProcedureOperand = Register | Immediate
 FRAME = Register(0, WORD)
 
 
-class Evaluate(NamedTuple):
+class Evaluate(TupleStruct):
     """Run scalar code whose `input` instructions name registers by their numbers."""
 
     targets: tuple[Register, ...]
@@ -41,14 +41,14 @@ class Evaluate(NamedTuple):
     sources: tuple[Register, ...]
 
 
-class Move(NamedTuple):
+class Move(TupleStruct):
     """All sources are read before any target is written."""
 
     targets: tuple[Register, ...]
     sources: tuple[ProcedureOperand, ...]
 
 
-class Checked(NamedTuple):
+class Checked(TupleStruct):
     """Integer "add", "sub" or "mul". The targets are the wrapped result, and whether it wrapped."""
 
     targets: tuple[Register, ...]
@@ -56,28 +56,28 @@ class Checked(NamedTuple):
     sources: tuple[ProcedureOperand, ...]
 
 
-class Read(NamedTuple):
+class Read(TupleStruct):
     """The sources are an address and an offset in bytes."""
 
     targets: tuple[Register, ...]
     sources: tuple[ProcedureOperand, ...]
 
 
-class WriteMemory(NamedTuple):
+class WriteMemory(TupleStruct):
     """The sources are an address, an offset in bytes and a value."""
 
     targets: tuple[Register, ...]
     sources: tuple[ProcedureOperand, ...]
 
 
-class CallAddress(NamedTuple):
+class CallAddress(TupleStruct):
     """Call the C function at the first source with the others. It has one target or none."""
 
     targets: tuple[Register, ...]
     sources: tuple[ProcedureOperand, ...]
 
 
-class Fork(NamedTuple):
+class Fork(TupleStruct):
     """Go to another block if the only source is true, and otherwise go on."""
 
     targets: tuple[Register, ...]
@@ -86,21 +86,21 @@ class Fork(NamedTuple):
     sources: tuple[ProcedureOperand, ...]
 
 
-class ReadLine(NamedTuple):
+class ReadLine(TupleStruct):
     """In a sweep, the element at its index. The sources are an address and a stride in bytes."""
 
     targets: tuple[Register, ...]
     sources: tuple[ProcedureOperand, ...]
 
 
-class WriteLine(NamedTuple):
+class WriteLine(TupleStruct):
     """The same for a value, which is the third source."""
 
     targets: tuple[Register, ...]
     sources: tuple[ProcedureOperand, ...]
 
 
-class Accumulate(NamedTuple):
+class Accumulate(TupleStruct):
     """In a sweep, combine a total with the source: by "or" for bools, else by "add" or "mul"."""
 
     targets: tuple[Register, ...]
@@ -108,7 +108,7 @@ class Accumulate(NamedTuple):
     sources: tuple[ProcedureOperand, ...]
 
 
-class Sweep(NamedTuple):
+class Sweep(TupleStruct):
     """Run a body for each index below the first source, in any order and several at a time.
 
     The body has no fork, call or move. The targets are its totals, which nothing in it reads, and
@@ -137,7 +137,7 @@ ProcedureStatement = (
 _SWEPT = (Evaluate, Read, ReadLine, WriteLine, Accumulate)
 
 
-class BasicBlock(NamedTuple):
+class BasicBlock(TupleStruct):
     """It goes on to the block `then`, or returns `result` if there is none."""
 
     statements: tuple[ProcedureStatement, ...]
@@ -145,7 +145,7 @@ class BasicBlock(NamedTuple):
     result: int = 0
 
 
-class Procedure(NamedTuple):
+class Procedure(TupleStruct):
     blocks: tuple[BasicBlock, ...]  # it starts at the first
     holds_lock: bool  # whether it calls Python's C API, and so must keep the interpreter's lock
 

@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, NamedTuple, final
+from typing import Any, final
+
+from lazyjit.structs import TupleStruct
 
 FUNCTION = "_lazyjit_function"  # the variable that holds a function with the loop's globals
 TURNS = "_lazyjit_turns"  # how many items the outermost `for` has taken
@@ -38,7 +40,7 @@ class Known:
 Term = str | Known  # a variable's name, or a constant
 
 
-class StepPlace(NamedTuple):
+class StepPlace(TupleStruct):
     """Where a step is in the user's code."""
 
     name: str  # of the function
@@ -47,7 +49,7 @@ class StepPlace(NamedTuple):
     function: str  # the variable that holds that function
 
 
-class Perform(NamedTuple):
+class Perform(TupleStruct):
     """`target = operation(*operands)`. `spelling.py` has each operation's Python."""
 
     place: StepPlace
@@ -57,7 +59,7 @@ class Perform(NamedTuple):
     detail: Any = None  # an attribute's or a global's name, or a call's keywords
 
 
-class Verbatim(NamedTuple):
+class Verbatim(TupleStruct):
     """A statement that only Python can run."""
 
     place: StepPlace
@@ -68,7 +70,7 @@ class Verbatim(NamedTuple):
     target: str | None = None  # one that it is sure to bind
 
 
-class Unless(NamedTuple):
+class Unless(TupleStruct):
     """Go to a step if the test, which is a bool, is false."""
 
     place: StepPlace
@@ -76,12 +78,12 @@ class Unless(NamedTuple):
     goal: int
 
 
-class Jump(NamedTuple):
+class Jump(TupleStruct):
     place: StepPlace
     goal: int
 
 
-class Turn(NamedTuple):
+class Turn(TupleStruct):
     """The top of a loop, whose steps end before `end`. Machine code starts only at these."""
 
     place: StepPlace
@@ -94,7 +96,7 @@ class Ending(Enum):
     RETURNED = auto()
 
 
-class Finish(NamedTuple):
+class Finish(TupleStruct):
     place: StepPlace
     ending: Ending
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -17,6 +16,7 @@ from lazyjit.ir.procedure import WORD
 from lazyjit.ir.scalar import DType
 from lazyjit.loops.heap import Heap, Route, address_of, view_of
 from lazyjit.loops.spelling import MISSING
+from lazyjit.structs import struct
 
 LONGEST_TUPLE = 32
 RANGE_LIMIT = 2**61  # below this, no sum of a range's ends and its step can overflow
@@ -24,7 +24,7 @@ ALIGNED, WRITEABLE, WARNS_ON_WRITE = 0x100, 0x400, 1 << 31
 _SAMPLED_ITEMS = 8  # at each end of a list
 
 
-@dataclass(frozen=True)
+@struct()
 class ValueKind:
     """A type. `pack` gives the parts of an object, or None if the object is of another type."""
 
@@ -55,12 +55,12 @@ def within(kind: ValueKind) -> Iterator[ValueKind]:
         yield from within(member)
 
 
-@dataclass(frozen=True)
+@struct()
 class Untouched(ValueKind):
     """Machine code has not assigned the variable, and does not know what it holds."""
 
 
-@dataclass(frozen=True)
+@struct()
 class ConstantKind(ValueKind):
     """None, `...`, a literal that is no number, or `MISSING` for a variable with no value."""
 
@@ -77,7 +77,7 @@ class ConstantKind(ValueKind):
         return self.type.__name__
 
 
-@dataclass(frozen=True)
+@struct()
 class NumberKind(ValueKind):
     """One of Python's numbers, or a NumPy scalar. Python's ints are those that fit an int64."""
 
@@ -119,7 +119,7 @@ NUMBERS = {kind.type: kind for kind in (FLAG, INT, FLOAT, COMPLEX)}
 NUMBERS |= {dtype.type: NumberKind(dtype.type, dtype) for dtype in DTYPES}
 
 
-@dataclass(frozen=True)
+@struct()
 class ArrayKind(ValueKind):
     """Its parts are its owner, its address, its shape and its strides in bytes.
 
@@ -179,7 +179,7 @@ def _fields(value: Any) -> Sequence[Any] | None:
     return (start, stop) if step == 1 else (start, stop, step)
 
 
-@dataclass(frozen=True)
+@struct()
 class Record(ValueKind):
     """A tuple, a slice, or a range, which has no third item if its step is 1."""
 
@@ -215,7 +215,7 @@ class Record(ValueKind):
         return f"a {self.type.__name__}"
 
 
-@dataclass(frozen=True)
+@struct()
 class Method(ValueKind):
     """A bound method of an array, a number, a list or another of Python's containers."""
 
@@ -234,7 +234,7 @@ class Method(ValueKind):
         return getattr(self.owner.unpack(parts, heap), self.name)
 
 
-@dataclass(frozen=True)
+@struct()
 class List(ValueKind):
     """A list, whose one part is its address. Machine code works on the object itself."""
 
@@ -260,7 +260,7 @@ class List(ValueKind):
         return "a list"
 
 
-@dataclass(frozen=True)
+@struct()
 class Fixed(ValueKind):
     """Any other object that stays where it is while machine code runs."""
 
@@ -279,7 +279,7 @@ class Fixed(ValueKind):
         return f"a {self.type.__name__}"
 
 
-@dataclass(frozen=True)
+@struct()
 class Opaque(ValueKind):
     """An object that machine code does not look into. Its one part is its owner."""
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
-from typing import NamedTuple
+
+from lazyjit.structs import TupleStruct
 
 ADAPTERS = ("enumerate", "zip", "reversed")
 
 
-class LoopSource(NamedTuple):
+class LoopSource(TupleStruct):
     node: ast.For | ast.While
     code: CodeType  # of the function, as the user wrote it
     variables: frozenset[str]  # the names in the loop that are not globals
@@ -23,7 +24,7 @@ class LoopSource(NamedTuple):
     hooks: str
 
 
-class Outline(NamedTuple):
+class Outline(TupleStruct):
     """What can be said of a loop without lifting it."""
 
     leaves: tuple[str, ...]  # the operation that prepares each, for a `for` loop

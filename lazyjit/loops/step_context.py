@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lazyjit.ir.procedure import WORD
@@ -21,11 +20,12 @@ from lazyjit.loops.rules import delegation, operations
 from lazyjit.loops.rules.rows import Deferred
 from lazyjit.loops.surroundings import Survey
 from lazyjit.loops.values import TypedValue, literal
+from lazyjit.structs import struct
 
 Variant = dict[str, ValueKind]  # of the assigned variables that a step reads
 
 
-@dataclass(frozen=True)
+@struct()
 class Decided(ValueKind):
     """The outcome of a test that types alone decide, so that only one branch is compiled."""
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from hashlib import blake2b
 from typing import Any
-
-import llvmlite.binding as llvm
 
 from lazyjit.backends import diskcache
 from lazyjit.backends.cpu import loader, sweeps, target
@@ -16,6 +13,7 @@ from lazyjit.backends.cpu.builder import WORD, FunctionBuilder, Module, Value
 from lazyjit.backends.cpu.primitives import Arithmetic, element_of
 from lazyjit.backends.interface import CompileError
 from lazyjit.ir import procedure as ir
+from lazyjit.ir.hashing import blake2b
 from lazyjit.ir.procedure import Procedure, Register
 from lazyjit.ir.scalar import BOOL, DType
 
@@ -134,6 +132,8 @@ class _Renderer:
 
 def _object_code(source: str, host: target.Target) -> bytes:
     """By llvmlite alone, which spares a first call the import of Numba."""
+    import llvmlite.binding as llvm  # which a warm start does without
+
     machine = target.machine(host.triple, host.cpu, host.features, **target.addressing(host.triple))
     try:
         # In a context of its own, since other threads may be using LLVM's global one.

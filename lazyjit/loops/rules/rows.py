@@ -6,7 +6,6 @@ An expression is deferred until the step that uses it, so it becomes one loop.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import or_
 
@@ -25,13 +24,14 @@ from lazyjit.loops.rules.conversions import (
 )
 from lazyjit.loops.rules.indexing import strided
 from lazyjit.loops.values import TypedValue, split
+from lazyjit.structs import struct
 
 RowShape = tuple[Scalar, ...]
 MOST_AXES = 3
 _LARGEST_EXPRESSION = 64
 
 
-@dataclass(frozen=True)
+@struct()
 class Deferred(ValueKind):
     """A formula on operands. Its parts are its shape, and then theirs.
 
