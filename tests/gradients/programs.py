@@ -1,5 +1,6 @@
 """Random smooth programs with writes, views, branches and loops, and a check of each gradient."""
 
+import gc
 import random
 import traceback
 import warnings
@@ -187,7 +188,7 @@ def _called(function, inputs, direction=(0, 0), step=0.0):
 
 
 def _check(text, inputs, rng, is_second_order):
-    program = defined(text, foreign=eval("lambda: None"))["program"]
+    program = defined(text, foreign=gc.isenabled)["program"]
     ways = [rng.normal(size=array.shape) for array in inputs[:2]]
 
     def along(slopes):
@@ -224,7 +225,7 @@ def first_failure(seed, backend):
             _check(text, list(writer.inputs.values()), writer.rng, is_second_order=seed % 10 > 7)
         except NotImplementedError as error:
             # Foreign code could read what has been written to the caller's arrays.
-            if "foreign" not in text or "<lambda>() cannot be traced" not in str(error):
+            if "foreign" not in text or "isenabled() cannot be traced" not in str(error):
                 return f"{error}\n{text}"
             lazyjit.metrics.counter("Refused").add()
         except Exception:
