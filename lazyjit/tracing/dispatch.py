@@ -56,6 +56,7 @@ _MANY_PATHS = Obstacle(None, "its arrays are small, and it has many paths", Reme
 _RAISES = Obstacle(None, "its arrays are small, and it has raised on this path")
 # With so many, and fewer hits than paths, a large call's paths are not worth their replays.
 _PATHS_ON_TRIAL = 16
+_HITS_FOR_A_TRACE = 64  # so many make up for a path that is traced each time
 
 _OUR_FILES = (os.path.dirname(__file__) + os.sep, REPLAY_FILE)
 
@@ -279,6 +280,8 @@ class Dispatcher:
         junction, has_acted = detour and detour.junction, detour and detour.has_acted
         if junction:
             is_full, keeps_replay = False, _has_room(junction)
+            if junction.journal.family.hits.value > _HITS_FOR_A_TRACE * (self._misses + 1):
+                self._unreplayed = 0
         history = History(
             is_full=is_full,
             keeps_replay=keeps_replay,

@@ -307,6 +307,10 @@ class TracedCall:
             attempt.forbid(_PATHS_CHANGE.reason, _PATHS_CHANGE.remedy)
         script = ending.finished_script(session, escape, result)
         replay = script and self._replay_of(attempt, script)
+        if self._resumption and self._promise is None and not attempt.ufuncs.is_exact:
+            # The replay that it has left may have been exact, and so have made no promise.
+            seen = self._history.bail_outs_seen
+            self._promise = self._bail_outs.promise([InputSummary(attempt)], True, self._call, seen)
         graphs = frozenset(attempt.graphs.cached)
         (real,) = session.commit(escape, [result])
         why = None if replay else self._judge_unreplayed(session)
@@ -331,8 +335,8 @@ class TracedCall:
     def _replay_of(self, attempt: Attempt, script: ir.Script) -> Replay:
         """The rest of the path from the junction that the call came by, or else all of it."""
         journal, options = attempt.body.journal, self._call.options
-        if attempt.body.has_open_tests and attempt.ufuncs.is_exact and self._promise is not None:
-            self._bail_outs.withdraw(self._promise)  # its paths may yet prove endless
+        if attempt.body.has_exits and attempt.ufuncs.is_exact and self._promise is not None:
+            self._bail_outs.withdraw(self._promise)  # its paths may yet prove endless, or slow
         junction = self._resumption and self._resumption.junction
         if junction and (rest := continuation(junction, script, journal)):
             journal.family = junction.journal.family

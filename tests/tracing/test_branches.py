@@ -399,3 +399,32 @@ def test_a_small_call_is_traced_once_on_a_path_that_raises():
     good, bad = np.full(2, 4), "raised ValueError"
     assert_same(results, [good, bad, bad, good, bad])
     assert f.cache_info()[:2] == (1, 2)
+
+
+def stepper(on_the_other_path):
+    def step(x, out):
+        out += x
+        if x[0] > 0:
+            return out * 2
+        return on_the_other_path(out) if x[1] > 0 else out + untraceable() * 0
+
+    return lazyjit.trace(step)
+
+
+def test_exact_work_is_left_to_numpy_once_a_path_keeps_being_traced():
+    step, out, ones = stepper(np.negative), np.zeros(9000), np.ones(9000)
+    results = [step(sign * ones, out)[0] for sign in (1, *[-1] * 30)]
+    assert results == [2, *range(0, -30, -1)]
+    assert step.cache_info().misses < 20
+
+
+def test_inexact_work_on_a_resumed_path_keeps_its_kernels():
+    step, x = stepper(lambda out: np.exp(out / 7).sum()), np.linspace(-1, 9, 9000)
+    x[1] = 1
+    step(abs(x), np.zeros(9000))
+    first = step(x, np.zeros(9000))
+    for _ in range(20):
+        step(-abs(x), np.zeros(9000))
+    with lazyjit.metrics.scope() as counted:
+        assert step(x, np.zeros(9000)) == first
+    assert counted["Replay"] == 1
