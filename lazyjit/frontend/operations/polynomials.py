@@ -45,7 +45,7 @@ def _looped(
     """As `_after`, by a reducer. It reports no faults, which all leave a value not finite."""
     if len(coefficients) <= _LEADING:
         return _after(step, coefficients, factor, *state)
-    *state, factor = _after(step, coefficients[:_LEADING], factor, *state) + (factor,)
+    state = _after(step, coefficients[:_LEADING], factor, *state)
     shape, dtype, order = state[-1].shape, state[-1].dtype, state[-1]._layout.order
     taken = coefficients[_LEADING - 1 :]
     axes, extents = (*order, len(shape)), (*shape, len(taken))
