@@ -24,6 +24,7 @@ class Machine:
     busy_grid: int  # a reduction with fewer results than this is split, to occupy the device
     loops_in_lanes: bool = False  # a vector loop may hold other loops
     exits_early: bool = False  # a loop stops once its folds are decided, as `any` can
+    lists_masks: bool = False  # a loop computes only the positions that a sparse mask selects
     clear: Call | None = None  # zeroes an array and leaves its pages unused
 
 

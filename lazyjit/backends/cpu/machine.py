@@ -13,5 +13,6 @@ MACHINE = Machine(
     busy_grid=64,
     loops_in_lanes=True,
     exits_early=True,
+    lists_masks=True,
     clear=pages.CLEAR,
 )

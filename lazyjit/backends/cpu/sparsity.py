@@ -15,6 +15,7 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from lazyjit.ir import loops
+from lazyjit.ir.choices import chooses, is_and
 from lazyjit.ir.loops import (
     Apply,
     Constant,
@@ -65,31 +66,15 @@ def find(body: Sequence[Statement], folds: Sequence[Fold], kernel: Kernel) -> Sp
     """
     if not all(isinstance(x, _SUPPORTED) for x in body) or any(x.combine.is_ordered for x in folds):
         return None
-    masks = Counter(x.operands[0] for x in body if isinstance(x, Apply) and _chooses(x.routine))
+    masks = Counter(x.operands[0] for x in body if isinstance(x, Apply) and chooses(x.routine))
     masks.update(x.mask for x in body if isinstance(x, Store) and x.mask is not None)
     for statement in reversed(body):
-        if isinstance(statement, Apply) and _is_and(statement.routine):
+        if isinstance(statement, Apply) and is_and(statement.routine):
             masks.update(dict.fromkeys(statement.operands, masks[statement.outs[0]]))
     likely = (mask for mask, _ in (+masks).most_common(_MOST_CANDIDATES))
     splits = filter(None, (_Splitter(body, folds, kernel, mask).split() for mask in likely))
     paying = (x for x in splits if x.saving >= max(LEAST_SAVING, _REPAYMENT * _cost(x.masking)))
     return max(paying, key=lambda split: split.saving, default=None)
-
-
-def _steps(routine: Routine) -> list[tuple[str, list[object]]]:
-    """The primitive that makes each result, and the inputs that it takes."""
-    instructions, results = routine.code
-    inputs = {k: step.detail for k, step in enumerate(instructions) if step.op == "input"}
-    return [(instructions[k].op, list(map(inputs.get, instructions[k].operands))) for k in results]
-
-
-def _chooses(routine: Routine) -> bool:
-    parts = len(routine.outputs)
-    return _steps(routine) == [("select", [0, 1 + k, 1 + parts + k]) for k in range(parts)]
-
-
-def _is_and(routine: Routine) -> bool:
-    return routine.outputs == (BOOL,) and _steps(routine) == [("and", [0, 1])]
 
 
 @cache
@@ -127,11 +112,11 @@ class _Splitter:
             self.varying.add(statement.out)
         elif isinstance(statement, Apply):
             outs, routine, operands = statement.outs, statement.routine, statement.operands
-            if operands and operands[0] in self.false and _chooses(routine):
+            if operands and operands[0] in self.false and chooses(routine):
                 statement = Apply(outs, _copy(routine.outputs), operands[-len(outs) :])
                 pairs = zip(outs, statement.operands, strict=True)
                 self.constants |= {k: self.constants[x] for k, x in pairs if x in self.constants}
-            elif self.false.intersection(operands) and _is_and(routine):
+            elif self.false.intersection(operands) and is_and(routine):
                 self.false.update(outs)
             if self.varying.intersection(statement.operands):
                 self.varying.update(outs)

@@ -7,7 +7,8 @@ from math import prod
 from operator import attrgetter
 from typing import NamedTuple
 
-from lazyjit.ir.nodes import Concat, Gather, Map, Node, Reduce, Scan, View
+from lazyjit.ir.choices import chooses
+from lazyjit.ir.nodes import Concat, Const, Gather, Map, Node, Reduce, Scan, View
 from lazyjit.ir.scalar import BOOL
 from lazyjit.schedule import limits
 from lazyjit.schedule.analysis.blocks import is_columnwise
@@ -32,6 +33,7 @@ class Estimate(NamedTuple):
     merges_pieces: bool = False  # two such concatenations meet in it
     table: Node | None = None  # that largest array
     runs_down: bool = False  # it reduces that array's columns
+    is_masked: bool = False  # it is a constant where some mask is false, so may seldom be computed
 
 
 def is_expanded(node: Node, estimate: Estimate) -> bool:
@@ -107,7 +109,10 @@ def _own(node: Node, seen: dict[Node, Estimate]) -> Estimate:
     latest = max(pieces, key=lambda piece: piece.serial, default=None)
     match node.op:
         case Map(formula):
-            return Estimate(cost + formula.routine.cost, footprint, latest, len(pieces) > 1)
+            pads = chooses(formula.routine) and isinstance(node.operands[-1].op, Const)
+            is_masked = pads or (bool(operands) and all(x.is_masked for x in operands))
+            cost += formula.routine.cost
+            return Estimate(cost, footprint, latest, len(pieces) > 1, is_masked=is_masked)
         case View() if size(node) > size(node.operands[0]):
             # What is broadcast is hoisted out of the loop or stored.
             return Estimate(min(cost, 1), footprint)

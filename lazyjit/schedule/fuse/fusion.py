@@ -36,6 +36,7 @@ from lazyjit.schedule.fuse.nest import Nest
 # How far back a stored node looks for a kernel to share.
 _NEIGHBOURS = 6
 _MANY_KERNELS = 3
+_SLIGHT_SHARE = 0.25
 
 Shares = dict[Index, float]
 
@@ -125,7 +126,10 @@ class _Fuser:
                 return obstacle
             if self.estimates[node].merges_pieces and any(_accumulates(group, i) for i in shares):
                 return "a reduction reads it, and its edges must be peeled"
-        if is_worth_storing(node, self.estimates[node], evaluations):
+        known = self.estimates[node]
+        if is_worth_storing(node, known, evaluations) and not self.is_slight(
+            node, uses, evaluations
+        ):
             if len(uses) > 1:
                 return f"{len(uses)} kernels read it, and it costs too much to compute in each"
             return f"each element is read about {evaluations / size(node):.0f} times"
@@ -134,6 +138,13 @@ class _Fuser:
         if min(group.number for group in uses) < self.deadline(node):
             return "an array that it reads is written before it is used"
         return None
+
+    def is_slight(self, node: Node, uses: dict[Group, Shares], evaluations: float) -> bool:
+        """Whether it is masked work that adds little to its readers, which may skip nearly all."""
+        known, readers = self.estimates[node], len(uses)
+        is_skipped = known.is_masked and self.machine.lists_masks
+        is_small = readers * known.cost <= _SLIGHT_SHARE * sum(group.size for group in uses)
+        return is_skipped and is_small and evaluations < (readers + 1) * size(node)
 
     def is_too_late(self, node: Node, group: Group) -> bool:
         """Whether too much is stored between the node's place in the program and this group."""

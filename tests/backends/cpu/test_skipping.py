@@ -9,6 +9,7 @@ import lazyjit
 from lazyjit.backends.cpu import sparsity
 from tests.backends.cpu.kernels import guarded
 from tests.frontend.harness import check
+from tests.schedule.plans import planned
 from tests.warnings.hearing import messages
 
 RNG = np.random.default_rng(0)
@@ -101,3 +102,14 @@ def test_the_first_extreme_or_nan_is_found_in_any_chunk(dtype):
     check(
         "x.argmax(1), x.argmin(1), x[63:].argmax(), x[:, :19].argmin(1), x.argmin()", {"x": x.copy}
     )
+
+
+def test_many_sums_under_one_mask_store_only_the_mask():
+    def descriptors(x):
+        near = x[x < 0.1]
+        weight = np.cos(near) + 1
+        return np.array([(np.exp(-((near - k) ** 2)) * weight).sum() for k in range(24)])
+
+    x = RNG.random(300_000)
+    buffers = planned(descriptors, x).buffers
+    assert [buffer.dtype for buffer in buffers if buffer.shape == x.shape] == [bool]
