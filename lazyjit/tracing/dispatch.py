@@ -315,7 +315,7 @@ class Dispatcher:
             junction.bail_out = outcome.bail_out_reason
             if outcome.result is EAGER and junction.journal.family.is_small:
                 junction.bail_out = junction.bail_out or _RAISES._replace(site=junction.site)
-        if outcome.result is EAGER:
+        if outcome.result is EAGER or outcome.result is DETACHED:
             return outcome
         (_EAGER_CALLS if outcome.bail_out_reason else _TRACES).value += 1
         self._unreplayed = self._unreplayed + 1 if outcome.obstacle else 0

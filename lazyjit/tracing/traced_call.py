@@ -29,8 +29,9 @@ from lazyjit.tracing.hooks.calls import Caller
 from lazyjit.tracing.hooks.encoded import EncodedGate
 from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.hooks.library import Arguments, Keywords
+from lazyjit.tracing.state import budget
 from lazyjit.tracing.state.attempt import Attempt, Engine, Restart
-from lazyjit.tracing.state.detaching import Detacher, unwrapped
+from lazyjit.tracing.state.detaching import Detacher, holds_much, unwrapped
 from lazyjit.tracing.state.differentiated import Differentiated
 from lazyjit.tracing.state.indices import RunTimeIndices
 from lazyjit.tracing.state.resumption import Resumption
@@ -39,6 +40,8 @@ from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.wrappers import TracedBase
 
 _PATIENCE = 16  # calls that lose less than a millisecond each
+_LEAST_DETACHED_OPERATIONS = 3  # with fewer, a replay costs more than a library's helper does
+_NOTHING_TO_FUSE = Obstacle(None, "it has too little to fuse")
 _ALWAYS_NEW = Obstacle(
     None,
     "every call needs a new plan, which takes longer than NumPy does",
@@ -197,7 +200,20 @@ class TracedCall:
             if attempt.has_diverged:
                 raise RuntimeError(_DIVERGED.format(name_of(self._function)))
             engine, is_wary = attempt.next_engine or Engine.KERNELS, attempt.is_wary
+            if engine is Engine.NUMPY and not attempt.is_large and self._leaves_to_parts():
+                return Outcome(DETACHED, obstacle=self._why, bail_out_reason=self._why)
         return Outcome(EAGER, obstacle=self._why, bail_out_reason=self._why)
+
+    def _leaves_to_parts(self) -> bool:
+        """Have plain Python run a library's function, if its arrays are too small for its trace."""
+        call, found = self._call, unwrapped(self._function, (), {})
+        if not (self._is_detached and self._detacher and self._why and found):
+            return False
+        least = budget.large_operation(is_wary=True)
+        if holds_much((*call.args, *call.kwargs.values()), 1, least):
+            return False
+        has_copy = self._detacher.copy_of(found[0]) is not None
+        return has_copy and self._bail_outs.add(self._summaries, call, self._why, DETACHED)
 
     def _try(self, attempt: Attempt) -> Outcome | None:
         inner = underlying(self._function)
@@ -290,6 +306,8 @@ class TracedCall:
         attempt = session.attempt
         if attempt.engine is Engine.OPEN:
             self._is_small = not attempt.is_large
+            if self._is_detached and session.recorder.operations < _LEAST_DETACHED_OPERATIONS:
+                attempt.leave_to_numpy(_NOTHING_TO_FUSE)
             if self._is_small:
                 ending.last_steps(session, None, result)
                 _judge_small(session)

@@ -145,3 +145,25 @@ def test_an_array_that_is_made_read_only_stays_lazy():
     assert_same((whole, part), (data() * 2, data()[1:] * 3))
     assert not (whole.flags.writeable or part.flags.writeable)
     assert f.cache_info().hits == 3
+
+
+def test_a_librarys_loop_with_an_obstacle_is_not_traced_on_every_call(install):
+    text = """
+        import os
+        import numpy as np
+
+        def same(x): return np.asarray(x)
+        def step(x): return np.exp(-x) * 2 + x * x
+
+        def solve(x):
+            for _ in range(200):
+                x = same(np.minimum(step(x) * 0.5, 1.0) + 0.0)
+                os.getpid()
+            return x
+    """
+    library, x = install("gadgets", text), data(5000) / 50
+    traced = lazyjit.trace(lambda x: library.solve(x), backend="numpy")  # noqa: PLW0108
+    first = traced(x)
+    with lazyjit.metrics.scope() as counted:
+        np.testing.assert_array_equal(traced(x), first)
+    assert (counted["Trace"], counted["Replay"]) == (0, 200)  # of `step`, and none of `same`

@@ -37,23 +37,24 @@ _SYNCS = metrics.counter("Sync")
 Call = Callable[[], Any]
 
 
-def _holds_much(values: Iterable[Any], depth: int) -> bool:
+def holds_much(values: Iterable[Any], depth: int, least: int) -> bool:
+    """Whether there is an array of so many elements among the values, or in them."""
     for value in islice(values, _MOST_SEARCHED):
         kind = type(value)
         if kind in ATOMS or kind is FunctionType:
             continue
         if kind is np.ndarray:
-            is_large = value.size >= LEAST_ELEMENTS
+            is_large = value.size >= least
         elif kind is list or kind is tuple or kind is dict:
-            is_large = depth > 0 and _holds_much(
-                value.values() if kind is dict else value, depth - 1
+            is_large = depth > 0 and holds_much(
+                value.values() if kind is dict else value, depth - 1, least
             )
         elif f"{kind.__module__}.".startswith(_LABELLED):
-            is_large = type(lookup(kind, "size")) is property and value.size >= LEAST_ELEMENTS
+            is_large = type(lookup(kind, "size")) is property and value.size >= least
         else:
             has_fields = depth > 0 and kind.__dictoffset__ and not issubclass(kind, type)
-            is_large = has_fields and _holds_much(
-                object.__getattribute__(value, "__dict__").values(), 0
+            is_large = has_fields and holds_much(
+                object.__getattribute__(value, "__dict__").values(), 0, least
             )
         if is_large:
             return True
@@ -66,7 +67,12 @@ def is_detachable(function: FunctionType) -> bool:
     if package == "numpy" or package in sys.stdlib_module_names or is_users(function):
         return False
     is_lasting = "<locals>" not in function.__code__.co_qualname or "__wrapped__" in vars(function)
-    return is_lasting and is_entered(function) and not find_routine(function)
+    return is_lasting and _has_python_to_enter(function)
+
+
+@lru_cache(_KEPT_FUNCTIONS)
+def _has_python_to_enter(function: FunctionType) -> bool:
+    return is_entered(function) and not find_routine(function)
 
 
 def unwrapped(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -128,7 +134,7 @@ class Detacher:
         function, args, kwargs = found
         if not is_detachable(function):
             return self.prepare_plain(function, args, kwargs)
-        if not _holds_much((*args, *kwargs.values()), 1):
+        if not holds_much((*args, *kwargs.values()), 1, LEAST_ELEMENTS):
             return partial(function, *args, **kwargs)
         syncs = _SYNCS.value
         result = self.entry(function)(*args, **kwargs)
