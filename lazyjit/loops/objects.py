@@ -81,7 +81,7 @@ def global_of(function: FunctionType, name: str) -> Any:
     if type(namespace) is not dict:
         return MISSING
     found = namespace.get(name, MISSING)
-    if found is MISSING and function.__builtins__ is vars(builtins):
+    if found is MISSING and getattr(function, "__builtins__", None) is vars(builtins):
         return vars(builtins).get(name, MISSING)
     return found
 
