@@ -1,4 +1,4 @@
-"""Programs made by the yard: each use of an operation in the tests, and the fuzzer's programs."""
+"""Programs that nobody has tuned: each use of an operation in the tests, and the fuzzer's programs."""
 
 import ast
 import math

@@ -9,7 +9,7 @@ from itertools import islice
 from math import prod
 from typing import Any
 
-from lazyjit.backends.cpu import loader, product, search, sparse, target
+from lazyjit.backends.cpu import loader, target
 from lazyjit.backends.cpu.loader import LoadedKernel
 from lazyjit.ir.plan import Chain, Launch, LibraryCall, Plan
 from lazyjit.structs import TupleStruct
@@ -19,13 +19,17 @@ _ADDITIONS_PER_NS = 24
 _BYTES_PER_NS = 32
 _CALL_NS = 20
 
-# The library calls that have kernels: a name, what plans a launch, and the module that renders it.
-_ROUTINES = (
-    ("sparse_matmul", sparse.plan, "sparse.render"),
-    ("search", search.plan, "search.render"),
-    ("matmul of stacks", product.plan_stacks, "product.stacks"),
-    ("matmul", product.plan, "product.render"),
-)
+
+def _routines() -> tuple[tuple[str, Any, str], ...]:
+    """The library calls with kernels: a name, what plans a launch, and the module that renders."""
+    from lazyjit.backends.cpu import product, search, sparse  # most plans have no library call
+
+    return (
+        ("sparse_matmul", sparse.plan, "sparse.render"),
+        ("search", search.plan, "search.render"),
+        ("matmul of stacks", product.plan_stacks, "product.stacks"),
+        ("matmul", product.plan, "product.render"),
+    )
 
 
 class LoadedStep(TupleStruct):
@@ -67,7 +71,7 @@ def _source(renderer: str, form: tuple[Any, ...]) -> str:
 
 
 def _of_call(step: LibraryCall) -> LoadedStep | LibraryCall:
-    for name, plan, renderer in _ROUTINES:
+    for name, plan, renderer in _routines():
         if launch := plan(step, target.host()):
             form, units, sizes, work = launch
             name = " ".join(map(str, (name, *form)))

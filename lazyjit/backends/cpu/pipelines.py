@@ -12,7 +12,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from lazyjit.backends.cpu import loader, product
+from lazyjit.backends.cpu import loader
 from lazyjit.backends.cpu.loaded_steps import LoadedStep, Pipeline
 from lazyjit.backends.cpu.machine import WORD
 from lazyjit.backends.cpu.native.driver import Job
@@ -130,6 +130,8 @@ class _Joiner:
         has_product = any(map(_rows, steps, self.plan.steps[first:end]))
         if not has_product or rows * sum(map(written.__getitem__, passed)) < FEWEST_BYTES:
             return None
+        from lazyjit.backends.cpu import product  # most plans have none
+
         pitch = sum({use.slot: use.pitch for use in uses}.values())
         blocks = -(-max(rows * pitch // BLOCK_BYTES, FEWEST_BLOCKS) // threads) * threads
         block = max(-(-rows // (blocks * product.ROW_MULTIPLE)) * product.ROW_MULTIPLE, FEWEST_ROWS)
@@ -164,6 +166,8 @@ def arguments(pipeline: Pipeline, jobs: Sequence[Job], cells: int) -> list[int]:
 
     Each private slot gets a further cell, which moves back by a block at each turn.
     """
+    from lazyjit.backends.cpu import product
+
     _, rows, block, private = pipeline
     sources: dict[int, int] = {}  # the cell that each private slot is in
     calls: list[int] = []

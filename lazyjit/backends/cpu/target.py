@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from lazyjit.backends.cpu.survey import survey
 from lazyjit.ir.routine import Code, Routine
+from lazyjit.structs import TupleStruct
 
 if TYPE_CHECKING:
     from llvmlite.binding import TargetMachine
@@ -28,7 +29,7 @@ declare double @llvm.fma.f64(double, double, double)
 _EVIDENCE = {"avx512bw": "vpaddb\t%zmm", "avx2": "vpaddb\t%ymm", "fma": "vfmadd"}
 
 
-class Target(NamedTuple):
+class Target(TupleStruct):
     triple: str
     cpu: str
     features: str

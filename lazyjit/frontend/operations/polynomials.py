@@ -83,6 +83,7 @@ def _highest_first(how: Function, p: Lazy, x: Lazy) -> LazyResult:
 
 @operation(np.polyval)
 def _polyval(p: Array, x: Array) -> LazyResult:
+    """More than 32 coefficients are a loop in the kernel."""
     return _evaluated(_highest_first, np.polyval, p, x)
 
 
@@ -108,7 +109,7 @@ def _numpys_powers(c: np.ndarray, x: np.ndarray) -> Any:
 
 @operation(polynomial.polyval)
 def _power_series(x: Any, c: Array) -> LazyResult:
-    """One vector of coefficients."""
+    """One vector of coefficients. More than 32 are a loop in the kernel."""
     return _evaluated(_powers, _numpys_powers, _coefficients(c), _points(x))
 
 
@@ -125,7 +126,7 @@ def _numpys_chebyshevs(c: np.ndarray, x: np.ndarray) -> Any:
 
 @operation(chebyshev.chebval)
 def _chebyshev_series(x: Any, c: Array) -> LazyResult:
-    """One vector of coefficients."""
+    """One vector of coefficients. More than 32 are a loop in the kernel."""
     return _evaluated(_chebyshevs, _numpys_chebyshevs, _coefficients(c), _points(x))
 
 

@@ -1,4 +1,4 @@
-"""Looking values up in a table. Many keys search it side by side, with no branch."""
+"""Looking values up in a table: many keys side by side, fused if the table is short."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -155,7 +155,7 @@ def _is_output_of_sort(table: Lazy) -> bool:
 
 @operation(np.searchsorted, "searchsorted")
 def _searchsorted(a: Array, v: Array, side: object = "left") -> LazyResult:
-    """Many keys fuse."""
+    """Many keys fuse, or have a kernel of their own if the table has over 64 entries."""
     call = invocation(np.searchsorted, side=side)
     if side not in ("left", "right") or not _suits_search(v, a):
         return library_calls.step(call, [a, v], v.shape)
@@ -171,7 +171,7 @@ def _direction(bins: np.ndarray) -> np.ndarray:
 
 @operation(np.digitize)
 def _digitize(x: Array, bins: Array, right: object = False) -> LazyResult:
-    """Many keys fuse."""
+    """Many keys fuse, or have a kernel of their own if the table has over 64 entries."""
     error = ValueError("bins must be monotonically increasing or decreasing")
     if is_several(right):
         raise Unusual("right= must be one flag")
@@ -193,7 +193,7 @@ def _digitize(x: Array, bins: Array, right: object = False) -> LazyResult:
 def _interp(
     x: Array, xp: Array, fp: Array, left: object = None, right: object = None, period: object = None
 ) -> LazyResult:
-    """Many keys fuse."""
+    """Many keys fuse, or have a kernel of their own if the table has over 64 entries."""
     if xp.ndim != 1 or xp.shape != fp.shape or is_several(period):
         raise Unusual("xp and fp must be vectors of one length, and the period a number")
     # The fused form is flat at each knot, so a gradient would find no slope there.
