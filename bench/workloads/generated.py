@@ -1,4 +1,4 @@
-"""Programs that nobody has tuned: each use of an operation in the tests, and the fuzzer's programs."""
+"""Programs that nobody has tuned: each use of an operation in the tests, and the fuzzer's."""
 
 import ast
 import math
