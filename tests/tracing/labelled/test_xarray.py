@@ -200,6 +200,17 @@ def takes_variables_after_an_edit(ds, k):
     return ds[["t", "scaled"]], ds.t
 
 
+def takes_a_variable_after_new_attributes(ds, k):
+    ds.attrs = {"note": "new"}
+    return ds.t, ds.t * k
+
+
+def marks_a_variable_of_a_reduction(ds, k):
+    mean = ds.mean("lon")
+    mean["t"].attrs.update(scale=2)
+    return (mean,)
+
+
 def returns_a_dataset_and_its_variable(ds, k):
     scaled = ds * k
     return scaled, scaled.t
@@ -209,7 +220,8 @@ def returns_a_dataset_and_its_variable(ds, k):
     "program",
     [
         *(reduces, edits_shared_attributes, negates, takes_variables_after_an_edit),
-        returns_a_dataset_and_its_variable,
+        *(returns_a_dataset_and_its_variable, takes_a_variable_after_new_attributes),
+        marks_a_variable_of_a_reduction,
     ],
 )
 def test_results_share_the_attributes_that_the_librarys_do(program):

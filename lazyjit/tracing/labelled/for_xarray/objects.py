@@ -155,6 +155,8 @@ class Array(Labelled, Convertible):
             for other, contents in space.everything()
         ):
             raise Declined("other objects may share its attributes")
+        if link and space.has_shared_attrs:  # an edit starts from a copy, which shares nothing
+            raise Declined("other objects may share its dataset's attributes")
         variable = self.schema.variable._replace(attrs=attrs)
         if link:
             dataset = space.contents_of(link.holder)
@@ -171,6 +173,11 @@ class Array(Labelled, Convertible):
 
 def _set_attrs_of(dataset: Any, name: str, attrs: Any) -> None:
     dataset.variables[name].attrs = attrs
+
+
+def _with_attrs(dataset: Any, attrs: Any) -> Any:
+    """Another dataset that has the very same variables."""
+    return dataset._replace(attrs=attrs)
 
 
 def _take_variables(dataset: Any, edited: Any) -> None:
@@ -250,9 +257,9 @@ class Dataset(Labelled):
         if self.space.has_shared_attrs:
             raise Declined("other objects may share its attributes")
         schema = replace(self.schema, attrs=attrs)
-        new = self.edited(key := object(), edit := attrs_edit(attrs, changes))
-        new._schema = schema
-        self.space.edit(holder, new, key, edit)
+        new = self.remade(deferred(_with_attrs, self, Thawed(attrs)))
+        new._schema, new._attrs_dict = schema, None
+        self.space.edit(holder, new, object(), attrs_edit(attrs, changes))
 
     def share_attrs(self, holder: Any) -> Recipe:
         """The recipe for its own dict of attributes, which another dataset is to have too."""
