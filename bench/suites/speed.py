@@ -57,6 +57,13 @@ def routine_workloads(settings: Settings) -> Report:
     return _compare(routines.WORKLOADS, settings, ["lazyjit"], [])
 
 
+def library_workloads(settings: Settings) -> Report:
+    """Calls into SciPy and scikit-learn, whose Python code the trace enters."""
+    from bench.workloads import libraries
+
+    return _compare(libraries.WORKLOADS, settings, ["lazyjit"], [])
+
+
 def damped_wave(t: Array, decay: float) -> Array:
     return np.exp(-decay * t) * np.cos(3 * t) + 0.5 * t
 
