@@ -141,6 +141,18 @@ def test_rows_move_and_change_length():
     assert metrics.counter_value("LoopRun")
 
 
+def test_a_nest_over_short_columns_is_compiled_whole():
+    def f(q, r):
+        for j in range(q.shape[1]):
+            q[:, j] /= np.linalg.norm(q[:, j])
+            for k in range(j + 1, q.shape[1]):
+                r[j, k] = (q[:, j] * q[:, k]).sum()
+                q[:, k] -= r[j, k] * q[:, j]
+
+    agrees_compiled(f, lambda: (data()[: 170 * 166].reshape(170, 166), np.zeros((166, 166))))
+    assert not metrics.counter_value("RepeatedTurn")
+
+
 def test_a_ufunc_keeps_the_value_that_kernels_gave_it():
     @lazyjit.trace
     def f(x):

@@ -183,6 +183,9 @@ class LoopMeter:
         overhead = traced * (shared + _ENTRY_OPERATIONS)
         is_worthwhile = coming.cost_in_numpy >= _LEAST_GAIN * overhead
         is_worthwhile = is_worthwhile and suits_kernels(last, situation.library_calls)
+        # A nest over short rows is compiled whole, where repeats would start anew in each turn.
+        if situation.entries > 1 and density < budget.PAYING_ELEMENTS // 4:
+            is_worthwhile = False
         if density >= _VAST * traced or not situation.may_bail_out:
             return Choice(Way.REPEATED)
         if (is_worthwhile or density >= traced) and not situation.is_exact():
