@@ -25,7 +25,6 @@ _WRAPPED = {
     Composite: "recipe",
     Conversion: "scalar",
     LazyFlags: "_array",
-    HookedIterator: "view",
     super: "__self__",
 }  # each holds one value
 
@@ -151,7 +150,7 @@ class Escape:
                 is_python = kind is MethodType
                 real = kind(value.__func__, owner) if is_python else getattr(owner, value.__name__)
         elif kind is HookedIterator:
-            real = value.view() if value.view else _real_items(self._hand_over, value.items)
+            real = _real_items(self._hand_over, value.items)
         elif is_tuple(kind) and value not in self._outside:
             items = [self.real(item) for item in value]
             if any(new is not old for new, old in zip(items, value, strict=True)):

@@ -15,9 +15,6 @@ class HookedIterator(TupleStruct):
     """An iterator that runs hooks, made for a loop or a call that is about to use it up."""
 
     items: Iterator[Any]
-    view: Callable[[], object] | None = (
-        None  # the method of a dict that would have given them, for any other user
-    )
 
 
 class ArrayMethod(TupleStruct):
