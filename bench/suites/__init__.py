@@ -26,6 +26,7 @@ SUITES: dict[str, Callable[[Settings], Report]] = {
     "loops": speed.loop_workloads,
     "labelled": speed.labelled_workloads,
     "routines": speed.routine_workloads,
+    "libraries": speed.library_workloads,
     "gradients": gradients.value_and_gradient,
     "textbook": textbook.textbook_loops,
     "uncompiled": textbook.uncompiled_loops,

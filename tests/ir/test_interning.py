@@ -18,8 +18,19 @@ from lazyjit.backends.cuda import host_maps
 from lazyjit.backends.numpy import ReferenceProgram
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.building import partial_values
+from lazyjit.frontend.operations import rolling
 from lazyjit.frontend.pending import execution
-from lazyjit.ir import builder, casts, detectors, faults, interning, peepholes, reducers
+from lazyjit.ir import (
+    builder,
+    casts,
+    detectors,
+    faults,
+    interning,
+    marks,
+    peepholes,
+    reducers,
+    sparse,
+)
 from lazyjit.ir.faults import Watch
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Output, capture
@@ -65,7 +76,12 @@ def tabulated():
     yield mapped(both, Watch("square", detectors.of_formula(both), 0, 0))
     on_host = Call(Primitive(square.name, host_maps._fill), (square,))
     yield builder.node(on_host, (data(F8),), (3,), F8)
+    yield from (mapped(mark(F8)) for mark in (marks.label, marks.once))
     yield builder.node(partial_values._UNSET, (), (0,), F8)
+    yield builder.node(Call(rolling._ROLL), (data(F8), builder.param(1, builder.INDEX)), (3,), F8)
+    places = builder.data(np.arange(3))
+    diagonal = Call(sparse.SPARSE_PRODUCT, ("coo", (3, 3)))
+    yield builder.node(diagonal, (data(F8), places, places, data(F8)), (3,), F8)
     yield builder.node(pages.CLEAR, (), (3,), F8)
 
 
