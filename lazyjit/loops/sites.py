@@ -12,8 +12,7 @@ from __future__ import annotations
 import builtins
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, combinations, islice, permutations, product
+from itertools import combinations, islice, permutations, product
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +74,7 @@ class LoopSite:
         self.enclosing: list[LoopSite] = []
         self._heat, self._rest, self._unwatched = 0, 1, 0
         self._hot: dict[bool, HotLoop] = {}  # by whether it takes its items from an iterator
+        self.is_counting = False  # whether the present turns should be told to `takes_over`
         self._why = ""  # it was last left to Python
 
     def report(self, how: events.LoopMode, reason: str = "") -> None:
@@ -164,6 +164,7 @@ class LoopSite:
         *_: None,
     ) -> Iterable[Any]:
         """The items of a `for` loop that are left for plain Python."""
+        self.is_counting = False
         if type(items) is range:  # the usual case of a short inner loop, at the least cost
             if not (items[self._fewest :] or events.listeners):
                 LEDGER.spent += VISIT_COST
@@ -185,32 +186,42 @@ class LoopSite:
         closure: FunctionType,
         ours: frozenset[str],
     ) -> Iterable[Any]:
-        """For items that only an iterator can give. They are counted, unless a length is known."""
-        lengths = [len(leaf) for leaf in leaves if type(leaf) in _CONTAINERS]
-        self._unwatched -= 1
-        if not (self._is_due(min(lengths)) if lengths else self._unwatched <= 0):
-            return items
-        is_inert = _INERT.issuperset(map(type, leaves)) and self._has_usual_adapters(closure)
-        rest = partial(self._run, ended, closure, (), 0, ours, is_inert=is_inert)
-        return chain.from_iterable(self._stretches_of(ended, iter(items), rest, bool(lengths)))
+        """For items that only an iterator can give. With no length, they have to be counted."""
+        if not (lengths := [len(leaf) for leaf in leaves if type(leaf) in _CONTAINERS]):
+            self._unwatched -= 1
+            self.is_counting = self._unwatched <= 0
+        elif self._is_due(min(lengths)):
+            items, is_inert = iter(items), self.is_inert(leaves, closure)
+            return () if self._run(ended, closure, (), 0, ours, items, is_inert) is None else items
+        return items
 
-    def _stretches_of(
-        self, ended: Ended, items: Iterator[Any], run: Callable[..., int | None], is_due: bool
-    ) -> Iterator[Iterable[Any]]:
-        is_over: list[bool] = []
-        watched = chain(items, iter(partial(is_over.append, True), None))
-        turns, self._unwatched = self._fewest + 1, 0 if is_due else _VISITS_UNWATCHED
-        while not is_due:
-            yield islice(watched, turns)
-            if is_over:
-                self._is_due(0)
-                return
-            is_due, turns, self._unwatched = self._is_due(turns), 2 * turns, 0
+    def is_inert(self, leaves: Sequence[Any], closure: FunctionType) -> bool:
+        """Whether taking the loop's items runs none of the user's code."""
+        return _INERT.issuperset(map(type, leaves)) and self._has_usual_adapters(closure)
+
+    def takes_over(
+        self,
+        ended: Ended,
+        items: Iterator[Any],
+        closure: FunctionType,
+        ours: frozenset[str],
+        turns: int,
+        *,
+        is_inert: bool,
+    ) -> bool:
+        """Count an iterator's turns, and compile the rest if it is time. True if they are over."""
+        if turns <= self._fewest or not self._is_due(turns):
+            return False
         try:
-            if run(stream=items) is not None:
-                yield items
+            return self._run(ended, closure, (), 0, ours, items, is_inert) is None
         except StopIteration as error:  # the user's, which a generator cannot pass on
             ended += _RAISED, error
+            return True
+
+    def note_end(self, turns: int) -> None:
+        """An iterator has ended in a stretch of so many turns."""
+        self._unwatched = _VISITS_UNWATCHED * (turns <= self._fewest)
+        self._is_due(0)
 
     def warm(self, plain_ns: int, turns: int) -> None:
         """Count the time that plain Python has taken over some turns."""
@@ -230,7 +241,7 @@ class LoopSite:
         real_leaves: Callable[[], tuple[Sequence[Any], frozenset[str]] | None],
     ) -> Iterator[Any]:
         """The items of a traced loop, until `real_leaves` says that the trace has bailed out."""
-        items, taken = iter(items), 0
+        items, taken, self.is_counting = iter(items), 0, False
         while (real := real_leaves()) is None:
             try:
                 item = [next(items)]
@@ -238,9 +249,8 @@ class LoopSite:
                 return
             taken += 1
             yield item.pop()  # a reference from here would keep an array pending
-        if (length := self._length(real[0])) is None:  # hooks may stand between it and the leaves
-            rest = partial(self._run, ended, closure, (), 0, real[1])
-            items = chain.from_iterable(self._stretches_of(ended, items, rest, False))
+        if (length := self._length(real[0])) is None:
+            self.is_counting = True
         elif self._is_due(length - taken) and self._has_usual_adapters(closure):
             try:
                 now = self._run(ended, closure, real[0], taken, real[1])

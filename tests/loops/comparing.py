@@ -14,6 +14,7 @@ import numpy as np
 
 from lazyjit.loops import handover, lessons, running, sharing, sites, versions
 from lazyjit.replay.builder import Obstacle
+from lazyjit.tracing.rewrite import repeats
 from lazyjit.tracing.rewrite.looping import with_loops
 from lazyjit.tracing.state.budget import Budget
 
@@ -26,6 +27,7 @@ def always_hot(steps_between_pauses=handover.STEPS_BETWEEN_PAUSES, entry_cost=0,
         (sites, "FEWEST_NODES", 0),
         (running, "ENTRY_COST", entry_cost),
         (sites, "_VISITS_UNWATCHED", 0),
+        (repeats, "_FIRST_STRETCHES", (1, 1)),
         (sharing, "FEWEST_STEPS", 0),
         (sharing, "STEPS_FOR_A_BYTE", 0),
         (sharing.threads, "count", lambda: 2),

@@ -239,7 +239,8 @@ def test_repeats_and_machine_code_never_hold_one_loops_variables_at_once():
 
     with repeating("exact"), patch.object(sites, "HOT_TURNS", 5000):
         got = lazyjit.trace(f)(field(4))
-    assert got.tobytes() == f(field(4)).tobytes() and metrics.counter_value("LoopRun")
+    assert got.tobytes() == f(field(4)).tobytes()
+    assert bool(metrics.counter_value("LoopRun")) != bool(metrics.counter_value("RepeatedTurn"))
 
 
 def test_a_hot_loop_with_no_work_on_arrays_compiles_no_kernel(monkeypatch):

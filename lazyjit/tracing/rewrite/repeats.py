@@ -87,8 +87,12 @@ class RepeatSite(LoopSite):
                 return rest
         elif type(rest) in _SIZED and length_hint(rest) < FEWEST_TURNS:
             return rest
-        if type(rest) is chain and rest is not items:  # machine code may yet take the variables
-            return rest
+        if self.is_counting:
+            self._visits_at_rest -= 1
+            is_inert = self.is_inert(leaves, closure)
+            return chain.from_iterable(
+                self._stretches(ended, iter(rest), items, closure, ours, is_inert=is_inert)
+            )
         return self.timed(ended, rest, items, closure, ours)
 
     def timed(
@@ -101,7 +105,14 @@ class RepeatSite(LoopSite):
         return chain.from_iterable(self._stretches(ended, iter(rest), whole, closure, ours))
 
     def _stretches(
-        self, ended: Ended, rest: Iterator[Any], whole: Any, closure: FunctionType, ours: Any
+        self,
+        ended: Ended,
+        rest: Iterator[Any],
+        whole: Any,
+        closure: FunctionType,
+        ours: Any,
+        *,
+        is_inert: bool = False,
     ) -> Iterator[Iterator[Any]]:
         is_over: list[bool] = []
         items = chain(rest, iter(partial(is_over.append, True), None))
@@ -110,14 +121,24 @@ class RepeatSite(LoopSite):
         left = left if indices is None else len(indices[: 2**40])
         yield islice(items, _FIRST_STRETCHES[0])  # the first turn often sets things up
         turns = _FIRST_STRETCHES[1]
-        while not is_over and self._visits_at_rest <= 0:
+        # Machine code and repeats take over only here, so never both at once.
+        is_counting = self.is_counting
+        while not is_over and (is_counting or self._visits_at_rest <= 0):
             start = perf_counter_ns()
             yield islice(items, turns)
             spent, left = perf_counter_ns() - start, left - turns
             loop = RestOfLoop(self, closure, items, indices)
-            if not is_over and self._races(ended, loop, ours, spent, turns, left):
+            if is_over:
+                break
+            if is_counting and self.takes_over(
+                ended, rest, closure, ours, turns, is_inert=is_inert
+            ):
+                return
+            if self._visits_at_rest <= 0 and self._races(ended, loop, ours, spent, turns, left):
                 return
             turns = min(2 * turns, _LONGEST_STRETCH)
+        if is_counting:
+            self.note_end(turns)
         yield items
 
     def first_turns(self) -> int:
