@@ -33,6 +33,7 @@ def evaluate(
     for position, entry in enumerate(graph.entries):
         memory = run.memory_for(position) if run else None
         operands = [values[operand] for operand in entry.operands]
+        log: list[tuple[Fault, Any]]
         with faults.logged() as log:
             is_input = entry.kind in inputs
             value = next(inputs[entry.kind]) if is_input else _apply(entry, operands, memory)

@@ -141,6 +141,7 @@ class Primitive(TupleStruct):
     is_matmul: bool = False  # so a backend may multiply its two operands in a way of its own
     is_sorted: bool = False  # its result is, along the axis that it works on
     gives_positions: bool = False  # its result's elements are positions along one of its axes
+    has_kernel: bool = False  # on the CPU, so that a plan runs it with no Python
 
 
 class Call(TupleStruct):

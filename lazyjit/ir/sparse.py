@@ -33,4 +33,4 @@ def _multiply(out: np.ndarray, *rest: Any) -> None:
 
 # Its operands are the values, the indices and the flattened dense matrix, and its settings are the
 # format and the shape. The terms of each sum are added in the order in which they are stored.
-SPARSE_PRODUCT = Primitive("sparse_matmul", _multiply)
+SPARSE_PRODUCT = Primitive("sparse_matmul", _multiply, has_kernel=True)

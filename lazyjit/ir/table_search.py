@@ -28,4 +28,4 @@ def _search(
 
 
 # Its operands have one dtype. If the table is not sorted, a result is any place in it or its end.
-TABLE_SEARCH = Primitive("table search", _search)
+TABLE_SEARCH = Primitive("table search", _search, has_kernel=True)

@@ -55,7 +55,6 @@ _PATHS_CHANGE = Obstacle(
 )
 # Once a small call has had an effect, it cannot be left to NumPy. This bounds its paths.
 _MOST_LATE_FORKS = 8
-_CALLS_PER_OPERATION = 3  # fusing one operation saves what a replay adds to so many draws
 _DIVERGED = (
     "lazyjit cannot finish this call of {}: something that it reads was changed by other code "
     "while it ran, after it had made some of its writes, draws or prints"
@@ -131,14 +130,15 @@ def _unwind(session: Session, error: BaseException) -> None:
 def _judge_small(session: Session) -> None:
     """Refuse a replay to a small call whose branches and calls would leave it no gain."""
     attempt, body = session.attempt, session.attempt.body
+    if session.budget.library_calls_outweigh_fusion():
+        attempt.forbid("it has too little to fuse around its sorts, transforms or factorings")
     if not (body.forks or body.host_calls):
         return
-    fused = session.recorder.operations - session.budget.scalars
     if body.has_open_tests:
         attempt.forbid("a length or a number that it uses depends on the data", Remedy.LENGTH.value)
     elif body.forks_after_acting > _MOST_LATE_FORKS:
         attempt.forbid("it branches on data many times after a write", Remedy.BRANCH.value)
-    elif fused <= attempt.graphs.runs + body.host_calls // _CALLS_PER_OPERATION:
+    elif session.budget.breaks_outweigh_fusion():
         reason = "it has too little to fuse between its branches, draws and prints"
         attempt.forbid(reason, Remedy.BRANCH.value)
 

@@ -256,3 +256,15 @@ def test_whoever_asked_to_be_told_is_not_left_to_numpy(option):
     with lazyjit.metrics.scope() as counted:
         assert f(np.ones(300)) == 300
     assert (counted["Trace"], counted["EagerCall"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("size", "additions", "mode"), [(9, 1, "eager"), (9, 20, "replayed"), (N, 1, "replayed")]
+)
+def test_a_small_call_needs_enough_to_fuse_around_a_library_call(size, additions, mode):
+    @lazyjit.trace(backend="numpy")
+    def f(x):
+        return sum([np.sort(x)] * additions)
+
+    f(data(size))
+    assert f.explain(data(size)).mode == mode

@@ -44,7 +44,7 @@ def _matmul_into(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     np.matmul(a, b, out=out)
 
 
-_MATMUL = Primitive("matmul", _matmul_into, is_matmul=True)
+_MATMUL = Primitive("matmul", _matmul_into, is_matmul=True, has_kernel=True)
 
 
 def _summed(a: LazyResult, axes: Axes) -> Lazy:

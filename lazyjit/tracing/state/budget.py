@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from math import prod
 from typing import Any
 
 from lazyjit.frontend import Recorder
 from lazyjit.frontend.concrete import sites
+from lazyjit.ir.graph import post_order
+from lazyjit.ir.nodes import Call
 from lazyjit.replay.builder import Obstacle, ScriptBuilder
 from lazyjit.runtime.cache import Cached
 
@@ -32,6 +35,9 @@ MOST_IDLE_TURNS = 5000
 MOST_NUMBERS = 5000
 # Tracing and planning this many takes about a second.
 MOST_OPERATIONS = 5000
+# A replayed graph, and a library call in one, take as long as NumPy needs to start this many.
+GRAPH_OPERATIONS, LIBRARY_OPERATIONS = 3, 15
+_CALLS_PER_OPERATION = 3  # fusing one operation saves what a replay adds to so many draws
 _GRAPHS_BETWEEN_SWEEPS = _MOST_KINDS = 64
 
 _VECTORISE = "write the loop as operations on whole arrays"
@@ -105,6 +111,20 @@ class Budget:
             self._paid = now
         self._judged = now
         return cost - self._paid[0] > _MOST_SMALL_IN_A_ROW
+
+    def breaks_outweigh_fusion(self) -> bool:
+        """Whether a small call has too little between its branches and draws for a replay."""
+        calls = self._builder.body.host_calls // _CALLS_PER_OPERATION
+        return self._recorder.operations - self.scalars <= self._log.runs + calls
+
+    def library_calls_outweigh_fusion(self) -> bool:
+        """Whether a small call's sorts, transforms and the like cost a plan more than it saves."""
+        pending = post_order(storage.node for storage in self._recorder.live())
+        calls = [x for x in pending if type(x.op) is Call and not x.op.primitive.has_kernel]
+        unfused = sum(prod(call.operands[0].shape) for call in calls if call.operands)
+        elements = max(self._log.elements_read - unfused, 0)
+        saved = self._recorder.operations + self.turns + 2 * elements // PAYING_ELEMENTS
+        return saved < LIBRARY_OPERATIONS * len(calls)
 
     def is_losing(self, planned: int = 0) -> bool:
         """Whether NumPy is quicker than tracing like this and planning so many nodes."""

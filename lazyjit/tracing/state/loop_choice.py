@@ -30,8 +30,7 @@ _MOST_SAMPLED = 4  # turns that all differ
 _LONG_TURN = 200  # operations; one such turn is sample enough
 _PLANNED_OPERATION = 8  # the cost of planning one, against that of tracing it
 _LEAST_ROW = 32  # times fewer elements than take NumPy as long as starting an operation does
-# A replayed graph, and a library call in one, take as long as NumPy needs to start this many.
-_GRAPH_OPERATIONS, _LIBRARY_OPERATIONS, _LEAST_SPEED_UP = 3, 15, 3
+_LEAST_SPEED_UP = 3
 _LEAST_GAIN = 8  # a loop's cost in NumPy, against that of tracing the call around it
 # A trace is as nothing beside operations of this many times the size that pays for one. Exact turns
 # of any smaller ones are better repeated from plain Python, with no trace around them.
@@ -92,7 +91,9 @@ def suits_kernels(turn: Work, library_calls: Callable[[], int] = int) -> bool:
     if density >= operation or density * _LEAST_ROW < operation:
         return density >= operation
     in_numpy = turn.cost_in_numpy - turn.scalars * operation
-    replay = _GRAPH_OPERATIONS * (turn.graphs + 1) + _LIBRARY_OPERATIONS * library_calls()
+    replay = (
+        budget.GRAPH_OPERATIONS * (turn.graphs + 1) + budget.LIBRARY_OPERATIONS * library_calls()
+    )
     return in_numpy >= _LEAST_SPEED_UP * replay * operation
 
 
@@ -145,7 +146,9 @@ class LoopMeter:
         """Whether its turns are alike, with enough to fuse that a replay cannot lose."""
         last = self.last
         fused = last.operations - last.scalars
-        return self._is_steady and fused > max(last.scalars, _GRAPH_OPERATIONS * (last.graphs + 1))
+        return self._is_steady and fused > max(
+            last.scalars, budget.GRAPH_OPERATIONS * (last.graphs + 1)
+        )
 
     @property
     def is_worth_remembering(self) -> bool:
