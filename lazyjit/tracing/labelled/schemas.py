@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -37,6 +37,10 @@ class Schema:
     def model(self) -> Any:
         """A new tiny object that fits this schema."""
         raise NotImplementedError
+
+    def beside(self, result: Any, operands: Sequence[Any]) -> Schema:
+        """The schema of a call's result, with a note of what that shares with the operands."""
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +119,11 @@ def consult(
     The library's `options` are only part of the key.
     """
 
+    operands: list[Any] = []
+
     def call() -> Any:
         args, kwargs = thaw(arguments)
+        operands[:] = *args, *kwargs.values()
         # With no variable holding it, pandas would take an edit for chained assignment.
         subject = args[0] if args else object()
         result = function(*args, **kwargs)
@@ -132,7 +139,7 @@ def consult(
                 result = probing.filtered("ignore", call)
         if isinstance(result, np.ndarray | np.generic):
             return Sample(numeric(result.dtype), result.shape if result.ndim else None)
-        return describe(result)
+        return describe(result).beside(result, operands)
     except Declined as error:
         return str(error)
     except Exception as error:

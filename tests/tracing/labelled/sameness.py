@@ -83,6 +83,7 @@ def scribble(values):
         for mark, value in enumerate(values):
             if isinstance(value, pd.Series | pd.DataFrame | xr.DataArray | xr.Dataset):
                 variables = value.data_vars.values() if isinstance(value, xr.Dataset) else ()
+                variables = *variables, *getattr(value, "coords", {}).values()
                 # xarray shares an empty dict only if somebody has looked at it.
                 for attrs in filter(None, (x.attrs for x in (value, *variables))):
                     attrs["mark"] = mark

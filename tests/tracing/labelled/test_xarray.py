@@ -211,6 +211,12 @@ def marks_a_variable_of_a_reduction(ds, k):
     return (mean,)
 
 
+def copies_or_shares_coordinates(ds, k):
+    total, deep = ds.t + ds.u, ds.t.copy()
+    total += ds.t
+    return total, total * k, ds.t * k, (ds * k).mean("lon"), deep.run, (deep + deep).run
+
+
 def returns_a_dataset_and_its_variable(ds, k):
     scaled = ds * k
     return scaled, scaled.t
@@ -221,7 +227,7 @@ def returns_a_dataset_and_its_variable(ds, k):
     [
         *(reduces, edits_shared_attributes, negates, takes_variables_after_an_edit),
         *(returns_a_dataset_and_its_variable, takes_a_variable_after_new_attributes),
-        marks_a_variable_of_a_reduction,
+        *(marks_a_variable_of_a_reduction, copies_or_shares_coordinates),
     ],
 )
 def test_results_share_the_attributes_that_the_librarys_do(program):

@@ -125,7 +125,7 @@ def with_variables(call: Call, dataset: Dataset) -> Composite:
     schema = call.outcome(XARRAY, DatasetSchema)
     require_coordinates_kept(schema, [dataset])
     new = Dataset(call.space, call.recipe())
-    new.place(schema, dataset.coordinates, dataset.sizes)
+    new.place_result(schema, dataset.coordinates, dataset.sizes)
     if not dataset.entries.keys() >= dict(schema.variables).keys():
         raise Declined("it gives other variables")
     new.entries = {name: dataset.entries[name] for name, _ in schema.variables}
@@ -211,7 +211,7 @@ def assign_variable(call: Call, dataset: Dataset, key: Any, value: Any, /) -> No
     new = dataset.edited(object(), (operator.setitem, call.args[1:]))
     new.place(schema, labels.coordinates, labels.sizes)
     new.entries = {**dataset.entries, key: entry}
-    new.install(call.subject)
+    new.with_own_coordinates().install(call.subject)
     holder = settled(call.subject)
     gains_coordinates = labels.coordinates.keys() != dataset.coordinates.keys()
     for composite, link in list(space.links.items()):

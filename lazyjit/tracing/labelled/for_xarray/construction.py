@@ -91,7 +91,7 @@ def _data_array(
     schema = call.outcome(XARRAY, ArraySchema)
     array = Array(call.space, _recipe(call, copies))
     array.entry = unlabelled((schema.variable.dims, data), labels.sizes)
-    array.place(schema, labels.coordinates, labels.sizes)
+    array.place_result(schema, labels.coordinates, labels.sizes)
     return call.space.new(array)
 
 
@@ -113,7 +113,7 @@ def _dataset(call: Call, data_vars: Any = None, coords: Any = None, attrs: Any =
     if list(entries) != [name for name, _ in schema.variables] or is_shared:
         raise Declined("a variable becomes a coordinate")
     dataset = Dataset(call.space, _recipe(call, copies))
-    dataset.place(schema, labels.coordinates, labels.sizes)
+    dataset.place_result(schema, labels.coordinates, labels.sizes)
     dataset.entries = entries
     return call.space.new(dataset)
 
@@ -124,7 +124,7 @@ def _relabelled(call: Call, array: Array, entry: Entry) -> Array:
     schema = call.outcome(XARRAY, ArraySchema)
     require_coordinates_kept(schema, [array])
     new = Array(call.space, call.recipe())
-    new.place(schema, array.coordinates, array.sizes)
+    new.place_result(schema, array.coordinates, array.sizes)
     new.entry = entry
     return new
 
@@ -195,7 +195,7 @@ def _to_dataset(call: Call, array: Array, *, name: Any = None) -> Composite:
     _fixed(call)
     schema = call.outcome(XARRAY, DatasetSchema)
     dataset = Dataset(call.space, call.recipe())
-    dataset.place(schema, array.coordinates, array.sizes)
+    dataset.place_result(schema, array.coordinates, array.sizes)
     dataset.entries = {name: array.entry for name, _ in schema.variables}
     return call.space.new(dataset)
 

@@ -35,7 +35,7 @@ from lazyjit.tracing.labelled.rules import (
     scalar_type,
 )
 from lazyjit.tracing.labelled.schemas import NO_ATTRS, Declined
-from lazyjit.tracing.state.composites import Composite
+from lazyjit.tracing.state.composites import Composite, settled
 
 
 def _new(call: Call, compute: Compute, *operands: Any) -> Composite:
@@ -81,6 +81,8 @@ def _in_place(call: Call, array: Any, other: Any, /) -> Any:
         raise Declined("it changes the labels in place")
     values, operand = operands_for((array, other), None, array.dims)
     require_broadcastable([operand], values.shape)
+    if type(other) is Array and type(settled(call.subject)) is Composite:
+        call.space.replace(call.subject, array.with_own_coordinates())  # as merging leaves them
     with np.errstate(all="ignore"):
         call.function(values, operand)
     return call.subject

@@ -33,6 +33,8 @@ class Coordinate(NamedTuple):
     holder: Recipe  # of a DataArray or a Dataset that has it
     fetched: Fetched | None  # that holder, if it is real
     root: object  # two of one name that have the same root are the same
+    copy: Recipe | None = None  # of its variable, if an operation has made one
+    deep_copy: Recipe | None = None  # the latest that has memory of its own
 
 
 class Labelled(Contents):
@@ -80,11 +82,31 @@ class Labelled(Contents):
         self._read()
         return self._sizes
 
-    def _coordinate_holders(self) -> list[tuple[str, Recipe, bool, bool]]:
-        return [
-            (name, self._coordinates[name].holder, schema.has_attrs, schema.has_encoding)
-            for name, schema in self._schema.coordinates
-        ]
+    def _with_shallow_copies(self) -> Any:
+        """Its schema as that of a result that has copied each coordinate's variable."""
+        copied = frozenset(self.coordinates)
+        return replace(self._schema, copied=copied, deep=frozenset())
+
+    def _holders(self) -> list[tuple[str, Recipe, Recipe | None]]:
+        return [(name, x.holder, x.copy) for name, x in self.coordinates.items()]
+
+    def place_result(
+        self, schema: Any, coordinates: Mapping[str, Coordinate], sizes: Mapping[str, int]
+    ) -> None:
+        """The same, where the recipe is the library's call, whose copies later results share."""
+        self.place(schema, coordinates, sizes)
+        self.recipe = deferred(_use_coordinates, self.recipe, self._take_coordinates())
+
+    def _take_coordinates(self) -> list[tuple[str, Recipe, Recipe | None]]:
+        """Copy those of a result that the library would, and give each one's holder and copy."""
+        self._coordinates = found = dict(self._coordinates)
+        for name, schema in self._schema.coordinates:
+            if name in self._schema.copied:
+                old, is_deep = found[name], name in self._schema.deep
+                source = old.deep_copy or deferred(_coordinate_of, old.holder, name)
+                copy = deferred(_copied, source, is_deep, schema.has_attrs, schema.has_encoding)
+                found[name] = old._replace(copy=copy, deep_copy=copy if is_deep else old.deep_copy)
+        return self._holders()
 
 
 def _data(array: Any) -> Any:
@@ -122,7 +144,7 @@ class Array(Labelled, Convertible):
         new.place(schema, coordinates, sizes)
         new.entry = Entry(values)
         labels = Thawed(schema.name), Thawed(schema.variable.attrs)
-        holders = new._coordinate_holders()
+        holders = new._take_coordinates()
         new.recipe = deferred(_new_array, values, schema.variable.dims, holders, *labels)
         return new
 
@@ -138,6 +160,17 @@ class Array(Labelled, Convertible):
     @property
     def attrs(self) -> Frozen:
         return self.schema.variable.attrs
+
+    def edited(self, key: Hashable, edit: Edit) -> Self:
+        new = super().edited(key, edit)  # which starts from copies of the coordinates
+        return Contents.edited(new, _use_coordinates, (_use_coordinates, (self._holders(),)))
+
+    def with_own_coordinates(self) -> Self:
+        """The same variable, under new copies of its coordinates."""
+        new = self.remade(deferred(_with_same_variable, self))
+        schema = self._with_shallow_copies()
+        new.place_result(schema, self.coordinates, self.sizes)
+        return new
 
     def array(self) -> Any:
         return values_of(self.schema.variable, self.entry)
@@ -169,6 +202,10 @@ class Array(Labelled, Convertible):
         new = self.edited("attrs", (setattr, ("attrs", Thawed(attrs))))
         new._schema = replace(self.schema, variable=variable)
         space.replace(holder, new)
+
+
+def _with_same_variable(array: Any) -> Any:
+    return array._replace(coords=dict(array._coords))
 
 
 def _set_attrs_of(dataset: Any, name: str, attrs: Any) -> None:
@@ -222,7 +259,7 @@ class Dataset(Labelled):
         new._entries = {name: Entry(array) for name, array in values.items()}
         variables = {name: (x.dims, values[name], Thawed(x.attrs)) for name, x in schema.variables}
         new._attrs_dict = shared_attrs or deferred(dict, Thawed(schema.attrs))
-        new.recipe = deferred(_new_dataset, variables, new._coordinate_holders(), new._attrs_dict)
+        new.recipe = deferred(_new_dataset, variables, new._take_coordinates(), new._attrs_dict)
         return new
 
     def _read(self) -> None:
@@ -264,8 +301,8 @@ class Dataset(Labelled):
     def share_attrs(self, holder: Any) -> Recipe:
         """The recipe for its own dict of attributes, which another dataset is to have too."""
         if self._attrs_dict is None:
-            last_edit = [None, *(function for function, _ in self._edits.values())][-1]
-            if type(settled(holder)) is not Composite and last_edit is not operator.setitem:
+            is_installed = any(edit[0] is operator.setitem for edit in self._edits.values())
+            if type(settled(holder)) is not Composite and not is_installed:
                 raise Declined("its attributes are about to change")
             self._attrs_dict = deferred(getattr, self, "attrs")
         self.space.has_shared_attrs = True
@@ -280,20 +317,36 @@ class Dataset(Labelled):
         """Give a holder these edited contents. A real one gets the variables that its views do."""
         self.space.edit(holder, self, "variables", (_take_variables, (self,)))
 
+    def with_own_coordinates(self) -> Self:
+        """The same contents, but that later results share the copies which an edit has made."""
+        self._schema = self._with_shallow_copies()
+        return self.edited(object(), (_use_coordinates, (self._take_coordinates(),)))
+
     def duplicated(self) -> Self:
-        new = super().duplicated()
+        schema = self._with_shallow_copies()
+        new = self.remade(deferred(xr.Dataset.copy, self))
+        new.place_result(schema, self.coordinates, self.sizes)
         new._attrs_dict = None
         return new
 
 
+def _coordinate_of(holder: Any, name: str) -> Any:
+    return holder.coords.variables[name]
+
+
+def _copied(variable: Any, is_deep: bool, keeps_attrs: bool, keeps_encoding: bool) -> Any:
+    variable = variable.copy(deep=is_deep)
+    if not keeps_attrs:
+        variable.attrs = {}
+    if not keeps_encoding:
+        variable.encoding = {}
+    return variable
+
+
 def _real_coordinates(holders: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     variables, indexes = {}, {}
-    for name, holder, keeps_attrs, keeps_encoding in holders:
-        variables[name] = variable = holder.coords.variables[name]
-        if (variable.attrs and not keeps_attrs) or (variable.encoding and not keeps_encoding):
-            variables[name] = bare = variable.copy(deep=False)
-            bare.attrs = variable.attrs if keeps_attrs else {}
-            bare.encoding = variable.encoding if keeps_encoding else {}
+    for name, holder, copy in holders:
+        variables[name] = variable = _coordinate_of(holder, name) if copy is None else copy
         if variable.dims == (name,):
             indexes[name] = holder.xindexes[name]
     return variables, indexes
@@ -306,9 +359,17 @@ def _new_array(values: Any, dims: Dims, holders: Any, name: Any, attrs: Any) -> 
     return xr.DataArray(variable, variables, name=name, indexes=indexes, fastpath=True)
 
 
+def _use_coordinates(new: Any, holders: Any) -> Any:
+    """Give an object these very variables, which the public ways would copy."""
+    variables = new._variables if type(new) is xr.Dataset else new._coords
+    variables.update(_real_coordinates(holders)[0])
+    return new
+
+
 def _new_dataset(variables: Any, holders: Any, attrs: Any) -> Any:
     dataset = xr.Dataset(variables, xr.Coordinates(*_real_coordinates(holders)))
-    dataset._attrs = attrs  # the public way would copy the dict
+    _use_coordinates(dataset, holders)
+    dataset._attrs = attrs
     return dataset
 
 

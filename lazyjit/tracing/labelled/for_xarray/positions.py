@@ -56,7 +56,7 @@ def _isel(call: Call, array: Array, indexers: Any = None, **named: Any) -> Compo
     values = array.array()[(*(keys.get(dim, _ALL) for dim in array.dims), ...)]
     new = Array(call.space, call.recipe())
     sizes = dict(zip(schema.variable.dims, values.shape, strict=True))
-    new.place(schema, _coordinates_at(call, array, keys), sizes)
+    new.place_result(schema, _coordinates_at(call, array, keys), sizes)
     new.entry = Entry(values, is_computed=False)
     return call.space.new(new)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -67,7 +67,26 @@ def _model_coordinates(coordinates: Coordinates) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, slots=True)
-class ArraySchema(Schema):
+class LabelledSchema(Schema):
+    # Of a call's result, the coordinates that are not an operand's very own, and those of them
+    # that have other memory too.
+    copied: frozenset[str] = field(default=frozenset(), compare=False, kw_only=True)
+    deep: frozenset[str] = field(default=frozenset(), compare=False, kw_only=True)
+
+    def beside(self, result: Any, operands: Sequence[Any]) -> Schema:
+        labelled = (x for x in operands if isinstance(x, xr.DataArray | xr.Dataset))
+        given = [variable for x in labelled for variable in x.coords.variables.values()]
+        own = {n: x for n, x in result.coords.variables.items() if id(x) not in map(id, given)}
+        deep = (
+            name
+            for name, x in own.items()
+            if x.dims != (name,) and not any(np.shares_memory(x.data, y.data) for y in given)
+        )
+        return replace(self, copied=frozenset(own), deep=frozenset(deep))
+
+
+@dataclass(frozen=True, slots=True)
+class ArraySchema(LabelledSchema):
     name: Frozen
     variable: VariableSchema
     coordinates: Coordinates
@@ -81,7 +100,7 @@ class ArraySchema(Schema):
 
 
 @dataclass(frozen=True, slots=True)
-class DatasetSchema(Schema):
+class DatasetSchema(LabelledSchema):
     variables: tuple[tuple[str, VariableSchema], ...]
     coordinates: Coordinates
     attrs: Frozen
