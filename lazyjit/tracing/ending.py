@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from lazyjit.tracing.state.escape import Escape
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import Conversion, Symbol
 from lazyjit.tracing.state.wrappers import is_tuple
+
+_MOST_PAIRED = 5  # objects that are quicker to compare two by two than in a set
 
 
 def _has_effects(session: Session) -> bool:
@@ -58,6 +61,30 @@ def _require_distinct_holders(session: Session) -> None:
         parts = (ir.Attribute(origin, "__dict__") if has_dict else origin for origin, _ in alike)
         complaint = f"assigns to a {kind.__name__} that has two names"
         attempt.require(ir.Holds(Computed(Literal(are_distinct), tuple(parts)), complaint))
+
+
+def _require_distinct_inputs(session: Session) -> None:
+    """Guard that no two inputs have become one, for a trace of that call would run other graphs.
+
+    It matters only if a replay can be left after an effect, and so be resumed by such a trace.
+    """
+    attempt = session.attempt
+    if not (attempt.body.has_exits and (attempt.body.has_acted or attempt.may_warn)):
+        return
+    groups: dict[object, set[Ref]] = defaultdict(set)
+    for array in attempt.inputs:
+        groups[array.dtype, array.shape].add(array.variable)
+    for origin, value in session.origins.values():
+        if type(value) in (dict, list) or (type(value).__dictoffset__ and not callable(value)):
+            groups[type(value)].add(origin)
+    for found in groups.values():
+        alike = tuple(x for x in found if type(x) is Local and x not in attempt.body.late)
+        if len(alike) > _MOST_PAIRED:
+            is_apart = Computed(Literal(are_distinct), alike)
+            attempt.require(ir.Holds(is_apart, "is given one object under two names"))
+        else:
+            for first, second in combinations(alike, 2):
+                attempt.require(ir.Distinct(first, second))
 
 
 def _require_distinct_namespaces(session: Session) -> None:
@@ -160,6 +187,7 @@ def finished_script(session: Session, escape: Escape, result: Any) -> ir.Script 
     attempt = session.attempt
     ending = last_steps(session, escape, result) if attempt.replayable else []
     if attempt.replayable:
+        _require_distinct_inputs(session)
         _require_distinct_namespaces(session)
         _require_like_filters(session)
         attempt.require_overlaps()

@@ -428,3 +428,14 @@ def test_inexact_work_on_a_resumed_path_keeps_its_kernels():
     with lazyjit.metrics.scope() as counted:
         assert step(x, np.zeros(9000)) == first
     assert counted["Replay"] == 1
+
+
+@like_plain
+def test_two_arguments_may_become_one_before_a_new_path(jit):
+    @jit
+    def f(rng, a, b):
+        y = (a + b) * rng.integers(1, 3)
+        return y + 1 if y[0] > 0 else y - b
+
+    rng, x = np.random.default_rng(0), signed(-1)
+    return f(rng, signed(1), signed(1, seed=1)), f(rng, x, x), f(rng, x, x - 1)
