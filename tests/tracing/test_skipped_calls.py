@@ -10,7 +10,7 @@ import lazyjit
 from tests.tracing.helpers import N, data, like_plain
 
 
-@like_plain(backends=("numpy",), Replay=2)
+@like_plain(backends=("numpy",), Replay=3)
 def test_a_cached_function_draws_in_its_turn(jit):
     rng = np.random.default_rng(0)
 
@@ -41,6 +41,26 @@ def test_a_cached_function_is_not_called_for_a_path_that_is_not_taken(jit):
 
     calls = (1, 1), (1, 1), (-1, 2), (-1, 3)
     return [f(sign * data(), step) for sign, step in calls], made
+
+
+@like_plain(backends=("numpy",), Replay=4)
+def test_a_cached_function_is_replayed_with_new_keys_between_branches(jit):
+    made = []
+
+    @functools.cache
+    def table(step):
+        made.append(step)
+        return np.full(N, step)
+
+    @jit
+    def f(x, out, step):
+        if x[0] == 0:
+            raise ValueError
+        out += (row := table(step))
+        return row * (2 if x.sum() > 0 else 3)
+
+    out, signs = np.zeros(N), (1, 1, -1, -1, 1, -1)
+    return [f(sign * data(), out, step) for step, sign in enumerate(signs)], out, made
 
 
 def by_a_call(x):

@@ -27,11 +27,13 @@ class _Key:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self.has_symbols = False
         self.has_objects = False  # whether any may have changed since its result was cached
 
     def of(self, value: Any) -> tuple[Any, ir.Expression]:
         session, kind = self._session, type(value := read(value))
         if kind is Symbol:
+            self.has_symbols = True
             return value.value, value.variable
         if kind in ATOMS or is_constant(value):
             return value, Literal(value)
@@ -92,11 +94,14 @@ def call(session: Session, function: Any, args: Arguments, kwargs: Keywords) -> 
     values, operands = [x for x, _ in given], tuple(x for _, x in given)
     # A replay's guards come before its draws and prints, and before it knows its path.
     body, is_cached = session.attempt.body, None
+    callee = origin if type(origin) is Local else Literal(function, function.__name__)
     if not is_librarys and (body.has_acted or body.has_exits):
         is_cached = partial(_is_cached, function.cache_parameters()["typed"], tuple(kwargs))
         if session.attempt.is_dry and body.has_acted and not is_cached(function, *values):
             return MISSING
-    callee = origin if type(origin) is Local else Literal(function, function.__name__)
+        if key.has_symbols:  # any call may be a miss, so it waits for its turn
+            session.attempt.test(ir.Let(in_turn := Local(), callee))
+            callee, is_cached = in_turn, None
     shown = source = Computed(callee, operands)
     if kwargs:
         source = Computed(Literal(partial(_with_keywords, tuple(kwargs))), (callee, *operands))
