@@ -28,7 +28,7 @@ from lazyjit.frontend.concrete.packages import is_entered
 from lazyjit.replay import ir
 from lazyjit.replay.ir import Computed, Infix, Literal
 from lazyjit.replay.objects import ATOMS, CONTAINERS, LIMITS, MISSING, is_constant, lookup, name_of
-from lazyjit.tracing.hooks import containers, fields
+from lazyjit.tracing.hooks import containers, fields, subscripts
 from lazyjit.tracing.hooks.fields import CachedFunction, is_data_descriptor, is_waiting
 from lazyjit.tracing.hooks.fields import is_ordinary as is_ordinary
 from lazyjit.tracing.hooks.fields import load as load
@@ -282,7 +282,7 @@ def of_object(session: Session, invoke: Invoke, holder: Any, name: str) -> Any:
     if found is _OBJECTS_CLASS:
         return kind
     if issubclass(kind, np.ndarray) and callable(found):
-        containers.count_left_to_numpy(name, holder)
+        subscripts.count_left_to_numpy(name, holder)
     if is_generator(holder) and callable(found):
         return getattr(holder, name)
     if type(found) is _FIELD and is_tuple(kind):

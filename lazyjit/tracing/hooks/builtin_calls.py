@@ -21,6 +21,7 @@ from lazyjit.tracing.hooks import (
     operators,
     overloading,
     special_methods,
+    subscripts,
 )
 from lazyjit.tracing.hooks.attributes import Invoke
 from lazyjit.tracing.hooks.containers import as_data, concrete
@@ -169,7 +170,7 @@ def _sort(
     if type(holder) is not list or holder in session.outside:
         return MISSING
     ordered = _sorted(session, invoke, holder, key=key, reverse=reverse)
-    return containers.set_item(session, holder, slice(None), ordered)
+    return subscripts.set_item(session, holder, slice(None), ordered)
 
 
 @register(CALLS, float)

@@ -13,6 +13,7 @@ from lazyjit.tracing.hooks import (
     containers,
     mappings,
     special_methods,
+    subscripts,
 )
 from lazyjit.tracing.hooks.attributes import Invoke
 from lazyjit.tracing.hooks.containers import as_data, concrete, opened
@@ -71,7 +72,7 @@ def _update(session: Session, invoke: Invoke, holder: Any, source: Any = (), /, 
         return MISSING
     if type(holder) is dict:
         for key, value in items.items():
-            containers.set_item(session, holder, key, value)
+            subscripts.set_item(session, holder, key, value)
     elif holder in session.outside:  # foreign code has had it meanwhile
         session.foreign(dict.update, "it updates a dict", holder, items)
     else:
@@ -127,7 +128,7 @@ def _setdefault(
         return MISSING
     if (found := mappings.value_at(session, holder, key)) is not MISSING:
         return found
-    containers.set_item(session, holder, key, value)
+    subscripts.set_item(session, holder, key, value)
     return value
 
 
@@ -162,7 +163,7 @@ def _remove(session: Session, invoke: Invoke, holder: Any, value: Any, /) -> Any
         return MISSING
     if data[1] not in data[0]:
         foreseen(data[0].remove, data[1])
-    return containers.delete_item(session, holder, data[0].index(data[1]))
+    return subscripts.delete_item(session, holder, data[0].index(data[1]))
 
 
 def _on_local(

@@ -18,6 +18,7 @@ from lazyjit.tracing.hooks import (
     iterators,
     mappings,
     special_methods,
+    subscripts,
 )
 from lazyjit.tracing.hooks.attributes import Invoke
 from lazyjit.tracing.hooks.containers import concrete
@@ -137,7 +138,7 @@ def _reversed(session: Session, invoke: Invoke, sequence: Any, /) -> Any:
     if not (kind is list or is_tuple(kind) or (kind in LAZY_TYPES and sequence.ndim)):
         return MISSING
     positions = reversed(range(special_methods.length(session, invoke, sequence)))
-    return (containers.item(session, sequence, position) for position in positions)
+    return (subscripts.item(session, sequence, position) for position in positions)
 
 
 @register(STREAMS, filter)

@@ -11,7 +11,15 @@ from lazyjit.frontend import LAZY_TYPES, LazyScalar
 from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function
 from lazyjit.replay import ir
 from lazyjit.replay.objects import ATOMS, BOOLS, CONTAINERS, MISSING, PYTHON_NUMBERS
-from lazyjit.tracing.hooks import containers, gradient_calls, printing, python_numbers, routines
+from lazyjit.tracing.hooks import (
+    containers,
+    gradient_calls,
+    iteration,
+    printing,
+    python_numbers,
+    routines,
+    subscripts,
+)
 from lazyjit.tracing.hooks.containers import as_data
 from lazyjit.tracing.state.composites import settled
 from lazyjit.tracing.state.session import Session
@@ -95,7 +103,7 @@ def _apply(session: Session, op: Operator, function: Function, *operands: Any) -
         result = _on_data(session, op, function, operands)
         if result is not MISSING:
             return result
-        containers.count_left_to_numpy(op.ufunc, *operands)
+        subscripts.count_left_to_numpy(op.ufunc, *operands)
     names = " and ".join(containers.real_type(operand).__name__ for operand in operands)
     return session.foreign(function, f"it applies {op.sign} to {names}", *operands)
 
@@ -112,7 +120,7 @@ def _on_data(session: Session, op: Operator, function: Function, operands: tuple
             return MISSING
         if kinds[1] not in _EXTENDING:  # an array's `__radd__` comes before the list's `__iadd__`
             return MISSING
-        left.extend(list(containers.iterate(session, operands[1])))
+        left.extend(list(iteration.iterate(session, operands[1])))
         return left
     if has_array:
         if kinds[0] in (str, bytes):  # formatting

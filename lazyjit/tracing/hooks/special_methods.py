@@ -16,7 +16,16 @@ from lazyjit.frontend import LAZY_TYPES, LazyFlags
 from lazyjit.frontend.concrete.packages import is_entered
 from lazyjit.replay.ir import Computed, Equal, Literal, Ref
 from lazyjit.replay.objects import ATOMS, CONTAINERS, MISSING, lookup
-from lazyjit.tracing.hooks import attributes, containers, fields, iterators, mappings, operators
+from lazyjit.tracing.hooks import (
+    attributes,
+    containers,
+    fields,
+    iteration,
+    iterators,
+    mappings,
+    operators,
+    subscripts,
+)
 from lazyjit.tracing.hooks.attributes import Invoke
 from lazyjit.tracing.hooks.containers import as_data, real_type
 from lazyjit.tracing.hooks.handlers import HandledBlock, as_foreseen, foreseen
@@ -63,10 +72,10 @@ def apply_builtin(session: Session, holder: Any, name: str, *args: Any) -> Any:
 def item(session: Session, invoke: Invoke, holder: Any, key: Any) -> Any:
     kind = type(holder)
     if kind in VALUES or session.is_over:
-        return containers.item(session, holder, key)
+        return subscripts.item(session, holder, key)
     if kind is dict or kind in SEQUENCES:
         try:
-            return containers.item(session, holder, key)
+            return subscripts.item(session, holder, key)
         except LookupError as error:
             if not session.attempt.replayable:
                 raise
@@ -89,7 +98,7 @@ def item(session: Session, invoke: Invoke, holder: Any, key: Any) -> Any:
     if is_generic and (given := as_data(session, key)) is not MISSING:
         return GenericAlias(holder, given)
     found = apply_builtin(session, holder, "__getitem__", key)
-    return containers.item(session, holder, key) if found is MISSING else found
+    return subscripts.item(session, holder, key) if found is MISSING else found
 
 
 def _lacking(session: Session, invoke: Invoke, mapping: Any, key: Any) -> Any:
@@ -102,23 +111,23 @@ def _lacking(session: Session, invoke: Invoke, mapping: Any, key: Any) -> Any:
     if type(mapping) is defaultdict and mapping not in session.outside and mapping.default_factory:
         set_item(session, invoke, mapping, key, value := invoke(mapping.default_factory))
         return value
-    return containers.item(session, mapping, key)
+    return subscripts.item(session, mapping, key)
 
 
 def set_item(session: Session, invoke: Invoke, holder: Any, key: Any, value: Any) -> None:
     if type(holder) in _KNOWN_ITERABLES:
-        containers.set_item(session, holder, key, value)
+        subscripts.set_item(session, holder, key, value)
     elif method := entered(session, holder, "__setitem__"):
         invoke(method, holder, key, value)
     elif apply_builtin(session, holder, "__setitem__", key, value) is MISSING:
-        containers.set_item(session, holder, key, value)
+        subscripts.set_item(session, holder, key, value)
 
 
 def delete_item(session: Session, invoke: Invoke, holder: Any, key: Any) -> None:
     if method := entered(session, holder, "__delitem__"):
         invoke(method, holder, key)
     elif apply_builtin(session, holder, "__delitem__", key) is MISSING:
-        containers.delete_item(session, holder, key)
+        subscripts.delete_item(session, holder, key)
 
 
 def length(session: Session, invoke: Invoke, value: Any) -> Any:
@@ -226,11 +235,11 @@ def _iterable(session: Session, invoke: Invoke, value: Any) -> Any:
 def iterate(
     session: Session, invoke: Invoke, value: Any, pattern: Pattern | None = None
 ) -> Iterable[Any]:
-    return containers.iterate(session, _iterable(session, invoke, value), pattern)
+    return iteration.iterate(session, _iterable(session, invoke, value), pattern)
 
 
 def unpack(session: Session, invoke: Invoke, value: Any, pattern: Pattern) -> Iterable[Any]:
-    return containers.unpack(session, _iterable(session, invoke, value), pattern)
+    return iteration.unpack(session, _iterable(session, invoke, value), pattern)
 
 
 def delegate(session: Session, invoke: Invoke, value: Any) -> Iterable[Any]:

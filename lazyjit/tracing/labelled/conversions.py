@@ -10,7 +10,7 @@ import numpy as np
 
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.replay.objects import MISSING
-from lazyjit.tracing.hooks import containers
+from lazyjit.tracing.hooks import containers, subscripts
 from lazyjit.tracing.labelled.contents import Contents
 from lazyjit.tracing.labelled.workspace import Workspace
 
@@ -70,7 +70,7 @@ def on_arrays(
     if not converted:
         return MISSING
     if function is operator.getitem:
-        return containers.item(space.session, *given)
+        return subscripts.item(space.session, *given)
     if function is operator.setitem:
-        return containers.set_item(space.session, *given)
+        return subscripts.set_item(space.session, *given)
     return space.invoke(function, *given, **named)

@@ -17,7 +17,7 @@ from lazyjit.frontend.concrete.ndarrays import SCALAR_TYPES, Function, is_suppor
 from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.concrete.times import Times, astype
 from lazyjit.replay.objects import MISSING, lookup
-from lazyjit.tracing.hooks import containers
+from lazyjit.tracing.hooks import containers, subscripts
 from lazyjit.tracing.hooks.encoded.views import OutsideViews
 from lazyjit.tracing.state.composites import Adapter, Composite, Recipe, settled
 from lazyjit.tracing.state.session import Session
@@ -244,7 +244,7 @@ class EncodedAdapter(Adapter):
         if holder is MISSING or index is MISSING or contents is None:
             return MISSING
         if type(holder) is LazyArray and not self._is_encoded(value):
-            containers.set_item(self._session, holder, key, value)
+            subscripts.set_item(self._session, holder, key, value)
             return None
         if (given := self._operand(value)) is MISSING:
             return MISSING

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lazyjit.replay.objects import ATOMS
-from lazyjit.tracing.hooks import containers
+from lazyjit.tracing.hooks import subscripts
 from lazyjit.tracing.labelled.for_pandas.access import with_columns
 from lazyjit.tracing.labelled.for_pandas.alignment import axis_number, mapped
 from lazyjit.tracing.labelled.for_pandas.objects import TABLES, Axis, Frame, Rows, Series, Table
@@ -192,7 +192,7 @@ def _assign(call: Call, frame: Any, /, **columns: Any) -> Any:
     new = space.new(contents.duplicated())
     for name, value in columns.items():
         is_function = type(value) not in ATOMS and space.invoke(callable, value)
-        containers.set_item(
+        subscripts.set_item(
             space.session, new, name, space.invoke(value, new) if is_function else value
         )
     return new

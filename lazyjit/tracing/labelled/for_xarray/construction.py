@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lazyjit import frontend
-from lazyjit.tracing.hooks import containers
+from lazyjit.tracing.hooks import subscripts
 from lazyjit.tracing.labelled.contents import Entry, deferred, substituted
 from lazyjit.tracing.labelled.for_xarray.access import (
     Coords,
@@ -211,7 +211,7 @@ def _assign(call: Call, dataset: Any, /, **variables: Any) -> Any:
         raise Declined("it has no compiled form with these arguments")
     new = _copy_dataset(call, contents)
     for name, value in variables.items():
-        containers.set_item(space.session, new, name, value)
+        subscripts.set_item(space.session, new, name, value)
     return new
 
 
