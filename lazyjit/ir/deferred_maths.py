@@ -10,8 +10,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __all__ = [
-    "analytic", "bessel", "exponential", "logarithm", "power", "special", "statistical",
-    "trigonometric",
+    "analytic", "bessel", "division", "exponential", "integers", "logarithm", "power", "special",
+    "statistical", "trigonometric",
 ]  # fmt: skip
 
 
@@ -32,7 +32,9 @@ if TYPE_CHECKING:
     from lazyjit.ir.maths import (
         analytic,
         bessel,
+        division,
         exponential,
+        integers,
         logarithm,
         power,
         special,

@@ -10,10 +10,9 @@ import numpy as np
 
 from lazyjit.frontend.elementwise.derivatives import fixed_power, slopes
 from lazyjit.frontend.elementwise.registry import UfuncLoop, formula
-from lazyjit.ir.deferred_maths import analytic, power
+from lazyjit.ir.deferred_maths import analytic, division, power
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.interning import interning
-from lazyjit.ir.maths import division
 from lazyjit.ir.scalar import DType
 
 # Each special exponent is a kernel of its own, so there are few of them.

@@ -13,7 +13,8 @@ from lazyjit.frontend.elementwise.derivatives import extreme, fixed_power, flat,
 from lazyjit.frontend.elementwise.registry import define, pick
 from lazyjit.ir import half
 from lazyjit.ir.complex import Complex
-from lazyjit.ir.maths import division, floats, integers, order
+from lazyjit.ir.deferred_maths import division, integers
+from lazyjit.ir.maths import floats, order
 from lazyjit.ir.maths.order import truth
 from lazyjit.ir.scalar import BOOL, Scalar, const, primitive, where
 

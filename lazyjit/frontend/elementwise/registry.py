@@ -59,7 +59,8 @@ def define(
     module, name = (SPECIAL, ufunc) if isinstance(ufunc, str) else ("numpy", ufunc.__name__)
     rules = RULES.setdefault(name, [])
     taken = {dtype for rule in rules if rule.module == module for dtype in rule.dtypes}
-    named = (d for d in DTYPES if d.kind in kinds or d.char in set(kinds) & set("ed"))
+    alone = set(kinds) & set("ed")
+    named = (d for d in DTYPES if d.kind in kinds or d.char in alone)
     dtypes = tuple(dtype for dtype in named if dtype not in taken)
     derivatives = derivative if isinstance(derivative, tuple) else (derivative,)
     rules.append(UfuncRule(module, name, dtypes, body, ulps, reference, derivatives))

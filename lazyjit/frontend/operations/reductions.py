@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -12,7 +12,7 @@ from lazyjit.frontend import elementwise
 from lazyjit.frontend.arrays import layouts
 from lazyjit.frontend.arrays.layouts import Axes
 from lazyjit.frontend.arrays.proxies import Lazy, LazyResult, Selection
-from lazyjit.frontend.building import checks, emit, library_calls, watches
+from lazyjit.frontend.building import checks, emit, watches
 from lazyjit.frontend.building.arguments import AxisArg, axis_index, axis_numbers
 from lazyjit.frontend.building.operands import Array, as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
@@ -22,6 +22,7 @@ from lazyjit.frontend.routing import selections, table
 from lazyjit.ir import builder, detectors, reducers
 from lazyjit.ir.formula import Reducer
 from lazyjit.ir.scalar import BOOL, DType
+from lazyjit.structs import TupleStruct
 
 operation = partial(table.operation, template=True)
 
@@ -30,7 +31,7 @@ _WORST: dict[np.ufunc, float] = {np.maximum: -np.inf, np.minimum: np.inf}  # sta
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
 
-class Domain(NamedTuple):
+class Domain(TupleStruct):
     """The elements that a reduction combines: an array, some of its axes, and a mask."""
 
     array: Lazy
@@ -335,6 +336,8 @@ def reduceat(ufunc: np.ufunc, array: object, indices: object, axis: object = 0) 
         message = f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {length})"
         checks.require((starts >= 0) & (starts < length), IndexError, message)
     shape = a.shape[:axis] + starts.shape + a.shape[axis + 1 :]
+    from lazyjit.frontend.building import library_calls  # kept out of a warm start
+
     call = library_calls.invocation(_reduceat, name=ufunc.__name__, axis=axis)
     return library_calls.step(call, [a, starts], shape)
 

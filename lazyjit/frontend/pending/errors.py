@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from re import Pattern
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from lazyjit.events import Site
 from lazyjit.ir import builder, nodes, reducers
 from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Node
+from lazyjit.structs import TupleStruct
 
 Judge = Callable[[Any], None]  # raises an error, or not, given a computed value
 
 
-class ErrorCheck(NamedTuple):
+class ErrorCheck(TupleStruct):
     """A deferred error: `judge` raises it, or not, given the value of `node`."""
 
     node: Node

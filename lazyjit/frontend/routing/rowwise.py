@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lazyjit.frontend.arrays.proxies import LAZY_TYPES, Lazy, LazyResult, Selection
-from lazyjit.frontend.building import emit, library_calls, watches
+from lazyjit.frontend.building import emit, watches
 from lazyjit.frontend.building.arguments import axis_numbers, is_several
 from lazyjit.frontend.building.operands import as_lazy
 from lazyjit.frontend.concrete.ndarrays import Function
@@ -113,6 +113,8 @@ def _one_group_of_many(
     bindings.masked_rows = node.serial, count
     if count <= MOST_FUSED_GROUPS:
         return None
+    from lazyjit.frontend.building import library_calls  # kept out of a warm start
+
     result = library_calls.step(
         library_calls.invocation(_of_rows, name=name), [whole, mask], row_shape(a)
     )
