@@ -130,7 +130,7 @@ def _unwind(session: Session, error: BaseException) -> None:
 def _judge_small(session: Session) -> None:
     """Refuse a replay to a small call whose branches and calls would leave it no gain."""
     attempt, body = session.attempt, session.attempt.body
-    if session.budget.library_calls_outweigh_fusion():
+    if not attempt.has_entered_library and session.budget.library_calls_outweigh_fusion():
         attempt.forbid("it has too little to fuse around its sorts, transforms or factorings")
     if not (body.forks or body.host_calls):
         return
