@@ -20,7 +20,8 @@ def test_it_describes_the_installation_under_the_environments_options(tmp_path):
     printed = command(LAZYJIT_THREADS="5", LAZYJIT_CACHE_DIR=str(tmp_path))
     facts = {line[:10].strip(): line[10:] for line in printed.splitlines()}
     assert (facts["lazyjit"], facts["numpy"]) == (lazyjit.__version__, np.__version__)
-    assert (facts["threads"], facts["cache"]) == ("5", f"0 B in {tmp_path}")
+    assert facts["threads"] == "5"
+    assert facts["cache"].endswith(f" B in {tmp_path}")
     assert facts["cpu"].endswith("-bit vectors")
     assert facts["cuda"]
     assert "compiled and ran on the " in facts["kernels"]

@@ -140,7 +140,7 @@ COMPILED = _lines("""
     y = s * 1; y[np.diag_indices(5)] += 1; y[np.diag_indices_from(y)] *= 2; y
     np.place(a, m, v); np.place(b, m, 2 * np.extract(m, a)); np.place(n, m.ravel(), w[:1]); a
     np.linalg.cond(s), np.linalg.matrix_rank(a), np.linalg.svdvals(t), np.polyfit(v, w, 2)
-    np.nanmedian(n * 1, 0), np.nanpercentile(n, [5, 50], 1), np.nanquantile(a, 0.3)
+    np.nanmedian(n * 1, 1), np.nanpercentile(n, [5, 50], 1), np.nanquantile(a, 0.3)
     np.i0(a), np.sort_complex(a)
     np.asarray_chkfinite(a), np.array(a, subok=True, ndmin=3)
     y = a * 1; np.place(y, m, 3); np.put(y, [0, -1], 7); y.put([4, 5], v[:2]); y

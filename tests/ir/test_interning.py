@@ -49,6 +49,7 @@ MORE_SNIPPETS = [
     "v.view('i8')",
     "np.searchsorted(np.sort(big, None), big)",
     "np.polyval(big[0], a)",
+    "k.astype('m8[s]') // k[0].astype('m8[s]')",
 ]
 
 

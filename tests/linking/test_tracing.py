@@ -182,7 +182,7 @@ def test_effects_happen_once_and_in_order_and_explain_says_why(capsys):
     assert "calls the interpreter" in report
 
 
-def test_generalised_and_parallel_ufuncs_and_methods_are_counted():
+def test_generalised_ufuncs_and_methods_are_counted():
     def plus(a, b):
         return a + b
 
@@ -201,7 +201,8 @@ def test_generalised_and_parallel_ufuncs_and_methods_are_counted():
 
     with lazyjit.metrics.scope() as counted:
         assert outcome(lazyjit.trace(program), X) == outcome(program, X)
-    for name in ("backwards", "threaded", "plus.reduce", "plus.accumulate"):
+    assert counted["numpy::threaded"] == 0  # a plain ufunc is a step of the plan
+    for name in ("backwards", "plus.reduce", "plus.accumulate"):
         assert counted[f"numpy::{name}"] == 1, dict(counted)
 
 

@@ -1,6 +1,7 @@
 """Random programs of loops, with overflow, bad indices, aliasing and variables that change type."""
 
 import collections
+import gc
 import os
 import random
 import re
@@ -281,6 +282,10 @@ def first_difference(seed):
         ):
             if found := difference(namespace["f"], make_args, modes, traced):
                 return f"call {call} under {modes}: {found}\n{_numbered(text)}"
+        if "ticks" in _numbered(text):
+            # A generator that is collected later would restore this call's modes in another's.
+            with np.errstate():
+                gc.collect()
     return None
 
 

@@ -12,7 +12,7 @@ from lazyjit.runtime.cache import Cached
 
 def test_a_call_lets_go_of_the_plans_that_the_cache_has_dropped():
     def plans():
-        return sum(type(thing) is Cached for thing in gc.get_objects())
+        return sum(type(thing) is Cached for thing in gc.get_referrers(Cached))
 
     @lazyjit.trace(backend="numpy", cache_size=5, strict=True)
     def shrink(x):

@@ -94,7 +94,7 @@ def test_a_small_call_with_no_replay_is_numpys_from_the_first_and_traced_once(fu
     traced = lazyjit.trace(function)
     with lazyjit.metrics.scope() as counted:
         assert repeat(traced, counters(3000)) == [function(counters(3000))] * 4
-    assert (counted["EagerCall"], counted["KernelLaunch"], traced.cache_info().misses) == (4, 0, 1)
+    assert (counted["EagerCall"], counted["Sync"], traced.cache_info().misses) == (4, 0, 1)
 
 
 def test_middling_arrays_have_kernels_only_for_exact_work():

@@ -5,16 +5,20 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lazyjit.frontend.arrays.proxies import Lazy
 from lazyjit.frontend.building import emit, probes, routine_steps
 from lazyjit.frontend.building.probes import ExpectedArray
 from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.frontend.concrete.nesting import leaves
 from lazyjit.frontend.operations import views
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.ir.nodes import Shape
 
 # A block and its result stay in the second-level cache, from which the copy is nearly free.
 _BLOCK_ELEMENTS = 1 << 14
+_SHAPING = ("axis", "axes", "keepdims", "deg", "n", "s", "subset_by_index")
 
 
 @lru_cache(512)
@@ -77,6 +81,9 @@ def step(
 
     If `unless` turns out true, the call is skipped and its results hold anything.
     """
+    shaping = leaves([given.get(name) for name in _SHAPING])
+    if any(isinstance(x, Lazy | np.ndarray) for x in shaping):
+        raise Unsupported("an array decides the shape of its result")
     forecast = forecast_of(tried or given, shape)
     # The probe left its operands as they were, but a plan's may lie in memory another way.
     for name in parameters_of(given.function):

@@ -147,6 +147,8 @@ def _reading(name: str, function: Function) -> Function:
     def method(self: Lazy, *args: object, **kwargs: object) -> Any:
         if name == "__index__" and (self.ndim or self.dtype.kind not in "iu"):
             return function(self.dtype.type() if type(self) is LazyScalar else np.empty(2))
+        if function in (float, int) and self.dtype.kind == "c":  # a replay would not warn
+            return _as_user(label)(function, boundary.peek(self, reason, is_pure=False))
         return _as_user(label)(function, peek(self), *map_leaves(args, peek), **kwargs)
 
     return method

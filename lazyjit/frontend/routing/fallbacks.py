@@ -109,7 +109,8 @@ def _in_numpy(
     function = recorder.executor.aligned(function)
     if recorder.runner.devices:
         listener.unrepeatable(f"{name} ran in NumPy: {reason}", site)
-        function = partial(recorder.runner.devices.through_host, function, boundary.adopt)
+        on_host = partial(caller_at(site), function)
+        function = partial(recorder.runner.devices.through_host, on_host, boundary.adopt)
     perform = partial(counted_call, site, reason, function)
     recording.site, recorder.is_in_rule = None, False  # NumPy may call the user's code back
     try:
