@@ -139,6 +139,8 @@ def flat_and_square(n):
 @pytest.mark.parametrize("program", [bare, two_rows, flat_and_square])
 def test_zeros_stay_untouched_even_in_memory_that_was_used(program, backend):
     n, traced = 2400, lazyjit.trace(program, backend=backend)
+    # `calloc` writes to any free block that earlier tests have left in the heap.
+    _taken = [np.empty(n * n) for _ in range(16)]
     for _ in range(2):
         native().pooling.copy().run(np.ones, n * n)
         got = traced(n)
