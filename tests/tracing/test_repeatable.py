@@ -316,3 +316,17 @@ def test_a_traced_helper_gives_the_same_bits_whether_or_not_its_caller_is_left_t
 
     v = np.random.default_rng(0).random(length)
     assert len({outer(v).tobytes() for _ in range(4)}) == 1
+
+
+def test_a_loop_over_growing_rows_is_not_taken_for_a_small_part_of_its_call():
+    def substitute(lower, b):
+        x = np.zeros_like(b)
+        for i in range(len(b)):
+            x[i] = b[i] - lower[i, :i] @ x[:i]
+        return x
+
+    traced, lower, b = lazyjit.trace(substitute), np.eye(1000, k=-1), np.ones(1000)
+    with lazyjit.metrics.scope() as counted:
+        results = [traced(lower, b).tolist() for _ in range(3)]
+    assert results == [[1.0, 0.0] * 500] * 3
+    assert (counted["Sync"], traced.cache_info().misses) == (0, 1)

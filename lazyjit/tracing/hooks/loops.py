@@ -345,8 +345,7 @@ class TracedLoop:
         """Whether the call has heavy work besides this nest of loops, or seems to."""
         outermost: TracedLoop = self._session.budget.loops[0]
         meter, inputs = self._meter, sum(array.size for array in self._session.attempt.inputs)
-        touched = max(meter.last.elements, meter.last.operations) * (meter.turns + left)
-        untouched = inputs if outermost is self and left and inputs > 4 * touched else 0
+        untouched = inputs if outermost is self and left and inputs > 4 * meter.reach(left) else 0
         return outermost._meter.before.elements + 4 * untouched >= loop_choice.HEAVY_ELEMENTS
 
     def _leave_to_python(self, choice: Choice, left: int) -> None:

@@ -137,6 +137,13 @@ class LoopMeter:
         if len(self._kinds) < MOST_UNROLLED:
             self._kinds.add(kind)
 
+    def reach(self, left: int) -> int:
+        """The elements that all its turns will touch. Turns that have grown are taken to go on."""
+        turns, last = self.turns + left, self.last
+        grows = not self._is_steady and last.elements * self.turns > self.spent.elements
+        growth = max(turns // (2 * self.turns), 1) if grows else 1
+        return max(last.elements, last.operations) * turns * growth
+
     @property
     def _density(self) -> int:
         return self.last.elements // max(self.last.operations, 1)
