@@ -65,8 +65,8 @@ def test_a_stored_plan_compiles_its_kernels_again_if_they_have_gone(planned, tmp
 def test_another_shape_setting_error_state_or_source_is_planned_anew(planned, monkeypatch):
     afresh(work, X)
     afresh(work, X[1:])
-    afresh(lambda x: [np.fft.rfft(x, norm="ortho")], X)
-    afresh(lambda x: [np.fft.rfft(x, norm="forward")], X)
+    afresh(lambda x: [np.fft.rfft(x, norm="ortho")], X, strict=True)
+    afresh(lambda x: [np.fft.rfft(x, norm="forward")], X, strict=True)
     with np.errstate(all="ignore"):
         afresh(work, X)
     monkeypatch.setattr(stored_plans, "_source_stamp", list)
