@@ -251,6 +251,7 @@ class Kernel:
     pointers: tuple[DType, ...]
     sizes: int
     scalars: tuple[DType, ...]
+    trailing: tuple[int, ...] = ()  # pointers that read what another has just read, as a hint
 
     def __hash__(self) -> int:
         return hash(self.digest)  # a time loop looks the same kernel up at every step

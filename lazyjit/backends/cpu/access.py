@@ -28,11 +28,17 @@ class Lanes:
     count: Value | None = None
     offsets: Value | None = None  # of each from the axis's position, unless they follow it in turn
     wanted: Value | None = None  # those that folds and flags heed, if not all that exist
+    order: tuple[int, ...] = ()  # the position that each has, unless they have them in turn
 
     @staticmethod
     def up_to(count: Value, width: int) -> Lanes:
         """Lanes of which none may exist, or all."""
         return Lanes(None, width, count.code.minimum(count.code.maximum(count, 0), width))
+
+    @property
+    def positions(self) -> Sequence[int]:
+        """Of each, from the axis's position."""
+        return self.order or range(self.width)
 
     @property
     def valid(self) -> Value | int:
@@ -79,7 +85,7 @@ class Rows:
         """A lane that does not exist gets the last one's row."""
         if self.distances:
             return self._at(offset).at(lane_of(self.distances, lane), self.element)
-        code, count = self.first.code, self.lanes.count
+        code, count, lane = self.first.code, self.lanes.count, self.lanes.positions[lane]
         number = code.minimum(count - 1, lane) if count and lane else code.constant(lane)
         distance = lane * self.stride if count is None and lane else number * self.stride
         return self.first.at(distance if lane else 0, self.element).at(offset, self.element)
@@ -122,11 +128,12 @@ class Rows:
         if stride == 1:
             (offset,) = offsets
             if self.lanes.count is None:
-                return {offset: self._at(offset).load(element, width)}
+                value, order = self._at(offset).load(element, width), self.lanes.order
+                return {offset: code.shuffle(order, value) if order else value}
             zero = code.constant(0, element, width)
             arguments = self._at(offset), code.constant(1, "i32"), self.lanes.exist(element), zero
             return {offset: code.read(f"llvm.masked.load.{zero.suffix}.p0", *arguments)}
-        places = {k: [k + lane * stride for lane in range(width)] for k in offsets}
+        places = {k: [k + lane * stride for lane in self.lanes.positions] for k in offsets}
         lowest, highest = min(map(min, places.values())), max(map(max, places.values()))
         if self.lanes.count:
             length = (self.lanes.count - 1) * stride + (max(offsets) - lowest + 1)
@@ -207,8 +214,8 @@ class Rows:
     def _store_dense(self, stride: int, start: int, columns: list[Value]) -> None:
         code, width = self.first.code, self.lanes.width
         value = columns[0]
-        if stride != 1:
-            order = range(width) if stride > 0 else range(width - 1, -1, -1)
+        if stride != 1 or self.lanes.order:
+            order = sorted(range(width), key=self.lanes.positions.__getitem__, reverse=stride < 0)
             chosen = (k * width + lane for lane in order for k in range(len(columns)))
             value = code.shuffle(chosen, code.concatenate(columns))
         place = self._at(start + min(0, stride * (width - 1)))

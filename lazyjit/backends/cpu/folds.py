@@ -22,36 +22,42 @@ class Accumulator:
         self.fold = fold
         self.lanes = lanes
         self._arithmetic = arithmetic
-        self._state = [arithmetic.code.variable(part) for part in self._identity()]
+        self._state = [arithmetic.code.variable(part) for part in self._identity(lanes)]
         self.variables = list(self._state)
 
-    def _settled(self, parts: Sequence[Value]) -> list[Value]:
-        return self._arithmetic.settled(parts, self.fold.combine.outputs, self.lanes)
+    def _settled(self, parts: Sequence[Value], lanes: int) -> list[Value]:
+        return self._arithmetic.settled(parts, self.fold.combine.outputs, lanes)
 
-    def _identity(self) -> list[Value]:
+    def _identity(self, lanes: int) -> list[Value]:
         dtypes, bits = self.fold.combine.outputs, self.fold.identity
-        return self._settled(list(map(self._arithmetic.constant, dtypes, bits)))
+        return self._settled(list(map(self._arithmetic.constant, dtypes, bits)), lanes)
 
-    def add(self, operands: Sequence[Value], exist: Value | None = None) -> None:
-        """Combine a value into each lane, or only into those that `exist`."""
-        arithmetic = self._arithmetic
-        parts = self._settled(operands)
-        if exist:
-            pairs = zip(parts, self._identity(), strict=True)
-            parts = [arithmetic.code.select(exist, part, nothing) for part, nothing in pairs]
-        combined = arithmetic.apply(self.fold.combine, self.narrowed(self.lanes) + parts)
-        for variable, part in zip(self._state, self._settled(combined), strict=True):
+    def add(self, operands: Sequence[Value]) -> None:
+        """Combine a value into each lane."""
+        parts = self.narrowed(self.lanes) + self._settled(operands, self.lanes)
+        combined = self._arithmetic.apply(self.fold.combine, parts)
+        for variable, part in zip(self._state, self._settled(combined, self.lanes), strict=True):
             variable.set(part)
+
+    def add_turn(self, operands: Sequence[Value], lanes: int, exist: Value | None) -> None:
+        """Combine the values of a loop's turn, or only those that `exist`. It may be wider."""
+        parts = self._settled(operands, lanes)
+        if exist:
+            pairs = zip(parts, self._identity(lanes), strict=True)
+            parts = [self._arithmetic.code.select(exist, part, nothing) for part, nothing in pairs]
+        self.add(self._halved(parts, self.lanes))
 
     def narrowed(self, lanes: int) -> list[Value]:
         """The state, with its halves combined until it has this many lanes."""
+        return self._halved([variable.get() for variable in self._state], lanes)
+
+    def _halved(self, parts: list[Value], lanes: int) -> list[Value]:
         arithmetic, combine = self._arithmetic, self.fold.combine
-        state = [variable.get() for variable in self._state]
-        while state[0].lanes > lanes:
-            low, high = zip(*map(arithmetic.code.halves, state), strict=True)
+        while parts[0].lanes > lanes:
+            low, high = zip(*map(arithmetic.code.halves, parts), strict=True)
             halves = arithmetic.settled(low + high, combine.inputs, low[0].lanes)
-            state = arithmetic.apply(combine, halves)
-        return state
+            parts = arithmetic.apply(combine, halves)
+        return parts
 
 
 class CompensatedSum(Accumulator):
@@ -63,7 +69,7 @@ class CompensatedSum(Accumulator):
         self._excess = [code.variable(code.constant(0, x.element, lanes)) for x in self._state]
         self.variables += self._excess
 
-    def add(self, operands: Sequence[Value], exist: Value | None = None) -> None:
+    def add(self, operands: Sequence[Value]) -> None:
         code = self._arithmetic.code
         for total, excess, part in zip(self._state, self._excess, operands, strict=True):
             before = total.get()
@@ -83,9 +89,9 @@ class OrderedAccumulator(Accumulator):
         super().__init__(fold, 1, frame.arithmetic)
         self._frame = frame
 
-    def add(self, operands: Sequence[Value], exist: Value | None = None) -> None:
+    def add_turn(self, operands: Sequence[Value], lanes: int, exist: Value | None) -> None:
         with each_lane(operands, self._frame.lanes.valid) as (_, elements):
-            super().add(elements)
+            self.add(elements)
 
 
 class Totals:
@@ -116,16 +122,18 @@ class Totals:
     ) -> None:
         """Render `body` in a loop. A `step` above 1 means that the lanes run along this loop."""
         frame, code = self._frame, self._frame.code
+        # A state takes one register: combining a turn's registers first is no more work.
+        least = min(lanes, frame.arithmetic.usual_lanes)
 
         def partial(total: Accumulator) -> Accumulator:
-            return Accumulator(total.fold, lanes, frame.arithmetic)
+            return Accumulator(total.fold, max(total.lanes, least), frame.arithmetic)
 
         def loop(first: Value, last: Value, partials: Sequence[Accumulator]) -> None:
             with code.loop(first, last, step) as position:
                 body(position)
                 exist = frame.heeded(frame.arithmetic.usual_mask) if step > 1 and partials else None
                 for accumulator in partials:
-                    accumulator.add(frame.operands(accumulator.fold.operands), exist)
+                    accumulator.add_turn(frame.operands(accumulator.fold.operands), lanes, exist)
 
         def flush(partials: dict[Accumulator, Accumulator]) -> None:
             for total, accumulator in partials.items():
@@ -134,7 +142,7 @@ class Totals:
 
         sums = [total for total in self._totals if total.fold.is_float_sum]
         others = {
-            x: x if x.lanes == lanes or isinstance(x, OrderedAccumulator) else partial(x)
+            x: x if x.lanes >= least or isinstance(x, OrderedAccumulator) else partial(x)
             for x in self._totals
             if x not in sums
         }

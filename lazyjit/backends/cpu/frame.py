@@ -113,7 +113,7 @@ class Frame:
         return place
 
     def across_lanes(self, stride: Value | int) -> Value:
-        numbers, offsets = range(self.lanes.width), self.lanes.offsets
+        numbers, offsets = self.lanes.positions, self.lanes.offsets
         if offsets:
             return offsets * self.code.splat(self.code.value(stride), offsets.lanes)
         if isinstance(stride, int):

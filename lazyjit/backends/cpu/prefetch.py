@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lazyjit.backends.cpu.builder import Value
 from lazyjit.backends.cpu.frame import Frame
-from lazyjit.ir.loops import Address, Apply, Kernel, Load, Loop, Size, Statement, Store
+from lazyjit.ir.loops import Address, Apply, Kernel, Load, Loop, Size, Statement, Store, walk
 
 _CACHE_LINE = 64
 # The hardware's own requests come in bursts, and stop while a long body computes.
@@ -54,6 +55,11 @@ class Prefetcher:
     def __init__(self, kernel: Kernel, frame: Frame) -> None:
         self._kernel, self._frame = kernel, frame
         self._shares: dict[int, list[RowStream]] = {}  # by the identity of a pass
+        self._reaches: dict[int, int] = defaultdict(int)  # the elements in a row, by pointer
+        for x in walk(kernel.levels[-1]):
+            if isinstance(x, Load | Store):
+                pointer = x.address.pointer
+                self._reaches[pointer] = max(self._reaches[pointer], x.address.offset + 1)
         passes = [x for x in kernel.levels[-1] if isinstance(x, Loop) and x.vector and not x.block]
         for axis in {loop.axis for loop in passes}:
             alike = [loop for loop in passes if loop.axis == axis]
@@ -105,8 +111,9 @@ class Prefetcher:
         outer = axes[-2] if axes[1:] and not (loop and loop.block) else None
         row = frame.sizes[loop.extent if loop else self._kernel.grid[-1]]
         accesses = [x.address for x in body if isinstance(x, Load | Store)]
-        streams = {x.pointer: x for x in accesses if not x.lookups}.values()
-        for address in streams if len(streams) <= _MOST_STREAMS else ():
+        streams = {x.pointer: x for x in accesses if not x.lookups}
+        leading = [x for pointer, x in streams.items() if pointer not in self._kernel.trailing]
+        for address in leading if len(leading) <= _MOST_STREAMS else ():
             stride, itemsize = frame.stride(address.terms), self._itemsize(address)
             step = dict(address.terms).get(outer, 0) if outer is not None else None
             if stride == 0 or step == 0:  # the same memory again
@@ -143,5 +150,7 @@ class Prefetcher:
         stride = frame.stride(address.terms)
         assert isinstance(stride, int)
         step = abs(stride) * self._itemsize(address)
-        for byte in range(0, frame.lanes.width * step + extra, max(_CACHE_LINE, step)):
+        reach = self._reaches[address.pointer] * self._itemsize(address)
+        apart = step if step - reach >= _CACHE_LINE else _CACHE_LINE
+        for byte in range(0, frame.lanes.width * step + extra, apart):
             yield code.prefetch(place.at(byte if stride > 0 else -byte, "i8"))

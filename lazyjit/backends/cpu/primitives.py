@@ -58,6 +58,7 @@ class Arithmetic:
         self.code = code
         self.target = target
         self.usual_mask = f"i{8 * usual_bytes}"
+        self.usual_lanes = target.register_bytes // usual_bytes
         self._masks: dict[str, str] = {}  # the type that each comparison yields at no cost
         self.existing: Callable[[], Value | None] = lambda: None  # the lanes, if some may be idle
 

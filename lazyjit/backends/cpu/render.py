@@ -99,6 +99,8 @@ class _KernelRenderer:
         elif not folds and (place := bands.loop_of(body, span.axis, self.kernel)) is not None:
             bands.BandedLoop(body, place, self.frame, self.block).render(span, chosen, self.kernel)
         else:
+            if not any(fold.combine.is_ordered for fold in folds):
+                chosen = width.riffled(chosen, body, span.axis, self.target)
             cover(span, chosen, self.frame, totals, lambda: self.block(body))
         totals.finish()
 

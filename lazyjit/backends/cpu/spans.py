@@ -25,7 +25,7 @@ def cover(
     code, (axis, start, stop) = frame.code, span
 
     def whole(position: Value) -> None:
-        frame.positions[axis], frame.lanes = position, Lanes(axis, chosen.main)
+        frame.positions[axis], frame.lanes = position, Lanes(axis, chosen.main, order=chosen.order)
         turn()
 
     def tail(position: Value) -> None:

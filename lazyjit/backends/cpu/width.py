@@ -23,12 +23,14 @@ FEWEST_LANES = 4
 MOST_UNMASKED_TAIL_LANES = 8
 # Up to this stride, a shuffle of whole registers beats moving each lane by itself.
 LONGEST_SHUFFLED_STRIDE = 4
+_AVX2_BYTES = 32
 
 
 class Width(NamedTuple):
     element_bytes: int  # of the type that most of the work is in
     main: int
     tail: int
+    order: tuple[int, ...] = ()  # of the main loop's `Lanes`
 
 
 class _Census:
@@ -92,3 +94,23 @@ def choose(statements: Sequence[Statement], axis: int, target: Target) -> Width:
     is_masked = target.can_mask(census.narrowest_load) and not census.moved_by_lane
     tail = lanes if is_masked else min(lanes, MOST_UNMASKED_TAIL_LANES)
     return Width(usual, lanes * registers, tail)
+
+
+def riffled(chosen: Width, body: Sequence[Statement], axis: int, target: Target) -> Width:
+    """Swap each register's middle quarters, if that spares shuffles and no lane needs its turn.
+
+    AVX2 parts pairs, such as complex numbers, in one shuffle if they may come out in that order.
+    """
+    lanes, gain = target.register_bytes // chosen.element_bytes, 0
+    for statement in walk(body):
+        match statement:
+            case loops.Keep() | loops.Recall() | loops.Carry():
+                return chosen
+            case loops.Store(address, mask=mask) if address.lookups or mask is not None:
+                return chosen
+            case loops.Load(address=address) | loops.Store(address):
+                gain += {1: -1, 2: 1}.get(dict(address.terms).get(axis, 0), 0)
+    if target.register_bytes != _AVX2_BYTES or gain <= 0 or chosen.main < lanes:
+        return chosen
+    starts = (start + k * lanes // 4 for start in range(0, chosen.main, lanes) for k in (0, 2, 1, 3))
+    return chosen._replace(order=tuple(start + k for start in starts for k in range(lanes // 4)))

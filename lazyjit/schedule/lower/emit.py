@@ -56,6 +56,7 @@ def emit(spec: KernelSpec, loops: Loops, vector: list[int], longest_kept_row: in
         pointers=tuple(dtype for _, dtype, _ in emitter.pointers),
         sizes=len(emitter.sizes),
         scalars=tuple(dtype for _, _, dtype in emitter.scalars),
+        trailing=emitter.trailing(),
     )
     return Lowered(
         kernel,
@@ -90,6 +91,20 @@ class _Emitter:
         for write in self.spec.writes:
             if write.detector:
                 yield SCATTERED, write.detector, SCATTERED
+
+    def trailing(self) -> tuple[int, ...]:
+        """The pointers whose reads overlap those of one further on, as a stencil's do."""
+        furthest: dict[Hashable, int] = {}
+        loads = [op for op in self.loops.ops if op.kind is Opcode.LOAD and not op.lookups]
+        found = set()
+        for op in sorted(loads, key=self.bases.__getitem__, reverse=True):
+            span = sum(abs(by) * (self.loops.nest[k].extent - 1) for k, by in op.place.terms)
+            gap = furthest.get(_stream(op), self.bases[op]) - self.bases[op]
+            if self.window(op) <= gap <= span // 2:
+                found.add(self.pointers.get(self.pointer(op)))
+            else:
+                furthest[_stream(op)] = self.bases[op]
+        return tuple(sorted(number for number in found if number is not None))
 
     def size(self, role: Hashable, value: int) -> ir.Size:
         return ir.Size(_number(self.sizes, (role, value)))
@@ -129,15 +144,17 @@ class _Emitter:
         shortest = min(strides, default=0)
         return shortest if parts <= shortest <= parts * limits.TINY else parts
 
+    def pointer(self, op: ScalarOp) -> tuple[PointerOrigin, DType, Hashable]:
+        offset = self.bases[op] * op.dtypes[0].itemsize
+        return PointerOrigin(op.kind is Opcode.STORE, op.number, offset), op.dtypes[0], _stream(op)
+
     def address(self, op: ScalarOp) -> ir.Address:
-        base, dtype = self.bases[op], op.dtypes[0]
-        pointer = PointerOrigin(op.kind is Opcode.STORE, op.number, base * dtype.itemsize)
         lookups = tuple(
             (self.values[value], by if abs(by) <= limits.TINY else self.size("lookup", by))
             for value, by in op.lookups
         )
-        number = _number(self.pointers, (pointer, dtype, _stream(op)))
-        return ir.Address(number, self.terms(op), op.place.offset - base, lookups)
+        number = _number(self.pointers, self.pointer(op))
+        return ir.Address(number, self.terms(op), op.place.offset - self.bases[op], lookups)
 
     def outs(self, number: int) -> tuple[int, ...]:
         parts = range(len(self.loops.ops[number].dtypes))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, product
 from math import prod
 from typing import NamedTuple
 
 from lazyjit.ir.formula import part_types
+from lazyjit.ir.loops import Kernel
 from lazyjit.ir.nodes import Data
 from lazyjit.ir.plan import Machine
 from lazyjit.schedule import limits
@@ -42,10 +44,16 @@ def lower(spec: KernelSpec, machine: Machine) -> Lowering:
         is_thin = all(loops.nest[axis].extent < limits.SHORTEST_VECTOR for axis in vector)
         for tile in loops.tiled():
             launch = emit(spec, tile, vector, machine.longest_kept_row)
+            if launches and _differ_in_hints(launch.kernel, launches[0].kernel):
+                launch = launch._replace(kernel=launches[0].kernel)
             if is_thin and launches and launch.kernel != launches[0].kernel:
                 launch = emit(spec, tile, [], machine.longest_kept_row)  # quicker to compile
             launches.append(launch)
     return Lowering(tuple(launches), tuple(wanted_last.items()))
+
+
+def _differ_in_hints(edge: Kernel, interior: Kernel) -> bool:
+    return replace(edge, trailing=interior.trailing) == interior
 
 
 def _rolled_up(spec: KernelSpec) -> Nest | None:
