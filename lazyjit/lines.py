@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable
 from functools import lru_cache, partial
 from types import CodeType, FrameType, FunctionType
@@ -26,6 +27,16 @@ def caller_at(site: Site) -> Callable[..., Any]:
     return partial(_call_from, code)
 
 
+def warn_at(site: Site, message: str, category: type[Warning]) -> None:
+    """Warn as C code would that was called from the site's line."""
+    _, filename, line = site
+    namespace = _namespace(filename)
+    module, shown = namespace.get("__name__"), namespace.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(
+        message, category, filename, line, module if type(module) is str else "<string>", shown
+    )
+
+
 def _call_from(code: CodeType, /, *args: Any, **kwargs: Any) -> Any:
     return FunctionType(code, _namespace(code.co_filename))(*args, **kwargs)
 
@@ -35,7 +46,7 @@ def _namespace(filename: str) -> dict[str, Any]:
 
     They are looked up each time, for a cache of them would keep the user's arrays alive.
     """
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = sys._getframe(2)
     while frame and frame.f_code.co_filename != filename:
         frame = frame.f_back
     if frame:

@@ -35,6 +35,7 @@ class Program(ABC):
     # `direct(*arrays, *scalars)` is a native entry that does what `run` does, but reads no option,
     # tells no listener, and leaves it to the caller to count its `launches` of kernels.
     direct: Callable[..., list[Any]] | None = None
+    has_doubts = False  # then only `run` can tell what the reports of `direct` mean
     launches = 0
 
     @abstractmethod

@@ -7,6 +7,7 @@ result was computed, nor whether the processor has flags.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import Context, ContextVar
 from enum import Enum, IntFlag, auto
 from functools import cache, cached_property, reduce
 from math import inf
@@ -14,6 +15,7 @@ from operator import and_, or_
 from typing import Any, Self
 
 import numpy as np
+from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
 from lazyjit.events import Site
 from lazyjit.ir.complex import Complex
@@ -22,6 +24,9 @@ from lazyjit.ir.interning import Interned, interning
 from lazyjit.ir.routine import Routine
 from lazyjit.ir.scalar import BOOL, DType, Scalar, where
 from lazyjit.structs import TupleStruct, struct
+
+# Private to NumPy. It holds a new object whenever `np.errstate` or `np.seterr` changes anything.
+ERROR_STATE: ContextVar[object] = _extobj_contextvar
 
 
 class Fault(IntFlag):
@@ -98,17 +103,34 @@ class logged(list[tuple[Fault, Any]]):
     """A block that collects each fault that NumPy meets, with the name in its warning."""
 
     def __enter__(self) -> Self:
-        self._state = np.errstate(all="log", under="ignore", call=self)
-        self._state.__enter__()
+        self._tokens = ERROR_STATE.set(_logging_state()), LOG.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._state.__exit__(None, None, None)
-        del self._state  # which refers back to this
+        state, log = self._tokens
+        ERROR_STATE.reset(state)
+        LOG.reset(log)
 
+
+LOG: ContextVar[logged] = ContextVar("lazyjit faults")  # the innermost
+
+
+class _LogWriter:
     def write(self, line: str) -> None:
         words, _, name = line.strip().removeprefix("Warning: ").partition(" encountered in ")
-        self.extend((kind, name) for kind, own in WORDS.items() if own == words)
+        LOG.get().extend((kind, name) for kind, own in WORDS.items() if own == words)
+
+
+@cache
+def _logging_state() -> object:
+    """One for all blocks, since making it takes longer than many a library call."""
+
+    def made() -> object:
+        np.seterr(all="log", under="ignore")
+        np.seterrcall(_LogWriter())
+        return ERROR_STATE.get()
+
+    return Context().run(made)
 
 
 def raised_by(function: Callable[..., object], *operands: np.ndarray | np.generic) -> int:
@@ -150,8 +172,8 @@ def not_finite_part(dtype: DType) -> Routine:
 def _worse(a: Element, b: Element) -> Element:
     if isinstance(a, Complex) and isinstance(b, Complex):
         return Complex(*float_parts([_worse(a.real, b.real), _worse(a.imag, b.imag)]))
-    x, y = (abs(part).bitcast(f"i{part.dtype.itemsize}") for part in float_parts([a, b]))
-    return where(x < y, y, x).bitcast(f"f{x.dtype.itemsize}")  # as integers, NaNs come last
+    x, y = map(abs, float_parts([a, b]))
+    return where(y != y, y, where(x < y, y, x))
 
 
 @interning

@@ -10,10 +10,8 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from lazyjit.events import Site
-from lazyjit.ir.faults import Fault, Incident
+from lazyjit.ir.faults import LOG, Fault, Incident
 
 # Gives the warning filters in force, which from Python 3.14 may be a context's own.
 filters: Callable[[], list[Any]] = getattr(
@@ -68,8 +66,7 @@ def _inside_routine(module: str) -> Site | None:
 
 
 def _log(incident: Incident) -> None:
-    log: Any = np.geterrcall()
-    log.append((Fault.INCIDENT, incident))
+    LOG.get().append((Fault.INCIDENT, incident))
 
 
 def held_back(function: Callable[..., object], /, *args: Any) -> bool:

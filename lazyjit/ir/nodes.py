@@ -142,6 +142,7 @@ class Primitive(TupleStruct):
     is_sorted: bool = False  # its result is, along the axis that it works on
     gives_positions: bool = False  # its result's elements are positions along one of its axes
     has_kernel: bool = False  # on the CPU, so that a plan runs it with no Python
+    uses_threads: bool = False  # ours, where NumPy would have one
 
 
 class Call(TupleStruct):

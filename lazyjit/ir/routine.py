@@ -7,12 +7,12 @@ from dataclasses import field
 from functools import cached_property
 
 from lazyjit.ir.pressure import evaluation_order
-from lazyjit.ir.scalar import DType, Scalar
+from lazyjit.ir.scalar import BOOL, DType, Scalar
 from lazyjit.structs import TupleStruct, struct
 
 # Rough time of a primitive, in additions. The others cost one.
 _COSTS = {"input": 0, "const": 0, "bitcast": 0, "div": 8, "rem": 8, "sqrt": 10, "lookup": 6,
-          "libm": 100, "extern": 100, "loop": 1000, "final": 0}  # fmt: skip
+          "libm": 100, "extern": 100, "iterate": 100, "loop": 1000, "final": 0}  # fmt: skip
 
 
 class Instruction(TupleStruct):
@@ -84,3 +84,10 @@ class Routine:
     @cached_property
     def cost(self) -> int:
         return sum(_COSTS.get(instruction.op, 1) for instruction in self.code.instructions)
+
+
+def iterated(turn: Callable[..., Sequence[Scalar]], *state: Scalar) -> list[Scalar]:
+    """The state after `turn` has been applied to it for as long as its first item holds."""
+    dtypes = tuple(x.dtype for x in state)
+    loop = Scalar("iterate", BOOL, state, Routine("", dtypes, dtypes, lambda xs: turn(*xs)).code)
+    return [Scalar("final", dtype, (loop,), k) for k, dtype in enumerate(dtypes)]

@@ -54,10 +54,11 @@ PRIMITIVES = {
     "lookup": "element a, which must be in range, of the table whose bytes are `detail`",
     "libm": "the C library's float64 function named `detail`, on operands of either float type",
     "patch": "b, but where the rare a holds, libm's `detail` of the remaining operands",
-    # Only linked functions have these, and a GPU does not.
-    "extern": "where a holds, the C function named `detail` of the other operands, and else 0",
-    "loop": "while a holds, replace the first operands by what the code `detail` makes of them all",
+    "iterate": "while a holds, replace the first operands by what the code `detail` makes of them",
     "final": "the value that operand number `detail` of the loop a ends with",
+    # Only linked functions have these, and a GPU does not.
+    "loop": "as `iterate`, which ends within a turn for each bit of a word; this may never end",
+    "extern": "where a holds, the C function named `detail` of the other operands, and else 0",
 }
 
 # Float instructions of AVX-512. They appear only on the extended side of `either`.

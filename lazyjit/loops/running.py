@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyjit import backends, events, metrics, settings
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
-from lazyjit.ir.faults import Fault
+from lazyjit.ir.faults import ERROR_STATE, Fault
 from lazyjit.loops import objects, sharing, spelling
 from lazyjit.loops.collecting import Collector
 from lazyjit.loops.flow import (

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
+from lazyjit.ir.faults import ERROR_STATE
 from lazyjit.loops import inert, objects, routes
 from lazyjit.loops.flow import Refused
 from lazyjit.loops.heap import Heap

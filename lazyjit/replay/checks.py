@@ -78,14 +78,14 @@ def fuse_checks(
         return None
     graph, sites, operands = _merged(runs)
     compiled = Compiled(cache.lookup(graph, sites, options), sites, verify=False)
-    if compiled.direct is None:
+    if compiled.brief.direct is None:
         return None
     out, failed = Local(), Computed(Literal(on_failure))
     targets = [target for run in runs for target in ir.defined_by(run)]
     is_clean = Infix("==", (Computed(Literal(len), (out,)), Literal(len(targets))))
     opening: tuple[ir.Let | ir.Holds, ...] = (
         *views,
-        ir.Let(out, Computed(Literal(compiled.direct), operands)),
+        ir.Let(out, Computed(Literal(compiled.brief.direct), operands)),
         *(ir.Let(x, Computed(Literal(getitem), (out, Literal(n)))) for n, x in enumerate(targets)),
         *(ir.Holds(Infix("or", (test, failed))) for test in (is_clean, *tests)),
     )

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, is_same_dtype
+from lazyjit.frontend.concrete.ndarrays import is_same_dtype
+from lazyjit.ir.faults import ERROR_STATE
 from lazyjit.replay import ir, support
 
 REPLAY_FILE = "<lazyjit replay>"
@@ -193,14 +194,15 @@ class ReplayWriter:
         arrays, scalars = self.listed(step.arrays), self.listed(step.scalars)
         lists = f"[{arrays}], [{scalars}]"
         if not step.warned:
-            function = self._literal(step.graph.direct if step.is_direct else step.graph.run)
+            function = self._literal(step.graph.brief.direct if step.is_direct else step.graph.run)
             return f"{function}({arrays + scalars if step.is_direct else lists})"
         graph, warned = self._literal(step.graph), self.expression(step.warned)
         if not step.is_direct:
             return f"{graph}.warn({graph}.run({lists}), {warned})"
         # Results past the expected number are reports of faults.
-        is_clean = f"len(out := {graph}.direct({arrays}{scalars})) == {len(step.targets)}"
-        return f"out if {is_clean} else {graph}.after_direct(out, {lists}, {warned})"
+        run = f"(program := {graph}.brief).direct({arrays}{scalars})"
+        finish = f"{graph}.after_direct(program, out, {lists}, {warned})"
+        return f"out if len(out := {run}) == {len(step.targets)} else {finish}"
 
     def prologue(self, steps: Sequence[ir.ReplayStep]) -> list[str]:
         """The statements, with one strict error state around all of those that may warn."""

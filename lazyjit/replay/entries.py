@@ -8,8 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lazyjit import backends, events, metrics, settings
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.ir import validation
+from lazyjit.ir.faults import ERROR_STATE
 from lazyjit.metrics import registry
 from lazyjit.metrics.registry import Counter
 from lazyjit.replay import codegen, ir, passes
@@ -198,7 +198,7 @@ class Replay:
 
     def _native_prologue(self) -> list[ir.ReplayStep] | None:
         """The prologue, with globals, options and the error state left to the array guard too."""
-        is_direct = all(run.direct for run in self._runs) and not self.options.verify
+        is_direct = all(run.brief.direct for run in self._runs) and not self.options.verify
         if not (self._array_guard and is_direct):
             return None
         prologue, bindings = passes.extract_bindings(self.script)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lazyjit.frontend.concrete.addresses import overlapping_pairs, span
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, WARNS_ON_WRITE, WRITEABLE
+from lazyjit.frontend.concrete.ndarrays import WARNS_ON_WRITE, WRITEABLE
+from lazyjit.ir.faults import ERROR_STATE
 
 ACCESS = WRITEABLE | WARNS_ON_WRITE
 

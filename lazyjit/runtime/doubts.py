@@ -90,12 +90,14 @@ def _saved(graph: Graph, doubtful: Sequence[int]) -> list[int]:
 class _Settling(Program):
     """Runs a program whose last results are the saved values."""
 
+    has_doubts = True
+
     def __init__(
         self, graph: Graph, program: Program, saved: list[int], on_host: Callable[[Any], Any]
     ) -> None:
         self._graph, self._program, self._saved, self._on_host = graph, program, saved, on_host
         self.plan, self.launches = self._program.plan, self._program.launches
-        # A direct call that reports anything is made again by `run`, unless it wrote.
+        # A direct call that reports anything is made again by `run`, so it must not write.
         if all(result.target is None for result in graph.results):
             self.direct = self._program.direct
 

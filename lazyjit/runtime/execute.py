@@ -15,7 +15,7 @@ from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.plan import Chain
 from lazyjit.runtime.cache import Cached, look_closer, lookup
 from lazyjit.runtime.records import Executed, Sites
-from lazyjit.runtime.warn import Said, give, matters
+from lazyjit.runtime.warn import Notice, Said, give, matters, notices
 from lazyjit.settings import current
 
 _SYNCS = metrics.counter("Sync")
@@ -28,16 +28,22 @@ class Compiled:
     It holds no array. Whoever keeps one drops it when the options change or it is evicted.
     """
 
-    __slots__ = ("_count", "_program", "_run", "_verifies", "cached", "direct", "judges", "sites")
+    __slots__ = (
+        *("_count", "_latest", "_program", "_run", "_verifies"),
+        *("brief", "cached", "judges", "sites"),
+    )
 
     def __init__(self, cached: Cached, sites: Sites, verify: bool) -> None:
         self.cached, self.sites = cached, sites
         self.judges: Sequence[Callable[[Any], None]] = ()  # each may raise, given a last result
         self._count, self._verifies = len(cached.graph.results), verify
+        self.brief = cached.program  # the latest with a `direct` entry, if the first had one
+        # The last flags that a direct call set, and their meaning. Data tends to warn again.
+        self._latest: tuple[Program | None, object, list[Notice]] = None, None, []
         self._use(cached.program)
 
     def _use(self, program: Program) -> None:
-        self._program, self.direct = program, program.direct
+        self._program, self.brief = program, program if program.direct else self.brief
         self._run: Callable[[Sequence[Any], Sequence[Any]], list[Any]] = program.run
         if self._verifies:
             from lazyjit.runtime.verify import run_verified  # kept out of `import lazyjit`
@@ -70,15 +76,26 @@ class Compiled:
         return results
 
     def after_direct(
-        self, results: list[Any], arrays: Sequence[Any], scalars: Sequence[Any], said: Said | None
+        self,
+        program: Program,
+        results: list[Any],
+        arrays: Sequence[Any],
+        scalars: Sequence[Any],
+        said: Said | None,
     ) -> list[Any]:
-        """Finish a call of `direct` whose results are followed by reports of faults."""
-        # Another thread may have changed the program since, unless it is one that cannot run twice.
-        if any(result.target is not None for result in self.cached.graph.results):
-            self._must_run_again(self._program, results)
+        """Finish a call of a program's `direct`, whose results are followed by its flags."""
+        (known, flags, heard), report = self._latest, results[-1]
+        if program is known and report == flags:
+            del results[-1]
+        elif program.has_doubts or self._must_run_again(program, results):
+            return self.warn(self.run(arrays, scalars), said)
         else:
-            results = self.run(arrays, scalars)
-        return self.warn(results, said)
+            heard = self._take_notices(results)
+            assert program.plan is not None
+            if not (self.judges or Chain in map(type, compress(program.plan.flags, report))):
+                self._latest = program, report, heard
+        give(heard, {} if said is None else said)
+        return results
 
     def _must_run_again(self, program: Program, results: list[Any]) -> bool:
         """Decode a run's flags into faults. True if a plan with exact detectors must run now."""
@@ -100,12 +117,15 @@ class Compiled:
 
     def warn(self, results: list[Any], said: Said | None = None) -> list[Any]:
         """Give the warnings that follow a run's results, and return the results alone."""
-        if faults := results[self._count :]:
-            del results[self._count :]
-            end = self._first_error(results)
-            reached = [found for found in faults if found.position < end]
-            give(reached, self.cached.graph, self.sites, {} if said is None else said)
+        if len(results) > self._count:
+            give(self._take_notices(results), {} if said is None else said)
         return results
+
+    def _take_notices(self, results: list[Any]) -> list[Notice]:
+        faults = results[self._count :]
+        del results[self._count :]
+        end = self._first_error(results) if self.judges else len(self.sites)
+        return notices((x for x in faults if x.position < end), self.cached.graph, self.sites)
 
     def _first_error(self, results: list[Any]) -> int:
         """The position of the first check that fails. NumPy would not have gone past it."""

@@ -11,8 +11,9 @@ from lazyjit.ir.faults import WORDS, Fault, Found, Incident
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.incidents import filters as filters
 from lazyjit.ir.nodes import watch_of
-from lazyjit.lines import caller_at
+from lazyjit.lines import caller_at, warn_at
 from lazyjit.runtime.records import Sites
+from lazyjit.structs import TupleStruct
 
 # The warnings that one call has given, by the identity of each operation's site. A cheap value
 # may be computed by several graphs, and one of NumPy's operations may be several nodes.
@@ -46,24 +47,40 @@ def may_raise(graph: Graph) -> bool:
     return any(x.raised for x in watches) or (bool(watches) and "error" in possible_actions())
 
 
-def give(faults: Iterable[Found], graph: Graph, sites: Sites, said: Said) -> None:
-    """Warn or raise for each fault: in the program's order, and within an operation in NumPy's."""
-    ordered = sorted(faults, key=lambda found: found[: 1 if found.name else 2])
-    for position, kind, name in ordered:
+class Notice(TupleStruct):
+    """What NumPy says of a fault."""
+
+    site: Site
+    what: str | Incident
+    is_raised: bool = False
+
+
+def notices(faults: Iterable[Found], graph: Graph, sites: Sites) -> list[Notice]:
+    """Those that are heard: in the program's order, and within an operation in NumPy's."""
+    found = []
+    for position, kind, name in sorted(faults, key=lambda found: found[: 1 if found.name else 2]):
         watch, site = watch_of(graph.entries[position].op), sites[position] or _UNKNOWN
         assert watch is not None
         if isinstance(name, Incident):
-            _repeat(name, site, said)
-            continue
-        message = name or watch.name
-        if kind is not Fault.NOTICE:
-            message = f"{WORDS[kind]} encountered in {message}"
-        if not kind & watch.heard or (id(site), message) in said:
-            continue
-        said[id(site), message] = site
-        if kind & watch.raised:
-            caller_at(site)(_raise, FloatingPointError(message))
-        caller_at(site)(warnings.warn, message, RuntimeWarning)
+            found.append(Notice(site, name))
+        elif int(kind) & int(watch.heard):
+            message = name or watch.name
+            if kind is not Fault.NOTICE:
+                message = f"{WORDS[kind]} encountered in {message}"
+            found.append(Notice(site, message, bool(int(kind) & int(watch.raised))))
+    return found
+
+
+def give(heard: Iterable[Notice], said: Said) -> None:
+    """Warn or raise for each, unless the call has already."""
+    for site, what, is_raised in heard:
+        if isinstance(what, Incident):
+            _repeat(what, site, said)
+        elif (key := (id(site), what)) not in said:
+            said[key] = site
+            if is_raised:
+                caller_at(site)(_raise, FloatingPointError(what))
+            warn_at(site, what, RuntimeWarning)
 
 
 def _repeat(incident: Incident, site: Site, said: Said) -> None:

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
+from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.ir.faults import ERROR_STATE
 from lazyjit.replay.support import call_under, strict_state
 
 T = TypeVar("T")

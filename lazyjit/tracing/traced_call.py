@@ -11,7 +11,8 @@ import numpy as np
 
 from lazyjit import backends, collector, events
 from lazyjit.frontend import current
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
+from lazyjit.frontend.concrete.ndarrays import Function
+from lazyjit.ir.faults import ERROR_STATE
 from lazyjit.remedies import Remedy
 from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
@@ -127,18 +128,25 @@ def _unwind(session: Session, error: BaseException) -> None:
             raise
 
 
-def _judge_small(session: Session) -> None:
-    """Refuse a replay to a small call whose branches and calls would leave it no gain."""
-    attempt, body = session.attempt, session.attempt.body
-    if not attempt.has_entered_library and session.budget.library_calls_outweigh_fusion():
-        attempt.forbid("it has too little to fuse around its sorts, transforms or factorings")
-    if not (body.forks or body.host_calls):
-        return
-    if body.has_open_tests:
+def _judge_paths(attempt: Attempt) -> None:
+    """Refuse a replay to a small call that might never come to the end of its paths."""
+    body = attempt.body
+    if body.has_open_tests and (body.forks or body.host_calls):
         attempt.forbid("a length or a number that it uses depends on the data", Remedy.LENGTH.value)
     elif body.forks_after_acting > _MOST_LATE_FORKS:
         attempt.forbid("it branches on data many times after a write", Remedy.BRANCH.value)
-    elif session.budget.breaks_outweigh_fusion():
+
+
+def _judge_gain(session: Session) -> None:
+    """Leave a call to NumPy if its replay would be slower."""
+    attempt, body = session.attempt, session.attempt.body
+    has_breaks = body.forks or body.host_calls
+    # What a library's Python costs is not counted, and a replay skips it.
+    if (attempt.has_entered_library and not has_breaks) or not session.budget.replay_loses():
+        return
+    if not has_breaks:
+        attempt.leave_to_numpy(_NOTHING_TO_FUSE)
+    elif not attempt.is_large:
         reason = "it has too little to fuse between its branches, draws and prints"
         attempt.forbid(reason, Remedy.BRANCH.value)
 
@@ -310,9 +318,10 @@ class TracedCall:
                 attempt.leave_to_numpy(_NOTHING_TO_FUSE)
             if self._is_small:
                 ending.last_steps(session, None, result)
-                _judge_small(session)
-                if why := obstacle_on_other_paths(attempt, self._scout):
-                    attempt.forbid(f"on another path, {why.reason}", why.remedy, why.site)
+                _judge_paths(attempt)
+            _judge_gain(session)
+            if self._is_small and (why := obstacle_on_other_paths(attempt, self._scout)):
+                attempt.forbid(f"on another path, {why.reason}", why.remedy, why.site)
         attempt.choose_kernels()
         escape = session.compute([result], "the function returns", final=True)
         if attempt.is_resuming:

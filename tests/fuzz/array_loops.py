@@ -15,7 +15,7 @@ import lazyjit
 from lazyjit.loops import sites
 from lazyjit.tracing.repeating import pieces, repeater
 from lazyjit.tracing.rewrite import repeats
-from lazyjit.tracing.state import budget, loop_choice
+from lazyjit.tracing.state import costs, loop_choice
 from lazyjit.tracing.state.loop_choice import Choice, LoopMeter, Way
 from tests.loops.comparing import defined, observed
 
@@ -173,7 +173,7 @@ def repeating(way, after=2, is_small=False):
         (repeater, "LOST_LAPS", 10**9),
         (repeater, "UNFIT_BACKENDS", ()),
         (loop_choice, "HEAVY_ELEMENTS", 0 if way == "python" else 10**18),
-        (budget, "PAYING_ELEMENTS", budget.PAYING_ELEMENTS * (is_small or way == "exact")),
+        (costs, "OPERATION", costs.OPERATION * (is_small or way == "exact")),
         (loop_choice, "SURELY_LONG", 4),
         (loop_choice, "is_promising", lambda turn, *_: turn.operations % 2),
     ]

@@ -9,7 +9,7 @@ from lazyjit.backends.cpu import MACHINE
 
 # For each path: the share of programs that take it, and the values that lead there.
 PATHS = {
-    "never given up": (0.88, {"tracing.state.budget.PAYING_ELEMENTS": 0}),
+    "never given up": (0.88, {"tracing.state.costs.OPERATION": 0}),
     "composites fused": (0.6, {"frontend.building.library_calls.FEWEST_FUSED": 1}),
     "direct entries": (0.5, {"tracing.dispatch.CALLS_BEFORE_ENTRY": 1}),
     "moving places as if large": (

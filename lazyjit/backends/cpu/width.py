@@ -109,8 +109,11 @@ def riffled(chosen: Width, body: Sequence[Statement], axis: int, target: Target)
             case loops.Store(address, mask=mask) if address.lookups or mask is not None:
                 return chosen
             case loops.Load(address=address) | loops.Store(address):
-                gain += {1: -1, 2: 1}.get(dict(address.terms).get(axis, 0), 0)
+                stride = dict(address.terms).get(axis)
+                gain += (stride == 2) - (stride == 1)
     if target.register_bytes != _AVX2_BYTES or gain <= 0 or chosen.main < lanes:
         return chosen
-    starts = (start + k * lanes // 4 for start in range(0, chosen.main, lanes) for k in (0, 2, 1, 3))
-    return chosen._replace(order=tuple(start + k for start in starts for k in range(lanes // 4)))
+    quarter = lanes // 4
+    swapped = [k * quarter + lane for k in (0, 2, 1, 3) for lane in range(quarter)]
+    order = (start + lane for start in range(0, chosen.main, lanes) for lane in swapped)
+    return chosen._replace(order=tuple(order))

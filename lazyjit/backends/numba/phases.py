@@ -19,7 +19,7 @@ from lazyjit.ir.scalar import Scalar
 
 _KEPT_ROUTINES = 512
 _MOST_STORE_LOOPS = 16  # Numba's time grows with the cube of a function's loops
-_NEVER_VECTORISED = ("libm", "extern", "loop")
+_NEVER_VECTORISED = ("libm", "extern", "iterate", "loop")
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,7 +96,7 @@ def in_place(target: np.ndarray, call: Invocation, operand: np.ndarray) -> None:
 def _run(out: np.ndarray, *rest: Any) -> None:
     *operands, call, fill, axes, free = rest
     target, count = out.transpose(axes), 1
-    if free is not None and operands[0].size >= 2 * FEWEST_PER_THREAD:
+    if free is not None:
         count = min(threads.count(), target.shape[free], operands[0].size // FEWEST_PER_THREAD)
     if count < 2:
         fill(target, call, *operands)
@@ -140,9 +140,10 @@ def step(
     dtype = supported(trial(tried or call, arrays).dtype)
     order, first = order or layouts.c_order(len(shape)), arrays[0]
     others = [k for k in first._layout.order if along and k not in along and first.shape[k] > 1]
-    free = others[0] - first.ndim if others else None
+    is_shared = bool(others) and first.size >= 2 * FEWEST_PER_THREAD
+    free = others[0] - first.ndim if is_shared else None
     reuses = fill is in_place and order == layouts.c_order(len(shape))
-    primitive = Primitive(call.name, _run, **properties)
+    primitive = Primitive(call.name, _run, uses_threads=is_shared, **properties)
     op = Call(primitive, (call, fill, layouts.inverse(order), free), _watch(call, arrays), reuses)
     node = builder.node(op, tuple(map(emit.node_of, arrays)), layouts.permute(shape, order), dtype)
     return emit.decayed(emit.fresh(node, order))

@@ -127,7 +127,8 @@ def record(
 ) -> list[Lazy]:
     """The new arrays that a hashable call gives. If it `may_fail`, it runs even if none is used."""
     watch = watches.of_routine(name, may_fail=may_fail)
-    op = Call(Primitive(name, _run), (call, fill, tuple(results), blocks), watch)
+    primitive = Primitive(name, _run, uses_threads=blocks is not None)
+    op = Call(primitive, (call, fill, tuple(results), blocks), watch)
     shape = _extent(results[0]) if len(results) == 1 else (_starts(results)[-1],)
     widest = np.result_type(*(result.dtype for result in results))
     node = builder.node(op, tuple(map(emit.node_of, operands)), shape, widest)

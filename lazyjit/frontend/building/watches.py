@@ -13,11 +13,10 @@ import numpy as np
 
 from lazyjit.frontend.arrays.layouts import CACHED_LAYOUTS
 from lazyjit.frontend.concrete import sites
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
 from lazyjit.frontend.pending.recording import current
 from lazyjit.frontend.refusals import Unsupported
 from lazyjit.ir import builder, faults
-from lazyjit.ir.faults import Detector, Fault, Watch
+from lazyjit.ir.faults import ERROR_STATE, Detector, Fault, Watch
 from lazyjit.remedies import Remedy
 from lazyjit.runtime import warn
 from lazyjit.structs import TupleStruct, struct

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from functools import cache
 from math import inf
 from typing import Any
 
 import numpy as np
-from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
 from lazyjit.frontend.refusals import Unsupported, unless_it_warns
 from lazyjit.ir import casts
@@ -26,8 +24,6 @@ SCALAR_TYPES: frozenset[type] = frozenset({bool, *WEAK_TYPES, *casts.SCALAR_TYPE
 LARGEST = {np.dtype(char): float(np.finfo(char).max) for char in "efF"}
 WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, a bit of `flags.num`
 WARNS_ON_WRITE = 0x8000_0000  # another, which marks what `broadcast_arrays` has stretched
-# Private to NumPy. It holds a new object whenever `np.errstate` or `np.seterr` changes anything.
-ERROR_STATE: ContextVar[object] = _extobj_contextvar
 
 
 def is_supported(dtype: DType) -> bool:

@@ -384,4 +384,6 @@ def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> bool:
     """The result is a Python `bool`, so it is computed at once."""
     if a1.shape != a2.shape:
         return False
+    if a1 is a2 and (equal_nan or a1.dtype.kind not in "fc"):
+        return True
     return bool(np.all((a1 == a2) | (np.isnan(a1) & np.isnan(a2)) if equal_nan else a1 == a2))

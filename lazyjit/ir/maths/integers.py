@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lazyjit.ir.maths.division import integer_divmod
 from lazyjit.ir.maths.floats import at_least, at_most, unsigned, width
+from lazyjit.ir.routine import iterated
 from lazyjit.ir.scalar import Scalar, const, primitive, where
 
 
@@ -22,15 +23,12 @@ def right_shift(a: Scalar, b: Scalar) -> Scalar:
 
 def power(base: Scalar, exponent: Scalar) -> Scalar:
     """Square and multiply. A negative exponent is the caller's error to raise, and counts as 0."""
-    exponent = unsigned(at_least(exponent, 0))
-    result = const(1, base.dtype)
-    steps = width(base) // 2 - 1
-    for step in range(steps):
-        result = where((exponent & (1 << step)) != 0, result * base, result)
-        base = base * base
-    # The base has wrapped to 0, or to 1 + t where t * t wraps to 0, whose nth power is 1 + n t.
-    n = (exponent >> steps).bitcast(base.dtype)
-    return result * where(base == 0, (n == 0).cast(base.dtype), 1 + n * (base - 1))
+
+    def turn(_: Scalar, result: Scalar, square: Scalar, bits: Scalar) -> list[Scalar]:
+        product = where((bits & 1) != 0, result * square, result)
+        return [bits > 1, product, square * square, bits >> 1]
+
+    return iterated(turn, exponent > 0, const(1, base.dtype), base, exponent)[1]
 
 
 def _trailing_zeros(x: Scalar) -> Scalar:
@@ -40,14 +38,17 @@ def _trailing_zeros(x: Scalar) -> Scalar:
 def gcd(a: Scalar, b: Scalar) -> Scalar:
     """The binary method. Each step at least halves the sum of two odd numbers, until they meet."""
     x, y = unsigned(magnitude(a)), unsigned(magnitude(b))
-    twos = _trailing_zeros(x | y)
     x, y = where(x == 0, y, x), where(y == 0, x, y)
+    twos = at_most(_trailing_zeros(x), _trailing_zeros(y))
     x, y = x >> _trailing_zeros(x), y >> _trailing_zeros(y)
-    for _ in range(width(a) - 1):
+
+    def turn(_: Scalar, x: Scalar, y: Scalar) -> list[Scalar]:
         low = at_most(x, y)
-        gap = where(x == y, x, at_least(x, y) - low)
-        x, y = low, gap >> _trailing_zeros(gap)
-    return (at_most(x, y) << twos).bitcast(a.dtype)
+        gap = at_least(x, y) - low
+        odd = gap >> _trailing_zeros(gap)
+        return [low != odd, low, odd]
+
+    return (iterated(turn, x != y, x, y)[1] << twos).bitcast(a.dtype)
 
 
 def lcm(a: Scalar, b: Scalar) -> Scalar:

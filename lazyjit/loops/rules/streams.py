@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE
+from lazyjit.ir.faults import ERROR_STATE
 from lazyjit.ir.procedure import WORD
 from lazyjit.ir.scalar import Scalar
 from lazyjit.loops.context import Context

@@ -23,9 +23,9 @@ from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.objects import lookup
 from lazyjit.tracing.hooks.loop_variables import LoopVariables
 from lazyjit.tracing.rewrite.repeats import REPEATER, RepeatSite, RestOfLoop
-from lazyjit.tracing.state import loop_choice
+from lazyjit.tracing.state import costs, loop_choice
 from lazyjit.tracing.state.attempt import Engine
-from lazyjit.tracing.state.loop_choice import Choice, LoopMeter, Situation, Way, Work
+from lazyjit.tracing.state.loop_choice import Choice, LoopMeter, Situation, Way
 from lazyjit.tracing.state.session import Session
 
 STRETCH = 1000  # operations of a graph, in a long loop that cannot be repeated
@@ -68,7 +68,7 @@ class TracedLoop:
         self._session, self._site = session, site
         self._variables = LoopVariables(session, site, share, sharing)
         self._may_leave, self._may_return = exits
-        self._meter = LoopMeter(self._work())
+        self._meter = LoopMeter(session.budget.work())
         self._length: int | None = None
         self._item_elements = 0  # of the work that gave the latest item
         self._follows_library = session.attempt.has_entered_library
@@ -78,13 +78,6 @@ class TracedLoop:
         self._kind: Hashable = None  # executions of one kind in a call go the same way
         self._stretch = self._meter.before
         self._shown = Choice(Way.UNROLLED)
-
-    def _work(self) -> Work:
-        session = self._session
-        attempt = session.attempt
-        counts = session.recorder.operations, attempt.graphs.elements_read, session.budget.scalars
-        graphs = attempt.graphs.runs + attempt.body.host_calls
-        return Work(*counts, len(attempt.prologue), graphs, session.budget.turns)
 
     def __enter__(self) -> Self:
         session = self._session
@@ -212,7 +205,7 @@ class TracedLoop:
             return False
         if self._holds_repeats:  # that turn has paid for itself, so counting begins again
             self._length = self._length and self._length - meter.turns - 1
-            self._meter, self._holds_repeats = LoopMeter(self._work()), False
+            self._meter, self._holds_repeats = LoopMeter(session.budget.work()), False
             return False
         if not self._has_begun:
             self._has_begun, self._kind = (
@@ -221,7 +214,7 @@ class TracedLoop:
             )
             cost = session.budget.repeated.get(self._kind)
             return cost is not None and self._repeat(ended, loop, cost)
-        meter.count(self._work())
+        meter.count(session.budget.work())
         if session.attempt.is_resuming:  # a replay has unrolled the loop this far
             return False
         left = None if self._length is None else self._length - meter.turns
@@ -246,7 +239,7 @@ class TracedLoop:
         if choice.way is not Way.UNROLLED:
             self._shown = choice
         if choice.way is Way.REPEATED:
-            return self._repeat(ended, loop, meter.last.cost_in_numpy)
+            return self._repeat(ended, loop, costs.in_numpy(meter.last))
         if choice.way is Way.PYTHON:
             self._leave_to_python(choice, left or 0)
         elif choice.way is Way.IN_STRETCHES:
@@ -303,7 +296,8 @@ class TracedLoop:
 
     def _end_a_stretch(self, is_watched: bool) -> None:
         """Run what is pending after so many turns, so that a time loop needs only one plan."""
-        session, done = self._session, self._work().since(self._stretch)
+        session = self._session
+        done = session.budget.work().since(self._stretch)
         is_late = is_watched and 2 * done.elements > loop_choice.MOST_OUT_OF_TOUCH
         if is_late or done.operations >= STRETCH:
             self._variables.drop_dead_arrays()
@@ -311,7 +305,7 @@ class TracedLoop:
                 session.hand_over([], "a long loop lets other code see and change its state")
             else:
                 session.recorder.materialise_all()
-            self._stretch = self._work()
+            self._stretch = session.budget.work()
 
     def _repeat(self, ended: Ended, loop: RestOfLoop, turn_cost: int) -> bool:
         self._shown = Choice(Way.REPEATED)

@@ -21,7 +21,9 @@ from lazyjit.replay import ir
 from lazyjit.replay.builder import Obstacle
 from lazyjit.tracing.hooks.facade import Hooks
 from lazyjit.tracing.rewrite.outlining import NEXT, Outlined
+from lazyjit.tracing.state import costs
 from lazyjit.tracing.state.attempt import Attempt, Engine
+from lazyjit.tracing.state.costs import Work
 from lazyjit.tracing.state.indices import IndexHistory, RunTimeIndices
 from lazyjit.tracing.state.session import Session
 from lazyjit.tracing.state.symbols import Symbol
@@ -37,7 +39,6 @@ _EXACT_FOR_COMPLEX = _MOVING | {"add", "subtract"}
 _EXACT_FOR_REALS = _MOVING | EXACT | {"outer", "cumsum", "nan_to_num", "searchsorted"}
 _EXACT_FOR_INTEGERS = _EXACT_FOR_REALS | {"sum", "prod", "dot", "matmul"}
 _NUMPYS_BITS = "a loop that began in plain Python keeps NumPy's last bits"
-_OPERATION_NS, _BREAK_NS = 900, 2500
 _ELEMENTARY_COST = 4  # against an addition
 
 
@@ -61,9 +62,8 @@ class Path:
 
     def __init__(self, way: int) -> None:
         self.way = way  # the point to which it has led, or a way out of the turn
-        self.operations = self.elements = self.scalars = 0
+        self.work = Work()
         self.library_calls = 0
-        self.breaks = 0  # graphs and calls before its end
         self.efforts: dict[int, Effort] = {}  # by point
         self.obstacle: int | None = None  # the point that cannot be replayed
         self.why = ""
@@ -72,16 +72,16 @@ class Path:
         self.is_exact, self.may_group = True, False
 
     @property
-    def saving_ns(self) -> int:
-        """Roughly how much less time a replay takes than NumPy."""
-        fused = max(self.operations - self.scalars - self.breaks // 2, 0)
-        in_numpy = _OPERATION_NS * self.operations + self.elements // 2
-        return fused * in_numpy // max(self.operations, 1) - _BREAK_NS * (self.breaks + 1)
+    def gains(self) -> bool:
+        """Whether a replay takes less time than NumPy."""
+        work = self.work
+        fused = max(work.operations - work.scalars - work.breaks // 2, 0)
+        return costs.in_numpy(Work(fused, fused * work.density)) > costs.repeating(work)
 
     @property
     def weight(self) -> int:
         """Its kernels' work, in additions."""
-        return self.elements * (_ELEMENTARY_COST if self.inexact else 1)
+        return self.work.elements * (_ELEMENTARY_COST if self.inexact else 1)
 
 
 def _gives_numpys_bits(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -165,13 +165,8 @@ class TurnAttempt(Attempt):
 
     def measure(self, session: Session) -> Path:
         self.reach(None)
-        path = self.path
-        path.operations, path.scalars = session.recorder.operations, session.budget.scalars
-        path.elements, path.breaks = (
-            self.graphs.elements_read,
-            self.graphs.runs + self.body.host_calls,
-        )
-        return path
+        self.path.work = session.budget.work()
+        return self.path
 
     def finish(self, session: Session, way: int) -> Path:
         path, is_exact = self.measure(session), self._terms.is_exact

@@ -77,7 +77,7 @@ class TracedPiece:
         if self._tries >= _MOST_TRIES:
             return 0
         self.credit += turns * (_TURN_NS + path.weight * _ADDITION_NS)
-        operations = max(path.operations, 1)
+        operations = max(path.work.operations, 1)
         in_touch = loop_choice.MOST_OUT_OF_TOUCH // (2 * max(path.weight, 1))
         most = min(MOST_TURNS, _MOST_OPERATIONS // operations, in_touch)
         most = min(most, _MOST_WITH_FORMULAS) if path.inexact else most

@@ -22,9 +22,10 @@ from lazyjit.tracing.rewrite import looping
 from lazyjit.tracing.rewrite.expressions import HOOKS
 from lazyjit.tracing.rewrite.outlining import BROKE, NEXT, RESULT, RETURNED, Cuts, Piece
 from lazyjit.tracing.rewrite.repeats import Departure, RepeatSite, RestOfLoop
-from lazyjit.tracing.state import budget
+from lazyjit.tracing.state import costs
+from lazyjit.tracing.state.costs import Work
 from lazyjit.tracing.state.indices import IndexHistory
-from lazyjit.tracing.state.loop_choice import Lengths, Work
+from lazyjit.tracing.state.loop_choice import MOST_RACED, Lengths
 from lazyjit.tracing.state.ufunc_choices import UfuncChoices
 
 MOST_PIECES = 64  # of one function, for all its loops and their shapes
@@ -33,7 +34,6 @@ _FREE_TRACES = 12
 _OPERATIONS_IN_A_TRACE = 16  # what any trace costs
 _TURNS_FOR_A_TRACE = 64
 _LAP_NS, LOST_LAPS = 2_000_000, 8  # of a race against plain turns
-_MOST_OPERATIONS = 300  # of a piece that begins in plain Python; more are an inner loop's
 _LOST_EXECUTIONS = 3
 _LEAST_SPEED_UP = 1.1
 _MOST_IDLE_CUTS = 4
@@ -66,7 +66,7 @@ class _KernelTurns(Turns):
         self._ufuncs.ours |= path.inexact
         self._ufuncs.is_exact &= path.is_exact
         if self.traces > _FREE_TRACES and self._turn_cost is not None:
-            self._debt += budget.traced_operation() * (path.operations + _OPERATIONS_IN_A_TRACE)
+            self._debt += costs.tracing(path.work.operations + _OPERATIONS_IN_A_TRACE)
             if self._debt > self.taken * self._turn_cost:
                 self.why = f"{_CHANGING}: {path.why}" if path.why else _CHANGING
 
@@ -112,13 +112,13 @@ class _ExactTurns(Turns):
         if traced.is_vetted:
             return True
         path = traced.probe((function, 1, None, *pick(self.values)))
-        is_for_arrays = 2 * path.scalars < path.operations and path.saving_ns > 0
+        is_for_arrays = 2 * path.work.scalars < path.work.operations and path.gains
         is_hopeless = path.obstacle is None or len(self.cuts) >= _MOST_IDLE_CUTS
         if is_hopeless and not (is_for_arrays or self._record.has_arrays):
             self.why = "its turns have too little to fuse"
         elif path.reshapes:
             self.why = "its arrays change shape from turn to turn"
-        elif path.operations > _MOST_OPERATIONS:
+        elif path.work.operations > MOST_RACED:
             self.why = "its turns are too long to trace"
         self._record.has_arrays |= is_for_arrays
         if self.why:
@@ -192,8 +192,7 @@ class Repeater:
         find = self._finder(loop, Terms(False, frozenset(), self._foreseen))
         with closing(Turns(loop, find, frozenset())) as turns:
             path = turns.foresee(item)
-        work = Work(path.operations, path.elements, path.scalars, graphs=path.breaks)
-        return work, path.library_calls
+        return path.work, path.library_calls
 
     def race(self, ended: Ended, loop: RestOfLoop, ours: frozenset[str], plain_ns: int) -> str:
         """Take a plain loop's, which take so long each. Says why Python must go on, if it must."""

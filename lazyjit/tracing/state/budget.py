@@ -1,26 +1,18 @@
-"""Decide, from counts alone, whether tracing a call can pay for itself."""
+"""Count a traced call's work, and ask the cost model whether tracing it can pay."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from math import prod
 from typing import Any
 
 from lazyjit.frontend import Recorder
 from lazyjit.frontend.concrete import sites
-from lazyjit.ir.graph import post_order
-from lazyjit.ir.nodes import Call
 from lazyjit.replay.builder import Obstacle, ScriptBuilder
 from lazyjit.runtime.cache import Cached
+from lazyjit.tracing.state import costs
+from lazyjit.tracing.state.costs import Work
 
-# Recording an operation takes about as long as NumPy needs for this many elements.
-PAYING_ELEMENTS = 4096
-# A turn of a loop under hooks costs about a quarter of a traced operation.
-_TURNS_PER_OPERATION = 4
-# With its hooks, a call that is traced every time needs this many times more to break even.
-_BREAK_EVEN = 4
-_OPERATIONS_PER_SYNC = 4  # and as many for the call itself
-_OPERATIONS_PER_PLANNED_NODE = 5
+_BUSY_TURNS = 4  # for each operation; a loop with more is mostly plain Python
 # Loops are judged this often: every few milliseconds of tracing.
 _TURNS_BETWEEN_VERDICTS = 16
 # Without a replay, small arrays lose on every operation. This many lose a few milliseconds.
@@ -35,17 +27,9 @@ MOST_IDLE_TURNS = 5000
 MOST_NUMBERS = 5000
 # Tracing and planning this many takes about a second.
 MOST_OPERATIONS = 5000
-# A replayed graph, and a library call in one, take as long as NumPy needs to start this many.
-GRAPH_OPERATIONS, LIBRARY_OPERATIONS = 3, 15
-_CALLS_PER_OPERATION = 3  # fusing one operation saves what a replay adds to so many draws
 _GRAPHS_BETWEEN_SWEEPS = _MOST_KINDS = 64
 
 _VECTORISE = "write the loop as operations on whole arrays"
-
-
-def traced_operation() -> int:
-    """The elements that NumPy gets through while one operation is traced, with its hooks."""
-    return _BREAK_EVEN * PAYING_ELEMENTS
 
 
 def large_operation(*, is_wary: bool) -> int:
@@ -54,7 +38,7 @@ def large_operation(*, is_wary: bool) -> int:
     Exact work can be left to NumPy later, once its counts are known, so it is given a try. Other
     work cannot, and what a loop loses adds up: those must be near to breaking even.
     """
-    return PAYING_ELEMENTS * (2 * _BREAK_EVEN if is_wary else 2)
+    return costs.tracing(2) if is_wary else costs.recording(2)
 
 
 class GraphLog:
@@ -85,7 +69,10 @@ class Budget:
         self.scalars = 0  # operations on single elements
         self.loops: list[Any] = []  # those under way, the outermost first
         self.repeated: dict[Hashable, int] = {}  # the cost of a turn, by the kind of its loop
-        self._judged = self._paid = 0, 0  # cost and work at the last verdict, and when it last paid
+        self._judged = self._paid = (
+            0,
+            0,
+        )  # effort and elements at the last verdict, and when it last paid
 
     def note_repeats(self, kind: Hashable, turns: int, turn_cost: int) -> None:
         """Count the work of a loop's repeated turns, which no hook has seen."""
@@ -97,40 +84,31 @@ class Budget:
         """Those that the work has touched."""
         return max(int(self._recorder.elements), self._log.elements_read)
 
-    def _cost(self) -> int:
-        return max(self._recorder.operations + self.turns // _TURNS_PER_OPERATION, 1)
+    def work(self) -> Work:
+        recorder, builder, log = self._recorder, self._builder, self._log
+        counts = recorder.operations, log.elements_read, self.scalars, len(builder.prologue)
+        return Work(*counts, log.runs, builder.body.host_calls, self.turns)
 
     def is_small(self) -> bool:
         """Whether NumPy would have done the work so far in far less time than it took to trace."""
-        return self._elements() < PAYING_ELEMENTS * self._cost()
+        return self._elements() < costs.recording(self.work().effort)
 
     def _has_stalled(self) -> bool:
         """Whether the latest operations have all been small, however large the arrays are."""
-        now = cost, work = self._cost(), self._recorder.elements + self._log.elements_read
-        if work - self._judged[1] >= PAYING_ELEMENTS * max(cost - self._judged[0], 1):
+        now = effort, work = self.work().effort, self._recorder.elements + self._log.elements_read
+        if work - self._judged[1] >= costs.recording(max(effort - self._judged[0], 1)):
             self._paid = now
         self._judged = now
-        return cost - self._paid[0] > _MOST_SMALL_IN_A_ROW
+        return effort - self._paid[0] > _MOST_SMALL_IN_A_ROW
 
-    def breaks_outweigh_fusion(self) -> bool:
-        """Whether a small call has too little between its branches and draws for a replay."""
-        calls = self._builder.body.host_calls // _CALLS_PER_OPERATION
-        return self._recorder.operations - self.scalars <= self._log.runs + calls
-
-    def library_calls_outweigh_fusion(self) -> bool:
-        """Whether a small call's sorts, transforms and the like cost a plan more than it saves."""
-        pending = post_order(storage.node for storage in self._recorder.live())
-        calls = [x for x in pending if type(x.op) is Call and not x.op.primitive.has_kernel]
-        unfused = sum(prod(call.operands[0].shape) for call in calls if call.operands)
-        elements = max(self._log.elements_read - unfused, 0)
-        saved = self._recorder.operations + self.turns + 2 * elements // PAYING_ELEMENTS
-        return saved < LIBRARY_OPERATIONS * len(calls)
+    def replay_loses(self) -> bool:
+        """Whether NumPy is quicker than a replay of a call that has come to its end."""
+        results = (storage.node for storage in self._recorder.live())
+        return costs.replay_saving(self.work()._replace(elements=self._elements()), results) < 0
 
     def is_losing(self, planned: int = 0) -> bool:
         """Whether NumPy is quicker than tracing like this and planning so many nodes."""
-        cost = self._cost() + (self._log.runs + 1) * _OPERATIONS_PER_SYNC
-        cost += planned * _OPERATIONS_PER_PLANNED_NODE
-        return self._elements() < traced_operation() * cost
+        return self._elements() < costs.whole_trace(self.work(), planned)
 
     def turn(self) -> Obstacle | None:
         """Count a turn of a loop, or a call of a helper, and say if it is time to bail out."""
@@ -140,7 +118,7 @@ class Budget:
     def verdict(self) -> Obstacle | None:
         """Why it is time to bail out, if it is."""
         reason = self._reason() if self.may_bail_out and not self._recorder.tapes else None
-        is_hopeless = self._builder.obstacle and self._cost() > MOST_UNREPLAYED
+        is_hopeless = self._builder.obstacle and self.work().effort > MOST_UNREPLAYED
         is_slow = self._has_stalled() or (self.is_losing() if is_hopeless else self.is_small())
         if reason is None or not is_slow:
             return None
@@ -150,7 +128,7 @@ class Budget:
         operations, obstacle = self._recorder.operations, self._builder.obstacle
         if self.scalars > max(MOST_SCALAR_OPERATIONS, operations // 2):
             return "a loop works on one element at a time", _VECTORISE
-        busy, numbers = _TURNS_PER_OPERATION * operations, len(self._builder.prologue)
+        busy, numbers = _BUSY_TURNS * operations, len(self._builder.prologue)
         if self.turns > max(MOST_IDLE_TURNS, busy) or numbers > max(MOST_NUMBERS, busy):
             return "a loop is mostly plain Python", _VECTORISE
         if obstacle and operations + self.turns > MOST_UNREPLAYED:

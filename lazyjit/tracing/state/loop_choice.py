@@ -1,7 +1,4 @@
-"""Choose how a traced loop goes on, from the counts of its turns so far.
-
-Costs are in elements: what NumPy gets through in the same time.
-"""
+"""Choose how a traced loop goes on, from the counts of its turns so far."""
 
 from __future__ import annotations
 
@@ -9,11 +6,15 @@ from collections.abc import Callable, Hashable
 from enum import Enum, auto
 
 from lazyjit.structs import TupleStruct
-from lazyjit.tracing.state import budget
+from lazyjit.tracing.state import budget, costs
+from lazyjit.tracing.state.costs import Work
 
 # Unrolling so many operations delays the first call by a few tenths of a second.
 MOST_UNROLLED = 1000
 _MOST_UNEVEN = 2500  # turns that differ cannot be repeated, so they get longer
+FEW_TURNS = 16  # as do fewer, for each call of a repeated loop traces one or two
+# Plain Python repeats no loop of so few turns, nor turns of more operations than this.
+MOST_RACED = 300
 # Tracing a library's checks and wrappers takes so long that a replay of it all is worth more.
 _MOST_AMONG_LIBRARIES = 6000
 MOST_TRIED = 100  # if each call may have to trace them, and the arrays are large
@@ -53,24 +54,6 @@ class Choice(TupleStruct):
     remedy: str = ""
 
 
-class Work(TupleStruct):
-    """What a trace has recorded."""
-
-    operations: int = 0
-    elements: int = 0
-    scalars: int = 0  # operations on single elements
-    numbers: int = 0  # steps of the replay's prologue
-    graphs: int = 0  # and calls between them
-    turns: int = 0  # of any loop, and calls of helpers
-
-    def since(self, before: Work) -> Work:
-        return Work(*(now - then for now, then in zip(self, before, strict=True)))
-
-    @property
-    def cost_in_numpy(self) -> int:
-        return self.elements + self.operations * budget.PAYING_ELEMENTS // 4
-
-
 class Situation(TupleStruct):
     left: int | None  # the turns to come, if that is certain
     is_watched: bool  # whether its turns test or set anything that other code can see
@@ -87,20 +70,15 @@ class Situation(TupleStruct):
 
 def suits_kernels(turn: Work, library_calls: Callable[[], int] = int) -> bool:
     """Whether such turns are better off repeated than in a compiled loop, which may refuse them."""
-    density, operation = turn.elements // max(turn.operations, 1), budget.PAYING_ELEMENTS // 4
-    if density >= operation or density * _LEAST_ROW < operation:
-        return density >= operation
-    in_numpy = turn.cost_in_numpy - turn.scalars * operation
-    replay = (
-        budget.GRAPH_OPERATIONS * (turn.graphs + 1) + budget.LIBRARY_OPERATIONS * library_calls()
-    )
-    return in_numpy >= _LEAST_SPEED_UP * replay * operation
+    if turn.density >= costs.OPERATION or turn.density * _LEAST_ROW < costs.OPERATION:
+        return turn.density >= costs.OPERATION
+    return costs.in_numpy(turn) >= _LEAST_SPEED_UP * costs.repeating(turn, library_calls())
 
 
 def is_promising(turn: Work, library_calls: int, turns: int) -> bool:
     """Whether a loop of so many turns like this one will be repeated."""
     operations = _CALL_OPERATIONS + _ENTRY_OPERATIONS + 3 * turn.operations
-    is_long = turns * turn.cost_in_numpy >= 2 * _LEAST_GAIN * budget.traced_operation() * operations
+    is_long = turns * costs.in_numpy(turn) >= 2 * _LEAST_GAIN * costs.tracing(operations)
     return (
         is_long
         and 2 * turn.scalars < turn.operations
@@ -145,28 +123,23 @@ class LoopMeter:
         return max(last.elements, last.operations) * turns * growth
 
     @property
-    def _density(self) -> int:
-        return self.last.elements // max(self.last.operations, 1)
-
-    @property
     def is_over_arrays(self) -> bool:
         """Whether its turns are alike, with enough to fuse that a replay cannot lose."""
         last = self.last
         fused = last.operations - last.scalars
-        return self._is_steady and fused > max(
-            last.scalars, budget.GRAPH_OPERATIONS * (last.graphs + 1)
-        )
+        pays = costs.in_numpy(Work(fused)) >= costs.repeating(last) + costs.OPERATION
+        return self._is_steady and fused > last.scalars and pays
 
     @property
     def is_worth_remembering(self) -> bool:
         """Whether it would gain by being known to be long."""
-        is_vast = self._density >= _VAST * budget.traced_operation()
+        is_vast = self.last.density >= costs.tracing(_VAST)
         return self._is_steady and suits_kernels(self.last) and not is_vast
 
     @property
     def has_proved_long(self) -> bool:
         is_large = self.spent.elements > MOST_OUT_OF_TOUCH // _UNFORESEEN
-        return is_large or self.spent.operations > MOST_UNROLLED or self.spent.graphs > _MOST_GRAPHS
+        return is_large or self.spent.operations > MOST_UNROLLED or self.spent.breaks > _MOST_GRAPHS
 
     def choice(self, situation: Situation) -> Choice:
         left, spent, last = situation.left, self.spent, self.last
@@ -177,12 +150,12 @@ class LoopMeter:
             return _UNROLL
         sample, turns = (last, 1) if self._is_steady and last.operations else (spent, self.turns)
         coming = Work(*(count * (left or 0) // turns for count in sample))
-        density = sample.elements // max(sample.operations, 1)
+        density = sample.density
         if situation.may_bail_out and (why := self._is_no_array_loop(coming, density)):
             return Choice(Way.PYTHON, why, _VECTORISE)
         if not (sample.operations and self._is_long(situation, coming, density)):
             return _UNROLL
-        traced = budget.traced_operation()
+        traced = costs.tracing()
         if not self._is_steady:
             if spent.elements >= _PLANNED_OPERATION * traced * spent.operations:
                 return Choice(Way.IN_STRETCHES, "its turns differ in shape")
@@ -190,15 +163,16 @@ class LoopMeter:
                 return _UNROLL
             return Choice(Way.PYTHON, "a loop's turns differ in shape, and are too many to unroll")
         shared = (situation.operations + _CALL_OPERATIONS) // situation.entries
-        overhead = traced * (shared + _ENTRY_OPERATIONS)
-        is_worthwhile = coming.cost_in_numpy >= _LEAST_GAIN * overhead
+        overhead = costs.tracing(shared + _ENTRY_OPERATIONS)
+        is_worthwhile = costs.in_numpy(coming) >= _LEAST_GAIN * overhead
         is_worthwhile = is_worthwhile and suits_kernels(last, situation.library_calls)
         # A nest over short rows is compiled whole, where repeats would start anew in each turn.
-        if situation.entries > 1 and density < budget.PAYING_ELEMENTS // 4:
+        if situation.entries > 1 and density < costs.OPERATION:
             is_worthwhile = False
         if density >= _VAST * traced or not situation.may_bail_out:
             return Choice(Way.REPEATED)
-        if (is_worthwhile or density >= traced) and not situation.is_exact():
+        may_race = last.operations <= MOST_RACED and self.turns + (left or FEW_TURNS) >= FEW_TURNS
+        if (is_worthwhile or density >= traced) and not (may_race and situation.is_exact()):
             return Choice(Way.REPEATED)
         if situation.obstacle and not (is_worthwhile or density >= traced):
             reason = f"a loop over small arrays cannot be replayed: {situation.obstacle}"
@@ -207,14 +181,14 @@ class LoopMeter:
 
     def without_repeats(self, situation: Situation, why: str) -> Choice:
         """The choice for a loop that would be repeated if it could."""
-        pays = self.last.elements >= 2 * budget.traced_operation() * self.last.operations
+        pays = self.last.elements >= costs.tracing(2 * self.last.operations)
         if pays or not situation.may_bail_out:
             return Choice(Way.IN_STRETCHES, why)
         return Choice(Way.PYTHON, f"a long loop cannot be repeated, because {why}")
 
     def _is_no_array_loop(self, coming: Work, density: int) -> str:
         spent = self.spent
-        if density >= budget.PAYING_ELEMENTS:
+        if density >= costs.recording():
             return ""
         scalars, operations = spent.scalars + coming.scalars, spent.operations + coming.operations
         if scalars > max(budget.MOST_SCALAR_OPERATIONS, operations // 2):
@@ -231,14 +205,16 @@ class LoopMeter:
         if situation.is_watched and elements > most_elements:
             return True
         # Each of its turns needs a plan, and so would those of any call with other data.
-        is_ragged = len(self._kinds) > _MOST_SAMPLED and self.spent.graphs >= self.turns
+        is_ragged = len(self._kinds) > _MOST_SAMPLED and self.spent.breaks >= self.turns
         if is_ragged and situation.left is None and not self._is_steady:
             return True
-        most = MOST_UNROLLED if self._is_steady or situation.left is None else _MOST_UNEVEN
+        is_few = self.turns + (situation.left or 0) < FEW_TURNS and density >= costs.recording()
+        is_usual = situation.left is None or (self._is_steady and not is_few)
+        most = MOST_UNROLLED if is_usual else _MOST_UNEVEN
         if situation.obstacle:
             most = budget.MOST_UNREPLAYED
         is_traced_anyway = situation.obstacle or (situation.left is None and situation.has_shown)
-        if is_traced_anyway and self._is_steady and density >= budget.traced_operation():
+        if is_traced_anyway and self._is_steady and density >= costs.tracing():
             most = MOST_TRIED
         if situation.has_library:
             most = _MOST_AMONG_LIBRARIES

@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lazyjit.frontend import Executor, LazyScalar, Symbolic, memory_of, scalar_on, specialised
-from lazyjit.frontend.concrete.ndarrays import ERROR_STATE, Function
+from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves, map_leaves
+from lazyjit.ir.faults import ERROR_STATE
 from lazyjit.ir.graph import Capture
 from lazyjit.ir.nodes import Node
 from lazyjit.replay import ir

@@ -18,16 +18,11 @@ import numpy as np
 from lazyjit import backends, runtime, settings
 from lazyjit.frontend import computed, elementwise
 from lazyjit.frontend.concrete import sites
-from lazyjit.frontend.concrete.ndarrays import (
-    ARRAY_TYPES,
-    ERROR_STATE,
-    SCALAR_TYPES,
-    WEAK_TYPES,
-    Function,
-)
+from lazyjit.frontend.concrete.ndarrays import ARRAY_TYPES, SCALAR_TYPES, WEAK_TYPES, Function
 from lazyjit.frontend.elementwise import UfuncLoop, rule_for
 from lazyjit.frontend.elementwise.exactness import APPROXIMATED, APPROXIMATED_FOR_REALS
 from lazyjit.ir import builder
+from lazyjit.ir.faults import ERROR_STATE
 from lazyjit.ir.formula import Formula
 from lazyjit.ir.graph import Capture, Output, capture
 from lazyjit.ir.scalar import DType
@@ -187,8 +182,8 @@ def _program(formula: Formula, size: int | None, backend: str) -> Callable[..., 
     if backend != backends.REFERENCE and backends.load(backend).memory is None:
         blanks = [np.zeros(() if size is None else size, dtype) for dtype in formula.inputs]
         compiled: runtime.Compiled = under_options(runtime.compile, blanks)
-        if compiled.direct:
-            return compiled.direct
+        if compiled.brief.direct:
+            return compiled.brief.direct
     return lambda *values: [under_options(computed, values)]
 
 

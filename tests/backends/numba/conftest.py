@@ -7,6 +7,6 @@ import lazyjit
 
 @pytest.fixture(autouse=True)
 def _on_numba(monkeypatch):
-    monkeypatch.setattr("lazyjit.tracing.state.budget.PAYING_ELEMENTS", 0)  # never given up
+    monkeypatch.setattr("lazyjit.tracing.state.costs.OPERATION", 0)  # never given up
     with lazyjit.options(backend="numba"):
         yield

@@ -77,7 +77,7 @@ BACKENDS = ["cpu", "numpy"]
 
 @pytest.fixture
 def define(tmp_path, monkeypatch):
-    monkeypatch.setattr("lazyjit.tracing.state.budget.PAYING_ELEMENTS", 0)
+    monkeypatch.setattr("lazyjit.tracing.state.costs.OPERATION", 0)
 
     def function(line):
         path, scope = tmp_path / "written.py", {"np": np}

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 import lazyjit
-from lazyjit.tracing.state import budget
+from lazyjit.tracing.state import costs
 from tests.tracing.labelled.sameness import compare_calls
 
 ROWS = 7
@@ -227,7 +227,7 @@ def check_program(library, seed, backend="numpy"):
     text, program, make_args = draw_program(library, seed, 3 + seed % 6)
     traced = lazyjit.trace(program, backend=backend)
     # Most count their arrays as large, or one call left to the library would leave them all to it.
-    with mock.patch.object(budget, "PAYING_ELEMENTS", 0 if seed % 5 else budget.PAYING_ELEMENTS):
+    with mock.patch.object(costs, "OPERATION", 0 if seed % 5 else costs.OPERATION):
         try:
             compare_calls(program, traced, make_args, rtol=1e-4, hears_all=False)
         except AssertionError as error:
