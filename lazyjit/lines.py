@@ -32,9 +32,19 @@ def warn_at(site: Site, message: str, category: type[Warning]) -> None:
     _, filename, line = site
     namespace = _namespace(filename)
     module, shown = namespace.get("__name__"), namespace.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(
-        message, category, filename, line, module if type(module) is str else "<string>", shown
-    )
+    module = module if type(module) is str else "<string>"
+    try:
+        warnings.warn_explicit(message, category, filename, line, module, shown)
+    except Warning as error:
+        raise_at(site, error.with_traceback(None))
+
+
+def raise_at(site: Site, error: Exception) -> None:
+    caller_at(site)(_raise, error)
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def _call_from(code: CodeType, /, *args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ from lazyjit.ir.faults import WORDS, Fault, Found, Incident
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.incidents import filters as filters
 from lazyjit.ir.nodes import watch_of
-from lazyjit.lines import caller_at, warn_at
+from lazyjit.lines import caller_at, raise_at, warn_at
 from lazyjit.runtime.records import Sites
 from lazyjit.structs import TupleStruct
 
@@ -79,17 +79,13 @@ def give(heard: Iterable[Notice], said: Said) -> None:
         elif (key := (id(site), what)) not in said:
             said[key] = site
             if is_raised:
-                caller_at(site)(_raise, FloatingPointError(what))
+                raise_at(site, FloatingPointError(what))
             warn_at(site, what, RuntimeWarning)
 
 
 def _repeat(incident: Incident, site: Site, said: Said) -> None:
     if incident.is_raised:
-        caller_at(site)(_raise, incident.what)
+        raise_at(site, incident.what)
     elif (key := (id(site), str(incident.what))) not in said:
         said[key] = site
         caller_at(incident.site or site)(warnings.warn, incident.what)
-
-
-def _raise(error: Exception) -> None:
-    raise error

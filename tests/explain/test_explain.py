@@ -105,7 +105,7 @@ def test_a_branch_on_data_is_a_break_that_replays():
 
 
 def test_a_branch_on_data_has_the_same_remedy_once_the_call_is_left_to_numpy():
-    traced = lazyjit.trace(lambda x: x / 2 if x.sum() > 1 else x)
+    traced = lazyjit.trace(lambda x: x / 2 if x[0] > 1 else x)
     *_, report = (traced.explain(X[:3]) for _ in range(5))
     assert report.mode == "eager"
     assert "np.where" in report.replay_obstacles[0].remedy

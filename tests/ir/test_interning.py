@@ -1,11 +1,12 @@
 """A graph can be stored: another process loads it, finds it equal to its own, and runs it."""
 
 import pickle
+import pkgutil
 import re
-import sys
 import warnings
 from contextlib import suppress
-from itertools import product
+from importlib import import_module
+from itertools import chain, product
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +19,7 @@ from lazyjit.backends.cuda import host_maps
 from lazyjit.backends.numpy import ReferenceProgram
 from lazyjit.frontend import elementwise
 from lazyjit.frontend.building import partial_values
-from lazyjit.frontend.operations import rolling
+from lazyjit.frontend.operations import rolling, times
 from lazyjit.frontend.pending import execution
 from lazyjit.ir import (
     builder,
@@ -49,7 +50,6 @@ MORE_SNIPPETS = [
     "v.view('i8')",
     "np.searchsorted(np.sort(big, None), big)",
     "np.polyval(big[0], a)",
-    "k.astype('m8[s]') // k[0].astype('m8[s]')",
 ]
 
 
@@ -75,6 +75,8 @@ def tabulated():
     square = elementwise.formula(np.square, (F8, F8))
     both = peepholes.combined(square, elementwise.formula(np.absolute, (C16, F8)))
     yield mapped(both, Watch("square", detectors.of_formula(both), 0, 0))
+    of_times = faults.passing(np.dtype(bool), times.TICKS)
+    yield mapped(of_times, Watch("floor_divide", times._nat_detector(), 0, 0))
     on_host = Call(Primitive(square.name, host_maps._fill), (square,))
     yield builder.node(on_host, (data(F8),), (3,), F8)
     yield from (mapped(mark(F8)) for mark in (marks.label, marks.once))
@@ -135,7 +137,9 @@ def stored():
 
 def test_the_graphs_cover_every_maker_and_every_primitive(stored):
     found = {record for graph, _, _ in stored for record in records(graph)}
-    modules = [x for name, x in sys.modules.items() if re.match(r"lazyjit.(ir|frontend)\b", name)]
+    packages = [lazyjit.ir, lazyjit.frontend]
+    listed = (pkgutil.walk_packages(x.__path__, f"{x.__name__}.") for x in packages)
+    modules = [import_module(info.name) for info in chain(*listed)]
     cached = {x for module in modules for x in vars(module).values() if type(x) is type(casts.cast)}
     makers = {x for x in cached if x.__wrapped__.__code__ is casts.cast.__wrapped__.__code__}
     assert casts.cast in makers

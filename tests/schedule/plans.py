@@ -19,7 +19,7 @@ def planned(function, *arguments):
     twins = [np.copy(x) if isinstance(x, np.ndarray) else x for x in arguments]
     heard = []
     with events.listening(heard.append):
-        got = lazyjit.trace(function)(*arguments)
+        got = lazyjit.trace(function, strict=True)(*arguments)
     want = function(*twins)
     results = (got, want) if isinstance(want, tuple) else ((got,), (want,))
     for one, other in zip([*results[0], *arguments], [*results[1], *twins], strict=True):

@@ -104,7 +104,8 @@ class Budget:
     def replay_loses(self) -> bool:
         """Whether NumPy is quicker than a replay of a call that has come to its end."""
         results = (storage.node for storage in self._recorder.live())
-        return costs.replay_saving(self.work()._replace(elements=self._elements()), results) < 0
+        work = self.work()._replace(elements=self._elements())
+        return costs.replay_saving(work, results, writes=bool(self._recorder.writes.written)) < 0
 
     def is_losing(self, planned: int = 0) -> bool:
         """Whether NumPy is quicker than tracing like this and planning so many nodes."""

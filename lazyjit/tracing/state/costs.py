@@ -89,13 +89,13 @@ def library_calls(pending: Iterable[Node]) -> list[Node]:
     return [x for x in pending if type(x.op) is nodes.Call and not x.op.primitive.has_kernel]
 
 
-def replay_saving(work: Work, results: Iterable[Node]) -> int:
+def replay_saving(work: Work, results: Iterable[Node], *, writes: bool) -> int:
     """How much less than NumPy a replay takes, if these nodes are still to be computed.
 
     Kernels are taken to halve the time of the elements that they fuse.
     """
     pending = post_order(results := list(results))
-    is_moving = not work.graphs and _MOVING.issuperset(type(node.op) for node in pending)
+    is_moving = not (work.graphs or writes) and _MOVING.issuperset(type(x.op) for x in pending)
     spared = work.turns * _TURN - work.graphs * _GRAPH - work.host_calls * _HOST_CALL
     if is_moving and not any(node.shape for node in results):  # views, and single elements
         return int((spared - _PYTHON_GUARDS) * OPERATION)

@@ -40,7 +40,7 @@ def test_after_a_mismatch_numba_stands_in_even_if_no_kernel_is_needed(body, monk
     monkeypatch.setattr(backends, "_loaded", {})
     lazyjit.runtime.clear()
     x = np.random.default_rng(0).random((301, 299))
-    traced = lazyjit.trace(body)
+    traced = lazyjit.trace(body, strict=True)
     try:
         assert_array_equal(traced(x), body(x))
     finally:
