@@ -11,6 +11,7 @@ import lazyjit
 from lazyjit import backends
 from lazyjit.frontend import refusals
 from lazyjit.ir import validation
+from lazyjit.loops.sites import LEDGER
 from lazyjit.settings import current
 from lazyjit.tracing import closures, dispatch
 
@@ -45,6 +46,7 @@ def pytest_configure(config):
     os.environ["LAZYJIT_CACHE_DIR"] = cache.name  # for the processes that tests start
     # Finishing on NumPy gives the right answer, so it would hide a broken compiler.
     config.addinivalue_line("filterwarnings", "error::lazyjit.CompileWarning")
+    LEDGER.has_compiler = True  # or a loop's way would depend on the tests before it
     refusals.auditing = True  # and so would the fallback of a broken rule
     validation.enabled, os.environ["LAZYJIT_VALIDATE_IR"] = True, "1"
 

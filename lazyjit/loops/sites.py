@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # A loop is compiled once it has had this many turns, in all calls. That takes Python about 10 ms.
 HOT_TURNS = 10_000
+# A process's first loop waits for this many more, which take as long as importing the compiler.
+IMPORT_TURNS = 50_000
 _LONGEST_REST = 32  # times that: how long a loop that has not paid waits for another try
 _NODES_IN_A_TURN = 40  # of syntax; a longer turn counts as several
 _TURNS_BETWEEN_ASKING = 16
@@ -56,6 +58,11 @@ class Payoff:
     def __init__(self) -> None:
         self.gained = self.spent = 0
         self.traces = 0  # of loops: a new kind of call may pay where the others did not
+        self.has_compiler = False
+
+    @property
+    def hot_turns(self) -> int:
+        return HOT_TURNS if self.has_compiler else HOT_TURNS + IMPORT_TURNS
 
 
 LEDGER = Payoff()
@@ -106,7 +113,7 @@ class LoopSite:
         if turns > self._fewest:
             self._heat += turns * self._weight
             LEDGER.spent += VISIT_COST * bool(self._why)
-            if self._heat >= HOT_TURNS:
+            if self._heat >= LEDGER.hot_turns:
                 return True
         else:
             LEDGER.spent += VISIT_COST
@@ -127,6 +134,7 @@ class LoopSite:
         """Gives None if the loop is over, and otherwise how many items it has now taken."""
         from lazyjit.loops import flow, running, spelling  # only a hot loop needs these
 
+        LEDGER.has_compiler = True
         if (hot := self._hot.get(is_stream := stream is not None)) is None:
             source = running.streamed(self._source()) if is_stream else self._source()
             hot = self._hot[is_stream] = running.HotLoop(source)
@@ -270,7 +278,7 @@ class LoopSite:
         It is first asked after a few turns, so that a short loop costs next to nothing.
         """
         self._heat += _TURNS_BETWEEN_ASKING * self._weight
-        if self._heat < HOT_TURNS:
+        if self._heat < LEDGER.hot_turns:
             LEDGER.spent += VISIT_COST * bool(self._why)
             return _TURNS_BETWEEN_ASKING
         return 0 if self._run(ended, closure, (), 0, ours) is None else _TURNS_BETWEEN_ASKING
@@ -278,7 +286,7 @@ class LoopSite:
     def first_turns(self) -> int:
         """One more than the turns of a `while` loop before it first asks."""
         LEDGER.spent += VISIT_COST
-        if self._heat < HOT_TURNS and events.listeners:
+        if self._heat < LEDGER.hot_turns and events.listeners:
             self.report("left to Python", self._why or "it had few turns so far")
         return 1 + min(self._fewest, _TURNS_BETWEEN_ASKING)
 

@@ -58,8 +58,8 @@ PATHS = {
             "backends.cpu.sparsity._REPAYMENT": 0,
             "backends.cpu.sparsity._LISTING_COST": -(2**20),
             "backends.cpu.compaction.CHUNK": 128,
-            "frontend.building.partial_values.FEWEST_ELEMENTS": 1,
-            "frontend.building.partial_values._LEAST_COST": 1,
+            "frontend.routing.selections.FEWEST_GATHERED": 1,
+            "frontend.routing.selections.DENSEST_GATHERED": 0.9,
         },
     ),
     "columns in bands": (

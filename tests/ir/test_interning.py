@@ -18,7 +18,6 @@ from lazyjit.backends import pages
 from lazyjit.backends.cuda import host_maps
 from lazyjit.backends.numpy import ReferenceProgram
 from lazyjit.frontend import elementwise
-from lazyjit.frontend.building import partial_values
 from lazyjit.frontend.operations import rolling, times
 from lazyjit.frontend.pending import execution
 from lazyjit.ir import (
@@ -80,7 +79,6 @@ def tabulated():
     on_host = Call(Primitive(square.name, host_maps._fill), (square,))
     yield builder.node(on_host, (data(F8),), (3,), F8)
     yield from (mapped(mark(F8)) for mark in (marks.label, marks.once))
-    yield builder.node(partial_values._UNSET, (), (0,), F8)
     yield builder.node(Call(rolling._ROLL), (data(F8), builder.param(1, builder.INDEX)), (3,), F8)
     places = builder.data(np.arange(3))
     diagonal = Call(sparse.SPARSE_PRODUCT, ("coo", (3, 3)))

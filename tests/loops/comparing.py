@@ -24,6 +24,7 @@ def always_hot(steps_between_pauses=handover.STEPS_BETWEEN_PAUSES, entry_cost=0,
     """Compile every loop at its first turn, however short it is. `habits` are for `lessons`."""
     settings = [
         (sites, "HOT_TURNS", 0),
+        (sites, "IMPORT_TURNS", 0),
         (sites, "FEWEST_NODES", 0),
         (running, "ENTRY_COST", entry_cost),
         (sites, "_VISITS_UNWATCHED", 0),

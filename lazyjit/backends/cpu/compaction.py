@@ -8,7 +8,6 @@ shared among threads, so the order of a sum depends on the data alone.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from lazyjit.backends.cpu import width
 from lazyjit.backends.cpu.access import Lanes
@@ -18,7 +17,7 @@ from lazyjit.backends.cpu.frame import Frame
 from lazyjit.backends.cpu.primitives import element_of
 from lazyjit.backends.cpu.spans import Span, cover
 from lazyjit.backends.cpu.sparsity import Split
-from lazyjit.ir.loops import Load, Statement, Store
+from lazyjit.ir.loops import Load, Statement
 
 CHUNK = 4096  # positions, in whole words of a bitmap
 _CHUNKS_TAKEN_AS_DENSE = 4  # after one that is, so that looking costs a dense mask little
@@ -47,19 +46,12 @@ class MaskedLoop:
             return
         is_selected = self.frame.arithmetic.condition(self.frame.values[self.split.mask])
         with self.code.when(is_selected):
-            self.dense(span, self.unmasked())
+            self.dense(span, self.split.selected)
         with self.code.when(is_selected.equals(0) & (span.start < span.stop)):
             self.unselected(span)
 
     def dense(self, span: Span, body: Sequence[Statement]) -> None:
         cover(span, self.chosen, self.frame, self.totals, lambda: self.block(body))
-
-    def unmasked(self) -> list[Statement]:
-        """The body, for positions that are all selected."""
-        return [
-            replace(x, mask=None) if isinstance(x, Store) and x.mask == self.split.mask else x
-            for x in self.body
-        ]
 
     def in_chunks(self, span: Span) -> None:
         code, split = self.code, self.split
@@ -136,7 +128,7 @@ class MaskedLoop:
             offsets, some = numbers.at(done).load(WORD, lanes), code.minimum(count - done, lanes)
             frame.positions[chunk.axis] = chunk.start
             frame.lanes = Lanes(chunk.axis, lanes, some, offsets)
-            self.block(self.unmasked())
+            self.block(self.split.selected)
 
         self.totals.run(code.constant(0), count, lanes, lanes, turn)
         frame.lanes = Lanes()

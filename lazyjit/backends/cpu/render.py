@@ -77,7 +77,7 @@ class _KernelRenderer:
         if finding.finds(loop):
             finding.Finder(loop, frame, self.block).render(Span(loop.axis, start, stop))
         elif loop.vector:
-            chosen = width.choose([loop], loop.axis, self.target)
+            chosen = width.of_loop(loop, self.target)
             self.vector_loop(Span(loop.axis, start, stop), chosen, loop.body, loop.folds)
         else:
 

@@ -51,6 +51,7 @@ class Split(NamedTuple):
 
     mask: int
     masking: list[Statement]  # computes the mask, unless an outer loop has
+    selected: list[Statement]  # the body, where the mask is true
     idle: list[Statement]
     idle_tests: list[Statement]  # for faults of idle values, with what they need
     rest: list[Statement]  # follows `masking`, and leaves the selected positions as they are
@@ -122,6 +123,15 @@ class _Splitter:
                 self.varying.update(outs)
         return statement
 
+    def unmasked(self, statement: Statement) -> Statement:
+        """A statement as it is where the mask is true."""
+        match statement:
+            case Store(mask=self.mask):
+                return replace(statement, mask=None)
+            case Apply(outs, routine, (self.mask, *choices)) if chooses(routine):
+                return Apply(outs, _copy(routine.outputs), tuple(choices[: len(outs)]))
+        return statement
+
     def split(self) -> Split | None:
         body = list(map(self.specialised, self.body))
         stores = [x for x in body if isinstance(x, Store) and x.mask not in self.false]
@@ -144,10 +154,12 @@ class _Splitter:
         done = set(map(id, idle_tests))
         live = needed([x for x in rest if id(x) not in done], terms, with_effects=True)
         done = set(map(id, [*idle, *self.masking]))
+        reached = [value for fold in self.folds for value in fold.operands]
         accesses = sum(isinstance(x, Load | Store) for x in self.body)
         return Split(
             self.mask,
             self.masking,
+            needed(list(map(self.unmasked, self.body)), reached, with_effects=True),
             [x for x in live if id(x) in done and not self.varies(x)],
             needed([*idle, *idle_tests], (), with_effects=True),
             [x for x in live if id(x) not in done],

@@ -23,6 +23,7 @@ FEWEST_LANES = 4
 MOST_UNMASKED_TAIL_LANES = 8
 # Up to this stride, a shuffle of whole registers beats moving each lane by itself.
 LONGEST_SHUFFLED_STRIDE = 4
+_MANY_FOLDS = 8
 _AVX2_BYTES = 32
 
 
@@ -94,6 +95,13 @@ def choose(statements: Sequence[Statement], axis: int, target: Target) -> Width:
     is_masked = target.can_mask(census.narrowest_load) and not census.moved_by_lane
     tail = lanes if is_masked else min(lanes, MOST_UNMASKED_TAIL_LANES)
     return Width(usual, lanes * registers, tail)
+
+
+def of_loop(loop: loops.Loop, target: Target) -> Width:
+    """Many bare folds hide one another's latency, and one loop compiles sooner than two."""
+    chosen, folds = choose([loop], loop.axis, target), sum(not x.is_aside for x in loop.folds)
+    is_bare = all(isinstance(x, loops.Load | loops.Screen | loops.Flag) for x in loop.body)
+    return chosen._replace(main=chosen.tail) if is_bare and folds >= _MANY_FOLDS else chosen
 
 
 def riffled(chosen: Width, body: Sequence[Statement], axis: int, target: Target) -> Width:

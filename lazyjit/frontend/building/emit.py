@@ -215,8 +215,11 @@ def joined(parts: Sequence[LazyResult], axis: int, order: Axes) -> Lazy:
     return fresh(node if 0 not in node.shape else builder.empty(node.shape, node.dtype), order)
 
 
-def prepare_write(array: Lazy) -> None:
-    """Refuse a bad target. A write that the outside can see waits for the pending checks."""
+def prepare_write(array: Lazy, *, more_checks: bool = False) -> None:
+    """Refuse a bad target. A write that the outside can see waits for the pending checks.
+
+    If `more_checks` are to come, a second call runs them all in one graph.
+    """
     layout = array._layout
     if not layout.writeable:
         raise Unusual("the target is read-only")
@@ -224,7 +227,7 @@ def prepare_write(array: Lazy) -> None:
         raise Unsupported("the target comes from broadcast_arrays")
     if layout.may_repeat or array._storage.layout.may_repeat:
         raise Unsupported("the target overlaps itself")
-    if array._storage.exposed:
+    if array._storage.exposed and (current.recorder.errors.first_fatal or not more_checks):
         current.recorder.raise_pending_errors()
 
 

@@ -287,8 +287,9 @@ def _setitem(a: Tracked, key: object, value: Any) -> None:
         overlaps.require_as_if_copied(view, value)
         emit.prepare_write(view)  # earlier errors first, for the cast's come after the write
         return emit.write(view, assignable(value, a.dtype, view.ndim))
-    emit.prepare_write(a)
+    emit.prepare_write(a, more_checks=True)
     if masked := _masked(a, items):
+        emit.prepare_write(a)
         return _assign_where(*masked, value)
     places = _places(a, items)
     return _scatter(places, assignable(value, a.dtype, len(places.shape)), None)

@@ -16,7 +16,7 @@ from weakref import ref
 import numpy as np
 
 from lazyjit.frontend.arrays.proxies import Lazy, LazyArray, LazyResult, Selection, SelectionLinks
-from lazyjit.frontend.building import emit, partial_values
+from lazyjit.frontend.building import emit, selected_rows
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.sites import site_of
 from lazyjit.frontend.pending import boundary
@@ -29,6 +29,8 @@ from lazyjit.remedies import Remedy
 
 MOST_COMPARED_NODES = 64  # of two masks that might be one expression, written twice
 WIDEST_NEW_ROW = 16  # elements that an operation may make of each row, selected or not
+FEWEST_GATHERED = 1 << 15  # computing fewer elements takes less time than one more graph does
+DENSEST_GATHERED = 1 / 3
 _UNKNOWN_LENGTH = Remedy.LENGTH.of("the length of a masked read depends on the data")
 _set_class = object.__dict__["__class__"].__set__
 
@@ -115,15 +117,58 @@ def _compressed(whole: Lazy, mask: Lazy) -> LazyResult:
         return fallback("getitem", _UNKNOWN_LENGTH, operator.getitem, (whole, mask))
     site = site_of("getitem")
     refuse_if_strict(site, _UNKNOWN_LENGTH)
-    partial_values.confine(whole, mask)
-    is_in_memory = isinstance(storage.node.op, nodes.Data)
-    recorder.sync([mask._storage] if is_in_memory else [mask._storage, storage], _UNKNOWN_LENGTH)
-    take = partial(_take_rows, (mask.size, *whole.shape[mask.ndim :]))
+    rows, take = _few_rows(whole, mask), _first_rows
+    if rows is None:
+        rows, take = whole, partial(_take_rows, (mask.size, *whole.shape[mask.ndim :]))
+        is_in_memory = isinstance(storage.node.op, nodes.Data)
+        recorder.sync([mask._storage] + [storage] * (not is_in_memory), _UNKNOWN_LENGTH)
     perform = partial(counted_call, site, _UNKNOWN_LENGTH, take)
-    arrays = emit.contents(whole).value, boundary.real_of(mask)
-    if recorder.listener.replayable:
-        return boundary.adopt(recorder.listener.call_in_numpy(take, perform, arrays, {}))
+    return _in_numpy(take, perform, emit.contents(rows).value, boundary.real_of(mask))
+
+
+def _in_numpy(function: Function, perform: Function, *arrays: np.ndarray) -> LazyResult:
+    listener = current.recorder.listener
+    if listener.replayable:
+        return boundary.adopt(listener.call_in_numpy(function, perform, arrays, {}))
     return boundary.adopt(perform(*arrays))
+
+
+def _few_rows(whole: Lazy, mask: Lazy) -> Lazy | None:
+    """Do pending work on the selected rows alone, and on a few repeats, if the mask is sparse."""
+    storage, recorder, node = whole._storage, current.recorder, emit.contents(whole)
+    if whole.size < FEWEST_GATHERED or node.shape != whole.shape or recorder.errors.first_fatal:
+        return None
+    chosen = emit.node_of(emit.widened(mask, whole.ndim), shape=whole.shape)
+    maps = selected_rows.maps_of(node, chosen)
+    if maps is None or any(other.data is not None for other in recorder.live()):
+        return None
+    # Nothing is overwritten, so the node outlasts these syncs, which must not store it.
+    storage.node = builder.empty(node.shape, node.dtype)
+    try:
+        recorder.sync([mask._storage], _UNKNOWN_LENGTH)
+        indices = _in_numpy(_few_indices, _few_indices, boundary.real_of(mask))
+        if not indices.size:
+            return None
+        places = [emit.node_of(indices[axis]) for axis in range(mask.ndim)]
+        rows = emit.fresh(selected_rows.at_rows(maps, chosen, places))
+        recorder.sync([rows._storage], _UNKNOWN_LENGTH)
+        return rows
+    finally:
+        storage.node = node
+
+
+def _few_indices(mask: np.ndarray) -> np.ndarray:
+    """A sparse mask's coordinates, repeated to one of a few lengths, so that they share plans."""
+    count = np.count_nonzero(mask)
+    if not count or count > mask.size * DENSEST_GATHERED:
+        return np.empty((mask.ndim, 0), builder.INDEX)
+    step = 1 << max(int(count).bit_length() - 4, 0)
+    positions = np.resize(np.flatnonzero(mask), -(-count // step) * step)
+    return np.array(np.unravel_index(positions, mask.shape) if mask.ndim > 1 else [positions])
+
+
+def _first_rows(rows: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return rows[: np.count_nonzero(mask)].copy()
 
 
 def _take_rows(shape: Shape, whole: np.ndarray, mask: np.ndarray) -> np.ndarray:

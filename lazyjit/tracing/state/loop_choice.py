@@ -104,11 +104,16 @@ class LoopMeter:
         self.turns, self.last, self.spent = 0, Work(), Work()
         self._kinds: set[tuple[int, int]] = set()
         self._is_steady = False
+        self._growth = self._creeping = 0  # of a turn's elements; the turns in a row with that
 
     def count(self, now: Work) -> None:
         """Note that a turn has ended."""
         self.turns += 1
+        earlier = self.last.elements
         self.last, self.spent, self._top = now.since(self._top), now.since(self.before), now
+        growth = self.last.elements - earlier
+        self._creeping = self._creeping + 1 if growth and growth == self._growth else 0
+        self._growth = growth
         kind = self.last.operations, self.last.elements
         is_sample_enough = self.turns == 1 and self.last.operations >= _LONG_TURN
         self._is_steady = kind in self._kinds or is_sample_enough
@@ -145,6 +150,8 @@ class LoopMeter:
         left, spent, last = situation.left, self.spent, self.last
         if situation.is_known_long:
             left = _GUESSED_OPERATIONS // last.operations + 2
+        elif left is None and self._creeping >= _MOST_SAMPLED:
+            left = last.elements // abs(self._growth)  # until its arrays are gone, or have doubled
         is_sampled = self._is_steady or self.turns >= _MOST_SAMPLED
         if not is_sampled or (left is not None and left < 2):
             return _UNROLL
