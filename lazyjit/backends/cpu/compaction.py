@@ -93,8 +93,10 @@ class MaskedLoop:
         cover(
             chunk, chosen._replace(main=lanes, tail=_BYTE_BITS), frame, Totals((), 1, frame), turn
         )
-        counts = [code.intrinsic("ctpop", bitmap.at(k).load()) for k in range(words)]
-        return sum(counts[1:], counts[0])
+        count = code.variable(0)
+        with code.loop(0, words) as word:
+            count.set(count.get() + code.intrinsic("ctpop", bitmap.at(word).load()))
+        return count.get()
 
     def listed(self, chunk: Span, bitmap: Value) -> Value:
         """The address of the numbers of the bits that are set."""
