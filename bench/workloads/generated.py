@@ -17,7 +17,7 @@ from tests.frontend import snippets
 from tests.fuzz import inputs, program
 from tests.fuzz.preconditions import stripped
 
-RANDOM_PROGRAMS = 300
+RANDOM_PROGRAMS = 800  # of which most fail at some other length than their own
 LAYOUTS: dict[str, Callable[[Array], Array]] = {
     "C": lambda x: x,
     "F": np.asfortranarray,

@@ -11,7 +11,7 @@ import numpy as np
 import lazyjit
 from lazyjit.tracing.state import budget
 
-N = 40_009  # large enough that a call with no replay is still traced
+N = 131_101  # large enough that a call with no replay is still traced
 untraceable = os.getpid  # foreign code, so a call of it rules out a replay
 
 

@@ -9,6 +9,7 @@ import pytest
 import lazyjit
 from lazyjit.tracing import dispatch
 from tests.tracing.helpers import assert_same, attempt, data, like_plain
+from tests.warnings.hearing import heard
 
 WARM = dispatch.CALLS_BEFORE_ENTRY + 1
 activation = np.sqrt
@@ -100,3 +101,27 @@ def test_a_dropped_function_frees_its_closure_without_the_cycle_collector():
         assert table() is None
     finally:
         gc.enable()
+
+
+def test_each_call_gives_the_warnings_of_its_own_data_from_one_run():
+    def ratio(x):
+        return np.log(x) / x
+
+    traced = warmed(lazyjit.trace(ratio), data(8))
+    spoiled = [np.append(data(7), last) for last in (0, 0, -1, -1, 1, 0, 1e-320)]
+    for x in spoiled * 2:
+        assert heard(traced, x)[1] == heard(ratio, x)[1]
+    with lazyjit.metrics.scope() as counted:
+        assert len(heard(traced, spoiled[0])[1]) == 1
+    assert counted["Sync"] == 1
+
+
+def test_a_plan_that_outgrows_its_direct_entry_when_it_looks_closer_still_runs():
+    def square(x):
+        return x @ x
+
+    for side in range(28, 64, 4):
+        clean, huge = data((side, side)), np.full((side, side), 1e200)
+        traced = warmed(lazyjit.trace(square), clean)
+        for x in (huge, clean, huge):
+            assert_same(heard(traced, x), heard(square, x))

@@ -2,39 +2,47 @@
 
 from __future__ import annotations
 
-from lazyjit.ir import builder
+from operator import attrgetter
+
+from lazyjit.ir import builder, detectors
 from lazyjit.ir.choices import chooses
 from lazyjit.ir.nodes import IndexMap, Map, Node, View
 
-_MOST_MAPS = 1000
+
+def _is_masking(node: Node, mask: Node) -> bool:
+    """Whether it is a choice by this mask, as is made to keep unselected elements from warning."""
+    if type(node.op) is not Map or not chooses(node.op.formula.routine):
+        return False
+    own = node.operands[0]
+    is_view = type(own.op) is View and type(mask.op) is View
+    return own is mask or (is_view and own.op == mask.op and own.operands[0] is mask.operands[0])
 
 
-def _is_same(a: Node, b: Node) -> bool:
-    is_view = type(a.op) is View and type(b.op) is View
-    return a is b or (is_view and a.op == b.op and a.operands[0] is b.operands[0])
+def _inputs(node: Node, mask: Node) -> list[Node]:
+    return [x.operands[1] if _is_masking(x, mask) else x for x in node.operands]
 
 
-def _inputs(node: Node, mask: Node) -> tuple[Node, ...]:
-    """A map's operands, but for the choices that keep unselected elements from warning."""
+def _may_skip_rows(node: Node, mask: Node) -> bool:
+    """Work from before the selection has to warn of all its elements."""
+    if type(node.op) is not Map or not node.shape:
+        return False
+    if node.op.watch is None:
+        return True
+    if not all(_is_masking(x, mask) for x in node.operands):
+        return False
+    harmless = detectors.harmless(node.op.formula)
+    return all(x.operands[2].op == builder.const(harmless, x.dtype).op for x in node.operands)
 
-    def chosen(x: Node) -> Node:
-        while type(x.op) is Map and chooses(x.op.formula.routine) and _is_same(x.operands[0], mask):
-            x = x.operands[1]
-        return x
 
-    return tuple(map(chosen, node.operands))
-
-
-def maps_of(root: Node, mask: Node) -> list[Node] | None:
-    """The elementwise work that ends in a node, in order, unless there is none or too much."""
-    found = dict.fromkeys([root] * (type(root.op) is Map))
-    for node in (waiting := list(found)):
-        new = [x for x in _inputs(node, mask) if type(x.op) is Map and x.shape and x not in found]
-        found |= dict.fromkeys(new)
-        waiting += dict.fromkeys(new)
-        if len(found) > _MOST_MAPS:
-            return None
-    return sorted(found, key=lambda node: node.serial) or None
+def maps_of(root: Node, mask: Node) -> list[Node]:
+    """The elementwise work that ends in a node and is needed only under a mask, in order."""
+    found: set[Node] = set()
+    waiting = [root]
+    while waiting:
+        if (node := waiting.pop()) not in found and _may_skip_rows(node, mask):
+            found.add(node)
+            waiting += _inputs(node, mask)
+    return sorted(found, key=attrgetter("serial"))
 
 
 def at_rows(maps: list[Node], mask: Node, indices: list[Node]) -> Node:

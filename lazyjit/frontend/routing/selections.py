@@ -140,7 +140,7 @@ def _few_rows(whole: Lazy, mask: Lazy) -> Lazy | None:
         return None
     chosen = emit.node_of(emit.widened(mask, whole.ndim), shape=whole.shape)
     maps = selected_rows.maps_of(node, chosen)
-    if maps is None or any(other.data is not None for other in recorder.live()):
+    if not maps or any(other.data is not None for other in recorder.live()):
         return None
     # Nothing is overwritten, so the node outlasts these syncs, which must not store it.
     storage.node = builder.empty(node.shape, node.dtype)

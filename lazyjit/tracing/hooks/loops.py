@@ -247,6 +247,10 @@ class TracedLoop:
         return False
 
     @property
+    def may_be_long(self) -> bool:
+        return self._length is None or self._length >= loop_choice.FEW_TURNS
+
+    @property
     def _turns_left(self) -> int:
         """Those that are certain, with the one under way."""
         is_known = self._length and not self._may_leave

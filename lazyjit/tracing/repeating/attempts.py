@@ -39,7 +39,6 @@ _EXACT_FOR_COMPLEX = _MOVING | {"add", "subtract"}
 _EXACT_FOR_REALS = _MOVING | EXACT | {"outer", "cumsum", "nan_to_num", "searchsorted"}
 _EXACT_FOR_INTEGERS = _EXACT_FOR_REALS | {"sum", "prod", "dot", "matmul"}
 _NUMPYS_BITS = "a loop that began in plain Python keeps NumPy's last bits"
-_ELEMENTARY_COST = 4  # against an addition
 
 
 class Terms(NamedTuple):
@@ -81,7 +80,7 @@ class Path:
     @property
     def weight(self) -> int:
         """Its kernels' work, in additions."""
-        return self.work.elements * (_ELEMENTARY_COST if self.inexact else 1)
+        return self.work.elements * (costs.ELEMENTARY // 2 if self.inexact else 1)
 
 
 def _gives_numpys_bits(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

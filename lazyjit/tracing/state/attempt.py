@@ -7,8 +7,8 @@ to then it can be abandoned, and the call started again on the engine that suits
 | The trace finds | The call |
 |---|---|
 | That it can be replayed | Runs kernels. |
-| An obstacle, after a large operation | Runs kernels. |
-| An obstacle, with no large operation yet | Starts again, on NumPy until one comes. |
+| An obstacle, after work that pays for a trace | Runs kernels. |
+| An obstacle, with no such work yet | Starts again, on NumPy until it comes. |
 | An obstacle, after entering a library | Starts again if nobody can tell, and detaches that. |
 | A loop that cannot pay | Starts again as plain NumPy. |
 """
@@ -30,7 +30,7 @@ from lazyjit.frontend import LAZY_TYPES, VIEW_OPERATIONS, current, recorded_shap
 from lazyjit.frontend.concrete import sites
 from lazyjit.frontend.concrete.ndarrays import Function
 from lazyjit.frontend.concrete.nesting import leaves
-from lazyjit.frontend.elementwise.exactness import EXACT, inexact_operations
+from lazyjit.frontend.elementwise.exactness import APPROXIMATED_FOR_REALS, EXACT, inexact_operations
 from lazyjit.ir.graph import Capture
 from lazyjit.lines import caller_at
 from lazyjit.remedies import Remedy
@@ -39,7 +39,7 @@ from lazyjit.replay.builder import Obstacle
 from lazyjit.replay.ir import Literal, Local
 from lazyjit.runtime import Compiled
 from lazyjit.tracing import probing
-from lazyjit.tracing.state import budget
+from lazyjit.tracing.state import budget, costs
 from lazyjit.tracing.state.detaching import Detacher, is_detachable
 from lazyjit.tracing.state.performer import Performer
 from lazyjit.tracing.state.rehearsal import Rehearsal
@@ -104,6 +104,7 @@ class Attempt(Performer):
         self.graphs = budget.GraphLog()
         self.claim: Callable[[], bool] = bool  # asks whether this call may have kernels
         self.abandoned: Callable[[], object] = bool  # hears of a restart
+        self.is_in_long_loop: Callable[[], bool] = bool  # whose turns would have replays
         self.next_engine: Engine | None = None  # the engine of the next try
         self.has_diverged = False
         self.detacher: Detacher | None = None  # if its calls into libraries may be detached
@@ -111,6 +112,7 @@ class Attempt(Performer):
         self.has_begun = False  # whether it has done anything that NumPy would do another way
         self.is_wary = is_wary  # whether it has a loop, or an operation that may be inexact
         self._largest = 0  # the elements of an operation so far
+        self._weighed = costs.Work()  # its elements count by their cost
         self._may_switch = engine is not Engine.KERNELS
         if engine is Engine.NUMPY:
             self.ufuncs.defer()
@@ -119,6 +121,15 @@ class Attempt(Performer):
     def is_large(self) -> bool:
         return self._largest >= budget.large_operation(is_wary=self.is_wary)
 
+    def pays(self, *, is_wary: bool | None = None) -> bool:
+        """Whether the work so far is worth kernels to a call that has no replay."""
+        is_wary = self.is_wary if is_wary is None else is_wary
+        if self._largest < budget.large_operation(is_wary=is_wary):
+            return False
+        return (
+            not is_wary or self.is_in_long_loop() or budget.is_heavy(self._largest, self._weighed)
+        )
+
     def _stop(self) -> None:
         super()._stop()
         collector.resume(self)
@@ -126,7 +137,7 @@ class Attempt(Performer):
     def close(self) -> None:
         super().close()
         self.resumption, self.rehearsal = None, Rehearsal()
-        self.claim = self.abandoned = bool
+        self.claim = self.abandoned = self.is_in_long_loop = bool
         self.ufuncs.finish()
         self.ufuncs.ours.clear()
 
@@ -194,7 +205,7 @@ class Attempt(Performer):
             self.restart(Engine.NUMPY)
         if self.engine is not Engine.OPEN:
             return
-        if self.is_large:
+        if self.pays():
             self.choose_kernels()
         elif self.has_begun or self.is_dry or not self.ufuncs.is_exact:
             self.restart(Engine.NUMPY)
@@ -212,18 +223,20 @@ class Attempt(Performer):
         """Choose the engine of an operation, for as long as kernels have been exact."""
         is_exact = name in _EXACT and not (args and _is_complex(args[0]))
         self.is_wary |= not is_exact
-        self._largest = max(self._largest, _elements(name, args, kwargs))
+        self._largest = max(self._largest, elements := _elements(name, args, kwargs))
+        elements *= costs.ELEMENTARY if name in APPROXIMATED_FOR_REALS else 1
+        self._weighed = costs.Work(self._weighed.operations + 1, self._weighed.elements + elements)
         is_free = self.ufuncs.is_exact and not self.replayable
-        if self.engine is Engine.NUMPY and self.is_large:
+        if self.engine is Engine.NUMPY and self.pays():
             self._may_switch = self.claim()
             if self._may_switch:
                 self.engine = Engine.KERNELS
                 self.ufuncs.resume()
-        elif self.engine is Engine.KERNELS and is_free and not self.is_large:
+        elif self.engine is Engine.KERNELS and is_free and not self.pays():
             self.engine = Engine.NUMPY
             self.ufuncs.defer()
         if self.engine is not Engine.NUMPY:
-            is_beyond_doubt = self._largest >= budget.large_operation(is_wary=True)
+            is_beyond_doubt = self.pays(is_wary=True)
             self._may_switch = not is_beyond_doubt and (is_exact or self.engine is Engine.OPEN)
 
     def evaluate(

@@ -12,6 +12,7 @@ from lazyjit.runtime.cache import Cached
 from lazyjit.tracing.state import costs
 from lazyjit.tracing.state.costs import Work
 
+_SURE = 4  # times what a trace costs
 _BUSY_TURNS = 4  # for each operation; a loop with more is mostly plain Python
 # Loops are judged this often: every few milliseconds of tracing.
 _TURNS_BETWEEN_VERDICTS = 16
@@ -33,12 +34,17 @@ _VECTORISE = "write the loop as operations on whole arrays"
 
 
 def large_operation(*, is_wary: bool) -> int:
-    """The elements of an operation for whose sake a call with no replay is traced.
+    """The elements of an operation that makes a call large, so that it needs no rehearsal.
 
-    Exact work can be left to NumPy later, once its counts are known, so it is given a try. Other
-    work cannot, and what a loop loses adds up: those must be near to breaking even.
+    Exact work can be left to NumPy later, once its counts are known, so it is given a try.
     """
     return costs.tracing(2) if is_wary else costs.recording(2)
+
+
+def is_heavy(largest: int, work: Work) -> bool:
+    """Whether the start of a call is sure to repay tracing it each time, however it goes on."""
+    is_vast = largest >= _SURE * large_operation(is_wary=True)
+    return is_vast or work.elements >= _SURE * costs.whole_trace(work)
 
 
 class GraphLog:
@@ -73,6 +79,9 @@ class Budget:
             0,
             0,
         )  # effort and elements at the last verdict, and when it last paid
+
+    def is_in_long_loop(self) -> bool:
+        return any(loop.may_be_long for loop in self.loops)
 
     def note_repeats(self, kind: Hashable, turns: int, turn_cost: int) -> None:
         """Count the work of a loop's repeated turns, which no hook has seen."""

@@ -13,12 +13,13 @@ from lazyjit.ir.graph import post_order
 from lazyjit.ir.nodes import Node
 from lazyjit.structs import TupleStruct
 
+ELEMENTARY = 8  # for an element of `exp` or the like
 OPERATION = 1024  # to start one in NumPy. The other prices are multiples of this.
 
 # In plain Python: an operation on single elements, and a turn of a loop or a call of a helper.
 _SCALAR, _TURN = 1 / 8, 1 / 4
-# In a trace: recording an operation, that with its hooks, a graph or the call, and planning a node.
-_RECORDED, _TRACED, _TRACED_GRAPH, _PLANNED_NODE = 4, 16, 64, 80
+# In a trace: recording an operation, that with its hooks, a graph, the call, and planning a node.
+_RECORDED, _TRACED, _TRACED_GRAPH, _TRACED_CALL, _PLANNED_NODE = 4, 16, 160, 600, 80
 # In a replay: a graph before the last, a draw or a print, and a library call in a plan.
 _GRAPH, _HOST_CALL, LIBRARY_CALL = 1, 1 / 3, 12
 # Its guards. With no graph to run, it has none in machine code.
@@ -73,10 +74,8 @@ def tracing(operations: int = 1) -> int:
 
 def whole_trace(work: Work, planned: int = 0) -> int:
     """Tracing a call, and planning so many nodes."""
-    return (
-        tracing(work.effort)
-        + ((work.graphs + 1) * _TRACED_GRAPH + planned * _PLANNED_NODE) * OPERATION
-    )
+    others = _TRACED_CALL + (work.graphs + 1) * _TRACED_GRAPH + planned * _PLANNED_NODE
+    return tracing(work.effort) + others * OPERATION
 
 
 def repeating(turn: Work, library_calls: int = 0) -> int:

@@ -68,6 +68,7 @@ class Session:
         self.budget = Budget(self.recorder, attempt, attempt.graphs, may_bail_out)
         self.attempt.is_in_handler = lambda: self.recorder.errors.scopes > 0
         self.attempt.is_in_errstate = lambda: self.recorder.errors.errstates > 0
+        self.attempt.is_in_long_loop = self.budget.is_in_long_loop
         self.attempt.said = self.recorder.runner.said
         self.outside = Outside()
         self.adapter = Adapter()

@@ -198,3 +198,17 @@ def test_explicit_lazy_mode_stores_no_more(define, line):
 
 def test_sorting_an_axis_of_one_element_stores_nothing(define):
     check(define("a[:, :1].sort(1); a[0] += 1"), list(arguments((6, 5), "f8")), "cpu")
+
+
+def test_an_indexed_write_checks_its_indices_with_those_of_its_value():
+    @lazyjit.trace
+    def damp(x, index):
+        x[index] = x[index] / 2
+
+    x, index = np.ones(50), np.arange(0, 50, 5)
+    with lazyjit.metrics.scope() as counted:
+        damp(x, index)
+    assert (x.sum(), counted["Sync"]) == (45, 2)
+    with pytest.raises(IndexError, match="index 50"):
+        damp(x, index + 5)
+    assert x.sum() == 45

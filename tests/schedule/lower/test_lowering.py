@@ -15,6 +15,13 @@ def test_the_edges_of_a_roll_are_peeled_onto_the_same_kernel():
     assert not temporaries(plan)
 
 
+def test_only_the_reads_that_overlap_a_later_one_are_marked_as_trailing():
+    (stencil,) = planned(lambda x: x[:-2] + x[1:-1] * x[2:], normal(600, 70)).steps
+    (halves,) = planned(lambda x: x[:300] + x[300:], normal(600, 70)).steps
+    offsets = [stencil.pointers[number][1] for number in stencil.kernel.trailing]
+    assert (sorted(offsets), halves.kernel.trailing) == ([0, 70 * 8], ())
+
+
 def test_a_part_that_no_one_reads_is_not_computed():
     plan = planned(lambda x: np.concatenate([np.exp(x), x + 1])[5000:] * 2, normal(5000))
     assert passes_over(plan, 5000 * 20) == 0
