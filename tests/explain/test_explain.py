@@ -272,9 +272,9 @@ def test_the_verdict_and_the_largest_cost_come_first():
         time.sleep(0.2)
         return y + 1
 
-    traced = lazyjit.trace(waiting, backend="numpy")
-    traced(X)
-    report = traced.explain(X)
+    traced, x = lazyjit.trace(waiting, backend="numpy"), np.tile(X, 3)
+    traced(x)
+    report = traced.explain(x)
     heading, verdict, cost, line, *_ = str(report).splitlines()
     assert heading.startswith(waiting.__qualname__)
     assert verdict.strip().startswith("About as fast as NumPy")

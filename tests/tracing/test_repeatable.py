@@ -106,7 +106,7 @@ def test_middling_arrays_have_kernels_only_for_exact_work():
 
 def test_a_large_operation_after_an_obstacle_runs_kernels():
     with lazyjit.metrics.scope() as counted:
-        repeat(lazyjit.trace(after_a_draw), counters(20_000))
+        repeat(lazyjit.trace(after_a_draw), counters(70_000))
     assert (counted["Trace"], counted["Sync"]) == (4, 4)
 
 

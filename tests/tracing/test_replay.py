@@ -220,7 +220,7 @@ def test_reading_data_traces_again_and_hits_the_graph_cache(jit):
     def f(x):
         return f"{(x * 1.25).sum():.3}"
 
-    return repeat(f, data(50_021))
+    return repeat(f, data(150_021))
 
 
 def shift(x, by=1.0, *, again=0.0):

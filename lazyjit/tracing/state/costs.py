@@ -18,8 +18,9 @@ OPERATION = 1024  # to start one in NumPy. The other prices are multiples of thi
 
 # In plain Python: an operation on single elements, and a turn of a loop or a call of a helper.
 _SCALAR, _TURN = 1 / 8, 1 / 4
-# In a trace: recording an operation, that with its hooks, a graph, the call, and planning a node.
-_RECORDED, _TRACED, _TRACED_GRAPH, _TRACED_CALL, _PLANNED_NODE = 4, 16, 160, 600, 80
+# In a trace: recording an operation, that with its hooks, a graph, and the call.
+_RECORDED, _TRACED, _TRACED_GRAPH, _TRACED_CALL = 4, 16, 160, 600
+_PLANNED_NODE, _PLANNED_OPERATION, _PLANNED_GRAPH = 80, 128, 3000
 # In a replay: a graph before the last, a draw or a print, and a library call in a plan.
 _GRAPH, _HOST_CALL, LIBRARY_CALL = 1, 1 / 3, 12
 # Its guards. With no graph to run, it has none in machine code.
@@ -76,6 +77,11 @@ def whole_trace(work: Work, planned: int = 0) -> int:
     """Tracing a call, and planning so many nodes."""
     others = _TRACED_CALL + (work.graphs + 1) * _TRACED_GRAPH + planned * _PLANNED_NODE
     return tracing(work.effort) + others * OPERATION
+
+
+def planning(work: Work) -> int:
+    """Planning the work, if none of its graphs is like an earlier one."""
+    return (work.operations * _PLANNED_OPERATION + work.graphs * _PLANNED_GRAPH) * OPERATION
 
 
 def repeating(turn: Work, library_calls: int = 0) -> int:

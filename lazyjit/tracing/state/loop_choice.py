@@ -29,7 +29,6 @@ _MOST_GRAPHS = 50  # of a loop that is unrolled to learn its length
 _GUESSED_OPERATIONS = 20 * MOST_UNROLLED  # of a loop that is only known to be long
 _MOST_SAMPLED = 4  # turns that all differ
 _LONG_TURN = 200  # operations; one such turn is sample enough
-_PLANNED_OPERATION = 8  # the cost of planning one, against that of tracing it
 _LEAST_ROW = 32  # times fewer elements than take NumPy as long as starting an operation does
 _LEAST_SPEED_UP = 3
 _LEAST_GAIN = 8  # a loop's cost in NumPy, against that of tracing the call around it
@@ -164,7 +163,7 @@ class LoopMeter:
             return _UNROLL
         traced = costs.tracing()
         if not self._is_steady:
-            if spent.elements >= _PLANNED_OPERATION * traced * spent.operations:
+            if spent.elements >= costs.planning(spent):
                 return Choice(Way.IN_STRETCHES, "its turns differ in shape")
             if not situation.may_bail_out:
                 return _UNROLL

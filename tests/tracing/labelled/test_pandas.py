@@ -391,7 +391,7 @@ def test_a_middling_call_that_cannot_replay_is_left_to_the_library():
         return scores, df.groupby("kind").b.apply(lambda values: values.max())
 
     traced = lazyjit.trace(spread, backend="numpy")
-    compare_calls(spread, traced, lambda rng: table(rng, N))
+    compare_calls(spread, traced, lambda rng: table(rng, 40_009))
     assert (traced.cache_info().misses, lazyjit.metrics.counter_value("Sync")) == (1, 0)
 
 
