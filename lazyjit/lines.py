@@ -27,16 +27,13 @@ def caller_at(site: Site) -> Callable[..., Any]:
     return partial(_call_from, code)
 
 
-def warn_at(site: Site, message: str, category: type[Warning]) -> None:
-    """Warn as C code would that was called from the site's line."""
+def warner_at(site: Site, message: str, category: type[Warning]) -> Callable[[], None]:
+    """A function that warns as C code would that was called from the site's line."""
     _, filename, line = site
     namespace = _namespace(filename)
     module, shown = namespace.get("__name__"), namespace.setdefault("__warningregistry__", {})
     module = module if type(module) is str else "<string>"
-    try:
-        warnings.warn_explicit(message, category, filename, line, module, shown)
-    except Warning as error:
-        raise_at(site, error.with_traceback(None))
+    return partial(warnings.warn_explicit, message, category, filename, line, module, shown)
 
 
 def raise_at(site: Site, error: Exception) -> None:

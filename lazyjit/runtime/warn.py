@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from re import Pattern
 
 from lazyjit.events import Site
@@ -11,7 +12,7 @@ from lazyjit.ir.faults import WORDS, Fault, Found, Incident
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.incidents import filters as filters
 from lazyjit.ir.nodes import watch_of
-from lazyjit.lines import caller_at, raise_at, warn_at
+from lazyjit.lines import caller_at, raise_at, warner_at
 from lazyjit.runtime.records import Sites
 from lazyjit.structs import TupleStruct
 
@@ -52,7 +53,7 @@ class Notice(TupleStruct):
 
     site: Site
     what: str | Incident
-    is_raised: bool = False
+    warn: Callable[[], None] | None = None  # unless it is an error, or an incident
 
 
 def notices(faults: Iterable[Found], graph: Graph, sites: Sites) -> list[Notice]:
@@ -67,20 +68,23 @@ def notices(faults: Iterable[Found], graph: Graph, sites: Sites) -> list[Notice]
             message = name or watch.name
             if kind is not Fault.NOTICE:
                 message = f"{WORDS[kind]} encountered in {message}"
-            found.append(Notice(site, message, bool(int(kind) & int(watch.raised))))
+            is_raised = int(kind) & int(watch.raised)
+            warn = None if is_raised else warner_at(site, message, RuntimeWarning)
+            found.append(Notice(site, message, warn))
     return found
 
 
 def give(heard: Iterable[Notice], said: Said) -> None:
     """Warn or raise for each, unless the call has already."""
-    for site, what, is_raised in heard:
+    for site, what, warn in heard:
         if isinstance(what, Incident):
             _repeat(what, site, said)
         elif (key := (id(site), what)) not in said:
             said[key] = site
-            if is_raised:
-                raise_at(site, FloatingPointError(what))
-            warn_at(site, what, RuntimeWarning)
+            try:
+                (warn or partial(raise_at, site, FloatingPointError(what)))()
+            except Warning as error:
+                raise_at(site, error.with_traceback(None))
 
 
 def _repeat(incident: Incident, site: Site, said: Said) -> None:

@@ -44,9 +44,6 @@ def _matmul_into(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     np.matmul(a, b, out=out)
 
 
-_MATMUL = Primitive("matmul", _matmul_into, is_matmul=True, has_kernel=True)
-
-
 def _summed(a: LazyResult, axes: Axes) -> Lazy:
     return reductions.fold(np.add, reductions.Domain(a, axes), a.dtype, True) if axes else a
 
@@ -78,7 +75,9 @@ def _contract(a: Lazy, b: Lazy, axes: Axes) -> Lazy:
     right = _leading(b, batch + inner + columns).reshape(*extents, depth, n)
     operands = emit.node_of(left), emit.node_of(right)
     watch = watches.of(faults.of_accumulation(a.dtype, 2, by_parts=False), "matmul")
-    node = builder.node(Call(_MATMUL, (), watch), operands, (*extents, m, n), a.dtype)
+    has_kernel = bool(batch) or left.strides[-1] == a.dtype.itemsize
+    matmul = Primitive("matmul", _matmul_into, is_matmul=True, has_kernel=has_kernel)
+    node = builder.node(Call(matmul, (), watch), operands, (*extents, m, n), a.dtype)
     product = emit.fresh(node)
     kept = batch + rows + columns
     order = kept + [k for k in every if k not in kept]

@@ -112,7 +112,7 @@ class Attempt(Performer):
         self.has_begun = False  # whether it has done anything that NumPy would do another way
         self.is_wary = is_wary  # whether it has a loop, or an operation that may be inexact
         self._largest = 0  # the elements of an operation so far
-        self._weighed = costs.Work()  # its elements count by their cost
+        self._operations = 0
         self._may_switch = engine is not Engine.KERNELS
         if engine is Engine.NUMPY:
             self.ufuncs.defer()
@@ -126,9 +126,8 @@ class Attempt(Performer):
         is_wary = self.is_wary if is_wary is None else is_wary
         if self._largest < budget.large_operation(is_wary=is_wary):
             return False
-        return (
-            not is_wary or self.is_in_long_loop() or budget.is_heavy(self._largest, self._weighed)
-        )
+        work = costs.Work(self._operations, self.graphs.elements_weighed)
+        return not is_wary or self.is_in_long_loop() or budget.is_heavy(self._largest, work)
 
     def _stop(self) -> None:
         super()._stop()
@@ -219,13 +218,12 @@ class Attempt(Performer):
             self.obstacle = why
             self.restart(Engine.PLAIN)
 
-    def _weigh(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def _weigh(self, name: str, args: Sequence[Any], elements: int) -> None:
         """Choose the engine of an operation, for as long as kernels have been exact."""
         is_exact = name in _EXACT and not (args and _is_complex(args[0]))
         self.is_wary |= not is_exact
-        self._largest = max(self._largest, elements := _elements(name, args, kwargs))
-        elements *= costs.ELEMENTARY if name in APPROXIMATED_FOR_REALS else 1
-        self._weighed = costs.Work(self._weighed.operations + 1, self._weighed.elements + elements)
+        self._largest = max(self._largest, elements)
+        self._operations += 1
         is_free = self.ufuncs.is_exact and not self.replayable
         if self.engine is Engine.NUMPY and self.pays():
             self._may_switch = self.claim()
@@ -280,9 +278,11 @@ class Attempt(Performer):
 
     def declines(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         self.has_begun = True
-        self.graphs.elements_read += _elements(name, args, kwargs)
+        elements, is_costly = _elements(name, args, kwargs), name in APPROXIMATED_FOR_REALS
+        self.graphs.elements_read += elements
+        self.graphs.elements_weighed += elements * costs.ELEMENTARY if is_costly else elements
         if self._may_switch:
-            self._weigh(name, args, kwargs)
+            self._weigh(name, args, elements)
         if self.engine is Engine.NUMPY:
             return ""
         return _DISAGREES if name in self.ufuncs.numpys else None

@@ -52,6 +52,7 @@ class GraphLog:
 
     def __init__(self) -> None:
         self.elements_read = 0
+        self.elements_weighed = 0  # the same, where those of `exp` and the like count for more
         self.runs = 0
         self.cached: set[Cached] = set()  # all of them, but for most that have been evicted
 
@@ -113,7 +114,7 @@ class Budget:
     def replay_loses(self) -> bool:
         """Whether NumPy is quicker than a replay of a call that has come to its end."""
         results = (storage.node for storage in self._recorder.live())
-        work = self.work()._replace(elements=self._elements())
+        work = self.work()._replace(elements=self._log.elements_weighed)
         return costs.replay_saving(work, results, writes=bool(self._recorder.writes.written)) < 0
 
     def is_losing(self, planned: int = 0) -> bool:

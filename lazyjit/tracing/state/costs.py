@@ -22,7 +22,7 @@ _SCALAR, _TURN = 1 / 8, 1 / 4
 _RECORDED, _TRACED, _TRACED_GRAPH, _TRACED_CALL = 4, 16, 160, 600
 _PLANNED_NODE, _PLANNED_OPERATION, _PLANNED_GRAPH = 80, 128, 3000
 # In a replay: a graph before the last, a draw or a print, and a library call in a plan.
-_GRAPH, _HOST_CALL, LIBRARY_CALL = 1, 1 / 3, 12
+_GRAPH, _HOST_CALL, LIBRARY_CALL = 1, 1 / 3, 15
 # Its guards. With no graph to run, it has none in machine code.
 _GUARDS, _PYTHON_GUARDS = 1 / 16, 2
 _REPEATED_GRAPH = 3  # in a loop's turn, with the handing on of its variables
@@ -102,7 +102,8 @@ def replay_saving(work: Work, results: Iterable[Node], *, writes: bool) -> int:
     pending = post_order(results := list(results))
     is_moving = not (work.graphs or writes) and _MOVING.issuperset(type(x.op) for x in pending)
     spared = work.turns * _TURN - work.graphs * _GRAPH - work.host_calls * _HOST_CALL
-    if is_moving and not any(node.shape for node in results):  # views, and single elements
+    copies = any(x.shape for x in results) and any(type(x.op) is nodes.Data for x in pending)
+    if is_moving and not copies:  # it takes views or single elements, or fills arrays
         return int((spared - _PYTHON_GUARDS) * OPERATION)
     calls = library_calls(pending)
     unfused = sum(map(_unshared_elements, calls))
