@@ -3,6 +3,7 @@
 import collections
 import gc
 import math
+import sys
 import warnings
 import weakref
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import lazyjit
+from lazyjit.frontend.routing import table
 from lazyjit.tracing import dispatch
 from tests.tracing.helpers import N, assert_same, attempt, data, like_plain, untraceable
 
@@ -199,6 +201,26 @@ def test_a_warning_before_a_branch_is_given_once_on_every_path(writes):
             f(x, np.zeros(N))
         assert [str(w.message) for w in caught] == ["divide by zero encountered in divide"]
     assert f.cache_info()[:2] == (2, 2)
+
+
+def test_a_warnings_handler_that_keeps_its_frame_changes_no_path(monkeypatch):
+    def f(x, out):
+        y = np.sqrt(1 / (x * 2) + 1) * 3 - x
+        out += y
+        z = np.log(out * 2 - 1) + 2
+        return z + 1 if (x > 0).sum() > 9 else z - 1
+
+    frames = []
+    traced = lazyjit.trace(f)
+    monkeypatch.setattr(table, "MOST_PENDING", 2)
+    for sign in (1, -1, 1, -1):
+        x = signed(sign)
+        x[0] = 0
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")
+            warnings.showwarning = lambda *_: frames.append(sys._getframe())
+            np.testing.assert_allclose(traced(x, np.zeros(N)), f(x, np.zeros(N)), atol=1e-9)
+    assert traced.cache_info().hits == 2
 
 
 def test_a_resumed_call_sees_what_its_replay_read():

@@ -57,8 +57,10 @@ class Runner:
 
     def run(self, stored: list[Storage], executor: Executor) -> None:
         """Materialise these storages, then give the warnings and raise the deferred errors."""
-        for report in self._run(stored, executor):
-            report()
+        # A warning's handler may keep its frame, and so its callers' with their operands, which a
+        # later sync would store. A generator's frame lets go of its callers.
+        for _ in (report() for report in self._run(stored, executor)):
+            pass
 
     def _run(self, stored: list[Storage], executor: Executor) -> list[Callable[[], object]]:
         tests = [Output(check.node) for check in self._errors.checks]
