@@ -82,3 +82,11 @@ def test_flat_is_a_view_for_subscripts():
     compare("y = a * 2; y.flat[::6] += 1; a.flat[3] = 0; y, a.flat[1:9], a.flat[-1]", records)
     source = "y = a * 2; y.flat[:4] = [1, 2]; z = a.T.flat[::3]; y.flat = 5; y, z, list(y.flat)"
     compare(source, records, steps=False)
+
+
+def test_a_broadcast_axis_of_swapped_numbers_has_no_say_in_a_results_order():
+    swapped = np.arange(12.0).reshape(3, 4).astype(np.dtype("f8").newbyteorder())
+    wide = np.broadcast_to(swapped, (2, 3, 4))
+    got, want = lazyjit.trace(lambda x: x - 1.0)(wide), wide - 1.0
+    np.testing.assert_array_equal(got, want, strict=True)
+    assert got.strides == want.strides

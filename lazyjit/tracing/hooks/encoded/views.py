@@ -101,6 +101,11 @@ class OutsideViews:
         if type(octets) not in LAZY_TYPES:
             return MISSING
         stored = np.dtype(array.dtype.str[0] + "i8") if is_times else array.dtype
+        # A broadcast axis stays one, since it has no say in the order of a ufunc's result.
+        if is_broadcast := any(
+            n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)
+        ):
+            octets = octets[tuple(slice(None if stride else 1) for stride in array.strides)]
         if array.ndim > 1:
             octets = octets.transpose((*axes, array.ndim))
         result = frontend.pure_step(
@@ -108,6 +113,8 @@ class OutsideViews:
         )
         if array.ndim > 1:
             result = result.transpose(np.argsort(axes).tolist())
+        if is_broadcast:
+            result = np.broadcast_to(result, array.shape)
         return Times(result, native) if is_times else result
 
     def field(self, records: Any, name: str) -> Any:
