@@ -16,7 +16,7 @@ from typing import Any
 import llvmlite.binding
 
 import lazyjit
-from bench import chart
+from bench import chart, headline
 from bench.engines import PEERS, installed_peers
 from bench.measure import Measurement
 from bench.report import Settings
@@ -94,7 +94,9 @@ def save(records: dict[str, Record], out: Path) -> None:
     records = {name: records[name] for name in SUITES if name in records}
     out.mkdir(parents=True, exist_ok=True)
     (out / "results.json").write_text(json.dumps(records, indent=1) + "\n")
-    sections = (section(name, record) for name, record in records.items())
+    sections = [section(name, record) for name, record in records.items()]
+    if all(records.get(name, {}).get("rows") for name in headline.SUITES):
+        sections.insert(0, headline.markdown({name: records[name]["rows"] for name in records}))
     (out / "results.md").write_text("".join(sections), encoding="utf-8")
     charted = [records[name] for name in CHARTED if name in records]
     if rows := [Measurement(**row) for record in charted for row in record["rows"]]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lazyjit
-from bench import measure
+from bench import headline, measure
 from bench.__main__ import main
 from bench.agreement import differences
 from bench.suites import memory
@@ -103,6 +103,33 @@ def test_runs_add_up_to_one_json_one_set_of_tables_and_one_chart(command, tmp_pa
     assert gelu["counters"]["KernelLaunch"] == 1
     assert (tmp_path / "results.md").read_text(encoding="utf-8").count("| haversine |") == 3
     assert "bias_gelu" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
+
+
+def test_the_headline_counts_a_peer_that_fails_as_numpy():
+    def measured(seconds, faults):
+        return {"name": "", "kind": "", "seconds": seconds, "faults": faults} | first_call
+
+    first_call = {"first_call": {"lazyjit": 0.5}}
+    everyday = [
+        measured({"numpy": 8, "lazyjit": 1, "jax": 2}, {}),
+        measured({"numpy": 2, "lazyjit": 1}, {"jax": "wrong"}),
+    ]
+    loop = {"name": "", "kind": "", "numpy": 9, "lazyjit": 3, "njit": 1, "first call": 0.5}
+    rows = {
+        "everyday": everyday,
+        "textbook": [loop],
+        "libraries": [measured(everyday[1]["seconds"], {})],
+    }
+    text = headline.markdown(rows | {"start": [{"name": "first", "numpy": 1, "seconds": 4}]})
+    cells = [
+        line.replace("\N{MULTIPLICATION SIGN}", "").split(" | ") for line in text.splitlines()[6:-1]
+    ]
+    assert [line[2:5] for line in cells] == [
+        ["4.00", "2.00", "2.00"],
+        ["3.00", "3.00", "0.33"],
+        ["2.00", "2.00", "-"],
+        ["0.25", "", "-"],
+    ]
 
 
 def test_a_wrong_result_fails_the_command_and_is_published(command, tmp_path, monkeypatch):
