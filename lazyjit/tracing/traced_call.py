@@ -388,7 +388,7 @@ class TracedCall:
             return why
         if self._promise is not None:
             self._bail_outs.withdraw(self._promise)
-        if not (why or (self._history.unreplayed >= _PATIENCE and session.budget.is_losing())):
+        if not (why or (self._history.unreplayed >= _PATIENCE and session.budget.may_be_losing())):
             return None
         self._bail_outs.add([*self._summaries, InputSummary(attempt)], self._call, why or small)
         return why

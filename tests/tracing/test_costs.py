@@ -87,6 +87,21 @@ def test_a_call_with_no_replay_gets_kernels_if_they_repay_its_traces(function, s
     assert (counted["KernelLaunch"] > 0, counted["EagerCall"] == 0) == (has_kernels, has_kernels)
 
 
+@pytest.mark.parametrize(("size", "has_kernels"), [(1_000_000, False), (4_000_000, True)])
+def test_exact_work_with_no_replay_keeps_kernels_only_if_they_are_sure_to_gain(size, has_kernels):
+    @lazyjit.trace
+    def shifted(x):
+        untraceable()
+        return x * 2 + 1
+
+    x = data(size, dtype=np.float32)
+    for _ in range(20):
+        shifted(x)
+    with lazyjit.metrics.scope() as counted:
+        assert_same(shifted(x), x * 2 + 1)
+    assert counted["EagerCall"] == (not has_kernels)
+
+
 def mix(x, rounds):
     x = x.copy()
     for _ in range(rounds):

@@ -269,3 +269,21 @@ def test_resize_never_cuts_a_view_off_from_its_array():
     assert lazyjit.trace(reshaped)(np.ones(40_000)) == 0
     with pytest.raises(ValueError, match="cannot resize"):
         lazyjit.trace(grown)(np.ones(40_000))
+
+
+@like_plain(Trace=1, Replay=2)
+def test_a_numpy_scalar_is_subscripted_as_its_array_is(jit):
+    @jit
+    def f(x, scale):
+        column = scale[..., None]
+        column += 1  # a new array each time, so neither the scalar nor the next call sees it
+        return x * column, scale[()], scale[...], scale[None, None], np.True_[None]
+
+    return [f(data(N), np.float32(scale)) for scale in (2, 3, 4)]
+
+
+@like_plain
+def test_a_numpy_scalar_has_no_first_item(jit):
+    f = jit(lambda x, scale, key: x.sum() + scale[key])
+    keys = (0, slice(1), "name", 1.5, None, True)
+    return [attempt(f, data(N), np.float64(2), key) for key in keys]

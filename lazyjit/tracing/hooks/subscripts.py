@@ -24,6 +24,7 @@ from lazyjit.tracing.hooks.containers import (
 )
 from lazyjit.tracing.hooks.iteration import iterate
 from lazyjit.tracing.state.session import Session
+from lazyjit.tracing.state.symbols import Symbol
 from lazyjit.tracing.state.wrappers import is_tuple
 
 _KEYED = frozenset({list, tuple, dict})
@@ -55,10 +56,17 @@ def _at_moving_key(session: Session, holder: Any, key: Any) -> Any:
     return moving_items.fetched(session, holder, key) if found is MISSING else found
 
 
+def _is_numpy_number(value: Any) -> bool:
+    kind = type(value.value if type(value) is Symbol else value)
+    return kind in ATOMS and issubclass(kind, np.generic) and np.dtype(kind).kind in "biufc"
+
+
 def item(session: Session, holder: Any, key: Any) -> Any:
     kind = type(holder)
     if kind in _KEYED:
         key = moving_items.as_key(session, key)
+    elif _is_numpy_number(holder) and not session.is_over:  # NumPy too subscripts its 0-d array
+        return item(session, frontend.call(np.asarray, (holder,), {}), key)
     if kind in LAZY_TYPES:
         index = _array_key(session, key)
         if index is not MISSING:

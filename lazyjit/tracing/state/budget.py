@@ -121,6 +121,11 @@ class Budget:
         """Whether NumPy is quicker than tracing like this and planning so many nodes."""
         return self._elements() < costs.whole_trace(self.work(), planned)
 
+    def may_be_losing(self) -> bool:
+        """Whether the work is too light to be sure to repay tracing it on every call."""
+        weighed = max(self._elements(), self._log.elements_weighed)
+        return weighed < _SURE * costs.whole_trace(self.work())
+
     def turn(self) -> Obstacle | None:
         """Count a turn of a loop, or a call of a helper, and say if it is time to bail out."""
         self.turns += 1
