@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lazyjit.frontend.arrays.proxies import Lazy
@@ -12,13 +13,22 @@ from lazyjit.ir.nodes import Shape
 from lazyjit.ir.scalar import DType
 
 
-def pure_step(name: str, function: Function, array: Lazy, shape: Shape, dtype: DType) -> Any:
+def _into_out(call: Function, targets: Sequence[Any], operands: Sequence[Any]) -> None:
+    call(*operands, out=targets[0])
+
+
+def pure_step(
+    name: str, function: Function, array: Lazy, shape: Shape, dtype: DType, *, has_out: bool = False
+) -> Any:
     """Record a hashable function that cannot fail. Its result is in Fortran's order."""
     from lazyjit.frontend.building import probes, routine_steps  # kept out of `import lazyjit`
 
     def rule(array: Lazy) -> Any:
         expected = probes.ExpectedArray(dtype, shape, tuple(reversed(range(len(shape)))))
-        (result,) = routine_steps.record(name, function, [array], [expected], may_fail=False)
+        fill = _into_out if has_out else routine_steps.copy_results
+        (result,) = routine_steps.record(
+            name, function, [array], [expected], may_fail=False, fill=fill
+        )
         return emit.decayed(result)
 
     return perform(name, rule, function, (array,))

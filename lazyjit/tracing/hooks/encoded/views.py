@@ -41,10 +41,13 @@ class _Decoder:
 
     dtype: DType
 
-    def __call__(self, octets: np.ndarray) -> np.ndarray:
+    def __call__(self, octets: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         packed = octets if octets.strides[-1] == 1 else np.ascontiguousarray(octets)
         numbers = packed.view(self.dtype)[..., 0]
-        return numbers.astype(self.dtype.newbyteorder("="))
+        if out is None:
+            return numbers.astype(self.dtype.newbyteorder("="))
+        out[...] = numbers
+        return out
 
 
 def _lane_type(dtype: DType) -> DType | None:
@@ -108,9 +111,8 @@ class OutsideViews:
             octets = octets[tuple(slice(None if stride else 1) for stride in array.strides)]
         if array.ndim > 1:
             octets = octets.transpose((*axes, array.ndim))
-        result = frontend.pure_step(
-            "decode", _Decoder(stored), octets, octets.shape[:-1], stored.newbyteorder("=")
-        )
+        shape, dtype = octets.shape[:-1], stored.newbyteorder("=")
+        result = frontend.pure_step("decode", _Decoder(stored), octets, shape, dtype, has_out=True)
         if array.ndim > 1:
             result = result.transpose(np.argsort(axes).tolist())
         if is_broadcast:
