@@ -33,9 +33,12 @@ def _looped_dimensions(node: Node) -> list[int]:
     shape, blocked = domain(node), _blocked_dimension(node)
     looped = [k for k, extent in enumerate(shape) if extent != 1]
     long = [k for k in looped if shape[k] > limits.TINY or k == blocked]
-    unrollable = long and prod(shape[long[-1] + 1 :]) <= limits.MOST_UNROLLED_STORES
-    if unrollable and not may_collide(node):
-        looped = [k for k in looped if k <= long[-1]]
+    if long:
+        last = long[-1]
+        if may_collide(node):  # its indices are taken in turn, but a row's elements never meet
+            last = max(last, len(node.operands[2].shape) - 1)
+        if prod(shape[last + 1 :]) <= limits.MOST_UNROLLED_STORES:
+            looped = [k for k in looped if k <= last]
     if isinstance(node.op, Scan) and node.op.axis in looped:
         looped.remove(node.op.axis)
         looped.append(node.op.axis)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lazyjit
 from lazyjit.ir.loops import Store, walk
 from lazyjit.schedule import limits
 from lazyjit.schedule.lower.lowering import lower
@@ -46,3 +47,18 @@ def test_padding_a_batch_of_small_images_does_not_unroll_them_whole(shape, mode)
     for step in planned(padded, normal(*shape)).steps:
         statements = walk([statement for level in step.kernel.levels for statement in level])
         assert sum(isinstance(x, Store) for x in statements) <= limits.MOST_UNROLLED_STORES
+
+
+@pytest.mark.parametrize("index_shape", [(500,), (500, 2)])
+def test_a_scatter_unrolls_its_short_rows_and_never_its_indices(index_shape):
+    def scatter(index, values):
+        out = np.zeros((40, 3))
+        np.add.at(out, index, values)
+        return out
+
+    index = np.random.default_rng(0).integers(0, 40, index_shape)
+    args = index, normal(*index_shape, 3)
+    (kernel,) = [step.kernel for step in planned(scatter, *args).steps if step.kernel.ordered]
+    statements = walk([statement for level in kernel.levels for statement in level])
+    assert sum(isinstance(x, Store) for x in statements) == 3
+    np.testing.assert_array_equal(lazyjit.trace(scatter)(*args), scatter(*args))
