@@ -77,6 +77,7 @@ class Rows:
     lanes: Lanes
     target: Target
     distances: Value | None = None
+    has_one_tail: bool = False  # in a launch, so that short code matters more than quick code
 
     def _at(self, offset: int) -> Value:
         return self.first.at(offset, self.element)
@@ -224,6 +225,19 @@ class Rows:
         elif stride > 1:
             for k, piece in enumerate(self._pieces(start, self.lanes.count * stride, stride)):
                 piece.store({0: code.shuffle(range(k * width, (k + 1) * width), value)})
+        elif self.target.has_slow_masked_stores and not self.has_one_tail:
+            self._store_by_halves(place, value, self.lanes.count)
         else:
             mask, align = self.lanes.exist(self.element), code.constant(1, "i32")
             code.call(f"llvm.masked.store.{value.suffix}.p0", "void", value, place, align, mask)
+
+    def _store_by_halves(self, place: Value, value: Value, count: Value) -> None:
+        """Store the first lanes with a plain store for each bit of their count."""
+        code, length = place.code, value.lanes
+        with code.when((count & length).differs(0)):
+            place.store(value)
+        while length := length // 2:
+            low, high = (code.shuffle(range(k, k + length), value) for k in (0, length))
+            with code.when(is_stored := (count & length).differs(0)):
+                place.store(low)
+            place, value = place.at(count & length, self.element), code.select(is_stored, high, low)

@@ -65,6 +65,7 @@ class AccessRenderer:
             else:
                 distances.append(index * frame.arithmetic.widen(step, lanes.width))
         rows = Rows(first, frame.stride(address.terms), element, lanes, frame.arithmetic.target)
+        rows = replace(rows, has_one_tail=len(frame.positions) == 1)
         if not distances and not (lanes.offsets and rows.stride != 0):
             return rows
         if rows.stride != 0:

@@ -47,6 +47,11 @@ class Target(TupleStruct):
     def code_of(self, routine: Routine) -> Code:
         return routine.extended_code if self.has_mask_registers else routine.code
 
+    @property
+    def has_slow_masked_stores(self) -> bool:
+        """AMD's are microcoded, until it has mask registers."""
+        return self.cpu.startswith("znver") and not self.has_mask_registers
+
     def can_mask(self, element_bytes: int) -> bool:
         """Whether one instruction loads or stores some of a vector's lanes."""
         return self.has_mask_registers or (self.register_bytes == 32 and element_bytes >= 4)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import lazyjit
 from lazyjit.backends.cpu import target, width
 from lazyjit.ir import reducers
 from lazyjit.ir.loops import Load, Size, Store
@@ -109,3 +110,15 @@ def test_many_strided_columns_move_in_fewer_lanes(dtype):
         out = guarded(np.zeros(150 * n, dtype), at_end=True)
         run(body, [source, out], [n])
         assert_array_equal(out, source[::2])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+def test_the_tail_of_each_row_is_stored_and_nothing_beyond_it(dtype):
+    @lazyjit.trace(strict=True)
+    def add_first_row(x, out):
+        np.add(x, x[0], out=out)
+
+    for length in range(17, 50):
+        x, wide = numbers(40 * length, dtype).reshape(40, -1), np.full((40, 60), -1, dtype)
+        add_first_row(x, wide[:, :length])
+        assert_array_equal(wide, np.pad(x + x[0], [(0, 0), (0, 60 - length)], constant_values=-1))
