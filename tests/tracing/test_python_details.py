@@ -287,3 +287,19 @@ def test_a_numpy_scalar_has_no_first_item(jit):
     f = jit(lambda x, scale, key: x.sum() + scale[key])
     keys = (0, slice(1), "name", 1.5, None, True)
     return [attempt(f, data(N), np.float64(2), key) for key in keys]
+
+
+@pytest.mark.parametrize(
+    ("shape", "index_shape", "dtype"),
+    [(4, 2, "f8"), (4, 2, "f4"), (4, (1, 2), "f8"), ((4, 3), 2, "f8")],
+    ids=["a vector", "a cast", "a table of values", "rows"],
+)
+def test_a_scatter_warns_under_the_name_that_numpy_gives_it(shape, index_shape, dtype):
+    def scatter(index, values):
+        totals = np.full(shape, np.inf)
+        np.add.at(totals, index, values)
+        return totals
+
+    index = np.zeros(index_shape, int)
+    args = index, np.full(np.empty(shape)[index].shape, -np.inf, dtype)
+    assert heard(lazyjit.trace(scatter, strict=True), args) == heard(scatter, args) != [[]]

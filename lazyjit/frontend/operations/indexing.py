@@ -370,8 +370,11 @@ def _scatter(
 def at(ufunc: np.ufunc, a: object, key: object, b: Any = None, /) -> None:
     if b is None:
         raise Unusual("there is no second operand")
-    array, name = as_target(a), ufunc.__name__
-    operand: Any = _operand_at(ufunc, b, array.dtype)
+    array, given = as_target(a), as_lazy(b)
+    # Only NumPy's quick loop for vectors warns under the ufunc's name.
+    is_quick = array.ndim == 1 and given.ndim <= 1 and given.dtype == array.dtype
+    name = ufunc.__name__ if is_quick else "at"
+    operand: Any = _operand_at(ufunc, b, given, array.dtype)
     if ufunc is np.subtract:
         ufunc, operand = np.add, -operand
     reducer = reducers.of_ufunc(ufunc, array.dtype)
@@ -391,9 +394,8 @@ def at(ufunc: np.ufunc, a: object, key: object, b: Any = None, /) -> None:
     _scatter(places, operand, reducer, watches.of(detectors.of_reducer(reducer), name), chosen)
 
 
-def _operand_at(ufunc: np.ufunc, value: Any, dtype: DType) -> Lazy:
+def _operand_at(ufunc: np.ufunc, value: Any, operand: Lazy, dtype: DType) -> Lazy:
     """The operand of `ufunc.at` in the array's dtype, if NumPy's wider one changes nothing."""
-    operand = as_lazy(value)
     working = np.result_type(dtype, operand.dtype)
     if working != dtype:
         wraps_alike = working.kind in "iu" and dtype.kind in "iu"
