@@ -25,6 +25,8 @@ def differences(got: Any, want: Any, where: str = "result") -> Iterator[str]:
         yield from differences(_unlabelled(got), _unlabelled(want), where)
     elif isinstance(want, np.ndarray | np.generic | float | complex):
         yield from _array_differences(np.asarray(got), np.asarray(want), where)
+    elif type(want).__eq__ is object.__eq__ and hasattr(want, "__dict__") and got is not want:
+        yield from differences(vars(got), vars(want), where)  # such as two fitted models
     elif got != want:
         yield f"{where}: {got!r:.80}, NumPy gives {want!r:.80}"
 

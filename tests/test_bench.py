@@ -137,3 +137,12 @@ def test_a_wrong_result_fails_the_command_and_is_published(command, tmp_path, mo
     status, results = command("everyday", "-k", "gelu")
     assert (status, results["everyday"]["rows"]) == (1, [])
     assert "**Failed:** bias_gelu" in (tmp_path / "results.md").read_text(encoding="utf-8")
+
+
+def test_objects_with_no_equality_are_compared_by_their_attributes():
+    class Model:
+        def __init__(self, weight):
+            self.weights = np.array([1.0, weight])
+
+    assert not list(differences(Model(2), Model(2)))
+    assert list(differences(Model(2), Model(3)))
