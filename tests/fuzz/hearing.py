@@ -51,6 +51,9 @@ class _UseAll(ast.NodeTransformer):
         node = super().generic_visit(node)
         if isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare):
             return ast.Call(ast.Name("seen"), [node], [])
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Subscript):
+            # What it writes to may be a new array with no name, as `scalar[None]` is.
+            node.target.value = ast.Call(ast.Name("seen"), [node.target.value], [])
         if isinstance(node, ast.Assign | ast.AugAssign):
             return [node, ast.Expr(ast.Call(ast.Name("seen"), [ast.Constant(0)], []))]
         return node
