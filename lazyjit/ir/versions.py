@@ -35,3 +35,21 @@ def partly_written(graph: Graph) -> dict[int, list[int]]:
         if position == target and any(entries[k].kind in (Update, Scatter) for k in versions):
             found[position] = versions[::-1]
     return found
+
+
+def can_run_again(graph: Graph) -> bool:
+    """Whether a second run gives the same values, since none depends on what the first replaces."""
+    entries, written = graph.entries, partly_written(graph)
+    targets = {result.target for result in graph.results} - {None}
+    successors: dict[int | None, int] = {}  # of each version but the last
+    for target, versions in written.items():
+        successors |= zip([target, *versions], versions, strict=False)
+    replaced = targets | successors.keys()
+    if any(result.position in replaced for result in graph.results):
+        return False
+    for position, (_, op, operands, _, _) in enumerate(entries):
+        is_next = bool(operands) and successors.get(operands[0]) == position
+        combines = isinstance(op, Scatter) and op.reducer is not None
+        if not replaced.isdisjoint(operands[is_next and not combines :]):
+            return False
+    return True

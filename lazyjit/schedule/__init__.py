@@ -6,6 +6,7 @@ from lazyjit.ir import validation
 from lazyjit.ir.graph import Graph
 from lazyjit.ir.nodes import Param
 from lazyjit.ir.plan import Chain, Machine, Plan
+from lazyjit.ir.versions import can_run_again
 from lazyjit.schedule import limits
 from lazyjit.schedule.analysis.dag import Dag, bytes_of
 from lazyjit.schedule.faults.flags import inspect_products, with_flags
@@ -23,8 +24,8 @@ def plan(graph: Graph, machine: Machine, troubled: frozenset[Chain] | None = fro
         from lazyjit.ir.validate_graph import validate_graph
 
         validate_graph(graph)
-    if any(result.target is not None for result in graph.results):
-        troubled = None  # it overwrites an input, so it cannot run again
+    if not can_run_again(graph):
+        troubled = None
     dag, (groups, refusals) = _fused(graph, machine)
     placement = place(dag, groups, machine)
     inspect_products(placement, _placed, machine, troubled)
