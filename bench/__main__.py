@@ -21,6 +21,8 @@ from bench.engines import PEERS, installed_peers
 from bench.measure import Measurement
 from bench.report import Settings
 from bench.suites import SUITES
+from lazyjit.backends.cpu import loader
+from lazyjit.runtime import cache
 
 CHARTED = ("everyday", "fields")
 
@@ -74,8 +76,10 @@ def run_suite(name: str, arguments: argparse.Namespace, earlier: Record) -> Reco
     rows = earlier["rows"] if joins else []
     settings = Settings(arguments.peers, arguments.scale, arguments.patience, arguments.k, rows)
     # Empty caches make first calls honest; the environment reaches child processes too.
-    with tempfile.TemporaryDirectory() as cache, lazyjit.options(cache_dir=cache):
-        os.environ["LAZYJIT_CACHE_DIR"] = cache
+    cache.clear()
+    loader.clear()
+    with tempfile.TemporaryDirectory() as folder, lazyjit.options(cache_dir=folder):
+        os.environ["LAZYJIT_CACHE_DIR"] = folder
         report = SUITES[name](settings)
     return now | {"rows": report.rows, "failures": settings.failures, "markdown": report.markdown}
 

@@ -23,6 +23,8 @@ def differences(got: Any, want: Any, where: str = "result") -> Iterator[str]:
             yield from differences(*pair, f"{where}[{i}]")
     elif type(want).__module__.startswith(("pandas", "xarray")):
         yield from differences(_unlabelled(got), _unlabelled(want), where)
+    elif type(want).__module__.startswith("scipy.sparse"):
+        yield from differences(vars(got.tocoo()), vars(want.tocoo()), where)
     elif isinstance(want, np.ndarray | np.generic | float | complex):
         yield from _array_differences(np.asarray(got), np.asarray(want), where)
     elif type(want).__eq__ is object.__eq__ and hasattr(want, "__dict__") and got is not want:

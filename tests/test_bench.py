@@ -146,3 +146,11 @@ def test_objects_with_no_equality_are_compared_by_their_attributes():
 
     assert not list(differences(Model(2), Model(2)))
     assert list(differences(Model(2), Model(3)))
+
+
+@pytest.mark.parametrize("suite", ["labelled", "libraries", "routines"])
+def test_the_arguments_of_library_workloads_can_be_compared(suite):
+    for workload in pytest.importorskip(f"bench.workloads.{suite}").WORKLOADS:
+        first, again, other = (workload.arguments(scale=0.01, seed=seed) for seed in (0, 0, 1))
+        assert list(differences(first, again)) == [], workload.name
+        assert list(differences(first, other)), workload.name
