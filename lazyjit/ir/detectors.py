@@ -123,7 +123,8 @@ def of_formula(formula: Formula) -> Detector | None:
     if formula.ufunc is np.remainder and Fault.OVERFLOW in kinds:
         return Detector(formula.name, dtypes, kinds, Sign.NONE, partial(_with_quotient, body))
     shows = formula.output.kind == "f" and not trial.faults(trial.classes()[:, -1] < INFINITE)
-    return Detector(formula.name, dtypes, kinds, Sign.RESULT if shows else Sign.ANY, body)
+    tests = partial(_with_square, kinds, body) if _squares_its_base(formula) else body
+    return Detector(formula.name, dtypes, kinds, Sign.RESULT if shows else Sign.ANY, tests)
 
 
 @interning
@@ -220,6 +221,24 @@ def _with_quotient(
     """For a remainder whose unused quotient NumPy also computes and rounds, as on Windows."""
     overflow = new_infinity([a, b], a / b) & (b != 0)
     return tuple(found | overflow for found in own(a, b, rest))  # rounding it is invalid too
+
+
+def _squares_its_base(formula: Formula) -> bool:
+    """NumPy's AVX-512 code does that on its way to a power whose exponent is infinite."""
+    dtype = formula.output
+    if formula.ufunc is not np.power or dtype.kind != "f" or formula.inputs != (dtype, dtype):
+        return False
+    operands = np.full(2, np.finfo(dtype).max), np.full(2, inf, dtype)
+    return bool(raised_by(formula.reference, *operands))
+
+
+def _with_square(
+    kinds: Sequence[Fault], own: Callable[..., tuple[Scalar, ...]], *values: Scalar
+) -> tuple[Scalar, ...]:
+    base, exponent, _ = values
+    found = dict(zip(kinds, own(*values), strict=True))
+    found[Fault.OVERFLOW] |= new_infinity([base], base * base) & (exponent == inf)
+    return tuple(found.values())
 
 
 def _out_of_range(astype: Formula) -> Callable[..., tuple[Scalar, ...]]:
