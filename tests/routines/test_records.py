@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lazyjit
+from lazyjit.tracing.hooks.encoded.adapter import READERS
 from tests.routines.programs import compare, function_of
 
 EVEN = [("x", "f8"), ("v", "f8"), ("id", "i8"), ("at", "M8[s]"), ("pos", "f8", (3,))]
@@ -90,3 +91,36 @@ def test_a_broadcast_axis_of_swapped_numbers_has_no_say_in_a_results_order():
     got, want = lazyjit.trace(lambda x: x - 1.0)(wide), wide - 1.0
     np.testing.assert_array_equal(got, want, strict=True)
     assert got.strides == want.strides
+
+
+def swapped_numbers(rng):
+    arrays = {
+        "a": rng.normal(size=(3, 3)) + 4 * np.eye(3),
+        "v": rng.normal(size=3),
+        "k": rng.integers(0, 5, 9),
+    }
+    return {name: x.astype(x.dtype.newbyteorder()) for name, x in arrays.items()}
+
+
+OPERANDS = {
+    "a, a": "allclose array_equal cross dot inner isclose kron linalg.solve tensordot",
+    "v, v": "convolve correlate outer polyval vdot",
+    "k": "bincount",
+    "k, k": "isin",
+    "np.arange(4), v": "searchsorted",
+    "v, [0, 1], [2, 3]": "interp",
+    "a > 0, a, v": "where",
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_function_that_only_reads_swapped_numbers_is_replayed(name):
+    operands = next((x for x, names in OPERANDS.items() if name in names.split()), "a")
+    counted = compare(f"np.{name}({operands})", swapped_numbers, exact=False, steps=False)
+    # A length that depends on the data may need a path of its own.
+    assert counted["Replay"] == 1 or name in ("argwhere", "bincount", "flatnonzero", "nonzero")
+
+
+def test_a_function_that_returns_its_swapped_operand_returns_no_copy():
+    a = swapped_numbers(np.random.default_rng(0))["a"]
+    assert lazyjit.trace(lambda x: np.diff(x, 0))(a) is a

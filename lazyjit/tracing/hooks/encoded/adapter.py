@@ -43,12 +43,17 @@ _IN_PLACE = {
 }
 _FACTS = frozenset({"dtype", "itemsize", "ndim", "shape", "size"})
 # These only read their operands, and give new arrays of numbers in the machine's own byte order.
-_READERS: dict[str, Function] = {
-    name: getattr(np, name)
-    for name in """all any argmax argmin argsort bincount cumsum diff dot histogram interp isin max
-    mean median min nanmax nanmean nanmin nansum prod searchsorted std sum var where""".split()
+READERS: dict[str, Function] = {
+    name: operator.attrgetter(name)(np)
+    for name in """all allclose amax amin angle any argmax argmin argsort argwhere array_equal
+    average bincount convolve corrcoef correlate count_nonzero cov cross cumprod cumsum diff dot
+    flatnonzero histogram inner interp isclose isin kron max mean median min nanargmax nanargmin
+    nancumprod nancumsum nanmax nanmean nanmedian nanmin nanprod nanstd nansum nanvar nonzero outer
+    polyval prod ptp searchsorted sinc std sum tensordot trace trapezoid unwrap var vdot where
+    fft.fft fft.fft2 fft.fftn fft.ifft fft.ifft2 fft.ifftn fft.irfft fft.rfft fft.rfft2 fft.rfftn
+    linalg.det linalg.inv linalg.norm linalg.solve""".split()
 }
-_METHODS: dict[str, Function] = _READERS | {"astype": astype, "clip": np.clip}
+_METHODS: dict[str, Function] = READERS | {"astype": astype, "clip": np.clip}
 # These move the elements of their first argument without looking at them.
 _MOVERS = frozenset(
     {operator.getitem, np.broadcast_to, np.copy, np.flip, np.ravel, np.repeat, np.reshape, np.roll}
@@ -182,8 +187,10 @@ class EncodedAdapter(Adapter):
             return function(*given) if LAZY_TYPES & set(map(type, given)) else MISSING
         if type(function) is np.ufunc and len(args) == function.nin:
             return frontend.call(function, given, named)
-        if function in _READERS.values() and len(args) <= 2 + (function in (np.where, np.interp)):
-            return frontend.call(function, given, named)
+        if function in READERS.values() and len(args) <= 2 + (function in (np.where, np.interp)):
+            result = frontend.call(function, given, named)
+            is_copy = result is given[0] and self._is_encoded(args[0])  # as in `np.diff(x, 0)`
+            return MISSING if is_copy else result
         return MISSING
 
     def _moved(self, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
