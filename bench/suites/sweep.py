@@ -66,15 +66,15 @@ def _row(sizes: Sequence[int], folder: Path, case: Case) -> Row:
 
 
 def _times(case: Case, path: Path, sizes: Sequence[int]) -> Iterator[Row]:
-    needs = 1, 0.0, 0
+    known, seconds, used = 1, 0.0, 0
     for size in sizes:
-        is_slow = needs[1] * size / needs[0] > _MOST_S / 10  # and its time may grow as the square
+        is_slow = seconds * size / known > _MOST_S / 10  # and its time may grow as the square
         for step in (size // 10, size) if is_slow else (size,):
-            if not _is_affordable(*needs, step):
+            if not _is_affordable(known, seconds, used, step):
                 return
             try:
                 plain = _bound(case, path, step, lambda fn: fn)
-                needs = step, *_needs(plain)
+                known, seconds, used = step, *_needs(plain)
             except Exception:  # it does not suit arrays of this size
                 return
         traced = _bound(case, path, size, lazyjit.trace)

@@ -114,11 +114,11 @@ OPERANDS = {
 
 
 @pytest.mark.parametrize("name", READERS)
-def test_a_function_that_only_reads_swapped_numbers_is_replayed(name):
+def test_a_function_that_only_reads_swapped_numbers_needs_no_new_trace(name):
     operands = next((x for x, names in OPERANDS.items() if name in names.split()), "a")
     counted = compare(f"np.{name}({operands})", swapped_numbers, exact=False, steps=False)
-    # A length that depends on the data may need a path of its own.
-    assert counted["Replay"] == 1 or name in ("argwhere", "bincount", "flatnonzero", "nonzero")
+    # Their lengths depend on the data, which leaves a small call to NumPy in any byte order.
+    assert counted["EagerCall" if name in ("argwhere", "bincount") else "Replay"] == 1
 
 
 def test_a_function_that_returns_its_swapped_operand_returns_no_copy():
